@@ -1,0 +1,1 @@
+"""Keeps compiled code on disk between processes."""

@@ -1,0 +1,140 @@
+"""Describes a Python value by everything about it that compiled code may depend on.
+
+A fingerprint is a flat tuple of strings, ints and bools whose first item is its kind. It holds
+no address, file name or hash-seeded order, so it means the same in another process.
+"""
+
+import enum
+import functools
+import hashlib
+import types
+import weakref
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, describe_array
+
+Fingerprint: TypeAlias = tuple[Any, ...]
+
+# These count by version: what a kernel reads from them is not recorded.
+_VERSIONED_PACKAGES = frozenset(
+    {"builtins", "cmath", "math", "numpy", "operator", "_operator", "treadle"}
+)
+
+_REFUSED: dict[type, str] = {
+    list: "a list|Convert it with `np.asarray(...)`, or with `tuple(...)` if it is short.",
+    dict: "a dict|Use a named tuple or a dataclass.",
+    set: "a set|Use a tuple or an array.",
+    frozenset: "a set|Use a tuple or an array.",
+    bytes: "a bytes object|View it with `np.frombuffer(...)`.",
+    bytearray: "a bytearray|View it with `np.frombuffer(...)`.",
+}
+
+_LITERALS = (str, range, slice, np.dtype, np.finfo, np.iinfo)
+
+
+class _Missing:
+    """The result of reading a name, a cell or an attribute that does not exist."""
+
+
+MISSING = _Missing()
+
+_CODE_DIGESTS: dict[int, tuple[weakref.ref[types.CodeType], str]] = {}
+
+
+def is_versioned(module_name: object) -> bool:
+    """Whether a module belongs to Python, NumPy or Treadle."""
+    return isinstance(module_name, str) and module_name.partition(".")[0] in _VERSIONED_PACKAGES
+
+
+def code_digest(code: types.CodeType) -> str:
+    """A hash of what the code does and of its lines, counted from its own first line."""
+    key = id(code)
+    if key not in _CODE_DIGESTS:
+        first = code.co_firstlineno
+        content = (
+            code.co_name,
+            code.co_code,
+            code.co_exceptiontable,
+            [_constant_text(constant, first) for constant in code.co_consts],
+            (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+            (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+            code.co_flags & 0x2AC,  # *args, **kwargs, and the kinds of generator
+            [(start, line and line - first) for start, _, line in code.co_lines()],
+        )
+        digest = hashlib.blake2b(repr(content).encode(), digest_size=16).hexdigest()
+        forget = functools.partial(_CODE_DIGESTS.pop, key)
+        _CODE_DIGESTS[key] = (weakref.ref(code, forget), digest)
+    return _CODE_DIGESTS[key][1]
+
+
+def _constant_text(constant: object, first_line: int) -> str:
+    if isinstance(constant, types.CodeType):
+        return f"{code_digest(constant)}+{constant.co_firstlineno - first_line}"
+    if isinstance(constant, frozenset):
+        return repr(sorted(map(repr, constant)))
+    return repr(constant)
+
+
+def number_type(value: object) -> str | None:
+    """`int` or `float` for Python's weak numbers, a dtype name for others, else None."""
+    if isinstance(value, np.generic):
+        return ELEMENT_TYPES.get(value.dtype)
+    if isinstance(value, bool):
+        return "bool"
+    if isinstance(value, int):
+        return "int"
+    return "float" if isinstance(value, float) else None
+
+
+def fingerprint(value: Any, constant: bool) -> Fingerprint:
+    """Describe `value`. A number's own value is included only if it is to be `constant`."""
+    if isinstance(value, np.ndarray | DeviceArray):
+        return describe_array(value)
+    number = number_type(value)
+    if number is not None:
+        return _describe_number(value, number, constant)
+    if isinstance(value, types.FunctionType):
+        if is_versioned(value.__globals__.get("__name__")):
+            return ("library function", value.__module__, value.__qualname__)
+        return ("function", code_digest(value.__code__))
+    if value is MISSING:
+        return ("missing",)
+    if value is None or value is Ellipsis or isinstance(value, _LITERALS):
+        return ("literal", repr(value))
+    if isinstance(value, tuple):
+        return ("tuple", len(value), type(value) is tuple)
+    if isinstance(value, types.ModuleType):
+        return ("module", value.__name__ if is_versioned(value.__name__) else "")
+    if isinstance(value, type):
+        return ("class", _class_name(value))
+    if isinstance(value, types.BuiltinFunctionType | np.ufunc) or _is_numpy_function(value):
+        return ("builtin", getattr(value, "__module__", None) or "", value.__name__)
+    if isinstance(value, enum.Enum):
+        return ("object", _class_name(type(value)), value.name)
+    for refused, reason in _REFUSED.items():
+        if isinstance(value, refused):
+            return ("refused", reason)
+    if isinstance(value, np.generic | complex):
+        return ("refused", f"a {type(value).__name__}|Convert it to a bool, an int or a float.")
+    return ("object", _class_name(type(value)))
+
+
+def _describe_number(value: Any, number: str, constant: bool) -> Fingerprint:
+    if constant:
+        exact = float(value).hex() if "float" in number else hex(int(value))
+        sign = "float" in number and bool(np.signbit(value))  # NaN's sign is not in its text
+        return ("constant", number, exact, sign)
+    if number == "int" and not -(2**63) <= value < 2**63:
+        return ("refused", "an int beyond 64 signed bits|Pass `np.uint64(...)` or a float.")
+    return ("number", number)
+
+
+def _is_numpy_function(value: object) -> bool:
+    return type(value) is type(np.dot)
+
+
+def _class_name(cls: type) -> str:
+    """Users' classes go by bare name: all that matters about them is read member by member."""
+    return f"{cls.__module__}.{cls.__name__}" if is_versioned(cls.__module__) else cls.__name__

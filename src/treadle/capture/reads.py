@@ -1,0 +1,119 @@
+"""Records every outside value that a compilation reads, and reads the same paths again later.
+
+The front end has no other way to reach a Python value. So when `replay` finds the same
+fingerprints, compiling again would give the same code.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from treadle.capture.adapters import adapted
+from treadle.capture.fingerprints import Fingerprint, fingerprint
+from treadle.capture.steps import RELATIONS, STEPS
+
+# A read's steps from its root. Unlike its position in a list, this is the same in every
+# compilation of a kernel.
+Path: TypeAlias = tuple[Any, ...]
+
+
+class Read(NamedTuple):
+    """One step from an earlier read. Root 0 is the kernel's function, then come its arguments."""
+
+    parent: int  # -1 for a root
+    step: str
+    key: Any
+    constant: bool  # whether a number found here is compiled in
+    found: Fingerprint
+
+
+def _follow(parent: int, step: str, key: Any, values: list[Any], roots: Sequence[Any]) -> Any:
+    if parent < 0:
+        return adapted(roots[key])
+    return adapted(STEPS[step](values[parent], values[key] if step in RELATIONS else key))
+
+
+def replay(reads: Sequence[Read], roots: Sequence[Any]) -> list[Any] | None:
+    """Today's value for each read, or None if any would compile differently."""
+    values: list[Any] = []
+    for parent, step, key, constant, found in reads:
+        value = _follow(parent, step, key, values, roots)
+        if fingerprint(value, constant) != found:
+            return None
+        values.append(value)
+    return values
+
+
+def refresh(reads: Sequence[Read], roots: Sequence[Any]) -> Iterator[Read]:
+    """The reads with today's fingerprints, for as long as their paths can be followed."""
+    values: list[Any] = []
+    for read in reads:
+        try:
+            values.append(_follow(read.parent, read.step, read.key, values, roots))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return  # An earlier value has changed kind, so this step no longer applies to it.
+        yield read._replace(found=fingerprint(values[-1], read.constant))
+
+
+def path_of(reads: Sequence[Read], position: int) -> Path:
+    """The steps that lead to a read."""
+    read = reads[position]
+    return (*(path_of(reads, read.parent) if read.parent >= 0 else ()), read.step, read.key)
+
+
+def changed_numbers(reads: Sequence[Read], roots: Sequence[Any]) -> set[Path]:
+    """The paths of compiled-in numbers that now have another value of the same type."""
+    return {
+        path_of(reads, position)
+        for position, (old, new) in enumerate(zip(reads, refresh(reads, roots), strict=False))
+        if old.found[0] == "constant" and old.found[:2] == new.found[:2] and old != new
+    }
+
+
+def name_of(reads: Sequence[Read], position: int, root_names: Sequence[str]) -> str:
+    """A read as the user would spell it, such as `model.table.rows`."""
+    read = reads[position]
+    if read.parent < 0:
+        return root_names[int(read.key)]
+    if read.step in ("global", "cell", "default"):
+        return str(read.key)
+    owner = name_of(reads, read.parent, root_names)
+    if read.step == "item":
+        return f"{owner}[{read.key}]"
+    return f"{owner}.{read.key}" if isinstance(read.key, str) else owner
+
+
+def is_captured(reads: Sequence[Read], position: int) -> bool:
+    """Whether a read goes through a global, a closure cell, a default or a class attribute."""
+    return bool({"global", "cell", "default", "member"} & set(path_of(reads, position)[::2]))
+
+
+class Recorder:
+    """The reads of one compilation, with the values that they found."""
+
+    def __init__(self, roots: Sequence[Any], changing: Collection[Path] = ()) -> None:
+        self.reads: list[Read] = []
+        self.values: list[Any] = []
+        # Numbers that would be compiled in, had they not been seen to change.
+        self.demoted: set[int] = set()
+        self._roots = roots
+        self._changing = changing
+        self._positions: dict[tuple[Any, ...], int] = {}
+
+    def read(self, parent: int, step: str, key: Any, constant: bool, pinned: bool = False) -> int:
+        """Take a step and return its position. A `pinned` constant is never demoted."""
+        identity = (parent, step, key, constant, pinned)
+        if identity not in self._positions:
+            value = _follow(parent, step, key, self.values, self._roots)
+            position = self._positions[identity] = len(self.reads)
+            if constant and not pinned and self._changing and parent >= 0:
+                changing = (*path_of(self.reads, parent), step, key) in self._changing
+                if changing and fingerprint(value, False)[0] == "number":
+                    constant = False
+                    self.demoted.add(position)
+            self.reads.append(Read(parent, step, key, constant, fingerprint(value, constant)))
+            self.values.append(value)
+        return self._positions[identity]
+
+    def peek(self, parent: int, step: str, key: Any) -> Any:
+        """The value one step on, only to decide how to `read` it."""
+        return _follow(parent, step, key, self.values, self._roots)

@@ -1,0 +1,128 @@
+"""The ways of getting from one Python value to the next, none of which runs users' code.
+
+Each step takes the value it starts from and a key. The steps in `RELATIONS` compare two values
+that were both read earlier; their key is the other value.
+"""
+
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from treadle.capture.fingerprints import MISSING
+from treadle.language.items import Const
+from treadle.language.overloads import overload_of
+
+
+def _global(function: types.FunctionType, name: str) -> Any:
+    value = function.__globals__.get(name, MISSING)
+    return function.__builtins__.get(name, MISSING) if value is MISSING else value
+
+
+def _cell(function: types.FunctionType, name: str) -> Any:
+    cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _default(function: types.FunctionType, name: str) -> Any:
+    code = function.__code__
+    from_end = code.co_argcount - code.co_varnames.index(name)
+    if from_end <= 0:
+        return (function.__kwdefaults__ or {}).get(name, MISSING)
+    defaults = function.__defaults__ or ()
+    return defaults[-from_end] if from_end <= len(defaults) else MISSING
+
+
+def _first_member(classes: Iterable[type], name: str) -> Any:
+    for cls in classes:
+        if name in cls.__dict__:
+            return cls.__dict__[name]
+    return MISSING
+
+
+def _member(cls: type, name: str) -> Any:
+    """A class's attribute as it is stored: a property or a function, not its result."""
+    if isinstance(cls, enum.EnumType) and name in cls.__members__:
+        return cls.__members__[name]
+    return _first_member(cls.__mro__, name)
+
+
+def _field(instance: Any, name: str) -> Any:
+    """What an instance or a module holds itself, in a slot or in its dictionary."""
+    slot = _first_member(type(instance).__mro__, name)
+    try:
+        if isinstance(slot, types.MemberDescriptorType):
+            return slot.__get__(instance)
+        return object.__getattribute__(instance, "__dict__").get(name, MISSING)
+    except AttributeError:
+        return MISSING
+
+
+def is_const_annotation(annotation: object) -> bool:
+    """Whether an annotation, which may still be text, says `tr.Const`."""
+    text = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(text, str):
+        return text.strip("'\"").rpartition(".")[2] == "Const"
+    return annotation is Const
+
+
+def _const_field(cls: type, name: str) -> bool:
+    for base in cls.__mro__:
+        annotations = getattr(base, "__annotations__", {})
+        if name in annotations:
+            return is_const_annotation(annotations[name])
+    return False
+
+
+def _field_names(cls: type, _: None) -> Any:
+    """The fields of a named tuple, or those of a dataclass whose `__init__` is the plain one."""
+    if issubclass(cls, tuple):
+        generated = "_fields" in next(b for b in cls.__mro__ if "__new__" in vars(b)).__dict__
+        return " ".join(getattr(cls, "_fields", ())) + ("" if generated else " ?")
+    initialiser = _member(cls, "__init__")
+    if not dataclasses.is_dataclass(cls) or not isinstance(initialiser, types.FunctionType):
+        return MISSING
+    code = initialiser.__code__
+    if code.co_filename != "<string>":
+        return MISSING
+    fields = dataclasses.fields(cls)
+    plain = all(f.init and f.default_factory is dataclasses.MISSING for f in fields)
+    plain = plain and len(fields) == code.co_argcount + code.co_kwonlyargcount - 1
+    return " ".join(f.name for f in fields) + ("" if plain else " ?")
+
+
+def _next_class(cls: type, after: type) -> Any:
+    """The class that follows `after` in the method resolution order of `cls`."""
+    order = cls.__mro__
+    return order[order.index(after) + 1] if after in order[:-1] else MISSING
+
+
+RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "is": lambda value, other: value is other,
+    "subclass": issubclass,
+    "next class": _next_class,
+}
+
+STEPS: dict[str, Callable[[Any, Any], Any]] = {
+    "global": _global,
+    "cell": _cell,
+    "default": _default,
+    "overload": overload_of,
+    "class": lambda instance, _: type(instance),
+    "member": _member,
+    "derives from": lambda cls, base: any(
+        f"{ancestor.__module__}.{ancestor.__name__}" == base for ancestor in cls.__mro__
+    ),
+    "own member": lambda cls, name: cls.__dict__.get(name, MISSING),
+    "field": _field,
+    "const field": _const_field,
+    "field names": _field_names,
+    "item": tuple.__getitem__,
+    "keyword names": lambda partial, _: " ".join(partial.keywords),
+    "keyword": lambda partial, name: partial.keywords[name],
+    **RELATIONS,
+}

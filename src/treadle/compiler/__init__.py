@@ -1,0 +1,1 @@
+"""From a job and its captured values to LLVM IR. `pipeline.py` shows the stages in order."""

@@ -1,0 +1,173 @@
+"""Reads attributes by Python's rules: properties, then fields, then the class."""
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from treadle.compiler.frontend import calls, flow, operators, outside
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import (
+    Array,
+    Choice,
+    Compound,
+    Outside,
+    Partial,
+    Record,
+    Scalar,
+    Term,
+    Tuple,
+    literal,
+)
+from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.operations import constant
+
+
+def _integers(operands: tuple[Operand, ...]) -> Tuple:
+    return Tuple(tuple(Scalar(operand, True) for operand in operands))
+
+
+def _size(context: Context, array: Array) -> Term:
+    multiply = functools.partial(context.let, "mul")
+    return Scalar(functools.reduce(multiply, [integer(1), *array.shape]), True)
+
+
+def _transposed(context: Context, array: Array) -> Term:
+    return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
+
+
+_ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], Term]] = {
+    "shape": lambda _, array: _integers(array.shape),
+    "ndim": lambda _, array: literal(len(array.shape)),
+    "size": _size,
+    "dtype": lambda _, array: Outside(np.dtype(array.dtype.name)),
+    "itemsize": lambda _, array: literal(array.dtype.size),
+    "T": _transposed,
+}
+
+
+def attribute(context: Context, owner: Term, name: str) -> Term:
+    """`owner.name`."""
+    if isinstance(owner, Choice):
+        return flow.for_each_option(context, owner, lambda o: attribute(context, o, name))
+    found = find(context, operators.usable(context, owner), name)
+    if found is None:
+        remedy = ""
+        if isinstance(owner, Array):
+            remedy = f"In a kernel, arrays have {', '.join(_ARRAY_ATTRIBUTES)} and subscripts."
+        context.fail(f"{owner.describe()} has no attribute `{name}` that a kernel can use", remedy)
+    return found
+
+
+def find(context: Context, owner: Term, name: str) -> Term | None:
+    """`owner.name`, or None if there is no such attribute."""
+    match owner:
+        case Array() if name in _ARRAY_ATTRIBUTES:
+            return _ARRAY_ATTRIBUTES[name](context, owner)
+        case Scalar():
+            return _of_number(owner, name)
+        case Compound("range" | "slice", bounds) if name in ("start", "stop", "step"):
+            return bounds[("start", "stop", "step").index(name)]
+        case Compound("super", (Outside() as after, instance)):
+            return _inherited(context, after, instance, name)
+        case Outside(types.ModuleType()):
+            return outside.follow(context, owner, "field", name, "global")
+        case Outside(np.dtype() | np.finfo() | np.iinfo()):
+            return _library_attribute(context, owner, name)
+        case Outside(type()):
+            member = outside.follow(context, owner, "member", name, "global")
+            return member and _bind(context, member, None, owner)
+    cls = class_of(context, owner)
+    return cls and _of_instance(context, owner, cls, name)
+
+
+def _of_number(number: Scalar, name: str) -> Term | None:
+    if name == "dtype" and not number.weak:
+        return Outside(np.dtype(number.type.name))
+    if name == "imag":
+        return Scalar(constant(number.type, 0), number.weak)
+    return number if name == "real" else None
+
+
+def _library_attribute(context: Context, owner: Outside, name: str) -> Term | None:
+    if not hasattr(owner.value, name):
+        return None
+    return outside.follow(context, Outside((getattr(owner.value, name),)), "item", 0)
+
+
+def class_of(context: Context, instance: Term) -> Outside | None:
+    """The user-defined class of an instance, if it has one."""
+    if isinstance(instance, Tuple | Record):
+        return instance.cls
+    if isinstance(instance, Outside) and instance.read is not None:
+        if context.recorder.reads[instance.read].found[0] == "object":
+            return outside.class_of(context, instance)
+    return None
+
+
+def _of_instance(context: Context, instance: Term, cls: Outside, name: str) -> Term | None:
+    if name == "__class__":
+        return cls
+    if outside.is_enum_member(instance) and name in ("name", "value"):
+        assert isinstance(instance, Outside)
+        return outside.follow(context, instance, "field", f"_{name}_")
+    if isinstance(instance, Tuple):
+        names: list[str] = outside.ask(context, cls, "field names").split()
+        if name in names:
+            return instance.items[names.index(name)]
+    member = outside.follow(context, cls, "member", name, "global")
+    if not (isinstance(member, Outside) and isinstance(member.value, property)):
+        field = None
+        if isinstance(instance, Record):
+            field = instance.fields.get(name)
+        elif isinstance(instance, Outside):
+            const = instance.constant or outside.ask(context, cls, "const field", name)
+            field = outside.follow(context, instance, "field", name, "const" if const else "launch")
+        if field is not None:
+            return field
+    return member and _bind(context, member, instance, cls)
+
+
+def _bind(context: Context, member: Term, instance: Term | None, cls: Outside) -> Term | None:
+    """Apply the descriptor protocol to what a class holds."""
+    if not isinstance(member, Outside):
+        return member
+    value = member.value
+    if isinstance(value, staticmethod | classmethod):
+        function = outside.follow(context, member, "field", "__func__")
+        assert function is not None
+        return function if isinstance(value, staticmethod) else Partial(function, (cls,), {})
+    if instance is None or not hasattr(type(value), "__get__"):
+        return member
+    if isinstance(value, types.FunctionType):
+        return Partial(member, (instance,), {})
+    if isinstance(value, property | functools.cached_property):
+        field = "fget" if isinstance(value, property) else "func"
+        getter = outside.follow(context, member, "field", field)
+        return getter and calls.call(context, getter, (instance,))
+    return None
+
+
+def _inherited(context: Context, after: Outside, instance: Term, name: str) -> Term | None:
+    cls = class_of(context, instance)
+    base: Term | None = after
+    while cls is not None and isinstance(base, Outside):
+        base = outside.relate(context, cls, "next class", base)
+        if isinstance(base, Outside):
+            member = outside.follow(context, base, "own member", name, "global")
+            if member is not None:
+                return _bind(context, member, instance, cls)
+    return None
+
+
+def special_method(context: Context, instance: Term, name: str) -> Term | None:
+    """A method such as `__call__` or `__add__`, if the instance's class defines it in Python."""
+    cls = class_of(context, instance)
+    member = cls and outside.follow(context, cls, "member", name)
+    if cls is None or not isinstance(member, Outside):
+        return None
+    if isinstance(member.value, types.FunctionType | staticmethod | classmethod):
+        return _bind(context, member, instance, cls)
+    return None

@@ -1,0 +1,208 @@
+"""Calls: finds what is being called, and inlines it if it is written in Python."""
+
+import ast
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from treadle.capture.source import NoSourceError, definition_of
+from treadle.compiler.frontend import (
+    attributes,
+    expressions,
+    flow,
+    instances,
+    operators,
+    outside,
+    registry,
+    scopes,
+    statements,
+)
+from treadle.compiler.frontend.context import Context, Frame
+from treadle.compiler.frontend.values import (
+    NONE,
+    Choice,
+    Closure,
+    Keywords,
+    Method,
+    Outside,
+    Partial,
+    Term,
+    Tuple,
+)
+
+CALL_DEPTH_LIMIT = 32
+_NOT_A_PLAIN_FUNCTION = 0x2A0  # the code flags of generators and coroutines
+
+
+def call(
+    context: Context,
+    callee: Term,
+    arguments: Sequence[Term],
+    keywords: Mapping[str, Term] | None = None,
+) -> Term:
+    """`callee(*arguments, **keywords)`."""
+    keywords = keywords or {}
+    match operators.usable(context, callee):
+        case Choice() as choice:
+            return flow.for_each_option(
+                context, choice, lambda o: call(context, o, arguments, keywords)
+            )
+        case Partial(function, bound, preset):
+            return call(context, function, (*bound, *arguments), {**preset, **keywords})
+        case Closure() as closure:
+            return inline(context, closure, arguments, keywords)
+        case Method(handler):
+            return _built_in(context, "this method", handler, arguments, keywords)
+        case Outside(value) as function:
+            known = registry.handler_for(value)
+            if known is not None:
+                return _built_in(context, f"`{value.__name__}`", known, arguments, keywords)
+            if isinstance(value, types.FunctionType):
+                if not outside.is_library(value) or value.__module__.startswith("treadle."):
+                    return _overloaded(context, function, arguments, keywords)
+            elif isinstance(value, type) and value.__module__ not in ("builtins", "numpy"):
+                return instances.construct(context, function, arguments, keywords)
+    method = attributes.special_method(context, callee, "__call__")
+    if method is not None:
+        return call(context, method, arguments, keywords)
+    if isinstance(callee, Outside) and callable(callee.value):
+        name = getattr(callee.value, "__name__", type(callee.value).__name__)
+        context.fail(
+            f"`{name}` cannot be called in a kernel",
+            "A kernel can call plain Python functions, `math` and NumPy's scalar functions.",
+        )
+    context.fail(f"{callee.describe()} cannot be called")
+
+
+def _overloaded(
+    context: Context, function: Outside, arguments: Sequence[Term], keywords: Mapping[str, Term]
+) -> Term:
+    """Inline the target's own version of a function, unless that version is the caller."""
+    special = outside.follow(context, function, "overload", context.job.target.device)
+    if isinstance(special, Outside) and isinstance(special.value, types.FunctionType):
+        if context.frame.code is not special.value.__code__:
+            function = special
+    return inline(context, function, arguments, keywords)
+
+
+def routine(context: Context, function: Callable[..., Any], *arguments: Term) -> Term:
+    """Inline one of Treadle's own functions."""
+    return inline(context, Outside(function), arguments, {})
+
+
+def _built_in(
+    context: Context,
+    name: str,
+    handler: Callable[..., Term],
+    arguments: Sequence[Term],
+    keywords: Mapping[str, Term],
+) -> Term:
+    try:
+        return handler(context, *arguments, **keywords)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+    # The handler was never entered, so its signature is what refused the call.
+    named = "".join(f", `{keyword}=`" for keyword in keywords)
+    context.fail(
+        f"in a kernel, {name} does not take these arguments ({len(arguments)} positional{named})"
+    )
+
+
+def open_frame(context: Context, callee: Outside | Closure) -> Frame:
+    """A frame for a call, with no variables yet."""
+    caller = context.at if context.frames else None
+    if isinstance(callee, Closure):
+        function, definition = callee.frame.function, callee.definition
+        enclosing, captured = callee.frame, callee.captured
+    else:
+        function, enclosing, captured = callee, None, {}
+        if callee.value.__code__.co_flags & _NOT_A_PLAIN_FUNCTION:
+            context.fail(
+                f"`{callee.value.__name__}` is a generator or a coroutine", "Return a tuple."
+            )
+        try:
+            definition = definition_of(callee.value)
+        except NoSourceError as error:
+            context.fail(*error.args)
+    if len(context.frames) >= CALL_DEPTH_LIMIT:
+        if any(frame.definition is definition for frame in context.frames):
+            name = getattr(definition, "name", "<lambda>")
+            context.fail(f"recursion: `{name}` calls itself without a known end", "Use a loop.")
+        context.fail(f"calls are nested more than {CALL_DEPTH_LIMIT} deep")
+    library = outside.is_library(function.value)
+    checks = context.frame.checks if library and caller else context.job.options.checks
+    names = scopes.local_names(definition)
+    return Frame(function, definition, names, {}, enclosing, captured, caller, library, checks)
+
+
+def inline(
+    context: Context,
+    callee: Outside | Closure,
+    arguments: Sequence[Term],
+    keywords: Mapping[str, Term],
+) -> Term:
+    """Compile a Python function's body in place."""
+    frame = open_frame(context, callee)
+    frame.variables = _bind(context, callee, frame.definition, arguments, keywords)
+    return run(context, frame)
+
+
+def run(context: Context, frame: Frame) -> Term:
+    """Compile the body of a frame whose parameters are bound."""
+
+    def body() -> flow.Variables:
+        if isinstance(frame.definition, ast.Lambda):
+            return returned(frame, expressions.evaluate(context, frame.definition.body))
+        statements.execute_all(context, frame.definition.body)
+        return returned(frame, NONE)
+
+    at, site = context.at, context.site
+    context.frames.append(frame)
+    try:
+        return flow.block(context, frame.exit, body)[flow.RESULT]
+    finally:
+        context.frames.pop()
+        context.at, context.site = at, site
+
+
+def returned(frame: Frame, result: Term) -> flow.Variables:
+    """What a `return` hands to the end of its function."""
+    return {flow.RESULT: scopes.seal(instances.under_construction(frame) or result, frame)}
+
+
+def _bind(
+    context: Context,
+    callee: Outside | Closure,
+    definition: ast.FunctionDef | ast.Lambda,
+    arguments: Sequence[Term],
+    keywords: Mapping[str, Term],
+) -> flow.Variables:
+    signature, title = definition.args, f"`{getattr(definition, 'name', '<lambda>')}()`"
+    positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+    named = [parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)]
+    variables: flow.Variables = dict(zip(positional, arguments, strict=False))
+    if signature.vararg is not None:
+        variables[signature.vararg.arg] = Tuple(tuple(arguments[len(positional) :]))
+    elif len(arguments) > len(positional):
+        context.fail(f"{title} takes {len(positional)} positional arguments, not {len(arguments)}")
+    others = {}
+    for name, term in keywords.items():
+        if name not in named:
+            others[name] = term
+        elif variables.setdefault(name, term) is not term or name in positional[: len(arguments)]:
+            context.fail(f"{title} got two values for `{name}`")
+    if signature.kwarg is not None:
+        variables[signature.kwarg.arg] = Keywords(others)
+    elif others:
+        context.fail(f"{title} has no parameter `{next(iter(others))}`")
+    for name in (*positional, *named):
+        if name not in variables:
+            if isinstance(callee, Closure):
+                default = callee.defaults.get(name)
+            else:
+                default = outside.follow(context, callee, "default", name, "cell")
+            if default is None:
+                context.fail(f"{title} needs an argument for `{name}`")
+            variables[name] = default
+    return variables

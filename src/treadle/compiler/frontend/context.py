@@ -1,0 +1,209 @@
+"""The state of one run of the front end, and the appending of IR statements."""
+
+from __future__ import annotations
+
+import ast
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+from treadle.capture.reads import Recorder
+from treadle.compiler.frontend.diagnostics import compile_error
+from treadle.compiler.frontend.values import Outside, Term
+from treadle.compiler.ir.nodes import (
+    Buffer,
+    Check,
+    Constant,
+    Group,
+    Label,
+    Let,
+    Operand,
+    Parameter,
+    Position,
+    Statement,
+    Value,
+)
+from treadle.compiler.ir.operations import fold, result_type
+from treadle.compiler.ir.types import INT64, Type
+from treadle.compiler.job import Failure, Job, Slot
+
+OPERATION_LIMIT = 200_000
+
+
+class Left(Exception):  # noqa: N818
+    """No item gets past this point: it has jumped away, raised, or loops for ever."""
+
+
+class MustBeConstant(Exception):  # noqa: N818
+    """Numbers that were to be passed at launch turn out to fix a type or a shape."""
+
+    def __init__(self, reads: frozenset[int]) -> None:
+        self.reads = reads
+
+
+class Edge(NamedTuple):
+    """One way into a join: the statements that end there, and what they hand over."""
+
+    body: list[Statement]
+    terms: dict[str, Term]
+    label: Label | None
+    deciders: frozenset[int]  # demoted numbers that steer items onto this edge
+
+
+@dataclass(eq=False, repr=False)
+class Frame:
+    """One inlined call."""
+
+    function: Outside  # the Python function whose globals and cells are in scope
+    definition: ast.FunctionDef | ast.Lambda
+    local_names: frozenset[str]
+    variables: dict[str, Term]
+    enclosing: Frame | None  # for a function defined inside the kernel
+    captured: Mapping[str, Term]
+    caller: Position | None
+    library: bool  # Treadle's own code, whose faults are reported at the user's call
+    checks: bool
+    exit: Label = field(default_factory=Label)
+    loops: list[tuple[Label, Label]] = field(default_factory=list)  # for break, for continue
+
+    @property
+    def code(self) -> types.CodeType:
+        code: types.CodeType = self.function.value.__code__
+        return code
+
+
+class Context:
+    """Everything that the parts of the front end share."""
+
+    def __init__(
+        self,
+        job: Job,
+        recorder: Recorder,
+        root_names: list[str],
+        overrides: Mapping[str, Callable[..., Any]],
+    ) -> None:
+        self.job = job
+        self.recorder = recorder
+        self.root_names = root_names
+        self.overrides = overrides
+        self.frames: list[Frame] = []
+        self.body: list[Statement] = []
+        self.edges: list[Edge] = []
+        self.parameters: list[Parameter] = []
+        self.indices: tuple[Value, ...] = ()
+        self.extents: tuple[Value, ...] = ()
+        self.seat = Value(INT64)
+        self.group: Group | None = None  # set once the kernel turns out to use its groups
+        self.whole_groups = False
+        self.buffers: list[Buffer] = []
+        self.terms: dict[int, Term] = {}
+        self.written: set[int] = set()
+        self.self_indexed: set[int] = set()
+        # Values that would be constants, were it not for these demoted numbers.
+        self.steady: dict[Operand, frozenset[int]] = {}
+        self.deciders: frozenset[int] = frozenset()
+        self.at = Position("", 0, 0, 0, "", None)
+        self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
+        self._operations = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def locate(self, node: ast.expr | ast.stmt) -> None:
+        """Make `node` the place that new statements and errors come from."""
+        frame = self.frames[-1]
+        if frame.library and frame.caller is not None:
+            return
+        code = frame.code
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        name = getattr(frame.definition, "name", "<lambda>")
+        self.at = Position(
+            code.co_filename, node.lineno, node.col_offset, end or 999, name, frame.caller
+        )
+        self.site = (frame.function.read or 0, node.lineno - code.co_firstlineno)
+
+    def fail(self, cause: str, remedy: str = "") -> NoReturn:
+        """Raise a `CompileError` at the current place."""
+        raise compile_error(cause, self.at, remedy)
+
+    def emit(self, statement: Statement) -> None:
+        self.spend()
+        self.body.append(statement)
+
+    def spend(self) -> None:
+        """Count one unit of work against the size limit."""
+        self._operations += 1
+        if self._operations > OPERATION_LIMIT:
+            self.fail(
+                f"the kernel grows past {OPERATION_LIMIT:,} operations once helpers are inlined",
+                "Use loops over arrays or ranges in place of long tuples and repeated calls.",
+            )
+
+    def let(self, operation: str, *arguments: Operand, type: Type | None = None) -> Operand:
+        """The result of a pure operation, worked out now if it can be."""
+        type = type or result_type(operation, arguments)
+        folded = fold(operation, arguments, type)
+        if folded is not None:
+            return folded
+        result = Value(type)
+        rounding = self._rounding() if type.is_float else "exact"
+        self.emit(Let(result, operation, arguments, self.at, rounding))
+        if self.steady and all(a in self.steady or isinstance(a, Constant) for a in arguments):
+            self.steady[result] = frozenset().union(*(self.steady.get(a, ()) for a in arguments))
+        return result
+
+    def _rounding(self) -> str:
+        if self.frames and self.frame.library and not self.frame.function.read:
+            return "exact"  # The built-in math routines depend on each rounding.
+        options = self.job.options
+        return "fast" if options.fastmath else "fuse" if options.fma else "exact"
+
+    def check(
+        self,
+        condition: Operand,
+        exception: str | int,
+        *message: str | Operand | tuple[Operand, str],
+    ) -> None:
+        """Raise at run time unless `condition` holds. Operands in the message are filled in."""
+        if isinstance(condition, Constant) and condition.value:
+            return
+        parts: list[str | tuple[str, str]] = []
+        payload = []
+        for part in message:
+            if isinstance(part, str):
+                parts.append(part)
+            else:
+                operand, style = part if isinstance(part, tuple) else (part, "")
+                parts.append((operand.type.name, style))
+                payload.append(operand)
+        failure = Failure(exception, tuple(parts), *self.site)
+        self.emit(Check(condition, failure, tuple(payload), self.at))
+
+    def parameter(self, slot: Slot, type: Type, bounds: tuple[int, int] | None = None) -> Value:
+        """A new value that the launcher will supply."""
+        self.parameters.append(Parameter(Value(type), slot, bounds))
+        return self.parameters[-1].value
+
+    def pin(self, operand: Operand) -> None:
+        """Start again if `operand` is unknown only because some numbers were demoted."""
+        if operand in self.steady:
+            raise MustBeConstant(self.steady[operand])
+
+    @contextmanager
+    def appending_to(self, body: list[Statement]) -> Iterator[None]:
+        """Send new statements to `body`. Leaving it early is no error."""
+        outer, self.body = self.body, body
+        try:
+            yield
+        except Left:
+            pass
+        finally:
+            self.body = outer
+
+    def leave(self, label: Label, terms: dict[str, Term]) -> NoReturn:
+        """End the current statements with a jump, which the label's block will fill in."""
+        self.edges.append(Edge(self.body, terms, label, self.deciders))
+        raise Left

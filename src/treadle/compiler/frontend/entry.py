@@ -1,0 +1,68 @@
+"""Runs the front end over a kernel's function and arguments."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from treadle.capture.arrays import NARROW_LIMIT
+from treadle.capture.reads import Recorder
+
+# `intrinsics` and `mathematics` are imported for the functions that they register.
+from treadle.compiler.frontend import calls, intrinsics, mathematics, outside, statements  # noqa: F401
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import Outside
+from treadle.compiler.ir.nodes import Kernel, Position, Region, Value
+from treadle.compiler.ir.types import INT64
+from treadle.compiler.job import Job, Slot
+
+
+class Lowered(NamedTuple):
+    """A kernel's IR, and what it does to the arrays that were read."""
+
+    kernel: Kernel
+    written: frozenset[int]
+    self_indexed: frozenset[int]
+    whole_groups: bool
+
+
+def lower(
+    job: Job, recorder: Recorder, names: list[str], overrides: Mapping[str, Callable[..., Any]]
+) -> Lowered:
+    """Typed IR for a job. `names` are those of the function and its parameters."""
+    context = Context(job, recorder, names, overrides)
+    limit = NARROW_LIMIT if job.geometry.narrow else INT64.greatest
+    axes = range(job.geometry.rank)
+    context.indices = tuple(Value(INT64) for _ in axes)
+    context.extents = tuple(
+        context.parameter(Slot(-1, "extent", axis, "int64"), INT64, (1, limit)) for axis in axes
+    )
+    function = outside.argument(context, 0, False)
+    assert isinstance(function, Outside)
+    code = function.value.__code__
+    context.at = Position(code.co_filename, code.co_firstlineno, 0, 999, code.co_name, None)
+    for position, is_const in enumerate(job.constants, 1):  # So that root n is read n.
+        recorder.read(-1, "root", position, is_const, pinned=True)
+    frame = calls.open_frame(context, function)
+    for position, is_const in enumerate(job.constants, 1):
+        frame.variables[names[position]] = outside.argument(context, position, is_const)
+    region = Region(context.body, None)
+    try:
+        with context.appending_to(context.body):
+            statements.refuse_result(context, calls.run(context, frame))
+            region = Region(context.body, ())
+    except RecursionError:
+        context.fail(
+            "the kernel is nested too deeply to compile", "Flatten its branches and calls."
+        )
+    kernel = Kernel(
+        code.co_name,
+        tuple(context.parameters),
+        context.indices,
+        context.extents,
+        context.seat,
+        context.group,
+        tuple(context.buffers),
+        region,
+    )
+    return Lowered(
+        kernel, frozenset(context.written), frozenset(context.self_indexed), context.whole_groups
+    )

@@ -1,0 +1,266 @@
+"""Evaluates expressions."""
+
+import ast
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle.compiler.frontend import (
+    attributes,
+    calls,
+    flow,
+    iteration,
+    operators,
+    outside,
+    scopes,
+    subscripts,
+)
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import (
+    NONE,
+    Closure,
+    Compound,
+    Keywords,
+    Outside,
+    Scalar,
+    Term,
+    literal,
+)
+from treadle.compiler.ir.types import BOOL
+
+SYMBOLS: dict[type[ast.AST], str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
+    **{ast.Pow: "**", ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
+    **{ast.LShift: "<<", ast.RShift: ">>", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
+    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+}
+_EXACT: dict[type[ast.AST], Callable[[int, int], Any]] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
+    **{ast.Pow: operator.pow, ast.LShift: operator.lshift},
+}
+_UNSUPPORTED = {
+    ast.Dict: "a dict",
+    ast.DictComp: "a dict",
+    ast.Set: "a set",
+    ast.SetComp: "a set",
+    ast.JoinedStr: "an f-string outside `raise` and `assert`",
+    ast.ListComp: "a comprehension",
+    ast.GeneratorExp: "a generator expression",
+}
+
+
+def evaluate(context: Context, node: ast.expr) -> Term:
+    """The term that an expression gives."""
+    context.locate(node)
+    match node:
+        case ast.Name(name):
+            return operators.usable(context, scopes.look_up(context, name))
+        case ast.Constant(value):
+            return _constant(context, value)
+        case ast.BinOp():
+            return _binary(context, node)
+        case ast.Subscript(value, key):
+            owner, selected = evaluate(context, value), evaluate(context, key)
+            context.locate(node)
+            return subscripts.get(context, owner, selected, subscripts.name_in_messages(value))
+        case ast.Attribute(value, name):
+            owner = evaluate(context, value)
+            context.locate(node)
+            found = attributes.attribute(context, owner, mangled(context, name))
+            return operators.usable(context, found)
+        case ast.Call():
+            return _call(context, node)
+        case ast.Tuple(items) | ast.List(items):
+            return operators.make_tuple(context, _spread(context, items))
+        case ast.Compare(left, comparisons, rights):
+            return _chain(
+                context, node, evaluate(context, left), list(zip(comparisons, rights, strict=True))
+            )
+        case ast.BoolOp(word, operands):
+            return _short_circuit(context, isinstance(word, ast.And), operands, evaluate)
+        case ast.UnaryOp(ast.Not(), operand):
+            return Scalar(context.let("not", condition(context, operand).operand))
+        case ast.UnaryOp(sign, operand):
+            exact = _literal_integer(node)
+            if exact is not None:
+                return literal(exact)
+            term = evaluate(context, operand)
+            context.locate(node)
+            return operators.unary(context, SYMBOLS[type(sign)], term)
+        case ast.IfExp(test, then, otherwise):
+            taken = condition(context, test).operand
+            result = flow.choose(
+                context,
+                taken,
+                lambda: evaluate(context, then),
+                lambda: evaluate(context, otherwise),
+            )
+            context.locate(node)
+            return operators.usable(context, result)
+        case ast.Slice(start, stop, step):
+            parts = (
+                NONE if part is None else evaluate(context, part) for part in (start, stop, step)
+            )
+            return Compound("slice", tuple(parts))
+        case ast.Lambda():
+            return define(context, node)
+        case ast.NamedExpr(ast.Name(name), value):
+            term = evaluate(context, value)
+            context.frame.variables[name] = term
+            return term
+    what = _UNSUPPORTED.get(type(node), "this kind of expression")
+    context.fail(f"{what} cannot be used in a kernel", "Use numbers, tuples, objects and arrays.")
+
+
+def condition(context: Context, node: ast.expr) -> Scalar:
+    """The truth of an expression. The operands of `and` and `or` then need no common type."""
+    if isinstance(node, ast.BoolOp):
+        term = _short_circuit(context, isinstance(node.op, ast.And), node.values, condition)
+    else:
+        term = evaluate(context, node)
+    context.locate(node)
+    return Scalar(operators.truth(context, term))
+
+
+def mangled(context: Context, name: str) -> str:
+    """An attribute's name as Python compiled it: `__x` in a class means `_Class__x`."""
+    if name.startswith("__") and not name.endswith("__"):
+        names = context.frame.code.co_names
+        return next((known for known in names if known.endswith(name)), name)
+    return name
+
+
+def define(context: Context, node: ast.FunctionDef | ast.Lambda) -> Closure:
+    """A function defined inside the kernel, with its defaults evaluated now."""
+    signature = node.args
+    positional = [*signature.posonlyargs, *signature.args]
+    pairs = [
+        *zip(
+            positional[len(positional) - len(signature.defaults) :], signature.defaults, strict=True
+        ),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    ]
+    defaults = {name.arg: evaluate(context, value) for name, value in pairs if value is not None}
+    return Closure(node, context.frame, defaults, {})
+
+
+def _constant(context: Context, value: object) -> Term:
+    if isinstance(value, int | float):
+        return literal(value)
+    if isinstance(value, complex | bytes):
+        context.fail(f"a {type(value).__name__} literal cannot be used in a kernel")
+    return Outside(value)
+
+
+def _literal_integer(node: ast.expr, depth: int = 0) -> int | None:
+    """The exact value of an expression such as `2**64 - 1`, which Python folds as well."""
+    match node:
+        case ast.Constant(int() as value) if not isinstance(value, bool):
+            return value
+        case ast.UnaryOp(ast.USub(), operand):
+            inner = _literal_integer(operand, depth)
+            return None if inner is None else -inner
+        case ast.BinOp(left, sign, right) if type(sign) in _EXACT and depth < 8:
+            second = _literal_integer(right, depth + 1)
+            first = None if second is None else _literal_integer(left, depth + 1)
+            if first is None or second is None or first.bit_length() > 1100:
+                return None
+            if isinstance(sign, ast.Pow | ast.LShift) and not 0 <= second <= 1100:
+                return None
+            return int(_EXACT[type(sign)](first, second))
+    return None
+
+
+def _binary(context: Context, node: ast.BinOp) -> Term:
+    # A long sum leans to the left, so walk down that side without recursion.
+    spine = []
+    first: ast.expr = node
+    while isinstance(first, ast.BinOp) and _literal_integer(first) is None:
+        spine.append(first)
+        first = first.left
+    exact = _literal_integer(first)
+    term = evaluate(context, first) if exact is None else literal(exact)
+    for step in reversed(spine):
+        right = evaluate(context, step.right)
+        context.locate(step)
+        term = operators.binary(context, SYMBOLS[type(step.op)], term, right)
+    return term
+
+
+def _both(context: Context, is_and: bool, first: Term, rest: Callable[[], Term]) -> Term:
+    taken = operators.truth(context, first)
+    if isinstance(first, Scalar) and first.type == BOOL:
+        first = literal(not is_and)
+    arms = (rest, lambda: first) if is_and else (lambda: first, rest)
+    return flow.choose(context, taken, *arms)
+
+
+def _short_circuit(
+    context: Context,
+    is_and: bool,
+    operands: Sequence[ast.expr],
+    value_of: Callable[[Context, ast.expr], Term],
+) -> Term:
+    term = value_of(context, operands[0])
+    for operand in operands[1:]:
+        term = _both(context, is_and, term, lambda operand=operand: value_of(context, operand))  # type: ignore[misc]
+    return operators.usable(context, term)
+
+
+def _chain(
+    context: Context, node: ast.Compare, left: Term, links: list[tuple[ast.cmpop, ast.expr]]
+) -> Term:
+    comparison, right = links[0][0], evaluate(context, links[0][1])
+    context.locate(node)
+    if isinstance(comparison, ast.Is | ast.IsNot):
+        result = operators.identical(context, left, right)
+    elif isinstance(comparison, ast.In | ast.NotIn):
+        result = operators.contains(context, right, left)
+    else:
+        result = operators.binary(context, SYMBOLS[type(comparison)], left, right)
+    if isinstance(comparison, ast.IsNot | ast.NotIn):
+        result = Scalar(context.let("not", operators.truth(context, result)))
+    if len(links) == 1:
+        return result
+    return _both(context, True, result, lambda: _chain(context, node, right, links[1:]))
+
+
+def _spread(context: Context, nodes: Sequence[ast.expr]) -> list[Term]:
+    items: list[Term] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items.extend(iteration.unpack(context, evaluate(context, node.value)))
+        else:
+            items.append(evaluate(context, node))
+    return items
+
+
+def _call(context: Context, node: ast.Call) -> Term:
+    callee = evaluate(context, node.func)
+    arguments = _spread(context, node.args)
+    keywords: dict[str, Term] = {}
+    for keyword in node.keywords:
+        term = evaluate(context, keyword.value)
+        if keyword.arg is None and not isinstance(term, Keywords):
+            context.fail("`**` can only pass on a helper's own `**keywords`")
+        given = (
+            term.items
+            if isinstance(term, Keywords) and not keyword.arg
+            else {keyword.arg or "": term}
+        )
+        if given.keys() & keywords.keys():
+            context.fail(f"`{min(given.keys() & keywords.keys())}` is given twice")
+        keywords.update(given)
+    context.locate(node)
+    if isinstance(callee, Outside) and callee.value is super and not arguments:
+        return _super(context)
+    return operators.usable(context, calls.call(context, callee, arguments, keywords))
+
+
+def _super(context: Context) -> Term:
+    frame = context.frame
+    names = scopes.parameter_names(frame.definition)
+    if "__class__" not in frame.code.co_freevars or not names:
+        context.fail("`super()` is used outside a method")
+    cls = outside.follow(context, frame.function, "cell", "__class__")
+    return Compound("super", (cls or NONE, scopes.look_up(context, names[0])))

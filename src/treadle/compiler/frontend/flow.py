@@ -1,0 +1,215 @@
+"""Builds branches, blocks and loops, joining the variables that pass through them."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NoReturn, TypeAlias
+
+from treadle.compiler.frontend.context import Context, Edge, Left, MustBeConstant
+from treadle.compiler.frontend.joins import Join
+from treadle.compiler.frontend.values import Choice, Refused, Term
+from treadle.compiler.ir.nodes import (
+    Block,
+    Constant,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Value,
+    integer,
+)
+
+Variables: TypeAlias = dict[str, Term]
+
+# Where an expression's value, or a function's result, travels among the variables.
+RESULT = "<result>"
+_TYPING_ROUNDS = 12
+
+
+def unset(name: str) -> Refused:
+    return Refused(
+        f"`{name}` is not assigned on every path that leads here",
+        "Give it a value before the branch or loop.",
+    )
+
+
+def _meet(
+    context: Context, join: Join, edges: Sequence[Edge], before: Variables
+) -> tuple[Variables, tuple[Value, ...], list[tuple[Operand, ...]]]:
+    """The variables after a join, its results, and what each edge gives for them."""
+    after: Variables = {}
+    joined = []
+    for name in dict.fromkeys(name for edge in edges for name in edge.terms):
+        terms = [edge.terms.get(name) or unset(name) for edge in edges]
+        if all(term is before.get(name) for term in terms):
+            after[name] = terms[0]
+            continue
+        template = join.start(terms[0])
+        for term in terms[1:]:
+            template = join.widen(name, template, term)
+        after[name] = template
+        joined.append(name)
+    deciders = frozenset[int]().union(*(edge.deciders for edge in edges))
+    if join.retyped and deciders - context.deciders:
+        raise MustBeConstant(deciders - context.deciders)
+    given = []
+    for edge in edges:
+        with context.appending_to(edge.body):
+            given.append(_operands(context, join, {n: after[n] for n in joined}, edge.terms))
+    return after, tuple(value for name in joined for value in join.values(after[name])), given
+
+
+def _operands(
+    context: Context, join: Join, templates: Variables, terms: Variables
+) -> tuple[Operand, ...]:
+    return tuple(
+        operand
+        for name, template in templates.items()
+        if not isinstance(template, Refused)
+        for operand in join.operands(context, template, terms[name])
+    )
+
+
+def branch(
+    context: Context, condition: Operand, then: Callable[[], None], otherwise: Callable[[], None]
+) -> None:
+    """Run one of two pieces of code. Only the one that is taken is compiled, if that is known."""
+    if isinstance(condition, Constant):
+        return then() if condition.value else otherwise()
+    frame, at, join = context.frame, context.at, Join()
+    before, deciders = frame.variables, context.deciders
+    bodies: tuple[list[Statement], ...] = ([], [])
+    edges = []
+    context.deciders = deciders | context.steady.get(condition, frozenset())
+    for body, arm in zip(bodies, (then, otherwise), strict=True):
+        frame.variables = dict(before)
+        with context.appending_to(body):
+            arm()
+            edges.append(Edge(body, frame.variables, None, context.deciders))
+    context.deciders, context.at = deciders, at
+    if len(edges) == 2:
+        frame.variables, results, given = _meet(context, join, edges, before)
+        context.emit(If(results, condition, *map(Region, bodies, given), at))  # type: ignore[call-arg, arg-type]
+    elif edges:
+        # With one arm gone, the other needs no region: it is simply what comes next.
+        (edge,) = edges
+        first, second = (Region((), ()) if b is edge.body else Region(b, None) for b in bodies)
+        context.emit(If((), condition, first, second, at))
+        context.body.extend(edge.body)
+        frame.variables = edge.terms
+    else:
+        context.emit(If((), condition, Region(bodies[0], None), Region(bodies[1], None), at))
+        raise Left
+    return None
+
+
+def choose(
+    context: Context, condition: Operand, then: Callable[[], Term], otherwise: Callable[[], Term]
+) -> Term:
+    """The value of one of two expressions."""
+
+    def keep(compute: Callable[[], Term]) -> None:
+        result = compute()
+        context.frame.variables[RESULT] = result
+
+    branch(context, condition, lambda: keep(then), lambda: keep(otherwise))
+    return context.frame.variables.pop(RESULT)
+
+
+def switch(
+    context: Context, tag: Operand, options: Sequence[Term], use: Callable[[Term], Term]
+) -> Term:
+    """`use(options[tag])`, for a tag that is in range."""
+
+    def among(start: int, stop: int) -> Term:
+        if stop - start == 1:
+            return use(options[start])
+        middle = (start + stop) // 2
+        lower = context.let("lt", tag, integer(middle))
+        return choose(context, lower, lambda: among(start, middle), lambda: among(middle, stop))
+
+    return among(0, len(options))
+
+
+def for_each_option(context: Context, choice: Choice, use: Callable[[Term], Term]) -> Term:
+    """Apply an operation to whichever option a choice holds at run time."""
+    return switch(context, choice.tag.operand, choice.options, use)
+
+
+def block(context: Context, label: Label, run: Callable[[], Variables]) -> Variables:
+    """Run code that may `context.leave(label, ...)`, and join what each way out hands over."""
+    at, join, start = context.at, Join(), len(context.edges)
+    before = dict(context.frame.variables)
+    body: list[Statement] = []
+    with context.appending_to(body):
+        context.leave(label, run())
+    edges = [edge for edge in context.edges[start:] if edge.label is label]
+    context.edges[start:] = [edge for edge in context.edges[start:] if edge.label is not label]
+    context.at = at
+    if len(edges) == 1 and edges[0].body is body:
+        context.body.extend(body)
+        return edges[0].terms
+    after, results, given = _meet(context, join, edges, before)
+    yields = None
+    for edge, values in zip(edges, given, strict=True):
+        if edge.body is body:
+            yields = values
+        else:
+            edge.body.append(Jump(label, values, at))
+    context.emit(Block(results, label, Region(body, yields), at))
+    if not edges:
+        raise Left
+    return after
+
+
+def statement_block(context: Context, label: Label, run: Callable[[], None]) -> None:
+    """A block within one function, through which all its variables pass."""
+    frame = context.frame
+
+    def variables() -> Variables:
+        run()
+        return frame.variables
+
+    frame.variables = block(context, label, variables)
+
+
+def leave_if(context: Context, condition: Operand, label: Label) -> None:
+    """Jump out of a `statement_block` where the condition holds."""
+    frame = context.frame
+    branch(context, condition, lambda: context.leave(label, frame.variables), lambda: None)
+
+
+def loop(context: Context, assigned: Collection[str], run: Callable[[], None]) -> NoReturn:
+    """Repeat code until it jumps out. It is compiled again until its variables' types settle."""
+    frame, at, join, start = context.frame, context.at, Join(), len(context.edges)
+    before = frame.variables
+    templates = {n: join.start(term, n in assigned) for n, term in before.items()}
+    for _ in range(_TYPING_ROUNDS):
+        body: list[Statement] = []
+        at_end = None
+        del context.edges[start:]
+        frame.variables = dict(templates)
+        with context.appending_to(body):
+            run()
+            at_end = frame.variables
+        join.changed = False
+        if at_end is not None:
+            templates = {
+                name: join.widen(name, template, at_end.get(name) or unset(name))
+                for name, template in templates.items()
+            }
+        context.at = at
+        if not join.changed:
+            break
+    else:
+        context.fail("the types of this loop's variables keep changing", "Give each one type.")
+    carried = {n: template for n, template in templates.items() if template is not before[n]}
+    yields = None
+    if at_end is not None:
+        with context.appending_to(body):
+            yields = _operands(context, join, carried, at_end)
+    values = tuple(value for template in carried.values() for value in join.values(template))
+    initial = _operands(context, join, carried, before)
+    context.emit(Loop(values, initial, Region(body, yields), at))
+    raise Left

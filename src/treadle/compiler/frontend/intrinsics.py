@@ -1,0 +1,36 @@
+"""Treadle's own functions for kernels."""
+
+import functools
+
+from treadle.compiler.frontend import arithmetic, builtins, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import convert, join_kinds, kind_of
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.values import Compound, Scalar, Term, Tuple, text_of
+from treadle.compiler.ir.nodes import Operand
+from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
+from treadle.language import items, primitives
+
+
+def coordinates(operands: tuple[Operand, ...]) -> Term:
+    """One int for a 1-D range, and a tuple for any other."""
+    numbers = tuple(Scalar(operand, True) for operand in operands)
+    return numbers[0] if len(numbers) == 1 else Tuple(numbers)
+
+
+handles(items.index)(lambda context: coordinates(context.indices))
+handles(items.extent)(lambda context: coordinates(context.extents))
+handles(items.unchecked)(lambda context: Compound("unchecked", ()))
+
+
+@handles(primitives.operation)
+def _operation(context: Context, name: Term, *terms: Term, to: Term | None = None) -> Term:
+    operation = text_of(name) or ""
+    numbers = [operators.number(context, term, f"an operand of {operation}") for term in terms]
+    kind = functools.reduce(join_kinds, map(kind_of, numbers))
+    if operation in LIBRARY_FUNCTIONS:
+        return arithmetic.elementary(context, operation, kind, *numbers)
+    operands = [convert(context, number, kind[0]) for number in numbers]
+    type = None if to is None else builtins.dtype_of(context, to)
+    result = context.let(operation, *operands, type=type)
+    return Scalar(result, kind[1] and result.type == kind[0] and to is None)

@@ -1,0 +1,192 @@
+"""Loops over ranges, arrays, tuples, and `enumerate`, `zip` and `reversed` of them."""
+
+import functools
+from collections.abc import Callable, Collection
+
+from treadle.compiler.frontend import flow, operators, subscripts
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.values import Array, Compound, Scalar, Term, Tuple, literal
+from treadle.compiler.ir.nodes import TRUE, Assume, Constant, Label, Operand, integer
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.types import INT64, UINT64
+
+_ITERATORS = ("range", "enumerate", "zip", "reversed")
+
+
+def _bounds(context: Context, span: Compound) -> list[Operand]:
+    return [convert(context, part, INT64) for part in span.arguments if isinstance(part, Scalar)]
+
+
+def _unsigned(context: Context, operand: Operand) -> Operand:
+    return context.let("convert", operand, type=UINT64)
+
+
+def _towards(
+    context: Context, start: Operand, stop: Operand, step: Operand
+) -> tuple[Operand, Operand]:
+    """The two ends of a range, lower first."""
+    forward = context.let("lt", integer(0), step)
+    return context.let("select", forward, start, stop), context.let("select", forward, stop, start)
+
+
+def range_length(context: Context, start: Operand, stop: Operand, step: Operand) -> Operand:
+    """`len(range(start, stop, step))`."""
+    let = context.let
+    low, high = _towards(context, start, stop, step)
+    count = let("sub", high, low)
+    if step not in (integer(1), integer(-1)):
+        gaps = _unsigned(context, let("sub", count, integer(1)))
+        count = let("quotient", gaps, _unsigned(context, let("abs", step)))
+        count = let("convert", let("add", count, constant(UINT64, 1)), type=INT64)
+    return let("select", let("lt", low, high), count, integer(0))
+
+
+def length(context: Context, iterable: Term) -> Operand:
+    """How many items an iterable gives."""
+    match operators.usable(context, iterable):
+        case Tuple(items):
+            return integer(len(items))
+        case Array(shape=shape) if shape:
+            return shape[0]
+        case Compound("range") as span:
+            return range_length(context, *_bounds(context, span))
+        case Compound("enumerate" | "reversed", (inner, *_)):
+            return length(context, inner)
+        case Compound("zip", inners):
+            lengths = [length(context, inner) for inner in inners] or [integer(0)]
+            return functools.reduce(functools.partial(context.let, "min"), lengths)
+    context.fail(
+        f"cannot iterate over {iterable.describe()}",
+        "A kernel iterates over ranges, arrays, tuples, `enumerate`, `zip` and `reversed`.",
+    )
+
+
+def item(context: Context, iterable: Term, position: Operand) -> Term:
+    """The item at a position below `length(iterable)`."""
+    match iterable:
+        case Tuple(items):
+            assert isinstance(position, Constant)
+            return items[int(position.value)]
+        case Array():
+            return subscripts.row(context, iterable, position)
+        case Compound("range"):
+            start, _, step = _bounds(context, iterable)
+            return Scalar(context.let("add", start, context.let("mul", position, step)), True)
+        case Compound("enumerate", (inner, start)):
+            count = operators.binary(context, "+", start, Scalar(position, True))
+            return Tuple((count, item(context, inner, position)))
+        case Compound("reversed", (inner,)):
+            last = context.let("sub", length(context, inner), integer(1))
+            return item(context, inner, context.let("sub", last, position))
+    return Tuple(tuple(item(context, inner, position) for inner in iterable.parts()))
+
+
+def _tuple_length(iterable: Term) -> int | None:
+    """The most items that an iterable can give, if a tuple within it sets a limit."""
+    if isinstance(iterable, Tuple):
+        return len(iterable.items)
+    if isinstance(iterable, Compound) and iterable.kind in _ITERATORS:
+        limits = (_tuple_length(inner) for inner in iterable.arguments)
+        return min((limit for limit in limits if limit is not None), default=None)
+    return None
+
+
+def unpack(context: Context, iterable: Term, count: int | None = None) -> tuple[Term, ...]:
+    """All items of an iterable whose length is known, or is checked to be `count`."""
+    if isinstance(iterable, Tuple):
+        return iterable.items
+    if isinstance(iterable, Scalar):
+        ranged = iterable.operand in (*context.indices, *context.extents)
+        remedy = "The launched range is 1-D. Choose another with `.over(shape)`." * ranged
+        context.fail(f"cannot unpack {iterable.describe()}", remedy)
+    size = length(context, iterable)
+    if count is None or isinstance(size, Constant):
+        count = operators.known_integer(context, Scalar(size), "the number of items here")
+    else:
+        fits = context.let("eq", size, integer(count))
+        context.check(fits, "ValueError", f"expected {count} values to unpack, got ", size)
+    operators.make_tuple(context, [iterable] * min(count, 1 << 12))  # Refuse huge counts early.
+    return tuple(item(context, iterable, integer(position)) for position in range(count))
+
+
+def for_each(
+    context: Context,
+    iterable: Term,
+    assigned: Collection[str],
+    done: Label,
+    body: Callable[[Term], None],
+) -> None:
+    """Run `body` on each item. The caller has opened the `statement_block` named `done`."""
+    limit = _tuple_length(iterable)
+    if limit is not None:  # A tuple's items may differ in type, so its loop is unrolled.
+        count = length(context, iterable)
+        for position in map(integer, range(limit)):
+            flow.leave_if(context, context.let("le", count, position), done)
+            context.spend()
+            body(item(context, iterable, position))
+    elif isinstance(iterable, Compound) and iterable.kind == "range":
+        start, stop, step = _bounds(context, iterable)
+        _count(context, start, stop, step, assigned, done, lambda i: body(Scalar(i, True)))
+    else:
+        stop = length(context, iterable)
+        visit = functools.partial(item, context, iterable)
+        _count(context, integer(0), stop, integer(1), assigned, done, lambda i: body(visit(i)))
+
+
+def _count(
+    context: Context,
+    start: Operand,
+    stop: Operand,
+    step: Operand,
+    assigned: Collection[str],
+    done: Label,
+    body: Callable[[Operand], None],
+) -> None:
+    """A counted loop with its test at the bottom, so that invariant checks can move above it."""
+    let, frame, at, site = context.let, context.frame, context.at, context.site
+    low, high = _towards(context, start, stop, step)
+    flow.leave_if(context, let("le", high, low), done)
+    name = f"<counter {id(done)}>"
+    frame.variables[name] = Scalar(start, True)
+    forward = let("lt", integer(0), step)
+
+    def iteration() -> None:
+        counter = frame.variables.pop(name)
+        assert isinstance(counter, Scalar)
+        now = counter.operand
+        rising = let("and", let("le", start, now), let("lt", now, stop))
+        falling = (
+            let("and", let("le", now, start), let("lt", stop, now)) if forward != TRUE else TRUE
+        )
+        context.emit(Assume(let("select", forward, rising, falling), at))
+        body(now)
+        context.at, context.site = at, site
+        following = let("add", now, step)
+        if step in (integer(1), integer(-1)):
+            finished = let("le", *reversed(_towards(context, following, stop, step)))
+        else:  # Compare distances, since `following` may have overflowed.
+            remaining = let("sub", *reversed(_towards(context, now, stop, step)))
+            finished = let(
+                "le", _unsigned(context, remaining), _unsigned(context, let("abs", step))
+            )
+        flow.leave_if(context, finished, done)
+        frame.variables[name] = Scalar(following, True)
+
+    flow.loop(context, {name, *assigned}, iteration)
+
+
+def make_range(context: Context, *bounds: Term) -> Compound:
+    """`range(...)`."""
+    if not 1 <= len(bounds) <= 3:
+        context.fail(f"`range` takes 1 to 3 arguments, not {len(bounds)}")
+    given = [
+        Scalar(
+            convert(context, operators.whole_number(context, b, "a bound of `range`"), INT64), True
+        )
+        for b in bounds
+    ]
+    start, stop, step = [literal(0)] * (len(given) == 1) + given + [literal(1)] * (len(given) < 3)
+    nonzero = context.let("ne", step.operand, integer(0))
+    context.check(nonzero, "ValueError", "range() arg 3 must not be zero")
+    return Compound("range", (start, stop, step))

@@ -1,0 +1,203 @@
+"""The `math` module and NumPy's functions of scalars.
+
+`math` gives Python numbers, except that float32 stays float32. NumPy's functions give NumPy
+scalars, which are never weak.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.frontend import arithmetic, calls, operators, routines
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import (
+    PYTHON_INT,
+    Kind,
+    cast,
+    computing,
+    floating,
+    kind_of,
+    promote,
+)
+from treadle.compiler.frontend.registry import Handler, handles
+from treadle.compiler.frontend.values import Outside, Scalar, Term, Tuple
+from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, OPERATIONS
+from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64
+
+# IR operations under other names in `math` and in NumPy. None: it has no such function.
+_SPELLINGS: dict[str, tuple[str | None, str | None]] = {
+    **{name: (name, name) for name in (*LIBRARY_FUNCTIONS, "sqrt", "copysign")},
+    **{
+        f"a{n}": (f"a{n}", f"arc{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+    },
+    **{name: (name, None) for name in ("erf", "erfc", "lgamma", "remainder", "pow", "fma")},
+    "tgamma": ("gamma", None),
+    "abs": ("fabs", "fabs"),
+    "rint": (None, "rint"),
+    "log": (None, "log"),
+    "hypot": (None, "hypot"),
+    "fmod": ("fmod", None),
+}
+
+# NumPy's names for Python's operators.
+_OPERATORS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "floor_divide": "//", "remainder": "%"},
+    **{"divide": "/", "power": "**", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
+    **{"left_shift": "<<", "right_shift": ">>", "less": "<", "less_equal": "<=", "greater": ">"},
+    **{"greater_equal": ">=", "equal": "==", "not_equal": "!="},
+}
+_UNARY_OPERATORS = {"negative": "-", "positive": "+", "invert": "~", "absolute": "abs"}
+
+# Functions written in `routines.py`, and what their positional arguments are brought to first:
+# one float type, one number type, Python ints, or nothing.
+_ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
+    "float": {
+        **dict.fromkeys((math.degrees, np.degrees, np.rad2deg), routines.degrees),
+        **dict.fromkeys((math.radians, np.radians, np.deg2rad), routines.radians),
+        **dict.fromkeys((math.isnan, np.isnan), routines.isnan),
+        **dict.fromkeys((math.isinf, np.isinf), routines.isinf),
+        **dict.fromkeys((math.isfinite, np.isfinite), routines.isfinite),
+        **dict.fromkeys((math.modf, np.modf), routines.modf),
+        **dict.fromkeys((math.frexp, np.frexp), routines.frexp),
+        math.isclose: routines.isclose,
+        math.ulp: routines.ulp,
+        math.hypot: routines.hypot,
+        np.signbit: routines.signbit,
+        np.sinc: routines.sinc,
+        np.logaddexp: routines.logaddexp,
+        np.heaviside: routines.heaviside,
+        np.float_power: routines.float_power,
+    },
+    "number": {
+        np.minimum: routines.minimum,
+        np.maximum: routines.maximum,
+        np.fmin: routines.fmin,
+        np.fmax: routines.fmax,
+        np.clip: routines.clip,
+        np.sign: routines.sign,
+        np.square: routines.square,
+        np.fmod: routines.fmod,
+        np.divmod: routines.divide_with_rest,
+    },
+    "integer": {
+        **dict.fromkeys((math.gcd, np.gcd), routines.gcd),
+        **dict.fromkeys((math.lcm, np.lcm), routines.lcm),
+        math.isqrt: routines.isqrt,
+        math.factorial: routines.factorial,
+        math.comb: routines.comb,
+        math.perm: routines.perm,
+    },
+    "any": {
+        **dict.fromkeys((math.ldexp, np.ldexp), routines.ldexp),
+        math.log: routines.log,
+        math.prod: routines.product,
+        math.dist: routines.dist,
+        np.where: routines.where,
+        np.logical_and: routines.logical_and,
+        np.logical_or: routines.logical_or,
+        np.logical_xor: routines.logical_xor,
+        np.logical_not: routines.logical_not,
+    },
+}
+
+
+def _common_kind(
+    context: Context, function: Any, terms: tuple[Term, ...]
+) -> tuple[Kind, list[Scalar]]:
+    role = f"an argument of `{function.__name__}`"
+    numbers = [operators.number(context, term, role) for term in terms]
+    kinds = [kind_of(number) for number in numbers]
+    if getattr(function, "__module__", None) == "math":
+        # `math` makes Python floats of its arguments, so a NumPy integer does not widen float32.
+        kinds = [kind if kind[0].is_float else PYTHON_INT for kind in kinds]
+    return functools.reduce(promote, kinds, PYTHON_INT), numbers
+
+
+def _as_result(context: Context, function: Any, term: Term) -> Term:
+    if isinstance(term, Tuple):
+        return Tuple(tuple(_as_result(context, function, item) for item in term.items))
+    if not isinstance(term, Scalar) or term.type in (BOOL, FLOAT32):
+        return term
+    if getattr(function, "__module__", None) == "math":
+        return Scalar(term.operand, True) if term.type == FLOAT64 else term
+    return Scalar(cast(context, term, kind_of(term)).operand)
+
+
+def _function(function: Any, compute: Handler, arity: int | None = None) -> None:
+    @handles(function)
+    def handler(context: Context, *terms: Term, **keywords: Term) -> Term:
+        if arity is not None and (len(terms) != arity or keywords):
+            context.fail(
+                f"in a kernel, `{function.__name__}` takes {arity} positional argument(s) only"
+            )
+        result = compute(context, *terms, **keywords)
+        # NumPy keeps narrow integers narrow, and those go on computing as Python ints.
+        kinds = [kind_of(term) for term in terms if isinstance(term, Scalar)]
+        narrow = any(computing(kind) != kind for kind in kinds)
+        if narrow and isinstance(result, Scalar) and result.weak:
+            return result
+        return _as_result(context, function, result)
+
+
+def _operation(function: Any, name: str) -> None:
+    def compute(context: Context, *terms: Term) -> Term:
+        kind, numbers = _common_kind(context, function, terms)
+        return arithmetic.elementary(context, name, floating(kind), *numbers)
+
+    _function(function, compute, OPERATIONS[name].arity)
+
+
+def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
+    def compute(context: Context, *terms: Term, **keywords: Term) -> Term:
+        if takes == "integer":
+            role = f"an argument of `{function.__name__}`"
+            terms = tuple(
+                cast(context, operators.whole_number(context, t, role), PYTHON_INT) for t in terms
+            )
+        elif takes != "any":
+            kind, numbers = _common_kind(context, function, terms)
+            kind = floating(kind) if takes == "float" else kind
+            if takes == "float" or any(number.type != BOOL for number in numbers):
+                terms = tuple(cast(context, number, kind) for number in numbers)
+        return calls.inline(context, Outside(routine), terms, keywords)
+
+    _function(function, compute)
+
+
+def _rounding(function: Any, name: str) -> None:
+    def compute(context: Context, term: Term) -> Term:
+        number = operators.number(context, term, f"the argument of `{function.__name__}`")
+        if number.type.is_float:
+            number = arithmetic.apply(context, name, kind_of(number), number)
+        gives_int = getattr(function, "__module__", None) == "math"
+        return cast(context, number, PYTHON_INT) if gives_int else number
+
+    _function(function, compute, 1)
+
+
+def _operator(name: str, symbol: str, arity: int) -> None:
+    apply: Handler = operators.unary if arity == 1 else operators.binary
+    _function(getattr(np, name), lambda context, *terms: apply(context, symbol, *terms), arity)
+
+
+def _register() -> None:
+    for name, spellings in _SPELLINGS.items():
+        for module, spelling in zip((math, np), spellings, strict=True):
+            if spelling is not None and hasattr(module, spelling):  # `math.fma` is new in 3.13.
+                _operation(getattr(module, spelling), name)
+    for name in ("floor", "ceil", "trunc"):
+        _rounding(getattr(math, name), name)
+        _rounding(getattr(np, name), name)
+    _rounding(np.round, "rint")
+    for arity, table in enumerate((_UNARY_OPERATORS, _OPERATORS), 1):
+        for name, symbol in table.items():
+            _operator(name, symbol, arity)
+    for takes, table_of_routines in _ROUTINES.items():
+        for function, routine in table_of_routines.items():
+            _routine(function, routine, takes)
+
+
+_register()

@@ -1,0 +1,226 @@
+"""Sends each operator to numbers, tuples or an object's special method."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from treadle.compiler.frontend import arithmetic, attributes, calls, flow, iteration, outside
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.values import (
+    Array,
+    Choice,
+    Closure,
+    Compound,
+    Outside,
+    Partial,
+    Record,
+    Refused,
+    Scalar,
+    Term,
+    Tuple,
+    literal,
+)
+from treadle.compiler.ir.nodes import FALSE, TRUE, Operand, integer
+from treadle.compiler.ir.types import BOOL
+
+# Each binary operator's special method. The reflected and in-place ones follow from it.
+METHODS = {
+    **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"},
+    **{"**": "pow", "@": "matmul", "&": "and", "|": "or", "^": "xor"},
+    **{"<<": "lshift", ">>": "rshift"},
+    **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+}
+UNARY_METHODS = {"-": "neg", "+": "pos", "~": "invert", "abs": "abs"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def usable(context: Context, term: Term) -> Term:
+    """The term itself, unless it stands for something that a kernel cannot use."""
+    if isinstance(term, Refused):
+        context.fail(term.cause, term.remedy)
+    return term
+
+
+def number(context: Context, term: Term, role: str) -> Scalar:
+    """The term as a real number."""
+    if not isinstance(usable(context, term), Scalar):
+        remedy = "Index it to get one element." if isinstance(term, Array) else ""
+        context.fail(f"{role} must be a number, not {term.describe()}", remedy)
+    assert isinstance(term, Scalar)
+    return term
+
+
+def whole_number(context: Context, term: Term, role: str) -> Scalar:
+    """The term as an integer."""
+    if not isinstance(usable(context, term), Scalar) or number(context, term, role).type.is_float:
+        remedy = "Use `//` for division, or convert it with `int(...)`."
+        context.fail(
+            f"{role} must be an integer, not {term.describe()}",
+            remedy if isinstance(term, Scalar) else "",
+        )
+    assert isinstance(term, Scalar)
+    return term
+
+
+def known_integer(context: Context, term: Term, role: str) -> int:
+    """The term as an integer that is known at compile time."""
+    whole = whole_number(context, term, role)
+    context.pin(whole.operand)
+    if whole.known is None:
+        context.fail(
+            f"{role} must be known at compile time",
+            "Use a literal, a global, or a parameter annotated with `tr.Const`.",
+        )
+    return int(whole.known)
+
+
+def truth(context: Context, term: Term) -> Operand:
+    """`bool(term)`."""
+    match usable(context, term):
+        case Scalar() as scalar:
+            return convert(context, scalar, BOOL)
+        case Choice() as choice:
+            each = flow.for_each_option(context, choice, lambda t: Scalar(truth(context, t)))
+            return truth(context, each)
+        case Compound("range"):
+            return context.let("lt", integer(0), iteration.length(context, term))
+        case Array():
+            context.fail("an array has no truth value", "Test one element, or its `size`.")
+    for name in ("__bool__", "__len__"):
+        method = attributes.special_method(context, term, name)
+        if method is not None:
+            return truth(context, calls.call(context, method, ()))
+    if isinstance(term, Tuple):
+        return TRUE if term.items else FALSE
+    empty = isinstance(term, Outside) and isinstance(term.value, str | None) and not term.value
+    return FALSE if empty else TRUE
+
+
+def unary(context: Context, symbol: str, term: Term) -> Term:
+    """`-x`, `+x`, `~x` or `abs(x)`."""
+    result: Term | None
+    if isinstance(usable(context, term), Choice):
+        assert isinstance(term, Choice)
+        return flow.for_each_option(context, term, lambda option: unary(context, symbol, option))
+    if isinstance(term, Scalar):
+        result = arithmetic.unary(context, symbol, term)
+    else:
+        result = _call_special(context, term, UNARY_METHODS[symbol])
+    if result is None:
+        context.fail(f"`{symbol}` does not apply to {term.describe()}", _array_remedy(term))
+    return result
+
+
+def binary(context: Context, symbol: str, left: Term, right: Term, in_place: bool = False) -> Term:
+    """`left <symbol> right`, for arithmetic and comparisons."""
+    usable(context, left)
+    usable(context, right)
+    result: Term | None
+    if isinstance(left, Scalar) and isinstance(right, Scalar):
+        result = arithmetic.binary(context, symbol, left, right)
+    elif isinstance(left, Choice):
+        return flow.for_each_option(context, left, lambda o: binary(context, symbol, o, right))
+    elif isinstance(right, Choice):
+        return flow.for_each_option(context, right, lambda o: binary(context, symbol, left, o))
+    else:
+        name = METHODS[symbol]
+        result = (
+            (_call_special(context, left, f"i{name}", right) if in_place else None)
+            or _call_special(context, left, name, right)
+            or _call_special(context, right, _MIRRORED.get(name, f"r{name}"), left)
+            or _built_in(context, symbol, left, right)
+        )
+    if result is None:
+        context.fail(
+            f"`{symbol}` does not apply to {left.describe()} and {right.describe()}",
+            _array_remedy(left, right),
+        )
+    return result
+
+
+def _array_remedy(*terms: Term) -> str:
+    arrays = any(isinstance(term, Array) for term in terms)
+    return "A kernel works on one element at a time: index the array, or loop over it." * arrays
+
+
+def _call_special(context: Context, term: Term, name: str, *arguments: Term) -> Term | None:
+    method = attributes.special_method(context, term, f"__{name}__")
+    result = method and calls.call(context, method, arguments)
+    return None if isinstance(result, Outside) and result.value is NotImplemented else result
+
+
+def _built_in(context: Context, symbol: str, left: Term, right: Term) -> Term | None:
+    if symbol == "!=":
+        equal = _call_special(context, left, "eq", right) or _built_in(context, "==", left, right)
+        return equal and Scalar(context.let("not", truth(context, equal)))
+    if isinstance(left, Tuple) and isinstance(right, Tuple):
+        if symbol == "+":
+            return make_tuple(context, left.items + right.items)
+        if symbol in arithmetic.COMPARISONS:
+            return Scalar(_compare_tuples(context, symbol, left.items, right.items))
+    if symbol == "*" and {type(left), type(right)} == {Tuple, Scalar}:
+        repeated, count = (left, right) if isinstance(left, Tuple) else (right, left)
+        times = known_integer(context, count, "the count that repeats a tuple")
+        return make_tuple(context, tuple(repeated.parts()) * min(times, outside.TUPLE_LIMIT + 1))
+    if symbol != "==" or isinstance(left, Array) or isinstance(right, Array):
+        return None
+    if isinstance(left, Outside) and isinstance(right, Outside):
+        if any(isinstance(side.value, str | np.dtype) for side in (left, right)):
+            plain = all(isinstance(s.value, str | np.dtype | type | None) for s in (left, right))
+            return literal(plain and bool(operator.eq(left.value, right.value)))
+        return identical(context, left, right)
+    if type(left) is type(right) or {type(left), type(right)} == {Outside, Record}:
+        return None
+    return literal(False)
+
+
+def make_tuple(context: Context, items: Sequence[Term]) -> Tuple:
+    if len(items) > outside.TUPLE_LIMIT:
+        context.fail(f"a tuple can have at most {outside.TUPLE_LIMIT} items", "Use an array.")
+    return Tuple(tuple(items))
+
+
+def _compare_tuples(
+    context: Context, symbol: str, left: Sequence[Term], right: Sequence[Term]
+) -> Operand:
+    result: Operand = TRUE if arithmetic.COMPARISONS[symbol][2](len(left), len(right)) else FALSE
+    for first, second in reversed(list(zip(left, right, strict=False))):
+        same = truth(context, binary(context, "==", first, second))
+        differs = (
+            FALSE if symbol == "==" else truth(context, binary(context, symbol, first, second))
+        )
+        result = context.let("select", same, result, differs)
+    return result
+
+
+def identical(context: Context, left: Term, right: Term) -> Term:
+    """`left is right`."""
+    if isinstance(left, Choice):
+        return flow.for_each_option(context, left, lambda o: identical(context, o, right))
+    if isinstance(right, Choice):
+        return identical(context, right, left)
+    if isinstance(left, Outside) and isinstance(right, Outside):
+        if left.value is None or right.value is None:
+            return literal(left.value is right.value)
+        return outside.relate(context, left, "is", right) or literal(False)
+    usable(context, left)
+    usable(context, right)
+    if isinstance(left, Scalar) and isinstance(right, Scalar) and left.type == right.type == BOOL:
+        return Scalar(context.let("eq", left.operand, right.operand))
+    if type(left) is type(right) or {type(left), type(right)} == {Closure, Partial}:
+        context.fail(f"`is` cannot compare {left.describe()} in a kernel", "Use `==`.")
+    return literal(False)
+
+
+def contains(context: Context, container: Term, item: Term) -> Term:
+    """`item in container`."""
+    result = _call_special(context, container, "contains", item)
+    if result is not None:
+        return Scalar(truth(context, result))
+    if not isinstance(usable(context, container), Tuple):
+        context.fail(f"`in` needs a tuple, not {container.describe()}", "Write the loop.")
+    matches = (truth(context, binary(context, "==", item, part)) for part in container.parts())
+    return Scalar(functools.reduce(functools.partial(context.let, "or"), [FALSE, *matches]))

@@ -1,0 +1,203 @@
+"""Brings Python values into a kernel. Every route goes through capture's recorder."""
+
+import enum
+import functools
+import types
+from typing import Any, Literal, TypeAlias
+
+from treadle.capture.arrays import NARROW_LIMIT
+from treadle.capture.fingerprints import MISSING, Fingerprint, fingerprint, is_versioned
+from treadle.capture.reads import name_of
+from treadle.capture.steps import RELATIONS, STEPS
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import (
+    Array,
+    Compound,
+    Outside,
+    Partial,
+    Refused,
+    Scalar,
+    Term,
+    Tuple,
+    literal,
+    text_of,
+)
+from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.types import INT64, POINTER, TYPES
+from treadle.compiler.job import Slot
+
+# How numbers found along a path are treated. "launch": passed at each launch. "global": compiled
+# in until they are seen to change. "cell": ints and bools as "global", floats as "launch".
+# "const": always compiled in.
+Binding: TypeAlias = Literal["launch", "global", "cell", "const"]
+
+TUPLE_LIMIT = 1024
+_NESTING_LIMIT = 32
+
+
+def argument(context: Context, position: int, is_const: bool) -> Term:
+    """The kernel's function (position 0) or one of its arguments."""
+    read = context.recorder.read(-1, "root", position, is_const, pinned=True)
+    return _term(context, read, "const" if is_const else "launch", 0)
+
+
+def follow(
+    context: Context,
+    start: Outside,
+    step: str,
+    key: Any,
+    binding: Binding = "const",
+    depth: int = 0,
+) -> Term | None:
+    """The term one step on from an outside object, or None if nothing is there."""
+    if start.read is None or (step == "global" and is_library(start.value)):
+        value = STEPS[step](start.value, key)
+        term = _from_fingerprint(context, value, fingerprint(value, True), None, binding, depth)
+    else:
+        is_constant = binding != "launch"
+        if binding == "cell":
+            found = fingerprint(context.recorder.peek(start.read, step, key), False)
+            is_constant = found[0] != "number" or "float" not in found[1]
+        read = context.recorder.read(start.read, step, key, is_constant, binding == "const")
+        term = _term(context, read, binding, depth)
+    return None if isinstance(term, Outside) and term.value is MISSING else term
+
+
+def ask(context: Context, start: Outside, step: str, key: Any = None) -> Any:
+    """The answer to a step that gives a bool or a string. None if it does not apply."""
+    answer = follow(context, start, step, key)
+    return answer and (answer.known if isinstance(answer, Scalar) else text_of(answer))
+
+
+def relate(context: Context, left: Outside, relation: str, right: Outside) -> Term | None:
+    """Apply one of capture's relations, recording it if the answer could change."""
+    if left.read is not None and right.read is not None:
+        return follow(context, left, relation, right.read)
+    if relation == "subclass" and left.read is not None:
+        base = f"{right.value.__module__}.{right.value.__name__}"
+        return follow(context, left, "derives from", base)
+    # One side belongs to a library, and the other's fingerprint shows whether it is the same.
+    answer = RELATIONS[relation](left.value, right.value)
+    return literal(answer) if isinstance(answer, bool) else Outside(answer)
+
+
+def class_of(context: Context, instance: Outside) -> Outside:
+    cls = follow(context, instance, "class", None)
+    assert isinstance(cls, Outside)
+    return cls
+
+
+def is_library(function: types.FunctionType) -> bool:
+    """Whether a Python function belongs to a package that counts by version."""
+    return is_versioned(function.__globals__.get("__name__"))
+
+
+def path_name(context: Context, read: int) -> str:
+    return name_of(context.recorder.reads, read, context.root_names)
+
+
+def _term(context: Context, read: int, binding: Binding, depth: int) -> Term:
+    if read not in context.terms:
+        value, found = context.recorder.values[read], context.recorder.reads[read].found
+        context.terms[read] = _from_fingerprint(context, value, found, read, binding, depth)
+    return context.terms[read]
+
+
+def _from_fingerprint(
+    context: Context, value: Any, found: Fingerprint, read: int | None, binding: Binding, depth: int
+) -> Term:
+    kind = found[0]
+    if kind in ("constant", "number"):
+        return _number(context, value, found, read)
+    if kind == "array" and read is not None:
+        return _array(context, found, read)
+    if kind in ("array", "refused"):
+        what, _, remedy = found[1].partition("|") if kind == "refused" else ("an array", "", "")
+        return _refused(context, read, what, remedy)
+    if kind == "module" and found[1]:
+        return Outside(value)
+    if isinstance(value, range | slice):
+        bounds = (value.start, value.stop, value.step)
+        if not all(bound is None or isinstance(bound, int) for bound in bounds):
+            return _refused(context, read, "a slice of non-integers", "")
+        parts = (Outside(None) if bound is None else literal(bound) for bound in bounds)
+        return Compound(type(value).__name__, tuple(parts))
+    whole = Outside(value, read, binding == "const")
+    if isinstance(value, tuple | types.MethodType | functools.partial):
+        if depth >= _NESTING_LIMIT:
+            return _refused(context, read, f"nested more than {_NESTING_LIMIT} deep", "")
+        if isinstance(value, tuple):
+            return _tuple(context, whole, binding, depth + 1)
+        return _partial(context, whole, depth + 1)
+    return whole
+
+
+def _refused(context: Context, read: int | None, what: str, remedy: str) -> Refused:
+    name = "this value" if read is None else f"`{path_name(context, read)}`"
+    return Refused(f"{name} is {what}, which a kernel cannot use", remedy)
+
+
+def _number(context: Context, value: Any, found: Fingerprint, read: int | None) -> Scalar:
+    weak = found[1] in ("int", "float")
+    type = TYPES[found[1] + "64" if weak else found[1]]
+    if found[0] == "constant" or read is None:
+        number = float(value) if type.is_float else int(value)
+        return literal(number) if weak else Scalar(constant(type, number))
+    parameter = context.parameter(Slot(read, "value", 0, type.name), type)
+    if read in context.recorder.demoted:
+        context.steady[parameter] = frozenset({read})
+    return Scalar(parameter, weak)
+
+
+def _array(context: Context, found: Fingerprint, read: int) -> Array:
+    _, dtype, rank, unit_stride, aligned, narrow, _ = found
+    type = TYPES[dtype]
+    limit = NARROW_LIMIT if narrow else INT64.greatest
+
+    def supplied(part: str, axis: int, least: int | None) -> Operand:
+        bounds = None if least is None else (least, limit)
+        return context.parameter(Slot(read, part, axis, "int64"), INT64, bounds)
+
+    pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER)
+    shape = tuple(supplied("shape", axis, 0) for axis in range(rank))
+    strides = tuple(
+        integer(type.size) if unit_stride and axis == rank - 1 else supplied("stride", axis, None)
+        for axis in range(rank)
+    )
+    return Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))
+
+
+def _tuple(context: Context, whole: Outside, binding: Binding, depth: int) -> Term:
+    if len(whole.value) > TUPLE_LIMIT:
+        what = f"a tuple of more than {TUPLE_LIMIT} items"
+        return _refused(context, whole.read, what, "Convert it with `np.asarray(...)`.")
+    cls = None if type(whole.value) is tuple else class_of(context, whole)
+    names = (ask(context, cls, "field names") or "").split() if cls else []
+    items = []
+    for position in range(len(whole.value)):
+        const = cls and position < len(names) and ask(context, cls, "const field", names[position])
+        context.spend()
+        item = follow(context, whole, "item", position, "const" if const else binding, depth)
+        assert item is not None
+        items.append(item)
+    return Tuple(tuple(items), cls)
+
+
+def _partial(context: Context, whole: Outside, depth: int) -> Term:
+    def part(step: str, key: str) -> Term:
+        term = follow(context, whole, step, key, "const" if whole.constant else "launch", depth)
+        assert term is not None
+        return term
+
+    if isinstance(whole.value, types.MethodType):
+        return Partial(part("field", "__func__"), (part("field", "__self__"),), {})
+    arguments = part("field", "args")
+    if not isinstance(arguments, Tuple):
+        return arguments
+    names = ask(context, whole, "keyword names").split()
+    return Partial(part("field", "func"), arguments.items, {n: part("keyword", n) for n in names})
+
+
+def is_enum_member(term: Term) -> bool:
+    return isinstance(term, Outside) and isinstance(term.value, enum.Enum)

@@ -1,0 +1,334 @@
+"""Builtins and math functions that are written in the kernel language itself.
+
+The front end inlines these. A parameter's type is whatever the caller's argument has, and float
+arithmetic here is never fused or reordered.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treadle.language.primitives import operation
+
+
+def fill(view: Any, value: Any) -> None:
+    for position in range(len(view)):
+        view[position] = value
+
+
+def total(items: Any, start: Any) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def product(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def _first(items: Any) -> Any:
+    for item in items:
+        return item
+    raise ValueError("min() or max() of nothing")
+
+
+def least(items: Any) -> Any:
+    best = _first(items)
+    for item in items:
+        best = min(best, item)
+    return best
+
+
+def greatest(items: Any) -> Any:
+    best = _first(items)
+    for item in items:
+        best = max(best, item)
+    return best
+
+
+def any_true(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_true(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _like(model: Any, number: Any) -> Any:
+    return type(model)(number)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, (float, np.floating))
+
+
+def float_mod(x: Any, y: Any) -> Any:
+    rest = operation("fmod", x, y)
+    if rest == 0:
+        return operation("copysign", rest, y)
+    return rest + y if (y < 0) != (rest < 0) else rest
+
+
+def float_floordiv(x: Any, y: Any) -> Any:
+    if y == 0:
+        return x / y
+    rest = operation("fmod", x, y)
+    quotient = (x - rest) / y
+    if rest != 0 and (y < 0) != (rest < 0):
+        quotient -= 1
+    if quotient == 0:
+        return operation("copysign", quotient, x / y)
+    whole = operation("floor", quotient)
+    return whole + 1 if quotient - whole > 0.5 else whole
+
+
+def divide_with_rest(x: Any, y: Any, /) -> Any:
+    return x // y, x % y
+
+
+def fmod(x: Any, y: Any, /) -> Any:
+    if _is_float(x):
+        return operation("fmod", x, y)
+    rest = x % y
+    return rest - y if rest != 0 and (x < 0) != (y < 0) else rest
+
+
+def integer_power(base: Any, count: Any) -> Any:
+    result = _like(base, 1)
+    while count:
+        if count & 1:
+            result *= base
+        base *= base
+        count >>= 1
+    return result
+
+
+def float_power(x: Any, y: Any, /) -> Any:
+    return np.float64(x) ** np.float64(y)
+
+
+def round_integer(number: Any, unit: int) -> Any:
+    count, rest = number // unit, number % unit
+    return (count + (2 * rest > unit or (2 * rest == unit and count % 2 == 1))) * unit
+
+
+def round_float(x: Any, scale: float, up: bool, exact: bool) -> Any:
+    """NumPy scales, rounds and scales back. Python also looks at what the scaling rounded off."""
+    scaled = x * scale if up else x / scale
+    whole = operation("rint", scaled)
+    if exact:
+        if not abs(scaled) < 2.0**53:
+            return x
+        lost = operation("fma", x, scale, -scaled) if up else operation("fma", -scaled, scale, x)
+        if abs(scaled - whole) == 0.5 and lost != 0:
+            whole = operation("copysign", scaled + operation("copysign", 0.5, lost), x)
+    return whole / scale if up else whole * scale
+
+
+def degrees(x: Any, /) -> Any:
+    return x * (180 / math.pi)
+
+
+def radians(x: Any, /) -> Any:
+    return x * (math.pi / 180)
+
+
+def isnan(x: Any, /) -> Any:
+    return x != x
+
+
+def isinf(x: Any, /) -> Any:
+    return abs(x) == math.inf
+
+
+def isfinite(x: Any, /) -> Any:
+    return operation("finite", x)
+
+
+def signbit(x: Any, /) -> Any:
+    return operation("copysign", _like(x, 1), x) < 0
+
+
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    gap = abs(a - b)
+    near = gap <= rel_tol * max(abs(a), abs(b)) or gap <= abs_tol
+    return a == b or (near and isfinite(a) and isfinite(b))
+
+
+def modf(x: Any, /) -> Any:
+    whole = operation("trunc", x)
+    return operation("copysign", _like(x, 0) if isinf(x) else x - whole, x), whole
+
+
+def frexp(x: Any, /) -> Any:
+    if x == 0 or not isfinite(x):
+        return x, 0
+    tiny = abs(float(x)) < 2.0**-1022
+    bits = operation("bitcast", float(x) * (2.0**64 if tiny else 1.0), to=np.int64)
+    exponent = ((bits >> 52) & 0x7FF) - 1022 - (64 if tiny else 0)
+    fraction = operation("bitcast", bits & ~(0x7FF << 52) | (1022 << 52), to=np.float64)
+    return _like(x, fraction), int(exponent)
+
+
+def _power_of_two(exponent: Any) -> float:
+    return float(operation("bitcast", np.int64(exponent + 1023) << 52, to=np.float64))
+
+
+def ldexp(x: Any, exponent: Any, /) -> Any:
+    """Only the last of the two products can round, so subnormal results are rounded once."""
+    fraction, own = frexp(float(x))
+    count = min(max(int(min(exponent | 0, 4000)), -4000) + own, 2000)
+    count = max(count, -2000)
+    result = fraction * _power_of_two(count // 2) * _power_of_two(count - count // 2)
+    return np.float32(result) if isinstance(x, np.float32) else result
+
+
+def ulp(x: Any, /) -> Any:
+    x = abs(x)
+    above = operation("nextafter", x, _like(x, math.inf))
+    if not isfinite(x):
+        return x
+    return x - operation("nextafter", x, _like(x, 0)) if isinf(above) else above - x
+
+
+def hypot(*coordinates: Any) -> Any:
+    if len(coordinates) < 2:
+        return abs(coordinates[0]) if coordinates else 0.0
+    length = coordinates[0]
+    for coordinate in coordinates[1:]:
+        length = operation("hypot", length, coordinate)
+    return length
+
+
+def dist(p: Any, q: Any, /) -> Any:
+    length = 0.0
+    for a, b in zip(p, q, strict=True):
+        length = math.hypot(length, a * 1.0 - b)
+    return length
+
+
+def _natural_log(x: Any) -> Any:
+    return np.log(x) if isinstance(x, np.float32) else float(np.log(x))
+
+
+def log(x: Any, base: Any = None, /) -> Any:
+    return _natural_log(x) if base is None else _natural_log(x) / _natural_log(base)
+
+
+def sinc(x: Any, /) -> Any:
+    return 1.0 if x == 0 else math.sin(math.pi * x) / (math.pi * x)
+
+
+def logaddexp(x: Any, y: Any, /) -> Any:
+    if x == y:
+        return x + math.log(2.0)
+    return maximum(x, y) + math.log1p(math.exp(-abs(x - y)))
+
+
+def heaviside(x: Any, at_zero: Any, /) -> Any:
+    return at_zero if x == 0 else x if x != x else 1.0 if x > 0 else 0.0
+
+
+def minimum(x: Any, y: Any, /) -> Any:
+    return y if y != y else min(x, y)
+
+
+def maximum(x: Any, y: Any, /) -> Any:
+    return y if y != y else max(x, y)
+
+
+def fmin(x: Any, y: Any, /) -> Any:
+    return y if x != x else min(x, y)
+
+
+def fmax(x: Any, y: Any, /) -> Any:
+    return y if x != x else max(x, y)
+
+
+def clip(x: Any, low: Any, high: Any, /) -> Any:
+    return minimum(maximum(x, low), high)
+
+
+def sign(x: Any, /) -> Any:
+    return x if x != x else _like(x, (x > 0) - (x < 0))
+
+
+def square(x: Any, /) -> Any:
+    return x * x
+
+
+def where(condition: Any, x: Any, y: Any, /) -> Any:
+    return x if condition else y
+
+
+def logical_and(x: Any, y: Any, /) -> bool:
+    return bool(x) & bool(y)
+
+
+def logical_or(x: Any, y: Any, /) -> bool:
+    return bool(x) | bool(y)
+
+
+def logical_xor(x: Any, y: Any, /) -> bool:
+    return bool(x) ^ bool(y)
+
+
+def logical_not(x: Any, /) -> bool:
+    return not x
+
+
+def gcd(*integers: int) -> int:
+    divisor = 0
+    for other in integers:
+        while other:
+            divisor, other = other, divisor % other
+    return abs(divisor)
+
+
+def lcm(*integers: int) -> int:
+    multiple = 1
+    for other in integers:
+        multiple = abs(multiple // gcd(multiple, other) * other) if multiple and other else 0
+    return multiple
+
+
+def isqrt(n: int, /) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = min(int(math.sqrt(n)), 3037000499)  # The square of this limit just fits.
+    return root - 1 if root * root > n else root
+
+
+def factorial(n: int, /) -> int:
+    return perm(n, n)
+
+
+def _require_counts(n: int, k: int) -> None:
+    if n < 0 or k < 0:
+        raise ValueError("counts must not be negative")
+
+
+def perm(n: int, k: int | None = None, /) -> int:
+    count = n if k is None else k
+    _require_counts(n, count)
+    return product(range(n, n - count, -1)) if count <= n else 0
+
+
+def comb(n: int, k: int, /) -> int:
+    _require_counts(n, k)
+    ways = 1
+    for chosen in range(1, min(k, n - k) + 1):
+        shared = gcd(ways, chosen)  # Dividing first keeps every step within the result's size.
+        ways = ways // shared * ((n - chosen + 1) // (chosen // shared))
+    return ways if k <= n else 0

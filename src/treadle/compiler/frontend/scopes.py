@@ -1,0 +1,75 @@
+"""Which variable a name means, by Python's scoping rules."""
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator
+
+from treadle.compiler.frontend import flow, outside
+from treadle.compiler.frontend.context import Context, Frame
+from treadle.compiler.frontend.values import Closure, Refused, Term
+
+_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The variables that some statements may bind in their own function."""
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                yield node.id
+        elif isinstance(node, ast.FunctionDef):
+            yield node.name
+        elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
+            yield from assigned_names(ast.iter_child_nodes(node))
+
+
+def parameter_names(definition: ast.FunctionDef | ast.Lambda) -> list[str]:
+    arguments = definition.args
+    named = (*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs)
+    return [parameter.arg for parameter in (*named, arguments.kwarg) if parameter is not None]
+
+
+@functools.lru_cache(maxsize=256)
+def local_names(definition: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
+    body = definition.body if isinstance(definition.body, list) else [definition.body]
+    return frozenset((*parameter_names(definition), *assigned_names(body)))
+
+
+def look_up(context: Context, name: str) -> Term:
+    """The term that a name has in the current function."""
+    frame: Frame | None = context.frame
+    while frame is not None:
+        if name in frame.local_names:
+            return frame.variables.get(name) or flow.unset(name)
+        if name in frame.captured:
+            return frame.captured[name]
+        frame = frame.enclosing
+    function = context.frame.function
+    if name in context.frame.code.co_freevars:
+        found = outside.follow(context, function, "cell", name, "cell")
+    else:
+        found = outside.follow(context, function, "global", name, "global")
+    return found or Refused(f"name `{name}` is not defined", "")
+
+
+def seal(term: Term, frame: Frame, depth: int = 0) -> Term:
+    """A function's result, with the closures in it holding the variables that they need."""
+    if depth > 16:
+        return Refused("a function that refers to itself cannot be returned", "")
+    parts = term.parts()
+    sealed = [seal(part, frame, depth + 1) for part in parts]
+    if any(old is not new for old, new in zip(parts, sealed, strict=True)):
+        term = term.with_parts(sealed)
+    if isinstance(term, Closure) and _encloses(frame, term.frame):
+        used = {node.id for node in ast.walk(term.definition) if isinstance(node, ast.Name)}
+        visible = {**frame.captured, **frame.variables}
+        needed = sorted((used & visible.keys()) - local_names(term.definition))
+        captured = {name: seal(visible[name], frame, depth + 1) for name in needed}
+        return Closure(term.definition, term.frame, term.defaults, captured | term.captured)
+    return term
+
+
+def _encloses(outer: Frame, inner: Frame | None) -> bool:
+    while inner is not None and inner is not outer:
+        inner = inner.enclosing
+    return inner is outer

@@ -1,0 +1,299 @@
+"""What a Python expression stands for while a kernel is being compiled."""
+
+from __future__ import annotations
+
+import ast
+import types
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
+
+from treadle.compiler.ir.nodes import Constant, Operand, integer
+from treadle.compiler.ir.types import BOOL, FLOAT64, Type
+
+if TYPE_CHECKING:
+    from treadle.compiler.frontend.context import Frame
+
+
+class Term:
+    """A value of the kernel language. Terms of one `form` differ only in their `parts`."""
+
+    def form(self) -> Hashable:
+        return type(self).__name__
+
+    def parts(self) -> Sequence[Term]:
+        return ()
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return self
+
+    def describe(self) -> str:
+        """A noun phrase for error messages."""
+        return f"a {type(self).__name__.lower()}"
+
+
+@dataclass(eq=False, repr=False)
+class Scalar(Term):
+    """A number. A `weak` one is a Python int or float, which adopts the other operand's type."""
+
+    operand: Operand
+    weak: bool = False
+    literals: tuple[int, ...] = ()  # integer literals that reached it through a join
+
+    @property
+    def type(self) -> Type:
+        return self.operand.type
+
+    @property
+    def known(self) -> int | float | None:
+        """Its value, if that is known at compile time."""
+        return self.operand.value if isinstance(self.operand, Constant) else None
+
+    def describe(self) -> str:
+        name = self.type.name.removesuffix("64") if self.weak else self.type.name
+        return f"{'an' if name[0] == 'i' else 'a'} {name}"
+
+
+def literal(number: int | float) -> Scalar:
+    """A Python number. An int stays exact until it is converted, however large it is."""
+    if isinstance(number, bool):
+        return Scalar(Constant(BOOL, number))
+    return Scalar(Constant(FLOAT64, number) if isinstance(number, float) else integer(number), True)
+
+
+@dataclass(eq=False, repr=False)
+class Outside(Term):
+    """A Python object that exists at compile time: a function, a class, an instance, a string.
+
+    `read` is where capture found it, or None if it belongs to the source or to a library.
+    """
+
+    value: Any
+    read: int | None = None
+    constant: bool = False  # reached through `tr.Const`, so its number fields are compiled in
+
+    def form(self) -> Hashable:
+        if self.value is None or isinstance(self.value, str):
+            return repr(self.value)
+        return (id(self.value), self.read)
+
+    def describe(self) -> str:
+        value = self.value
+        if value is None:
+            return "None"
+        if isinstance(value, type | types.ModuleType) or hasattr(type(value), "__get__"):
+            return f"`{getattr(value, '__name__', type(value).__name__)}`"
+        return (
+            "a string" if isinstance(value, str) else f"an object of class {type(value).__name__}"
+        )
+
+
+NONE = Outside(None)
+
+
+@dataclass(eq=False, repr=False)
+class Refused(Term):
+    """Something that is an error only if it is used: a dict in a field, a variable left unset."""
+
+    cause: str
+    remedy: str
+
+
+@dataclass(eq=False, repr=False)
+class Tuple(Term):
+    """A tuple, a named tuple of class `cls`, or a list written out in the source."""
+
+    items: tuple[Term, ...]
+    cls: Outside | None = None
+
+    def form(self) -> Hashable:
+        return (Tuple, len(self.items), self.cls and self.cls.form())
+
+    def parts(self) -> Sequence[Term]:
+        return self.items
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return Tuple(tuple(parts), self.cls)
+
+    def describe(self) -> str:
+        return f"a tuple of {len(self.items)}"
+
+
+@dataclass(eq=False, repr=False)
+class Record(Term):
+    """An instance made inside the kernel. Its fields can be set only while it is `unfinished`."""
+
+    cls: Outside
+    fields: dict[str, Term]
+    unfinished: bool = False
+
+    def form(self) -> Hashable:
+        return (Record, self.cls.form(), frozenset(self.fields))
+
+    def parts(self) -> Sequence[Term]:
+        return [self.fields[name] for name in sorted(self.fields)]
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return replace(self, fields=dict(zip(sorted(self.fields), parts, strict=True)))
+
+    def describe(self) -> str:
+        return f"an object of class {self.cls.value.__name__}"
+
+
+@dataclass(eq=False, repr=False)
+class Array(Term):
+    """A view of memory. `origins` are the reads of the arrays that it may be a view of."""
+
+    dtype: Type
+    pointer: Operand
+    offset: Operand
+    shape: tuple[Operand, ...]
+    strides: tuple[Operand, ...]
+    aligned: bool
+    narrow: bool
+    origins: frozenset[int]
+
+    def form(self) -> Hashable:
+        return (Array, self.dtype, len(self.shape))
+
+    def parts(self) -> Sequence[Term]:
+        return [Scalar(part) for part in (self.pointer, self.offset, *self.shape, *self.strides)]
+
+    def with_parts(self, parts: Sequence[Term]) -> Array:
+        pointer, offset, *rest = (cast(Scalar, part).operand for part in parts)
+        shape, strides = tuple(rest[: len(self.shape)]), tuple(rest[len(self.shape) :])
+        return replace(self, pointer=pointer, offset=offset, shape=shape, strides=strides)
+
+    def describe(self) -> str:
+        return f"a {len(self.shape)}-D {self.dtype.name} array"
+
+
+@dataclass(eq=False, repr=False)
+class Compound(Term):
+    """A range, a slice, or an iterator such as `zip`: a builtin's name and its arguments."""
+
+    kind: str
+    arguments: tuple[Term, ...]
+
+    def form(self) -> Hashable:
+        return (self.kind, len(self.arguments))
+
+    def parts(self) -> Sequence[Term]:
+        return self.arguments
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return Compound(self.kind, tuple(parts))
+
+    def describe(self) -> str:
+        return f"`{self.kind}(...)`"
+
+
+@dataclass(eq=False, repr=False)
+class Partial(Term):
+    """A bound method or a `functools.partial`."""
+
+    function: Term
+    arguments: tuple[Term, ...]
+    keywords: dict[str, Term]
+
+    def form(self) -> Hashable:
+        return (Partial, len(self.arguments), tuple(self.keywords))
+
+    def parts(self) -> Sequence[Term]:
+        return (self.function, *self.arguments, *self.keywords.values())
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        end = 1 + len(self.arguments)
+        keywords = dict(zip(self.keywords, parts[end:], strict=True))
+        return Partial(parts[0], tuple(parts[1:end]), keywords)
+
+    def describe(self) -> str:
+        return "a function"
+
+
+@dataclass(eq=False, repr=False)
+class Closure(Term):
+    """A `def` or `lambda` inside a kernel.
+
+    It sees the live variables of `frame`. When that function returns, the ones that it uses
+    move into `captured`, where joins can reach them.
+    """
+
+    definition: ast.FunctionDef | ast.Lambda
+    frame: Frame
+    defaults: dict[str, Term]
+    captured: dict[str, Term]
+
+    def form(self) -> Hashable:
+        return (self.definition, self.frame, tuple(self.captured))
+
+    def parts(self) -> Sequence[Term]:
+        return (*self.defaults.values(), *self.captured.values())
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        defaults = dict(zip(self.defaults, parts, strict=False))
+        captured = dict(zip(self.captured, parts[len(defaults) :], strict=True))
+        return Closure(self.definition, self.frame, defaults, captured)
+
+    def describe(self) -> str:
+        return "a function"
+
+
+@dataclass(eq=False, repr=False)
+class Method(Term):
+    """A function that the compiler supplies, such as a method of a number."""
+
+    handler: Callable[..., Term]
+
+    def form(self) -> Hashable:
+        return self.handler
+
+    def describe(self) -> str:
+        return "a function"
+
+
+@dataclass(eq=False, repr=False)
+class Keywords(Term):
+    """The `**keywords` of a helper, which it can only pass on."""
+
+    items: dict[str, Term]
+
+    def form(self) -> Hashable:
+        return (Keywords, tuple(self.items))
+
+    def parts(self) -> Sequence[Term]:
+        return list(self.items.values())
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return Keywords(dict(zip(self.items, parts, strict=True)))
+
+    def describe(self) -> str:
+        return "a dict of keywords"
+
+
+@dataclass(eq=False, repr=False)
+class Choice(Term):
+    """One of several terms of different forms; `tag` says which at run time."""
+
+    tag: Scalar
+    options: tuple[Term, ...]
+
+    def parts(self) -> Sequence[Term]:
+        return (self.tag, *self.options)
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return Choice(cast(Scalar, parts[0]), tuple(parts[1:]))
+
+    def describe(self) -> str:
+        kinds = " or ".join(option.describe() for option in self.options[:3])
+        return f"a value that is {kinds}, depending on the path taken"
+
+
+def is_none(term: Term) -> bool:
+    """Whether a term is known to be `None`."""
+    return isinstance(term, Outside) and term.value is None
+
+
+def text_of(term: Term) -> str | None:
+    """The string that a term is, if it is one."""
+    return term.value if isinstance(term, Outside) and isinstance(term.value, str) else None

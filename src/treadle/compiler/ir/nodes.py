@@ -1,0 +1,268 @@
+"""The grammar of the IR: what one item does, in single-assignment form with nested regions.
+
+A value is visible from its definition to the end of its region. It leaves a region only as a
+result of the construct around it, which is what lets the vectoriser see where lanes meet again.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from treadle.compiler.ir.types import BOOL, INT64, Type
+from treadle.compiler.job import Failure, Slot
+
+serial_numbers = itertools.count()
+
+# The most SIMD lanes that any target uses.
+LANE_LIMIT = 64
+
+
+class Position(NamedTuple):
+    """A place in the user's source, and the call that led there."""
+
+    file: str
+    line: int
+    column: int
+    end_column: int
+    function: str
+    caller: Position | None
+
+
+class Value:
+    """Something computed at run time. Later values have higher serial numbers."""
+
+    __slots__ = ("serial", "type")
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+        self.serial = next(serial_numbers)
+
+
+class Constant:
+    """A number known at compile time. Equal constants have equal bits, so -0.0 is not 0.0."""
+
+    __slots__ = ("type", "value")
+
+    def __init__(self, type: Type, value: int | float) -> None:
+        self.type = type
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Constant)
+            and self.type == other.type
+            and repr(self.value) == repr(other.value)
+        )
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+Operand: TypeAlias = Value | Constant
+
+TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
+
+
+def integer(value: int) -> Constant:
+    """An int64 constant."""
+    return Constant(INT64, value)
+
+
+class Label:
+    """Names a `Block` for the jumps that leave it."""
+
+    __slots__ = ()
+
+
+class Region(NamedTuple):
+    """Statements, and the values handed on at their end. `None` says that no item gets there."""
+
+    body: Sequence[Statement]
+    yields: tuple[Operand, ...] | None
+
+
+class Address(NamedTuple):
+    """`pointer + sum(index * stride)`, with strides in bytes. Indices are in bounds by now."""
+
+    pointer: Operand
+    indices: tuple[Operand, ...]
+    strides: tuple[Operand, ...]
+    aligned: bool
+    narrow: bool  # every partial sum fits in 32 bits
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Let:
+    """A pure operation from `operations.py`. It never traps, whatever its arguments."""
+
+    result: Value
+    operation: str
+    arguments: tuple[Operand, ...]
+    at: Position
+    rounding: str = "exact"  # or "fuse", or "fast": what a float operation may be merged with
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Load:
+    """Reads one element, or several that follow each other in memory."""
+
+    results: tuple[Value, ...]
+    address: Address
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Store:
+    """Writes one element."""
+
+    address: Address
+    value: Operand
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Atomic:
+    """Updates one element indivisibly, and gives its old value."""
+
+    result: Value
+    operation: str  # "add", "min", "max", "and", "or", "xor", "swap" or "cas"
+    address: Address
+    arguments: tuple[Operand, ...]
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Effect:
+    """Something that involves other items or the outside, and so is never moved or removed.
+
+    It is a "barrier", a subgroup's "shuffle" or "ballot", a "print" of the `Failure` in `detail`,
+    or the "ptx" or LLVM "intrinsic" whose text is in `detail`.
+    """
+
+    results: tuple[Value, ...]
+    operation: str
+    arguments: tuple[Operand, ...]
+    at: Position
+    detail: str | Failure = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Check:
+    """Ends the launch with `failure` unless the condition holds. The payload fills its message."""
+
+    condition: Operand
+    failure: Failure
+    payload: tuple[Operand, ...]
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Assume:
+    """Tells range analysis a fact that holds by construction."""
+
+    condition: Operand
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class If:
+    """Runs one of two regions, whose yields become the results."""
+
+    results: tuple[Value, ...]
+    condition: Operand
+    then: Region
+    otherwise: Region
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Block:
+    """Runs a region that a `Jump` may leave early: a function body, or a loop's way out."""
+
+    results: tuple[Value, ...]
+    label: Label
+    region: Region
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Loop:
+    """Repeats a region, whose yields are the next `carried` values, until a jump leaves it."""
+
+    carried: tuple[Value, ...]
+    initial: tuple[Operand, ...]
+    region: Region
+    at: Position
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Jump:
+    """Leaves an enclosing block, giving its results. It is the last statement of its region."""
+
+    label: Label
+    values: tuple[Operand, ...]
+    at: Position
+
+
+Statement: TypeAlias = (
+    Let | Load | Store | Atomic | Effect | Check | Assume | If | Block | Loop | Jump
+)
+
+
+class Parameter(NamedTuple):
+    """A value that is the same for all items, with the bounds that the launcher guarantees."""
+
+    value: Value
+    slot: Slot
+    bounds: tuple[int, int] | None
+
+
+class Buffer(NamedTuple):
+    """Memory that lasts as long as a group ("shared") or an item ("private")."""
+
+    pointer: Value
+    space: str
+    size: int
+
+
+class Group(NamedTuple):
+    """An item's place when the range is split into groups of `shape`."""
+
+    shape: tuple[int, ...]
+    numbers: tuple[Value, ...]
+    locals: tuple[Value, ...]
+
+
+class Kernel(NamedTuple):
+    """The work of the item at `indices`, in a range of `extents`.
+
+    `seat` is the item's row-major position in its group. Without a group it is the item's SIMD
+    lane. Either way no two items that run together share one, so it can index private memory.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    indices: tuple[Value, ...]
+    extents: tuple[Value, ...]
+    seat: Value
+    group: Group | None
+    buffers: tuple[Buffer, ...]
+    region: Region
+
+    @property
+    def item_inputs(self) -> tuple[Value, ...]:
+        """The inputs that differ between the items of a group."""
+        return (*self.indices, self.seat, *(self.group.locals if self.group else ()))
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """All the values that exist before the first statement."""
+        return (
+            *(parameter.value for parameter in self.parameters),
+            *(buffer.pointer for buffer in self.buffers),
+            *(self.group.numbers if self.group else ()),
+            *self.item_inputs,
+        )

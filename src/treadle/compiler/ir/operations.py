@@ -1,0 +1,162 @@
+"""The pure operations of the IR: their operand kinds, their results and their meaning."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.compiler.ir.nodes import Constant, Operand
+from treadle.compiler.ir.types import BOOL, FLOAT64, Type
+
+
+class Operation(NamedTuple):
+    """`result` is "same" (as the operands), "bool", or "given" (by the statement)."""
+
+    arity: int
+    kinds: str
+    result: str
+    evaluate: Callable[..., Any] | None
+
+
+def _divide(dividend: float, divisor: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.float64(dividend) / divisor)
+
+
+def _rounder(function: Callable[[float], int]) -> Callable[[float], float]:
+    return lambda x: math.copysign(function(x), x) if math.isfinite(x) else x
+
+
+# Supplied by the C library on a CPU and by libdevice on a GPU, under these names.
+LIBRARY_FUNCTIONS = {
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"), 1),
+    **dict.fromkeys(("cbrt", "erf", "erfc", "tgamma", "lgamma"), 1),
+    **dict.fromkeys(("atan2", "pow", "hypot", "fmod", "remainder", "nextafter"), 2),
+}
+
+COMPARISONS = ("lt", "le", "eq", "ne")
+
+OPERATIONS = {
+    # Integer arithmetic wraps.
+    "add": Operation(2, "iuf", "same", operator.add),
+    "sub": Operation(2, "iuf", "same", operator.sub),
+    "mul": Operation(2, "iuf", "same", operator.mul),
+    "neg": Operation(1, "iuf", "same", operator.neg),
+    "abs": Operation(1, "if", "same", abs),
+    "divide": Operation(2, "f", "same", _divide),
+    # A zero divisor gives an unspecified result; a `Check` comes first.
+    "floordiv": Operation(2, "i", "same", lambda a, b: a // (b or 1)),
+    "mod": Operation(2, "i", "same", lambda a, b: a % (b or 1)),
+    # The same for operands that are not negative.
+    "quotient": Operation(2, "iu", "same", lambda a, b: a // (b or 1)),
+    "rest": Operation(2, "iu", "same", lambda a, b: a % (b or 1)),
+    # As Python's builtins: the first operand wins a tie or a comparison with NaN.
+    "min": Operation(2, "iuf", "same", min),
+    "max": Operation(2, "iuf", "same", max),
+    "and": Operation(2, "biu", "same", operator.and_),
+    "or": Operation(2, "biu", "same", operator.or_),
+    "xor": Operation(2, "biu", "same", operator.xor),
+    "not": Operation(1, "b", "same", operator.not_),
+    # A count outside the type's width gives an unspecified result.
+    "shl": Operation(2, "iu", "same", lambda a, count: a << (count & 63)),
+    "shr": Operation(2, "iu", "same", lambda a, count: a >> (count & 63)),
+    "clz": Operation(1, "iu", "same", None),
+    "popcount": Operation(1, "iu", "same", None),
+    "lt": Operation(2, "iuf", "bool", operator.lt),
+    "le": Operation(2, "iuf", "bool", operator.le),
+    "eq": Operation(2, "biuf", "bool", operator.eq),
+    "ne": Operation(2, "biuf", "bool", operator.ne),
+    "finite": Operation(1, "f", "bool", math.isfinite),
+    # Indexing: `index + size` if the index is negative, and `0 <= index < size`.
+    "wrap": Operation(2, "i", "same", lambda index, size: index + size if index < 0 else index),
+    "below": Operation(2, "i", "bool", lambda index, size: 0 <= index < size),
+    # True only if the operand is true for this item and all that run in step with it.
+    "all_lanes": Operation(1, "b", "same", bool),
+    "select": Operation(3, "biufp", "same", lambda condition, a, b: a if condition else b),
+    "sqrt": Operation(1, "f", "same", lambda x: math.sqrt(x) if x >= 0 else math.nan),
+    "floor": Operation(1, "f", "same", _rounder(math.floor)),
+    "ceil": Operation(1, "f", "same", _rounder(math.ceil)),
+    "trunc": Operation(1, "f", "same", _rounder(math.trunc)),
+    "rint": Operation(1, "f", "same", _rounder(round)),
+    "copysign": Operation(2, "f", "same", math.copysign),
+    "fma": Operation(3, "f", "same", None),
+    # Between integers it wraps; to a float it rounds; from a float to an int64 it truncates
+    # and then wraps, with an unspecified result for NaN and infinities.
+    "convert": Operation(1, "biuf", "given", None),
+    # A conversion to an integer type that is known to hold the value, with room to spare.
+    "fit": Operation(1, "biuf", "given", None),
+    "bitcast": Operation(1, "iuf", "given", None),
+    **{name: Operation(arity, "f", "same", None) for name, arity in LIBRARY_FUNCTIONS.items()},
+}
+
+# Too slow to run for items that do not need the result.
+COSTLY = frozenset({*LIBRARY_FUNCTIONS, "floordiv", "mod", "quotient", "rest", "divide", "sqrt"})
+
+
+def result_type(operation: str, arguments: Sequence[Operand]) -> Type:
+    """The type of an operation's result, unless the statement has to give it."""
+    return BOOL if OPERATIONS[operation].result == "bool" else arguments[-1].type
+
+
+def constant(type: Type, number: int | float) -> Constant:
+    """A number converted to a type, as the operation "convert" would."""
+    if type == BOOL:
+        return Constant(type, bool(number))
+    if not type.is_float:
+        finite = isinstance(number, int) or math.isfinite(number)
+        return Constant(type, type.wrap(int(number) if finite else 0))
+    if isinstance(number, int) and number.bit_length() > 1023:
+        number = math.inf if number > 0 else -math.inf
+    if type != FLOAT64:
+        # Going through float64 would round a 64-bit integer twice.
+        exact = np.array(number) if abs(number) < 2**63 else float(number)
+        with np.errstate(all="ignore"):
+            return Constant(type, float(np.asarray(exact).astype(type.name)))
+    return Constant(type, float(number))
+
+
+def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | None:
+    """An existing operand or a constant that equals the operation's result, if there is one."""
+    numbers = [a.value for a in arguments if isinstance(a, Constant)]
+    first, last = arguments[0], arguments[-1]
+    if operation in ("convert", "fit", "bitcast") and first.type == type:
+        return first
+    if len(numbers) == len(arguments):
+        if operation in ("convert", "fit"):
+            return constant(type, numbers[0])
+        if operation == "bitcast":
+            bits = np.array(numbers[0], first.type.name).view(type.name).item()
+            return Constant(type, bits) if bits == bits else None  # Keep a NaN's payload.
+        evaluate = OPERATIONS[operation].evaluate
+        return None if evaluate is None else constant(type, evaluate(*numbers))
+    if operation == "select":
+        if isinstance(first, Constant):
+            return arguments[1] if first.value else last
+        return last if arguments[1] == last else None
+    if len(arguments) == 2 and len(numbers) == 1 and not first.type.is_float:
+        return _fold_identity(operation, first, last, numbers[0])
+    return None
+
+
+def _fold_identity(
+    operation: str, left: Operand, right: Operand, number: int | float
+) -> Operand | None:
+    on_right = isinstance(right, Constant)
+    unknown, known = (left, right) if on_right else (right, left)
+    if operation == "wrap":
+        return left if not on_right and number >= 0 else None
+    if number == 0:
+        if operation in ("mul", "and"):
+            return known
+        if operation in ("add", "or", "xor") or (on_right and operation in ("sub", "shl", "shr")):
+            return unknown
+    if number == 1:
+        if operation == "mul" or (on_right and operation in ("floordiv", "quotient")):
+            return unknown
+        if known.type == BOOL and operation in ("and", "or"):
+            return unknown if operation == "and" else known
+    return None

@@ -1,0 +1,106 @@
+"""Shows the IR as text."""
+
+from collections.abc import Iterable
+
+from treadle.compiler.ir.nodes import (
+    Address,
+    Assume,
+    Atomic,
+    Block,
+    Check,
+    Constant,
+    Effect,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Store,
+    Value,
+)
+
+
+def show(kernel: Kernel) -> str:
+    """The kernel as text. Each statement ends with the source line that it came from."""
+    printer = _Printer()
+    printer.lines.append(f"kernel {kernel.name}({printer.declare(kernel.indices)})")
+    for value, slot, _ in kernel.parameters:
+        axis = f"[{slot.axis}]" if slot.part in ("shape", "stride", "extent") else ""
+        owner = f" of read {slot.read}" if slot.read >= 0 else ""
+        printer.lines.append(f"  {printer.declare([value])} = {slot.part}{axis}{owner}")
+    printer.region(kernel.region, "  ")
+    return "\n".join(printer.lines) + "\n"
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._numbers: dict[Value, int] = {}
+        self._labels: dict[Label, int] = {}
+
+    def name(self, operand: Operand) -> str:
+        if isinstance(operand, Constant):
+            return repr(operand.value)
+        return f"%{self._numbers.setdefault(operand, len(self._numbers))}"
+
+    def names(self, operands: Iterable[Operand]) -> str:
+        return ", ".join(map(self.name, operands))
+
+    def declare(self, values: Iterable[Value]) -> str:
+        return ", ".join(f"{self.name(value)}: {value.type.name}" for value in values)
+
+    def bind(self, values: tuple[Value, ...]) -> str:
+        return f"{self.declare(values)} = " if values else ""
+
+    def label(self, label: Label) -> str:
+        return f"b{self._labels.setdefault(label, len(self._labels))}"
+
+    def address(self, address: Address) -> str:
+        terms = zip(address.indices, address.strides, strict=True)
+        offset = " + ".join(f"{self.name(index)} * {self.name(step)}" for index, step in terms)
+        return f"{self.name(address.pointer)}[{offset}]"
+
+    def region(self, region: Region, indent: str) -> None:
+        for statement in region.body:
+            self.lines.append(f"{indent}{self.head(statement)}  # line {statement.at.line}")
+            match statement:
+                case If():
+                    self.region(statement.then, indent + "  ")
+                    if statement.otherwise.body or statement.otherwise.yields:
+                        self.lines.append(f"{indent}else")
+                        self.region(statement.otherwise, indent + "  ")
+                case Block() | Loop():
+                    self.region(statement.region, indent + "  ")
+        if region.yields:
+            self.lines.append(f"{indent}yield {self.names(region.yields)}")
+
+    def head(self, statement: Statement) -> str:
+        match statement:
+            case Let(result, operation, arguments):
+                return f"{self.bind((result,))}{operation} {self.names(arguments)}"
+            case Load(results, address):
+                return f"{self.bind(results)}load {self.address(address)}"
+            case Store(address, value):
+                return f"store {self.address(address)}, {self.name(value)}"
+            case Atomic(result, operation, address, arguments):
+                place = self.address(address)
+                return f"{self.bind((result,))}atomic {operation} {place}, {self.names(arguments)}"
+            case Effect(results, operation, arguments):
+                return f"{self.bind(results)}{operation} {self.names(arguments)}".rstrip()
+            case Check(condition, failure):
+                return f"check {self.name(condition)} else {failure.exception}"
+            case Assume(condition):
+                return f"assume {self.name(condition)}"
+            case If(results, condition):
+                return f"{self.bind(results)}if {self.name(condition)}"
+            case Block(results, label):
+                return f"{self.bind(results)}block {self.label(label)}"
+            case Loop(carried, initial):
+                return f"loop {self.bind(carried)}{self.names(initial)}".rstrip()
+            case Jump(label, values):
+                return f"jump {self.label(label)} {self.names(values)}".rstrip()

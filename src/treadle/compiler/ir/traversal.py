@@ -1,0 +1,154 @@
+"""Walks and rebuilds the IR, so that a pass spells out only the nodes it cares about."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from treadle.compiler.ir.nodes import (
+    Address,
+    Assume,
+    Atomic,
+    Block,
+    Check,
+    Constant,
+    Effect,
+    If,
+    Jump,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Store,
+    Value,
+)
+
+
+def regions(statement: Statement) -> tuple[Region, ...]:
+    """The regions directly inside a statement."""
+    match statement:
+        case If():
+            return (statement.then, statement.otherwise)
+        case Block() | Loop():
+            return (statement.region,)
+    return ()
+
+
+def walk(region: Region) -> Iterator[Statement]:
+    """Every statement in a region, at any depth, in order."""
+    for statement in region.body:
+        yield statement
+        for inner in regions(statement):
+            yield from walk(inner)
+
+
+def results(statement: Statement) -> tuple[Value, ...]:
+    """The values that a statement defines for those that follow it."""
+    match statement:
+        case Let() | Atomic():
+            return (statement.result,)
+        case Load() | Effect() | If() | Block():
+            return statement.results
+    return ()
+
+
+def _address_operands(address: Address) -> tuple[Operand, ...]:
+    return (address.pointer, *address.indices, *address.strides)
+
+
+def operands(statement: Statement) -> tuple[Operand, ...]:
+    """What a statement reads itself, leaving out its regions."""
+    match statement:
+        case Let() | Effect():
+            return statement.arguments
+        case Atomic():
+            return (*_address_operands(statement.address), *statement.arguments)
+        case Load():
+            return _address_operands(statement.address)
+        case Store():
+            return (*_address_operands(statement.address), statement.value)
+        case Check():
+            return (statement.condition, *statement.payload)
+        case Assume() | If():
+            return (statement.condition,)
+        case Loop():
+            return statement.initial
+        case Jump():
+            return statement.values
+    return ()
+
+
+def substitute(statement: Statement, new: Mapping[Operand, Operand]) -> Statement:
+    """The statement reading other operands. Its regions stay as they are."""
+    old = operands(statement)
+    if not any(type(operand) is Value and operand in new for operand in old):
+        return statement
+    return with_operands(statement, replaced(old, new))
+
+
+def replaced(old: tuple[Operand, ...], new: Mapping[Operand, Operand]) -> tuple[Operand, ...]:
+    """Operands after a substitution."""
+    return tuple([new.get(item, item) if type(item) is Value else item for item in old])
+
+
+def _address_with(address: Address, new: tuple[Operand, ...]) -> Address:
+    count = len(address.indices)
+    indices, strides = new[1 : 1 + count], new[1 + count : 1 + 2 * count]
+    return Address(new[0], indices, strides, address.aligned, address.narrow)
+
+
+def with_operands(statement: Statement, new: tuple[Operand, ...]) -> Statement:
+    """The inverse of `operands`."""
+    match statement:
+        case Let(result, operation, _, at, rounding):
+            return Let(result, operation, new, at, rounding)
+        case Load(loaded, address, at):
+            return Load(loaded, _address_with(address, new), at)
+        case Store(address, _, at):
+            return Store(_address_with(address, new), new[-1], at)
+        case Atomic(result, operation, address, arguments, at):
+            return Atomic(
+                result, operation, _address_with(address, new), new[-len(arguments) :], at
+            )
+        case Effect(given, operation, _, at, detail):
+            return Effect(given, operation, new, at, detail)
+        case Check(_, failure, _, at):
+            return Check(new[0], failure, new[1:], at)
+        case Assume(_, at):
+            return Assume(new[0], at)
+        case If(joined, _, then, otherwise, at):
+            return If(joined, new[0], then, otherwise, at)
+        case Loop(carried, _, region, at):
+            return Loop(carried, new, region, at)
+        case Jump(label, _, at):
+            return Jump(label, new, at)
+    return statement
+
+
+def with_regions(statement: Statement, rewrite: Callable[[Region], Region]) -> Statement:
+    """The statement with each of its regions rewritten."""
+    match statement:
+        case If(joined, condition, then, otherwise, at):
+            return If(joined, condition, rewrite(then), rewrite(otherwise), at)
+        case Block(joined, label, region, at):
+            return Block(joined, label, rewrite(region), at)
+        case Loop(carried, initial, region, at):
+            return Loop(carried, initial, rewrite(region), at)
+    return statement
+
+
+def definitions(region: Region) -> dict[Operand, Let]:
+    """The `Let` behind each value that has one."""
+    return {s.result: s for s in walk(region) if isinstance(s, Let)}
+
+
+def split_offset(operand: Operand, lets: Mapping[Operand, Let]) -> tuple[Operand, int]:
+    """An integer as `root + constant`. Needs `simplify`, which moves constants to the right."""
+    let = lets.get(operand)
+    if let is not None and let.operation == "add" and isinstance(let.arguments[1], Constant):
+        return let.arguments[0], int(let.arguments[1].value)
+    return operand, 0
+
+
+def writes_memory(statement: Statement) -> bool:
+    """Whether a load after this statement, leaving out its regions, may see something new."""
+    return isinstance(statement, Store | Atomic | Effect)

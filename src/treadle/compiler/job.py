@@ -1,0 +1,105 @@
+"""What is to be compiled, and the interface of the result. Cache hits import only this much."""
+
+import hashlib
+from typing import Any, NamedTuple
+
+from treadle.capture.fingerprints import Fingerprint
+from treadle.capture.reads import Read
+
+# How many bytes of host arrays in globals and closures can travel with a GPU launch.
+TABLE_BYTES = 2048
+# How many run-time values one exception message can show.
+PAYLOAD_SLOTS = 16
+# A failure record, in 64-bit words: the failure's number from 1, its payload, and on a GPU the
+# number of the kernel.
+RECORD_WORDS = PAYLOAD_SLOTS + 2
+# What follows the slots in a GPU launch: the numbers of its first group, and where and as whom
+# to report a failure.
+GPU_WORDS = ("first_x", "first_y", "first_z", "claim", "record", "kernel")
+
+
+class Target(NamedTuple):
+    """A kind of machine, in LLVM's terms."""
+
+    device: str  # "cpu" or "cuda"
+    triple: str
+    processor: str
+    features: str
+
+
+class Options(NamedTuple):
+    """The arguments of `tr.kernel`."""
+
+    checks: bool = True
+    fastmath: bool = False
+    fma: bool = True
+
+
+class Geometry(NamedTuple):
+    """What is compiled in about the launched range."""
+
+    rank: int
+    narrow: bool  # every extent is within `NARROW_LIMIT`
+    group: tuple[int, ...] | None
+
+
+class Job(NamedTuple):
+    """One compilation. Values reached from the function and arguments are recorded as reads."""
+
+    function: Fingerprint
+    signature: tuple[Fingerprint, ...]
+    constants: tuple[bool, ...]  # which arguments are `tr.Const`
+    geometry: Geometry
+    target: Target
+    options: Options
+
+    @property
+    def key(self) -> str:
+        """A hash of every field."""
+        return hashlib.blake2b(repr(self).encode(), digest_size=16).hexdigest()
+
+
+class Slot(NamedTuple):
+    """Eight bytes of launch data: one part of a value that was read, or an extent."""
+
+    read: int  # -1 for an extent
+    part: str  # "value", "real", "imag", "pointer", "table", "shape", "stride" or "extent"
+    axis: int
+    dtype: str
+
+
+class Failure(NamedTuple):
+    """An exception that compiled code can raise.
+
+    Its line is counted from the start of a function that was read, so that a cached kernel
+    stays valid when the file is moved or edited elsewhere.
+    """
+
+    exception: str | int  # a builtin's name, or the read that found the class
+    message: tuple[str | tuple[str, str], ...]  # text, or (dtype, format) for a payload value
+    function: int
+    line: int
+
+
+class Interface(NamedTuple):
+    """How to call a compiled kernel."""
+
+    reads: tuple[Read, ...]
+    slots: tuple[Slot, ...]
+    arrays: tuple[int, ...]  # the reads of all arrays that are used or passed directly
+    written: tuple[int, ...]
+    self_indexed: tuple[int, ...]  # arrays subscripted with exactly `tr.index()`
+    failures: tuple[Failure, ...]
+    whole_groups: bool  # whether the range must be a multiple of the group
+    lanes: int  # items per CPU vector
+    cost: int  # operations per item, or 0 if loops make that unknown
+
+    @classmethod
+    def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":
+        """Rebuild an interface from nested plain tuples."""
+        plain = cls(*fields)
+        return plain._replace(
+            reads=tuple(Read(*read) for read in plain.reads),
+            slots=tuple(Slot(*slot) for slot in plain.slots),
+            failures=tuple(Failure(*failure) for failure in plain.failures),
+        )

@@ -1,0 +1,200 @@
+"""The LLVM instructions for each pure operation, on scalars and on vectors alike."""
+
+from collections.abc import Sequence
+
+from treadle.compiler.ir.nodes import Constant, Let
+from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
+from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, Type
+from treadle.compiler.llvm.writer import (
+    Register,
+    Writer,
+    constant_text,
+    repeated,
+    scalar_type,
+    vector_type,
+)
+
+# Even "fast" keeps NaN and infinity meaningful, since bounds checks rely on seeing them.
+_FLAGS = {"exact": "", "fuse": "contract", "fast": "contract reassoc arcp nsz afn"}
+# Opcodes for signed, unsigned and float operands.
+_BINARY = {
+    "add": ("add", "add", "fadd"),
+    "sub": ("sub", "sub", "fsub"),
+    "mul": ("mul", "mul", "fmul"),
+    "divide": ("", "", "fdiv"),
+    "and": ("and", "and", ""),
+    "or": ("or", "or", ""),
+    "xor": ("xor", "xor", ""),
+    "shl": ("shl", "shl", ""),
+    "shr": ("ashr", "lshr", ""),
+}
+_COMPARE = {
+    "lt": ("icmp slt", "icmp ult", "fcmp olt"),
+    "le": ("icmp sle", "icmp ule", "fcmp ole"),
+    "eq": ("icmp eq", "icmp eq", "fcmp oeq"),
+    "ne": ("icmp ne", "icmp ne", "fcmp une"),
+    "below": ("icmp ult", "", ""),
+}
+_FLOAT_INTRINSICS = {
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")},
+    **{"abs": "fabs", "rint": "roundeven"},
+}
+
+
+class Arithmetic:
+    """Emits operations on `lanes` items at once. Bools are `i1` here, going in and coming out."""
+
+    def __init__(self, writer: Writer, lanes: int, library_prefix: str) -> None:
+        self.writer = writer
+        self.lanes = lanes
+        self._library_prefix = library_prefix
+
+    def type(self, type: Type) -> str:
+        return vector_type(scalar_type(type), self.lanes)
+
+    def number(self, type: Type, number: float) -> Register:
+        return repeated(scalar_type(type), constant_text(constant(type, number)), self.lanes)
+
+    def emit(self, let: Let, arguments: Sequence[Register]) -> Register:
+        w, operation, type = self.writer, let.operation, let.arguments[-1].type
+        first, last = arguments[0], arguments[-1]
+        column = {"i": 0, "f": 2}.get(type.kind, 1)
+        flags = _FLAGS[let.rounding]
+        if operation in _BINARY:
+            if operation in ("shl", "shr"):
+                last = w.binary("and", last, self.number(type, type.bits - 1))
+            return w.binary(f"{_BINARY[operation][column]} {flags}", first, last)
+        if operation in _COMPARE:
+            return w.compare(_COMPARE[operation][column], first, last)
+        if type.is_float and operation in _FLOAT_INTRINSICS:
+            flags = flags if let.rounding == "fast" and operation == "sqrt" else ""
+            return w.intrinsic(_FLOAT_INTRINSICS[operation], *arguments, flags=flags)
+        if operation in LIBRARY_FUNCTIONS:
+            name = self._library_prefix + operation + "f" * (type == FLOAT32)
+            return self._lane_by_lane(name, scalar_type(type), arguments)
+        match operation:
+            case "select":
+                return w.select(*arguments)
+            case "not":
+                return w.binary("xor", first, self.number(BOOL, True))
+            case "neg" if type.is_float:
+                return w.value(first.type, f"fneg {first}")
+            case "neg":
+                return w.binary("sub", self.number(type, 0), first)
+            case "abs" | "clz":
+                return w.intrinsic(
+                    "abs" if operation == "abs" else "ctlz", first, Register("i1", "false")
+                )
+            case "popcount":
+                return w.intrinsic("ctpop", first)
+            case "min" | "max" if type.is_float:
+                better = w.compare("fcmp olt" if operation == "min" else "fcmp ogt", last, first)
+                return w.select(better, last, first)
+            case "min" | "max":
+                return w.intrinsic(("s" if type.kind == "i" else "u") + operation, first, last)
+            case "finite":
+                return w.compare(
+                    "fcmp olt", w.intrinsic("fabs", first), self.number(type, float("inf"))
+                )
+            case "wrap":
+                negative = w.compare("icmp slt", first, "zeroinitializer")
+                return w.select(negative, w.binary("add", first, last), first)
+            case "quotient" | "rest":
+                divisor = w.intrinsic("umax", last, self.number(type, 1))
+                divisor = last if _is_positive(let) else divisor
+                return w.binary("udiv" if operation == "quotient" else "urem", first, divisor)
+            case "floordiv" | "mod":
+                return self._floor_division(let, first, last)
+            case "bitcast":
+                return w.cast("bitcast", first, self.type(let.result.type))
+            case "all_lanes":
+                return first
+        return self._convert(first, type, let.result.type, fits=operation == "fit")
+
+    def _floor_division(self, let: Let, dividend: Register, divisor: Register) -> Register:
+        w, type = self.writer, let.result.type
+        zero, one = self.number(type, 0), self.number(type, 1)
+        if not _is_positive(let):
+            # The processor traps on a zero divisor, and on the least integer over -1.
+            awkward = w.compare("icmp ule", w.binary("add", divisor, one), one)
+            dividend = w.select(awkward, w.binary("sub", zero, dividend), dividend)
+            divisor = w.select(awkward, one, divisor)
+        rest = w.binary("srem", dividend, divisor)
+        opposed = w.compare("icmp slt", w.binary("xor", rest, divisor), zero)
+        rounded_up = w.binary("and", opposed, w.compare("icmp ne", rest, zero))
+        if let.operation == "mod":
+            return w.select(rounded_up, w.binary("add", rest, divisor), rest)
+        return w.binary(
+            "add", w.binary("sdiv", dividend, divisor), w.cast("sext", rounded_up, rest.type)
+        )
+
+    def _convert(self, value: Register, source: Type, type: Type, fits: bool) -> Register:
+        w, wanted = self.writer, self.type(type)
+        if source.is_float and type.is_float:
+            return w.cast("fpext" if type.bits > source.bits else "fptrunc", value, wanted)
+        if type.is_float:
+            return w.cast("sitofp" if source.kind == "i" else "uitofp", value, wanted)
+        if source.is_float:
+            return (
+                self._truncate(value, wanted)
+                if fits
+                else self._truncate_and_wrap(value, source, type)
+            )
+        if type.bits < source.bits:
+            return w.cast("trunc", value, wanted)
+        return w.cast("sext" if source.kind == "i" else "zext", value, wanted)
+
+    def _truncate(self, value: Register, wanted: str) -> Register:
+        return self.writer.value(wanted, f"freeze {self.writer.cast('fptosi', value, wanted)}")
+
+    def _truncate_and_wrap(self, value: Register, source: Type, type: Type) -> Register:
+        """Any float to an int64. Nearly always it fits 32 bits, which converts faster."""
+        w, wanted = self.writer, self.type(type)
+        result, large, done = w.slot(wanted), w.label("large"), w.label("converted")
+        # NaN counts as small: a lane that holds one is switched off, or is about to raise.
+        small = w.compare("fcmp ult", w.intrinsic("fabs", value), self.number(source, 2.0**31))
+        if self.lanes > 1:
+            small = w.compare("icmp eq", w.cast("bitcast", small, f"i{self.lanes}"), -1)
+        w.proceed_if(small, large, likely=True)
+        w.store(
+            result, w.cast("sext", self._truncate(value, vector_type("i32", self.lanes)), wanted)
+        )
+        w.jump(done)
+        w.start(large)
+        real = w.cast("fpext", value, self.type(FLOAT64))
+        turns = w.intrinsic("roundeven", w.binary("fmul", real, self.number(FLOAT64, 2.0**-64)))
+        rest = w.binary("fsub", real, w.binary("fmul", turns, self.number(FLOAT64, 2.0**64)))
+        top = w.compare("fcmp oeq", rest, self.number(FLOAT64, 2.0**63))
+        w.store(result, w.select(top, self.number(type, type.least), self._truncate(rest, wanted)))
+        w.start(done)
+        return w.load(result)
+
+    def _lane_by_lane(self, function: str, element: str, arguments: Sequence[Register]) -> Register:
+        w = self.writer
+        if self.lanes == 1:
+            return w.call(element, function, *arguments)
+        # Arguments and results go through memory: each call would spill the vectors anyway.
+        buffers = [w.slot(argument.type) for argument in arguments]
+        for buffer, argument in zip(buffers, arguments, strict=True):
+            w.store(buffer, argument)
+        counter, again, done = w.slot("i32"), w.label("lane"), w.label("called")
+        w.store(counter, "0")
+        w.start(again)
+        lane = w.load(counter)
+        places = [
+            w.value("ptr", f"getelementptr {element}, ptr {buffer.name}, {lane}")._replace(
+                type=element
+            )
+            for buffer in buffers
+        ]
+        w.store(places[0], w.call(element, function, *map(w.load, places)))
+        following = w.binary("add", lane, 1)
+        w.store(counter, following)
+        w.branch(w.compare("icmp ult", following, self.lanes), again, done)
+        w.start(done)
+        return w.load(buffers[0])
+
+
+def _is_positive(let: Let) -> bool:
+    divisor = let.arguments[1]
+    return isinstance(divisor, Constant) and divisor.value > 0

@@ -1,0 +1,63 @@
+"""Holds vectors of bools, and tracks which lanes are switched on."""
+
+from treadle.compiler.llvm.writer import Register, Writer, repeated, vector_type
+
+
+class Masks:
+    """Without mask registers a bool is held as 32 equal bits, the form that comparisons give.
+
+    LLVM would otherwise pack each `<N x i1>` that crosses a branch, and unpack it again.
+    """
+
+    def __init__(self, writer: Writer, lanes: int, mask_registers: bool) -> None:
+        self._writer = writer
+        self._lanes = lanes
+        self.element = element = "i1" if mask_registers else "i32"
+        self.type = vector_type(element, lanes)
+        self.bits_type = vector_type("i1", lanes)
+        self.everyone = repeated(element, -1, lanes)
+        self.nobody = Register(self.type, "zeroinitializer")
+        self._slot = writer.slot(self.type)
+        self.full = True  # whether all lanes are known to be on
+
+    @property
+    def active(self) -> Register:
+        return self.everyone if self.full else self._writer.load(self._slot)
+
+    def activate(self, mask: Register) -> None:
+        self._writer.store(self._slot, mask)
+        self.full = mask == self.everyone
+
+    def held(self, bits: Register) -> Register:
+        return self._writer.cast("sext", bits, self.type)
+
+    def bits(self, mask: Register) -> Register:
+        if mask.type == self.bits_type:
+            return mask
+        return self._writer.compare("icmp slt", mask, "zeroinitializer")
+
+    def both(self, first: Register, second: Register) -> Register:
+        return second if first == self.everyone else self._writer.binary("and", first, second)
+
+    def without(self, first: Register, second: Register) -> Register:
+        return self.both(first, self._writer.binary("xor", second, self.everyone))
+
+    def packed(self, mask: Register) -> Register:
+        """One integer with a bit for each lane."""
+        return self._writer.cast("bitcast", self.bits(mask), f"i{self._lanes}")
+
+    def any(self, mask: Register) -> Register:
+        return self._writer.compare("icmp ne", self.packed(mask), 0)
+
+    def none(self, mask: Register) -> Register:
+        return self._writer.compare("icmp eq", self.packed(mask), 0)
+
+    def all(self, mask: Register) -> Register:
+        return self._writer.compare("icmp eq", self.packed(mask), -1)
+
+    def first(self, mask: Register) -> Register:
+        """The number of the lowest lane that is on."""
+        return self._writer.intrinsic("cttz", self.packed(mask), Register("i1", "false"))
+
+    def blend(self, mask: Register, then: Register, otherwise: Register) -> Register:
+        return self._writer.select(self.bits(mask), then, otherwise)

@@ -1,0 +1,207 @@
+"""Emits a kernel's statements for one item at a time.
+
+This is all that a GPU thread needs. On a CPU it handles whatever is the same in every lane.
+"""
+
+from collections.abc import Sequence
+
+from treadle.compiler.ir.nodes import (
+    Address,
+    Block,
+    Check,
+    Constant,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Store,
+    Value,
+)
+from treadle.compiler.ir.types import BOOL, Type
+from treadle.compiler.job import Failure
+from treadle.compiler.llvm.arithmetic import Arithmetic
+from treadle.compiler.llvm.writer import (
+    Register,
+    Writer,
+    constant_text,
+    memory_type,
+    scalar_type,
+)
+
+FAILED = "failed"
+
+
+class ScalarEmitter:
+    """Values live in `registers`. Those that cross a join go through stack slots."""
+
+    def __init__(self, library_prefix: str = "") -> None:
+        self.writer = Writer()
+        self.scalars = Arithmetic(self.writer, 1, library_prefix)
+        self.registers: dict[Operand, Register] = {}
+        self.failures: dict[Failure, int] = {}
+        # What the block named `FAILED` reports: the failure's number from 1, then its payload.
+        self.report: list[Register] = []
+        self.blocks: dict[Label, tuple[str, Sequence[Value], list[Register]]] = {}
+        self.expected: set[Operand] = set()
+
+    def load_parameters(self, kernel: Kernel, data: Register) -> None:
+        for position, (value, _, _) in enumerate(kernel.parameters):
+            self.registers[value] = self.read(
+                self.writer.offset(data, 8 * position), value.type, True
+            )
+
+    def scalar(self, operand: Operand) -> Register:
+        if isinstance(operand, Constant):
+            return Register(scalar_type(operand.type), constant_text(operand))
+        return self.registers[operand]
+
+    def register_type(self, value: Value) -> str:
+        return scalar_type(value.type)
+
+    def as_value(self, operand: Operand, value: Value) -> Register:
+        """An operand in the form in which `value` is held."""
+        return self.scalar(operand)
+
+    def slots(self, values: Sequence[Value]) -> list[Register]:
+        return [self.writer.slot(self.register_type(value)) for value in values]
+
+    def hand_over(
+        self, given: Sequence[Operand], values: Sequence[Value], slots: list[Register]
+    ) -> None:
+        for operand, value, slot in zip(given, values, slots, strict=True):
+            self.writer.store(slot, self.as_value(operand, value))
+
+    def take_over(self, values: Sequence[Value], slots: list[Register]) -> None:
+        self.registers.update(zip(values, map(self.writer.load, slots), strict=True))
+
+    def region(
+        self, region: Region, values: Sequence[Value], slots: list[Register], then: str
+    ) -> None:
+        """Emit a region, hand its yields over, and go to the label `then`."""
+        for statement in region.body:
+            self.statement(statement)
+        if region.yields is None:
+            self.writer.end("unreachable")
+        else:
+            self.hand_over(region.yields, values, slots)
+            self.writer.jump(then)
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case Let():
+                self.let(statement)
+            case Load():
+                self.load(statement)
+            case Store():
+                self.store(statement)
+            case Check():
+                self.check(statement)
+            case If():
+                self.branch(statement)
+            case Block():
+                self.block(statement)
+            case Loop():
+                self.loop(statement)
+            case Jump():
+                self.jump(statement)
+
+    def let(self, let: Let) -> None:
+        if let.operation == "all_lanes":
+            self.expected.add(let.result)
+        self.registers[let.result] = self.scalars.emit(let, [*map(self.scalar, let.arguments)])
+
+    def pointer(self, address: Address) -> Register:
+        w = self.writer
+        width = "i32" if address.narrow else "i64"
+        total = None
+        for index, stride in zip(address.indices, address.strides, strict=True):
+            # A stride too large for `width` belongs to an axis whose only index is zero.
+            factor = w.cast("trunc", self.scalar(stride), width)
+            term = w.binary("mul nsw", self.resized(self.scalar(index), width), factor)
+            total = term if total is None else w.binary("add nsw", total, term)
+        base = self.scalar(address.pointer)
+        return base if total is None else w.offset(base, w.cast("sext", total, "i64"))
+
+    def resized(self, number: Register, type: str) -> Register:
+        return self.writer.cast("trunc" if "i64" in number.type else "sext", number, type)
+
+    def read(self, pointer: Register, type: Type, aligned: bool) -> Register:
+        held = memory_type(type)
+        value = self.writer.value(
+            held, f"load {held}, {pointer}, align {type.size if aligned else 1}"
+        )
+        return self.writer.compare("icmp ne", value, 0) if type == BOOL else value
+
+    def load(self, load: Load) -> None:
+        pointer = self.pointer(load.address)
+        for position, result in enumerate(load.results):
+            place = (
+                self.writer.offset(pointer, position * result.type.size) if position else pointer
+            )
+            self.registers[result] = self.read(place, result.type, load.address.aligned)
+
+    def store(self, store: Store) -> None:
+        type = store.value.type
+        value = self.writer.cast("zext", self.scalar(store.value), memory_type(type))
+        alignment = type.size if store.address.aligned else 1
+        self.writer.do(f"store {value}, {self.pointer(store.address)}, align {alignment}")
+
+    def check(self, check: Check) -> None:
+        w = self.writer
+        passed, failing = w.label("passed"), w.label("failing")
+        w.branch(self.passes(check), passed, failing, likely=True)
+        w.start(failing)
+        number = self.failures.setdefault(check.failure, len(self.failures) + 1)
+        words = [Register("i64", str(number)), *map(self.word, self.payload(check))]
+        self.report.extend(w.slot("i64") for _ in words[len(self.report) :])
+        for slot, word in zip(self.report, words, strict=False):
+            w.store(slot, word)
+        w.jump(FAILED)
+        w.start(passed)
+
+    def passes(self, check: Check) -> Register:
+        return self.scalar(check.condition)
+
+    def payload(self, check: Check) -> list[Register]:
+        """The values to report, for the item that fails."""
+        return [self.scalar(operand) for operand in check.payload]
+
+    def word(self, value: Register) -> Register:
+        """A value's bits, in the low end of 64."""
+        bits = {"half": "i16", "float": "i32", "double": "i64"}.get(value.type, value.type)
+        return self.writer.cast("zext", self.writer.cast("bitcast", value, bits), "i64")
+
+    def branch(self, branch: If) -> None:
+        w, slots = self.writer, self.slots(branch.results)
+        then, otherwise, joined = w.label("then"), w.label("else"), w.label("joined")
+        w.branch(self.scalar(branch.condition), then, otherwise, branch.condition in self.expected)
+        for label, arm in ((then, branch.then), (otherwise, branch.otherwise)):
+            w.start(label)
+            self.region(arm, branch.results, slots, joined)
+        w.start(joined)
+        self.take_over(branch.results, slots)
+
+    def block(self, block: Block) -> None:
+        end, slots = self.writer.label("end"), self.slots(block.results)
+        self.blocks[block.label] = (end, block.results, slots)
+        self.region(block.region, block.results, slots, end)
+        self.writer.start(end)
+        self.take_over(block.results, slots)
+
+    def jump(self, jump: Jump) -> None:
+        end, results, slots = self.blocks[jump.label]
+        self.hand_over(jump.values, results, slots)
+        self.writer.jump(end)
+
+    def loop(self, loop: Loop) -> None:
+        head, slots = self.writer.label("loop"), self.slots(loop.carried)
+        self.hand_over(loop.initial, loop.carried, slots)
+        self.writer.start(head)
+        self.take_over(loop.carried, slots)
+        self.region(loop.region, loop.carried, slots, head)

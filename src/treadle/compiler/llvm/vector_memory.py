@@ -1,0 +1,147 @@
+"""Loads and stores for a vector of items: contiguous where possible, else gathers and scatters.
+
+A switched-off lane may hold any address. It is either masked out, or given the address of a
+lane that is on; there always is one.
+"""
+
+from typing import NamedTuple
+
+from treadle.compiler.llvm.masks import Masks
+from treadle.compiler.llvm.writer import Register, Writer, listed, mangled, vector_type
+
+
+class Simd(NamedTuple):
+    """What a processor's vector unit offers."""
+
+    register_bits: int
+    mask_registers: bool
+    fast_gather: bool
+
+
+class Place(NamedTuple):
+    """Lane k's element lies at `base + step * k`, or at `base + offsets[k]`."""
+
+    base: Register
+    step: int | None
+    offsets: Register | None
+    element: str
+    size: int
+    alignment: int
+
+
+class VectorMemory:
+    def __init__(self, writer: Writer, masks: Masks, lanes: int, simd: Simd) -> None:
+        self.writer, self.masks, self.lanes, self.simd = writer, masks, lanes, simd
+
+    def load(self, place: Place, count: int) -> list[Register]:
+        """`count` consecutive elements for each lane."""
+        if count == 1 and place.step in (place.size, -place.size):
+            return [self._load_contiguous(place)]
+        w, total = self.writer, count * place.size
+        if self.simd.fast_gather and total in (4, 8):
+            element = place.element if count == 1 else f"i{8 * total}"
+            type = vector_type(element, self.lanes)
+            arguments = (
+                self._pointers(place),
+                self._active_bits(),
+                Register(type, "zeroinitializer"),
+            )
+            name = f"llvm.masked.gather.{mangled(type)}.v{self.lanes}p0"
+            together = w.call(type, name, *arguments)
+        else:
+            together = self._load_each_lane(place, count)
+        together = w.cast("bitcast", together, vector_type(place.element, count * self.lanes))
+        if count == 1:
+            return [together]
+        return [
+            w.shuffle(together, None, range(n, count * self.lanes, count)) for n in range(count)
+        ]
+
+    def store(self, place: Place, value: Register) -> None:
+        w = self.writer
+        if place.step not in (place.size, -place.size):
+            name = f"llvm.masked.scatter.{mangled(value.type)}.v{self.lanes}p0"
+            w.call("void", name, value, self._pointers(place), self._active_bits())
+            return
+        pointer, value = self._lowest(place), self._ascending(place, value)
+        partial, done = w.label("partial"), w.label("stored")
+        if self._try_whole(partial):
+            w.do(f"store {value}, {pointer}, align {place.alignment}")
+            if self.masks.full:
+                return
+            w.jump(done)
+            w.start(partial)
+        mask = self._ascending(place, self._active_bits())
+        name = f"llvm.masked.store.{mangled(value.type)}.p0"
+        w.call("void", name, value, _aligned(pointer, place), mask)
+        w.start(done)
+
+    def _try_whole(self, otherwise: str) -> bool:
+        """Whether to emit an unmasked access first. Masked ones are slow without mask registers."""
+        if not self.masks.full and not self.simd.mask_registers:
+            self.writer.proceed_if(self.masks.all(self.masks.active), otherwise)
+        return self.masks.full or not self.simd.mask_registers
+
+    def _load_contiguous(self, place: Place) -> Register:
+        w, type, pointer = self.writer, vector_type(place.element, self.lanes), self._lowest(place)
+        result, partial, done = w.slot(type), w.label("partial"), w.label("loaded")
+        if self._try_whole(partial):
+            whole = w.value(type, f"load {type}, {pointer}, align {place.alignment}")
+            if self.masks.full:
+                return self._ascending(place, whole)
+            w.store(result, whole)
+            w.jump(done)
+            w.start(partial)
+        mask, zero = self._ascending(place, self._active_bits()), Register(type, "zeroinitializer")
+        name = f"llvm.masked.load.{mangled(type)}.p0"
+        w.store(result, w.call(type, name, _aligned(pointer, place), mask, zero))
+        w.start(done)
+        return self._ascending(place, w.load(result))
+
+    def _lowest(self, place: Place) -> Register:
+        if place.step == place.size:
+            return place.base
+        return self.writer.offset(place.base, -place.size * (self.lanes - 1))
+
+    def _ascending(self, place: Place, vector: Register) -> Register:
+        """Between lane order and memory order."""
+        if place.step == place.size:
+            return vector
+        return self.writer.shuffle(vector, None, reversed(range(self.lanes)))
+
+    def _active_bits(self) -> Register:
+        return self.masks.bits(self.masks.active)
+
+    def _offsets(self, place: Place) -> Register:
+        return place.offsets or listed("i64", ((place.step or 0) * k for k in range(self.lanes)))
+
+    def _pointers(self, place: Place) -> Register:
+        return _aligned(self.writer.offset(place.base, self._offsets(place)), place)
+
+    def _load_each_lane(self, place: Place, count: int) -> Register:
+        """Unmasked scalar loads, which beat the gather instruction on many processors."""
+        w, base, offsets = self.writer, place.base, self._offsets(place)
+        if not self.masks.full:
+            active = self.masks.active
+            # Switched-off lanes repeat the access of a lane that is on.
+            first = self.masks.first(active)
+            offsets = self.masks.blend(
+                active, offsets, w.splat(w.extract(offsets, first), self.lanes)
+            )
+            if base.type != "ptr":
+                base = self.masks.blend(active, base, w.splat(w.extract(base, first), self.lanes))
+        piece = f"<{count} x {place.element}>"
+        pieces = []
+        for lane in range(self.lanes):
+            start = base if base.type == "ptr" else w.extract(base, lane)
+            pointer = w.offset(start, w.extract(offsets, lane))
+            pieces.append(w.value(piece, f"load {piece}, {pointer}, align {place.alignment}"))
+        while len(pieces) > 1:
+            count *= 2
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [w.shuffle(low, high, range(count)) for low, high in pairs]
+        return pieces[0]
+
+
+def _aligned(pointer: Register, place: Place) -> Register:
+    return Register(f"{pointer.type} align {place.alignment}", pointer.name)

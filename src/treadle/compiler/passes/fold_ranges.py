@@ -1,0 +1,47 @@
+"""Settles the comparisons, bounds checks and negative-index tests that range analysis decides."""
+
+from treadle.compiler.ir.nodes import Check, Constant, If, Kernel, Let, Region, Statement
+from treadle.compiler.ir.traversal import with_operands, with_regions
+from treadle.compiler.ir.types import BOOL
+from treadle.compiler.passes.ranges import Ranges, find_ranges
+
+
+def fold_ranges(kernel: Kernel) -> Kernel:
+    """Run `simplify` before and after."""
+    ranges = find_ranges(kernel)
+
+    def rewrite(region: Region) -> Region:
+        body: list[Statement] = []
+        for statement in region.body:
+            if isinstance(statement, Let):
+                statement = _fold(statement, ranges)
+            elif isinstance(statement, Check | If):
+                low, high, *_ = ranges.arguments[statement][0]
+                if low == high and isinstance(statement, If):
+                    statement = with_operands(statement, (Constant(BOOL, bool(low)),))
+                elif low:
+                    continue
+            body.append(with_regions(statement, rewrite))
+        return Region(body, region.yields)
+
+    return kernel._replace(region=rewrite(kernel.region))
+
+
+def _fold(let: Let, ranges: Ranges) -> Let:
+    result, known = let.result, ranges.defined[let.result]
+    first = ranges.arguments[let][0]
+    if result.type == BOOL and known.low == known.high:
+        return Let(result, "convert", (Constant(BOOL, bool(known.low)),), let.at)
+    if let.operation == "wrap" and first.low >= 0:
+        return Let(result, "convert", let.arguments[:1], let.at)
+    if let.operation == "wrap" and first.high < 0:
+        return Let(result, "add", let.arguments, let.at)
+    if (
+        let.operation in ("floordiv", "mod")
+        and first.low >= 0
+        and ranges.arguments[let][1].low >= 0
+    ):
+        return Let(
+            result, "quotient" if let.operation == "floordiv" else "rest", let.arguments, let.at
+        )
+    return let

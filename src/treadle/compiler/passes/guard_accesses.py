@@ -1,0 +1,143 @@
+"""Replaces the index handling of a run of array accesses with one test and a fast path.
+
+`a[i - 1]`, `a[i]` and `a[i + 1]` each wrap a negative index and check it. If `i - 1` and `i + 1`
+are in bounds none of that is needed, and the accesses are seen to be contiguous and neighbours.
+The original statements stay as the other arm, so that edges and errors behave exactly as before.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.compiler.ir.nodes import (
+    TRUE,
+    Check,
+    Constant,
+    If,
+    Kernel,
+    Let,
+    Load,
+    Operand,
+    Region,
+    Statement,
+    Store,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.traversal import (
+    definitions,
+    operands,
+    replaced,
+    results,
+    split_offset,
+    substitute,
+    with_regions,
+)
+from treadle.compiler.ir.types import BOOL, INT64
+from treadle.compiler.passes.lanes import Lanes, find_lanes
+
+_OFFSET_LIMIT = 1 << 16
+
+
+class _Use(NamedTuple):
+    """A "wrap" or a "below" of `root + offset` against `size`."""
+
+    root: Operand
+    offset: int
+    size: Operand
+
+
+def guard_accesses(kernel: Kernel, simd: bool) -> Kernel:
+    """Needs `fold_ranges`. Run `simplify` afterwards."""
+    guard = _Guard(kernel, find_lanes(kernel) if simd else None)
+    return kernel._replace(region=guard.region(kernel.region))
+
+
+class _Guard:
+    def __init__(self, kernel: Kernel, lanes: Lanes | None) -> None:
+        self.lets = definitions(kernel.region)
+        self.lanes = lanes
+
+    def use(self, statement: Statement) -> _Use | None:
+        if not isinstance(statement, Let) or statement.operation not in ("wrap", "below"):
+            return None
+        index, size = statement.arguments
+        wrap = self.lets.get(index)
+        if wrap is not None and wrap.operation == "wrap" and wrap.arguments[1] == size:
+            index = wrap.arguments[0]
+        root, offset = split_offset(index, self.lets)
+        if isinstance(root, Constant) or abs(offset) > _OFFSET_LIMIT:
+            return None
+        return _Use(root, offset, size)
+
+    def region(self, region: Region) -> Region:
+        body: list[Statement] = []
+        run: list[Statement] = []
+        made: set[Operand] = set()
+        for statement in region.body:
+            straight = isinstance(statement, Let | Load | Store | Check)
+            use = self.use(statement)
+            # A guard comes before its run, so it can only test what exists by then.
+            if not straight or (use is not None and (use.root in made or use.size in made)):
+                body.extend(self.versioned(run))
+                run, made = [], set()
+            if straight and (run or use is not None):
+                run.append(statement)
+                made.update(results(statement))
+            else:
+                body.append(with_regions(statement, self.region))
+        body.extend(self.versioned(run))
+        return Region(body, region.yields)
+
+    def worthwhile(self, root: Operand, offsets: set[int], wraps: bool) -> bool:
+        if self.lanes is None or self.lanes.step(root) is None:
+            return len(offsets) > 1
+        return wraps and self.lanes.step(root) != 0
+
+    def versioned(self, run: list[Statement]) -> Sequence[Statement]:
+        uses = {statement: use for statement in run if (use := self.use(statement))}
+        offsets: dict[tuple[Operand, Operand], set[int]] = {}
+        wrapped = set()
+        for statement, (root, offset, size) in uses.items():
+            offsets.setdefault((root, size), set()).add(offset)
+            if isinstance(statement, Let) and statement.operation == "wrap":
+                wrapped.add((root, size))
+        guarded = {k: v for k, v in offsets.items() if self.worthwhile(k[0], v, k in wrapped)}
+        uses = {s: use for s, use in uses.items() if (use.root, use.size) in guarded}
+        affected: set[Operand] = {value for statement in uses for value in results(statement)}
+        ends = [n for n, s in enumerate(run) if not affected.isdisjoint(operands(s))]
+        if not ends:
+            return run
+        inside, at = run[: ends[-1] + 1], run[0].at
+        test: list[Statement] = []
+
+        def let(operation: str, *arguments: Operand) -> Value:
+            result = Value(INT64 if operation == "add" else BOOL)
+            test.append(Let(result, operation, arguments, at))
+            return result
+
+        safe: Operand = TRUE
+        for (root, size), found in guarded.items():
+            for offset in sorted({min(found), max(found)}):
+                safe = let("and", safe, let("below", let("add", root, integer(offset)), size))
+        safe = let("all_lanes", safe)
+        outputs = tuple(value for statement in inside for value in results(statement))
+        choice = If(outputs, safe, _copy(inside, outputs, uses), _copy(inside, outputs, {}), at)
+        return [*test, choice, *run[len(inside) :]]
+
+
+def _copy(run: list[Statement], outputs: tuple[Value, ...], safe: dict[Statement, _Use]) -> Region:
+    """The run with values of its own, and with the index handling in `safe` left out."""
+    new: dict[Operand, Operand] = {value: Value(value.type) for value in outputs}
+    body: list[Statement] = []
+    for original in run:
+        statement = substitute(original, new)
+        fresh = [value for value in replaced(results(original), new) if isinstance(value, Value)]
+        if isinstance(statement, Load):
+            statement = Load(tuple(fresh), statement.address, statement.at)
+        elif isinstance(statement, Let):
+            operation, arguments = statement.operation, statement.arguments
+            if original in safe:
+                operation, arguments = "convert", arguments[:1] if operation == "wrap" else (TRUE,)
+            statement = Let(fresh[0], operation, arguments, statement.at, statement.rounding)
+        body.append(statement)
+    return Region(body, replaced(outputs, new))

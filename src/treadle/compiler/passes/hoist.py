@@ -1,0 +1,91 @@
+"""Moves work that is the same on every iteration out of loops.
+
+Run it before `fold_ranges`, which removes checks on the strength of their position.
+"""
+
+from treadle.compiler.ir.nodes import (
+    FALSE,
+    Assume,
+    Block,
+    Check,
+    Jump,
+    Kernel,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+)
+from treadle.compiler.ir.operations import COSTLY
+from treadle.compiler.ir.traversal import (
+    operands,
+    regions,
+    results,
+    walk,
+    with_regions,
+    writes_memory,
+)
+
+
+def hoist(kernel: Kernel) -> Kernel:
+    return kernel._replace(region=_region(kernel.region))
+
+
+def _region(region: Region) -> Region:
+    body: list[Statement] = []
+    for statement in region.body:
+        statement = with_regions(statement, _region)
+        body.append(_hoist_from(statement, body) if isinstance(statement, Loop) else statement)
+    return Region(body, region.yields)
+
+
+def _hoist_from(loop: Loop, before: list[Statement]) -> Loop:
+    varying: set[Operand] = set(loop.carried)
+    memory_is_fixed = not any(map(writes_memory, walk(loop.region)))
+
+    def thin(region: Region, certain: bool) -> Region:
+        """`certain` says that the first iteration, which always starts, is sure to get here."""
+        kept = []
+        for statement in region.body:
+            match statement:
+                case Let(operation=operation):
+                    movable = certain or operation not in COSTLY
+                case Check():
+                    movable = certain
+                case Load():
+                    movable = certain and memory_is_fixed
+                case _:
+                    movable = False
+            if movable and varying.isdisjoint(operands(statement)):
+                before.append(statement)
+                continue
+            varying.update(results(statement))
+            certain = certain and not _may_divert(statement)
+            if not isinstance(statement, Loop):  # An inner loop has given up all that it can.
+                statement = with_regions(statement, lambda inner: thin(inner, False))
+            kept.append(statement)
+        return Region(kept, region.yields)
+
+    return Loop(loop.carried, loop.initial, thin(loop.region, True), loop.at)
+
+
+def _may_divert(statement: Statement) -> bool:
+    """Whether it can keep an item from what follows, other than by a failed bounds check.
+
+    Passing a bounds check only changes which of two `IndexError`s is reported.
+    """
+    if isinstance(statement, Let | Load | Assume):
+        return False
+    inside = [statement, *(inner for region in regions(statement) for inner in walk(region))]
+    labels = {inner.label for inner in inside if isinstance(inner, Block)}
+    return any(
+        isinstance(inner, Loop)
+        or (isinstance(inner, Jump) and inner.label not in labels)
+        or (isinstance(inner, Check) and not _is_bounds_check(inner))
+        for inner in inside
+    )
+
+
+def _is_bounds_check(check: Check) -> bool:
+    return check.failure.exception == "IndexError" and check.condition != FALSE  # not a `raise`

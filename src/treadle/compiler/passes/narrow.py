@@ -1,0 +1,141 @@
+"""Computes in 32 bits wherever range analysis shows that the 64-bit result would be the same.
+
+That doubles the items in a SIMD register, and halves the instructions on a GPU. Run it last:
+moving a statement afterwards could take it away from the facts that made it safe.
+"""
+
+from treadle.compiler.ir.nodes import (
+    Address,
+    Block,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Position,
+    Region,
+    Statement,
+    Store,
+    Value,
+)
+from treadle.compiler.ir.traversal import operands, with_operands
+from treadle.compiler.ir.types import BOOL, INT32, INT64
+from treadle.compiler.passes.intervals import Interval
+from treadle.compiler.passes.ranges import find_ranges
+
+# Short of 2**31, so that the switched-off lanes beside a narrowed value do not wrap either.
+_LIMIT = 2**31 - 2**20
+# The low bits of these results depend only on the low bits of their operands.
+_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "select"})
+_ORDERED = frozenset(
+    {"lt", "le", "eq", "ne", "below", "wrap", "min", "max", "abs"}
+    | {"floordiv", "mod", "quotient", "rest", "shl", "shr"}
+)
+
+
+def narrow(kernel: Kernel) -> Kernel:
+    """Run `simplify` afterwards, to cancel each widening that is narrowed again."""
+    return kernel._replace(region=_Narrower(kernel).region(kernel.region, ()))
+
+
+def _fits(interval: Interval | None) -> bool:
+    return (
+        interval is not None
+        and not interval.nan
+        and -_LIMIT <= interval.low <= interval.high <= _LIMIT
+    )
+
+
+class _Narrower:
+    def __init__(self, kernel: Kernel) -> None:
+        self.ranges = find_ranges(kernel)
+        self.body: list[Statement] = []
+        self.results: dict[Label, tuple[Value, ...]] = {}
+        self.at = Position("", 0, 0, 0, "", None)
+
+    def low(self, operand: Operand) -> Operand:
+        if operand.type != INT64:
+            return operand
+        result = Value(INT32)
+        self.body.append(Let(result, "convert", (operand,), self.at))
+        return result
+
+    def matched(self, given: tuple[Operand, ...], wanted: tuple[Value, ...]) -> tuple[Operand, ...]:
+        pairs = zip(given, wanted, strict=True)
+        return tuple(
+            self.low(operand) if value.type == INT32 else operand for operand, value in pairs
+        )
+
+    def replacements(self, values: tuple[Value, ...]) -> tuple[tuple[Value, ...], list[Statement]]:
+        """Narrow stand-ins for those values that fit, and the statements that widen them again."""
+        new = tuple(
+            Value(INT32) if value.type == INT64 and _fits(self.ranges.defined.get(value)) else value
+            for value in values
+        )
+        pairs = zip(values, new, strict=True)
+        return new, [Let(old, "fit", (small,), self.at) for old, small in pairs if old is not small]
+
+    def region(
+        self, region: Region, outputs: tuple[Value, ...], first: list[Statement] | None = None
+    ) -> Region:
+        outer, self.body = self.body, first or []
+        for statement in region.body:
+            self.at = statement.at
+            self.statement(statement)
+        yields = None if region.yields is None else self.matched(region.yields, outputs)
+        body, self.body = self.body, outer
+        return Region(body, yields)
+
+    def statement(self, statement: Statement) -> None:
+        after: list[Statement] = []
+        match statement:
+            case Let():
+                statement, after = self.let(statement)
+            case Load(address=address) | Store(address=address) if address.narrow:
+                statement = with_operands(statement, self.addressed(statement, address))
+            case If(results, condition, then, otherwise, at):
+                new, after = self.replacements(results)
+                statement = If(
+                    new, condition, self.region(then, new), self.region(otherwise, new), at
+                )
+            case Block(results, label, region, at):
+                self.results[label], after = self.replacements(results)
+                statement = Block(
+                    self.results[label], label, self.region(region, self.results[label]), at
+                )
+            case Jump(label, values, at):
+                statement = Jump(label, self.matched(values, self.results[label]), at)
+            case Loop(carried, initial, region, at):
+                new, first = self.replacements(carried)
+                statement = Loop(
+                    new, self.matched(initial, new), self.region(region, new, first), at
+                )
+        self.body.extend((statement, *after))
+
+    def addressed(self, access: Statement, address: Address) -> tuple[Operand, ...]:
+        """An index that is in bounds of a narrow array fits, whatever else is known of it."""
+        rest = operands(access)[1 + len(address.indices) :]
+        return (address.pointer, *map(self.low, address.indices), *rest)
+
+    def let(self, let: Let) -> tuple[Let, list[Statement]]:
+        operation, arguments, source = let.operation, let.arguments, let.arguments[-1].type
+        known = self.ranges.arguments[let]
+        (result,), widening = self.replacements((let.result,))
+        if operation == "convert":
+            if widening and source.is_float:
+                return Let(result, "fit", arguments, let.at), widening
+            if widening or (
+                source == INT64
+                and (_fits(known[0]) or (result.type.is_integer and result.type.bits <= 32))
+            ):
+                return Let(result, operation, (self.low(arguments[0]),), let.at), widening
+        elif source == INT64 and (widening or result.type == BOOL):
+            ordered = operation in _ORDERED and all(map(_fits, known))
+            if operation in ("shl", "shr"):
+                ordered = ordered and known[1].low >= 0 and known[1].high < 32
+            if ordered or operation in _MODULAR:
+                return Let(result, operation, tuple(map(self.low, arguments)), let.at), widening
+        return let, []

@@ -1,0 +1,92 @@
+"""Removes values, parameters and branches that nothing depends on, and every `Assume`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+from treadle.compiler.ir.nodes import (
+    Assume,
+    Block,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Value,
+)
+from treadle.compiler.ir.traversal import operands, regions, results
+
+_Item = TypeVar("_Item")
+
+
+def prune(kernel: Kernel) -> Kernel:
+    pruner = _Pruner(kernel)
+    used = tuple(p for p in kernel.parameters if p.value in pruner.live or p.slot.part == "extent")
+    return kernel._replace(parameters=used, region=pruner.region(kernel.region, ()))
+
+
+class _Pruner:
+    def __init__(self, kernel: Kernel) -> None:
+        self.needs: dict[object, list[object]] = defaultdict(list)
+        self.blocks: dict[Label, Block] = {}
+        self.pending: list[object] = []
+        self.scan(kernel.region, None)
+        self.live: set[object] = set()
+        while self.pending:
+            item = self.pending.pop()
+            if item not in self.live:
+                self.live.add(item)
+                self.pending.extend(self.needs.get(item, ()))
+
+    def feed(self, values: Sequence[Value], given: Sequence[Operand] | None) -> None:
+        for value, operand in zip(values, given or (), strict=False):
+            self.needs[value].append(operand)
+
+    def scan(self, region: Region, owner: Statement | None) -> None:
+        """Note what each value and statement needs. A statement needs the construct around it."""
+        for statement in region.body:
+            self.needs[statement].append(owner)
+            for result in results(statement):
+                self.needs[result].append(statement)
+            if isinstance(statement, Block):
+                self.blocks[statement.label] = statement
+            if isinstance(statement, Jump):
+                self.feed(self.blocks[statement.label].results, statement.values)
+            elif isinstance(statement, Loop):
+                self.feed(statement.carried, statement.initial)
+            else:
+                self.needs[statement].extend(operands(statement))
+            for inner in regions(statement):
+                self.feed(
+                    statement.carried if isinstance(statement, Loop) else results(statement),
+                    inner.yields,
+                )
+                self.scan(inner, statement)
+            if not isinstance(statement, Let | Load | Assume | If | Block):
+                self.pending.append(statement)
+
+    def kept(self, items: Sequence[_Item], values: Sequence[Value]) -> tuple[_Item, ...]:
+        return tuple(item for item, value in zip(items, values, strict=True) if value in self.live)
+
+    def region(self, region: Region, outputs: Sequence[Value]) -> Region:
+        body = tuple(self.statement(s) for s in region.body if s in self.live)
+        return Region(body, None if region.yields is None else self.kept(region.yields, outputs))
+
+    def statement(self, statement: Statement) -> Statement:
+        match statement:
+            case If(joined, condition, then, otherwise, at):
+                arms = self.region(then, joined), self.region(otherwise, joined)
+                return If(self.kept(joined, joined), condition, *arms, at)
+            case Block(joined, label, region, at):
+                return Block(self.kept(joined, joined), label, self.region(region, joined), at)
+            case Loop(carried, initial, region, at):
+                inner = self.region(region, carried)
+                return Loop(self.kept(carried, carried), self.kept(initial, carried), inner, at)
+            case Jump(label, values, at):
+                return Jump(label, self.kept(values, self.blocks[label].results), at)
+        return statement

@@ -1,0 +1,210 @@
+"""Range analysis: what is known about each number at the place where it is computed.
+
+Facts come from the launcher's bounds, branch conditions, passed checks and `Assume`. They hold
+for the items that reach a statement, and say nothing of SIMD lanes that are switched off.
+"""
+
+from typing import NamedTuple
+
+from treadle.compiler.ir.nodes import (
+    Assume,
+    Block,
+    Check,
+    Constant,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Value,
+)
+from treadle.compiler.ir.traversal import definitions, split_offset
+from treadle.compiler.passes.intervals import Interval, anything, evaluate, exactly
+
+# A counter that starts below 2**62 and rises by this much cannot wrap within 2**54 iterations.
+_SAFE_STEP = 256
+
+
+class Ranges(NamedTuple):
+    """The interval of each value at its definition, and of what each operation or test reads."""
+
+    defined: dict[Operand, Interval]
+    arguments: dict[Statement, list[Interval]]
+
+
+def find_ranges(kernel: Kernel) -> Ranges:
+    """Needs `simplify`."""
+    analysis = _Analysis(kernel, {})
+    if analysis.improvable:  # Knowing a counter's whole range sharpens what follows its loop.
+        analysis = _Analysis(kernel, analysis.ranges.defined)
+    return analysis.ranges
+
+
+class _Analysis:
+    def __init__(self, kernel: Kernel, earlier: dict[Operand, Interval]) -> None:
+        self.ranges = Ranges({}, {})
+        self.improvable = False
+        self.earlier = earlier
+        self.lets = definitions(kernel.region)
+        self.facts: dict[Operand, Interval] = {}
+        self.trail: list[tuple[Operand, Interval]] = []
+        self.arrivals: dict[Label, list[list[Interval]]] = {}
+        for value, _, bounds in kernel.parameters:
+            self.define(value, Interval(*bounds) if bounds else anything(value.type))
+        for index, extent in zip(kernel.indices, kernel.extents, strict=True):
+            self.define(index, Interval(0, self.get(extent).high - 1, False, ((extent, -1),)))
+        self.region(kernel.region)
+
+    def define(self, value: Value, interval: Interval) -> None:
+        if value.type.is_integer:
+            interval = interval._replace(limits=(*interval.limits, (value, 0)))
+        self.facts[value] = self.ranges.defined[value] = interval
+
+    def get(self, operand: Operand) -> Interval:
+        if isinstance(operand, Constant):
+            return exactly(operand)
+        interval = self.facts.get(operand) or anything(operand.type)
+        if operand.type.is_integer and operand in self.lets:
+            root, offset = split_offset(operand, self.lets)
+            if offset:  # More may have been learnt about the root since the sum was made.
+                known = self.facts.get(root) or anything(root.type)
+                return interval.meet(
+                    evaluate(self.lets[operand], [known, Interval(offset, offset)])
+                )
+        return interval
+
+    def learn(self, operand: Operand, interval: Interval) -> None:
+        if isinstance(operand, Constant):
+            return
+        old = self.get(operand)
+        self.trail.append((operand, old))
+        new = self.facts[operand] = old.meet(interval)
+        root, offset = split_offset(operand, self.lets) if operand.type.is_integer else (operand, 0)
+        if (
+            offset
+            and operand.type.least <= new.low - offset
+            and new.high - offset <= operand.type.greatest
+        ):
+            self.learn(
+                root, Interval(new.low - offset, new.high - offset, False, new.shifted(-offset))
+            )
+
+    def forget(self, mark: int) -> None:
+        while len(self.trail) > mark:
+            operand, interval = self.trail.pop()
+            self.facts[operand] = interval
+
+    def assume(self, condition: Operand, truth: bool, depth: int = 0) -> None:
+        self.learn(condition, Interval(int(truth), int(truth)))
+        let = self.lets.get(condition)
+        if let is None or depth > 32:
+            return
+        operation, first, last = let.operation, let.arguments[0], let.arguments[-1]
+        if operation == "not":
+            self.assume(first, not truth, depth + 1)
+        elif (operation, truth) in (("and", True), ("or", False), ("all_lanes", True)):
+            for argument in let.arguments:
+                self.assume(argument, truth, depth + 1)
+        elif operation == "select" and self.get(first).low == self.get(first).high:
+            self.assume(let.arguments[1] if self.get(first).low else last, truth, depth + 1)
+        elif operation in ("lt", "le"):
+            strict = (operation == "lt") == truth
+            self.order(*((first, last) if truth else (last, first)), strict, truth)
+        elif (operation, truth) in (("eq", True), ("ne", False)):
+            self.order(first, last, False, True)
+            self.order(last, first, False, True)
+        elif operation in ("eq", "ne") and first.type.is_integer and isinstance(last, Constant):
+            low, high, *_ = self.get(first)
+            self.learn(first, Interval(low + (low == last.value), high - (high == last.value)))
+        elif operation == "below" and truth:
+            size = self.get(last)
+            self.learn(first, Interval(0, size.high))
+            self.order(first, last, True, True)
+            wrap = self.lets.get(first)
+            if wrap is not None and wrap.operation == "wrap" and wrap.arguments[1] == last:
+                self.learn(
+                    wrap.arguments[0], Interval(-size.high, size.high - 1, False, size.shifted(-1))
+                )
+
+    def order(self, lower: Operand, upper: Operand, strict: bool, both_numbers: bool) -> None:
+        """Learn `lower <= upper`. Unless `both_numbers`, either may be NaN instead."""
+        below, above = self.get(lower), self.get(upper)
+        gap = int(strict and not lower.type.is_float)
+        if both_numbers or not above.nan:
+            self.learn(
+                lower, Interval(below.low, above.high - gap, not both_numbers, above.shifted(-gap))
+            )
+        if both_numbers or not below.nan:
+            self.learn(upper, Interval(below.low + gap, above.high, not both_numbers))
+
+    def region(self, region: Region) -> list[Interval] | None:
+        for statement in region.body:
+            self.statement(statement)
+        return None if region.yields is None else [self.get(value) for value in region.yields]
+
+    def scoped(
+        self, region: Region, condition: Operand | None = None, truth: bool = True
+    ) -> list[Interval] | None:
+        mark = len(self.trail)
+        if condition is not None:
+            self.assume(condition, truth)
+        yields = self.region(region)
+        self.forget(mark)
+        return yields
+
+    def merge(self, results: tuple[Value, ...], *edges: list[Interval] | None) -> None:
+        arriving = [edge for edge in edges if edge is not None]
+        for position, result in enumerate(results):
+            interval = arriving[0][position] if arriving else anything(result.type)
+            for edge in arriving[1:]:
+                interval = interval.join(edge[position])
+            self.define(result, interval)
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case Let(result):
+                arguments = self.ranges.arguments[statement] = [*map(self.get, statement.arguments)]
+                self.define(result, evaluate(statement, arguments))
+            case Check(condition) | Assume(condition):
+                self.ranges.arguments[statement] = [self.get(condition)]
+                self.assume(condition, True)
+            case If(results, condition, then, otherwise):
+                self.ranges.arguments[statement] = [self.get(condition)]
+                edges = self.scoped(then, condition, True), self.scoped(otherwise, condition, False)
+                self.merge(results, *edges)
+                if then.yields is None or otherwise.yields is None:
+                    self.assume(condition, otherwise.yields is None)
+            case Block(results, label, region):
+                self.arrivals[label] = []
+                last = self.scoped(region)
+                self.merge(results, last, *self.arrivals.pop(label))
+            case Jump(label, values):
+                self.arrivals[label].append([self.get(value) for value in values])
+            case Loop():
+                self.loop(statement)
+
+    def loop(self, loop: Loop) -> None:
+        initial = [self.get(operand) for operand in loop.initial]
+        following = loop.region.yields or loop.carried
+        for value, start, end in zip(loop.carried, initial, following, strict=True):
+            self.define(value, self.earlier.get(value) or self.guess(value, start, end))
+        final = self.scoped(loop.region) or initial
+        counted = any(isinstance(statement, Assume) for statement in loop.region.body)
+        for value, start, last in zip(loop.carried, initial, final, strict=True):
+            used = self.ranges.defined[value]
+            whole = self.ranges.defined[value] = used.meet(start.join(last))._replace(limits=())
+            self.improvable |= whole[:2] != used[:2] and value.type.is_integer and not counted
+
+    def guess(self, value: Value, start: Interval, end: Operand) -> Interval:
+        """Bounds for a carried value that hold without looking at the rest of the loop."""
+        unknown = anything(value.type)
+        root, step = split_offset(end, self.lets) if value.type.name == "int64" else (None, 0)
+        if root is value and 0 <= step <= _SAFE_STEP and start.high < 2**62:
+            return unknown._replace(low=start.low)
+        if root is value and -_SAFE_STEP <= step <= 0 and start.low > -(2**62):
+            return unknown._replace(high=start.high)
+        return unknown

@@ -1,0 +1,187 @@
+"""Folds constants, shares repeated work, and removes control flow that decides nothing."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from treadle.compiler.ir.nodes import (
+    FALSE,
+    TRUE,
+    Block,
+    Check,
+    Constant,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Position,
+    Region,
+    Statement,
+    Value,
+)
+from treadle.compiler.ir.operations import COSTLY, constant, fold
+from treadle.compiler.ir.traversal import replaced, substitute, walk, writes_memory
+from treadle.compiler.ir.types import BOOL, INT32, INT64, Type
+
+_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne"})
+_FLATTENED_SIZE = 24
+
+
+def simplify(kernel: Kernel) -> Kernel:
+    """Afterwards a constant is the right operand of a commutative operation."""
+    return kernel._replace(region=_Simplifier().region(kernel.region))
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.new: dict[Operand, Operand] = {}
+        self.lets: dict[Operand, Let] = {}
+        self.available: dict[Hashable, tuple[Operand, ...]] = {}
+        self.jumps: Counter[Label] = Counter()
+        self.memory = 0  # changes whenever memory may have
+
+    def region(self, region: Region) -> Region:
+        known = len(self.available)
+        body: list[Statement] = []
+        yields = self.splice(region, body)
+        while len(self.available) > known:
+            self.available.popitem()
+        return Region(tuple(body), yields)
+
+    def splice(self, region: Region, body: list[Statement]) -> tuple[Operand, ...] | None:
+        """Append a region's statements to `body`, and return its yields."""
+        for statement in region.body:
+            if not self.statement(substitute(statement, self.new), body):
+                return None
+        return None if region.yields is None else replaced(region.yields, self.new)
+
+    def bind(self, results: tuple[Value, ...], given: tuple[Operand, ...] | None) -> bool:
+        self.new.update(zip(results, given or (), strict=False))
+        return given is not None
+
+    def statement(self, statement: Statement, body: list[Statement]) -> bool:
+        """Append the statement's simpler form. Returns whether any item gets past it."""
+        match statement:
+            case Let(result, operation, arguments, at, rounding):
+                self.new[result] = self.let(body, operation, arguments, result.type, at, rounding)
+                return True
+            case Load(results, address):
+                key = (address, self.memory, len(results), results[0].type)
+                if key in self.available:
+                    return self.bind(results, self.available[key])
+                self.available[key] = results
+            case Check(condition):
+                if condition == TRUE or ("checked", condition) in self.available:
+                    return True
+                self.available["checked", condition] = ()
+                body.append(statement)
+                return condition != FALSE
+            case If():
+                return self.branch(statement, body)
+            case Block(results, label, region, at):
+                inner = self.region(region)
+                if not self.jumps[label]:
+                    body.extend(inner.body)
+                    return self.bind(results, inner.yields)
+                statement = Block(results, label, inner, at)
+            case Loop(carried, initial, region, at):
+                self.memory += any(map(writes_memory, walk(region)))
+                body.append(Loop(carried, initial, self.region(region), at))
+                return False
+            case Jump(label):
+                self.jumps[label] += 1
+            case _:
+                self.memory += writes_memory(statement)
+        body.append(statement)
+        return not isinstance(statement, Jump)
+
+    def branch(self, branch: If, body: list[Statement]) -> bool:
+        condition, results = branch.condition, branch.results
+        if isinstance(condition, Constant):
+            taken = branch.then if condition.value else branch.otherwise
+            return self.bind(results, self.splice(taken, body))
+        then, otherwise = self.region(branch.then), self.region(branch.otherwise)
+        if then.yields is None or otherwise.yields is None:
+            if not results or then.yields is otherwise.yields:
+                body.append(If(results, condition, then, otherwise, branch.at))
+                return then.yields is not None or otherwise.yields is not None
+            stays = otherwise if then.yields is None else then
+            arms = (Region((), ()) if arm is stays else arm for arm in (then, otherwise))
+            body.append(If((), condition, next(arms), next(arms), branch.at))
+            body.extend(stays.body)
+            return self.bind(results, stays.yields)
+        # Flattening `and` and `or` lets range analysis see through them. Other branches stay,
+        # because each arm tells that analysis something about the numbers in it.
+        both = (*then.body, *otherwise.body)
+        logic = all(result.type == BOOL for result in results) and len(both) <= _FLATTENED_SIZE
+        if both and not (logic and all(map(_is_cheap, both))):
+            body.append(If(results, condition, then, otherwise, branch.at))
+            return True
+        self.splice(Region(both, ()), body)
+        pairs = zip(
+            replaced(then.yields, self.new), replaced(otherwise.yields, self.new), strict=True
+        )
+        for result, pair in zip(results, pairs, strict=True):
+            self.new[result] = self.let(body, "select", (condition, *pair), result.type, branch.at)
+        return True
+
+    def let(
+        self,
+        body: list[Statement],
+        operation: str,
+        arguments: tuple[Operand, ...],
+        type: Type,
+        at: Position,
+        rounding: str = "exact",
+    ) -> Operand:
+        operation, arguments = self.canonical(operation, arguments, type)
+        folded = fold(operation, arguments, type)
+        if folded is not None:
+            return folded
+        key = (operation, arguments, type, rounding)
+        if key not in self.available:
+            let = Let(Value(type), operation, arguments, at, rounding)
+            self.lets[let.result] = let
+            self.available[key] = (let.result,)
+            body.append(let)
+        return self.available[key][0]
+
+    def canonical(
+        self, operation: str, arguments: tuple[Operand, ...], type: Type
+    ) -> tuple[str, tuple[Operand, ...]]:
+        if operation in _COMMUTATIVE and isinstance(arguments[0], Constant):
+            arguments = arguments[::-1]
+        first, last = arguments[0], arguments[-1]
+        inner = self.lets.get(first)
+        if operation == "select" and type == BOOL:
+            if last == FALSE:
+                return "and", arguments[:2]
+            if arguments[1] == TRUE:
+                return "or", (first, last)
+        if inner is not None and operation == "not" == inner.operation:
+            return "convert", inner.arguments
+        if inner is not None and operation == "convert" and inner.operation == "fit":
+            if (type, first.type, inner.arguments[0].type) == (INT32, INT64, INT32):
+                return "convert", inner.arguments
+        if not (type.is_integer and isinstance(last, Constant) and len(arguments) == 2):
+            return operation, arguments
+        number = int(last.value)
+        if operation == "sub":
+            operation, number = "add", -number
+        if operation == "add":
+            if inner and inner.operation == "add" and isinstance(inner.arguments[1], Constant):
+                first, number = inner.arguments[0], number + int(inner.arguments[1].value)
+            return "add", (first, constant(type, number))
+        if number > 0 and number & (number - 1) == 0:
+            if operation in ("floordiv", "quotient"):
+                return "shr", (first, constant(type, number.bit_length() - 1))
+            if operation in ("mod", "rest"):
+                return "and", (first, constant(type, number - 1))
+        return operation, arguments
+
+
+def _is_cheap(statement: Statement) -> bool:
+    return isinstance(statement, Let) and statement.operation not in COSTLY

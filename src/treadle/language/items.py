@@ -1,0 +1,28 @@
+"""An item's place in the launched range, and the markers that steer its compilation."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from treadle.language.intrinsic import intrinsic
+
+if TYPE_CHECKING:
+    Const: TypeAlias = Any
+else:
+
+    class Const:
+        """Annotates a kernel parameter or a field whose value is known at compile time."""
+
+
+@intrinsic
+def index() -> Any:
+    """This item's position: an int in a 1-D range, else a tuple. The last axis varies fastest."""
+
+
+@intrinsic
+def extent() -> Any:
+    """The size of the launched range: an int in a 1-D range, else a tuple."""
+
+
+def unchecked() -> AbstractContextManager[None]:
+    """Drop bounds checks from the lines of a `with` block. Helpers called there keep theirs."""
+    return nullcontext()

@@ -1,0 +1,52 @@
+"""Per-target implementations of a helper, and the escape hatches that they may use."""
+
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from treadle.language.intrinsic import intrinsic
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def overload(function: Callable[..., Any], *, target: str) -> Callable[[_Function], _Function]:
+    """Make the decorated function what kernels for "cpu" or "cuda" call in place of `function`.
+
+    Other targets, and the interpreter, go on calling `function` itself.
+    """
+    if target not in ("cpu", "cuda"):
+        raise ValueError(f'target must be "cpu" or "cuda", not {target!r}')
+    if not isinstance(function, types.FunctionType):
+        raise TypeError(
+            f"tr.overload takes a function written in Python, not {function!r}. "
+            "Wrap it in a helper, and overload that."
+        )
+
+    def register(implementation: _Function) -> _Function:
+        setattr(function, overload_attribute(target), (function.__code__, implementation))
+        return implementation
+
+    return register
+
+
+def overload_attribute(device: str) -> str:
+    return f"_treadle_{device}"
+
+
+def overload_of(function: types.FunctionType, device: str) -> Any:
+    """The implementation for a device, or None. `functools.wraps` does not pass one on."""
+    code, implementation = function.__dict__.get(overload_attribute(device), (None, None))
+    return implementation if code is function.__code__ else None
+
+
+@intrinsic
+def inline_ptx(template: str, dtype: Any, *operands: Any) -> Any:
+    """Run PTX on a GPU. `$0` is the result, of type `dtype`, and the operands follow.
+
+    With `dtype=None` there is no result, and the operands start at `$0`.
+    """
+
+
+@intrinsic
+def llvm_intrinsic(name: str, dtype: Any, *operands: Any) -> Any:
+    """Call an LLVM intrinsic such as "llvm.bitreverse" on numbers, giving a number of `dtype`."""

@@ -1,0 +1,34 @@
+"""Links object files into this process."""
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.targets import toolchain
+from treadle.targets.names import host_target
+
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def _linker() -> Any:
+    linker = toolchain.binding().create_lljit_compiler(toolchain.new_machine(host_target()))
+    # Never torn down: threads may still be in its code when Python exits.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
+    return linker
+
+
+def load(code: bytes, exports: Sequence[str], from_python: Sequence[str] = ()) -> Any:
+    """A library that maps each export to its address, and is unloaded when it is dropped.
+
+    `from_python` names the functions of CPython's C API that the code calls.
+    """
+    with toolchain.LOCK:
+        builder = toolchain.binding().JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in from_python:
+            builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.link(_linker(), f"library{next(_library_numbers)}")

@@ -1,0 +1,1 @@
+"""Loads and runs kernels on NVIDIA GPUs, through the driver API."""

@@ -1,0 +1,61 @@
+"""Carries exceptions from a GPU's kernels to the host.
+
+The first item to fail claims a word in GPU memory and fills in a record in host memory, which
+the host can look at for free. The claim stays taken until the host has read the record.
+"""
+
+import collections
+import ctypes
+import itertools
+from collections.abc import Callable
+
+from treadle.compiler.job import RECORD_WORDS
+from treadle.runtime.cuda import driver
+from treadle.runtime.program import Site
+
+_HOST_ALLOCATION = 0x01 | 0x02  # portable, and mapped into the device
+
+
+class Faults:
+    """The failure record of one GPU. Its context must be current."""
+
+    def __init__(self) -> None:
+        host = int(driver.call("cuMemHostAlloc", 8 * RECORD_WORDS, _HOST_ALLOCATION))
+        self.words = (ctypes.c_uint64 * RECORD_WORDS).from_address(host)
+        self.record = int(driver.call("cuMemHostGetDevicePointer", host, 0))
+        self.claim = int(driver.call("cuMemAlloc", 4))
+        self._reporters: dict[int, Callable[[int], Site]] = {}
+        self._retired: collections.deque[int] = collections.deque()
+        self._numbers = itertools.count(1)
+        self._clear()
+
+    def _clear(self) -> None:
+        self.words[0] = 0
+        driver.call("cuMemsetD32", self.claim, 0, 1)
+        driver.call("cuCtxSynchronize")
+
+    def enrol(self, site: Callable[[int], Site]) -> int:
+        """A number under which a kernel can report its failures."""
+        number = next(self._numbers)
+        self._reporters[number] = site
+        return number
+
+    def retire(self, number: int) -> None:
+        """Forget a number, once the launches that carry it have finished."""
+        self._retired.append(number)
+
+    def retired(self) -> int:
+        return len(self._retired)
+
+    def settle(self) -> BaseException | None:
+        """Wait for the GPU, and take the exception that a kernel has raised, if any."""
+        finished = len(self._retired)
+        driver.call("cuCtxSynchronize")
+        number, *payload, kernel = self.words
+        error = None
+        if number:
+            self._clear()
+            error = self._reporters[kernel](number).error(payload)
+        for _ in range(finished):
+            del self._reporters[self._retired.popleft()]
+        return error

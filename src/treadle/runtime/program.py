@@ -1,0 +1,89 @@
+"""What a loaded kernel does on any device: pack its launch data, and raise its failures."""
+
+import builtins
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.capture.arrays import address_of
+from treadle.compiler.job import Failure, Interface
+
+_FORMATS = {
+    **{"bool": "?7x", "int8": "b7x", "int16": "h6x", "int32": "i4x", "int64": "q"},
+    **{"uint8": "B7x", "uint16": "H6x", "uint32": "I4x", "uint64": "Q"},
+    **{"float16": "e6x", "float32": "f4x", "float64": "d"},
+}
+
+
+class Site(NamedTuple):
+    """A failure, with its class and its place in today's source."""
+
+    failure: Failure
+    exception: type[BaseException]
+    file: str
+    line: int
+
+    def error(self, payload: Sequence[int]) -> BaseException:
+        words = iter(payload)
+        text = "".join(
+            part if isinstance(part, str) else _formatted(next(words), *part)
+            for part in self.failure.message
+        )
+        place = f'File "{self.file}", line {self.line}'
+        if self.exception is IndexError:
+            return IndexError(f"{text}\n  {place}")
+        try:
+            error = self.exception(text) if self.failure.message else self.exception()
+        except TypeError:  # Its constructor wants other arguments than one message.
+            error = self.exception.__new__(self.exception, text)
+        error.add_note(f"  {place}")
+        return error
+
+
+def _formatted(word: int, dtype: str, style: str) -> str:
+    number = np.frombuffer(word.to_bytes(8, "little"), dtype)[0]
+    return format(number, style) if style else str(number)
+
+
+class Program:
+    """A kernel that is ready to run on one kind of device."""
+
+    def __init__(self, interface: Interface, before: int = 0, after: int = 0) -> None:
+        """The slots lie between `before` zero words and `after` words that the device adds."""
+        self.interface = interface
+        slots = "".join(_FORMATS[slot.dtype] for slot in interface.slots)
+        self.layout = struct.Struct(f"<{8 * before}x{slots}{after}Q")
+
+    def launch(self, values: list[Any], extents: tuple[int, ...]) -> None:
+        """Run one item for each point of `extents`. `values` are what the reads found."""
+        raise NotImplementedError
+
+    def slot_values(
+        self, values: list[Any], extents: tuple[int, ...], tables: Mapping[int, int] | None = None
+    ) -> list[Any]:
+        data = []
+        for read, part, axis, _ in self.interface.slots:
+            if part == "shape":
+                data.append(values[read].shape[axis])
+            elif part == "pointer":
+                data.append(address_of(values[read]))
+            elif part == "value":
+                data.append(values[read])
+            elif part in ("real", "imag"):
+                data.append(getattr(values[read], part))
+            elif part == "stride":
+                data.append(values[read].strides[axis])
+            else:
+                data.append(extents[axis] if part == "extent" else (tables or {})[read])
+        return data
+
+    def site(self, number: int, values: Sequence[Any] | Mapping[int, Any]) -> Site:
+        """Where the failure that compiled code reported by number comes from."""
+        failure = self.interface.failures[number - 1]
+        named = failure.exception
+        exception = getattr(builtins, named) if isinstance(named, str) else values[named]
+        function = values[failure.function]
+        code = getattr(function, "__code__", function)
+        return Site(failure, exception, code.co_filename, code.co_firstlineno + failure.line)

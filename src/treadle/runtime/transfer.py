@@ -1,0 +1,164 @@
+"""`tr.to`: moves arrays between devices, rebuilding the objects around them."""
+
+import contextlib
+import copy
+import enum
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import refusal
+from treadle.runtime.cuda.array import Array, download, upload
+from treadle.runtime.cuda.device import Gpu
+from treadle.runtime.devices import find_gpu
+
+_NESTING_LIMIT = 100
+_LEAVES = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    type,
+    types.ModuleType,
+    np.generic,
+    enum.Enum,
+    type(None),
+)
+
+
+def to(obj: Any, device: str) -> Any:
+    """`obj` with its arrays on `device`: "cpu", "cuda", "cuda:N", or "auto" for a GPU if any.
+
+    Containers, objects and closures are rebuilt around their moved arrays, and the original is
+    left as it is. An array that appears twice is moved once. Whatever needs no moving is
+    returned itself. Module globals are not followed.
+    """
+    mover = _Mover(find_gpu(device))
+    mover.survey(obj)
+    return mover.move(obj, 0)
+
+
+def _slots(instance: object) -> dict[str, Any]:
+    found = {}
+    for cls in type(instance).__mro__:
+        for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(member, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found[name] = member.__get__(instance)
+    return found
+
+
+def _cells(function: types.FunctionType) -> dict[int, Any]:
+    found = {}
+    for position, cell in enumerate(function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            found[position] = cell.cell_contents
+    return found
+
+
+def _children(item: Any) -> Iterable[Any]:
+    if isinstance(item, tuple | list):
+        return item
+    if isinstance(item, dict):
+        return item.values()
+    if isinstance(item, types.FunctionType):
+        return (*_cells(item).values(), item.__defaults__, item.__kwdefaults__)
+    if isinstance(item, types.MethodType):
+        return (item.__func__, item.__self__)
+    if isinstance(item, functools.partial):
+        return (item.func, item.args, item.keywords)
+    return (*getattr(item, "__dict__", {}).values(), *_slots(item).values())
+
+
+class _Mover:
+    """First finds what leads to an array that must move, so that cycles need no special care."""
+
+    def __init__(self, gpu: Gpu | None) -> None:
+        self.gpu = gpu
+        self.views: dict[int, tuple[Any, Any]] = {}  # each original, and what `adapt` makes of it
+        self.affected: set[int] = set()
+        self.moved: dict[int, Any] = {}
+
+    def must_move(self, array: np.ndarray[Any, Any] | Array, in_field: bool) -> bool:
+        if isinstance(array, Array):
+            return self.gpu is None or array.device != self.gpu.name
+        # A field that no kernel can hold, such as an array of names, matters only if it is read.
+        return self.gpu is not None and not (in_field and refusal(array))
+
+    def survey(self, root: Any) -> None:
+        holders: dict[int, list[int]] = {}
+        pending, found = [(root, False)], []
+        while pending:
+            item, in_field = pending.pop()
+            if id(item) in self.views or isinstance(item, _LEAVES):
+                continue
+            view = adapted(item)
+            self.views[id(item)] = (item, view)
+            if isinstance(view, np.ndarray | Array):
+                found += [id(item)] * self.must_move(view, in_field)
+                continue
+            for child in _children(view):
+                holders.setdefault(id(child), []).append(id(item))
+                pending.append((child, in_field or type(view) not in (tuple, list, dict)))
+        while found:
+            key = found.pop()
+            if key not in self.affected:
+                self.affected.add(key)
+                found.extend(holders.get(key, ()))
+
+    def move(self, item: Any, depth: int) -> Any:
+        if id(item) not in self.affected:
+            return item
+        if depth > _NESTING_LIMIT:
+            raise ValueError(f"tr.to follows objects at most {_NESTING_LIMIT} deep")
+        if id(item) not in self.moved:
+            rebuilt = self.rebuild(id(item), self.views[id(item)][1], depth + 1)
+            self.moved.setdefault(id(item), rebuilt)
+        return self.moved[id(item)]
+
+    def rebuild(self, key: int, item: Any, depth: int) -> Any:
+        move = functools.partial(self.move, depth=depth)
+        if isinstance(item, np.ndarray | Array):
+            host = download(item) if isinstance(item, Array) else item
+            return host if self.gpu is None else upload(self.gpu, host)
+        if isinstance(item, tuple):
+            return tuple.__new__(type(item), map(move, item))
+        if isinstance(item, types.MethodType):
+            return types.MethodType(move(item.__func__), move(item.__self__))
+        if isinstance(item, functools.partial):
+            return type(item)(move(item.func), *move(item.args), **move(item.keywords))
+        if isinstance(item, types.FunctionType):
+            return self.rebuild_function(key, item, depth)
+        # What can hold a cycle is registered before it is filled in.
+        if isinstance(item, list | dict):
+            container = self.moved[key] = copy.copy(item)
+            for position in item if isinstance(item, dict) else range(len(item)):
+                container[position] = move(item[position])
+            return container
+        try:
+            new = self.moved[key] = object.__new__(type(item))
+        except TypeError:
+            new = self.moved[key] = copy.copy(item)
+        for name, value in getattr(item, "__dict__", {}).items():
+            vars(new)[name] = move(value)
+        for name, value in _slots(item).items():
+            object.__setattr__(new, name, move(value))
+        return new
+
+    def rebuild_function(self, key: int, old: types.FunctionType, depth: int) -> types.FunctionType:
+        moving = {n: value for n, value in _cells(old).items() if id(value) in self.affected}
+        # Other cells stay shared, so that the copy still sees variables being rebound.
+        cells = tuple(
+            types.CellType() if n in moving else c for n, c in enumerate(old.__closure__ or ())
+        )
+        new = self.moved[key] = types.FunctionType(old.__code__, old.__globals__, closure=cells)
+        for position, value in moving.items():
+            cells[position].cell_contents = self.move(value, depth)
+        for name in (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__", "__dict__"):
+            setattr(new, name, self.move(getattr(old, name), depth))
+        return new

@@ -1,0 +1,147 @@
+"""The CUDA target: an entry point that runs one item in each thread, compiled to PTX.
+
+The first parameter holds the slots, and then the words named in `job.GPU_WORDS`. The second,
+if the kernel reads host arrays, holds their bytes.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from treadle.compiler.ir.nodes import Kernel, Loop
+from treadle.compiler.ir.traversal import walk
+from treadle.compiler.ir.types import INT64, POINTER
+from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job
+from treadle.compiler.llvm.scalar import FAILED, ScalarEmitter
+from treadle.compiler.llvm.writer import Register
+from treadle.compiler.pipeline import Emitted
+from treadle.targets import libdevice, toolchain
+
+SIMD = False
+
+_DEFAULT_THREADS = 256
+
+
+def overrides() -> Mapping[str, Callable[..., Any]]:
+    return {}
+
+
+class _Emitter(ScalarEmitter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(library_prefix="__nv_")
+        self._first_word = len(kernel.parameters)
+        w, data = self.writer, Register("ptr", "%data")
+        self.load_parameters(kernel, data)
+        for value, slot, _ in kernel.parameters:
+            if slot.part == "table":
+                distance = w.cast("ptrtoint", self.registers[value], "i64")
+                self.registers[value] = w.offset(Register("ptr", "%tables"), distance)
+            elif value.type == POINTER:
+                self.registers[value] = self.in_global_memory(self.registers[value])
+
+    def in_global_memory(self, pointer: Register) -> Register:
+        """The same pointer, marked so that LLVM picks global loads and stores for it."""
+        w = self.writer
+        marked = w.cast("inttoptr", w.cast("ptrtoint", pointer, "i64"), "ptr addrspace(1)")
+        return w.cast("addrspacecast", marked, "ptr")
+
+    def launch_word(self, name: str, type: Any = INT64) -> Register:
+        position = self._first_word + GPU_WORDS.index(name)
+        return self.read(self.writer.offset(Register("ptr", "%data"), 8 * position), type, True)
+
+    def special(self, name: str, type: str) -> Register:
+        return self.writer.cast(
+            "zext", self.writer.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"), type
+        )
+
+
+def emit(job: Job, kernel: Kernel) -> Emitted:
+    emitter = _Emitter(kernel)
+    w = emitter.writer
+    _find_item(emitter, job, kernel)
+    emitter.region(kernel.region, (), [], "finished")
+    if emitter.report:
+        _report_failure(emitter)
+    w.start("finished")
+    w.end("ret void")
+    by_value = 'ptr byval([{} x i8]) align 8 "nvvm.grid_constant" %{}'
+    parameters = [by_value.format(8 * (len(kernel.parameters) + len(GPU_WORDS)), "data")]
+    if any(parameter.slot.part == "table" for parameter in kernel.parameters):
+        parameters.append(by_value.format(TABLE_BYTES, "tables"))
+    threads = math.prod(job.geometry.group or (_DEFAULT_THREADS,))
+    attributes = f'nounwind "nvvm.maxntid"="{threads}"'
+    text = w.text(
+        f"define ptx_kernel void @{entry_name(kernel.name)}({', '.join(parameters)}) {attributes}"
+    )
+    loops = any(isinstance(statement, Loop) for statement in walk(kernel.region))
+    return Emitted(text, tuple(emitter.failures), cost=0 if loops else 1)
+
+
+def entry_name(name: str) -> str:
+    """A name that PTX accepts and that a profiler's user will recognise."""
+    return "treadle_" + re.sub(r"[^A-Za-z0-9_]", "", name)
+
+
+def _find_item(emitter: _Emitter, job: Job, kernel: Kernel) -> None:
+    """Grid axes x and y number the groups along the last two axes, and z those of all the rest."""
+    w, group = emitter.writer, job.geometry.group
+    type = "i32" if job.geometry.narrow else "i64"
+
+    def group_number(axis: str, type: str) -> Register:
+        first = w.cast("trunc", emitter.launch_word(f"first_{axis}"), type)
+        return w.binary("add", emitter.special(f"ctaid.{axis}", type), first)
+
+    thread, outer = emitter.special("tid.x", type), group_number("z", "i64")
+    inside = Register("i1", "true")
+    for axis in reversed(range(len(kernel.indices))):
+        extent = w.cast("trunc", emitter.scalar(kernel.extents[axis]), type)
+        name = "xyz"[min(len(kernel.indices) - 1 - axis, 2)]
+        if group is not None:
+            size = Register(type, str(group[axis]))
+            local = w.binary("urem", thread, size) if axis else thread
+            thread = w.binary("udiv", thread, size)
+        elif name == "z":
+            size, local = Register(type, "1"), Register(type, "0")
+        else:
+            size, local = (
+                emitter.special(f"ntid.{name}", type),
+                emitter.special(f"tid.{name}", type),
+            )
+        if name == "z":
+            groups = w.binary("udiv", w.binary("add", extent, w.binary("sub", size, 1)), size)
+            groups = w.cast("zext", groups, "i64")
+            number = w.cast("trunc", w.binary("urem", outer, groups) if axis else outer, type)
+            outer = w.binary("udiv", outer, groups)
+        else:
+            number = group_number(name, type)
+        index = w.binary("add nsw", w.binary("mul nsw", number, size), local)
+        inside = w.binary("and", inside, w.compare("icmp slt", index, extent))
+        emitter.registers[kernel.indices[axis]] = w.cast("sext", index, "i64")
+    w.proceed_if(inside, "finished")
+
+
+def _report_failure(emitter: _Emitter) -> None:
+    """The first thread to claim a word of GPU memory fills in the record in host memory."""
+    w = emitter.writer
+    w.start(FAILED)
+    number, *payload = map(w.load, emitter.report)
+    claim, record = (
+        emitter.in_global_memory(emitter.launch_word(n, POINTER)) for n in ("claim", "record")
+    )
+    earlier = w.value("i32", f'atomicrmw xchg {claim}, i32 1 syncscope("device") monotonic')
+    w.proceed_if(w.compare("icmp eq", earlier, 0), "finished")
+    for position, word in (
+        *enumerate(payload, 1),
+        (RECORD_WORDS - 1, emitter.launch_word("kernel")),
+    ):
+        w.do(f"store volatile {word}, {w.offset(record, 8 * position)}")
+    w.call("void", "llvm.nvvm.membar.sys")
+    w.do(f"store volatile {number}, {record}")
+
+
+def generate(job: Job, llvm: str, assembly: bool) -> bytes:
+    """PTX either way: only the driver knows the machine code of the GPU at hand."""
+    needed = sorted(set(re.findall(r"^declare \S+ @(__nv_\w+)", llvm, re.MULTILINE)))
+    libraries = [libdevice.extract(name, job.target) for name in needed]
+    return toolchain.generate(job.target, llvm, None, True, libraries)

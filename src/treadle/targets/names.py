@@ -1,0 +1,77 @@
+"""Turns names such as "cpu:x86-64-v3" and "cuda:sm_90" into targets."""
+
+import functools
+import importlib
+import os
+import re
+from typing import TYPE_CHECKING, cast
+
+from treadle.compiler.job import Target
+from treadle.errors import DeviceError
+from treadle.targets import toolchain
+
+if TYPE_CHECKING:
+    from treadle.compiler.pipeline import Backend
+
+# LLVM aborts on a processor that it does not know, so only these names reach it.
+_AVX2 = "+avx,+avx2,+fma"
+_PROCESSORS = {
+    "x86-64": ("x86_64", "x86-64", ""),
+    "x86-64-v2": ("x86_64", "x86-64-v2", ""),
+    "x86-64-v3": ("x86_64", "x86-64-v3", _AVX2),
+    "x86-64-v4": ("x86_64", "x86-64-v4", f"{_AVX2},+avx512f,+avx512bw"),
+    "aarch64": ("aarch64", "generic", "+neon"),
+}
+# Each GPU generation with the oldest PTX version that will do, so that old drivers accept it.
+_PTX_VERSIONS = {70: 77, 72: 77, 75: 77, 80: 77, 86: 77, 87: 77, 89: 78, 90: 78, 100: 86, 120: 87}
+
+
+def parse_target(name: str) -> Target:
+    """The target that a name stands for. "cpu" is this machine."""
+    device, _, model = name.partition(":") if isinstance(name, str) else ("", "", "")
+    if name == "cpu":
+        return host_target()
+    if device == "cpu" and model in _PROCESSORS:
+        architecture, processor, features = _PROCESSORS[model]
+        triple = toolchain.binding().get_process_triple()
+        if triple.partition("-")[0].replace("arm64", "aarch64") != architecture:
+            triple = f"{architecture}-unknown-linux-gnu"
+        return Target("cpu", triple, processor, features)
+    capability = re.fullmatch(r"sm_([0-9]{2,3})", model)
+    if device == "cuda" and capability and int(capability[1]) >= min(_PTX_VERSIONS):
+        return cuda_target(int(capability[1]))
+    raise ValueError(
+        f'unknown target {name!r}: use "cpu", "cuda:sm_70" or a later GPU, or "cpu:" with one of '
+        + ", ".join(_PROCESSORS)
+    )
+
+
+def cuda_target(capability: int) -> Target:
+    """The newest known generation that a GPU can run. The driver compiles its PTX onwards."""
+    known = [generation for generation in _PTX_VERSIONS if generation <= capability]
+    if not known:
+        raise DeviceError(f"this GPU is sm_{capability}, and Treadle needs sm_70 or later")
+    return Target(
+        "cuda", "nvptx64-nvidia-cuda", f"sm_{known[-1]}", f"+ptx{_PTX_VERSIONS[known[-1]]}"
+    )
+
+
+@functools.cache
+def host_target() -> Target:
+    """This machine's processor, or the lesser one that `TREADLE_CPU` names."""
+    llvm = toolchain.binding()
+    features = llvm.get_host_cpu_features().flatten()
+    host = Target("cpu", llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    lesser = os.environ.get("TREADLE_CPU")
+    if not lesser:
+        return host
+    target = parse_target(f"cpu:{lesser}")
+    if target.triple != host.triple or set(target.features.split(",")) - {"", *features.split(",")}:
+        raise DeviceError(
+            f"TREADLE_CPU is {lesser}, which this {host.processor} processor cannot run"
+        )
+    return target
+
+
+def backend_for(target: Target) -> "Backend":
+    return cast("Backend", importlib.import_module(f"treadle.targets.{target.device}"))

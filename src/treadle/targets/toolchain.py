@@ -1,0 +1,98 @@
+"""Starts LLVM on first use, and drives it from IR text to machine code."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.compiler.job import Target
+from treadle.errors import DeviceError
+
+_SUPPORTED = (0, 50)
+
+# A target machine is not safe to share, and llvmlite's default context is shared by all.
+LOCK = threading.RLock()
+
+
+@functools.cache
+def llvmlite_version() -> str:
+    """The installed version, found without loading LLVM."""
+    wanted = f"llvmlite {'.'.join(map(str, _SUPPORTED))}"
+    remedy = f'Run `pip install "{wanted.replace(" ", "==")}.*"`.'
+    try:
+        import llvmlite
+    except ImportError as error:
+        raise DeviceError(
+            f"Treadle needs {wanted}, which cannot be imported: {error}\n{remedy}"
+        ) from None
+    version = str(llvmlite.__version__)
+    if version.split(".")[:2] != [str(part) for part in _SUPPORTED]:
+        raise DeviceError(f"Treadle needs {wanted}, but {version} is installed.\n{remedy}")
+    return version
+
+
+@functools.cache
+def binding() -> Any:
+    """`llvmlite.binding`, with every target registered."""
+    llvmlite_version()
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    return llvm
+
+
+def new_machine(target: Target) -> Any:
+    options = {} if target.device == "cuda" else {"reloc": "pic", "codemodel": "small"}
+    return (
+        binding()
+        .Target.from_triple(target.triple)
+        .create_target_machine(cpu=target.processor, features=target.features, opt=2, **options)
+    )
+
+
+_machine = functools.cache(new_machine)
+
+
+def generate(
+    target: Target,
+    text: str,
+    passes: Sequence[str] | None,
+    assembly: bool,
+    libraries: Sequence[bytes] = (),
+) -> bytes:
+    """Link in bitcode `libraries`, run the named passes (None: LLVM's own O3), and emit code."""
+    llvm = binding()
+    with LOCK, llvm.create_context() as context:  # A context never frees its types and constants.
+        machine = _machine(target)
+        header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with llvm.parse_assembly(header + text, context) as module:
+            module.verify()
+            for library in libraries:
+                module.link_in(llvm.parse_bitcode(library, context))
+            for function in module.functions if libraries else ():
+                if function.name.startswith("__nv_") and not function.is_declaration:
+                    function.linkage = "internal"
+            run_passes(module, machine, passes)
+            return bytes(
+                machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
+            )
+
+
+def run_passes(module: Any, machine: Any, passes: Sequence[str] | None) -> None:
+    llvm = binding()
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.slp_vectorization = False
+    with llvm.create_pass_builder(machine, options) as builder:
+        manager = (
+            builder.getModulePassManager()
+            if passes is None
+            else llvm.create_new_module_pass_manager()
+        )
+        for name in passes or ():
+            getattr(manager, f"add_{name}_pass")()
+        manager.run(module, builder)
+        # llvmlite's own `close` inherits an empty `_dispose`, and would leak the manager.
+        llvm.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()

@@ -1,0 +1,57 @@
+"""Runs behaviour tests on every device present, and assembles their kernels if no GPU is."""
+
+import os
+import tempfile
+
+import pytest
+
+os.environ["TREADLE_VERIFY"] = "1"
+_CACHE = tempfile.TemporaryDirectory(prefix="treadle-tests-")
+os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
+
+from assembling import assemble  # noqa: E402
+
+import treadle as tr  # noqa: E402
+from treadle.dispatch import specialise  # noqa: E402
+from treadle.targets.names import backend_for, parse_target  # noqa: E402
+
+DEVICES = ["cpu", "cuda"] if len(tr.devices()) > 1 else ["cpu"]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, monkeypatch):
+    """A device name. Without a GPU, each kernel that the test compiles is also built for sm_90."""
+    if "cuda" not in DEVICES:
+        compile_here = specialise._compiled
+
+        def compile_for_both(call, changing):
+            result = compile_here(call, changing)
+            target = parse_target("cuda:sm_90")
+            llvm = call.compile(target, changing, stand_ins=True).llvm
+            assemble(backend_for(target).generate(call.job(target), llvm, True).decode())
+            return result
+
+        monkeypatch.setattr(specialise, "_compiled", compile_for_both)
+    yield request.param
+    tr.synchronize()  # An exception that a test left on the GPU fails that test.
+
+
+@pytest.fixture
+def gpu():
+    if "cuda" not in DEVICES:
+        pytest.skip("needs a GPU")
+    yield "cuda"
+    tr.synchronize()
+
+
+@pytest.fixture
+def run(device):
+    """`run(launch, *args)` launches on the device, and returns the arguments as host values."""
+
+    def launch_and_fetch(launch, *args):
+        moved = tr.to(args, device)
+        launch(*moved)
+        tr.synchronize()
+        return tr.to(moved, "cpu")
+
+    return launch_and_fetch
