@@ -50,3 +50,16 @@ def mandelbrot(counts, xs, ys, limit):
 def triad(a, b, c, s):
     i = tr.index()
     a[i] = b[i] + s * c[i]
+
+
+def _normal_cdf(x):
+    return 0.5 * (1 + math.erf(x * math.sqrt(0.5)))
+
+
+@tr.kernel
+def black_scholes(prices, spots, strikes, years, rate, volatility):
+    i = tr.index()
+    spot, strike, t = spots[i], strikes[i], years[i]
+    spread = volatility * math.sqrt(t)
+    d1 = (math.log(spot / strike) + (rate + 0.5 * volatility**2) * t) / spread
+    prices[i] = spot * _normal_cdf(d1) - strike * math.exp(-rate * t) * _normal_cdf(d1 - spread)

@@ -1,5 +1,7 @@
 """The exceptions that Treadle defines."""
 
+from collections.abc import Sequence
+
 
 class CompileError(TypeError):
     """A kernel, a helper or an argument uses something that cannot be compiled."""
@@ -11,3 +13,14 @@ class DeviceError(RuntimeError):
     """A device, its driver or a compiler component is missing or has failed."""
 
     __module__ = "treadle"
+
+
+def needs_range(name: str, parameters: Sequence[str], first_array: str | None) -> ValueError:
+    """The error for a call `kernel(...)` whose range cannot be taken from its first array."""
+    cause = "it has no array argument"
+    if first_array is not None:
+        cause = f"it does not subscript its first array, `{first_array}`, with exactly tr.index()"
+    return ValueError(
+        f"cannot tell how many items `{name}` should run: {cause}.\n"
+        f"Give the range: {name}.over(shape)({', '.join(parameters)})"
+    )

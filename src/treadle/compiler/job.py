@@ -11,11 +11,15 @@ TABLE_BYTES = 2048
 # How many run-time values one exception message can show.
 PAYLOAD_SLOTS = 16
 # A failure record, in 64-bit words: the failure's number from 1, its payload, and on a GPU the
-# number of the kernel.
+# number of the kernel. On a CPU the last word is the function that prints a line.
 RECORD_WORDS = PAYLOAD_SLOTS + 2
 # What follows the slots in a GPU launch: the numbers of its first group, and where and as whom
 # to report a failure.
-GPU_WORDS = ("first_x", "first_y", "first_z", "claim", "record", "kernel")
+GPU_WORDS = ("first_x", "first_y", "first_z", "claim", "record", "printout", "kernel")
+# How many printed lines a GPU holds between synchronisations.
+PRINTED_LINES = 1 << 16
+# The format that shows a number as `str` does.
+AS_STR = "!s"
 
 
 class Target(NamedTuple):
@@ -69,13 +73,13 @@ class Slot(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """An exception that compiled code can raise.
+    """An exception that compiled code can raise, or a line that it can print.
 
     Its line is counted from the start of a function that was read, so that a cached kernel
     stays valid when the file is moved or edited elsewhere.
     """
 
-    exception: str | int  # a builtin's name, or the read that found the class
+    exception: str | int  # "print", a builtin's name, or the read that found the class
     message: tuple[str | tuple[str, str], ...]  # text, or (dtype, format) for a payload value
     function: int
     line: int
@@ -91,7 +95,7 @@ class Interface(NamedTuple):
     self_indexed: tuple[int, ...]  # arrays subscripted with exactly `tr.index()`
     failures: tuple[Failure, ...]
     whole_groups: bool  # whether the range must be a multiple of the group
-    lanes: int  # items per CPU vector
+    lanes: int  # items per CPU vector, or 0 if the unit of work is a group
     cost: int  # operations per item, or 0 if loops make that unknown
 
     @classmethod

@@ -10,6 +10,8 @@ from treadle.compiler.frontend.context import MustBeConstant
 from treadle.compiler.frontend.entry import Lowered, lower
 from treadle.compiler.ir.nodes import Kernel
 from treadle.compiler.job import Failure, Interface, Job
+from treadle.compiler.passes.barriers import check_barriers
+from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
 from treadle.compiler.passes.hoist import hoist
@@ -37,7 +39,7 @@ class Backend(Protocol):
     def overrides(self) -> Mapping[str, Callable[..., Any]]:
         """Kernel-language versions of library functions, by names such as `exp_float32`."""
 
-    def emit(self, job: Job, kernel: Kernel) -> Emitted:
+    def emit(self, job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
         """Wrap the kernel in the target's entry point."""
 
     def generate(self, job: Job, llvm: str, assembly: bool) -> bytes:
@@ -71,7 +73,7 @@ def compile_job(
     reads = recorder.reads
     if job.target.device != "cpu" and not stand_ins:
         kernel = _mark_tables(kernel, recorder)
-    emitted = backend.emit(job, kernel)
+    emitted = backend.emit(job, kernel, lowered.whole_groups)
     slots = tuple(parameter.slot for parameter in kernel.parameters)
     used = {slot.read for slot in slots}
     interface = Interface(
@@ -96,17 +98,17 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
     """Run the passes. `TREADLE_VERIFY=1` checks the IR after each."""
     passes: list[Callable[[Kernel], Kernel]] = [
         *(simplify, hoist, simplify),
-        *(fold_ranges, simplify),
+        *(fold_ranges, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads] if simd else []),
         *(narrow, simplify, prune),
     ]
     for rewrite in passes:
-        kernel = rewrite(_verified(kernel))
-    return _verified(kernel)
+        kernel = rewrite(verified(kernel))
+    return verified(check_memory(kernel))
 
 
-def _verified(kernel: Kernel) -> Kernel:
+def verified(kernel: Kernel) -> Kernel:
     if os.environ.get("TREADLE_VERIFY") == "1":
         from treadle.compiler.ir.verifier import verify
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import operator
 import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, overload
@@ -15,7 +16,7 @@ from treadle.capture.steps import is_const_annotation
 from treadle.compiler.job import Geometry, Interface, Options
 from treadle.dispatch import placement
 from treadle.dispatch.specialise import Request, Variants
-from treadle.errors import CompileError
+from treadle.errors import CompileError, needs_range
 from treadle.runtime.devices import Shape, as_shape, find_gpu
 from treadle.targets.names import backend_for, host_target, parse_target
 
@@ -116,6 +117,13 @@ class Launch(Generic[P]):
         except CompileError as error:
             raise self._explained(error, request, source).with_traceback(None) from None
         self._require_own_range(program.interface, request, source)
+        group = self._group
+        if program.interface.whole_groups and any(map(operator.mod, extents, group or ())):
+            raise ValueError(
+                f"`{request.names[0]}` uses shared memory, barriers or subgroups, so its range "
+                f"{extents} must be a multiple of its group {group}. Round the range up, and "
+                "guard the accesses with `if`."
+            )
         placement.require_writable(program.interface, values, request.names)
         if 0 not in extents:
             program.launch(values, extents)
@@ -168,7 +176,7 @@ class Launch(Generic[P]):
                 request._replace(geometry=Geometry(rank, True, None)).compile(
                     host_target(), stand_ins=True
                 )
-            except CompileError:
+            except (CompileError, ValueError):
                 continue
             return _needs_range(request, source)
         return error
@@ -176,14 +184,7 @@ class Launch(Generic[P]):
 
 def _needs_range(request: Request, source: int) -> ValueError:
     name, *parameters = request.names
-    cause = "it has no array argument"
-    if source:
-        first = request.names[source]
-        cause = f"it does not subscript its first array, `{first}`, with exactly tr.index()"
-    return ValueError(
-        f"cannot tell how many items `{name}` should run: {cause}.\n"
-        f"Give the range: {name}.over(shape)({', '.join(parameters)})"
-    )
+    return needs_range(name, parameters, request.names[source] if source else None)
 
 
 @overload

@@ -8,3 +8,8 @@ from treadle.language.intrinsic import intrinsic
 @intrinsic
 def operation(name: str, *operands: Any, to: Any = None) -> Any:
     """Apply an IR operation to operands brought to one type. `to` is the dtype of a conversion."""
+
+
+@intrinsic
+def seat() -> Any:
+    """This item's row-major position in its group, and the number of items in the group."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.arrays import address_of
-from treadle.compiler.job import Failure, Interface
+from treadle.compiler.job import AS_STR, Failure, Interface
 
 _FORMATS = {
     **{"bool": "?7x", "int8": "b7x", "int16": "h6x", "int32": "i4x", "int64": "q"},
@@ -25,12 +25,15 @@ class Site(NamedTuple):
     file: str
     line: int
 
-    def error(self, payload: Sequence[int]) -> BaseException:
+    def text(self, payload: Sequence[int]) -> str:
         words = iter(payload)
-        text = "".join(
+        return "".join(
             part if isinstance(part, str) else _formatted(next(words), *part)
             for part in self.failure.message
         )
+
+    def error(self, payload: Sequence[int]) -> BaseException:
+        text = self.text(payload)
         place = f'File "{self.file}", line {self.line}'
         if self.exception is IndexError:
             return IndexError(f"{text}\n  {place}")
@@ -44,7 +47,7 @@ class Site(NamedTuple):
 
 def _formatted(word: int, dtype: str, style: str) -> str:
     number = np.frombuffer(word.to_bytes(8, "little"), dtype)[0]
-    return format(number, style) if style else str(number)
+    return str(number) if style == AS_STR else format(number, style)
 
 
 class Program:
@@ -53,6 +56,7 @@ class Program:
     def __init__(self, interface: Interface, before: int = 0, after: int = 0) -> None:
         """The slots lie between `before` zero words and `after` words that the device adds."""
         self.interface = interface
+        self.prints = any(failure.exception == "print" for failure in interface.failures)
         slots = "".join(_FORMATS[slot.dtype] for slot in interface.slots)
         self.layout = struct.Struct(f"<{8 * before}x{slots}{after}Q")
 

@@ -2,23 +2,30 @@
 
 The entry is `i32 kernel(ptr data, i64 begin, i64 end)`. It runs the numbered vectors from
 `begin` up to `end`, counted along the last axis and then row by row, and returns 1 on failure.
-`data` holds the failure record and then the slots.
+A kernel that uses its groups numbers those instead. `data` holds the failure record and then the slots.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from treadle.compiler.ir.nodes import Kernel, Let, Load, Loop, Store
+from treadle.compiler.ir.nodes import Effect, Group, Kernel, Let, Load, Loop, Store
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import walk
 from treadle.compiler.job import RECORD_WORDS, Job, Target
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.vector import VectorEmitter
+from treadle.compiler.llvm.vector_effects import CpuEmitter
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.llvm.writer import Register, listed
+from treadle.compiler.passes.fission import split_into_item_loops
 from treadle.compiler.passes.lanes import Lanes, find_lanes
-from treadle.compiler.pipeline import Emitted
+from treadle.compiler.passes.prune import prune
+from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.pipeline import Emitted, verified
+from treadle.language.groups import SUBGROUP_SIZE
 from treadle.targets import toolchain
+from treadle.targets.intrinsics import check_intrinsics
 
 SIMD = True
 
@@ -41,19 +48,30 @@ def _simd(target: Target) -> Simd:
     return Simd(256 if "+avx" in features else 128, False, False)
 
 
-def _width(kernel: Kernel, lanes: Lanes, simd: Simd) -> int:
-    """A register of float32, or two where a loop would otherwise wait on its own results."""
-    width = simd.register_bits // 32
-    loops = [statement for statement in walk(kernel.region) if isinstance(statement, Loop)]
-    for loop in loops:
-        carried = sum(value.type.bits for value in loop.carried if lanes.step(value) is None)
-        gathers = any(
-            isinstance(statement, Load | Store) and lanes.byte_step(statement.address) is None
-            for statement in walk(loop.region)
-        )
-        if gathers or carried > 4 * 32:
-            return width
-    return 2 * width if loops else width
+def _width(kernel: Kernel, simd: Simd) -> int:
+    """A register of float32, or more where a loop would otherwise wait on its own results."""
+    statements = list(walk(kernel.region))
+    if any(isinstance(s, Effect) and s.operation in ("shuffle", "ballot") for s in statements):
+        return SUBGROUP_SIZE
+    width, lanes = simd.register_bits // 32, find_lanes(kernel)
+    loops = [statement for statement in statements if isinstance(statement, Loop)]
+    if loops and all(_is_light(loop, lanes) for loop in loops):
+        width = SUBGROUP_SIZE if kernel.group else 2 * width
+    if kernel.group is not None:
+        # A vector that stays within one row of the group can use contiguous accesses.
+        row, total = (1, *kernel.group.shape)[-1], math.prod(kernel.group.shape)
+        fitting = 1 << (row - 1).bit_length() if row == total else row & -row
+        width = min(width, max(fitting, 4)) if fitting >= 4 or row == total else width
+    return width
+
+
+def _is_light(loop: Loop, lanes: Lanes) -> bool:
+    """Whether a loop leaves registers and load ports free for a second vector."""
+    carried = sum(value.type.bits for value in loop.carried if lanes.step(value) is None)
+    return carried <= 4 * 32 and not any(
+        isinstance(statement, Load | Store) and lanes.byte_step(statement.address) is None
+        for statement in walk(loop.region)
+    )
 
 
 def _cost(kernel: Kernel) -> int:
@@ -63,13 +81,23 @@ def _cost(kernel: Kernel) -> int:
     return 1 + sum(20 if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements)
 
 
-def emit(job: Job, kernel: Kernel) -> Emitted:
-    lanes, simd, cost = find_lanes(kernel), _simd(job.target), _cost(kernel)
-    width = _width(kernel, lanes, simd)
-    emitter = VectorEmitter(lanes, width, simd)
+def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
+    simd, cost, group = _simd(job.target), _cost(kernel), kernel.group
+    width = _width(kernel, simd)
+    if group is not None:
+        cost *= -(-math.prod(group.shape) // width)
+        looped = prune(simplify(verified(split_into_item_loops(kernel, width, whole_groups))))
+        kernel = verified(looped._replace(parameters=kernel.parameters))
+    emitter = CpuEmitter(
+        kernel, find_lanes(kernel), width, simd, check_intrinsics(kernel, job.target, width)
+    )
+    emitter.registers[kernel.seat] = Register("i64", "0")
     w, data = emitter.writer, Register("ptr", "%data")
     emitter.load_parameters(kernel, w.offset(data, 8 * RECORD_WORDS))
-    _run_vectors(emitter, kernel, duplicate=0 < cost <= _DUPLICATED_SIZE)
+    if group is None:
+        _run_vectors(emitter, kernel, duplicate=0 < cost <= _DUPLICATED_SIZE)
+    else:
+        _run_groups(emitter, kernel, group)
     w.end("ret i32 0")
     if emitter.report:
         w.start(FAILED)
@@ -83,9 +111,30 @@ def emit(job: Job, kernel: Kernel) -> Emitted:
     bits = simd.register_bits
     attributes = (
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        ' "probe-stack"="inline-asm"'
     )
     text = w.text(f"define i32 @kernel(ptr %data, i64 %begin, i64 %end) {attributes}")
-    return Emitted(text, tuple(emitter.failures), width, cost)
+    return Emitted(text, tuple(emitter.failures), 0 if group else width, cost)
+
+
+def _run_groups(emitter: VectorEmitter, kernel: Kernel, group: Group) -> None:
+    w = emitter.writer
+    counter = w.slot("i64")
+    w.store(counter, "%begin")
+    w.start("group")
+    rest = current = w.load(counter)
+    for number, extent, size in reversed(
+        list(zip(group.numbers, kernel.extents, group.shape, strict=True))
+    ):
+        count = w.binary("udiv", w.binary("add", emitter.scalar(extent), size - 1), size)
+        emitter.registers[number], rest = (
+            w.binary("urem", rest, count),
+            w.binary("udiv", rest, count),
+        )
+    emitter.run(kernel.region, emitter.masks.everyone)
+    following = w.binary("add", current, 1)
+    w.store(counter, following)
+    w.proceed_if(w.compare("icmp uge", following, "%end"), "group")
 
 
 def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> None:

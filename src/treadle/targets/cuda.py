@@ -11,12 +11,14 @@ from typing import Any
 
 from treadle.compiler.ir.nodes import Kernel, Loop
 from treadle.compiler.ir.traversal import walk
-from treadle.compiler.ir.types import INT64, POINTER
+from treadle.compiler.ir.types import POINTER
 from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job
-from treadle.compiler.llvm.scalar import FAILED, ScalarEmitter
+from treadle.compiler.llvm.gpu import GpuEmitter
+from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.pipeline import Emitted
 from treadle.targets import libdevice, toolchain
+from treadle.targets.intrinsics import check_intrinsics
 
 SIMD = False
 
@@ -27,39 +29,11 @@ def overrides() -> Mapping[str, Callable[..., Any]]:
     return {}
 
 
-class _Emitter(ScalarEmitter):
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(library_prefix="__nv_")
-        self._first_word = len(kernel.parameters)
-        w, data = self.writer, Register("ptr", "%data")
-        self.load_parameters(kernel, data)
-        for value, slot, _ in kernel.parameters:
-            if slot.part == "table":
-                distance = w.cast("ptrtoint", self.registers[value], "i64")
-                self.registers[value] = w.offset(Register("ptr", "%tables"), distance)
-            elif value.type == POINTER:
-                self.registers[value] = self.in_global_memory(self.registers[value])
-
-    def in_global_memory(self, pointer: Register) -> Register:
-        """The same pointer, marked so that LLVM picks global loads and stores for it."""
-        w = self.writer
-        marked = w.cast("inttoptr", w.cast("ptrtoint", pointer, "i64"), "ptr addrspace(1)")
-        return w.cast("addrspacecast", marked, "ptr")
-
-    def launch_word(self, name: str, type: Any = INT64) -> Register:
-        position = self._first_word + GPU_WORDS.index(name)
-        return self.read(self.writer.offset(Register("ptr", "%data"), 8 * position), type, True)
-
-    def special(self, name: str, type: str) -> Register:
-        return self.writer.cast(
-            "zext", self.writer.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"), type
-        )
-
-
-def emit(job: Job, kernel: Kernel) -> Emitted:
-    emitter = _Emitter(kernel)
+def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
+    check_intrinsics(kernel, job.target, 1)
+    emitter = GpuEmitter(kernel)
     w = emitter.writer
-    _find_item(emitter, job, kernel)
+    _find_item(emitter, job, kernel, whole_groups)
     emitter.region(kernel.region, (), [], "finished")
     if emitter.report:
         _report_failure(emitter)
@@ -70,7 +44,7 @@ def emit(job: Job, kernel: Kernel) -> Emitted:
     if any(parameter.slot.part == "table" for parameter in kernel.parameters):
         parameters.append(by_value.format(TABLE_BYTES, "tables"))
     threads = math.prod(job.geometry.group or (_DEFAULT_THREADS,))
-    attributes = f'nounwind "nvvm.maxntid"="{threads}"'
+    attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
     text = w.text(
         f"define ptx_kernel void @{entry_name(kernel.name)}({', '.join(parameters)}) {attributes}"
     )
@@ -83,7 +57,7 @@ def entry_name(name: str) -> str:
     return "treadle_" + re.sub(r"[^A-Za-z0-9_]", "", name)
 
 
-def _find_item(emitter: _Emitter, job: Job, kernel: Kernel) -> None:
+def _find_item(emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool) -> None:
     """Grid axes x and y number the groups along the last two axes, and z those of all the rest."""
     w, group = emitter.writer, job.geometry.group
     type = "i32" if job.geometry.narrow else "i64"
@@ -118,17 +92,20 @@ def _find_item(emitter: _Emitter, job: Job, kernel: Kernel) -> None:
         index = w.binary("add nsw", w.binary("mul nsw", number, size), local)
         inside = w.binary("and", inside, w.compare("icmp slt", index, extent))
         emitter.registers[kernel.indices[axis]] = w.cast("sext", index, "i64")
-    w.proceed_if(inside, "finished")
+        if kernel.group is not None:
+            emitter.registers[kernel.group.numbers[axis]] = w.cast("sext", number, "i64")
+            emitter.registers[kernel.group.locals[axis]] = w.cast("sext", local, "i64")
+    emitter.registers[kernel.seat] = emitter.special("tid.x", "i64")
+    if not whole_groups:
+        w.proceed_if(inside, "finished")
 
 
-def _report_failure(emitter: _Emitter) -> None:
+def _report_failure(emitter: GpuEmitter) -> None:
     """The first thread to claim a word of GPU memory fills in the record in host memory."""
     w = emitter.writer
     w.start(FAILED)
     number, *payload = map(w.load, emitter.report)
-    claim, record = (
-        emitter.in_global_memory(emitter.launch_word(n, POINTER)) for n in ("claim", "record")
-    )
+    claim, record = (emitter.launch_word(n, POINTER) for n in ("claim", "record"))
     earlier = w.value("i32", f'atomicrmw xchg {claim}, i32 1 syncscope("device") monotonic')
     w.proceed_if(w.compare("icmp eq", earlier, 0), "finished")
     for position, word in (

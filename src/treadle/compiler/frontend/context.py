@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from treadle.capture.reads import Recorder
-from treadle.compiler.frontend.diagnostics import compile_error
+from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.frontend.values import Outside, Term
 from treadle.compiler.ir.nodes import (
     Buffer,
@@ -27,7 +27,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import fold, result_type
 from treadle.compiler.ir.types import INT64, Type
-from treadle.compiler.job import Failure, Job, Slot
+from treadle.compiler.job import AS_STR, Failure, Job, Slot
 
 OPERATION_LIMIT = 200_000
 
@@ -170,17 +170,22 @@ class Context:
         """Raise at run time unless `condition` holds. Operands in the message are filled in."""
         if isinstance(condition, Constant) and condition.value:
             return
+        self.emit(Check(condition, *self.failure(exception, *message), self.at))
+
+    def failure(
+        self, exception: str | int, *message: str | Operand | tuple[Operand, str]
+    ) -> tuple[Failure, tuple[Operand, ...]]:
+        """A message as fixed text with holes, and the operands that fill them."""
         parts: list[str | tuple[str, str]] = []
         payload = []
         for part in message:
             if isinstance(part, str):
                 parts.append(part)
             else:
-                operand, style = part if isinstance(part, tuple) else (part, "")
+                operand, style = part if isinstance(part, tuple) else (part, AS_STR)
                 parts.append((operand.type.name, style))
                 payload.append(operand)
-        failure = Failure(exception, tuple(parts), *self.site)
-        self.emit(Check(condition, failure, tuple(payload), self.at))
+        return Failure(exception, tuple(parts), *self.site), tuple(payload)
 
     def parameter(self, slot: Slot, type: Type, bounds: tuple[int, int] | None = None) -> Value:
         """A new value that the launcher will supply."""

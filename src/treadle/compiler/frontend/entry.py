@@ -6,8 +6,16 @@ from typing import Any, NamedTuple
 from treadle.capture.arrays import NARROW_LIMIT
 from treadle.capture.reads import Recorder
 
-# `intrinsics` and `mathematics` are imported for the functions that they register.
-from treadle.compiler.frontend import calls, intrinsics, mathematics, outside, statements  # noqa: F401
+# Some of these are imported only for the functions that they register.
+from treadle.compiler.frontend import (  # noqa: F401
+    atomics,
+    calls,
+    escapes,
+    intrinsics,
+    mathematics,
+    outside,
+    statements,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import Outside
 from treadle.compiler.ir.nodes import Kernel, Position, Region, Value

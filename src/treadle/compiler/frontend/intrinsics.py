@@ -4,19 +4,12 @@ import functools
 
 from treadle.compiler.frontend import arithmetic, builtins, operators
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.groups import coordinates
 from treadle.compiler.frontend.promotion import convert, join_kinds, kind_of
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import Compound, Scalar, Term, Tuple, text_of
-from treadle.compiler.ir.nodes import Operand
+from treadle.compiler.frontend.values import Compound, Scalar, Term, text_of
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
 from treadle.language import items, primitives
-
-
-def coordinates(operands: tuple[Operand, ...]) -> Term:
-    """One int for a 1-D range, and a tuple for any other."""
-    numbers = tuple(Scalar(operand, True) for operand in operands)
-    return numbers[0] if len(numbers) == 1 else Tuple(numbers)
-
 
 handles(items.index)(lambda context: coordinates(context.indices))
 handles(items.extent)(lambda context: coordinates(context.extents))

@@ -221,11 +221,16 @@ class Parameter(NamedTuple):
 
 
 class Buffer(NamedTuple):
-    """Memory that lasts as long as a group ("shared") or an item ("private")."""
+    """Memory that lasts as long as a group ("shared") or an item ("private").
+
+    The CPU target adds "scratch" of its own, and interleaves `copies` of private memory.
+    """
 
     pointer: Value
     space: str
     size: int
+    at: Position
+    copies: int = 1
 
 
 class Group(NamedTuple):

@@ -33,6 +33,12 @@ def show(kernel: Kernel) -> str:
         axis = f"[{slot.axis}]" if slot.part in ("shape", "stride", "extent") else ""
         owner = f" of read {slot.read}" if slot.read >= 0 else ""
         printer.lines.append(f"  {printer.declare([value])} = {slot.part}{axis}{owner}")
+    printer.lines.append(f"  {printer.declare([kernel.seat])} = seat")
+    if kernel.group is not None:
+        printer.lines.append(f"  {printer.declare(kernel.group.numbers)} = group index")
+        printer.lines.append(f"  {printer.declare(kernel.group.locals)} = local index")
+    for pointer, space, size, *_ in kernel.buffers:
+        printer.lines.append(f"  {printer.declare([pointer])} = {size} {space} bytes")
     printer.region(kernel.region, "  ")
     return "\n".join(printer.lines) + "\n"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from treadle.compiler.ir.nodes import Constant, Let
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
-from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, Type
 from treadle.compiler.llvm.writer import (
     Register,
     Writer,
@@ -130,6 +130,12 @@ class Arithmetic:
 
     def _convert(self, value: Register, source: Type, type: Type, fits: bool) -> Register:
         w, wanted = self.writer, self.type(type)
+        if type == FLOAT16 and source != FLOAT32:  # Few processors do this in one step.
+            single = self._convert(value, source, FLOAT32, fits)
+            single = self._rounded_to_odd(value, single) if source == FLOAT64 else single
+            return w.cast("fptrunc", single, wanted)
+        if source == FLOAT16 and type != FLOAT32:
+            return self._convert(w.cast("fpext", value, self.type(FLOAT32)), FLOAT32, type, fits)
         if source.is_float and type.is_float:
             return w.cast("fpext" if type.bits > source.bits else "fptrunc", value, wanted)
         if type.is_float:
@@ -143,6 +149,15 @@ class Arithmetic:
         if type.bits < source.bits:
             return w.cast("trunc", value, wanted)
         return w.cast("sext" if source.kind == "i" else "zext", value, wanted)
+
+    def _rounded_to_odd(self, exact: Register, single: Register) -> Register:
+        """A float32 from which a second rounding gives what one rounding of `exact` would."""
+        w, bits = self.writer, vector_type("i32", self.lanes)
+        back = w.cast("fpext", single, exact.type)
+        above = w.compare("fcmp ogt", w.intrinsic("fabs", back), w.intrinsic("fabs", exact))
+        towards_zero = w.binary("add", w.cast("bitcast", single, bits), w.cast("sext", above, bits))
+        inexact = w.cast("zext", w.compare("fcmp one", back, exact), bits)
+        return w.cast("bitcast", w.binary("or", towards_zero, inexact), single.type)
 
     def _truncate(self, value: Register, wanted: str) -> Register:
         return self.writer.value(wanted, f"freeze {self.writer.cast('fptosi', value, wanted)}")

@@ -3,13 +3,16 @@
 This is all that a GPU thread needs. On a CPU it handles whatever is the same in every lane.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from treadle.compiler.ir.nodes import (
     Address,
+    Atomic,
     Block,
     Check,
     Constant,
+    Effect,
     If,
     Jump,
     Kernel,
@@ -32,12 +35,13 @@ from treadle.compiler.llvm.writer import (
     constant_text,
     memory_type,
     scalar_type,
+    vector_type,
 )
 
 FAILED = "failed"
 
 
-class ScalarEmitter:
+class ScalarEmitter(ABC):
     """Values live in `registers`. Those that cross a join go through stack slots."""
 
     def __init__(self, library_prefix: str = "") -> None:
@@ -100,6 +104,10 @@ class ScalarEmitter:
                 self.load(statement)
             case Store():
                 self.store(statement)
+            case Atomic():
+                self.atomic(statement)
+            case Effect():
+                self.effect(statement)
             case Check():
                 self.check(statement)
             case If():
@@ -157,13 +165,33 @@ class ScalarEmitter:
         passed, failing = w.label("passed"), w.label("failing")
         w.branch(self.passes(check), passed, failing, likely=True)
         w.start(failing)
-        number = self.failures.setdefault(check.failure, len(self.failures) + 1)
-        words = [Register("i64", str(number)), *map(self.word, self.payload(check))]
+        words = self.record(check.failure, self.payload(check))
         self.report.extend(w.slot("i64") for _ in words[len(self.report) :])
         for slot, word in zip(self.report, words, strict=False):
             w.store(slot, word)
         w.jump(FAILED)
         w.start(passed)
+
+    def record(self, failure: Failure | str, payload: Sequence[Register]) -> list[Register]:
+        """The words that describe a failure or a printed line to the host."""
+        assert isinstance(failure, Failure)
+        number = self.failures.setdefault(failure, len(self.failures) + 1)
+        return [Register("i64", str(number)), *map(self.word, payload)]
+
+    @abstractmethod
+    def atomic(self, atomic: Atomic) -> None: ...
+
+    @abstractmethod
+    def effect(self, effect: Effect) -> None: ...
+
+    def call_intrinsic(self, effect: Effect, arguments: Sequence[Register], lanes: int) -> Register:
+        """Left undeclared, so that LLVM works out the name of the overload."""
+        call = f"@{effect.detail}({', '.join(map(str, arguments))})"
+        if not effect.results:
+            self.writer.do(f"call void {call}")
+            return Register("void", "")
+        type = vector_type(scalar_type(effect.results[0].type), lanes)
+        return self.writer.value(type, f"call {type} {call}")
 
     def passes(self, check: Check) -> Register:
         return self.scalar(check.condition)

@@ -42,7 +42,7 @@ class VectorMemory:
             element = place.element if count == 1 else f"i{8 * total}"
             type = vector_type(element, self.lanes)
             arguments = (
-                self._pointers(place),
+                _aligned(self.pointers(place), place),
                 self._active_bits(),
                 Register(type, "zeroinitializer"),
             )
@@ -61,7 +61,7 @@ class VectorMemory:
         w = self.writer
         if place.step not in (place.size, -place.size):
             name = f"llvm.masked.scatter.{mangled(value.type)}.v{self.lanes}p0"
-            w.call("void", name, value, self._pointers(place), self._active_bits())
+            w.call("void", name, value, _aligned(self.pointers(place), place), self._active_bits())
             return
         pointer, value = self._lowest(place), self._ascending(place, value)
         partial, done = w.label("partial"), w.label("stored")
@@ -115,8 +115,8 @@ class VectorMemory:
     def _offsets(self, place: Place) -> Register:
         return place.offsets or listed("i64", ((place.step or 0) * k for k in range(self.lanes)))
 
-    def _pointers(self, place: Place) -> Register:
-        return _aligned(self.writer.offset(place.base, self._offsets(place)), place)
+    def pointers(self, place: Place) -> Register:
+        return self.writer.offset(place.base, self._offsets(place))
 
     def _load_each_lane(self, place: Place, count: int) -> Register:
         """Unmasked scalar loads, which beat the gather instruction on many processors."""

@@ -8,6 +8,7 @@ from treadle.compiler.ir.nodes import (
     Assume,
     Block,
     Check,
+    Effect,
     Jump,
     Kernel,
     Let,
@@ -80,7 +81,7 @@ def _may_divert(statement: Statement) -> bool:
     inside = [statement, *(inner for region in regions(statement) for inner in walk(region))]
     labels = {inner.label for inner in inside if isinstance(inner, Block)}
     return any(
-        isinstance(inner, Loop)
+        isinstance(inner, Loop | Effect)
         or (isinstance(inner, Jump) and inner.label not in labels)
         or (isinstance(inner, Check) and not _is_bounds_check(inner))
         for inner in inside

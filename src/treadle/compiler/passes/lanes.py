@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Address,
+    Atomic,
     Block,
     Constant,
+    Effect,
     If,
     Jump,
     Kernel,
@@ -53,9 +55,21 @@ class Lanes(NamedTuple):
         return 0 if step == 0 and self.step(factor) == 0 else None
 
 
-def find_lanes(kernel: Kernel) -> Lanes:
-    """Lanes run along the last axis of the range. Needs `simplify`."""
-    analysis = _Analysis(Lanes(dict.fromkeys(kernel.indices[-1:], 1), set()))
+def find_lanes(kernel: Kernel, whole_group: bool = False) -> Lanes:
+    """Lanes run along the last axis of the range. Needs `simplify`.
+
+    With `whole_group`, uniform means the same for all the items of a group instead.
+    """
+    group = kernel.group
+    along = (*kernel.indices[-1:], kernel.seat, *(group.locals[-1:] if group else ()))
+    steps: dict[Operand, int | None] = dict.fromkeys(along, 1)
+    if whole_group and group is not None:
+        private = [buffer.pointer for buffer in kernel.buffers if buffer.space == "private"]
+        steps = dict.fromkeys((*kernel.item_inputs, *private), None)
+        steps.update(
+            {i: 0 for i, size in zip(kernel.indices, group.shape, strict=True) if size == 1}
+        )
+    analysis = _Analysis(Lanes(steps, set()), whole_group)
     while analysis.changed:
         analysis.changed = False
         analysis.region(kernel.region)
@@ -65,7 +79,8 @@ def find_lanes(kernel: Kernel) -> Lanes:
 class _Analysis:
     """Starts from "all is uniform", and weakens that until nothing changes."""
 
-    def __init__(self, lanes: Lanes) -> None:
+    def __init__(self, lanes: Lanes, whole_group: bool) -> None:
+        self.whole_group = whole_group
         self.lanes = lanes
         self.changed = True
         # The constructs around the current statement: a block, or None for a divergent `if`.
@@ -95,6 +110,11 @@ class _Analysis:
                 )
             case Load(results):
                 uniform = all(lanes.step(operand) == 0 for operand in operands(statement))
+                lanes.steps.update(dict.fromkeys(results, 0 if uniform else None))
+            case Atomic(result):
+                lanes.steps[result] = None
+            case Effect(results, operation):
+                uniform = operation == "ballot" and not self.whole_group
                 lanes.steps.update(dict.fromkeys(results, 0 if uniform else None))
             case If(results, condition, then, otherwise):
                 divergent = lanes.step(condition) != 0
@@ -132,7 +152,7 @@ class _Analysis:
     def let(self, let: Let) -> int | None:
         steps = [self.lanes.step(argument) for argument in let.arguments]
         operation, first, last = let.operation, steps[0], steps[-1]
-        if operation == "all_lanes" or all(step == 0 for step in steps):
+        if (operation == "all_lanes" and not self.whole_group) or all(step == 0 for step in steps):
             return 0
         source, type = let.arguments[-1].type, let.result.type
         if (

@@ -6,6 +6,7 @@ moving a statement afterwards could take it away from the facts that made it saf
 
 from treadle.compiler.ir.nodes import (
     Address,
+    Atomic,
     Block,
     If,
     Jump,
@@ -94,7 +95,9 @@ class _Narrower:
         match statement:
             case Let():
                 statement, after = self.let(statement)
-            case Load(address=address) | Store(address=address) if address.narrow:
+            case Load(address=address) | Store(address=address) | Atomic(address=address) if (
+                address.narrow
+            ):
                 statement = with_operands(statement, self.addressed(statement, address))
             case If(results, condition, then, otherwise, at):
                 new, after = self.replacements(results)

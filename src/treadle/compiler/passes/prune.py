@@ -27,7 +27,10 @@ _Item = TypeVar("_Item")
 def prune(kernel: Kernel) -> Kernel:
     pruner = _Pruner(kernel)
     used = tuple(p for p in kernel.parameters if p.value in pruner.live or p.slot.part == "extent")
-    return kernel._replace(parameters=used, region=pruner.region(kernel.region, ()))
+    buffers = tuple(buffer for buffer in kernel.buffers if buffer.pointer in pruner.live)
+    return kernel._replace(
+        parameters=used, buffers=buffers, region=pruner.region(kernel.region, ())
+    )
 
 
 class _Pruner:

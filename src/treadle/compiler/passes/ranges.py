@@ -4,18 +4,23 @@ Facts come from the launcher's bounds, branch conditions, passed checks and `Ass
 for the items that reach a statement, and say nothing of SIMD lanes that are switched off.
 """
 
+import math
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
+    LANE_LIMIT,
     Assume,
+    Atomic,
     Block,
     Check,
     Constant,
+    Effect,
     If,
     Jump,
     Kernel,
     Label,
     Let,
+    Load,
     Loop,
     Operand,
     Region,
@@ -23,6 +28,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import definitions, split_offset
+from treadle.compiler.ir.traversal import results as results_of
 from treadle.compiler.passes.intervals import Interval, anything, evaluate, exactly
 
 # A counter that starts below 2**62 and rises by this much cannot wrap within 2**54 iterations.
@@ -57,6 +63,14 @@ class _Analysis:
             self.define(value, Interval(*bounds) if bounds else anything(value.type))
         for index, extent in zip(kernel.indices, kernel.extents, strict=True):
             self.define(index, Interval(0, self.get(extent).high - 1, False, ((extent, -1),)))
+        group = kernel.group
+        self.define(kernel.seat, Interval(0, (math.prod(group.shape) if group else LANE_LIMIT) - 1))
+        for axis, size in enumerate(group.shape if group else ()):
+            assert group is not None
+            self.define(group.locals[axis], Interval(0, size - 1))
+            self.define(
+                group.numbers[axis], Interval(0, self.get(kernel.indices[axis]).high // size)
+            )
         self.region(kernel.region)
 
     def define(self, value: Value, interval: Interval) -> None:
@@ -169,6 +183,9 @@ class _Analysis:
             case Let(result):
                 arguments = self.ranges.arguments[statement] = [*map(self.get, statement.arguments)]
                 self.define(result, evaluate(statement, arguments))
+            case Load() | Atomic() | Effect():
+                for value in results_of(statement):
+                    self.define(value, anything(value.type))
             case Check(condition) | Assume(condition):
                 self.ranges.arguments[statement] = [self.get(condition)]
                 self.assume(condition, True)

@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 from treadle.compiler.job import RECORD_WORDS, Interface, Job, Target
@@ -17,32 +19,44 @@ _GRAIN = 1 << 15
 _CHUNKS_PER_THREAD = 64
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_Printer = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint64 * RECORD_WORDS))
 
 
 class CpuProgram(Program):
-    def __init__(self, interface: Interface, code: bytes) -> None:
+    def __init__(self, group: tuple[int, ...] | None, interface: Interface, code: bytes) -> None:
         super().__init__(interface, before=RECORD_WORDS)
         self._library = loader.load(code, ("kernel",))
         self._address = self._library["kernel"]
         self._entry = _Entry(self._address)
         self._buffer = ctypes.c_uint64 * (self.layout.size // 8)
         self._grain = -(-_GRAIN // interface.cost) if interface.cost else 1
+        self._group = None if interface.lanes else group
+
+    def _units(self, extents: tuple[int, ...]) -> int:
+        """How many vectors or groups a range holds."""
+        if self._group is not None:
+            return math.prod(-(-n // size) for n, size in zip(extents, self._group, strict=True))
+        return math.prod(extents[:-1]) * -(-extents[-1] // self.interface.lanes) if extents else 1
 
     def launch(self, values: list[Any], extents: tuple[int, ...]) -> None:
         data = self._buffer()
         self.layout.pack_into(data, 0, *self.slot_values(values, extents))
-        vectors = (
-            math.prod(extents[:-1]) * -(-extents[-1] // self.interface.lanes) if extents else 1
-        )
-        threads = min(thread_count(), vectors // self._grain)
+        if self.prints:
+            printer = _Printer(lambda record: self._print(record.contents, values))
+            data[RECORD_WORDS - 1] = ctypes.cast(printer, ctypes.c_void_p).value
+        units = self._units(extents)
+        threads = min(thread_count(), units // self._grain)
         if threads <= 1:
-            self._entry(data, 0, vectors)
+            self._entry(data, 0, units)
         else:
-            chunk = max(self._grain // 4, vectors // (threads * _CHUNKS_PER_THREAD), 1)
+            chunk = max(self._grain // 4, units // (threads * _CHUNKS_PER_THREAD), 1)
             workers = pool()
-            workers.run(workers.address, self._address, data, vectors, chunk, threads - 1)
+            workers.run(workers.address, self._address, data, units, chunk, threads - 1)
         if data[0]:
             raise self.site(data[0], values).error(data[1:RECORD_WORDS])
+
+    def _print(self, record: Sequence[int], values: list[Any]) -> None:
+        sys.stdout.write(self.site(record[0], values).text(record[1:]))
 
 
 class Cpu:
@@ -60,4 +74,4 @@ class Cpu:
         return generated
 
     def load(self, job: Job, interface: Interface, code: bytes) -> Program:
-        return CpuProgram(interface, code)
+        return CpuProgram(job.geometry.group, interface, code)

@@ -168,8 +168,8 @@ def upload(device: Gpu, host: np.ndarray[Any, Any]) -> Array:
     return array
 
 
-def download(array: Array) -> np.ndarray[Any, Any]:
-    """A C-ordered host copy, made after earlier launches have finished without an exception."""
+def _fetch(array: Array) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any], int]:
+    """All the bytes that an array spans, its elements among them, and their device address."""
     device, layout = gpu(array._ordinal), array._layout()
     device.synchronize()
     if layout.flags.c_contiguous:
@@ -184,4 +184,19 @@ def download(array: Array) -> np.ndarray[Any, Any]:
             driver.call(
                 "cuMemcpyDtoH", spanned.ctypes.data, array._pointer - before, spanned.nbytes
             )
+    return spanned, host, array._pointer - before
+
+
+def download(array: Array) -> np.ndarray[Any, Any]:
+    """A C-ordered host copy, made after earlier launches have finished without an exception."""
+    spanned, host, _ = _fetch(array)
     return host if host is spanned else host.copy()
+
+
+def write_back(array: Array, content: np.ndarray[Any, Any]) -> None:
+    """Set an array's elements from the host, leaving the gaps between them as they are."""
+    spanned, host, address = _fetch(array)
+    host[...] = content
+    if host.size:
+        with gpu(array._ordinal).current():
+            driver.call("cuMemcpyHtoD", address, spanned.ctypes.data, spanned.nbytes)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from treadle.compiler.job import RECORD_WORDS
 from treadle.runtime.cuda import driver
+from treadle.runtime.cuda.printing import Printout
 from treadle.runtime.program import Site
 
 _HOST_ALLOCATION = 0x01 | 0x02  # portable, and mapped into the device
@@ -24,6 +25,7 @@ class Faults:
         self.words = (ctypes.c_uint64 * RECORD_WORDS).from_address(host)
         self.record = int(driver.call("cuMemHostGetDevicePointer", host, 0))
         self.claim = int(driver.call("cuMemAlloc", 4))
+        self.printout: Printout | None = None  # made for the first kernel that prints
         self._reporters: dict[int, Callable[[int], Site]] = {}
         self._retired: collections.deque[int] = collections.deque()
         self._numbers = itertools.count(1)
@@ -51,6 +53,8 @@ class Faults:
         """Wait for the GPU, and take the exception that a kernel has raised, if any."""
         finished = len(self._retired)
         driver.call("cuCtxSynchronize")
+        if self.printout is not None:
+            self.printout.flush(self._reporters)
         number, *payload, kernel = self.words
         error = None
         if number:

@@ -12,6 +12,7 @@ import numpy as np
 from treadle.compiler.job import GPU_WORDS, TABLE_BYTES, Interface
 from treadle.runtime.cuda import driver
 from treadle.runtime.cuda.device import Gpu
+from treadle.runtime.cuda.printing import Printout
 from treadle.runtime.program import Program
 
 _THREADS = 256
@@ -45,6 +46,8 @@ class CudaProgram(Program):
             module = driver.call("cuModuleLoadData", cubin)
             weakref.finalize(self, gpu.garbage.append, ("cuModuleUnload", module))
             self._function = driver.call("cuModuleGetFunction", module, entry)
+            if self.prints and gpu.faults.printout is None:
+                gpu.faults.printout = Printout()
         self._tables = [slot.read for slot in interface.slots if slot.part == "table"]
         self._functions = sorted({failure.function for failure in interface.failures})
         self._classes = sorted(
@@ -88,7 +91,8 @@ class CudaProgram(Program):
         gpu.poll()
         tables, offsets = self._pack_tables(values) if self._tables else (bytearray(1), {})
         slots = self.slot_values(values, extents, offsets)
-        reporting = (gpu.faults.claim, gpu.faults.record, self._reporting_number(values))
+        printout = gpu.faults.printout.address if gpu.faults.printout else 0
+        reporting = (gpu.faults.claim, gpu.faults.record, printout, self._reporting_number(values))
         data = bytearray(self.layout.size)
         buffers = [ctypes.c_char.from_buffer(buffer) for buffer in (data, tables)]
         parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, buffers))

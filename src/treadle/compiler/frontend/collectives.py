@@ -1,0 +1,64 @@
+"""Sums, extremes and scans over a group, in the kernel language.
+
+Every device combines the values in the same order, so they all round alike.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from treadle.language.groups import barrier, shared
+from treadle.language.items import unchecked
+from treadle.language.primitives import seat
+
+
+def _reduce(combine: Any, value: Any) -> Any:
+    position, count = seat()
+    values = shared(count, type(value))
+    with unchecked():
+        values[position] = value
+        barrier()
+        while count > 1:
+            kept = (count + 1) // 2
+            if position + kept < count:
+                values[position] = combine(values[position], values[position + kept])
+            barrier()
+            count = kept
+        result = type(value)(values[0])
+    barrier()  # In a loop, the next call reuses the memory.
+    return result
+
+
+def group_sum(value: Any) -> Any:
+    return _reduce(operator.add, +value)
+
+
+def group_min(value: Any) -> Any:
+    return _reduce(np.minimum, value)
+
+
+def group_max(value: Any) -> Any:
+    return _reduce(np.maximum, value)
+
+
+def group_scan(value: Any, exclusive: Any) -> Any:
+    position, count = seat()
+    total = +value
+    like = type(total)
+    totals = shared(count, like)
+    with unchecked():
+        totals[position] = total
+        distance = 1
+        while distance < count:
+            barrier()
+            if position >= distance:
+                total = like(totals[position - distance] + total)
+            barrier()
+            totals[position] = total
+            distance *= 2
+        barrier()
+        if exclusive:
+            total = like(totals[position - 1] if position > 0 else 0)
+    barrier()
+    return total

@@ -1,0 +1,180 @@
+"""Group indices, group and private memory, barriers, and operations within a subgroup."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from treadle.compiler.frontend import builtins, calls, collectives, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.values import NONE, Array, Choice, Scalar, Term, Tuple, literal
+from treadle.compiler.ir.nodes import LANE_LIMIT, Buffer, Effect, Group, Operand, Value, integer
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.types import BOOL, INT64, POINTER, TYPES, UINT32, UINT64
+from treadle.language import groups, primitives
+
+
+def coordinates(operands: tuple[Operand, ...]) -> Term:
+    """One int for a 1-D range, and a tuple for any other."""
+    numbers = tuple(Scalar(operand, True) for operand in operands)
+    return numbers[0] if len(numbers) == 1 else Tuple(numbers)
+
+
+def _group(context: Context, whole: bool = False) -> Group:
+    """The kernel's group. `whole` says that its items depend on each other."""
+    shape = context.job.geometry.group
+    if shape is None:
+        name, *parameters = context.root_names
+        raise ValueError(
+            f"`{name}` uses its groups (line {context.at.line} of {context.at.file}), so it needs "
+            f"their shape: {name}.over(shape, group=...)({', '.join(parameters)})"
+        )
+    if context.group is None:
+        numbers, locals = (tuple(Value(INT64) for _ in shape) for _ in range(2))
+        context.group = Group(shape, numbers, locals)
+    context.whole_groups |= whole
+    return context.group
+
+
+handles(groups.group_index)(lambda context: coordinates(_group(context).numbers))
+handles(groups.group_size)(lambda context: coordinates(tuple(map(integer, _group(context).shape))))
+handles(groups.subgroup_size)(lambda context: literal(groups.SUBGROUP_SIZE))
+
+
+@handles(groups.local_index)
+def _local_index(context: Context) -> Term:
+    group = _group(context)
+    pairs = zip(group.locals, group.shape, strict=True)
+    return coordinates(tuple(local if size > 1 else integer(0) for local, size in pairs))
+
+
+@handles(primitives.seat)
+def _seat(context: Context) -> Term:
+    return Tuple((Scalar(context.seat, True), literal(math.prod(_group(context).shape))))
+
+
+def allocate(context: Context, space: str, shape: tuple[int, ...], dtype: Any) -> Array:
+    """A C-ordered array in "shared" or "private" memory."""
+    seats, offset = 1, integer(0)
+    if space == "private" and context.job.target.device == "cpu":
+        # Interleave the items, so that one element of each is one contiguous vector.
+        seats = -(-math.prod(context.job.geometry.group or (1,)) // LANE_LIMIT) * LANE_LIMIT
+    pointer, size = Value(POINTER), math.prod(shape) * dtype.size
+    context.buffers.append(Buffer(pointer, space, size, context.at, seats))
+    strides = tuple(
+        integer(math.prod(shape[axis + 1 :]) * dtype.size * seats) for axis in range(len(shape))
+    )
+    start = offset if seats == 1 else context.let("mul", context.seat, integer(dtype.size))
+    sizes = tuple(map(integer, shape))
+    return Array(dtype, pointer, start, sizes, strides, True, True, frozenset())
+
+
+def _allocate_for_user(context: Context, space: str, shape: Term, dtype: Term) -> Array:
+    items = shape.items if isinstance(shape, Tuple) else (shape,)
+    sizes = tuple(operators.known_integer(context, item, f"a {space} shape") for item in items)
+    if min(sizes, default=0) < 0 or math.prod(size or 1 for size in sizes) > 1 << 24:
+        context.fail(f"{sizes} cannot be the shape of a {space} array")
+    return allocate(context, space, sizes, builtins.dtype_of(context, dtype))
+
+
+@handles(groups.shared)
+def _shared(context: Context, shape: Term, dtype: Term) -> Term:
+    _group(context, whole=True)
+    return _allocate_for_user(context, "shared", shape, dtype)
+
+
+@handles(groups.private)
+def _private(context: Context, shape: Term, dtype: Term) -> Term:
+    return _allocate_for_user(context, "private", shape, dtype)
+
+
+@handles(groups.barrier)
+def _barrier(context: Context) -> Term:
+    _group(context, whole=True)
+    context.emit(Effect((), "barrier", (), context.at))
+    return NONE
+
+
+@handles(groups.subgroup_lane)
+def _lane(context: Context) -> Term:
+    _group(context)
+    return Scalar(context.let("and", context.seat, integer(groups.SUBGROUP_SIZE - 1)), True)
+
+
+def _exchange(context: Context, operation: str, *arguments: Operand) -> Operand:
+    _group(context, whole=True)
+    result = Value(UINT32)
+    context.emit(Effect((result,), operation, arguments, context.at))
+    return result
+
+
+@handles(groups.subgroup_ballot)
+def _ballot(context: Context, condition: Term) -> Scalar:
+    return Scalar(_exchange(context, "ballot", operators.truth(context, condition)))
+
+
+@handles(groups.subgroup_any)
+def _any(context: Context, condition: Term) -> Term:
+    return Scalar(operators.truth(context, _ballot(context, condition)))
+
+
+@handles(groups.subgroup_all)
+def _all(context: Context, condition: Term) -> Term:
+    against = Scalar(context.let("not", operators.truth(context, condition)))
+    return Scalar(context.let("not", operators.truth(context, _ballot(context, against))))
+
+
+@handles(groups.subgroup_shuffle)
+def _shuffle(context: Context, value: Term, lane: Term) -> Term:
+    if isinstance(value, Array | Choice) or not (isinstance(value, Scalar) or value.parts()):
+        context.fail(f"cannot shuffle {value.describe()}", "Shuffle numbers, or tuples of them.")
+    if not isinstance(value, Scalar):
+        return value.with_parts([_shuffle(context, part, lane) for part in value.parts()])
+    let, type = context.let, value.type
+    source = convert(context, operators.whole_number(context, lane, "a lane"), UINT32)
+    source = let("and", source, constant(UINT32, groups.SUBGROUP_SIZE - 1))
+    unsigned = TYPES[f"uint{8 * type.size}"]
+    bits = let(
+        "convert" if type == BOOL else "bitcast", convert(context, value, type), type=unsigned
+    )
+    moved = let(
+        "convert",
+        _exchange(context, "shuffle", let("convert", bits, type=UINT32), source),
+        type=unsigned,
+    )
+    if type.bits == 64:  # The hardware moves 32 bits at a time.
+        half = constant(UINT64, 32)
+        high = _exchange(
+            context, "shuffle", let("convert", let("shr", bits, half), type=UINT32), source
+        )
+        moved = let("or", moved, let("shl", let("convert", high, type=UINT64), half))
+    if type == BOOL:
+        return Scalar(convert(context, Scalar(moved), BOOL))
+    return Scalar(let("bitcast", moved, type=type), value.weak)
+
+
+def _collective(function: object, routine: Callable[..., Any]) -> None:
+    @handles(function)
+    def handler(context: Context, value: Term) -> Term:
+        return _each_number(context, value, lambda part: calls.routine(context, routine, part))
+
+
+def _each_number(context: Context, value: Term, combine: Callable[[Term], Term]) -> Term:
+    """Tuples, vectors and complex numbers are combined part by part."""
+    if isinstance(value, Array | Choice) or not value.parts():
+        return combine(operators.number(context, value, "a value combined over a group"))
+    return value.with_parts([_each_number(context, part, combine) for part in value.parts()])
+
+
+_collective(groups.group_sum, collectives.group_sum)
+_collective(groups.group_min, collectives.group_min)
+_collective(groups.group_max, collectives.group_max)
+_INCLUSIVE = literal(False)
+
+
+@handles(groups.group_scan)
+def _scan(context: Context, value: Term, exclusive: Term = _INCLUSIVE) -> Term:
+    return _each_number(
+        context, value, lambda part: calls.routine(context, collectives.group_scan, part, exclusive)
+    )

@@ -1,0 +1,98 @@
+"""Text that may show run-time numbers: f-strings, `print`, and the messages of exceptions."""
+
+import ast
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from treadle.compiler.frontend import expressions, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.values import NONE, Outside, Scalar, Term, Tuple, is_none, text_of
+from treadle.compiler.ir.nodes import Effect, Operand
+from treadle.compiler.job import AS_STR, PAYLOAD_SLOTS
+
+Message: TypeAlias = list[str | tuple[Operand, str]]
+
+
+@dataclass(eq=False, repr=False)
+class Text(Term):
+    """An f-string: fixed text, and numbers with their formats."""
+
+    message: Message
+
+    def form(self) -> Hashable:
+        return tuple(p if isinstance(p, str) else (p[0].type, p[1]) for p in self.message)
+
+    def parts(self) -> Sequence[Term]:
+        return [Scalar(part[0]) for part in self.message if isinstance(part, tuple)]
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        numbers = (cast(Scalar, part).operand for part in parts)
+        return Text([p if isinstance(p, str) else (next(numbers), p[1]) for p in self.message])
+
+    def describe(self) -> str:
+        return "an f-string"
+
+
+def formatted(context: Context, node: ast.JoinedStr) -> Term:
+    """The value of an f-string. It is a plain string if it shows nothing from run time."""
+    message: Message = []
+    for piece in node.values:
+        style = ""
+        if isinstance(piece, ast.FormattedValue):
+            style = AS_STR if piece.conversion != -1 else ""
+            if piece.format_spec is not None:
+                given = text_of(expressions.evaluate(context, piece.format_spec))
+                if given is None:
+                    context.fail("a format must be known at compile time")
+                style = given
+            piece = piece.value
+        message.extend(shown(context, expressions.evaluate(context, piece), style))
+    fixed = [part for part in message if isinstance(part, str)]
+    return Outside("".join(fixed)) if len(fixed) == len(message) else Text(message)
+
+
+def shown(context: Context, term: Term, style: str = AS_STR) -> Message:
+    """A term as `str` gives it, or as `format` does with a style."""
+    plain = style in ("", AS_STR)
+    try:
+        match operators.usable(context, term):
+            case Scalar(known=known) as number:
+                sample = (
+                    known
+                    if number.weak and known is not None
+                    else np.array(known or 0, number.type.name)[()]
+                )
+                text = str(sample) if style == AS_STR else format(sample, style)
+                return [(number.operand, style) if known is None else text]
+            case Outside(str() | np.dtype() | None as value):
+                return [format(str(value), "" if plain else style)]
+            case Text(message) if plain:
+                return message
+    except (TypeError, ValueError) as error:
+        context.fail(f"the format `{style}` does not suit {term.describe()}: {error}")
+    if not isinstance(term, Tuple) or not plain:
+        context.fail(f"cannot show {term.describe()} as text", "Show numbers, tuples and strings.")
+    inner = [part for item in term.items for part in (", ", *shown(context, item))]
+    return ["(", *inner[1:], ",)" if len(term.items) == 1 else ")"]
+
+
+def within_limit(context: Context, message: Message) -> Message:
+    if sum(isinstance(part, tuple) for part in message) > PAYLOAD_SLOTS:
+        context.fail(f"one message can show at most {PAYLOAD_SLOTS} run-time numbers")
+    return message
+
+
+@handles(print)
+def _print(
+    context: Context, *terms: Term, sep: Term = NONE, end: Term = NONE, flush: Term = NONE
+) -> Term:
+    between = [" "] if is_none(sep) else shown(context, sep)
+    message = [part for term in terms for part in (*between, *shown(context, term))]
+    message = [*message[len(between) :], *(["\n"] if is_none(end) else shown(context, end))]
+    line, payload = context.failure("print", *within_limit(context, message))
+    context.emit(Effect((), "print", payload, context.at, line))
+    return NONE

@@ -1,0 +1,111 @@
+"""What a GPU thread does beyond scalar code: address spaces, atomics, barriers and printing."""
+
+from treadle.compiler.ir.nodes import Atomic, Effect, Kernel, Operand
+from treadle.compiler.ir.types import INT64, POINTER, Type
+from treadle.compiler.job import GPU_WORDS, PRINTED_LINES, RECORD_WORDS
+from treadle.compiler.llvm import atomics
+from treadle.compiler.llvm.scalar import ScalarEmitter
+from treadle.compiler.llvm.writer import Register, scalar_type
+
+_WHOLE_WARP = Register("i32", "-1")
+# The letters by which inline PTX asks for each type of register.
+_CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+
+
+class GpuEmitter(ScalarEmitter):
+    """All pointers are generic. LLVM finds each one's address space from where it was made."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(library_prefix="__nv_")
+        self._first_word = len(kernel.parameters)
+        self._own_memory: dict[Operand, str] = {
+            buffer.pointer: buffer.space for buffer in kernel.buffers
+        }
+        w = self.writer
+        self.load_parameters(kernel, Register("ptr", "%data"))
+        for value, slot, _ in kernel.parameters:
+            if slot.part == "table":
+                distance = w.cast("ptrtoint", self.registers[value], "i64")
+                self.registers[value] = w.offset(Register("ptr", "%tables"), distance)
+            elif value.type == POINTER:
+                self.registers[value] = self.in_global_memory(self.registers[value])
+        for pointer, space, size, *_ in kernel.buffers:
+            content = f"[{max(size, 1)} x i8]"
+            if space == "private":
+                self.registers[pointer] = Register("ptr", w.slot(f"{content}, align 16").name)
+            else:
+                name = "@" + w.label("shared")
+                w.declarations[name] = (
+                    f"{name} = internal addrspace(3) global {content} undef, align 16"
+                )
+                self.registers[pointer] = w.cast(
+                    "addrspacecast", Register("ptr addrspace(3)", name), "ptr"
+                )
+
+    def in_global_memory(self, pointer: Register) -> Register:
+        w = self.writer
+        marked = w.cast("inttoptr", w.cast("ptrtoint", pointer, "i64"), "ptr addrspace(1)")
+        return w.cast("addrspacecast", marked, "ptr")
+
+    def launch_word(self, name: str, type: Type = INT64) -> Register:
+        position = self._first_word + GPU_WORDS.index(name)
+        word = self.read(self.writer.offset(Register("ptr", "%data"), 8 * position), type, True)
+        return self.in_global_memory(word) if type == POINTER else word
+
+    def special(self, name: str, type: str) -> Register:
+        register = self.writer.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
+        return self.writer.cast("zext", register, type)
+
+    def atomic(self, atomic: Atomic) -> None:
+        scopes = {"private": None, "shared": 'syncscope("block")', "": 'syncscope("device")'}
+        space = self._own_memory.get(atomic.address.pointer, "")
+        values, pointer = [*map(self.scalar, atomic.arguments)], self.pointer(atomic.address)
+        self.registers[atomic.result] = atomics.update(
+            self.writer, atomic, pointer, values, scopes[space]
+        )
+
+    def effect(self, effect: Effect) -> None:
+        w, arguments = self.writer, [*map(self.scalar, effect.arguments)]
+        match effect.operation:
+            case "barrier":
+                result = w.call(
+                    "void", "llvm.nvvm.barrier.cta.sync.aligned.all", Register("i32", "0")
+                )
+            case "shuffle":
+                clamp = Register("i32", "31")
+                result = w.call(
+                    "i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, *arguments, clamp
+                )
+            case "ballot":
+                result = w.call("i32", "llvm.nvvm.vote.ballot.sync", _WHOLE_WARP, *arguments)
+            case "ptx":
+                result = self._inline_ptx(effect, arguments)
+            case "intrinsic":
+                result = self.call_intrinsic(effect, arguments, 1)
+            case _:
+                return self._print_line(effect, arguments)
+        return self.registers.update(dict.fromkeys(effect.results, result))
+
+    def _inline_ptx(self, effect: Effect, arguments: list[Register]) -> Register:
+        types = [scalar_type(result.type) for result in effect.results]
+        constraints = [f"={_CONSTRAINTS[type]}" for type in types]
+        constraints += [*(_CONSTRAINTS[argument.type] for argument in arguments), "~{memory}"]
+        text = "".join(f"\\{ord(letter):02X}" for letter in str(effect.detail))
+        type = types[0] if types else "void"
+        call = f'call {type} asm sideeffect "{text}", "{",".join(constraints)}"'
+        call += f"({', '.join(map(str, arguments))}) convergent"
+        if types:
+            return self.writer.value(type, call)
+        self.writer.do(call)
+        return Register(type, "")
+
+    def _print_line(self, effect: Effect, arguments: list[Register]) -> None:
+        w, printout = self.writer, self.launch_word("printout", POINTER)
+        line = w.value("i64", f'atomicrmw add {printout}, i64 1 syncscope("device") monotonic')
+        done = w.label("printed")
+        w.proceed_if(w.compare("icmp ult", line, PRINTED_LINES), done)
+        record = w.offset(printout, w.binary("mul", w.binary("add", line, 1), 8 * RECORD_WORDS))
+        words = enumerate(self.record(effect.detail, arguments))
+        for position, word in (*words, (RECORD_WORDS - 1, self.launch_word("kernel"))):
+            w.do(f"store {word}, {w.offset(record, 8 * position)}")
+        w.start(done)

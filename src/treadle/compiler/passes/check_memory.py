@@ -1,0 +1,32 @@
+"""Refuses a kernel whose group or item memory would not fit on some device."""
+
+import math
+
+from treadle.compiler.diagnostics import compile_error
+from treadle.compiler.ir.nodes import LANE_LIMIT, Kernel
+
+# Every NVIDIA GPU gives a block 48 KB without asking. Private memory lies on a CPU thread's
+# stack, once for each item of a group.
+_SHARED_BYTES = 48 * 1024
+_PRIVATE_BYTES = 32 * 1024
+_PRIVATE_BYTES_OF_A_GROUP = _PRIVATE_BYTES * LANE_LIMIT
+
+
+def check_memory(kernel: Kernel) -> Kernel:
+    """Needs `prune`, which drops the buffers that are not used."""
+    items = math.prod(kernel.group.shape) if kernel.group else 1
+    limits = {
+        "shared": _SHARED_BYTES,
+        "private": min(_PRIVATE_BYTES, _PRIVATE_BYTES_OF_A_GROUP // items),
+    }
+    used = dict.fromkeys(limits, 0)
+    for _, space, size, at, _ in kernel.buffers:
+        used[space] += -(-size // 16) * 16
+        if used[space] > limits[space]:
+            raise compile_error(
+                f"this brings the kernel's {space} memory to {used[space]:,} bytes, and the limit "
+                f"is {limits[space]:,}",
+                at,
+                "Use smaller arrays or groups, or pass a scratch array as an argument.",
+            )
+    return kernel

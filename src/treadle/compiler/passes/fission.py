@@ -1,0 +1,300 @@
+"""Turns the work of one item into the work of a whole group, for a CPU.
+
+The flow that the group shares runs once. Each stretch between its barriers becomes a loop over
+the group's items, a vector at a time. A value that outlives its stretch is computed again if
+that is cheap, which keeps indices affine, and is otherwise kept in a buffer.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.compiler.ir.nodes import (
+    TRUE,
+    Address,
+    Block,
+    Buffer,
+    Check,
+    Constant,
+    Group,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Position,
+    Region,
+    Statement,
+    Store,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.operations import COSTLY, result_type
+from treadle.compiler.ir.traversal import (
+    operands,
+    regions,
+    replaced,
+    results,
+    substitute,
+    walk,
+    with_operands,
+    with_regions,
+)
+from treadle.compiler.ir.types import INT32, INT64, POINTER, Type
+from treadle.compiler.passes.barriers import is_barrier, shared_flow
+from treadle.compiler.passes.lanes import find_lanes
+
+_RECOMPUTED_DEPTH = 12
+_NOWHERE = Position("", 0, 0, 0, "", None)
+
+
+def split_into_item_loops(kernel: Kernel, width: int, whole_groups: bool) -> Kernel:
+    """Needs `check_barriers`. In the result, `seat` is the lane within a vector of `width`."""
+    assert kernel.group is not None
+    fission = _Fission(kernel, kernel.group, width, whole_groups)
+    region = fission.region(kernel.region, ())
+    return kernel._replace(
+        indices=(),
+        seat=fission.lane,
+        group=kernel.group._replace(locals=()),
+        buffers=(*kernel.buffers, *fission.buffers.values()),
+        region=region,
+    )
+
+
+class _Stretch(NamedTuple):
+    """A loop over the items, still open to additions at the end of its body and after it."""
+
+    body: list[Statement]
+    seat: Operand
+    loop: Statement
+    parent: list[Statement]
+
+
+def _let(
+    body: list[Statement], operation: str, *arguments: Operand, type: Type | None = None
+) -> Value:
+    result = Value(type or result_type(operation, arguments))
+    body.append(Let(result, operation, arguments, _NOWHERE))
+    return result
+
+
+class _Fission:
+    def __init__(self, kernel: Kernel, group: Group, width: int, whole_groups: bool) -> None:
+        self.kernel, self.group, self.width, self.whole_groups = kernel, group, width, whole_groups
+        self.lanes, self.shared = find_lanes(kernel, whole_group=True), shared_flow(kernel)
+        self.lane = Value(INT64)
+        self.buffers: dict[Operand, Buffer] = {}
+        self.homes: dict[Operand, _Stretch] = {}
+        self.recipes: dict[Operand, tuple[Let, int]] = {}
+        self.blocks: dict[Label, Block] = {}
+        # What stands for a value outside the item loops.
+        self.outer: dict[Operand, Operand] = {
+            v: v for v in kernel.inputs if v not in kernel.item_inputs
+        }
+        for index, number, size in zip(kernel.indices, group.numbers, group.shape, strict=True):
+            if size == 1:
+                self.outer[index] = number
+
+    def is_uniform(self, operand: Operand) -> bool:
+        return self.lanes.step(operand) == 0
+
+    def place(self, value: Operand, seat: Operand) -> Address:
+        """Where a value is kept: once for each item, unless it is the same for all."""
+        if value not in self.buffers:
+            size = (math.prod(self.group.shape) + self.width) * value.type.size
+            self.buffers[value] = Buffer(Value(POINTER), "scratch", size, _NOWHERE)
+        index = integer(0) if self.is_uniform(value) else seat
+        return Address(
+            self.buffers[value].pointer, (index,), (integer(value.type.size),), True, True
+        )
+
+    def keep(self, value: Operand) -> None:
+        """Have the stretch that computes a value store it, and load a uniform one afterwards."""
+        home = self.homes.pop(value, None)
+        if home is not None:
+            address = self.place(value, home.seat)
+            home.body.append(Store(address, value, _NOWHERE))
+            if self.is_uniform(value):
+                copy = self.outer[value] = Value(value.type)
+                home.parent.insert(
+                    home.parent.index(home.loop) + 1, Load((copy,), address, _NOWHERE)
+                )
+
+    def outside(self, given: Sequence[Operand], wanted: Sequence[Operand]) -> tuple[Operand, ...]:
+        """Those of `given` that go to uniform values, as the shared flow sees them."""
+        kept = tuple(
+            operand for operand, value in zip(given, wanted, strict=True) if self.is_uniform(value)
+        )
+        for operand in kept:
+            self.keep(operand)
+        return replaced(kept, self.outer)
+
+    def declared(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        uniform = tuple(filter(self.is_uniform, values))
+        self.outer.update(zip(uniform, uniform, strict=True))
+        return uniform
+
+    def region(self, region: Region, outputs: Sequence[Value]) -> Region:
+        body: list[Statement] = []
+        pending: list[Statement] = []
+        for statement in region.body:
+            if statement in self.shared:
+                self.stretch(body, pending, *self.handed_over(statement))
+                pending = []
+                body.extend([] if is_barrier(statement) else [self.construct(statement)])
+            elif self.runs_once(statement, bool(pending)):
+                body.append(substitute(statement, self.outer))
+                self.declared(results(statement))
+            else:
+                pending.append(statement)
+        self.stretch(body, pending, region.yields or (), outputs if region.yields else ())
+        return Region(body, None if region.yields is None else self.outside(region.yields, outputs))
+
+    def runs_once(self, statement: Statement, after_item_work: bool) -> bool:
+        movable = isinstance(statement, Let) or (
+            isinstance(statement, Load | Check) and not after_item_work
+        )
+        known = all(isinstance(o, Constant) or o in self.outer for o in operands(statement))
+        return movable and known and all(map(self.is_uniform, results(statement)))
+
+    def handed_over(self, statement: Statement) -> tuple[Sequence[Operand], Sequence[Value]]:
+        if isinstance(statement, Loop):
+            return statement.initial, statement.carried
+        if isinstance(statement, Jump):
+            return statement.values, self.blocks[statement.label].results
+        return (), ()
+
+    def construct(self, statement: Statement) -> Statement:
+        match statement:
+            case If(joined, condition, then, otherwise, at):
+                (condition,) = self.outside([condition], [condition])
+                arms = self.region(then, joined), self.region(otherwise, joined)
+                return If(self.declared(joined), condition, *arms, at)
+            case Block(joined, label, region, at):
+                self.blocks[label] = statement
+                return Block(self.declared(joined), label, self.region(region, joined), at)
+            case Loop(carried, initial, region, at):
+                start = self.outside(initial, carried)
+                return Loop(self.declared(carried), start, self.region(region, carried), at)
+        return with_operands(statement, self.outside(*self.handed_over(statement)))
+
+    def stretch(
+        self,
+        parent: list[Statement],
+        statements: list[Statement],
+        given: Sequence[Operand],
+        wanted: Sequence[Value],
+    ) -> None:
+        """Run statements for every item, and then give each item's `wanted` values `given`."""
+        moves = [
+            (o, v)
+            for o, v in zip(given, wanted, strict=True)
+            if not self.is_uniform(v) and o is not v
+        ]
+        if not statements and not moves:
+            return
+        first, label, total = Value(INT32), Label(), math.prod(self.group.shape)
+        head: list[Statement] = []
+        new, inside = self.item(head, first)
+        seat = new[self.kernel.seat]
+        body: list[Statement] = []
+        everything = list(walk(Region(statements, None)))
+        own = {v for s in everything for v in (*results(s), *getattr(s, "carried", ()))}
+        for statement in everything:
+            yields = (value for inner in regions(statement) for value in inner.yields or ())
+            for operand in (*operands(statement), *yields):
+                if operand not in own:
+                    self.fetch(operand, body, new)
+        for operand, _ in moves:
+            if operand not in own:
+                self.fetch(operand, body, new)
+        body.extend(_renamed(Region(statements, None), new).body)
+        body.extend(Store(self.place(v, seat), new.get(o, o), _NOWHERE) for o, v in moves)
+        head.append(If((), inside, Region(body, ()), Region((), ()), _NOWHERE))
+        following = _let(head, "add", first, Constant(INT32, self.width))
+        finished = _let(head, "le", Constant(INT32, total), following)
+        head.append(
+            If((), finished, Region((Jump(label, (), _NOWHERE),), None), Region((), ()), _NOWHERE)
+        )
+        loop = Loop((first,), (Constant(INT32, 0),), Region(head, (following,)), _NOWHERE)
+        parent.append(Block((), label, Region((loop,), None), _NOWHERE))
+        home = _Stretch(body, seat, parent[-1], parent)
+        for statement in statements:
+            self.homes.update(dict.fromkeys(results(statement), home))
+            self.note_recipe(statement)
+
+    def note_recipe(self, statement: Statement) -> None:
+        if not isinstance(statement, Let) or statement.operation in (*COSTLY, "all_lanes"):
+            return
+        depth = 1
+        for operand in statement.arguments:
+            if operand in self.recipes:
+                depth = max(depth, self.recipes[operand][1] + 1)
+            elif not (
+                isinstance(operand, Constant)
+                or operand in self.outer
+                or operand in self.kernel.item_inputs
+            ):
+                return
+        if depth <= _RECOMPUTED_DEPTH:
+            self.recipes[statement.result] = (statement, depth)
+
+    def fetch(self, operand: Operand, body: list[Statement], new: dict[Operand, Operand]) -> None:
+        """Make a value from before this stretch available in it."""
+        if isinstance(operand, Constant) or operand in new:
+            return
+        if operand in self.recipes:
+            recipe = self.recipes[operand][0]
+            for argument in recipe.arguments:
+                self.fetch(argument, body, new)
+            new[operand] = copy = Value(operand.type)
+            body.append(
+                Let(
+                    copy,
+                    recipe.operation,
+                    replaced(recipe.arguments, new),
+                    recipe.at,
+                    recipe.rounding,
+                )
+            )
+            return
+        self.keep(operand)
+        if operand in self.outer:
+            new[operand] = self.outer[operand]
+        else:
+            new[operand] = copy = Value(operand.type)
+            body.append(Load((copy,), self.place(operand, new[self.kernel.seat]), _NOWHERE))
+
+    def item(self, body: list[Statement], first: Value) -> tuple[dict[Operand, Operand], Operand]:
+        """The inputs of the items from seat `first` on, and whether each of them exists."""
+        kernel, shape = self.kernel, self.group.shape
+        lane, total = _let(body, "convert", self.lane, type=INT32), math.prod(shape)
+        seat = _let(body, "add", first, lane)
+        new: dict[Operand, Operand] = {kernel.seat: _let(body, "fit", seat, type=INT64)}
+        inside = _let(body, "lt", seat, Constant(INT32, total)) if total % self.width else TRUE
+        # If no vector straddles two rows, the last local index is affine and the others uniform.
+        in_one_row = shape[-1] % self.width == 0 or shape[-1] == total
+        rest = first if in_one_row else seat
+        for axis in reversed(range(len(shape))):
+            size = Constant(INT32, shape[axis])
+            local = _let(body, "rest", rest, size)
+            rest = _let(body, "quotient", rest, size)
+            if in_one_row and axis == len(shape) - 1:
+                local = _let(body, "add", local, lane)
+            wide = new[self.group.locals[axis]] = _let(body, "fit", local, type=INT64)
+            start = _let(body, "mul", self.group.numbers[axis], integer(shape[axis]))
+            index = new[kernel.indices[axis]] = _let(body, "add", start, wide)
+            if not self.whole_groups:
+                inside = _let(body, "and", inside, _let(body, "lt", index, kernel.extents[axis]))
+        return new, inside
+
+
+def _renamed(region: Region, new: dict[Operand, Operand]) -> Region:
+    body = [
+        with_regions(substitute(s, new), lambda inner: _renamed(inner, new)) for s in region.body
+    ]
+    return Region(body, None if region.yields is None else replaced(region.yields, new))
