@@ -1,0 +1,31 @@
+"""Generated kernels compute, bit for bit, what CPython does."""
+
+import pytest
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings, strategies
+
+from fuzz.compare import NOT_RUN, check
+from fuzz.programs import generate
+from fuzz.shrink import report, shrink
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_generated_kernels_match_cpython(device, batch):
+    # A smaller seed is not a simpler program, so the program's text is what gets shrunk.
+    @seed(batch)
+    @settings(
+        max_examples=40,
+        phases=[Phase.generate],
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+    )
+    @given(strategies.integers(2**32, 2**64).map(generate))
+    def matches(program):
+        verdict = check(program, device)
+        assume(verdict.status not in NOT_RUN)
+        if verdict.failed:
+            smaller = shrink(program, lambda p: check(p, device).status == verdict.status, 10)
+            pytest.fail(report(smaller, check(smaller, device)), pytrace=False)
+
+    matches()
