@@ -1,0 +1,228 @@
+"""What cannot be compiled gives a short error at the user's line."""
+
+import math
+import os
+import traceback
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from golden import assert_golden
+from oracle import line_of
+from projects import Project
+
+import treadle as tr
+
+FAULTS = []
+COUNTER = 0
+
+
+def fault(words):
+    """Register a kernel whose faulty line says `# here`, and words that its error must have."""
+
+    def register(function):
+        FAULTS.append(pytest.param(function, words, id=function.__name__))
+        return function
+
+    return register
+
+
+@dataclass
+class Holder:
+    table: object = None
+    rows: object = None
+    count: int = 0
+
+
+@fault("integer")
+def a_float_as_an_index(x):
+    x[tr.index() / 2] = 1  # here
+
+
+@fault("cannot return a value")
+def a_returned_value(x):
+    return x[0]  # here
+
+
+@fault("`y`")
+def a_variable_unset_on_one_path(x):
+    if x[0] > 0:
+        y = 1
+    x[1] = y  # here
+
+
+@fault("`j`")
+def a_loop_variable_that_may_never_be_set(x):
+    for j in range(len(x)):
+        pass
+    x[0] = j  # here
+
+
+@fault("recursion")
+def recursion(x):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)  # here
+
+    x[0] = fibonacci(tr.index())
+
+
+@fault("count")
+def a_helper_that_assigns_to_a_field(x):
+    def bump(holder):
+        holder.count += 1  # here
+
+    bump(HOLDER)
+
+
+@fault("count")
+def a_helper_that_assigns_to_a_field_of_a_local_object(x):
+    def bump(holder):
+        holder.count = 1  # here
+
+    holder = Holder()
+    bump(holder)
+    x[0] = holder.count
+
+
+@fault("-1")
+def a_join_that_would_change_a_literal(x):
+    best = -1
+    if x[0] > 0:
+        best = np.uint32(x[0])
+    x[1] = best  # here
+
+
+@fault("misspelt")
+def an_unknown_name(x):
+    x[0] = misspelt  # here  # noqa: F821
+
+
+@fault("sine")
+def an_unknown_attribute(x):
+    x[0] = math.sine(1)  # here
+
+
+@fault("ind")
+def too_many_indices(x):
+    x[0, 0] = 1  # here
+
+
+@fault("`try`")
+def a_try_statement(x):
+    try:  # here
+        x[0] = 1
+    finally:
+        pass
+
+
+@fault("dict")
+def a_dict(x):
+    x[0] = {"a": 1}["a"]  # here
+
+
+@fault("global")
+def an_assignment_to_a_global(x):
+    global COUNTER  # here
+    COUNTER = 1
+
+
+@fault("`sort`")
+def a_whole_array_function(x):
+    np.sort(x)  # here
+
+
+@fault("argument")
+def a_wrong_argument_count(x):
+    x[0] = math.atan2(1)  # here
+
+
+@fault("float")
+def a_bitwise_operator_on_floats(x):
+    x[0] = x[1] & 1  # here
+
+
+@fault("unpack")
+def a_wrong_count_to_unpack(x):
+    a, b = 1, 2, 3  # here
+
+
+@fault("64")
+def a_literal_past_64_bits(x):
+    x[0] = tr.index() & 100_000_000_000_000_000_000  # here
+
+
+HOLDER = Holder()
+
+
+def error_of(function, *arguments):
+    with pytest.raises(tr.CompileError) as raised:
+        tr.kernel(function).over(3)(*arguments)
+    return raised.value
+
+
+@pytest.mark.parametrize(("function", "words"), FAULTS)
+def test_the_error_is_short_and_at_the_users_line(function, words):
+    error = error_of(function, np.zeros(3))
+    cause, place, source, caret, *rest = str(error).splitlines()
+    assert words in cause
+    assert place.startswith(f'  File "{__file__}", line {line_of(function, "# here")},')
+    assert "# here" in source and set(caret) == {" ", "^"}
+    assert len(rest) <= 11
+    shown = "".join(traceback.format_exception(error))
+    assert f"treadle{os.sep}compiler" not in shown and shown.count("Traceback") == 1
+
+
+def test_a_compile_error_is_a_type_error():
+    assert issubclass(tr.CompileError, TypeError)
+
+
+@pytest.mark.parametrize("bad", [{}, "text", None, 2**70, np.zeros(3, ">f8")], ids=repr)
+def test_a_bad_argument_is_named_by_its_path(bad):
+    def read(x, model):
+        x[0] = model.table.rows[0] + 1
+
+    error = error_of(read, np.zeros(3), Holder(table=Holder(rows=bad)))
+    assert "model.table.rows" in str(error).splitlines()[0]
+
+
+def test_a_helper_cannot_assign_to_a_field_of_an_argument():
+    def bump(holder):
+        holder.count = holder.count + 1
+
+    holder = Holder()
+    assert "count" in str(error_of(lambda x, holder: bump(holder), np.zeros(3), holder))
+    assert holder.count == 0
+
+
+def test_texts_of_a_call_three_helpers_deep_a_missing_range_and_a_bad_index(tmp_path):
+    project = Project(tmp_path)
+    project.write(
+        "main.py",
+        """
+        def third(x):
+            return 1 + open(x)
+        def second(x):
+            return third(x)
+        def first(x):
+            return second(x)
+        @tr.kernel
+        def deep(x):
+            x[tr.index()] = first(x[0])
+        @tr.kernel
+        def histogram(bins, data):
+            bins[data[tr.index()]] += 1
+        @tr.kernel
+        def shift(out, x):
+            i, j = tr.index()
+            out[i, j] = x[i, j + 1]
+        square = np.zeros((1, 3))
+        calls = (deep, square), (histogram, np.zeros(9), np.zeros(4, int)), (shift, square, square)
+        for kernel, *arguments in calls:
+            try:
+                kernel(*arguments)
+            except Exception as error:
+                text = str(error).replace(__file__, "main.py")
+                print(f"{type(error).__name__}: {text}\\n")
+        """,
+    )
+    assert_golden("errors.txt", project.run())

@@ -1,0 +1,57 @@
+"""A user's project in a folder of its own, run in fresh processes with its own cache."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import treadle
+
+_SOURCE = str(Path(treadle.__file__).parents[1])
+_IMPORTS = "import os, sys\nimport numpy as np\nimport treadle as tr\n"
+
+
+class Project:
+    def __init__(self, folder, device="cpu"):
+        self.folder, self.cache, self.device = folder / "project", folder / "cache", device
+        self.folder.mkdir()
+
+    def write(self, name, *parts):
+        """Write a module that has `os`, `sys`, `np` and `tr`, imported on its first three lines."""
+        path = self.folder / name
+        path.write_text(_IMPORTS + "".join(map(textwrap.dedent, parts)))
+        return path
+
+    def start(self, *arguments, **variables):
+        """Start `main.py`, which finds its device in `DEVICE`. None unsets a variable."""
+        environment = {
+            **os.environ,
+            "PYTHONPATH": _SOURCE,
+            "TREADLE_CACHE_DIR": str(self.cache),
+            "DEVICE": self.device,
+            **variables,
+        }
+        return subprocess.Popen(
+            [sys.executable, "main.py", *arguments],
+            cwd=self.folder,
+            env={name: value for name, value in environment.items() if value is not None},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def finish(self, process):
+        """What a process printed. Its standard error is left in `errors`."""
+        try:
+            output, self.errors = process.communicate(timeout=240)
+        finally:
+            process.kill()
+        assert process.returncode == 0, self.errors
+        return output.strip()
+
+    def run(self, *arguments, **variables):
+        return self.finish(self.start(*arguments, **variables))
+
+    def entries(self):
+        return sorted(path for path in self.cache.rglob("*") if path.is_file())
