@@ -7,10 +7,10 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
-
-import treadle as tr
 from fuzz.inputs import arguments, contents
 from fuzz.oracle import RAISED, Oracle, TooLong
+
+import treadle as tr
 
 
 class Verdict(NamedTuple):

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-
 from fuzz.kinds import FLOATS
 from fuzz.values import convert
 

@@ -11,7 +11,6 @@ import math
 from types import SimpleNamespace
 
 import numpy as np
-
 from fuzz.kinds import KINDS, divided, joined
 from fuzz.values import Array, Either, Number, extreme, make
 

@@ -1,11 +1,10 @@
 """Generated kernels compute, bit for bit, what CPython does."""
 
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, seed, settings, strategies
-
 from fuzz.compare import NOT_RUN, check
 from fuzz.programs import generate
 from fuzz.shrink import report, shrink
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings, strategies
 
 
 @pytest.mark.parametrize("batch", range(4))

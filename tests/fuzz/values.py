@@ -5,7 +5,6 @@ import operator
 import struct
 
 import numpy as np
-
 from fuzz.kinds import BITS, FLOATS, bitwise, divided, joined, promoted, wrap
 
 _SINGLE = struct.Struct("f")
