@@ -1,0 +1,33 @@
+# Needs only python3 and make. Each target installs what it uses into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The file's name reaches the demo through the environment, so neither make nor the shell reads it.
+override IMAGE := $(value IMAGE)
+export IMAGE
+
+DEMO_EXTRAS := demo $(if $(shell command -v nvidia-smi),cuda)
+
+.PHONY: demo test lint
+.NOTPARALLEL:
+
+demo: $(DEMO_EXTRAS:%=.venv/extra-%)
+	@$(BIN)/python examples/radon.py $${IMAGE:+-- "$$IMAGE"}
+
+test: .venv/extra-cuda .venv/extra-test
+	$(BIN)/python -m pytest -n auto $(TESTS)
+
+lint: .venv/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+.venv/extra-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	"Treadle needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
