@@ -95,7 +95,7 @@ class _Analysis:
         if isinstance(operand, Constant):
             return
         old = self.get(operand)
-        self.trail.append((operand, old))
+        self.trail.append((operand, self.facts.get(operand) or anything(operand.type)))
         new = self.facts[operand] = old.meet(interval)
         root, offset = split_offset(operand, self.lets) if operand.type.is_integer else (operand, 0)
         if (
