@@ -9,7 +9,7 @@ from treadle.capture.reads import Path, Recorder, path_of
 from treadle.compiler.frontend.context import MustBeConstant
 from treadle.compiler.frontend.entry import Lowered, lower
 from treadle.compiler.ir.nodes import Kernel
-from treadle.compiler.job import Failure, Interface, Job
+from treadle.compiler.job import Failure, Interface, Job, Target
 from treadle.compiler.passes.barriers import check_barriers
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.fold_ranges import fold_ranges
@@ -36,7 +36,7 @@ class Backend(Protocol):
 
     SIMD: bool  # whether items are packed into vector lanes by the compiler
 
-    def overrides(self) -> Mapping[str, Callable[..., Any]]:
+    def overrides(self, target: Target) -> Mapping[str, Callable[..., Any]]:
         """Kernel-language versions of library functions, by names such as `exp_float32`."""
 
     def emit(self, job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
@@ -123,7 +123,7 @@ def _lower(
     while True:
         recorder = Recorder(roots, changing)
         try:
-            return lower(job, recorder, names, backend.overrides()), recorder
+            return lower(job, recorder, names, backend.overrides(job.target)), recorder
         except MustBeConstant as needed:
             pinned: Collection[int] = needed.reads
         except CompileError:

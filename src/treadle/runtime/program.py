@@ -87,7 +87,10 @@ class Program:
         """Where the failure that compiled code reported by number comes from."""
         failure = self.interface.failures[number - 1]
         named = failure.exception
-        exception = getattr(builtins, named) if isinstance(named, str) else values[named]
+        if isinstance(named, str):
+            exception = getattr(builtins, named, None) or getattr(np.linalg, named)
+        else:
+            exception = values[named]
         function = values[failure.function]
         code = getattr(function, "__code__", function)
         return Site(failure, exception, code.co_filename, code.co_firstlineno + failure.line)

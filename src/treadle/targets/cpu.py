@@ -2,7 +2,8 @@
 
 The entry is `i32 kernel(ptr data, i64 begin, i64 end)`. It runs the numbered vectors from
 `begin` up to `end`, counted along the last axis and then row by row, and returns 1 on failure.
-A kernel that uses its groups numbers those instead. `data` holds the failure record and then the slots.
+A kernel that uses its groups numbers those instead. `data` holds the failure record and then
+the slots.
 """
 
 import math
@@ -23,6 +24,7 @@ from treadle.compiler.passes.lanes import Lanes, find_lanes
 from treadle.compiler.passes.prune import prune
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.pipeline import Emitted, verified
+from treadle.language.elementary import OVERRIDES
 from treadle.language.groups import SUBGROUP_SIZE
 from treadle.targets import toolchain
 from treadle.targets.intrinsics import check_intrinsics
@@ -35,8 +37,10 @@ _PASSES = ("sroa", "simplify_cfg", "sinking", "dead_code_elimination")
 _DUPLICATED_SIZE = 60
 
 
-def overrides() -> Mapping[str, Callable[..., Any]]:
-    return {}
+def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
+    """The vector math rests on fused multiply-add. An x86 without it keeps the C library."""
+    fused = "+fma" in target.features.split(",") or not target.triple.startswith("x86")
+    return OVERRIDES if fused else {}
 
 
 def _simd(target: Target) -> Simd:

@@ -12,7 +12,7 @@ from typing import Any
 from treadle.compiler.ir.nodes import Kernel, Loop
 from treadle.compiler.ir.traversal import walk
 from treadle.compiler.ir.types import POINTER
-from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job
+from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job, Target
 from treadle.compiler.llvm.gpu import GpuEmitter
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
@@ -25,7 +25,7 @@ SIMD = False
 _DEFAULT_THREADS = 256
 
 
-def overrides() -> Mapping[str, Callable[..., Any]]:
+def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
     return {}
 
 

@@ -10,6 +10,7 @@ from treadle.compiler.frontend import (
     calls,
     flow,
     iteration,
+    messages,
     operators,
     outside,
     scopes,
@@ -43,7 +44,6 @@ _UNSUPPORTED = {
     ast.DictComp: "a dict",
     ast.Set: "a set",
     ast.SetComp: "a set",
-    ast.JoinedStr: "an f-string outside `raise` and `assert`",
     ast.ListComp: "a comprehension",
     ast.GeneratorExp: "a generator expression",
 }
@@ -57,6 +57,8 @@ def evaluate(context: Context, node: ast.expr) -> Term:
             return operators.usable(context, scopes.look_up(context, name))
         case ast.Constant(value):
             return _constant(context, value)
+        case ast.JoinedStr():
+            return messages.formatted(context, node)
         case ast.BinOp():
             return _binary(context, node)
         case ast.Subscript(value, key):

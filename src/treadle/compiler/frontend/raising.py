@@ -40,14 +40,7 @@ def assert_statement(context: Context, node: ast.Assert) -> None:
 def _raise(
     context: Context, node: ast.stmt, exception: str | int, text: ast.expr | None
 ) -> NoReturn:
-    parts = []
-    if text is not None:
-        term = (
-            messages.formatted(context, text)
-            if isinstance(text, ast.JoinedStr)
-            else expressions.evaluate(context, text)
-        )
-        parts = messages.shown(context, term)
+    parts = [] if text is None else messages.shown(context, expressions.evaluate(context, text))
     context.locate(node)
     context.check(FALSE, exception, *messages.within_limit(context, parts))
     raise Left

@@ -65,7 +65,7 @@ def _check(region: Region, lanes: Lanes, shared: set[Statement], nearest: Region
                 "this condition may differ within a group, so only some items would reach the "
                 f"barrier on line {barrier.line} (in {barrier.function})",
                 statement.at,
-                "Move the barrier out, or decide by arguments, `tr.group_index()` or a group's sum.",
+                "Move the barrier out, or decide by arguments, `tr.group_index()` or a group sum.",
             )
         for inner in regions(statement):
             _check(inner, lanes, shared, around)

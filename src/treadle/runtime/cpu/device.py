@@ -43,7 +43,7 @@ class CpuProgram(Program):
         self.layout.pack_into(data, 0, *self.slot_values(values, extents))
         if self.prints:
             printer = _Printer(lambda record: self._print(record.contents, values))
-            data[RECORD_WORDS - 1] = ctypes.cast(printer, ctypes.c_void_p).value
+            data[RECORD_WORDS - 1] = ctypes.cast(printer, ctypes.c_void_p).value or 0
         units = self._units(extents)
         threads = min(thread_count(), units // self._grain)
         if threads <= 1:
