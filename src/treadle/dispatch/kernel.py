@@ -1,9 +1,11 @@
 """`tr.kernel`, and the calls that launch or inspect one."""
 
 import functools
+import importlib
 import inspect
 import math
 import operator
+import os
 import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, overload
@@ -51,6 +53,7 @@ class Kernel(Generic[P]):
         self._options = options
         self._variants = Variants()
         self._code: types.CodeType | None = None
+        self._interpreted = os.environ.get("TREADLE_INTERPRET") == "1"
 
     def __repr__(self) -> str:
         return f"<treadle kernel {self._function.__qualname__}>"
@@ -112,6 +115,13 @@ class Launch(Generic[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
         request, extents, source = self._request(args, kwargs)
+        if self._kernel._interpreted:
+            implicit_range = (source or -1) if self._extents is None else 0
+            function, *arguments = request.roots
+            importlib.import_module("treadle.interpreter.launch").interpret(
+                function, tuple(arguments), request.names, extents, self._group, implicit_range
+            )
+            return
         try:
             program, values = self._kernel._variants.resolve(request)
         except CompileError as error:
