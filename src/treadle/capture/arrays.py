@@ -1,5 +1,7 @@
 """What the compiler and the launcher need to know about an array, on any device."""
 
+import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +14,8 @@ ELEMENT_TYPES = {
     np.dtype(name): name
     for name in (
         *("bool", "int8", "int16", "int32", "int64"),
-        *("uint8", "uint16", "uint32", "uint64", "float32", "float64"),
+        *("uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
     )
 }
 
@@ -40,18 +43,53 @@ def address_of(array: AnyArray) -> int:
     return address
 
 
+def element_name(dtype: np.dtype[Any]) -> str | None:
+    """Text that tells a dtype from all others, or None if no kernel can hold its elements."""
+    if dtype.names is None:
+        return ELEMENT_TYPES.get(dtype)
+    if dtype.hasobject or not dtype.names or not dtype.itemsize:
+        return None
+    return dtype.type.__name__ + _structure_name(dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _structure_name(dtype: np.dtype[Any]) -> str:
+    fields = []
+    for name in dtype.names or ():
+        field, offset = (dtype.fields or {})[name][:2]
+        fields.append((name, element_name(field.base) or field.base.str, field.shape, offset))
+    return repr((fields, dtype.itemsize))
+
+
+def alignment_of(dtype: np.dtype[Any]) -> int:
+    """What the address of each element of an "aligned" array is a multiple of.
+
+    NumPy asks nothing of a packed structure, though its fields are often aligned all the same.
+    """
+    if dtype.names is None:
+        return dtype.alignment
+    widest = max((alignment_of(dtype[name].base) for name in dtype.names), default=1)
+    return math.gcd(widest, dtype.itemsize)
+
+
+def _is_aligned(array: AnyArray) -> bool:
+    if isinstance(array, np.ndarray) and array.dtype.names is None:
+        return array.flags.aligned
+    return math.gcd(address_of(array), *array.strides) % alignment_of(array.dtype) == 0
+
+
 def refusal(array: AnyArray) -> str | None:
     """Why no kernel can take this array, as `cause|remedy`; None if one can."""
     if type(array) is not np.ndarray and hasattr(array, "filled") and hasattr(array, "mask"):
         return "a masked array|Pass `.filled(value)`, or `.data` and `.mask` as two arrays."
-    if array.dtype in ELEMENT_TYPES:
+    if element_name(array.dtype) is not None:
         return None
     if not array.dtype.isnative:
         return (
             f"an array in non-native byte order ({array.dtype.str})|"
             'Convert it with `.astype(a.dtype.newbyteorder("="))`.'
         )
-    return f"an array of {array.dtype}|Convert it to a bool, integer or float dtype with `.astype`."
+    return f"an array of {array.dtype}|Convert it to a bool or number dtype with `.astype`."
 
 
 def describe_array(array: AnyArray) -> tuple[Any, ...]:
@@ -68,10 +106,10 @@ def describe_array(array: AnyArray) -> tuple[Any, ...]:
     on_gpu = isinstance(array, DeviceArray)
     return (
         "array",
-        ELEMENT_TYPES[array.dtype],
+        element_name(array.dtype),
         len(shape),
         unit_stride,
-        isinstance(array, DeviceArray) or array.flags.aligned,
+        _is_aligned(array),
         span <= NARROW_LIMIT,
         "cuda" if on_gpu else "cpu",
     )

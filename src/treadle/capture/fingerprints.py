@@ -78,14 +78,16 @@ def _constant_text(constant: object, first_line: int) -> str:
 
 
 def number_type(value: object) -> str | None:
-    """`int` or `float` for Python's weak numbers, a dtype name for others, else None."""
+    """`int`, `float` or `complex` for Python's weak numbers, a dtype name for others, else None."""
     if isinstance(value, np.generic):
         return ELEMENT_TYPES.get(value.dtype)
     if isinstance(value, bool):
         return "bool"
     if isinstance(value, int):
         return "int"
-    return "float" if isinstance(value, float) else None
+    if isinstance(value, float):
+        return "float"
+    return "complex" if isinstance(value, complex) else None
 
 
 def fingerprint(value: Any, constant: bool) -> Fingerprint:
@@ -116,12 +118,19 @@ def fingerprint(value: Any, constant: bool) -> Fingerprint:
     for refused, reason in _REFUSED.items():
         if isinstance(value, refused):
             return ("refused", reason)
-    if isinstance(value, np.generic | complex):
+    if isinstance(value, np.void):
+        return ("refused", "a single record|Pass its array and its index, or `.item()`.")
+    if isinstance(value, np.generic):
         return ("refused", f"a {type(value).__name__}|Convert it to a bool, an int or a float.")
     return ("object", _class_name(type(value)))
 
 
 def _describe_number(value: Any, number: str, constant: bool) -> Fingerprint:
+    if constant and "complex" in number:
+        real, imag = (
+            _describe_number(part, "float", True)[2:] for part in (value.real, value.imag)
+        )
+        return ("constant", number, *real, *imag)
     if constant:
         exact = float(value).hex() if "float" in number else hex(int(value))
         sign = "float" in number and bool(np.signbit(value))  # NaN's sign is not in its text

@@ -108,6 +108,8 @@ def _from_fingerprint(
     context: Context, value: Any, found: Fingerprint, read: int | None, binding: Binding, depth: int
 ) -> Term:
     kind = found[0]
+    if kind in ("constant", "number", "array") and found[1] not in (*TYPES, "int", "float"):
+        return _refused(context, read, "complex or structured", "")
     if kind in ("constant", "number"):
         return _number(context, value, found, read)
     if kind == "array" and read is not None:
