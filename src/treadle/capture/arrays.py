@@ -54,9 +54,10 @@ def element_name(dtype: np.dtype[Any]) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _structure_name(dtype: np.dtype[Any]) -> str:
+    fields_of: Any = dtype.fields
     fields = []
     for name in dtype.names or ():
-        field, offset = (dtype.fields or {})[name][:2]
+        field, offset = fields_of[name][:2]
         fields.append((name, element_name(field.base) or field.base.str, field.shape, offset))
     return repr((fields, dtype.itemsize))
 
