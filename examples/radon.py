@@ -7,6 +7,7 @@ import argparse
 import math
 import sys
 import time
+import tokenize
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -134,7 +135,17 @@ def read_pixels(path):
     with open(path, "rb") as file:
         start = file.read(6)
     if start == b"\x93NUMPY":
-        return np.load(path, mmap_mode="r", allow_pickle=False)
+        try:
+            pixels = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (ValueError, SyntaxError, tokenize.TokenError) as error:
+            raise InputError(
+                f"it is cut short, damaged, or not an array of numbers (NumPy says: {error})"
+            ) from None
+        # A batch of one grey or colour image. A last axis of 3 or 4 after two others is colour.
+        batch = pixels.ndim == 4 or (pixels.ndim == 3 and pixels.shape[2] > 4)
+        return pixels[0] if batch and len(pixels) == 1 else pixels
+    if start.startswith(b"PK"):
+        raise InputError("it is an archive such as .npz. Save one array from it with np.save")
     try:
         picture = Image.open(path)
     except Image.UnidentifiedImageError:
@@ -180,7 +191,9 @@ def read_image(path, size):
         image = grey(read_pixels(path))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(getattr(error, "strerror", None) or str(error)) from None
-    image /= np.abs(image).max() or 1  # Any range of values then fits in float32.
+    if not image.any():
+        raise InputError("every pixel is zero, black or transparent, so there is nothing to scan")
+    image /= np.abs(image).max()  # Any range of values then fits in float32.
     rows, columns = image.shape
     if max(rows, columns) <= size:
         return image

@@ -64,7 +64,14 @@ def test_transparency_is_empty_and_a_photograph_is_turned_upright(tmp_path):
 
 @pytest.mark.parametrize(
     "array",
-    [RAMP.astype(">i4"), np.asfortranarray(RAMP * 1e300), RAMP[..., None], np.dstack([RAMP] * 3)],
+    [
+        RAMP.astype(">i4"),
+        np.asfortranarray(RAMP * 1e300),
+        RAMP[..., None],
+        np.dstack([RAMP] * 3),
+        RAMP[None],
+        np.dstack([RAMP] * 3)[None],
+    ],
 )
 def test_arrays(tmp_path, array):
     np.save(tmp_path / "image.npy", array)
@@ -82,6 +89,9 @@ def test_a_large_image_shrinks_in_proportion(tmp_path):
         (None, "No such file"),
         (b"", "neither a .npy file nor an image"),
         (b"\x93NUMPY\x01", "EOF"),
+        (b"\x93NUMPY\x01\x00\x04\x00{((\n", "damaged"),
+        (b"PK\x03\x04", "archive such as .npz"),
+        (np.zeros((5, 5)), "nothing to scan"),
         (np.array([[0, 1], [2, np.nan]]), "NaN or infinity in 1 places, first at row 1, column 1"),
         (np.zeros(5), r"shape is \(5,\)"),
         (np.zeros((5, 5, 5)), r"shape is \(5, 5, 5\)"),
