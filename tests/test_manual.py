@@ -1,0 +1,86 @@
+"""The manual's examples run, and its tables of number rules are true."""
+
+import itertools
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import treadle as tr
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LANGUAGE = (ROOT / "docs/language.md").read_text(encoding="utf-8")
+
+
+def python_in(page):
+    """A page's Python blocks, each on the lines that it has in the page."""
+    text, script = page.read_text(encoding="utf-8"), ""
+    for block in re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
+        script += "\n" * (text.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
+    assert text.count("```python") == len(re.findall("^```python$", text, re.MULTILINE))
+    return script
+
+
+def run_as_file(path, script):
+    """Kernels need their source, so `exec` would not do."""
+    path.write_text(script, encoding="utf-8")
+    return runpy.run_path(str(path))
+
+
+@pytest.mark.parametrize("page", [*filter(python_in, PAGES)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_as_file(tmp_path / f"{page.stem}.py", python_in(page))
+    tr.synchronize()
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@tr.kernel
+def show(function):
+    print(function())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+def test_the_departures_from_cpython(tmp_path, capsys):
+    def outcome(action):
+        try:
+            action()
+        except (ArithmeticError, ValueError, TypeError) as error:
+            return type(error).__name__
+        return capsys.readouterr().out.strip()
+
+    rows = re.findall(r"\| `([^`]+)` \| `([^`]+)` \| `([^`]+)` \|$", LANGUAGE, re.MULTILINE)
+    lines = (f"    lambda: {example},\n" for example, _, _ in rows)
+    script = f"import math\nimport numpy as np\nALL = [\n{''.join(lines)}]"
+    functions = run_as_file(tmp_path / "table.py", script)["ALL"]
+    found = [
+        (example, outcome(lambda: show.over(1)(function)), outcome(lambda: print(function())))
+        for (example, _, _), function in zip(rows, functions, strict=True)
+    ]
+    assert rows and found == rows
+
+
+@tr.kernel
+def check_sums(cases):
+    for left, right, expected in cases:
+        assert type(left + right) is expected
+
+
+def test_the_table_of_promotions():
+    types = np.sctypeDict | {"int": int, "float": float}
+    lines = LANGUAGE[LANGUAGE.index("| `+` |") :].partition("\n\n")[0].splitlines()
+    head, _, *rows = ([cell.strip(" *") for cell in line.split("|")[1:-1]] for line in lines)
+    cases = tuple(
+        (types[row[0]](1), types[head[column]](1), types[row[column]])
+        for row, column in itertools.product(rows, range(1, len(head)))
+        if row[column]
+    )
+    assert cases
+    check_sums.over(1)(cases)
