@@ -1,0 +1,1 @@
+"""The `treadle` command: one module for each subcommand, listed in `main.COMMANDS`."""
