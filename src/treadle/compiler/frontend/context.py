@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from treadle.capture.reads import Recorder
 from treadle.compiler.diagnostics import compile_error
@@ -28,6 +28,9 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import fold, result_type
 from treadle.compiler.ir.types import INT64, Type
 from treadle.compiler.job import AS_STR, Failure, Job, Slot
+
+if TYPE_CHECKING:
+    from treadle.compiler.frontend.survey import Survey
 
 OPERATION_LIMIT = 200_000
 
@@ -67,6 +70,7 @@ class Frame:
     checks: bool
     exit: Label = field(default_factory=Label)
     loops: list[tuple[Label, Label]] = field(default_factory=list)  # for break, for continue
+    node: ast.expr | ast.stmt | None = None  # where it has got to
 
     @property
     def code(self) -> types.CodeType:
@@ -106,6 +110,7 @@ class Context:
         self.deciders: frozenset[int] = frozenset()
         self.at = Position("", 0, 0, 0, "", None)
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
+        self.survey: Survey | None = None  # only for the interpreter
         self._operations = 0
 
     @property
@@ -115,6 +120,7 @@ class Context:
     def locate(self, node: ast.expr | ast.stmt) -> None:
         """Make `node` the place that new statements and errors come from."""
         frame = self.frames[-1]
+        frame.node = node
         if frame.library and frame.caller is not None:
             return
         code = frame.code

@@ -1,7 +1,7 @@
 """Runs the front end over a kernel's function and arguments."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.capture.arrays import NARROW_LIMIT
 from treadle.capture.reads import Recorder
@@ -22,6 +22,9 @@ from treadle.compiler.ir.nodes import Kernel, Position, Region, Value
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import Job, Slot
 
+if TYPE_CHECKING:
+    from treadle.compiler.frontend.survey import Survey
+
 
 class Lowered(NamedTuple):
     """A kernel's IR, and what it does to the arrays that were read."""
@@ -33,10 +36,15 @@ class Lowered(NamedTuple):
 
 
 def lower(
-    job: Job, recorder: Recorder, names: list[str], overrides: Mapping[str, Callable[..., Any]]
+    job: Job,
+    recorder: Recorder,
+    names: list[str],
+    overrides: Mapping[str, Callable[..., Any]],
+    survey: "Survey | None" = None,
 ) -> Lowered:
     """Typed IR for a job. `names` are those of the function and its parameters."""
     context = Context(job, recorder, names, overrides)
+    context.survey = survey
     limit = NARROW_LIMIT if job.geometry.narrow else INT64.greatest
     axes = range(job.geometry.rank)
     context.indices = tuple(Value(INT64) for _ in axes)

@@ -51,6 +51,8 @@ _UNSUPPORTED = {
 
 def evaluate(context: Context, node: ast.expr) -> Term:
     """The term that an expression gives."""
+    if context.survey and context.survey.watched is not node:
+        return context.survey.expression(context, node, evaluate)
     context.locate(node)
     match node:
         case ast.Name(name):

@@ -185,10 +185,12 @@ def loop(context: Context, assigned: Collection[str], run: Callable[[], None]) -
     frame, at, join, start = context.frame, context.at, Join(), len(context.edges)
     before = frame.variables
     templates = {n: join.start(term, n in assigned) for n, term in before.items()}
+    notes = context.survey.notes if context.survey else []
+    noted = len(notes)
     for _ in range(_TYPING_ROUNDS):
         body: list[Statement] = []
         at_end = None
-        del context.edges[start:]
+        del context.edges[start:], notes[noted:]
         frame.variables = dict(templates)
         with context.appending_to(body):
             run()

@@ -124,6 +124,8 @@ def for_each(
         for position in map(integer, range(limit)):
             flow.leave_if(context, context.let("le", count, position), done)
             context.spend()
+            if context.survey:
+                context.survey.turn(context.frame, int(position.value))
             body(item(context, iterable, position))
     elif isinstance(iterable, Compound) and iterable.kind == "range":
         start, stop, step = _bounds(context, iterable)

@@ -31,7 +31,10 @@ _UNSUPPORTED: dict[type[ast.stmt], tuple[str, str]] = {
 
 def execute_all(context: Context, nodes: Sequence[ast.stmt]) -> None:
     for node in nodes:
-        execute(context, node)
+        if context.survey:
+            context.survey.statement(context, node, execute)
+        else:
+            execute(context, node)
 
 
 def execute(context: Context, node: ast.stmt) -> None:

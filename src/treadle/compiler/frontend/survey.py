@@ -1,0 +1,87 @@
+"""Notes what each expression stands for, so that the interpreter can follow the types of joins."""
+
+import ast
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from treadle.compiler.frontend.context import Context, Frame
+from treadle.compiler.frontend.values import Term
+from treadle.errors import CompileError
+
+# A file, and the line and column at which a piece of source starts, and then ends.
+Span: TypeAlias = tuple[str, int, int, int, int]
+
+
+def span_of(file: str, node: Any) -> Span:
+    return (file, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+
+
+class Note(NamedTuple):
+    """One copy of an expression: inlining and unrolling make several, whose types may differ."""
+
+    node: ast.expr
+    span: Span
+    calls: tuple[Span, ...]
+    turns: tuple[tuple[Span, int], ...]  # what each unrolled loop iterates over, and how far it is
+    term: Term
+
+
+def _is_users(frame: Frame) -> bool:
+    return not str(frame.function.value.__globals__.get("__name__")).startswith("treadle.compiler.")
+
+
+def _is_written(node: ast.expr) -> bool:
+    """The front end makes up some variables, and calls of them."""
+    name = node.func if isinstance(node, ast.Call) else node
+    return not isinstance(name, ast.Name) or name.id.isidentifier()
+
+
+class Survey:
+    """Watches one run of the front end."""
+
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        self.watched: ast.AST | None = None  # the innermost node that is being compiled
+        self._turns: dict[Span, int] = {}
+        self._failed = False
+
+    def expression(
+        self, context: Context, node: ast.expr, evaluate: Callable[[Context, ast.expr], Term]
+    ) -> Term:
+        outer, self.watched = self.watched, node
+        try:
+            term = evaluate(context, node)
+        finally:
+            self.watched = outer
+        *callers, frame = context.frames
+        if _is_users(frame) and _is_written(node):
+            calls = tuple(
+                span_of(caller.code.co_filename, caller.node)
+                for caller in callers
+                if _is_users(caller) and caller.node is not None
+            )
+            span = span_of(frame.code.co_filename, node)
+            self.notes.append(Note(node, span, calls, tuple(self._turns.items()), term))
+        return term
+
+    def statement(
+        self, context: Context, node: ast.stmt, execute: Callable[[Context, ast.stmt], None]
+    ) -> None:
+        """Passes over imports and bare calls that only Python can run, such as `breakpoint()`."""
+        outer, turns, self.watched = self.watched, self._turns, node
+        variables = dict(context.frame.variables)
+        try:
+            execute(context, node)
+        except CompileError:
+            self._failed |= not isinstance(node, ast.Expr | ast.Import | ast.ImportFrom)
+            if self._failed:
+                raise
+            context.frame.variables = variables
+        finally:
+            self.watched, self._turns = outer, turns
+
+    def turn(self, frame: Frame, position: int) -> None:
+        """The loop that is being unrolled has come to its item at this position."""
+        if isinstance(self.watched, ast.For) and _is_users(frame):
+            span = span_of(frame.code.co_filename, self.watched.iter)
+            self._turns = {**self._turns, span: position}
