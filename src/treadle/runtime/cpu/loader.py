@@ -14,7 +14,10 @@ _library_numbers = itertools.count()
 
 @functools.cache
 def _linker() -> Any:
-    linker = toolchain.binding().create_lljit_compiler(toolchain.new_machine(host_target()))
+    # JITLink puts an object's sections side by side. The default linker may put them further
+    # apart than 32-bit offsets reach, and abort: CUDA's address reservations bring that about.
+    machine = toolchain.new_machine(host_target())
+    linker = toolchain.binding().create_lljit_compiler(machine, use_jit_link=True)
     # Never torn down: threads may still be in its code when Python exits.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
     return linker
