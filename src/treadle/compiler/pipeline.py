@@ -10,6 +10,7 @@ from treadle.compiler.frontend.context import MustBeConstant
 from treadle.compiler.frontend.entry import Lowered, lower
 from treadle.compiler.ir.nodes import Kernel
 from treadle.compiler.job import Failure, Interface, Job, Target
+from treadle.compiler.passes.advance_checks import advance_checks
 from treadle.compiler.passes.barriers import check_barriers
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.fold_ranges import fold_ranges
@@ -102,6 +103,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads] if simd else []),
         *(narrow, simplify, prune),
+        *([] if simd else [advance_checks]),
     ]
     for rewrite in passes:
         kernel = rewrite(verified(kernel))

@@ -1,6 +1,7 @@
 """What a GPU thread does beyond scalar code: address spaces, atomics, barriers and printing."""
 
-from treadle.compiler.ir.nodes import Atomic, Effect, Kernel, Operand
+from treadle.compiler.ir.nodes import Atomic, Constant, Effect, If, Kernel, Loop, Operand
+from treadle.compiler.ir.traversal import definitions, split_offset, walk
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import GPU_WORDS, PRINTED_LINES, RECORD_WORDS
 from treadle.compiler.llvm import atomics
@@ -10,6 +11,22 @@ from treadle.compiler.llvm.writer import Register, scalar_type
 _WHOLE_WARP = Register("i32", "-1")
 # The letters by which inline PTX asks for each type of register.
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+# A counted loop is unrolled whole if that gives at most this many statements.
+_UNROLLED_SIZE = 400
+
+
+def _is_worth_unrolling(loop: Loop) -> bool:
+    """Constant subscripts let neighbouring loads merge, and private arrays live in registers."""
+    statements, lets = list(walk(loop.region)), definitions(loop.region)
+    last = loop.region.body[-1] if statements else None
+    test = lets.get(last.condition) if isinstance(last, If) else None
+    if test is None or test.operation != "le" or any(isinstance(s, Loop) for s in statements):
+        return False
+    stop, (counter, step) = test.arguments[0], split_offset(test.arguments[1], lets)
+    start = dict[Operand, Operand](zip(loop.carried, loop.initial, strict=True)).get(counter)
+    if not (isinstance(start, Constant) and isinstance(stop, Constant) and step > 0):
+        return False
+    return (stop.value - start.value) / step * len(statements) <= _UNROLLED_SIZE
 
 
 class GpuEmitter(ScalarEmitter):
@@ -55,6 +72,11 @@ class GpuEmitter(ScalarEmitter):
     def special(self, name: str, type: str) -> Register:
         register = self.writer.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
         return self.writer.cast("zext", register, type)
+
+    def loop(self, loop: Loop) -> None:
+        super().loop(loop)
+        if loop.region.yields is not None and _is_worth_unrolling(loop):
+            self.writer.hint_loop("llvm.loop.unroll.full")
 
     def atomic(self, atomic: Atomic) -> None:
         scopes = {"private": None, "shared": 'syncscope("block")', "": 'syncscope("device")'}
