@@ -149,3 +149,17 @@ def test_error_with_avx2():
 def test_only_the_families_in_use_are_imported(tmp_path):
     imported = _in_a_new_process(["log"], TREADLE_CACHE_DIR=str(tmp_path))
     assert imported == {"coefficients", "formats", "logarithm"}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_whole_power_that_the_type_can_hold_is_exact(run, dtype):
+    @tr.kernel
+    def powers(out, bases, exponents):
+        i, j = tr.index()
+        out[i, j] = bases[i] ** exponents[j]
+
+    bases, exponents = np.array([3, -5, 1.5, 10, 0.25, 7, 0], dtype), np.arange(8, dtype=dtype)
+    expected = [[float(base) ** n for n in range(8)] for base in bases]
+    assert run(powers, np.zeros((7, 8), dtype), bases, exponents)[0].tolist() == expected
+    halves = run(powers, np.zeros((2, 8), dtype), np.array([2, -4], dtype), -exponents)[0]
+    assert halves.tolist() == [[base**-n for n in range(8)] for base in (2.0, -4.0)]

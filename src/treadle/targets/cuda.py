@@ -17,6 +17,7 @@ from treadle.compiler.llvm.gpu import GpuEmitter
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.pipeline import Emitted
+from treadle.language.elementary import whole_power
 from treadle.targets import libdevice, toolchain
 from treadle.targets.intrinsics import check_intrinsics
 
@@ -26,7 +27,7 @@ _DEFAULT_THREADS = 256
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
-    return {}
+    return dict.fromkeys(("pow_float32", "pow_float64"), whole_power.pow)
 
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:

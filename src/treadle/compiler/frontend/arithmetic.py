@@ -69,7 +69,7 @@ def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Sca
         except (ValueError, OverflowError):
             pass  # Leave the NaN or infinity to the device.
     override = context.overrides.get(f"{name}_{kind[0].name}")
-    if override is None:
+    if override is None or override is context.frame.function.value:  # It has given up.
         return apply(context, name, kind, *converted)
     term = calls.routine(context, override, *(Scalar(number.operand) for number in converted))
     return cast(context, operators.number(context, term, name), kind)
