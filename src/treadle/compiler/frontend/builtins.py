@@ -175,7 +175,8 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
         common = Join().widen("", best, other)
         common = operators.number(context, common, f"an argument of `{name}`")
         mixed_signs = {best.type.kind, other.type.kind} == {"i", "u"} and common.type.kind == "u"
-        if not mixed_signs or best.known is not None or other.known is not None:
+        signed = best if best.type.kind == "i" else other
+        if not mixed_signs or (signed.known is not None and signed.known >= 0):
             return arithmetic.apply(context, name, kind_of(common), best, other)
     better = operators.binary(context, "<" if name == "min" else ">", other, best)
     return flow.choose(context, operators.truth(context, better), lambda: other, lambda: best)
