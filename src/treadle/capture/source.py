@@ -142,6 +142,10 @@ def _by_columns(
             end = (node.body.end_lineno or 0, node.body.end_col_offset or 0)
             if all(start <= first and last <= end for first, last in spans):
                 return node, statement
+        elif isinstance(node, ast.Lambda):  # One that returns a constant may have no positions.
+            alone = next(_nested(compile(ast.Expression(node), "", "eval", dont_inherit=True)))
+            if code_digest(alone) == code_digest(code):
+                return node, statement
     raise NoSourceError(
         f"line {code.co_firstlineno} of {code.co_filename} has lambdas that cannot be told apart",
         "Put each lambda on a line of its own.",

@@ -5,7 +5,7 @@ import itertools
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.cache import kernels
@@ -67,6 +67,10 @@ class Request(NamedTuple):
             except CompileError as error:
                 message = str(error)
         raise CompileError(message)  # A new exception, so that no compiler frames show.
+
+
+# Each is called with a request when its variant is first loaded, wherever the code came from.
+OBSERVERS: list[Callable[[Request], None]] = []
 
 
 class _History:
@@ -138,6 +142,8 @@ class Variants:
             history.changing |= changed_numbers(history.latest.reads, request.roots)
         device, entry, values = _from_disk(request) or _compiled(request, history.changing)
         history.latest = entry.interface
+        for observe in OBSERVERS:
+            observe(request)
         program = device.load(request.job(device.target), *entry)
         self._loaded = (
             (request.geometry, device.name, program),

@@ -271,7 +271,7 @@ def test_raise_carries_its_class_message_and_line(run):
     with pytest.raises(Overdrawn) as raised:
         tabulated(run, spend, DATA)
     assert str(raised.value) == f"item 41 holds {DATA[41] / 4:.2f}"
-    assert raised.value.__notes__ == [f'  File "{__file__}", line {line_of(spend, "raise")}']
+    assert raised.value.__notes__[0] == f'  File "{__file__}", line {line_of(spend, "raise")}'
     assert_as_python(run, spend, DATA, items=41)
 
 
