@@ -54,4 +54,4 @@ class Project:
         return self.finish(self.start(*arguments, **variables))
 
     def entries(self):
-        return sorted(path for path in self.cache.rglob("*") if path.is_file())
+        return sorted(self.cache.glob("*/*"))

@@ -1,17 +1,39 @@
-"""A folder of checksummed files, each written atomically. It is never why a kernel fails."""
+"""A folder of checksummed files, each written atomically. It is never why a kernel fails.
+
+An entry is `<folder>/<group>-<seal>/<name>.entry`. The seal is a hash of the group's name, by
+which upkeep tells Treadle's folders from whatever else is there. Nothing is locked, since locks
+are unreliable on shared file systems: any file may vanish at any time, and that is only a miss.
+"""
 
 import contextlib
-import functools
+import errno
 import hashlib
 import os
+import stat
 import sys
 import warnings
 from collections.abc import Callable
 
-_MAGIC = b"treadle1"
+from treadle.cache import sources
+from treadle.cache.sources import own_version as own_version
+from treadle.cache.trust import objection
+
+SUFFIX = ".entry"
+# An entry holds a mark, a checksum of the rest, a line for people, and its content.
+_MARK = b"treadle2"
 _CHECKSUM_BYTES = 16
+HEADER_BYTES = len(_MARK) + _CHECKSUM_BYTES
+LABEL_BYTES = 200
+
+_ATTEMPTS = 3
+# Opening never follows a link out of the cache, nor waits on a pipe.
+_FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
 
 _warned: set[str] = set()
+
+
+class _UntrustedError(OSError):
+    """The cache holds machine code, so a place that another user can write to is not used."""
 
 
 def digest(content: object) -> str:
@@ -19,111 +41,152 @@ def digest(content: object) -> str:
     return hashlib.blake2b(repr(content).encode(), digest_size=12).hexdigest()
 
 
-@functools.cache
-def own_version() -> str:
-    """A hash of Treadle's own sources, so that any change to the compiler is a new cache."""
-    root = os.path.dirname(os.path.dirname(__file__))
-    hasher = hashlib.blake2b(digest_size=12)
-    for folder, inner, names in os.walk(root):
-        inner[:] = sorted(name for name in inner if name != "__pycache__")
-        for name in sorted(names):
-            if name.endswith((".py", ".ll")):
-                with open(os.path.join(folder, name), "rb") as file:
-                    hasher.update(file.read())
-    return hasher.hexdigest()
-
-
 def folder() -> str:
     """`TREADLE_CACHE_DIR`, or the platform's place for a user's caches."""
     chosen = os.environ.get("TREADLE_CACHE_DIR")
     if chosen:
-        return chosen
+        return os.path.expanduser(chosen)
     if sys.platform == "win32":
         base = os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
     elif sys.platform == "darwin":
         base = os.path.expanduser("~/Library/Caches")
     else:
-        base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        base = os.environ.get("XDG_CACHE_HOME", "")
+        base = base if os.path.isabs(base) else os.path.expanduser("~/.cache")
     return os.path.join(base, "treadle")
 
 
-def _warn_once(root: str, problem: str) -> None:
-    if root not in _warned:
-        _warned.add(root)
-        warnings.warn(
-            f"Treadle cannot use its cache folder {root}: {problem}. Kernels will be compiled "
-            "again in each process; set TREADLE_CACHE_DIR to a private folder.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+def sealed(group: str) -> str:
+    """The name of a group's folder."""
+    return f"{group}-{digest(('treadle', group))[:8]}"
 
 
-def _trusted_root() -> str | None:
-    """The cache holds machine code, so a folder that another user can write to is not used."""
+def open_private(path: str, flags: int) -> int:
+    """An opener for `open`, whose new files are this user's alone whatever the umask."""
+    return os.open(path, flags | _FLAGS, 0o600)
+
+
+def _require_trust(path: str, status: os.stat_result) -> None:
+    problem = objection(path, status)
+    if problem is not None:
+        raise _UntrustedError(problem)
+
+
+def trusted_root(create: bool = False) -> str:
+    """The cache folder. Raises `OSError` if it is missing or must not be used."""
     root = folder()
     if root.startswith("~"):
-        _warn_once(root, "there is no home folder")
-        return None
-    with contextlib.suppress(OSError):
-        status = os.stat(root)
-        if hasattr(os, "getuid") and (
-            status.st_uid not in (0, os.getuid()) or status.st_mode & 0o002
-        ):
-            _warn_once(root, "other users can write to it")
-            return None
+        raise _UntrustedError("there is no home folder")
+    if create and not os.path.lexists(root):
+        os.makedirs(root, 0o700, exist_ok=True)
+    _require_trust(root, os.stat(root))
     return root
 
 
-def _checksum(group: str, name: str, content: bytes) -> bytes:
-    """Covers the entry's place too, so a file copied over another is noticed."""
-    return hashlib.blake2b(
-        f"{group}/{name}/".encode() + content, digest_size=_CHECKSUM_BYTES
-    ).digest()
+def _trusted_group(root: str, group: str, create: bool = False) -> str:
+    path = os.path.join(root, sealed(group))
+    if create:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+    _require_trust(path, os.lstat(path))
+    return path
+
+
+def _warn_once(subject: str, message: str) -> None:
+    if subject in _warned:
+        return
+    _warned.add(subject)
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:  # Warnings are errors, but the kernel is still to run.
+        warnings.showwarning(message, RuntimeWarning, __file__, 0, line="")
+
+
+def _give_up(error: OSError) -> None:
+    _warn_once(
+        folder(),
+        f"Treadle cannot use its cache folder {folder()}: {error.strerror or error}. Kernels will "
+        "be compiled again in each process; set TREADLE_CACHE_DIR to a private folder.",
+    )
+
+
+def _header(group: str, name: str, rest: bytes) -> bytes:
+    """The checksum covers the entry's place too, so a file copied over another is noticed."""
+    hasher = hashlib.blake2b(f"{group}/{name}/".encode(), digest_size=_CHECKSUM_BYTES)
+    hasher.update(rest)
+    return _MARK + hasher.digest()
 
 
 def names(group: str) -> list[str]:
     """The entries in a group."""
-    root = _trusted_root()
     try:
-        return (
-            []
-            if root is None
-            else [n for n in os.listdir(os.path.join(root, group)) if "." not in n]
-        )
-    except OSError:
+        found = os.listdir(_trusted_group(trusted_root(), group))
+    except OSError:  # If it matters, the write that follows the miss says so.
         return []
+    return [name.removesuffix(SUFFIX) for name in found if name.endswith(SUFFIX)]
 
 
 def read(group: str, name: str) -> bytes | None:
-    """An entry's content, or None if it is missing or damaged."""
-    root = _trusted_root()
-    if root is None:
-        return None
+    """An entry's content, or None if it is missing, damaged or not to be trusted."""
     try:
-        with open(os.path.join(root, group, name), "rb") as file:
-            header, content = file.read(len(_MAGIC) + _CHECKSUM_BYTES), file.read()
+        path = os.path.join(_trusted_group(trusted_root(), group), name + SUFFIX)
+        with open(path, "rb", buffering=0, opener=open_private) as file:
+            # Judging the open file defeats a folder that was swapped since it was looked at.
+            status = os.fstat(file.fileno())
+            _require_trust(path, status)
+            whole = file.readall() if stat.S_ISREG(status.st_mode) else b""
     except OSError:
         return None
-    return content if header == _MAGIC + _checksum(group, name, content) else None
+    rest = whole[HEADER_BYTES:]
+    if whole[:HEADER_BYTES] != _header(group, name, rest):
+        return None
+    with contextlib.suppress(OSError):  # A read-only cache still hits.
+        os.utime(path)  # The time of last use. Access times are often not kept.
+    return rest.partition(b"\n")[2]
 
 
-def write(group: str, name: str, content: bytes) -> None:
-    """Add or replace an entry. Readers see all of it or none."""
-    root = _trusted_root()
-    if root is None:
+def write(group: str, name: str, content: bytes, label: str = "") -> None:
+    """Add or replace an entry. Readers see all of it or none. `label` is for `cache list`."""
+    from treadle.cache import upkeep
+
+    try:
+        limit = upkeep.size_limit()
+    except ValueError as error:
+        limit = upkeep.DEFAULT_LIMIT
+        _warn_once("TREADLE_CACHE_SIZE", f"{error}. Treadle uses its default.")
+    line = " ".join(label.split()).encode(errors="replace")[:LABEL_BYTES]
+    rest = line + b"\n" + content
+    size = upkeep.footprint(HEADER_BYTES + len(rest))
+    if size > limit or sources.replaced():
         return
-    path = os.path.join(root, group, name)
+    try:
+        for _ in range(_ATTEMPTS):
+            root = trusted_root(create=True)
+            try:
+                # First, so that it counts what a killed writer leaves behind.
+                upkeep.make_room(root, size, limit)
+                path = os.path.join(_trusted_group(root, group, create=True), name + SUFFIX)
+                return _replace(path, _header(group, name, rest) + rest)
+            except OSError as error:  # Another process may just have removed a folder.
+                if error.errno not in (errno.ENOENT, errno.ESTALE):
+                    raise
+    except OSError as error:
+        _give_up(error)
+
+
+def _replace(path: str, whole: bytes) -> None:
+    """Without `fsync`: what a power cut leaves of an entry fails its checksum."""
     temporary = f"{path}.{os.urandom(8).hex()}"
     try:
-        os.makedirs(root, 0o700, exist_ok=True)
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        with open(temporary, "xb") as file:
-            file.write(_MAGIC + _checksum(group, name, content) + content)
+        with open(temporary, "xb", opener=open_private) as file:
+            file.write(whole)
         os.replace(temporary, path)
-    except OSError as error:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             os.remove(temporary)
-        _warn_once(root, error.strerror or str(error))
+        # Windows refuses to replace a file that another process is reading.
+        if not (os.name == "nt" and isinstance(error, PermissionError) and os.path.exists(path)):
+            raise
 
 
 def remember(group: str, identity: object, build: Callable[[], bytes]) -> bytes:
@@ -132,5 +195,5 @@ def remember(group: str, identity: object, build: Callable[[], bytes]) -> bytes:
     content = read(group, name)
     if content is None:
         content = build()
-        write(group, name, content)
+        write(group, name, content, group)
     return content
