@@ -33,9 +33,9 @@ def name_of(reads: Sequence[Read]) -> str:
     return f"{paths}-{store.digest([read.found for read in reads])}"
 
 
-def save(group: str, entry: Entry) -> None:
+def save(group: str, entry: Entry, label: str = "") -> None:
     description = json.dumps(entry.interface, separators=(",", ":")).encode()
-    store.write(group, name_of(entry.interface.reads), description + b"\n" + entry.code)
+    store.write(group, name_of(entry.interface.reads), description + b"\n" + entry.code, label)
 
 
 def _tuples(item: Any) -> Any:

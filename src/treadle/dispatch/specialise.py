@@ -181,7 +181,8 @@ def _compiled(request: Request, changing: set[Path]) -> tuple[Device, kernels.En
     generated = backend_for(job.target).generate(job, compiled.llvm, False)
     times.append(time.perf_counter())
     entry = kernels.Entry(compiled.interface, device.assemble(generated))
-    kernels.save(kernels.group_of(job, device.tools), entry)
+    label = f"{request.names[0]} for {job.target.device}:{job.target.processor}"
+    kernels.save(kernels.group_of(job, device.tools), entry, label)
     times.append(time.perf_counter())
     COUNTS["compiled"] += 1
     if os.environ.get("TREADLE_LOG") == "1":
