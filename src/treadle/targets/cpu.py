@@ -85,13 +85,20 @@ def _cost(kernel: Kernel) -> int:
     return 1 + sum(20 if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements)
 
 
-def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
-    simd, cost, group = _simd(job.target), _cost(kernel), kernel.group
-    width = _width(kernel, simd)
-    if group is not None:
-        cost *= -(-math.prod(group.shape) // width)
+def vector_form(kernel: Kernel, target: Target, whole_groups: bool) -> tuple[Kernel, int]:
+    """The kernel as it is emitted, and the number of items in each vector."""
+    width = _width(kernel, _simd(target))
+    if kernel.group is not None:
         looped = prune(simplify(verified(split_into_item_loops(kernel, width, whole_groups))))
         kernel = verified(looped._replace(parameters=kernel.parameters))
+    return kernel, width
+
+
+def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
+    simd, cost, group = _simd(job.target), _cost(kernel), kernel.group
+    kernel, width = vector_form(kernel, job.target, whole_groups)
+    if group is not None:
+        cost *= -(-math.prod(group.shape) // width)
     emitter = CpuEmitter(
         kernel, find_lanes(kernel), width, simd, check_intrinsics(kernel, job.target, width)
     )
