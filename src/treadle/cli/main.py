@@ -12,7 +12,9 @@ from treadle.errors import CompileError, DeviceError
 # Each is the module `treadle.cli.<name>`, with `configure(parser)` and `run(options)`, which
 # returns the exit status. Only the chosen one is imported, so a broken part stops no other.
 COMMANDS = {
+    "doctor": "check the installation, with a test launch on each device",
     "cache": "list, measure or clear the cache of compiled code",
+    "show": "run a script, and report on the code of each kernel that it launches",
 }
 
 

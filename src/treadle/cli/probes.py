@@ -1,0 +1,103 @@
+"""The doctor's examinations of parts that can crash, each run in a process of its own.
+
+`python -m treadle.cli.probes NAME [DEVICE]` prints what it finds as a last line of JSON.
+"""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import treadle as tr
+
+# Enough that a CPU launch wakes the thread pool, and not a multiple of any vector or group.
+_ITEMS = 200_003
+_NOTABLE_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "neon", "sve")
+
+
+def llvm() -> dict[str, Any]:
+    from treadle.targets import toolchain
+
+    version = toolchain.llvmlite_version()
+    return {"version": version, "llvm": ".".join(map(str, toolchain.binding().llvm_version_info))}
+
+
+def cpu() -> dict[str, Any]:
+    from treadle.targets.names import host_target
+
+    target = host_target()
+    features = [name for name in _NOTABLE_FEATURES if f"+{name}" in target.features.split(",")]
+    return {"triple": target.triple, "processor": target.processor, "features": features}
+
+
+def threads() -> dict[str, Any]:
+    from treadle.runtime.cpu.pool import thread_count
+
+    return {"count": thread_count()}
+
+
+def driver() -> dict[str, Any]:
+    from treadle.runtime.cuda import driver
+
+    attributes, gpus = driver.api().CUdevice_attribute, []
+    for ordinal in range(driver.call("cuDeviceGetCount")):
+        handle = driver.call("cuDeviceGet", ordinal)
+        major, minor = (
+            driver.call("cuDeviceGetAttribute", attribute, handle)
+            for attribute in (
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        gpus.append(
+            {
+                "device": f"cuda:{ordinal}",
+                "model": driver.call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode(),
+                "capability": f"sm_{major}{minor}",
+                "bytes": int(driver.call("cuDeviceTotalMem", handle)),
+            }
+        )
+    version = driver.version()
+    return {"cuda": f"{version // 1000}.{version % 1000 // 10}", "gpus": gpus}
+
+
+def libdevice() -> dict[str, Any]:
+    from treadle.targets.libdevice import locate
+
+    return {"path": str(locate())}
+
+
+def _trial(out: Any, x: Any) -> None:
+    i: Any = tr.index()
+    out[i] = 2 * x[i] + math.sin(x[i])
+
+
+def launch(device: str) -> dict[str, Any]:
+    x = np.linspace(0, 1, _ITEMS, dtype=np.float32)
+    out, moved = tr.to((np.full_like(x, np.nan), x), device)
+    start = time.perf_counter()
+    tr.kernel(_trial)(out, moved)
+    found = tr.to(out, "cpu")
+    seconds = time.perf_counter() - start
+    wrong = np.count_nonzero(~np.isclose(found, 2 * x + np.sin(x), rtol=1e-5))
+    if wrong:
+        raise ArithmeticError(f"{wrong} of {_ITEMS} results differ from NumPy's")
+    return {"seconds": seconds}
+
+
+_PROBES: dict[str, Callable[..., dict[str, Any]]] = {
+    probe.__name__: probe for probe in (llvm, cpu, threads, driver, libdevice, launch)
+}
+
+if __name__ == "__main__":
+    try:
+        _outcome = _PROBES[sys.argv[1]](*sys.argv[2:])
+    except (tr.DeviceError, ValueError) as error:  # These explain themselves.
+        _outcome = {"error": str(error)}
+    except Exception as error:
+        _outcome = {"error": f"{type(error).__name__}: {error}"}
+    print("\n" + json.dumps(_outcome))

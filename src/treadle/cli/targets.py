@@ -1,0 +1,35 @@
+"""The `--target` option."""
+
+import argparse
+from collections.abc import Iterable
+
+from treadle.cli.main import UsageError
+from treadle.compiler.job import Target
+from treadle.runtime.devices import find_gpu
+from treadle.targets.names import parse_target
+
+
+def configure(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the option. `default` says in words what happens without it."""
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        help="cpu, cuda, or a kind such as cpu:x86-64-v3 or cuda:sm_80,sm_90; "
+        f"may be repeated (default: {default})",
+    )
+
+
+def chosen(texts: Iterable[str]) -> list[Target]:
+    """The targets named, each once. After a comma, the device before it may be left out."""
+    targets: list[Target] = []
+    for text in texts:
+        for position, name in enumerate(text.split(",")):
+            if position and ":" not in name and name not in ("cpu", "cuda"):
+                name = f"{targets[-1].device}:{name}"
+            gpu = find_gpu(name) if name == "cuda" else None
+            try:
+                targets.append(gpu.target if gpu else parse_target(name))
+            except ValueError as error:
+                raise UsageError(str(error)) from None
+    return list(dict.fromkeys(targets))
