@@ -20,6 +20,8 @@ GPU_WORDS = ("first_x", "first_y", "first_z", "claim", "record", "printout", "ke
 PRINTED_LINES = 1 << 16
 # The format that shows a number as `str` does.
 AS_STR = "!s"
+# The format of a number that makes a complex one with the next, whose format shows both.
+AS_REAL_PART = "!real"
 
 
 class Target(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.arrays import address_of
-from treadle.compiler.job import AS_STR, Failure, Interface
+from treadle.compiler.job import AS_REAL_PART, AS_STR, Failure, Interface
 
 _FORMATS = {
     **{"bool": "?7x", "int8": "b7x", "int16": "h6x", "int32": "i4x", "int64": "q"},
@@ -26,11 +26,19 @@ class Site(NamedTuple):
     line: int
 
     def text(self, payload: Sequence[int]) -> str:
-        words = iter(payload)
-        return "".join(
-            part if isinstance(part, str) else _formatted(next(words), *part)
-            for part in self.failure.message
-        )
+        words, texts, real = iter(payload), [], None
+        for part in self.failure.message:
+            if isinstance(part, str):
+                texts.append(part)
+                continue
+            dtype, style = part
+            number = np.frombuffer(next(words).to_bytes(8, "little"), dtype)[0]
+            if real is not None:
+                number = np.result_type(dtype, np.complex64).type(real, number)
+            real = number if style == AS_REAL_PART else None
+            if real is None:
+                texts.append(str(number) if style == AS_STR else format(number, style))
+        return "".join(texts)
 
     def error(self, payload: Sequence[int]) -> BaseException:
         text = self.text(payload)
@@ -43,11 +51,6 @@ class Site(NamedTuple):
             error = self.exception.__new__(self.exception, text)
         error.add_note(f"  {place}")
         return error
-
-
-def _formatted(word: int, dtype: str, style: str) -> str:
-    number = np.frombuffer(word.to_bytes(8, "little"), dtype)[0]
-    return str(number) if style == AS_STR else format(number, style)
 
 
 class Program:

@@ -22,7 +22,7 @@ OF_ONE_FLOAT = [
     *functions(math, "erf erfc gamma lgamma"),
     *functions(np, f"{TRANSCENDENTAL} {CLASSIFYING} arcsin arccos arctan arcsinh arccosh arctanh"),
     *functions(np, "rad2deg deg2rad signbit sinc rint round floor ceil trunc sign square"),
-    *functions(np, "negative positive absolute logical_not"),
+    *functions(np, "negative positive absolute logical_not reciprocal"),
 ]
 SHARED = """add subtract multiply divide floor_divide remainder fmod less less_equal greater
     greater_equal equal not_equal minimum maximum fmin fmax logical_and logical_or logical_xor"""
@@ -34,6 +34,7 @@ OF_TWO_FLOATS = [
 OF_ONE_INTEGER = [
     *functions(math, "floor ceil trunc isqrt factorial sqrt log fabs isnan isfinite"),
     *functions(np, "negative positive invert absolute sign square floor round exp logical_not"),
+    np.bitwise_count,
 ]
 OF_TWO_INTEGERS = [
     *functions(math, "gcd lcm comb perm pow hypot atan2 copysign fmod"),

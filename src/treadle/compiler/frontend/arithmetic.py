@@ -20,7 +20,7 @@ from treadle.compiler.frontend.promotion import (
 from treadle.compiler.frontend.values import Scalar, Term, literal
 from treadle.compiler.ir.nodes import Operand, integer
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
-from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT32, UINT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT32, UINT64
 
 _PLAIN = {"+": "add", "-": "sub", "*": "mul"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
@@ -42,6 +42,13 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Term |
     if symbol in _BITWISE and left.type == right.type == BOOL:
         return Scalar(context.let(_BITWISE[symbol], left.operand, right.operand))
     kind = promote(kind_of(left), kind_of(right))
+    if not kind[0].is_float and symbol != "/":
+        for known in (left.known, right.known):
+            if known is not None and not INT64.least <= known <= UINT64.greatest:
+                context.fail("this integer does not fit in 64 bits", "Write it as a float.")
+    if kind[0] == FLOAT16 and symbol in ("//", "%", "**"):
+        result = binary(context, symbol, *(widened(context, n) for n in (left, right)))
+        return result and cast(context, operators.number(context, result, symbol), kind)
     if symbol in _PLAIN or (symbol in _BITWISE and not kind[0].is_float):
         return apply(context, (_PLAIN | _BITWISE)[symbol], kind, left, right)
     if symbol in ("<<", ">>") and not kind[0].is_float:
@@ -49,6 +56,11 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Term |
     if symbol in ("/", "//", "%"):
         return _divide(context, symbol, kind, left, right)
     return _power(context, kind, left, right) if symbol == "**" else None
+
+
+def widened(context: Context, number: Scalar) -> Scalar:
+    """An operand of a float16 operation as the float32 that it is worked out in."""
+    return cast(context, cast(context, number, (FLOAT16, False)), (FLOAT32, False))
 
 
 def apply(context: Context, operation: str, kind: Kind, *numbers: Scalar) -> Scalar:
@@ -59,6 +71,9 @@ def apply(context: Context, operation: str, kind: Kind, *numbers: Scalar) -> Sca
 
 def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Scalar:
     """An IR operation on floats, or the target's own version of it."""
+    if kind[0] == FLOAT16:
+        wide = elementary(context, name, (FLOAT32, False), *(widened(context, n) for n in numbers))
+        return cast(context, wide, kind)
     converted = [cast(context, number, kind) for number in numbers]
     known = [number.known for number in converted]
     if name in LIBRARY_FUNCTIONS and None not in known:

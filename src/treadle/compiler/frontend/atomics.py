@@ -1,17 +1,18 @@
 """Atomic updates of array elements."""
 
-from treadle.compiler.frontend import flow, operators, subscripts
+from collections.abc import Sequence
+
+from treadle.compiler.frontend import elements, flow, operators, subscripts
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import Array, Choice, Scalar, Term
+from treadle.compiler.frontend.values import Array, Choice, Complex, Scalar, Term, Vector
 from treadle.compiler.ir.nodes import Address, Atomic, Value
-from treadle.compiler.ir.types import Type
 from treadle.language import atomics
 
 # The kinds of element that each operation takes.
 _KINDS = {
-    **dict.fromkeys(("add", "min", "max", "swap", "cas"), "iuf"),
+    "add": "iufc",
+    **dict.fromkeys(("min", "max", "swap", "cas"), "iuf"),
     **dict.fromkeys(("and", "or", "xor"), "iu"),
 }
 
@@ -26,20 +27,41 @@ def _update(context: Context, operation: str, array: Term, index: Term, *values:
         context.fail(f"{name} takes an array first, not {array.describe()}")
     assert isinstance(array, Array)
     type = array.dtype
-    if not isinstance(type, Type) or type.kind not in _KINDS[operation] or type.name == "float16":
+    if type.kind not in _KINDS[operation] or type.name == "float16":
         allowed = "integers, float32 or float64" if "f" in _KINDS[operation] else "integers"
         context.fail(f"{name} takes an array of {allowed}, not {array.describe()}")
     if not array.aligned:
         context.fail(f"{name} needs an aligned array", "Pass a copy of it.")
     address = subscripts.locate(context, array, index, "the array")
     if not isinstance(address, Address):
-        context.fail(f"{name} needs the index of one element of {array.describe()}")
-    numbers = (operators.number(context, value, f"a value of {name}") for value in values)
-    arguments = tuple(convert(context, number, type) for number in numbers)
+        if not any(isinstance(value, Vector) for value in values):
+            context.fail(f"{name} needs the index of one element of {array.describe()}")
+        from treadle.compiler.frontend.small import vectors
+
+        def each(place: Address, *numbers: Term) -> Term:
+            return _element(context, operation, array, place, numbers)
+
+        return vectors.at_each_address(context, address, values, each)
+    return _element(context, operation, array, address, values)
+
+
+def _element(
+    context: Context, operation: str, array: Array, address: Address, values: Sequence[Term]
+) -> Term:
+    def update(place: Address, numbers: Sequence[Scalar]) -> Scalar:
+        result, arguments = Value(numbers[0].type), tuple(number.operand for number in numbers)
+        context.emit(Atomic(result, operation, place, arguments, context.at))
+        return Scalar(result)
+
     context.written |= array.origins
-    result = Value(type)
-    context.emit(Atomic(result, operation, address, arguments, context.at))
-    return Scalar(result)
+    role = f"a value of `tr.atomic_{operation}`"
+    numbers = [elements.cast(context, value, (array.dtype, False), role) for value in values]
+    if isinstance(numbers[0], Complex):
+        pairs = zip(
+            subscripts.part_addresses(address, array.dtype), numbers[0].parts(), strict=True
+        )
+        return Complex(*(update(place, (part,)) for place, part in pairs))
+    return update(address, [operators.number(context, number, role) for number in numbers])
 
 
 def _register(operation: str) -> None:

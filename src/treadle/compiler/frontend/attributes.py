@@ -7,22 +7,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, flow, operators, outside
+from treadle.compiler.frontend import calls, elements, flow, operators, outside
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     Array,
     Choice,
+    Complex,
     Compound,
+    Fields,
+    Method,
+    Number,
     Outside,
     Partial,
     Record,
     Scalar,
     Term,
     Tuple,
+    Vector,
     literal,
 )
 from treadle.compiler.ir.nodes import Operand, integer
 from treadle.compiler.ir.operations import constant
+from treadle.language import values
 
 
 def _integers(operands: tuple[Operand, ...]) -> Tuple:
@@ -42,10 +48,14 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], Term]] = {
     "shape": lambda _, array: _integers(array.shape),
     "ndim": lambda _, array: literal(len(array.shape)),
     "size": _size,
-    "dtype": lambda _, array: Outside(np.dtype(array.dtype.name)),
+    "dtype": lambda _, array: Outside(elements.numpy_dtype(array.dtype)),
     "itemsize": lambda _, array: literal(array.dtype.size),
     "T": _transposed,
 }
+
+
+# Methods of numbers, and the functions that do the same.
+_NUMBER_METHODS = {"astype": np.astype, "view": values.bitcast, "conj": np.conjugate}
 
 
 def attribute(context: Context, owner: Term, name: str) -> Term:
@@ -56,7 +66,7 @@ def attribute(context: Context, owner: Term, name: str) -> Term:
     if found is None:
         remedy = ""
         if isinstance(owner, Array):
-            remedy = f"In a kernel, arrays have {', '.join(_ARRAY_ATTRIBUTES)} and subscripts."
+            remedy = f"In a kernel, arrays have {', '.join(_ARRAY_ATTRIBUTES)} and a few methods."
         context.fail(f"{owner.describe()} has no attribute `{name}` that a kernel can use", remedy)
     return found
 
@@ -66,7 +76,15 @@ def find(context: Context, owner: Term, name: str) -> Term | None:
     match owner:
         case Array() if name in _ARRAY_ATTRIBUTES:
             return _ARRAY_ATTRIBUTES[name](context, owner)
-        case Scalar():
+        case Array(dtype) | Fields(dtype) if dtype.kind == "V":
+            from treadle.compiler.frontend import records
+
+            return records.attribute(context, owner, name)
+        case Array() | Vector():
+            from treadle.compiler.frontend.small import methods
+
+            return methods.attribute(context, owner, name)
+        case Scalar() | Complex():
             return _of_number(owner, name)
         case Compound("range" | "slice", bounds) if name in ("start", "stop", "step"):
             return bounds[("start", "stop", "step").index(name)]
@@ -83,12 +101,24 @@ def find(context: Context, owner: Term, name: str) -> Term | None:
     return cls and _of_instance(context, owner, cls, name)
 
 
-def _of_number(number: Scalar, name: str) -> Term | None:
-    if name == "dtype" and not number.weak:
-        return Outside(np.dtype(number.type.name))
+def _of_number(number: Number, name: str) -> Term | None:
+    type = elements.kind_of(number)[0]
+    if name == "real":
+        return number.real if isinstance(number, Complex) else number
     if name == "imag":
-        return Scalar(constant(number.type, 0), number.weak)
-    return number if name == "real" else None
+        return (
+            number.imag if isinstance(number, Complex) else Scalar(constant(type, 0), number.weak)
+        )
+    if name == "conjugate":
+        return Partial(Method(elements.conjugate), (number,), {})
+    if name in ("bit_count", "bit_length") and type.kind in "biu":
+        from treadle.compiler.frontend import bits
+
+        return Partial(Method(getattr(bits, name)), (number,), {})
+    # What computes as a Python int here may be a narrow NumPy integer to the user.
+    if name in _NUMBER_METHODS:
+        return Partial(Outside(_NUMBER_METHODS[name]), (number,), {})
+    return Outside(np.dtype(type.name)) if name == "dtype" and not number.weak else None
 
 
 def _library_attribute(context: Context, owner: Outside, name: str) -> Term | None:

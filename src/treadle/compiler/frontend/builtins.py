@@ -11,6 +11,7 @@ from treadle.compiler.frontend import (
     arithmetic,
     attributes,
     calls,
+    elements,
     flow,
     iteration,
     operators,
@@ -22,8 +23,8 @@ from treadle.compiler.frontend.joins import Join
 from treadle.compiler.frontend.promotion import (
     PYTHON_FLOAT,
     PYTHON_INT,
+    Kind,
     cast,
-    convert,
     kind_of,
 )
 from treadle.compiler.frontend.registry import handles
@@ -31,26 +32,30 @@ from treadle.compiler.frontend.values import (
     NONE,
     Array,
     Choice,
+    Complex,
     Compound,
+    List,
     Outside,
     Partial,
     Scalar,
     Term,
     Tuple,
+    Vector,
     is_none,
     literal,
     text_of,
 )
 from treadle.compiler.ir.types import BOOL, POINTER, TYPES, Type
 
-_ZERO = literal(0)
+_ZERO, _EMPTY = literal(0), Tuple(())
 
 handles(range)(iteration.make_range)
 handles(abs, operator.abs)(lambda context, x, /: operators.unary(context, "abs", x))
 handles(pow)(lambda context, base, exp: operators.binary(context, "**", base, exp))
 handles(bool, operator.truth)(lambda context, x, /: Scalar(operators.truth(context, x)))
 handles(reversed)(lambda context, iterable, /: Compound("reversed", (iterable,)))
-handles(tuple, list)(lambda context, items, /: Tuple(iteration.unpack(context, items)))
+handles(tuple)(lambda context, items=_EMPTY, /: Tuple(iteration.unpack(context, items)))
+handles(list)(lambda context, items=_EMPTY, /: List(iteration.unpack(context, items)))
 handles(functools.partial)(lambda context, f, /, *args, **named: Partial(f, args, named))
 handles(object.__init__)(lambda context, instance, /: instance)
 
@@ -72,10 +77,27 @@ def _scalar_type(type: Type) -> None:
 
     @handles(*classes)
     def make(context: Context, x: Term = _ZERO, /) -> Term:
-        number = operators.number(context, x, f"the argument of `np.{type.name}`")
-        return Scalar(convert(context, number, type))
+        if isinstance(x, Vector):
+            return calls.call(context, Outside(np.astype), (x, Outside(type.name)))
+        return elements.cast(context, x, (type, False), f"the argument of `np.{type.name}`")
 
 
+def _complex_type(cls: type, kind: Kind) -> None:
+    @handles(cls)
+    def make(context: Context, real: Term = _ZERO, imag: Term | None = None) -> Term:
+        if isinstance(real, Vector) and imag is None:
+            return calls.call(context, Outside(np.astype), (real, Outside(kind[0].name)))
+        role = f"an argument of `{cls.__name__}`"
+        method = attributes.special_method(context, real, "__complex__")
+        real = calls.call(context, method, ()) if method else real
+        if imag is not None:
+            real = Complex(*(operators.number(context, part, role) for part in (real, imag)))
+        return elements.cast(context, real, kind, role)
+
+
+_complex_type(complex, (elements.COMPLEX128, True))
+_complex_type(np.complex64, (elements.COMPLEX64, False))
+_complex_type(np.complex128, (elements.COMPLEX128, False))
 for _symbol in operators.METHODS:
     _operator(_symbol)
 for _symbol in "-+~":
@@ -116,7 +138,7 @@ def _length(context: Context, sized: Term, /) -> Term:
     method = attributes.special_method(context, sized, "__len__")
     if method is not None:
         return calls.call(context, method, ())
-    if not isinstance(sized, Tuple | Array | Compound):
+    if not isinstance(sized, Tuple | Array | Vector | Compound):
         context.fail(f"{operators.usable(context, sized).describe()} has no `len`")
     return Scalar(iteration.length(context, sized), True)
 
@@ -172,7 +194,7 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
         and isinstance(other, Scalar)
         and BOOL not in (best.type, other.type)
     ):
-        common = Join().widen("", best, other)
+        common = Join(context).widen("", best, other)
         common = operators.number(context, common, f"an argument of `{name}`")
         mixed_signs = {best.type.kind, other.type.kind} == {"i", "u"} and common.type.kind == "u"
         signed = best if best.type.kind == "i" else other
@@ -184,23 +206,20 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
 
 def _extreme_builtin(function: Any) -> None:
     @handles(function)
-    def select(context: Context, first: Term, /, *rest: Term) -> Term:
-        if not rest and not isinstance(first, Tuple):
-            routine = routines.least if function is min else routines.greatest
-            return calls.routine(context, routine, first)
-        items = (first, *rest) if rest else first.parts()
-        if not items:
+    def select(context: Context, first: Term, /, *rest: Term, **options: Term) -> Term:
+        if options or not (rest or isinstance(first, Tuple)):
+            from treadle.compiler.frontend import reductions
+
+            items = Tuple((first, *rest)) if rest else first
+            return reductions.select(context, function.__name__, items, options)
+        values = (first, *rest) if rest else first.parts()
+        if not values:
             context.fail(f"`{function.__name__}` of an empty tuple")
-        return functools.reduce(functools.partial(extreme, context, function.__name__), items)
+        return functools.reduce(functools.partial(extreme, context, function.__name__), values)
 
 
 _extreme_builtin(min)
 _extreme_builtin(max)
-handles(sum)(
-    lambda context, items, /, start=_ZERO: calls.routine(context, routines.total, items, start)
-)
-handles(any)(lambda context, items, /: calls.routine(context, routines.any_true, items))
-handles(all)(lambda context, items, /: calls.routine(context, routines.all_true, items))
 
 
 def _class_of(context: Context, term: Term) -> Outside:
@@ -212,9 +231,11 @@ def _class_of(context: Context, term: Term) -> Outside:
             return Outside(float if term.type.is_float else int)
         case Scalar():
             return Outside(bool if term.type == BOOL else np.dtype(term.type.name).type)
+        case Complex():
+            return Outside(complex if term.weak else np.dtype(elements.kind_of(term)[0].name).type)
         case Tuple():
-            return Outside(tuple)
-        case Array():
+            return Outside(list if isinstance(term, List) else tuple)
+        case Array() | Vector():
             return Outside(np.ndarray)
         case Outside(value):
             return Outside(type(value))
@@ -240,9 +261,9 @@ def dtype_of(context: Context, term: Term) -> Type:
     """The element type that a dtype, a scalar class or a name such as "float32" stands for."""
     if isinstance(term, Outside) and isinstance(term.value, str | np.dtype | type):
         try:
-            dtype = np.dtype(term.value)
-            if dtype.isnative and dtype.name in TYPES:
-                return TYPES[dtype.name]
+            element = elements.type_of(np.dtype(term.value))
+            if element is not None:
+                return element
         except (TypeError, ValueError, SyntaxError):
             pass
     context.fail(f"{term.describe()} is not a dtype that a kernel can use")
@@ -252,7 +273,7 @@ def _describes_dtype(cls: Any) -> None:
     @handles(cls)
     def make(context: Context, dtype: Term, /) -> Term:
         try:
-            return Outside(cls(dtype_of(context, dtype).name))
+            return Outside(cls(elements.numpy_dtype(dtype_of(context, dtype))))
         except ValueError as error:
             context.fail(f"`np.{cls.__name__}`: {error}")
 

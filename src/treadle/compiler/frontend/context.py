@@ -24,15 +24,19 @@ from treadle.compiler.ir.nodes import (
     Position,
     Statement,
     Value,
+    serial_numbers,
 )
 from treadle.compiler.ir.operations import fold, result_type
-from treadle.compiler.ir.types import INT64, Type
+from treadle.compiler.ir.types import FLOAT16, FLOAT32, INT64, Type
 from treadle.compiler.job import AS_STR, Failure, Job, Slot
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.survey import Survey
 
 OPERATION_LIMIT = 200_000
+# Each level of blocks or of an expression takes a few Python frames, here and in the passes.
+NESTING_LIMIT = 120
+_ON_FLOAT16 = ("convert", "bitcast", "select")
 
 
 class Left(Exception):  # noqa: N818
@@ -71,6 +75,8 @@ class Frame:
     exit: Label = field(default_factory=Label)
     loops: list[tuple[Label, Label]] = field(default_factory=list)  # for break, for continue
     node: ast.expr | ast.stmt | None = None  # where it has got to
+    born: int = field(default_factory=serial_numbers.__next__)  # What is older is a caller's.
+    depth: int = 0  # of the expression being evaluated
 
     @property
     def code(self) -> types.CodeType:
@@ -102,6 +108,11 @@ class Context:
         self.group: Group | None = None  # set once the kernel turns out to use its groups
         self.whole_groups = False
         self.buffers: list[Buffer] = []
+        self.seat_offsets: dict[int, Let] = {}  # by element size; they open the kernel
+        self.births: dict[Statement, Operand] = {}  # where each vector's memory gets new contents
+        self.vector_memory: dict[Operand, int] = {}  # the element size of each such buffer
+        self.held: list[Term] = []  # what unfinished statements are still using
+        self.classes: dict[int, Outside] = {}  # by `id`, the first way that each was reached
         self.terms: dict[int, Term] = {}
         self.written: set[int] = set()
         self.self_indexed: set[int] = set()
@@ -112,6 +123,7 @@ class Context:
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
         self.survey: Survey | None = None  # only for the interpreter
         self._operations = 0
+        self._depth = 0
 
     @property
     def frame(self) -> Frame:
@@ -151,6 +163,9 @@ class Context:
     def let(self, operation: str, *arguments: Operand, type: Type | None = None) -> Operand:
         """The result of a pure operation, worked out now if it can be."""
         type = type or result_type(operation, arguments)
+        if arguments[0].type == FLOAT16 and operation not in _ON_FLOAT16:
+            wide = (self.let("convert", argument, type=FLOAT32) for argument in arguments)
+            return self.let("convert", self.let(operation, *wide), type=type)
         folded = fold(operation, arguments, type)
         if folded is not None:
             return folded
@@ -206,13 +221,39 @@ class Context:
     @contextmanager
     def appending_to(self, body: list[Statement]) -> Iterator[None]:
         """Send new statements to `body`. Leaving it early is no error."""
+        if self._depth > NESTING_LIMIT + 1:  # The kernel and its own call are two.
+            self.fail(
+                f"blocks are nested more than {NESTING_LIMIT} deep, counting through calls",
+                "Each `elif` is one level: return early, or look the answer up in an array.",
+            )
         outer, self.body = self.body, body
+        self._depth += 1
         try:
             yield
         except Left:
             pass
         finally:
             self.body = outer
+            self._depth -= 1
+
+    @contextmanager
+    def holding(self, term: Term) -> Iterator[None]:
+        """Count a value that a statement is still using as one more name for it."""
+        self.held.append(term)
+        try:
+            yield
+        finally:
+            self.held.pop()
+
+    @contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """Drop the checks of the current function, and of the library routines that it calls."""
+        frame = self.frame
+        checks, frame.checks = frame.checks, False
+        try:
+            yield
+        finally:
+            frame.checks = checks
 
     def leave(self, label: Label, terms: dict[str, Term]) -> NoReturn:
         """End the current statements with a jump, which the label's block will fill in."""

@@ -69,6 +69,7 @@ def lower(
         context.fail(
             "the kernel is nested too deeply to compile", "Flatten its branches and calls."
         )
+    context.body[:0] = context.seat_offsets.values()
     kernel = Kernel(
         code.co_name,
         tuple(context.parameters),
@@ -79,6 +80,10 @@ def lower(
         tuple(context.buffers),
         region,
     )
+    if context.births:
+        from treadle.compiler.frontend.small.share_memory import share_memory
+
+        kernel = share_memory(kernel, context.births, context.vector_memory)
     return Lowered(
         kernel, frozenset(context.written), frozenset(context.self_indexed), context.whole_groups
     )

@@ -8,7 +8,6 @@ from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import NONE, Scalar, Term, is_none, text_of
 from treadle.compiler.ir.nodes import Effect, Value
-from treadle.compiler.ir.types import Type
 from treadle.language import overloads
 
 
@@ -21,7 +20,7 @@ def _effect(
     numbers = (operators.number(context, term, "an operand") for term in terms)
     arguments = tuple(convert(context, number, number.type) for number in numbers)
     types = () if is_none(dtype) else (builtins.dtype_of(context, dtype),)
-    results = tuple(Value(type) for type in types if isinstance(type, Type))
+    results = tuple(Value(type) for type in types if type.kind in "biuf")
     if len(results) != len(types):
         context.fail("the result must be a bool, an integer or a float")
     return Effect(results, operation, arguments, context.at, detail)

@@ -1,6 +1,7 @@
 """Evaluates expressions."""
 
 import ast
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,20 +12,25 @@ from treadle.compiler.frontend import (
     flow,
     iteration,
     messages,
+    narrowing,
     operators,
     outside,
     scopes,
     subscripts,
 )
-from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.context import NESTING_LIMIT, Context
 from treadle.compiler.frontend.values import (
     NONE,
     Closure,
+    Complex,
     Compound,
     Keywords,
+    List,
     Outside,
     Scalar,
     Term,
+    Tuple,
+    Vector,
     literal,
 )
 from treadle.compiler.ir.types import BOOL
@@ -44,16 +50,27 @@ _UNSUPPORTED = {
     ast.DictComp: "a dict",
     ast.Set: "a set",
     ast.SetComp: "a set",
-    ast.ListComp: "a comprehension",
-    ast.GeneratorExp: "a generator expression",
 }
 
 
-def evaluate(context: Context, node: ast.expr) -> Term:
-    """The term that an expression gives."""
+def evaluate(context: Context, node: ast.expr, lazily: bool = False) -> Term:
+    """The term that an expression gives. Only a binary operator can take one made `lazily`."""
     if context.survey and context.survey.watched is not node:
         return context.survey.expression(context, node, evaluate)
     context.locate(node)
+    frame = context.frame
+    if frame.depth >= NESTING_LIMIT:
+        context.fail(
+            f"this expression is nested more than {NESTING_LIMIT} deep", "Name some of its parts."
+        )
+    frame.depth += 1
+    try:
+        return _binary(context, node, lazily) if type(node) is ast.BinOp else _other(context, node)
+    finally:
+        frame.depth -= 1
+
+
+def _other(context: Context, node: ast.expr) -> Term:
     match node:
         case ast.Name(name):
             return operators.usable(context, scopes.look_up(context, name))
@@ -61,8 +78,6 @@ def evaluate(context: Context, node: ast.expr) -> Term:
             return _constant(context, value)
         case ast.JoinedStr():
             return messages.formatted(context, node)
-        case ast.BinOp():
-            return _binary(context, node)
         case ast.Subscript(value, key):
             owner, selected = evaluate(context, value), evaluate(context, key)
             context.locate(node)
@@ -74,8 +89,17 @@ def evaluate(context: Context, node: ast.expr) -> Term:
             return operators.usable(context, found)
         case ast.Call():
             return _call(context, node)
-        case ast.Tuple(items) | ast.List(items):
+        case ast.Tuple(items):
             return operators.make_tuple(context, _spread(context, items))
+        case ast.List(items):
+            return operators.make_tuple(context, _spread(context, items), List)
+        case ast.ListComp():
+            return List(unpacked(context, node).items)
+        case ast.GeneratorExp():
+            context.fail(
+                "a generator expression must be written where it is used up",
+                "Put it straight inside sum, min, max, any, all or tuple, or make it a list.",
+            )
         case ast.Compare(left, comparisons, rights):
             return _chain(
                 context, node, evaluate(context, left), list(zip(comparisons, rights, strict=True))
@@ -96,8 +120,8 @@ def evaluate(context: Context, node: ast.expr) -> Term:
             result = flow.choose(
                 context,
                 taken,
-                lambda: evaluate(context, then),
-                lambda: evaluate(context, otherwise),
+                lambda: _given(context, test, True, then, evaluate),
+                lambda: _given(context, test, False, otherwise, evaluate),
             )
             context.locate(node)
             return operators.usable(context, result)
@@ -114,6 +138,24 @@ def evaluate(context: Context, node: ast.expr) -> Term:
             return term
     what = _UNSUPPORTED.get(type(node), "this kind of expression")
     context.fail(f"{what} cannot be used in a kernel", "Use numbers, tuples, objects and arrays.")
+
+
+def _given(
+    context: Context,
+    test: ast.expr,
+    outcome: bool,
+    node: ast.expr,
+    value_of: Callable[[Context, ast.expr], Term],
+) -> Term:
+    narrowing.narrow(context, test, outcome)
+    return value_of(context, node)
+
+
+def unpacked(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Tuple:
+    """All the items of a comprehension."""
+    from treadle.compiler.frontend import comprehensions
+
+    return comprehensions.collect(context, comprehensions.begin(context, node))
 
 
 def condition(context: Context, node: ast.expr) -> Scalar:
@@ -151,8 +193,10 @@ def define(context: Context, node: ast.FunctionDef | ast.Lambda) -> Closure:
 def _constant(context: Context, value: object) -> Term:
     if isinstance(value, int | float):
         return literal(value)
-    if isinstance(value, complex | bytes):
-        context.fail(f"a {type(value).__name__} literal cannot be used in a kernel")
+    if isinstance(value, complex):
+        return Complex(literal(value.real), literal(value.imag))
+    if isinstance(value, bytes):
+        context.fail("a bytes literal cannot be used in a kernel")
     return Outside(value)
 
 
@@ -161,8 +205,8 @@ def _literal_integer(node: ast.expr, depth: int = 0) -> int | None:
     match node:
         case ast.Constant(int() as value) if not isinstance(value, bool):
             return value
-        case ast.UnaryOp(ast.USub(), operand):
-            inner = _literal_integer(operand, depth)
+        case ast.UnaryOp(ast.USub(), operand) if depth < 12:
+            inner = _literal_integer(operand, depth + 1)
             return None if inner is None else -inner
         case ast.BinOp(left, sign, right) if type(sign) in _EXACT and depth < 8:
             second = _literal_integer(right, depth + 1)
@@ -175,7 +219,7 @@ def _literal_integer(node: ast.expr, depth: int = 0) -> int | None:
     return None
 
 
-def _binary(context: Context, node: ast.BinOp) -> Term:
+def _binary(context: Context, node: ast.BinOp, lazily: bool) -> Term:
     # A long sum leans to the left, so walk down that side without recursion.
     spine = []
     first: ast.expr = node
@@ -185,9 +229,14 @@ def _binary(context: Context, node: ast.BinOp) -> Term:
     exact = _literal_integer(first)
     term = evaluate(context, first) if exact is None else literal(exact)
     for step in reversed(spine):
-        right = evaluate(context, step.right)
+        symbol, right = SYMBOLS[type(step.op)], evaluate(context, step.right, lazily=True)
         context.locate(step)
-        term = operators.binary(context, SYMBOLS[type(step.op)], term, right)
+        if isinstance(term, Vector) or isinstance(right, Vector):
+            from treadle.compiler.frontend.small import arithmetic
+
+            term = arithmetic.fused(context, symbol, term, right, lazily or step is not node)
+        else:
+            term = operators.binary(context, symbol, term, right)
     return term
 
 
@@ -206,8 +255,10 @@ def _short_circuit(
     value_of: Callable[[Context, ast.expr], Term],
 ) -> Term:
     term = value_of(context, operands[0])
-    for operand in operands[1:]:
-        term = _both(context, is_and, term, lambda operand=operand: value_of(context, operand))  # type: ignore[misc]
+    for position, operand in enumerate(operands[1:], 1):
+        so_far = ast.BoolOp(ast.And() if is_and else ast.Or(), list(operands[:position]))
+        rest = functools.partial(_given, context, so_far, is_and, operand, value_of)
+        term = _both(context, is_and, term, rest)
     return operators.usable(context, term)
 
 
@@ -232,7 +283,9 @@ def _chain(
 def _spread(context: Context, nodes: Sequence[ast.expr]) -> list[Term]:
     items: list[Term] = []
     for node in nodes:
-        if isinstance(node, ast.Starred):
+        if isinstance(node, ast.Starred) and isinstance(node.value, ast.GeneratorExp):
+            items.extend(unpacked(context, node.value).items)
+        elif isinstance(node, ast.Starred):
             items.extend(iteration.unpack(context, evaluate(context, node.value)))
         else:
             items.append(evaluate(context, node))
@@ -241,7 +294,13 @@ def _spread(context: Context, nodes: Sequence[ast.expr]) -> list[Term]:
 
 def _call(context: Context, node: ast.Call) -> Term:
     callee = evaluate(context, node.func)
-    arguments = _spread(context, node.args)
+    if node.args and isinstance(node.args[0], ast.ListComp | ast.GeneratorExp):
+        from treadle.compiler.frontend import comprehensions
+
+        first = comprehensions.argument(context, callee, node.args[0], len(node.args) == 1)
+        arguments = [first, *_spread(context, node.args[1:])]
+    else:
+        arguments = _spread(context, node.args)
     keywords: dict[str, Term] = {}
     for keyword in node.keywords:
         term = evaluate(context, keyword.value)

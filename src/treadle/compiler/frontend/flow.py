@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NoReturn, TypeAlias
 
+from treadle.compiler.frontend.aliases import Aliases
 from treadle.compiler.frontend.context import Context, Edge, Left, MustBeConstant
 from treadle.compiler.frontend.joins import Join
 from treadle.compiler.frontend.values import Choice, Refused, Term
@@ -53,6 +54,11 @@ def _meet(
     deciders = frozenset[int]().union(*(edge.deciders for edge in edges))
     if join.retyped and deciders - context.deciders:
         raise MustBeConstant(deciders - context.deciders)
+    if join.has_mutables:
+        # An expression's temporaries may hold anything older, unseen.
+        others = None if RESULT in after else [after[n] for n in after if n not in joined]
+        aliases = Aliases(context, join, others)
+        after |= aliases.settle({n: after[n] for n in joined}, [edge.terms for edge in edges])
     given = []
     for edge in edges:
         with context.appending_to(edge.body):
@@ -63,12 +69,18 @@ def _meet(
 def _operands(
     context: Context, join: Join, templates: Variables, terms: Variables
 ) -> tuple[Operand, ...]:
-    return tuple(
+    operands = tuple(
         operand
         for name, template in templates.items()
         if not isinstance(template, Refused)
         for operand in join.operands(context, template, terms[name])
     )
+    if join.copies:
+        from treadle.compiler.frontend.small import vectors
+
+        vectors.copy_at_once(context, join.copies)
+        join.copies.clear()
+    return operands
 
 
 def branch(
@@ -77,7 +89,7 @@ def branch(
     """Run one of two pieces of code. Only the one that is taken is compiled, if that is known."""
     if isinstance(condition, Constant):
         return then() if condition.value else otherwise()
-    frame, at, join = context.frame, context.at, Join()
+    frame, at, join = context.frame, context.at, Join(context)
     before, deciders = frame.variables, context.deciders
     bodies: tuple[list[Statement], ...] = ([], [])
     edges = []
@@ -117,19 +129,30 @@ def choose(
     return context.frame.variables.pop(RESULT)
 
 
+def cases(context: Context, tag: Operand, count: int, run: Callable[[int], None]) -> None:
+    """`run(tag)` with a constant in its place, for a tag in `range(count)`."""
+
+    def among(start: int, stop: int) -> None:
+        if stop - start == 1:
+            return run(start)
+        middle = (start + stop) // 2
+        lower = context.let("lt", tag, integer(middle))
+        return branch(context, lower, lambda: among(start, middle), lambda: among(middle, stop))
+
+    among(0, count)
+
+
 def switch(
     context: Context, tag: Operand, options: Sequence[Term], use: Callable[[Term], Term]
 ) -> Term:
     """`use(options[tag])`, for a tag that is in range."""
 
-    def among(start: int, stop: int) -> Term:
-        if stop - start == 1:
-            return use(options[start])
-        middle = (start + stop) // 2
-        lower = context.let("lt", tag, integer(middle))
-        return choose(context, lower, lambda: among(start, middle), lambda: among(middle, stop))
+    def keep(position: int) -> None:
+        result = use(options[position])
+        context.frame.variables[RESULT] = result
 
-    return among(0, len(options))
+    cases(context, tag, len(options), keep)
+    return context.frame.variables.pop(RESULT)
 
 
 def for_each_option(context: Context, choice: Choice, use: Callable[[Term], Term]) -> Term:
@@ -139,7 +162,7 @@ def for_each_option(context: Context, choice: Choice, use: Callable[[Term], Term
 
 def block(context: Context, label: Label, run: Callable[[], Variables]) -> Variables:
     """Run code that may `context.leave(label, ...)`, and join what each way out hands over."""
-    at, join, start = context.at, Join(), len(context.edges)
+    at, join, start = context.at, Join(context), len(context.edges)
     before = dict(context.frame.variables)
     body: list[Statement] = []
     with context.appending_to(body):
@@ -182,11 +205,14 @@ def leave_if(context: Context, condition: Operand, label: Label) -> None:
 
 def loop(context: Context, assigned: Collection[str], run: Callable[[], None]) -> NoReturn:
     """Repeat code until it jumps out. It is compiled again until its variables' types settle."""
-    frame, at, join, start = context.frame, context.at, Join(), len(context.edges)
+    frame, at, join, start = context.frame, context.at, Join(context), len(context.edges)
     before = frame.variables
     templates = {n: join.start(term, n in assigned) for n, term in before.items()}
     notes = context.survey.notes if context.survey else []
     noted = len(notes)
+    aliases = Aliases(context, join, ())
+    if join.has_mutables:
+        templates = aliases.settle(templates, [before])
     for _ in range(_TYPING_ROUNDS):
         body: list[Statement] = []
         at_end = None
@@ -201,6 +227,8 @@ def loop(context: Context, assigned: Collection[str], run: Callable[[], None]) -
                 name: join.widen(name, template, at_end.get(name) or unset(name))
                 for name, template in templates.items()
             }
+            if join.has_mutables:
+                templates = aliases.settle(templates, [at_end])
         context.at = at
         if not join.changed:
             break

@@ -8,10 +8,29 @@ from treadle.compiler.frontend import builtins, calls, collectives, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import NONE, Array, Choice, Scalar, Term, Tuple, literal
-from treadle.compiler.ir.nodes import LANE_LIMIT, Buffer, Effect, Group, Operand, Value, integer
+from treadle.compiler.frontend.values import (
+    NONE,
+    Array,
+    Choice,
+    Complex,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    literal,
+)
+from treadle.compiler.ir.nodes import (
+    LANE_LIMIT,
+    Buffer,
+    Effect,
+    Group,
+    Let,
+    Operand,
+    Value,
+    integer,
+)
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import BOOL, INT64, POINTER, TYPES, UINT32, UINT64
+from treadle.compiler.ir.types import BOOL, INT64, POINTER, TYPES, UINT32, UINT64, Type
 from treadle.language import groups, primitives
 
 
@@ -54,18 +73,22 @@ def _seat(context: Context) -> Term:
     return Tuple((Scalar(context.seat, True), literal(math.prod(_group(context).shape))))
 
 
-def allocate(context: Context, space: str, shape: tuple[int, ...], dtype: Any) -> Array:
+def allocate(context: Context, space: str, shape: tuple[int, ...], dtype: Type) -> Array:
     """A C-ordered array in "shared" or "private" memory."""
-    seats, offset = 1, integer(0)
+    seats = 1
+    start: Operand = integer(0)
     if space == "private" and context.job.target.device == "cpu":
         # Interleave the items, so that one element of each is one contiguous vector.
         seats = -(-math.prod(context.job.geometry.group or (1,)) // LANE_LIMIT) * LANE_LIMIT
+        if dtype.size not in context.seat_offsets:
+            factors = (context.seat, integer(dtype.size))
+            context.seat_offsets[dtype.size] = Let(Value(INT64), "mul", factors, context.at)
+        start = context.seat_offsets[dtype.size].result
     pointer, size = Value(POINTER), math.prod(shape) * dtype.size
     context.buffers.append(Buffer(pointer, space, size, context.at, seats))
     strides = tuple(
         integer(math.prod(shape[axis + 1 :]) * dtype.size * seats) for axis in range(len(shape))
     )
-    start = offset if seats == 1 else context.let("mul", context.seat, integer(dtype.size))
     sizes = tuple(map(integer, shape))
     return Array(dtype, pointer, start, sizes, strides, True, True, frozenset())
 
@@ -127,10 +150,12 @@ def _all(context: Context, condition: Term) -> Term:
 
 @handles(groups.subgroup_shuffle)
 def _shuffle(context: Context, value: Term, lane: Term) -> Term:
-    if isinstance(value, Array | Choice) or not (isinstance(value, Scalar) or value.parts()):
+    if isinstance(value, Array | Choice) or not (
+        isinstance(value, Scalar | Vector) or value.parts()
+    ):
         context.fail(f"cannot shuffle {value.describe()}", "Shuffle numbers, or tuples of them.")
     if not isinstance(value, Scalar):
-        return value.with_parts([_shuffle(context, part, lane) for part in value.parts()])
+        return _each_part(context, value, lambda part: _shuffle(context, part, lane))
     let, type = context.let, value.type
     source = convert(context, operators.whole_number(context, lane, "a lane"), UINT32)
     source = let("and", source, constant(UINT32, groups.SUBGROUP_SIZE - 1))
@@ -157,14 +182,26 @@ def _shuffle(context: Context, value: Term, lane: Term) -> Term:
 def _collective(function: object, routine: Callable[..., Any]) -> None:
     @handles(function)
     def handler(context: Context, value: Term) -> Term:
-        return _each_number(context, value, lambda part: calls.routine(context, routine, part))
+        return _combine(context, value, routine)
 
 
-def _each_number(context: Context, value: Term, combine: Callable[[Term], Term]) -> Term:
-    """Tuples, vectors and complex numbers are combined part by part."""
-    if isinstance(value, Array | Choice) or not value.parts():
-        return combine(operators.number(context, value, "a value combined over a group"))
-    return value.with_parts([_each_number(context, part, combine) for part in value.parts()])
+def _combine(context: Context, value: Term, routine: Callable[..., Any], *options: Term) -> Term:
+    """Tuples and vectors are combined part by part, and so are sums of complex numbers."""
+    whole = isinstance(value, Array | Choice) or not (isinstance(value, Vector) or value.parts())
+    if isinstance(value, Complex):
+        whole = routine in (collectives.group_min, collectives.group_max)
+    if whole:
+        number = operators.number(context, value, "a value combined over a group")
+        return calls.routine(context, routine, number, *options)
+    return _each_part(context, value, lambda part: _combine(context, part, routine, *options))
+
+
+def _each_part(context: Context, value: Term, compute: Callable[[Term], Term]) -> Term:
+    if isinstance(value, Vector):
+        from treadle.compiler.frontend.small import vectors
+
+        return vectors.elementwise(context, compute, value)
+    return value.with_parts([compute(part) for part in value.parts()])
 
 
 _collective(groups.group_sum, collectives.group_sum)
@@ -175,6 +212,4 @@ _INCLUSIVE = literal(False)
 
 @handles(groups.group_scan)
 def _scan(context: Context, value: Term, exclusive: Term = _INCLUSIVE) -> Term:
-    return _each_number(
-        context, value, lambda part: calls.routine(context, collectives.group_scan, part, exclusive)
-    )
+    return _combine(context, value, collectives.group_scan, exclusive)

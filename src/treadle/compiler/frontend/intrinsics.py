@@ -2,18 +2,19 @@
 
 import functools
 
-from treadle.compiler.frontend import arithmetic, builtins, operators
+from treadle.compiler.frontend import arithmetic, builtins, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.groups import coordinates
 from treadle.compiler.frontend.promotion import convert, join_kinds, kind_of
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import Compound, Scalar, Term, text_of
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
-from treadle.language import items, primitives
+from treadle.language import items, primitives, values
 
 handles(items.index)(lambda context: coordinates(context.indices))
 handles(items.extent)(lambda context: coordinates(context.extents))
 handles(items.unchecked)(lambda context: Compound("unchecked", ()))
+handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, iterable))
 
 
 @handles(primitives.operation)

@@ -3,10 +3,20 @@
 import functools
 from collections.abc import Callable, Collection
 
-from treadle.compiler.frontend import flow, operators, subscripts
+from treadle.compiler.frontend import flow, operators, outside, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
-from treadle.compiler.frontend.values import Array, Compound, Scalar, Term, Tuple, literal
+from treadle.compiler.frontend.values import (
+    Array,
+    Choice,
+    Compound,
+    Fields,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    literal,
+)
 from treadle.compiler.ir.nodes import TRUE, Assume, Constant, Label, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import INT64, UINT64
@@ -47,11 +57,13 @@ def length(context: Context, iterable: Term) -> Operand:
     match operators.usable(context, iterable):
         case Tuple(items):
             return integer(len(items))
-        case Array(shape=shape) if shape:
-            return shape[0]
+        case Vector(shape):
+            return integer(shape[0])
+        case Array(shape=sizes) if sizes:
+            return sizes[0]
         case Compound("range") as span:
             return range_length(context, *_bounds(context, span))
-        case Compound("enumerate" | "reversed", (inner, *_)):
+        case Compound("enumerate" | "reversed" | "unroll", (inner, *_)):
             return length(context, inner)
         case Compound("zip", inners):
             lengths = [length(context, inner) for inner in inners] or [integer(0)]
@@ -68,6 +80,12 @@ def item(context: Context, iterable: Term, position: Operand) -> Term:
         case Tuple(items):
             assert isinstance(position, Constant)
             return items[int(position.value)]
+        case Vector():
+            from treadle.compiler.frontend.small import indexing
+
+            return indexing.row(context, iterable, position)
+        case Compound("unroll", (inner,)):
+            return item(context, inner, position)
         case Array():
             return subscripts.row(context, iterable, position)
         case Compound("range"):
@@ -82,13 +100,30 @@ def item(context: Context, iterable: Term, position: Operand) -> Term:
     return Tuple(tuple(item(context, inner, position) for inner in iterable.parts()))
 
 
-def _tuple_length(iterable: Term) -> int | None:
-    """The most items that an iterable can give, if a tuple within it sets a limit."""
-    if isinstance(iterable, Tuple):
-        return len(iterable.items)
-    if isinstance(iterable, Compound) and iterable.kind in _ITERATORS:
-        limits = (_tuple_length(inner) for inner in iterable.arguments)
-        return min((limit for limit in limits if limit is not None), default=None)
+def unrolled(context: Context, iterable: Term, role: str = "an unrolled loop") -> Compound:
+    """`tr.unroll(iterable)`."""
+    size = Scalar(length(context, iterable))
+    count = operators.known_integer(context, size, f"the length of {role}")
+    if not 0 <= count <= outside.TUPLE_LIMIT:
+        context.fail(
+            f"{role} can have at most {outside.TUPLE_LIMIT} items", "Write an ordinary loop."
+        )
+    return Compound("unroll", (iterable,))
+
+
+def unrolled_length(context: Context, iterable: Term) -> int | None:
+    """The most items that an iterable can give, if a loop over it is unrolled."""
+    match iterable:
+        case Tuple(items):
+            return len(items)
+        case Vector(shape, storage=None):
+            return shape[0]
+        case Compound("unroll"):
+            size = Scalar(length(context, iterable))
+            return operators.known_integer(context, size, "the length of an unrolled loop")
+        case Compound(kind, arguments) if kind in _ITERATORS:
+            limits = (unrolled_length(context, inner) for inner in arguments)
+            return min((limit for limit in limits if limit is not None), default=None)
     return None
 
 
@@ -96,6 +131,14 @@ def unpack(context: Context, iterable: Term, count: int | None = None) -> tuple[
     """All items of an iterable whose length is known, or is checked to be `count`."""
     if isinstance(iterable, Tuple):
         return iterable.items
+    if isinstance(iterable, Choice):
+        each = flow.for_each_option(context, iterable, lambda o: Tuple(unpack(context, o, count)))
+        if isinstance(each, Tuple):
+            return each.items
+    if isinstance(iterable, Fields) or subscripts.is_record(iterable):
+        from treadle.compiler.frontend import records
+
+        return records.unpack(context, iterable)
     if isinstance(iterable, Scalar):
         ranged = iterable.operand in (*context.indices, *context.extents)
         remedy = "The launched range is 1-D. Choose another with `.over(shape)`." * ranged
@@ -118,7 +161,7 @@ def for_each(
     body: Callable[[Term], None],
 ) -> None:
     """Run `body` on each item. The caller has opened the `statement_block` named `done`."""
-    limit = _tuple_length(iterable)
+    limit = unrolled_length(context, iterable)
     if limit is not None:  # A tuple's items may differ in type, so its loop is unrolled.
         count = length(context, iterable)
         for position in map(integer, range(limit)):
@@ -129,14 +172,16 @@ def for_each(
             body(item(context, iterable, position))
     elif isinstance(iterable, Compound) and iterable.kind == "range":
         start, stop, step = _bounds(context, iterable)
-        _count(context, start, stop, step, assigned, done, lambda i: body(Scalar(i, True)))
+        counted_loop(context, start, stop, step, assigned, done, lambda i: body(Scalar(i, True)))
     else:
         stop = length(context, iterable)
         visit = functools.partial(item, context, iterable)
-        _count(context, integer(0), stop, integer(1), assigned, done, lambda i: body(visit(i)))
+        counted_loop(
+            context, integer(0), stop, integer(1), assigned, done, lambda i: body(visit(i))
+        )
 
 
-def _count(
+def counted_loop(
     context: Context,
     start: Operand,
     stop: Operand,

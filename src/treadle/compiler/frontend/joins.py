@@ -4,11 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+from treadle.compiler.frontend import elements
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind, convert, join_kinds, kind_of
-from treadle.compiler.frontend.values import Array, Choice, Refused, Scalar, Term, literal
+from treadle.compiler.frontend.values import (
+    Array,
+    Choice,
+    Complex,
+    Mutable,
+    Refused,
+    Scalar,
+    Term,
+    Vector,
+    literal,
+)
 from treadle.compiler.ir.nodes import Constant, Operand, Value, integer, serial_numbers
-from treadle.compiler.ir.types import INT64
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.types import FLOAT16, FLOAT32, INT64
 
 _OPTION_LIMIT = 64
 
@@ -26,17 +38,43 @@ def _literals(number: Scalar) -> tuple[int, ...]:
     return (known,) if number.weak and isinstance(known, int) else number.literals
 
 
+def _as_complex(number: Term) -> Complex:
+    if isinstance(number, Complex):
+        return number
+    assert isinstance(number, Scalar)
+    return Complex(number, Scalar(constant(number.type, 0), number.weak))
+
+
 class Join:
     """Builds templates: terms with a fresh value wherever the incoming paths may differ.
 
     Make it before the construct's own statements, so that it can tell which values are older.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._first_inner = next(serial_numbers)
         self._fresh: set[Operand] = set()
         self.changed = False  # whether `widen` has had to alter a template
         self.retyped = False  # whether paths disagreed about a type
+        self.has_mutables = False
+        # Vectors in private memory are copied on each path: `operands` leaves that work here.
+        self.copies: list[tuple[Vector, Vector]] = []
+
+    def is_inner(self, serial: int) -> bool:
+        """Whether a value or an identity was made within the construct."""
+        return serial > self._first_inner
+
+    def _is_inner(self, operand: Operand) -> bool:
+        return isinstance(operand, Value) and operand.serial > self._first_inner
+
+    def _new_storage(self, vector: Vector, kind: Kind) -> Vector:
+        from treadle.compiler.frontend.small import vectors
+
+        storage = vectors.allocate(self._context, vector.shape, kind[0])
+        self._fresh.add(storage.pointer)
+        self.changed = True
+        return replace(vector, storage=storage, weak=kind[1])
 
     def _new(self, kind: Kind, literals: tuple[int, ...] = ()) -> Scalar:
         value = Value(kind[0])
@@ -47,8 +85,12 @@ class Join:
     def start(self, term: Term, vary: bool = False) -> Term:
         """A template that covers one term. With `vary`, its numbers are expected to change."""
         if isinstance(term, Scalar):
-            inner = isinstance(term.operand, Value) and term.operand.serial > self._first_inner
+            inner = self._is_inner(term.operand)
             return self._new(kind_of(term), _literals(term)) if inner or vary else term
+        self.has_mutables |= isinstance(term, Mutable)
+        if isinstance(term, Vector) and (storage := term.storage):
+            inner = self._is_inner(storage.pointer) or self._is_inner(storage.offset)
+            return self._new_storage(term, (storage.dtype, term.weak)) if inner or vary else term
         parts = term.parts()
         new = [self.start(part, vary and not isinstance(term, Array)) for part in parts]
         return (
@@ -74,6 +116,12 @@ class Join:
             return self._widen_number(template, term)
         if isinstance(template, Choice) or template.form() != term.form():
             return self._widen_choice(template, term)
+        if isinstance(template, Complex) or isinstance(term, Complex):
+            self.changed |= isinstance(template, Scalar)
+            self.retyped |= type(template) is not type(term)
+            return self._widen_complex(_as_complex(template), _as_complex(term))
+        if isinstance(template, Vector) and isinstance(term, Vector) and template.storage:
+            return self._widen_stored(template, term)
         pairs = zip(template.parts(), term.parts(), strict=True)
         wider = template.with_parts([self._widen(old, new) for old, new in pairs])
         if isinstance(wider, Array) and isinstance(term, Array):
@@ -105,6 +153,20 @@ class Join:
             return Scalar(template.operand, kind[1], literals)
         return self._new(kind, literals)
 
+    def _widen_complex(self, template: Complex, number: Complex) -> Complex:
+        parts = list(map(self._widen_number, template.parts(), number.parts()))
+        if parts[0].type == FLOAT16:
+            parts = [self._new((FLOAT32, False)) for _ in parts]
+        return Complex(*parts)
+
+    def _widen_stored(self, template: Vector, vector: Vector) -> Vector:
+        assert template.storage and vector.storage
+        old, new = (template.storage.dtype, template.weak), (vector.storage.dtype, vector.weak)
+        self.retyped |= old != new
+        kind = elements.common_kind(old, new)
+        covers = template.storage is vector.storage or template.storage.pointer in self._fresh
+        return template if covers and kind == old else self._new_storage(template, kind)
+
     def _widen_choice(self, template: Term, term: Term) -> Choice:
         self.retyped = True
         options = {option.form(): option for option in _options(template)}
@@ -134,7 +196,12 @@ class Join:
             number = cast(Scalar, term)
             as_is = number.type == template.type and not number.type.is_integer
             return [number.operand if as_is else convert(context, number, template.type)]
-        if isinstance(template, Choice):
+        if isinstance(template, Complex):
+            term = _as_complex(term)
+        elif isinstance(template, Vector) and template.storage:
+            if template.storage.pointer in self._fresh:
+                self.copies.append((template, cast(Vector, term)))
+        elif isinstance(template, Choice):
             return self._choice_operands(context, template, term)
         pairs = zip(template.parts(), term.parts(), strict=False)  # A refusal has no parts.
         return [operand for old, new in pairs for operand in self.operands(context, old, new)]

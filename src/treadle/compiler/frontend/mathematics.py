@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import arithmetic, calls, operators, routines
+from treadle.compiler.frontend import arithmetic, calls, elements, operators, routines
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import (
+    PYTHON_FLOAT,
     PYTHON_INT,
     Kind,
     cast,
@@ -23,9 +24,18 @@ from treadle.compiler.frontend.promotion import (
     promote,
 )
 from treadle.compiler.frontend.registry import Handler, handles
-from treadle.compiler.frontend.values import Outside, Scalar, Term, Tuple
+from treadle.compiler.frontend.values import (
+    Array,
+    Choice,
+    Complex,
+    Outside,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+)
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, OPERATIONS
-from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64
 
 # IR operations under other names in `math` and in NumPy. None: it has no such function.
 _SPELLINGS: dict[str, tuple[str | None, str | None]] = {
@@ -78,6 +88,7 @@ _ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
         np.fmax: routines.fmax,
         np.clip: routines.clip,
         np.sign: routines.sign,
+        np.reciprocal: routines.reciprocal,
         np.square: routines.square,
         np.fmod: routines.fmod,
         np.divmod: routines.divide_with_rest,
@@ -93,7 +104,6 @@ _ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
     "any": {
         **dict.fromkeys((math.ldexp, np.ldexp), routines.ldexp),
         math.log: routines.log,
-        math.prod: routines.product,
         math.dist: routines.dist,
         np.where: routines.where,
         np.logical_and: routines.logical_and,
@@ -119,6 +129,8 @@ def _common_kind(
 def _as_result(context: Context, function: Any, term: Term) -> Term:
     if isinstance(term, Tuple):
         return Tuple(tuple(_as_result(context, function, item) for item in term.items))
+    if isinstance(term, Complex):
+        return Complex(Scalar(term.real.operand), Scalar(term.imag.operand))
     if not isinstance(term, Scalar) or term.type in (BOOL, FLOAT32):
         return term
     if getattr(function, "__module__", None) == "math":
@@ -126,13 +138,52 @@ def _as_result(context: Context, function: Any, term: Term) -> Term:
     return Scalar(cast(context, term, kind_of(term)).operand)
 
 
-def _function(function: Any, compute: Handler, arity: int | None = None) -> None:
+def _is_half(terms: tuple[Term, ...]) -> bool:
+    kinds = [kind_of(term) for term in terms if isinstance(term, Scalar)]
+    return len(kinds) == len(terms) and functools.reduce(promote, kinds, PYTHON_INT)[0] == FLOAT16
+
+
+def _as_python_float(context: Context, term: Term) -> Term:
+    half = isinstance(term, Scalar) and term.type == FLOAT16
+    return elements.cast(context, term, PYTHON_FLOAT) if half else term
+
+
+def _as_half(context: Context, term: Term) -> Term:
+    if isinstance(term, Scalar):
+        return cast(context, term, (FLOAT16, False)) if term.type == FLOAT32 else term
+    return term.with_parts([_as_half(context, part) for part in term.parts()])
+
+
+def _function(
+    function: Any, compute: Handler, arity: int | None = None, mixed: bool = False
+) -> None:
+    """`mixed` says that the arguments do not meet in one type."""
+    from_numpy = getattr(function, "__module__", None) != "math"
+
     @handles(function)
     def handler(context: Context, *terms: Term, **keywords: Term) -> Term:
         if arity is not None and (len(terms) != arity or keywords):
             context.fail(
                 f"in a kernel, `{function.__name__}` takes {arity} positional argument(s) only"
             )
+        if not from_numpy:
+            terms = tuple(_as_python_float(context, term) for term in terms)
+        elif not keywords:
+            if any(isinstance(term, Vector | Array | Tuple | Choice) for term in terms):
+                from treadle.compiler.frontend.small import vectors
+
+                return vectors.universal(context, function, terms)
+            if any(isinstance(term, Complex) for term in terms):
+                from treadle.compiler.frontend.complexes import functions
+
+                if function in functions.NUMPY_ROUTINES and len(terms) == 1:
+                    return functions.from_numpy(context, function, terms[0])
+            if not mixed and _is_half(terms):
+                if function is np.nextafter:
+                    context.fail("`np.nextafter` does not take float16 in a kernel")
+                numbers = _common_kind(context, function, terms)[1]
+                wide = (arithmetic.widened(context, number) for number in numbers)
+                return _as_half(context, handler(context, *wide))
         result = compute(context, *terms, **keywords)
         # NumPy keeps narrow integers narrow, and those go on computing as Python ints.
         kinds = [kind_of(term) for term in terms if isinstance(term, Scalar)]
@@ -164,7 +215,7 @@ def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
                 terms = tuple(cast(context, number, kind) for number in numbers)
         return calls.inline(context, Outside(routine), terms, keywords)
 
-    _function(function, compute)
+    _function(function, compute, mixed=takes == "any")
 
 
 def _rounding(function: Any, name: str) -> None:
@@ -192,6 +243,7 @@ def _register() -> None:
         _rounding(getattr(math, name), name)
         _rounding(getattr(np, name), name)
     _rounding(np.round, "rint")
+    _function(np.conjugate, elements.conjugate, 1)
     for arity, table in enumerate((_UNARY_OPERATORS, _OPERATORS), 1):
         for name, symbol in table.items():
             _operator(name, symbol, arity)

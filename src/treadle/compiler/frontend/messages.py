@@ -7,12 +7,23 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import expressions, operators
+from treadle.compiler.frontend import elements, expressions, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import NONE, Outside, Scalar, Term, Tuple, is_none, text_of
+from treadle.compiler.frontend.values import (
+    NONE,
+    Complex,
+    List,
+    Outside,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    is_none,
+    text_of,
+)
 from treadle.compiler.ir.nodes import Effect, Operand
-from treadle.compiler.job import AS_STR, PAYLOAD_SLOTS
+from treadle.compiler.job import AS_REAL_PART, AS_STR, PAYLOAD_SLOTS
 
 Message: TypeAlias = list[str | tuple[Operand, str]]
 
@@ -68,15 +79,28 @@ def shown(context: Context, term: Term, style: str = AS_STR) -> Message:
                 )
                 text = str(sample) if style == AS_STR else format(sample, style)
                 return [(number.operand, style) if known is None else text]
-            case Outside(str() | np.dtype() | None as value):
-                return [format(str(value), "" if plain else style)]
+            case Complex(real, imag) as z:
+                value = np.dtype(elements.kind_of(z)[0].name).type(real.known or 0, imag.known or 0)
+                text = str(value) if style == AS_STR else format(value, style)
+                if real.known is not None and imag.known is not None:
+                    return [text]
+                return [(real.operand, AS_REAL_PART), (imag.operand, style)]
+            case Vector() if plain:
+                rows = iteration.unpack(context, term)
+                return ["[", *[p for row in rows for p in (" ", *shown(context, row))][1:], "]"]
+            case Outside(str() | np.dtype() | None as fixed):
+                return [format(str(fixed), "" if plain else style)]
             case Text(message) if plain:
                 return message
     except (TypeError, ValueError) as error:
         context.fail(f"the format `{style}` does not suit {term.describe()}: {error}")
     if not isinstance(term, Tuple) or not plain:
-        context.fail(f"cannot show {term.describe()} as text", "Show numbers, tuples and strings.")
+        context.fail(
+            f"cannot show {term.describe()} as text", "Show numbers, vectors, tuples and strings."
+        )
     inner = [part for item in term.items for part in (", ", *shown(context, item))]
+    if isinstance(term, List):
+        return ["[", *inner[1:], "]"]
     return ["(", *inner[1:], ",)" if len(term.items) == 1 else ")"]
 
 

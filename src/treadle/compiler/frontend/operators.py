@@ -6,14 +6,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treadle.compiler.frontend import arithmetic, attributes, calls, flow, iteration, outside
+from treadle.compiler.frontend import (
+    arithmetic,
+    attributes,
+    calls,
+    elements,
+    flow,
+    iteration,
+    outside,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
     Array,
     Choice,
     Closure,
+    Complex,
     Compound,
+    Fields,
+    List,
     Outside,
     Partial,
     Record,
@@ -21,6 +32,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Term,
     Tuple,
+    Vector,
     literal,
 )
 from treadle.compiler.ir.nodes import FALSE, TRUE, Operand, integer
@@ -46,11 +58,7 @@ def usable(context: Context, term: Term) -> Term:
 
 def number(context: Context, term: Term, role: str) -> Scalar:
     """The term as a real number."""
-    if not isinstance(usable(context, term), Scalar):
-        remedy = "Index it to get one element." if isinstance(term, Array) else ""
-        context.fail(f"{role} must be a number, not {term.describe()}", remedy)
-    assert isinstance(term, Scalar)
-    return term
+    return elements.real(context, term, role)
 
 
 def whole_number(context: Context, term: Term, role: str) -> Scalar:
@@ -82,6 +90,10 @@ def truth(context: Context, term: Term) -> Operand:
     match usable(context, term):
         case Scalar() as scalar:
             return convert(context, scalar, BOOL)
+        case Complex(real, imag):
+            return context.let("or", truth(context, real), truth(context, imag))
+        case Vector() | Fields():
+            context.fail(f"{term.describe()} has no truth value", "Use `.any()` or `.all()`.")
         case Choice() as choice:
             each = flow.for_each_option(context, choice, lambda t: Scalar(truth(context, t)))
             return truth(context, each)
@@ -107,10 +119,18 @@ def unary(context: Context, symbol: str, term: Term) -> Term:
         return flow.for_each_option(context, term, lambda option: unary(context, symbol, option))
     if isinstance(term, Scalar):
         result = arithmetic.unary(context, symbol, term)
+    elif isinstance(term, Complex):
+        from treadle.compiler.frontend.complexes import arithmetic as complex_arithmetic
+
+        result = complex_arithmetic.unary(context, symbol, term)
+    elif isinstance(term, Vector | Array):
+        from treadle.compiler.frontend.small import vectors
+
+        result = vectors.elementwise(context, functools.partial(unary, context, symbol), term)
     else:
         result = _call_special(context, term, UNARY_METHODS[symbol])
     if result is None:
-        context.fail(f"`{symbol}` does not apply to {term.describe()}", _array_remedy(term))
+        context.fail(f"`{symbol}` does not apply to {term.describe()}")
     return result
 
 
@@ -122,9 +142,21 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         result = arithmetic.binary(context, symbol, left, right)
     elif isinstance(left, Choice):
-        return flow.for_each_option(context, left, lambda o: binary(context, symbol, o, right))
+        return flow.for_each_option(
+            context, left, lambda option: binary(context, symbol, option, right, in_place)
+        )
     elif isinstance(right, Choice):
-        return flow.for_each_option(context, right, lambda o: binary(context, symbol, left, o))
+        return flow.for_each_option(
+            context, right, lambda option: binary(context, symbol, left, option, in_place)
+        )
+    elif isinstance(left, Scalar | Complex) and isinstance(right, Scalar | Complex):
+        from treadle.compiler.frontend.complexes import arithmetic as complex_arithmetic
+
+        result = complex_arithmetic.binary(context, symbol, left, right)
+    elif in_place and isinstance(left, Vector | Array | List) and _is_numeric(right):
+        from treadle.compiler.frontend.small import mutation
+
+        result = mutation.update(context, symbol, left, right)
     else:
         name = METHODS[symbol]
         result = (
@@ -134,16 +166,13 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
             or _built_in(context, symbol, left, right)
         )
     if result is None:
-        context.fail(
-            f"`{symbol}` does not apply to {left.describe()} and {right.describe()}",
-            _array_remedy(left, right),
-        )
+        context.fail(f"`{symbol}` does not apply to {left.describe()} and {right.describe()}")
     return result
 
 
-def _array_remedy(*terms: Term) -> str:
-    arrays = any(isinstance(term, Array) for term in terms)
-    return "A kernel works on one element at a time: index the array, or loop over it." * arrays
+def _is_numeric(term: Term) -> bool:
+    """Whether NumPy would compute with it."""
+    return isinstance(term, Scalar | Complex | Vector | Array | Tuple)
 
 
 def _call_special(context: Context, term: Term, name: str, *arguments: Term) -> Term | None:
@@ -153,19 +182,26 @@ def _call_special(context: Context, term: Term, name: str, *arguments: Term) -> 
 
 
 def _built_in(context: Context, symbol: str, left: Term, right: Term) -> Term | None:
+    if isinstance(left, Vector | Array) or isinstance(right, Vector | Array):
+        if not (_is_numeric(left) and _is_numeric(right)):
+            return None
+        from treadle.compiler.frontend.small import arithmetic as vector_arithmetic
+
+        return vector_arithmetic.binary(context, symbol, left, right)
     if symbol == "!=":
         equal = _call_special(context, left, "eq", right) or _built_in(context, "==", left, right)
         return equal and Scalar(context.let("not", truth(context, equal)))
-    if isinstance(left, Tuple) and isinstance(right, Tuple):
+    if isinstance(left, Tuple) and isinstance(right, Tuple) and type(left) is type(right):
         if symbol == "+":
-            return make_tuple(context, left.items + right.items)
+            return make_tuple(context, left.items + right.items, type(left))
         if symbol in arithmetic.COMPARISONS:
             return Scalar(_compare_tuples(context, symbol, left.items, right.items))
-    if symbol == "*" and {type(left), type(right)} == {Tuple, Scalar}:
+    if symbol == "*" and {type(left), type(right)} in ({Tuple, Scalar}, {List, Scalar}):
         repeated, count = (left, right) if isinstance(left, Tuple) else (right, left)
         times = known_integer(context, count, "the count that repeats a tuple")
-        return make_tuple(context, tuple(repeated.parts()) * min(times, outside.TUPLE_LIMIT + 1))
-    if symbol != "==" or isinstance(left, Array) or isinstance(right, Array):
+        items = tuple(repeated.parts()) * min(times, outside.TUPLE_LIMIT + 1)
+        return make_tuple(context, items, List if isinstance(repeated, List) else Tuple)
+    if symbol != "==" or isinstance(left, Fields) or isinstance(right, Fields):
         return None
     if isinstance(left, Outside) and isinstance(right, Outside):
         if any(isinstance(side.value, str | np.dtype) for side in (left, right)):
@@ -177,10 +213,12 @@ def _built_in(context: Context, symbol: str, left: Term, right: Term) -> Term | 
     return literal(False)
 
 
-def make_tuple(context: Context, items: Sequence[Term]) -> Tuple:
+def make_tuple(context: Context, items: Sequence[Term], cls: type[Tuple] = Tuple) -> Tuple:
     if len(items) > outside.TUPLE_LIMIT:
-        context.fail(f"a tuple can have at most {outside.TUPLE_LIMIT} items", "Use an array.")
-    return Tuple(tuple(items))
+        context.fail(
+            f"a tuple or a list can have at most {outside.TUPLE_LIMIT} items", "Use an array."
+        )
+    return cls(tuple(items))
 
 
 def _compare_tuples(

@@ -9,9 +9,11 @@ from treadle.capture.arrays import NARROW_LIMIT
 from treadle.capture.fingerprints import MISSING, Fingerprint, fingerprint, is_versioned
 from treadle.capture.reads import name_of
 from treadle.capture.steps import RELATIONS, STEPS
+from treadle.compiler.frontend import elements
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     Array,
+    Complex,
     Compound,
     Outside,
     Partial,
@@ -24,7 +26,7 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Operand, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import INT64, POINTER, TYPES
+from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, POINTER, TYPES, Type
 from treadle.compiler.job import Slot
 
 # How numbers found along a path are treated. "launch": passed at each launch. "global": compiled
@@ -58,7 +60,7 @@ def follow(
         is_constant = binding != "launch"
         if binding == "cell":
             found = fingerprint(context.recorder.peek(start.read, step, key), False)
-            is_constant = found[0] != "number" or "float" not in found[1]
+            is_constant = found[0] != "number" or not found[1].startswith(("float", "complex"))
         read = context.recorder.read(start.read, step, key, is_constant, binding == "const")
         term = _term(context, read, binding, depth)
     return None if isinstance(term, Outside) and term.value is MISSING else term
@@ -108,12 +110,10 @@ def _from_fingerprint(
     context: Context, value: Any, found: Fingerprint, read: int | None, binding: Binding, depth: int
 ) -> Term:
     kind = found[0]
-    if kind in ("constant", "number", "array") and found[1] not in (*TYPES, "int", "float"):
-        return _refused(context, read, "complex or structured", "")
     if kind in ("constant", "number"):
         return _number(context, value, found, read)
     if kind == "array" and read is not None:
-        return _array(context, found, read)
+        return _array(context, value, found, read)
     if kind in ("array", "refused"):
         what, _, remedy = found[1].partition("|") if kind == "refused" else ("an array", "", "")
         return _refused(context, read, what, remedy)
@@ -126,6 +126,14 @@ def _from_fingerprint(
         parts = (Outside(None) if bound is None else literal(bound) for bound in bounds)
         return Compound(type(value).__name__, tuple(parts))
     whole = Outside(value, read, binding == "const")
+    if read is not None and kind in ("literal", "object"):
+        whole.path = path_name(context, read)
+    if read is not None and kind == "class":
+        # A method that makes an instance of its own class would reach it by ever longer paths.
+        first = context.classes.setdefault(id(value), whole)
+        if first is not whole:
+            relate(context, whole, "is", first)
+        return first
     if isinstance(value, tuple | types.MethodType | functools.partial):
         if depth >= _NESTING_LIMIT:
             return _refused(context, read, f"nested more than {_NESTING_LIMIT} deep", "")
@@ -140,21 +148,28 @@ def _refused(context: Context, read: int | None, what: str, remedy: str) -> Refu
     return Refused(f"{name} is {what}, which a kernel cannot use", remedy)
 
 
-def _number(context: Context, value: Any, found: Fingerprint, read: int | None) -> Scalar:
-    weak = found[1] in ("int", "float")
-    type = TYPES[found[1] + "64" if weak else found[1]]
-    if found[0] == "constant" or read is None:
-        number = float(value) if type.is_float else int(value)
-        return literal(number) if weak else Scalar(constant(type, number))
-    parameter = context.parameter(Slot(read, "value", 0, type.name), type)
-    if read in context.recorder.demoted:
-        context.steady[parameter] = frozenset({read})
-    return Scalar(parameter, weak)
+def _number(context: Context, value: Any, found: Fingerprint, read: int | None) -> Term:
+    weak = found[1] in ("int", "float", "complex")
+
+    def part(name: str, number: Any, type: Type) -> Scalar:
+        if found[0] == "constant" or read is None:
+            number = float(number) if type.is_float else int(number)
+            return literal(number) if weak else Scalar(constant(type, number))
+        parameter = context.parameter(Slot(read, name, 0, type.name), type)
+        if read in context.recorder.demoted:
+            context.steady[parameter] = frozenset({read})
+        return Scalar(parameter, weak)
+
+    if found[1].startswith("complex"):
+        type = FLOAT32 if found[1] == "complex64" else FLOAT64
+        return Complex(part("real", value.real, type), part("imag", value.imag, type))
+    return part("value", value, TYPES[found[1] + "64" if weak else found[1]])
 
 
-def _array(context: Context, found: Fingerprint, read: int) -> Array:
-    _, dtype, rank, unit_stride, aligned, narrow, _ = found
-    type = TYPES[dtype]
+def _array(context: Context, value: Any, found: Fingerprint, read: int) -> Array:
+    _, _, rank, unit_stride, aligned, narrow, *_ = found
+    type = elements.type_of(value.dtype)
+    assert type is not None
     limit = NARROW_LIMIT if narrow else INT64.greatest
 
     def supplied(part: str, axis: int, least: int | None) -> Operand:

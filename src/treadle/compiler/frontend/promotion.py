@@ -6,7 +6,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import Scalar
 from treadle.compiler.ir.nodes import Constant, Operand
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT64, UINT32, UINT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT32, UINT64, Type
 
 # A type, and whether it is weak.
 Kind: TypeAlias = tuple[Type, bool]
@@ -35,6 +35,8 @@ def promote(left: Kind, right: Kind) -> Kind:
     if left[1] or right[1]:
         weak, strong = (left, right) if left[1] else (right, left)
         return (FLOAT64, False) if weak[0].is_float and not strong[0].is_float else strong
+    if left[0].is_float and right[0].is_float:
+        return left if left[0].bits > right[0].bits else right
     if left[0].is_float or right[0].is_float:
         return (FLOAT64, False)
     return (UINT64 if UINT64 in (left[0], right[0]) else INT64, False)
@@ -48,7 +50,7 @@ def join_kinds(left: Kind, right: Kind) -> Kind:
 def floating(kind: Kind) -> Kind:
     """The kind that true division or a math function works in."""
     type, weak = computing(kind)
-    return (FLOAT32, False) if type == FLOAT32 else (FLOAT64, weak)
+    return (type if type.is_float else FLOAT64, weak)
 
 
 def convert(context: Context, number: Scalar, type: Type) -> Operand:

@@ -1,7 +1,11 @@
 """The table from Python's, NumPy's and Treadle's functions to the code that compiles them."""
 
+import importlib
+import types
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from treadle.compiler.frontend.values import Term
 
@@ -11,6 +15,21 @@ _Handler = TypeVar("_Handler", bound=Handler)
 
 # By identity, since a callee need not be hashable. The function is kept to keep its id taken.
 HANDLERS: dict[int, tuple[object, Handler]] = {}
+
+# Modules that most kernels do without, by the package whose functions they handle. They are
+# imported in turn when such a function is first met.
+_ON_DEMAND = {
+    "builtins": ("reductions",),
+    "math": ("reductions",),
+    "cmath": ("complexes.functions",),
+    "numpy": (
+        *("small.functions", "small.reductions", "small.linear_algebra"),
+        *("complexes.functions", "bits"),
+    ),
+    "numpy.linalg": ("small.linear_algebra",),
+    "treadle.language.values": ("bits", "small.functions"),
+}
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.dot))
 
 
 def handles(*functions: object) -> Callable[[_Handler], _Handler]:
@@ -24,5 +43,11 @@ def handles(*functions: object) -> Callable[[_Handler], _Handler]:
 
 
 def handler_for(function: object) -> Handler | None:
+    package = "numpy" if isinstance(function, np.ufunc) else ""
+    if isinstance(function, _FUNCTIONS):
+        package = function.__module__
+    for module in _ON_DEMAND.get(package, ()):
+        if id(function) not in HANDLERS:
+            importlib.import_module(f"{__package__}.{module}")
     entry = HANDLERS.get(id(function))
     return entry and entry[1]

@@ -17,10 +17,12 @@ def fill(view: Any, value: Any) -> None:
         view[position] = value
 
 
-def total(items: Any, start: Any) -> Any:
+def fold(items: Any, state: Any, step: Any, stop: Any) -> Any:
     for item in items:
-        start = start + item
-    return start
+        state = step(state, item)
+        if stop(state):
+            return state
+    return state
 
 
 def product(items: Any, /, *, start: Any = 1) -> Any:
@@ -47,20 +49,6 @@ def greatest(items: Any) -> Any:
     for item in items:
         best = max(best, item)
     return best
-
-
-def any_true(items: Any) -> bool:
-    for item in items:  # noqa: SIM110
-        if item:
-            return True
-    return False
-
-
-def all_true(items: Any) -> bool:
-    for item in items:  # noqa: SIM110
-        if not item:
-            return False
-    return True
 
 
 def _like(model: Any, number: Any) -> Any:
@@ -191,7 +179,7 @@ def ldexp(x: Any, exponent: Any, /) -> Any:
     count = min(max(int(min(exponent | 0, 4000)), -4000) + own, 2000)
     count = max(count, -2000)
     result = fraction * _power_of_two(count // 2) * _power_of_two(count - count // 2)
-    return np.float32(result) if isinstance(x, np.float32) else result
+    return _like(x, result) if isinstance(x, (np.float32, np.float16)) else result
 
 
 def ulp(x: Any, /) -> Any:
@@ -262,6 +250,10 @@ def clip(x: Any, low: Any, high: Any, /) -> Any:
 
 def sign(x: Any, /) -> Any:
     return x if x != x else _like(x, (x > 0) - (x < 0))
+
+
+def reciprocal(x: Any, /) -> Any:
+    return 1 / x if _is_float(x) else int(1 / x)
 
 
 def square(x: Any, /) -> Any:

@@ -8,19 +8,32 @@ from treadle.compiler.frontend import flow, outside
 from treadle.compiler.frontend.context import Context, Frame
 from treadle.compiler.frontend.values import Closure, Refused, Term
 
-_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
-
 
 def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The variables that some statements may bind in their own function."""
-    for node in nodes:
+    pending = list(nodes)  # A long sum is too deep a tree for recursion.
+    while pending:
+        node = pending.pop()
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Load):
                 yield node.id
         elif isinstance(node, ast.FunctionDef):
             yield node.name
-        elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
-            yield from assigned_names(ast.iter_child_nodes(node))
+        elif isinstance(node, ast.comprehension):  # Its target is its own.
+            pending.extend(node.ifs)
+        elif not isinstance(node, ast.Lambda):
+            pending.extend(ast.iter_child_nodes(node))
+
+
+def subscripted_names(loop: ast.stmt) -> Iterator[str]:
+    """The variables whose items a loop may assign."""
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            root = node.value
+            while isinstance(root, ast.Subscript):
+                root = root.value
+            if isinstance(root, ast.Name):
+                yield root.id
 
 
 def parameter_names(definition: ast.FunctionDef | ast.Lambda) -> list[str]:

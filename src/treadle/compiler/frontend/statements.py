@@ -4,19 +4,25 @@ import ast
 from collections.abc import Sequence
 
 from treadle.compiler.frontend import (
-    attributes,
+    assignments,
     calls,
     expressions,
     flow,
     instances,
     iteration,
-    operators,
+    narrowing,
     raising,
     scopes,
-    subscripts,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import NONE, Compound, Term, Tuple, is_none
+from treadle.compiler.frontend.values import (
+    NONE,
+    Compound,
+    List,
+    Term,
+    Vector,
+    is_none,
+)
 from treadle.compiler.ir.nodes import Label
 
 _UNSUPPORTED: dict[type[ast.stmt], tuple[str, str]] = {
@@ -42,23 +48,32 @@ def execute(context: Context, node: ast.stmt) -> None:
     frame = context.frame
     context.locate(node)
     match node:
+        case ast.Assign([ast.Name() | ast.Subscript() as target], value):
+            assignments.assign(context, target, expressions.evaluate(context, value))
+        case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp() as value):
+            assignments.assign(context, target, expressions.unpacked(context, value))
         case ast.Assign(targets, value):
             term = expressions.evaluate(context, value)
-            for target in targets:
-                assign(context, target, term)
+            with context.holding(term):
+                for each in targets:
+                    assignments.assign(context, each, term)
         case ast.AugAssign():
-            _update(context, node)
+            assignments.update(context, node)
         case ast.AnnAssign(target, _, value):
             if value is not None:
-                assign(context, target, expressions.evaluate(context, value))
+                assignments.assign(context, target, expressions.evaluate(context, value))
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [item], [])) if isinstance(
+            scopes.look_up(context, name), List
+        ):
+            assignments.append(context, node, name, item)
         case ast.Expr(value):
             instances.adopt(context, expressions.evaluate(context, value))
         case ast.If(test, then, otherwise):
             flow.branch(
                 context,
                 expressions.condition(context, test).operand,
-                lambda: execute_all(context, then),
-                lambda: execute_all(context, otherwise),
+                lambda: _arm(context, test, True, then),
+                lambda: _arm(context, test, False, otherwise),
             )
         case ast.For() | ast.While():
             _loop(context, node)
@@ -96,72 +111,23 @@ def execute(context: Context, node: ast.stmt) -> None:
             context.fail(f"{what} cannot be used in a kernel", remedy)
 
 
+def _arm(context: Context, test: ast.expr, outcome: bool, nodes: Sequence[ast.stmt]) -> None:
+    narrowing.narrow(context, test, outcome)
+    for node in nodes:
+        execute(context, node)
+
+
 def refuse_result(context: Context, result: Term) -> None:
     if not is_none(result):
         context.fail("a kernel cannot return a value", "Store it in an array argument.")
 
 
-def assign(context: Context, target: ast.expr, term: Term) -> None:
-    """Bind a term to the left side of an assignment."""
-    match target:
-        case ast.Name(name):
-            context.frame.variables[name] = term
-        case ast.Subscript(value, key):
-            owner, selected = (expressions.evaluate(context, part) for part in (value, key))
-            context.locate(target)
-            subscripts.put(context, owner, selected, term, subscripts.name_in_messages(value))
-        case ast.Attribute(value, name):
-            owner = expressions.evaluate(context, value)
-            context.locate(target)
-            instances.set_field(context, owner, expressions.mangled(context, name), term)
-        case ast.Tuple(targets) | ast.List(targets):
-            context.locate(target)
-            for inner, item in zip(targets, _unpack(context, targets, term), strict=True):
-                assign(context, inner.value if isinstance(inner, ast.Starred) else inner, item)
-
-
-def _unpack(context: Context, targets: Sequence[ast.expr], term: Term) -> Sequence[Term]:
-    stars = [i for i, target in enumerate(targets) if isinstance(target, ast.Starred)]
-    items = iteration.unpack(context, term, None if stars else len(targets))
-    if stars and len(items) >= len(targets) - 1:
-        end = len(items) - (len(targets) - 1 - stars[0])
-        return (*items[: stars[0]], Tuple(items[stars[0] : end]), *items[end:])
-    if len(items) != len(targets):
-        context.fail(f"cannot unpack {len(items)} values into {len(targets)} variables")
-    return items
-
-
-def _update(context: Context, node: ast.AugAssign) -> None:
-    """`target += value` and its kin, evaluating the parts of the target once."""
-    target, symbol = node.target, expressions.SYMBOLS[type(node.op)]
-
-    def updated(old: Term) -> Term:
-        value = expressions.evaluate(context, node.value)
-        context.locate(node)
-        return operators.binary(context, symbol, old, value, in_place=True)
-
-    if isinstance(target, ast.Subscript):
-        owner, key = (expressions.evaluate(context, part) for part in (target.value, target.slice))
-        name = subscripts.name_in_messages(target.value)
-        context.locate(target)
-        subscripts.put(
-            context, owner, key, updated(subscripts.get(context, owner, key, name)), name
-        )
-    elif isinstance(target, ast.Attribute):
-        owner, name = (
-            expressions.evaluate(context, target.value),
-            expressions.mangled(context, target.attr),
-        )
-        instances.set_field(
-            context, owner, name, updated(attributes.attribute(context, owner, name))
-        )
-    else:
-        assign(context, target, updated(expressions.evaluate(context, target)))
-
-
 def _loop(context: Context, node: ast.For | ast.While) -> None:
     frame, broken, done = context.frame, Label(), Label()
     assigned = set(scopes.assigned_names([node]))
+    # Saying which vectors will change saves compiling the loop again on finding that out.
+    small = {n for n, term in frame.variables.items() if isinstance(term, Vector) and term.items}
+    assigned.update(small and small.intersection(scopes.subscripted_names(node)))
 
     def body() -> None:
         following = Label()
@@ -176,17 +142,19 @@ def _loop(context: Context, node: ast.For | ast.While) -> None:
             target, iterable = node.target, expressions.evaluate(context, node.iter)
 
             def visit(item: Term) -> None:
-                assign(context, target, item)
+                assignments.assign(context, target, item)
                 body()
 
             context.locate(node.iter)
-            iteration.for_each(context, iterable, assigned, done, visit)
+            with context.holding(iterable):
+                iteration.for_each(context, iterable, assigned, done, visit)
         else:
             test = node.test
 
             def step() -> None:
                 goes_on = expressions.condition(context, test).operand
                 flow.leave_if(context, context.let("not", goes_on), done)
+                narrowing.narrow(context, test, True)
                 body()
 
             flow.loop(context, assigned, step)
@@ -210,9 +178,5 @@ def _with(context: Context, node: ast.With) -> None:
             or item.optional_vars
         ):
             context.fail("the only `with` in a kernel is `with tr.unchecked():`")
-    frame = context.frame
-    checks, frame.checks = frame.checks, False
-    try:
+    with context.unchecked():
         execute_all(context, node.body)
-    finally:
-        frame.checks = checks

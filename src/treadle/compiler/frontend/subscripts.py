@@ -4,22 +4,36 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.compiler.frontend import attributes, calls, flow, iteration, operators, routines
+from treadle.compiler.frontend import (
+    attributes,
+    calls,
+    elements,
+    flow,
+    iteration,
+    operators,
+    routines,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
     NONE,
     Array,
     Choice,
+    Complex,
     Compound,
+    Fields,
+    List,
+    Mutable,
     Outside,
     Scalar,
     Term,
     Tuple,
+    Vector,
     is_none,
+    text_of,
 )
-from treadle.compiler.ir.nodes import Address, Load, Operand, Store, Value, integer
-from treadle.compiler.ir.types import BOOL, INT64
+from treadle.compiler.ir.nodes import Address, Constant, Load, Operand, Store, Value, integer
+from treadle.compiler.ir.types import BOOL, INT64, Type
 from treadle.compiler.job import PAYLOAD_SLOTS
 
 
@@ -28,10 +42,29 @@ def name_in_messages(node: ast.expr) -> str:
     return f"`{ast.unparse(node)}`" if isinstance(node, ast.Name | ast.Attribute) else "an array"
 
 
+def is_record(term: Term) -> bool:
+    """Whether a term is a view of one element of a structured array."""
+    return isinstance(term, Array) and not term.shape and term.dtype.kind == "V"
+
+
+def _selects_field(owner: Term, key: Term) -> bool:
+    if is_record(owner):
+        return not (isinstance(key, Tuple) or is_ellipsis(key))
+    return isinstance(owner, Fields) or (isinstance(owner, Array) and text_of(key) is not None)
+
+
 def get(context: Context, owner: Term, key: Term, name: str = "an array") -> Term:
     """`owner[key]`."""
     if isinstance(owner, Choice):
         return flow.for_each_option(context, owner, lambda o: get(context, o, key, name))
+    if _selects_field(owner, key):
+        from treadle.compiler.frontend import records
+
+        return records.get(context, owner, key)
+    if isinstance(owner, Vector):
+        from treadle.compiler.frontend.small import indexing
+
+        return indexing.get(context, owner, key, name)
     if isinstance(operators.usable(context, owner), Array):
         assert isinstance(owner, Array)
         place = locate(context, owner, key, name)
@@ -54,11 +87,21 @@ def put(context: Context, owner: Term, key: Term, value: Term, name: str = "an a
     """`owner[key] = value`."""
     if isinstance(owner, Choice):
         return flow.for_each_option(context, owner, lambda o: put(context, o, key, value, name))
+    if isinstance(owner, Mutable):
+        context.fail(
+            f"cannot change {owner.describe()} in place here",
+            "Give its variable one shape on every path, and assign to `name[index]`.",
+        )
+    if isinstance(owner, Array) and _selects_field(owner, key):
+        from treadle.compiler.frontend import records
+
+        fill(context, records.view(context, owner, key), value)
+        return NONE
     if isinstance(operators.usable(context, owner), Array):
         assert isinstance(owner, Array)
         place = locate(context, owner, key, name)
         if isinstance(place, Array):
-            _fill(context, place, value)
+            fill(context, place, value)
         else:
             store(context, owner, place, value)
         return NONE
@@ -66,42 +109,90 @@ def put(context: Context, owner: Term, key: Term, value: Term, name: str = "an a
     if method is None:
         context.fail(
             f"cannot assign to an item of {owner.describe()}",
-            "Only arrays can be changed in a kernel. Build a new value instead.",
+            "Only arrays, vectors and lists can be changed in a kernel. Build a new value instead.",
         )
     calls.call(context, method, (key, value))
     return NONE
 
 
-def load(context: Context, array: Array, address: Address) -> Term:
-    result = Value(array.dtype)
+def part_addresses(address: Address, type: Type) -> list[Address]:
+    """Where the two parts of a complex element lie."""
+    strides = (*address.strides, integer(type.size // 2))
+    return [
+        address._replace(indices=(*address.indices, integer(n)), strides=strides) for n in (0, 1)
+    ]
+
+
+def _record_at(context: Context, array: Array, address: Address) -> Array:
+    offset: Operand = integer(0)
+    for index, stride in zip(address.indices, address.strides, strict=True):
+        offset = context.let("add", offset, context.let("mul", index, stride))
+    return replace(array, offset=offset, shape=(), strides=())
+
+
+def _load(context: Context, type: Type, address: Address) -> Scalar:
+    result = Value(type)
     context.emit(Load((result,), address, context.at))
     return Scalar(result)
 
 
+def load(context: Context, array: Array, address: Address) -> Term:
+    """One element. A record is a view, as in NumPy."""
+    type = array.dtype
+    if type.kind == "c":
+        part = elements.part_type(type)
+        return Complex(*(_load(context, part, place) for place in part_addresses(address, type)))
+    return (
+        _record_at(context, array, address) if type.kind == "V" else _load(context, type, address)
+    )
+
+
 def store(context: Context, array: Array, address: Address, value: Term) -> None:
+    """Set one element."""
     context.written |= array.origins
-    number = operators.number(context, value, "a value stored in an array")
-    context.emit(Store(address, convert(context, number, array.dtype), context.at))
+    if array.dtype.kind == "V":
+        from treadle.compiler.frontend import records
+
+        return records.store(context, _record_at(context, array, address), value)
+    number = elements.cast(context, value, (array.dtype, False), "a value stored in an array")
+    if isinstance(number, Scalar):
+        return context.emit(Store(address, number.operand, context.at))
+    for place, part in zip(part_addresses(address, array.dtype), number.parts(), strict=True):
+        context.emit(Store(place, part.operand, context.at))
+    return None
 
 
-def _fill(context: Context, view: Array, value: Term) -> None:
-    if isinstance(value, Array):
-        context.fail("a kernel cannot assign one array to another", "Copy it with a loop.")
-    if not view.shape:
-        store(context, view, address_of(view, (), ()), value)
-    elif isinstance(value, Tuple) and len(view.shape) == 1:
-        count = len(value.items)
-        fits = context.let("eq", view.shape[0], integer(count))
+def fill(context: Context, view: Array, value: Term) -> Term:
+    """`view[...] = value`."""
+    items = value.items if isinstance(value, Tuple) else ()
+    numbers = len(items) > 1 and all(isinstance(item, Scalar | Complex) for item in items)
+    if isinstance(value, Choice):
+        flow.for_each_option(context, value, lambda option: fill(context, view, option))
+    elif view.dtype.kind == "V":
+        from treadle.compiler.frontend import records
+
+        records.fill(context, view, value)
+    elif not view.shape and not isinstance(value, Array):
+        store(context, view, address_of(view), value)
+    elif numbers and len(view.shape) == 1:
+        fits = context.let("eq", view.shape[0], integer(len(items)))
         context.check(
-            fits, "ValueError", f"cannot store {count} values in a row of ", view.shape[0]
+            fits, "ValueError", f"cannot store {len(items)} values in a row of ", view.shape[0]
         )
-        for position, item in enumerate(value.items):
+        for position, item in enumerate(items):
             store(context, view, address_of(view, (integer(position),), view.strides), item)
+    elif isinstance(value, Tuple | Vector | Array):
+        from treadle.compiler.frontend.small import vectors
+
+        vectors.assign(context, view, value)
     else:
         calls.routine(context, routines.fill, view, value)
+    return NONE
 
 
-def address_of(array: Array, indices: Sequence[Operand], strides: Sequence[Operand]) -> Address:
+def address_of(
+    array: Array, indices: Sequence[Operand] = (), strides: Sequence[Operand] = ()
+) -> Address:
     """Where an element lies, for indices that are in bounds."""
     if array.offset != integer(0):
         indices, strides = (array.offset, *indices), (integer(1), *strides)
@@ -116,18 +207,26 @@ def row(context: Context, array: Array, index: Operand) -> Term:
     return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
 
 
-def _is_ellipsis(term: Term) -> bool:
+def is_ellipsis(term: Term) -> bool:
     return isinstance(term, Outside) and term.value is Ellipsis
+
+
+def split_key(context: Context, key: Term, rank: int, name: str) -> tuple[list[Term], int]:
+    """The items of a subscript, and how many axes they leave out."""
+    if isinstance(key, List):
+        context.fail("a list cannot be an index in a kernel", "Index one element at a time.")
+    keys = list(key.items) if isinstance(key, Tuple) else [key]
+    used = sum(not is_none(k) and not is_ellipsis(k) for k in keys)
+    if used > rank or sum(map(is_ellipsis, keys)) > 1:
+        context.fail(f"too many indices: {name} has {rank} dimensions, and {used} are given")
+    return keys, rank - used
 
 
 def locate(context: Context, array: Array, key: Term, name: str) -> Address | Array:
     """The element or the view that a subscript selects, after checking its bounds."""
-    keys = list(key.items) if isinstance(key, Tuple) else [key]
     rank = len(array.shape)
-    used = sum(not is_none(k) and not _is_ellipsis(k) for k in keys)
-    ellipses = sum(map(_is_ellipsis, keys))
-    if used > rank or ellipses > 1:
-        context.fail(f"too many indices: {name} has {rank} dimensions, and {used} are given")
+    keys, skipped = split_key(context, key, rank, name)
+    ellipses = any(map(is_ellipsis, keys))
     if not ellipses and [k.operand for k in keys if isinstance(k, Scalar)] == list(context.indices):
         if len(keys) == rank == len(context.indices) and _is_whole(context, array):
             context.self_indexed |= array.origins
@@ -140,17 +239,17 @@ def locate(context: Context, array: Array, key: Term, name: str) -> Address | Ar
         if is_none(item):
             shape.append(integer(1))
             strides.append(integer(0))
-        elif _is_ellipsis(item):
-            shape.extend(array.shape[axis : axis + rank - used])
-            strides.extend(array.strides[axis : axis + rank - used])
-            axis += rank - used
+        elif is_ellipsis(item):
+            shape.extend(array.shape[axis : axis + skipped])
+            strides.extend(array.strides[axis : axis + skipped])
+            axis += skipped
         else:
             if isinstance(item, Compound) and item.kind == "slice":
                 first, count, step = _slice(context, item, array.shape[axis])
                 shape.append(count)
                 strides.append(context.let("mul", array.strides[axis], step))
             else:
-                first = _checked_index(context, array, axis, item, name)
+                first = checked_index(context, array.shape, axis, item, name)
             indices.append(first)
             steps.append(array.strides[axis])
             axis += 1
@@ -186,16 +285,19 @@ def _index(context: Context, term: Term, size: Operand) -> tuple[Operand, Operan
     return index, context.let("wrap", index, size)
 
 
-def _checked_index(context: Context, array: Array, axis: int, term: Term, name: str) -> Operand:
-    given, index = _index(context, term, array.shape[axis])
+def checked_index(
+    context: Context, shape: Sequence[Operand], axis: int, term: Term, name: str
+) -> Operand:
+    """An index counted from the start of its axis, after checking its bounds."""
+    given, index = _index(context, term, shape[axis])
     if context.frame.checks:
-        sizes = [part for size in array.shape[: PAYLOAD_SLOTS - 1] for part in (", ", size)]
+        sizes = [part for size in shape[: PAYLOAD_SLOTS - 1] for part in (", ", size)]
         context.check(
-            context.let("below", index, array.shape[axis]),
+            context.let("below", index, shape[axis]),
             "IndexError",
             *("index ", given, f" is out of bounds for axis {axis} of {name} with shape ("),
             *sizes[1:],
-            ",)" if len(array.shape) == 1 else ")",
+            ",)" if len(shape) == 1 else ")",
         )
     return index
 
@@ -236,21 +338,35 @@ def _slice(context: Context, key: Compound, size: Operand) -> tuple[Operand, Ope
     return first, iteration.range_length(context, first, last, step), step
 
 
+def known_slice(context: Context, key: Compound, owner: Term) -> slice:
+    """A slice whose bounds are known at compile time."""
+    role = f"a slice of {owner.describe()}"
+    start, stop, step = (
+        None if is_none(part) else operators.known_integer(context, part, role)
+        for part in key.arguments
+    )
+    if step == 0:
+        context.fail("slice step cannot be zero")
+    return slice(start, stop, step)
+
+
 def _from_tuple(context: Context, owner: Tuple, key: Term) -> Term:
-    items = owner.items
     if isinstance(key, Compound) and key.kind == "slice":
-        start, stop, step = (
-            None if is_none(part) else operators.known_integer(context, part, "a tuple's slice")
-            for part in key.arguments
-        )
-        if step == 0:
-            context.fail("slice step cannot be zero")
-        return Tuple(items[start:stop:step])
+        return type(owner)(owner.items[known_slice(context, key, owner)])
+    index = tuple_index(context, owner, key)
+    if isinstance(index, Constant):
+        return owner.items[int(index.value)]
+    return flow.switch(context, index, owner.items, lambda item: item)
+
+
+def tuple_index(context: Context, owner: Tuple, key: Term) -> Operand:
+    """An index counted from the start of a tuple or a list, after checking its bounds."""
+    items = owner.items
     number = operators.whole_number(context, key, "an index")
     if number.known is not None or not items:
         if number.known is None or not -len(items) <= number.known < len(items):
             context.fail(f"index {number.known} is out of range for {owner.describe()}")
-        return items[int(number.known)]
+        return integer(int(number.known) % len(items))
     given = _clipped(context, number)
     index = context.let("wrap", given, integer(len(items)))
     if number.operand in context.steady:
@@ -260,4 +376,4 @@ def _from_tuple(context: Context, owner: Tuple, key: Term) -> Term:
         context.check(
             inside, "IndexError", "index ", given, f" is out of range for {owner.describe()}"
         )
-    return flow.switch(context, index, items, lambda item: item)
+    return index

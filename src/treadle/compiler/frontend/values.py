@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import types
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from treadle.compiler.ir.nodes import Constant, Operand, integer
+from treadle.compiler.ir.nodes import Constant, Operand, integer, serial_numbers
 from treadle.compiler.ir.types import BOOL, FLOAT64, Type
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ class Scalar(Term):
     weak: bool = False
     literals: tuple[int, ...] = ()  # integer literals that reached it through a join
 
+    def form(self) -> Hashable:
+        return Scalar
+
     @property
     def type(self) -> Type:
         return self.operand.type
@@ -52,6 +55,33 @@ class Scalar(Term):
     def describe(self) -> str:
         name = self.type.name.removesuffix("64") if self.weak else self.type.name
         return f"{'an' if name[0] == 'i' else 'a'} {name}"
+
+
+@dataclass(eq=False, repr=False)
+class Complex(Term):
+    """A complex number, as two floats of one kind."""
+
+    real: Scalar
+    imag: Scalar
+
+    @property
+    def weak(self) -> bool:
+        return self.real.weak
+
+    def form(self) -> Hashable:
+        return Scalar  # A join makes a real number complex.
+
+    def parts(self) -> Sequence[Scalar]:
+        return (self.real, self.imag)
+
+    def with_parts(self, parts: Sequence[Term]) -> Complex:
+        return Complex(*cast(Sequence[Scalar], parts))
+
+    def describe(self) -> str:
+        return "a complex" if self.weak else f"a complex{2 * self.real.type.bits}"
+
+
+Number: TypeAlias = Scalar | Complex
 
 
 def literal(number: int | float) -> Scalar:
@@ -71,6 +101,7 @@ class Outside(Term):
     value: Any
     read: int | None = None
     constant: bool = False  # reached through `tr.Const`, so its number fields are compiled in
+    path: str = ""  # how the user would spell it, if it is data
 
     def form(self) -> Hashable:
         if self.value is None or isinstance(self.value, str):
@@ -79,13 +110,14 @@ class Outside(Term):
 
     def describe(self) -> str:
         value = self.value
+        path = f" (`{self.path}`)" if self.path else ""
         if value is None:
-            return "None"
+            return f"None{path}"
         if isinstance(value, type | types.ModuleType) or hasattr(type(value), "__get__"):
             return f"`{getattr(value, '__name__', type(value).__name__)}`"
-        return (
-            "a string" if isinstance(value, str) else f"an object of class {type(value).__name__}"
-        )
+        if isinstance(value, str):
+            return f"a string{path}"
+        return f"an object of class {type(value).__name__}{path}"
 
 
 NONE = Outside(None)
@@ -101,7 +133,7 @@ class Refused(Term):
 
 @dataclass(eq=False, repr=False)
 class Tuple(Term):
-    """A tuple, a named tuple of class `cls`, or a list written out in the source."""
+    """A tuple, or a named tuple of class `cls`."""
 
     items: tuple[Term, ...]
     cls: Outside | None = None
@@ -117,6 +149,75 @@ class Tuple(Term):
 
     def describe(self) -> str:
         return f"a tuple of {len(self.items)}"
+
+
+def new_identity() -> frozenset[int]:
+    return frozenset({next(serial_numbers)})
+
+
+@dataclass(eq=False, repr=False)
+class Mutable(Term):
+    """Something that Python can change in place. Two that share an identity may share memory."""
+
+    identities: frozenset[int] = field(default_factory=new_identity, kw_only=True)
+
+
+@dataclass(eq=False, repr=False)
+class List(Mutable, Tuple):
+    """A list, whose length is known at compile time."""
+
+    def form(self) -> Hashable:
+        return (List, len(self.items))
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return replace(self, items=tuple(parts))
+
+    def describe(self) -> str:
+        return f"a list of {len(self.items)}"
+
+
+@dataclass(eq=False, repr=False)
+class Vector(Mutable):
+    """A small vector or matrix: numbers of one kind, in C order as `items` or in `storage`."""
+
+    shape: tuple[int, ...]
+    items: tuple[Number, ...]
+    storage: Array | None = None
+    weak: bool = False  # whether the numbers in `storage` are
+
+    def form(self) -> Hashable:
+        return (Vector, self.shape)
+
+    def parts(self) -> Sequence[Term]:
+        return self.items
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return replace(self, items=tuple(cast(Sequence[Number], parts)))
+
+    def describe(self) -> str:
+        if len(self.shape) == 1:
+            return f"a vector of {self.shape[0]}"
+        return f"a matrix of shape {self.shape}"
+
+
+@dataclass(eq=False, repr=False)
+class Fields(Mutable):
+    """A copy of one record of a structured array."""
+
+    dtype: Type
+    items: tuple[Term, ...]
+
+    def form(self) -> Hashable:
+        return (Fields, self.dtype)
+
+    def parts(self) -> Sequence[Term]:
+        return self.items
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return replace(self, items=tuple(parts))
+
+    def describe(self) -> str:
+        return "a record"
 
 
 @dataclass(eq=False, repr=False)
@@ -165,6 +266,8 @@ class Array(Term):
         return replace(self, pointer=pointer, offset=offset, shape=shape, strides=strides)
 
     def describe(self) -> str:
+        if self.dtype.kind == "V":
+            return f"a {len(self.shape)}-D structured array" if self.shape else "a record"
         return f"a {len(self.shape)}-D {self.dtype.name} array"
 
 

@@ -1,0 +1,161 @@
+"""Assignments: to names, subscripts and fields, plain or with an operator."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from treadle.compiler.frontend import (
+    aliases,
+    attributes,
+    expressions,
+    flow,
+    instances,
+    iteration,
+    operators,
+    subscripts,
+)
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import (
+    Array,
+    List,
+    Mutable,
+    Outside,
+    Scalar,
+    Term,
+    Tuple,
+    literal,
+)
+
+# What is subscripted, the key, and a name for messages.
+Step: TypeAlias = tuple[Term, Term, str]
+
+
+def assign(context: Context, target: ast.expr, term: Term) -> None:
+    """Bind a term to the left side of an assignment."""
+    match target:
+        case ast.Name(name):
+            context.frame.variables[name] = term
+        case ast.Subscript():
+            _assign_item(context, target, lambda _: term)
+        case ast.Attribute(value, name):
+            owner = expressions.evaluate(context, value)
+            context.locate(target)
+            if isinstance(owner, Array):
+                _assign_part(context, owner, name, term)
+            else:
+                instances.set_field(context, owner, expressions.mangled(context, name), term)
+        case ast.Tuple(targets) | ast.List(targets):
+            context.locate(target)
+            for inner, item in zip(targets, _unpack(context, targets, term), strict=True):
+                assign(context, inner.value if isinstance(inner, ast.Starred) else inner, item)
+
+
+def _assign_part(context: Context, array: Array, name: str, value: Term) -> None:
+    """`array.name = value`, for a field of a `np.recarray`."""
+    from treadle.compiler.frontend import records
+
+    if not records.has_attribute(array, name):
+        context.fail(f"cannot assign to `.{name}` of {array.describe()}", "Assign to a subscript.")
+    subscripts.put(context, array, Outside(name), value)
+
+
+def _assign_item(
+    context: Context, target: ast.Subscript, compute: Callable[[Callable[[], Term]], Term]
+) -> None:
+    """`target = compute(read)`, where `read()` gives what the target holds now."""
+    nodes = [target]
+    while isinstance(nodes[-1].value, ast.Subscript):
+        nodes.append(nodes[-1].value)
+    root = nodes[-1].value
+
+    def descend(owner: Term, steps: tuple[Step, ...]) -> None:
+        node = nodes[-1 - len(steps)]
+        key = expressions.evaluate(context, node.slice)
+        context.locate(node)
+
+        def select(key: Term) -> None:
+            step = (owner, key, subscripts.name_in_messages(node.value))
+            if node is target:
+                _change(context, root, (*steps, step), compute)
+            else:
+                descend(subscripts.get(context, *step), (*steps, step))
+
+        # What is changed in place must be one item for certain, so each gets its own branch.
+        if isinstance(owner, Tuple) and isinstance(key, Scalar) and key.known is None:
+            changed = (owner,) if node is target else owner.items
+            if any(map(aliases.has_mutable, changed)):
+                index = subscripts.tuple_index(context, owner, key)
+                return flow.cases(context, index, len(owner.items), lambda n: select(literal(n)))
+        return select(key)
+
+    descend(expressions.evaluate(context, root), ())
+
+
+def _change(
+    context: Context,
+    root: ast.expr,
+    steps: Sequence[Step],
+    compute: Callable[[Callable[[], Term]], Term],
+) -> None:
+    owner, key, name = steps[-1]
+    at, site, read = context.at, context.site, list[Term]()
+
+    def old() -> Term:
+        read.append(subscripts.get(context, owner, key, name))
+        return read[0]
+
+    value = compute(old)
+    context.at, context.site = at, site
+    if isinstance(value, Array) and value in read:
+        return  # A view is updated where it lies.
+    if isinstance(owner, Mutable):
+        from treadle.compiler.frontend.small import mutation
+
+        mutation.assign_item(context, root, steps, value, read[0] if read else None)
+    else:
+        subscripts.put(context, owner, key, value, name)
+
+
+def _unpack(context: Context, targets: Sequence[ast.expr], term: Term) -> Sequence[Term]:
+    stars = [i for i, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    items = iteration.unpack(context, term, None if stars else len(targets))
+    if stars and len(items) >= len(targets) - 1:
+        end = len(items) - (len(targets) - 1 - stars[0])
+        return (*items[: stars[0]], List(items[stars[0] : end]), *items[end:])
+    if len(items) != len(targets):
+        context.fail(f"cannot unpack {len(items)} values into {len(targets)} variables")
+    return items
+
+
+def update(context: Context, node: ast.AugAssign) -> None:
+    """`target += value` and its kin, evaluating the parts of the target once."""
+    target, symbol = node.target, expressions.SYMBOLS[type(node.op)]
+
+    def updated(old: Term) -> Term:
+        value = expressions.evaluate(context, node.value)
+        context.locate(node)
+        return operators.binary(context, symbol, old, value, in_place=True)
+
+    if isinstance(target, ast.Subscript):
+        _assign_item(context, target, lambda read: updated(read()))
+    elif isinstance(target, ast.Attribute):
+        owner, name = (
+            expressions.evaluate(context, target.value),
+            expressions.mangled(context, target.attr),
+        )
+        old = attributes.attribute(context, owner, name)
+        new = updated(old)
+        if isinstance(new, Array) and new is old:
+            return  # A view is updated where it lies.
+        if isinstance(owner, Array):
+            _assign_part(context, owner, name, new)
+        else:
+            instances.set_field(context, owner, name, new)
+    else:
+        assign(context, target, updated(expressions.evaluate(context, target)))
+
+
+def append(context: Context, node: ast.stmt, name: str, item: ast.expr) -> None:
+    """`name.append(item)`, as `name += [item]`."""
+    extension = ast.AugAssign(ast.Name(name, ast.Store()), ast.Add(), ast.List([item], ast.Load()))
+    update(context, ast.fix_missing_locations(ast.copy_location(extension, node)))

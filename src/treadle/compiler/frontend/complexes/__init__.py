@@ -1,0 +1,1 @@
+"""Complex arithmetic and functions. None of this is imported until a kernel uses them."""

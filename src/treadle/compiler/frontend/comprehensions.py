@@ -1,0 +1,203 @@
+"""List comprehensions, and generator expressions handed straight to what consumes them.
+
+Each is compiled as a function of nested loops that folds its items into one state, so it gets
+its own scope, and its run-time loops and filters are those of ordinary statements.
+"""
+
+import ast
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from treadle.compiler.frontend import (
+    calls,
+    elements,
+    expressions,
+    iteration,
+    operators,
+    scopes,
+    subscripts,
+)
+from treadle.compiler.frontend.context import Context, Frame
+from treadle.compiler.frontend.values import (
+    Array,
+    Closure,
+    Compound,
+    List,
+    Method,
+    Outside,
+    Refused,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    literal,
+)
+from treadle.compiler.ir.nodes import Constant
+
+_OUTERMOST, _PREPARE, _STEP, _STOP, _STATE = (
+    "<outermost>",
+    "<prepare>",
+    "<step>",
+    "<stop>",
+    "<state>",
+)
+
+
+# A loop over a range or an array up to this long is unrolled, as one over a vector is.
+_SHORT = 16
+
+
+@dataclass(eq=False, repr=False)
+class Generator(Term):
+    """A comprehension on its way into the call that uses it up. No variable ever holds one."""
+
+    node: ast.ListComp | ast.GeneratorExp
+    frame: Frame
+    outermost: Term
+
+    def describe(self) -> str:
+        return "a generator"
+
+
+def argument(
+    context: Context, callee: Term, node: ast.ListComp | ast.GeneratorExp, alone: bool
+) -> Term:
+    """A comprehension as the first argument of a call, which may not need it as a list."""
+
+    def calls_any(*functions: object) -> bool:
+        return isinstance(callee, Outside) and any(callee.value is each for each in functions)
+
+    is_list = isinstance(node, ast.ListComp)
+    # A list is finished before `any` or `all` looks at it, which shows if an item raises.
+    folds = calls_any(sum, math.prod) or (alone and calls_any(min, max))
+    if folds or (not is_list and calls_any(any, all)):
+        return begin(context, node)
+    if calls_any(tuple, list):
+        return collect(context, begin(context, node))
+    if not is_list or not calls_any(np.array, np.asarray, np.stack):
+        return expressions.evaluate(context, node)
+    generator, (clause, *others) = begin(context, node), node.generators
+    if (
+        not (others or clause.ifs)
+        and iteration.unrolled_length(context, generator.outermost) is None
+    ):
+        size = Scalar(iteration.length(context, generator.outermost))
+        count = operators.known_integer(context, size, "the length of a vector")
+        if count > _SHORT:
+            return _stacked(context, generator, count)
+    return List(collect(context, generator).items)
+
+
+def _stacked(context: Context, generator: Generator, count: int) -> Term:
+    """The vector of a comprehension's items, filled in by a loop."""
+    from treadle.compiler.frontend.small import vectors
+
+    birth = vectors.Birth(context)
+
+    def put(position: Term, item: Term) -> Term:
+        row = vectors.copy(context, item) if isinstance(item, Tuple | Array) else item
+        row = row if isinstance(row, Vector) else elements.number(context, row, "an element")
+        kind = vectors.kind_of(row) if isinstance(row, Vector) else elements.kind_of(row)
+        storage = birth.storage((count, *vectors.known_shape(context, row)), kind)
+        with context.unchecked():
+            subscripts.put(context, storage, position, row)
+        return operators.binary(context, "+", position, literal(1))
+
+    fold(context, generator, literal(0), put)
+    return birth.vector()
+
+
+def begin(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Generator:
+    """As in Python, the outermost iterable is evaluated at once, and the rest on demand."""
+    if any(clause.is_async for clause in node.generators):
+        context.fail("`async for` cannot be used in a kernel")
+    outermost = expressions.evaluate(context, node.generators[0].iter)
+    context.locate(node)
+    return Generator(node, context.frame, outermost)
+
+
+@functools.lru_cache(maxsize=256)
+def _definition(node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
+    def name(identifier: str) -> ast.Name:
+        return ast.Name(identifier, ast.Load())
+
+    def call(function: str, *arguments: ast.expr) -> ast.expr:
+        return ast.copy_location(ast.Call(name(function), list(arguments), []), arguments[-1])
+
+    def finish() -> ast.Return:
+        return ast.Return(name(_STATE))
+
+    body: list[ast.stmt] = [
+        ast.Assign([ast.Name(_STATE, ast.Store())], call(_STEP, name(_STATE), node.elt)),
+        ast.If(call(_STOP, name(_STATE)), [finish()], []),
+    ]
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = [ast.If(test, body, [])]
+        outermost = clause is node.generators[0]
+        iterable = ast.copy_location(name(_OUTERMOST), clause.iter) if outermost else clause.iter
+        body = [ast.For(clause.target, call(_PREPARE, iterable), body, [])]
+    parameters = [ast.arg(each) for each in (_OUTERMOST, _PREPARE, _STEP, _STOP, _STATE)]
+    definition = ast.FunctionDef(
+        name="<listcomp>" if isinstance(node, ast.ListComp) else "<genexpr>",
+        args=ast.arguments([], parameters, None, [], [], None, []),
+        body=[*body, finish()],
+        decorator_list=[],
+    )
+    return ast.fix_missing_locations(ast.copy_location(definition, node))
+
+
+def _unrolled_if_short(context: Context, iterable: Term) -> Term:
+    length = iteration.length(context, iterable)
+    short = isinstance(length, Constant) and 0 <= length.value <= _SHORT
+    return Compound("unroll", (iterable,)) if short else iterable
+
+
+def _unrolled(context: Context, iterable: Term) -> Term:
+    return iteration.unrolled(context, iterable, "a list or a tuple")
+
+
+def fold(
+    context: Context,
+    generator: Generator,
+    state: Term,
+    step: Callable[[Term, Term], Term],
+    stop: Callable[[Term], Term] = lambda state: literal(False),
+    prepare: Callable[[Context, Term], Term] = _unrolled_if_short,
+) -> Term:
+    """`state = step(state, item)` for each item, until `stop(state)` is true."""
+    frame = calls.open_frame(context, Closure(_definition(generator.node), generator.frame, {}, {}))
+    frame.checks = generator.frame.checks
+    frame.variables = {
+        _OUTERMOST: generator.outermost,
+        _PREPARE: Method(prepare),
+        _STEP: Method(lambda _, state, item: step(state, item)),
+        _STOP: Method(lambda _, state: stop(state)),
+        _STATE: state,
+    }
+    result = calls.run(context, frame)
+    for name in scopes.assigned_names([generator.node]):
+        cause = f"`{name}` is assigned with `:=` in a comprehension, and cannot be used outside it"
+        generator.frame.variables[name] = Refused(cause, "Write the loop.")
+    return operators.usable(context, result)
+
+
+def collect(context: Context, generator: Generator) -> Tuple:
+    """All the items, whose number must be known at compile time."""
+
+    def so_far(state: Term) -> Tuple:
+        if not isinstance(state, Tuple):
+            context.fail(
+                "the length of this comprehension depends on a run-time condition",
+                "Use `x if condition else y`, or pass a generator to sum, min, max, any or all.",
+            )
+        return state
+
+    def append(state: Term, item: Term) -> Term:
+        return operators.make_tuple(context, (*so_far(state).items, item))
+
+    return so_far(fold(context, generator, Tuple(()), append, prepare=_unrolled))

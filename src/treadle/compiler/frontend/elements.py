@@ -1,0 +1,113 @@
+"""The types of array elements: the IR's scalars, and the complex and structured ones above them."""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.arrays import element_name
+from treadle.compiler.frontend import promotion
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import Kind, floating, join_kinds
+from treadle.compiler.frontend.values import (
+    Array,
+    Complex,
+    Number,
+    Refused,
+    Scalar,
+    Term,
+    Vector,
+    literal,
+)
+from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, TYPES, Type
+
+COMPLEX64, COMPLEX128 = Type("complex64", "c", 64), Type("complex128", "c", 128)
+_TYPES = {**TYPES, "complex64": COMPLEX64, "complex128": COMPLEX128}
+
+
+class Structure(Type):
+    """A structured dtype. Its name spells out every field and offset."""
+
+    layout: np.dtype[Any]
+
+
+def type_of(dtype: np.dtype[Any]) -> Type | None:
+    """The element type for a dtype, if kernels can hold it."""
+    name = element_name(dtype)
+    if name is None or dtype.names is None:
+        return _TYPES.get(name or "")
+    structure = Structure(name, "V", 8 * dtype.itemsize)
+    structure.layout = dtype
+    return structure
+
+
+def numpy_dtype(type: Type) -> np.dtype[Any]:
+    return type.layout if isinstance(type, Structure) else np.dtype(type.name)
+
+
+def part_type(type: Type) -> Type:
+    """The type of a number's real part."""
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(type, type)
+
+
+def complex_kind(part: Kind) -> Kind:
+    """The kind of complex number that a real one turns into."""
+    type, weak = floating(part)
+    return (COMPLEX128 if type == FLOAT64 else COMPLEX64, weak)
+
+
+def kind_of(number: Number) -> Kind:
+    """The kind of a real or complex number."""
+    if isinstance(number, Complex):
+        return complex_kind((number.real.type, number.weak))
+    return (number.type, number.weak)
+
+
+def common_kind(left: Kind, right: Kind) -> Kind:
+    """The kind that holds numbers of either."""
+    part = join_kinds((part_type(left[0]), left[1]), (part_type(right[0]), right[1]))
+    return complex_kind(part) if "c" in (left[0].kind, right[0].kind) else part
+
+
+def real(context: Context, term: Term, role: str) -> Scalar:
+    """The term as a real number."""
+    if isinstance(term, Scalar):
+        return term
+    if isinstance(term, Refused):
+        context.fail(term.cause, term.remedy)
+    if isinstance(term, Complex):
+        context.fail(
+            f"{role} must be a real number, not {term.describe()}",
+            "Take its `.real` or its `abs`, or use `cmath` and complex arrays.",
+        )
+    remedy = "Index it to get one element." if isinstance(term, Array | Vector) else ""
+    context.fail(f"{role} must be a number, not {term.describe()}", remedy)
+
+
+def number(context: Context, term: Term, role: str) -> Number:
+    """The term as a real or complex number."""
+    return term if isinstance(term, Complex) else real(context, term, role)
+
+
+def as_complex(context: Context, number: Number, part: Kind) -> Complex:
+    """Any number as a complex one with parts of the given kind."""
+    parts = number.parts() if isinstance(number, Complex) else (number, literal(0))
+    return Complex(*(promotion.cast(context, each, part) for each in parts))
+
+
+def cast(context: Context, term: Term, kind: Kind, role: str = "an element") -> Number:
+    """A number as another kind. It never drops an imaginary part."""
+    type, weak = kind
+    if type.kind == "c":
+        return as_complex(context, number(context, term, role), (part_type(type), weak))
+    if isinstance(term, Complex) and type == BOOL:
+        return Scalar(
+            context.let("or", *(promotion.convert(context, p, BOOL) for p in term.parts()))
+        )
+    return promotion.cast(context, real(context, term, role), kind)
+
+
+def conjugate(context: Context, term: Term, /) -> Number:
+    z = number(context, term, "a conjugated value")
+    if isinstance(z, Scalar):
+        return z
+    return Complex(z.real, Scalar(context.let("neg", z.imag.operand), z.weak))

@@ -1,0 +1,124 @@
+"""The builtins that reduce an iterable: `sum`, `math.prod`, `min`, `max`, `any` and `all`."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+
+from treadle.compiler.frontend import (
+    builtins,
+    calls,
+    comprehensions,
+    flow,
+    operators,
+    routines,
+)
+from treadle.compiler.frontend.context import Context, Left
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.values import (
+    NONE,
+    Choice,
+    Complex,
+    Method,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    is_none,
+    literal,
+)
+from treadle.compiler.ir.nodes import FALSE
+
+_ZERO, _ONE = literal(0), literal(1)
+
+
+def _fold(
+    context: Context,
+    items: Term,
+    state: Term,
+    step: Callable[[Term, Term], Term],
+    stop: Callable[[Term], Term] = lambda state: literal(False),
+) -> Term:
+    if isinstance(items, comprehensions.Generator):
+        return comprehensions.fold(context, items, state, step, stop)
+    methods = Method(lambda _, *terms: step(*terms)), Method(lambda _, term: stop(term))
+    return operators.usable(context, calls.routine(context, routines.fold, items, state, *methods))
+
+
+def _accumulate(context: Context, symbol: str, items: Term, start: Term) -> Term:
+    result = _fold(context, items, start, functools.partial(operators.binary, context, symbol))
+    options = result.options if isinstance(result, Choice) else ()
+    shapes = [option.shape for option in options if isinstance(option, Vector)]
+    if not isinstance(result, Choice) or len(shapes) != 1:
+        return result
+
+    from treadle.compiler.frontend.small import vectors
+
+    def spread(option: Term) -> Term:
+        """Vectors were added to a number, which is all there is if the loop ran no times."""
+        is_number = isinstance(option, Scalar | Complex)
+        return vectors.build(context, shapes[0], lambda _: option) if is_number else option
+
+    return flow.for_each_option(context, result, spread)
+
+
+handles(sum)(lambda context, items, /, start=_ZERO: _accumulate(context, "+", items, start))
+handles(math.prod)(lambda context, items, /, *, start=_ONE: _accumulate(context, "*", items, start))
+
+
+def _search(context: Context, items: Term, wanted: bool) -> Term:
+    """Whether the truth of some item is `wanted`. Later items are not evaluated."""
+
+    def matches(_: Term, item: Term) -> Term:
+        return Scalar(context.let("eq", operators.truth(context, item), literal(wanted).operand))
+
+    return _fold(context, items, literal(False), matches, lambda found: found)
+
+
+handles(any)(lambda context, items, /: _search(context, items, True))
+
+
+@handles(all)
+def _all(context: Context, items: Term, /) -> Term:
+    return Scalar(context.let("not", operators.truth(context, _search(context, items, False))))
+
+
+def _better(context: Context, name: str, best: Term, other: Term) -> Term:
+    return operators.binary(context, "<" if name == "min" else ">", other, best)
+
+
+def select(context: Context, name: str, items: Term, options: Mapping[str, Term]) -> Term:
+    """`min` or `max`. The state is None, and then a tuple of the best item and any key."""
+    if options.keys() - {"key", "default"}:
+        context.fail(f"`{name}` takes only the keywords `key` and `default`")
+    if not options and not isinstance(items, comprehensions.Generator):
+        return calls.routine(context, routines.least if name == "min" else routines.greatest, items)
+    key, default = options.get("key", NONE), options.get("default")
+
+    def step(state: Term, item: Term) -> Term:
+        entry = Tuple((item,) if is_none(key) else (item, calls.call(context, key, (item,))))
+
+        def against(held: Term) -> Term:
+            if not isinstance(held, Tuple):
+                return entry
+            if is_none(key):
+                return Tuple((builtins.extreme(context, name, held.items[0], item),))
+            wins = operators.truth(context, _better(context, name, held.items[1], entry.items[1]))
+            return flow.choose(context, wins, lambda: entry, lambda: held)
+
+        return _each(context, state, against)
+
+    def finish(state: Term) -> Term:
+        if isinstance(state, Tuple):
+            return state.items[0]
+        if default is not None:
+            return default
+        context.check(FALSE, "ValueError", f"{name}() of an empty sequence")
+        raise Left
+
+    return _each(context, _fold(context, items, NONE, step), finish)
+
+
+def _each(context: Context, term: Term, use: Callable[[Term], Term]) -> Term:
+    if isinstance(term, Choice):
+        return flow.for_each_option(context, term, use)
+    return use(operators.usable(context, term))

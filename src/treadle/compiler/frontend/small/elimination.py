@@ -1,0 +1,66 @@
+"""Gaussian elimination with partial pivoting, written in the kernel language.
+
+The pivot rises by swapping rows as the search goes, rather than by indexing with its position.
+So every index is the same for all items, and a matrix in registers needs no memory.
+These functions are given copies, and change them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.language.values import unroll
+
+
+def _steps(matrix: Any, *bounds: int) -> Any:
+    return unroll(range(*bounds)) if len(matrix) <= 4 else range(*bounds)
+
+
+def _size(x: Any) -> Any:
+    is_complex = isinstance(x, (complex, np.complexfloating))
+    return abs(x.real) + abs(x.imag) if is_complex else abs(x)
+
+
+def _eliminate(a: Any, b: Any) -> Any:
+    """An upper triangular system with the same solution, and the sign of its row swaps."""
+    n, sign = len(a), 1
+    for k in _steps(a, n):
+        for row in _steps(a, k + 1, n):
+            if _size(a[row, k]) > _size(a[k, k]):
+                sign = -sign
+                for column in _steps(a, k, n):
+                    a[k, column], a[row, column] = a[row, column], a[k, column]
+                if b is not None:
+                    b[k], b[row] = +b[row], +b[k]
+        for row in _steps(a, k + 1, n):
+            factor = a[row, k] / (1 if a[k, k] == 0 else a[k, k])
+            for column in _steps(a, k + 1, n):
+                a[row, column] -= factor * a[k, column]
+            if b is not None:
+                b[row] -= factor * b[k]
+    return a, b, sign
+
+
+def solve(matrix: Any, right: Any) -> Any:
+    a, x, _ = _eliminate(matrix, right)
+    for k in _steps(a, len(a) - 1, -1, -1):
+        if a[k, k] == 0:
+            raise np.linalg.LinAlgError("Singular matrix")
+        for column in _steps(a, k + 1, len(a)):
+            x[k] -= a[k, column] * x[column]
+        x[k] /= a[k, k]
+    return x
+
+
+def inverse(matrix: Any) -> Any:
+    identity = np.zeros_like(matrix)
+    for k in _steps(matrix, len(matrix)):
+        identity[k, k] = 1
+    return solve(matrix, identity)
+
+
+def determinant(matrix: Any) -> Any:
+    a, _, product = _eliminate(matrix, None)
+    for k in _steps(a, len(a)):
+        product = product * a[k, k]
+    return product

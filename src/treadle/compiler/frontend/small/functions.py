@@ -1,0 +1,204 @@
+"""NumPy's functions that make and reshape small vectors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.frontend import (
+    builtins,
+    elements,
+    flow,
+    iteration,
+    operators,
+)
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import Kind
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.small import vectors
+from treadle.compiler.frontend.small.vectors import Grid, Index
+from treadle.compiler.frontend.values import (
+    NONE,
+    Array,
+    Choice,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    is_none,
+    literal,
+)
+from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.types import FLOAT64, INT64
+from treadle.language import values
+
+_ZERO, _ONE = literal(0), literal(1)
+_DEFAULT: Kind = (FLOAT64, False)
+
+
+def _kind(context: Context, dtype: Term) -> Kind | None:
+    if is_none(dtype):
+        return None
+    type = builtins.dtype_of(context, dtype)
+    if type.kind == "V":
+        context.fail("a vector holds numbers, not records", "Use `tr.private(shape, dtype)`.")
+    return (type, False)
+
+
+def as_grid(context: Context, term: Term, function: str) -> Grid:
+    """The argument of a function of vectors, which may also be a tuple, a list or an array."""
+    grid = vectors.operand(context, term)
+    if not isinstance(grid, Vector | Array) or not vectors.sizes_of(grid):
+        remedy = "Start a sum of vectors from `np.zeros(n)`." * isinstance(grid, Choice)
+        context.fail(f"`{function}` needs a vector or an array, not {term.describe()}", remedy)
+    return grid
+
+
+@handles(np.array)
+def _array(context: Context, object: Term, dtype: Term = NONE) -> Term:
+    return vectors.copy(context, object, _kind(context, dtype))
+
+
+@handles(np.copy)
+def _copy(context: Context, a: Term) -> Term:
+    return vectors.copy(context, a)
+
+
+@handles(np.astype)
+def _astype(context: Context, x: Term, dtype: Term) -> Term:
+    return vectors.copy(context, x, _kind(context, dtype))
+
+
+@handles(np.asarray)
+def _asarray(context: Context, a: Term, dtype: Term = NONE) -> Term:
+    kind = _kind(context, dtype)
+    if isinstance(a, Vector | Array) and kind in (None, vectors.kind_of(a)):
+        return a
+    result = vectors.copy(context, a, kind)
+    # To NumPy a vector of Python floats is float64 already, and so is not copied.
+    same = isinstance(a, Vector) and kind and kind[0] == vectors.kind_of(a)[0]
+    return vectors.view_of(a, result) if same and isinstance(a, Vector) else result
+
+
+@handles(values.vector)
+def _vector(context: Context, source: Term, size: Term) -> Term:
+    if isinstance(source, Choice):
+        return flow.for_each_option(context, source, lambda each: _vector(context, each, size))
+    grid, shape = as_grid(context, source, "tr.vector"), vectors.shape_from(context, size)
+    sizes = vectors.sizes_of(grid)
+    if len(sizes) != len(shape):
+        context.fail(f"`tr.vector` cannot give {grid.describe()} the shape {shape}")
+    for own, wanted in zip(sizes, shape, strict=True):
+        vectors.require_equal(context, own, integer(wanted), "tr.vector got the wrong length")
+    return vectors.build(context, shape, lambda index: vectors.element(context, grid, index))
+
+
+def _filled(context: Context, shape: tuple[int, ...], value: Term, kind: Kind | None) -> Term:
+    value = vectors.assignable(context, tuple(map(integer, shape)), value)
+
+    def item(index: Index) -> Term:
+        number = vectors.element(context, value, index)
+        return number if kind is None else elements.cast(context, number, kind)
+
+    return vectors.build(context, shape, item)
+
+
+@handles(np.full)
+def _full(context: Context, shape: Term, fill_value: Term, dtype: Term = NONE) -> Term:
+    return _filled(context, vectors.shape_from(context, shape), fill_value, _kind(context, dtype))
+
+
+@handles(np.full_like)
+def _full_like(context: Context, a: Term, fill_value: Term, dtype: Term = NONE) -> Term:
+    grid = as_grid(context, a, "np.full_like")
+    kind = _kind(context, dtype) or vectors.kind_of(grid)
+    return _filled(context, vectors.known_shape(context, grid), fill_value, kind)
+
+
+def _constant_fill(function: Any, like: Any, value: Scalar) -> None:
+    @handles(function)
+    def make(context: Context, shape: Term, dtype: Term = NONE) -> Term:
+        kind = _kind(context, dtype) or _DEFAULT
+        return _filled(context, vectors.shape_from(context, shape), value, kind)
+
+    handles(like)(lambda context, a, dtype=NONE: _full_like(context, a, value, dtype))
+
+
+_constant_fill(np.zeros, np.zeros_like, _ZERO)
+_constant_fill(np.empty, np.empty_like, _ZERO)
+_constant_fill(np.ones, np.ones_like, _ONE)
+
+
+@handles(np.eye)
+def _eye(context: Context, N: Term, M: Term = NONE, k: Term = _ZERO, dtype: Term = NONE) -> Term:  # noqa: N803
+    shape = vectors.shape_from(context, Tuple((N, N if is_none(M) else M)))
+    kind = _kind(context, dtype) or _DEFAULT
+
+    def item(index: Index) -> Term:
+        diagonal = Scalar(context.let("sub", index[1], index[0]), True)
+        return elements.cast(context, operators.binary(context, "==", diagonal, k), kind)
+
+    return vectors.build(context, shape, item)
+
+
+handles(np.identity)(lambda context, n, dtype=NONE: _eye(context, n, dtype=dtype))
+
+
+@handles(np.arange)
+def _arange(context: Context, *bounds: Term, dtype: Term = NONE) -> Term:
+    span, kind = iteration.make_range(context, *bounds), _kind(context, dtype) or (INT64, False)
+    shape = vectors.shape_from(context, Scalar(iteration.length(context, span)))
+    return vectors.build(
+        context, shape, lambda i: elements.cast(context, iteration.item(context, span, i[0]), kind)
+    )
+
+
+@handles(np.concatenate)
+def _concatenate(context: Context, arrays: Term, /) -> Term:
+    grids = [as_grid(context, each, "np.concatenate") for each in iteration.unpack(context, arrays)]
+    if len({vectors.known_shape(context, grid)[1:] for grid in grids}) != 1:
+        context.fail("`np.concatenate` needs vectors that agree on every axis but the first")
+    return vectors.concatenate(context, grids)
+
+
+handles(np.stack)(lambda context, arrays: vectors.copy(context, arrays))
+
+
+@handles(np.transpose)
+def _transpose(context: Context, a: Term) -> Term:
+    grid = as_grid(context, a, "np.transpose")
+    if isinstance(grid, Vector):
+        return vectors.transposed(context, grid)
+    return replace(grid, shape=grid.shape[::-1], strides=grid.strides[::-1])
+
+
+def flat_position(context: Context, index: Index, sizes: tuple[Operand, ...]) -> Operand:
+    position: Operand = integer(0)
+    for coordinate, size in zip(index, sizes, strict=True):
+        position = context.let("add", context.let("mul", position, size), coordinate)
+    return position
+
+
+@handles(np.reshape)
+def _reshape(context: Context, a: Term, /, first: Term, *rest: Term) -> Term:
+    vector = as_grid(context, a, "reshape")
+    if not isinstance(vector, Vector):
+        context.fail("a kernel can reshape vectors, but not arrays", vectors.FIX_THE_SIZE)
+    given = vectors.shape_from(context, Tuple((first, *rest)) if rest else first)
+    try:
+        shape = np.empty(vector.shape, bool).reshape(given).shape
+    except (ValueError, OverflowError):
+        context.fail(f"cannot reshape {vector.describe()} to {given}")
+
+    def item(index: Index) -> Term:
+        position, own = flat_position(context, index, tuple(map(integer, shape))), []
+        for size in reversed(vectors.sizes_of(vector)):
+            own.append(context.let("rest", position, size))
+            position = context.let("quotient", position, size)
+        return vectors.element(context, vector, own[::-1])
+
+    result = vectors.build(context, shape, item)
+    return vectors.view_of(vector, result) if shape else result
+
+
+handles(np.ravel)(lambda context, a: _reshape(context, a, literal(-1)))

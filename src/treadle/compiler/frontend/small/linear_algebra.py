@@ -1,0 +1,215 @@
+"""Products, norms and linear systems of small vectors and matrices."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.frontend import calls, elements, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import PYTHON_FLOAT, Kind
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.small import elimination, reductions, vectors
+from treadle.compiler.frontend.small.functions import as_grid
+from treadle.compiler.frontend.small.reductions import accumulate, rounded
+from treadle.compiler.frontend.small.vectors import Grid, Index, element, sizes_of
+from treadle.compiler.frontend.values import NONE, Complex, Scalar, Term, is_none, literal
+from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.types import FLOAT16, FLOAT32, FLOAT64
+
+
+def _widened(context: Context, term: Term) -> Term:
+    half = isinstance(term, Scalar) and term.type == FLOAT16
+    return elements.cast(context, term, (FLOAT32, False)) if half else term
+
+
+def _matrices(context: Context, name: str, *terms: Term) -> list[Grid]:
+    grids = [as_grid(context, term, name) for term in terms]
+    if any(len(sizes_of(grid)) > 2 for grid in grids):
+        context.fail(f"in a kernel, `{name}` takes one or two axes", "Loop over the others.")
+    return grids
+
+
+def matmul(context: Context, left: Term, right: Term, *, conjugate: bool = False) -> Term:
+    """`left @ right`."""
+    a, b = _matrices(context, "@", left, right)
+    rows, columns = sizes_of(a)[:-1], sizes_of(b)[1:]
+    inner = vectors.require_equal(
+        context, sizes_of(a)[-1], sizes_of(b)[0], "the inner axes of a product must match"
+    )
+
+    def entry(index: Index) -> Term:
+        def product(along: Index) -> Term:
+            x = element(context, a, (*index[: len(rows)], *along))
+            y = element(context, b, (*along, *index[len(rows) :]))
+            x = elements.conjugate(context, x) if conjugate else x
+            return operators.binary(context, "*", _widened(context, x), _widened(context, y))
+
+        return rounded(context, accumulate(context, "+", (inner,), product), a, b)
+
+    return vectors.build(context, vectors.known_sizes(context, rows + columns), entry)
+
+
+handles(np.matmul, np.linalg.matmul)(lambda context, a, b, /: matmul(context, a, b))
+
+
+@handles(np.dot)
+def _dot(context: Context, a: Term, b: Term) -> Term:
+    if isinstance(a, Scalar | Complex) or isinstance(b, Scalar | Complex):
+        return vectors.elementwise(context, functools.partial(operators.binary, context, "*"), a, b)
+    return matmul(context, a, b)
+
+
+def _lines(context: Context, name: str, *terms: Term) -> list[Grid]:
+    grids = [as_grid(context, term, name) for term in terms]
+    if any(len(sizes_of(grid)) != 1 for grid in grids):
+        context.fail(f"in a kernel, `{name}` takes vectors with one axis")
+    return grids
+
+
+handles(np.vdot)(
+    lambda context, a, b, /: matmul(context, *_lines(context, "np.vdot", a, b), conjugate=True)
+)
+handles(np.inner)(lambda context, a, b, /: matmul(context, *_lines(context, "np.inner", a, b)))
+
+
+@handles(np.outer, np.linalg.outer)
+def _outer(context: Context, a: Term, b: Term) -> Term:
+    x, y = _lines(context, "np.outer", a, b)
+    return vectors.build(
+        context,
+        vectors.known_sizes(context, sizes_of(x) + sizes_of(y)),
+        lambda i: operators.binary(
+            context, "*", element(context, x, i[:1]), element(context, y, i[1:])
+        ),
+    )
+
+
+@handles(np.cross, np.linalg.cross)
+def _cross(context: Context, a: Term, b: Term) -> Term:
+    grids = _lines(context, "np.cross", a, b)
+    for grid in grids:
+        vectors.require_equal(context, sizes_of(grid)[0], integer(3), "np.cross needs 3 elements")
+    x, y = ([element(context, grid, (integer(axis),)) for axis in range(3)] for grid in grids)
+    binary = functools.partial(operators.binary, context)
+    items = [
+        binary("-", binary("*", x[first], y[second]), binary("*", x[second], y[first]))
+        for first, second in ((1, 2), (2, 0), (0, 1))
+    ]
+    return vectors.from_numbers(context, (3,), items)
+
+
+def _diagonal_length(context: Context, name: str, grid: Grid) -> Operand:
+    if len(sizes_of(grid)) != 2:
+        context.fail(f"`{name}` needs a matrix, not {grid.describe()}")
+    return context.let("min", *sizes_of(grid))
+
+
+@handles(np.trace, np.linalg.trace)
+def _trace(context: Context, a: Term) -> Term:
+    grid = as_grid(context, a, "np.trace")
+
+    def item(index: Index) -> Term:
+        return reductions.accumulating(context, element(context, grid, index * 2))
+
+    length = _diagonal_length(context, "np.trace", grid)
+    return rounded(context, accumulate(context, "+", (length,), item), grid)
+
+
+@handles(np.diag)
+def _diag(context: Context, v: Term) -> Term:
+    grid = as_grid(context, v, "np.diag")
+    if len(sizes_of(grid)) != 1:
+        shape = vectors.known_sizes(context, (_diagonal_length(context, "np.diag", grid),))
+        return vectors.build(context, shape, lambda index: element(context, grid, index * 2))
+    zero = elements.cast(context, literal(0), vectors.kind_of(grid))
+
+    def item(index: Index) -> Term:
+        number = elements.number(context, element(context, grid, index[:1]), "an element")
+        return vectors.select(context, context.let("eq", *index), number, zero)
+
+    return vectors.build(context, vectors.known_shape(context, grid) * 2, item)
+
+
+def _inexact(*grids: Grid) -> Kind:
+    """The float or complex kind that `np.linalg` works in."""
+    kinds = (vectors.kind_of(grid) for grid in grids)
+    floats = (kind if kind[0].kind in "fc" else (FLOAT64, kind[1]) for kind in kinds)
+    return functools.reduce(elements.common_kind, floats, PYTHON_FLOAT)
+
+
+@handles(np.linalg.norm)
+def _norm(context: Context, x: Term, ord: Term = NONE, axis: Term = NONE) -> Term:
+    grid = as_grid(context, x, "np.linalg.norm")
+    order = 2 if is_none(ord) else operators.number(context, ord, "the order of a norm").known
+    if order is None:
+        context.fail("the order of a norm must be known at compile time")
+    if not is_none(ord) and is_none(axis) and len(sizes_of(grid)) > 1:
+        context.fail("the only matrix norm in a kernel is the default, Frobenius's")
+    binary, kind = functools.partial(operators.binary, context), _inexact(grid)
+
+    def reduce(_: Context, sizes: tuple[Operand, ...], item: Callable[[Index], Term]) -> Term:
+        def term(index: Index) -> Term:
+            number = _widened(context, elements.cast(context, item(index), kind))
+            if order == 2:
+                squares = [binary("*", part, part) for part in number.parts() or (number,)]
+                return functools.reduce(functools.partial(binary, "+"), squares)
+            size = operators.unary(context, "abs", number)
+            if order == 0:
+                return binary("!=", size, literal(0))
+            return size if math.isinf(order) else binary("**", size, literal(order))
+
+        if math.isinf(order):
+            total = reductions.extreme(">=" if order > 0 else "<=")(context, sizes, term)
+        else:
+            total = accumulate(context, "+", sizes, term)
+        if order == 2:
+            total = vectors.apply(context, np.sqrt, total)
+        elif order and math.isfinite(order):
+            total = binary("**", total, literal(1 / order))
+        return elements.cast(context, total, (elements.part_type(kind[0]), kind[1]))
+
+    return reductions.along(context, grid, axis, reduce)
+
+
+def _working_copies(context: Context, name: str, *terms: Term) -> list[Term]:
+    """A square matrix and any right-hand side, as vectors of one inexact kind."""
+    grids = _matrices(context, name, *terms)
+    if len(sizes_of(grids[0])) != 2:
+        context.fail(f"`{name}` needs a square matrix, not {grids[0].describe()}")
+    size = sizes_of(grids[0])[1]
+    for other in [sizes_of(grid)[0] for grid in grids]:
+        size = vectors.require_equal(context, size, other, f"{name} needs a square system")
+    kind = _inexact(*grids)
+    if kind[0] == FLOAT16:
+        context.fail(f"`{name}` does not take float16", "Convert it with `.astype(np.float32)`.")
+
+    def copy(grid: Grid) -> Term:
+        rest = sizes_of(grid)[1:]
+        sizes = (size, size) if grid is grids[0] else (size, *rest)
+        return vectors.build(
+            context,
+            vectors.known_sizes(context, sizes),
+            lambda index: elements.cast(context, element(context, grid, index), kind),
+        )
+
+    return [copy(grid) for grid in grids]
+
+
+def _solver(function: Any, routine: Callable[..., Any], arity: int) -> None:
+    name = f"np.linalg.{function.__name__}"
+
+    @handles(function)
+    def handler(context: Context, *terms: Term) -> Term:
+        if len(terms) != arity:
+            context.fail(f"`{name}` takes {arity} argument(s), not {len(terms)}")
+        copies = _working_copies(context, name, *terms)
+        with context.unchecked():
+            return calls.routine(context, routine, *copies)
+
+
+_solver(np.linalg.solve, elimination.solve, 2)
+_solver(np.linalg.inv, elimination.inverse, 1)
+_solver(np.linalg.det, elimination.determinant, 1)

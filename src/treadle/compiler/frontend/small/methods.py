@@ -1,0 +1,75 @@
+"""The attributes and methods of vectors, and those that arrays have in common with them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from treadle.compiler.frontend import attributes, calls, elements, iteration
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import PYTHON_FLOAT, PYTHON_INT
+from treadle.compiler.frontend.small import vectors
+from treadle.compiler.frontend.small.vectors import Grid
+from treadle.compiler.frontend.values import (
+    Array,
+    List,
+    Method,
+    Outside,
+    Partial,
+    Term,
+    Tuple,
+    Vector,
+    literal,
+)
+from treadle.compiler.ir.nodes import integer
+
+# Methods that are NumPy's functions of the same name.
+_FUNCTIONS = (
+    *("copy", "astype", "reshape", "ravel", "transpose", "conj", "conjugate", "clip", "round"),
+    *("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "dot", "trace"),
+)
+
+
+def attribute(context: Context, grid: Grid, name: str) -> Term | None:
+    """`grid.name`, or None if a kernel has no such thing."""
+    if name in _FUNCTIONS:
+        return Partial(Outside(getattr(np, name)), (grid,), {})
+    if name in ("flatten", "tolist"):
+        return Partial(Method(_flatten if name == "flatten" else _to_list), (grid,), {})
+    if name in ("real", "imag"):
+        return _part(context, grid, name)
+    if isinstance(grid, Array):
+        return None
+    if name == "T":
+        return vectors.transposed(context, grid)
+    if name == "shape":
+        return Tuple(tuple(map(literal, grid.shape)))
+    type = vectors.kind_of(grid)[0]
+    numbers = {"ndim": len(grid.shape), "size": math.prod(grid.shape), "itemsize": type.size}
+    if name in numbers:
+        return literal(numbers[name])
+    return Outside(np.dtype(type.name)) if name == "dtype" else None
+
+
+def _part(context: Context, grid: Grid, name: str) -> Term:
+    type = vectors.kind_of(grid)[0]
+    if type.kind != "c" and name == "real":
+        return grid
+    if type.kind == "c" and isinstance(grid, Array):
+        part = elements.part_type(type)
+        offset = context.let("add", grid.offset, integer(part.size if name == "imag" else 0))
+        return replace(grid, dtype=part, offset=offset)
+    parts = vectors.elementwise(context, lambda z: attributes.attribute(context, z, name), grid)
+    return vectors.view_of(grid, parts) if isinstance(grid, Vector) else parts
+
+
+def _flatten(context: Context, grid: Grid, /) -> Term:
+    return calls.call(context, Outside(np.ravel), (vectors.copy(context, grid),))
+
+
+def _to_list(context: Context, term: Term, /) -> Term:
+    if isinstance(term, Vector | Array):
+        return List(tuple(_to_list(context, row) for row in iteration.unpack(context, term)))
+    kind = elements.kind_of(elements.number(context, term, "an element"))
+    python = {"b": kind, "f": PYTHON_FLOAT, "c": (elements.COMPLEX128, True)}
+    return elements.cast(context, term, python.get(kind[0].kind, PYTHON_INT))

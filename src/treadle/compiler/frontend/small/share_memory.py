@@ -1,0 +1,95 @@
+"""Lets vectors that are never needed at the same time lie in one buffer of private memory."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from treadle.compiler.ir.nodes import (
+    Block,
+    Buffer,
+    If,
+    Jump,
+    Kernel,
+    Label,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Store,
+)
+from treadle.compiler.ir.traversal import substitute, with_regions
+
+_Live: TypeAlias = frozenset[Operand]
+
+
+def share_memory(
+    kernel: Kernel, births: Mapping[Statement, Operand], element_sizes: Mapping[Operand, int]
+) -> Kernel:
+    """`births` are markers, each saying that a buffer's old contents are needed no longer."""
+    conflicts = _Liveness(births, element_sizes).conflicts_in(kernel.region)
+    groups: list[list[Buffer]] = []
+    for buffer in sorted(kernel.buffers, key=lambda each: -each.size):
+        if buffer.pointer not in conflicts:
+            continue
+        # A CPU interleaves the elements of its items, which do not all run in step. Buffers of
+        # one element size give each item the same bytes.
+        size, barred = element_sizes[buffer.pointer], conflicts[buffer.pointer]
+        for group in groups:
+            if element_sizes[group[0].pointer] == size:
+                if not any(other.pointer in barred for other in group):
+                    group.append(buffer)
+                    break
+        else:
+            groups.append([buffer])
+    new: dict[Operand, Operand] = {b.pointer: group[0].pointer for group in groups for b in group}
+
+    def rewrite(region: Region) -> Region:
+        body = [with_regions(substitute(s, new), rewrite) for s in region.body if s not in births]
+        return Region(body, region.yields)
+
+    kept = {group[0].pointer for group in groups}
+    buffers = (b for b in kernel.buffers if b.pointer in kept or b.pointer not in element_sizes)
+    return kernel._replace(buffers=tuple(buffers), region=rewrite(kernel.region))
+
+
+class _Liveness:
+    """Walks backwards, until what is live at the head of each loop has settled."""
+
+    def __init__(self, births: Mapping[Statement, Operand], buffers: Mapping[Operand, int]) -> None:
+        self.births, self.buffers = births, buffers
+        self.conflicts: dict[Operand, set[Operand]] = defaultdict(set)
+        self.after: dict[Label, _Live] = {}
+        self.heads: dict[Statement, _Live] = {}
+
+    def conflicts_in(self, region: Region) -> dict[Operand, set[Operand]]:
+        while True:
+            heads = dict(self.heads)
+            self.before(region, frozenset())
+            if heads == self.heads:
+                return self.conflicts
+
+    def before(self, region: Region, live: _Live) -> _Live:
+        live = frozenset() if region.yields is None else live
+        for statement in reversed(region.body):
+            match statement:
+                case Load(address=address) | Store(address=address):
+                    if address.pointer in self.buffers:
+                        live |= {address.pointer}
+                case If(then=then, otherwise=otherwise):
+                    live = self.before(then, live) | self.before(otherwise, live)
+                case Block(label=label):
+                    self.after[label] = live
+                    live = self.before(statement.region, live)
+                case Jump(label):
+                    live = self.after[label]
+                case Loop():
+                    again = self.heads.get(statement, frozenset())
+                    live = self.heads[statement] = self.before(statement.region, again)
+                case _ if statement in self.births:
+                    born = self.births[statement]
+                    live -= {born}
+                    self.conflicts[born] |= live
+                    for other in live:
+                        self.conflicts[other].add(born)
+        return live

@@ -1,0 +1,466 @@
+"""Small vectors and matrices: making them, reading their elements, and broadcasting.
+
+Everything is built from `element`, `build` and `repeat`, which unroll up to `REGISTER_LIMIT`
+elements and emit loops beyond it. An array in memory can stand in for a vector as an operand.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
+
+from treadle.compiler.frontend import (
+    calls,
+    elements,
+    flow,
+    groups,
+    iteration,
+    operators,
+    subscripts,
+)
+from treadle.compiler.frontend.context import Context, Left
+from treadle.compiler.frontend.promotion import Kind
+from treadle.compiler.frontend.values import (
+    NONE,
+    Array,
+    Choice,
+    Complex,
+    Number,
+    Outside,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+)
+from treadle.compiler.ir.nodes import TRUE, Address, Assume, Constant, Label, Operand, integer
+from treadle.compiler.ir.types import BOOL, Type
+
+REGISTER_LIMIT = 16
+SIZE_LIMIT = 1 << 16
+_RANK_LIMIT = 8
+_CARRIED = "<carried>"
+_DOES_NOT_FIT = "the value does not fit where it is stored"
+FIX_THE_SIZE = "Copy it to a vector of fixed size with `tr.vector(row, n)`, or write the loop."
+
+Grid: TypeAlias = Vector | Array
+Index: TypeAlias = tuple[Operand, ...]
+
+
+def sizes_of(term: Term) -> tuple[Operand, ...]:
+    """The shape of a vector, an array or a number."""
+    if isinstance(term, Vector):
+        return tuple(map(integer, term.shape))
+    return term.shape if isinstance(term, Array) else ()
+
+
+def kind_of(grid: Grid) -> Kind:
+    if isinstance(grid, Array):
+        return (grid.dtype, False)
+    return (grid.storage.dtype, grid.weak) if grid.storage else elements.kind_of(grid.items[0])
+
+
+def known_sizes(context: Context, sizes: Sequence[Operand]) -> tuple[int, ...]:
+    for size in sizes:
+        context.pin(size)
+        if not isinstance(size, Constant):
+            context.fail(
+                "the size of this array is not known at compile time, so it is no vector",
+                FIX_THE_SIZE,
+            )
+    return tuple(int(size.value) for size in sizes if isinstance(size, Constant))
+
+
+def known_shape(context: Context, term: Term) -> tuple[int, ...]:
+    return known_sizes(context, sizes_of(term))
+
+
+def shape_from(context: Context, term: Term) -> tuple[int, ...]:
+    """The shape that an int or a tuple of ints gives."""
+    sizes = term.items if isinstance(term, Tuple) else (term,)
+    return tuple(operators.known_integer(context, size, "the size of a vector") for size in sizes)
+
+
+def select(context: Context, condition: Operand, then: Number, otherwise: Number) -> Number:
+    """One of two numbers of the same kind."""
+    if isinstance(then, Complex):
+        assert isinstance(otherwise, Complex)
+        pairs = zip(then.parts(), otherwise.parts(), strict=True)
+        return then.with_parts([select(context, condition, *pair) for pair in pairs])
+    assert isinstance(otherwise, Scalar)
+    return Scalar(context.let("select", condition, then.operand, otherwise.operand), then.weak)
+
+
+def element(context: Context, grid: Term, index: Sequence[Operand]) -> Term:
+    """The element at an index that is in bounds. Axes of size 1 and missing axes broadcast."""
+    if not isinstance(grid, Vector | Array):
+        return grid
+    sizes = sizes_of(grid)
+    pairs = zip(index[len(index) - len(sizes) :], sizes, strict=True)
+    index = [integer(0) if size == integer(1) else position for position, size in pairs]
+    if isinstance(grid, Array):
+        return subscripts.load(context, grid, subscripts.address_of(grid, index, grid.strides))
+    if grid.storage is not None:
+        return elements.cast(context, element(context, grid.storage, index), kind_of(grid))
+    items = grid.items
+    for position, size in zip(index, grid.shape, strict=True):
+        step = len(items) // size
+        if isinstance(position, Constant):
+            items = items[int(position.value) * step :][:step]
+            continue
+        chosen = items[:step]
+        for candidate in range(1, size):
+            taken = context.let("eq", position, integer(candidate))
+            row = zip(items[candidate * step :], chosen, strict=False)
+            chosen = tuple(select(context, taken, new, old) for new, old in row)
+        items = chosen
+    return items[0]
+
+
+def repeat(
+    context: Context,
+    sizes: Sequence[Operand],
+    step: Callable[[Index, Term], Term],
+    carried: Term = NONE,
+) -> Term:
+    """`carried = step(index, carried)` for each index of a shape, in C order."""
+    known = [int(size.value) for size in sizes if isinstance(size, Constant)]
+    if len(known) == len(sizes) and math.prod(known) <= REGISTER_LIMIT:
+        for index in itertools.product(*map(range, known)):
+            carried = step(tuple(map(integer, index)), carried)
+        return carried
+    return _loops(context, sizes, step, carried, ())
+
+
+def _loops(
+    context: Context,
+    sizes: Sequence[Operand],
+    step: Callable[[Index, Term], Term],
+    carried: Term,
+    outer: Index,
+) -> Term:
+    if not sizes:
+        return step(outer, carried)
+    frame, done = context.frame, Label()
+
+    def body(position: Operand) -> None:
+        result = _loops(context, sizes[1:], step, frame.variables[_CARRIED], (*outer, position))
+        frame.variables[_CARRIED] = result
+
+    def run() -> None:
+        iteration.counted_loop(context, integer(0), sizes[0], integer(1), {_CARRIED}, done, body)
+
+    # None of the function's own variables can change here, so they need not pass through.
+    variables, frame.variables = frame.variables, {_CARRIED: carried}
+    try:
+        flow.statement_block(context, done, run)
+        return frame.variables[_CARRIED]
+    finally:
+        frame.variables = variables
+
+
+def allocate(context: Context, shape: tuple[int, ...], type: Type) -> Array:
+    """Private memory for a vector. A `Birth` must come before each new content."""
+    storage = groups.allocate(context, "private", shape, type)
+    context.vector_memory[storage.pointer] = type.size
+    return storage
+
+
+class Birth:
+    """Marks where a new vector begins to need memory, which may be before its type is known."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._marker = Assume(TRUE, context.at)
+        self._made: Vector | None = None
+        context.emit(self._marker)
+
+    def reuse(self, storage: Array) -> None:
+        self._context.births[self._marker] = storage.pointer
+
+    def storage(self, shape: tuple[int, ...], kind: Kind) -> Array:
+        """The new vector's memory. A loop may be compiled twice: the last request counts."""
+        if self._made is None or (self._made.shape, kind_of(self._made)) != (shape, kind):
+            _require_shape(self._context, shape)
+            self._made = Vector(shape, (), allocate(self._context, shape, kind[0]), kind[1])
+        assert self._made.storage is not None
+        self.reuse(self._made.storage)
+        return self._made.storage
+
+    def vector(self) -> Vector:
+        if self._made is None:  # Every item raises on the way.
+            raise Left
+        return self._made
+
+
+def _store(context: Context, storage: Array, index: Index, number: Term) -> None:
+    address = subscripts.address_of(storage, index, storage.strides)
+    subscripts.store(context, storage, address, number)
+
+
+def visit(
+    context: Context, target: Array, source: Term, use: Callable[[Address, Term], object]
+) -> None:
+    """`use` each address of `target` with its element of a source that broadcasts to it."""
+
+    def step(index: Index, _: Term) -> Term:
+        use(subscripts.address_of(target, index, target.strides), element(context, source, index))
+        return NONE
+
+    # A small source is unrolled even where only a check has fixed the target's shape.
+    sizes = list(target.shape)
+    for axis, size in enumerate(reversed(sizes_of(source)), 1):
+        sizes[-axis] = sizes[-axis] if size == integer(1) else size
+    repeat(context, sizes, step)
+
+
+def write(context: Context, target: Array, source: Term) -> None:
+    """Store a number or a grid that broadcasts to `target` and does not overlap it."""
+    visit(context, target, source, functools.partial(subscripts.store, context, target))
+
+
+def apart_from(context: Context, target: Array, source: Term) -> Term:
+    """A source that fits `target`, or a copy of it if the two may overlap."""
+    if isinstance(source, Vector) and source.storage and source.storage.pointer == target.pointer:
+        return copy(context, source)
+    if not isinstance(source, Array) or target.pointer in context.vector_memory:
+        return source
+    pairs = zip(source.shape, target.shape[len(target.shape) - len(source.shape) :], strict=True)
+    shape = tuple(own if isinstance(own, Constant) else other for own, other in pairs)
+    for size in shape:
+        context.pin(size)
+        if not isinstance(size, Constant):
+            context.fail(
+                "a kernel cannot assign one array to another of unknown size", FIX_THE_SIZE
+            )
+    return copy(context, replace(source, shape=shape))
+
+
+def assign(context: Context, target: Array, value: Term) -> None:
+    """`target[...] = value`."""
+    write(context, target, apart_from(context, target, assignable(context, target.shape, value)))
+
+
+def at_each_address(
+    context: Context, target: Array, values: Sequence[Term], compute: Callable[..., Term]
+) -> Term:
+    """The vector of `compute(address, *elements)`, for values that have the shape of `target`."""
+    shape = known_sizes(context, broadcast(context, values))
+    if len(shape) != len(target.shape):
+        context.fail(f"a value of shape {shape} does not match {target.describe()}")
+    for size, room in zip(shape, target.shape, strict=True):
+        require_equal(context, integer(size), room, _DOES_NOT_FIT)
+
+    def each(index: Index) -> Term:
+        numbers = (element(context, value, index) for value in values)
+        return compute(subscripts.address_of(target, index, target.strides), *numbers)
+
+    return build(context, shape, each)
+
+
+def copy_at_once(context: Context, pairs: Sequence[tuple[Vector, Vector]]) -> None:
+    """Give each target in private memory what its source held before any of them changed."""
+    pending = [
+        (target.storage, source)
+        for target, source in pairs
+        if target.storage and target.storage is not source.storage
+    ]
+    while pending:
+        read = {source.storage.pointer for _, source in pending if source.storage}
+        free = [n for n, (target, _) in enumerate(pending) if target.pointer not in read]
+        if free:
+            target, source = pending.pop(free[0])
+            Birth(context).reuse(target)
+            write(context, target, source)
+            continue
+        written = {target.pointer for target, _ in pending}
+        for position, (target, source) in enumerate(pending):
+            if source.storage and source.storage.pointer in written:  # Break a cycle.
+                pending[position] = (target, cast(Vector, copy(context, source)))
+                break
+
+
+def _require_shape(context: Context, shape: tuple[int, ...]) -> None:
+    if min(shape, default=0) < 1 or math.prod(shape) > SIZE_LIMIT or len(shape) > _RANK_LIMIT:
+        context.fail(
+            f"a vector cannot have the shape {shape}",
+            f"It holds 1 to {SIZE_LIMIT:,} elements, along at most {_RANK_LIMIT} axes.",
+        )
+
+
+def build(context: Context, shape: tuple[int, ...], compute: Callable[[Index], Term]) -> Term:
+    """A new vector whose elements are `compute(index)`, or a number if it has no axes."""
+    if not shape:
+        return compute(())
+    _require_shape(context, shape)
+    if math.prod(shape) <= REGISTER_LIMIT:
+        indices = itertools.product(*(map(integer, range(size)) for size in shape))
+        return from_numbers(context, shape, [compute(index) for index in indices])
+    birth = Birth(context)
+
+    def step(index: Index, _: Term) -> Term:
+        number = elements.number(context, compute(index), "an element of a vector")
+        _store(context, birth.storage(shape, elements.kind_of(number)), index, number)
+        return NONE
+
+    repeat(context, tuple(map(integer, shape)), step)
+    return birth.vector()
+
+
+def from_numbers(
+    context: Context, shape: tuple[int, ...], terms: Sequence[Term], kind: Kind | None = None
+) -> Vector:
+    """A new vector of the given elements, brought to one kind."""
+    _require_shape(context, shape)
+    numbers = [elements.number(context, term, "an element of a vector") for term in terms]
+    kind = kind or functools.reduce(elements.common_kind, map(elements.kind_of, numbers))
+    items = tuple(elements.cast(context, number, kind) for number in numbers)
+    if len(items) <= REGISTER_LIMIT:
+        return Vector(shape, items)
+    birth = Birth(context)
+    indices = itertools.product(*(map(integer, range(size)) for size in shape))
+    for index, item in zip(indices, items, strict=True):
+        _store(context, birth.storage(shape, kind), index, item)
+    return birth.vector()
+
+
+def copy(context: Context, source: Term, kind: Kind | None = None) -> Term:
+    """`np.array(source)`."""
+    if isinstance(source, Choice):
+        return flow.for_each_option(context, source, lambda option: copy(context, option, kind))
+    if isinstance(source, Scalar | Complex | Vector | Array):
+
+        def converted(index: Index) -> Term:
+            item = element(context, source, index)
+            return item if kind is None else elements.cast(context, item, kind)
+
+        return build(context, known_shape(context, source), converted)
+    rows = iteration.unpack(context, source)
+    if not any(isinstance(row, Tuple | Vector | Array) for row in rows):
+        return from_numbers(context, (len(rows),), rows, kind)
+    grids = [operand(context, row) for row in rows]
+    shapes = {known_shape(context, grid) for grid in grids}
+    if len(shapes) > 1:
+        context.fail(f"these rows differ in shape: {', '.join(map(str, sorted(shapes)))}")
+    if shapes == {()}:
+        return from_numbers(context, (len(rows),), [element(context, g, ()) for g in grids], kind)
+    stacked = [with_axis(grid) for grid in grids if isinstance(grid, Vector | Array)]
+    return concatenate(context, stacked, kind)
+
+
+def with_axis(grid: Grid) -> Grid:
+    """`grid[None]`."""
+    if isinstance(grid, Array):
+        return replace(grid, shape=(integer(1), *grid.shape), strides=(integer(0), *grid.strides))
+    storage = grid.storage and with_axis(grid.storage)
+    assert not isinstance(storage, Vector)
+    return replace(grid, shape=(1, *grid.shape), storage=storage)
+
+
+def concatenate(context: Context, grids: Sequence[Grid], kind: Kind | None = None) -> Vector:
+    """Grids that agree on their other axes, one after another along the first."""
+    shapes = [known_shape(context, grid) for grid in grids]
+    shape = (sum(each[0] for each in shapes), *shapes[0][1:])
+    kind = kind or functools.reduce(elements.common_kind, map(kind_of, grids))
+    _require_shape(context, shape)
+    if math.prod(shape) <= REGISTER_LIMIT:
+        numbers = [
+            element(context, grid, tuple(map(integer, index)))
+            for grid, own in zip(grids, shapes, strict=True)
+            for index in itertools.product(*map(range, own))
+        ]
+        return from_numbers(context, shape, numbers, kind)
+    birth = Birth(context)
+    rest = birth.storage(shape, kind)
+    for grid in grids:
+        sizes = sizes_of(grid)
+        write(context, replace(rest, shape=sizes), grid)
+        passed = context.let("mul", sizes[0], rest.strides[0])
+        rest = replace(rest, offset=context.let("add", rest.offset, passed))
+    return birth.vector()
+
+
+def operand(context: Context, term: Term) -> Term:
+    """A term as NumPy takes it: tuples and lists turn into vectors."""
+    if isinstance(term, Array) and term.dtype.kind == "V":
+        context.fail(f"cannot compute with {term.describe()}", "Select one of its fields.")
+    return copy(context, term) if isinstance(term, Tuple) else operators.usable(context, term)
+
+
+def require_equal(context: Context, first: Operand, second: Operand, what: str) -> Operand:
+    """The size that two axes must share, as a constant if either is one."""
+    if isinstance(first, Constant) and isinstance(second, Constant) and first != second:
+        context.fail(f"{what}: sizes {first.value} and {second.value} differ")
+    if context.frame.checks and first != second:
+        same = context.let("eq", first, second)
+        context.check(same, "ValueError", f"{what}: sizes ", first, " and ", second, " differ")
+    return first if isinstance(first, Constant) else second
+
+
+def broadcast(context: Context, terms: Sequence[Term]) -> tuple[Operand, ...]:
+    """The shape that operands broadcast to. A size known only at run time never stretches."""
+    shape = []
+    backwards = (reversed(sizes_of(term)) for term in terms)
+    for sizes in itertools.zip_longest(*backwards, fillvalue=integer(1)):
+        first, *rest = [size for size in sizes if size != integer(1)] or [integer(1)]
+        for size in rest:
+            first = require_equal(context, first, size, "operands cannot be broadcast together")
+        shape.append(first)
+    return tuple(reversed(shape))
+
+
+def elementwise(context: Context, compute: Callable[..., Term], *terms: Term) -> Term:
+    """`compute` on numbers, or on each element of vectors broadcast together."""
+    choices = [(n, term) for n, term in enumerate(terms) if isinstance(term, Choice)]
+    if choices:
+        position, choice = choices[0]
+        before, after = terms[:position], terms[position + 1 :]
+        return flow.for_each_option(
+            context, choice, lambda option: elementwise(context, compute, *before, option, *after)
+        )
+    grids = [operand(context, term) for term in terms]
+    shape = known_sizes(context, broadcast(context, grids))
+    return build(context, shape, lambda i: compute(*(element(context, g, i) for g in grids)))
+
+
+def apply(context: Context, function: Any, *terms: Term) -> Term:
+    """One of NumPy's functions on elements. Python's numbers stay weak within a vector."""
+    result = calls.call(context, Outside(function), terms)
+    kinds = [elements.kind_of(elements.number(context, term, "an element")) for term in terms]
+    if isinstance(result, Scalar | Complex) and all(weak or t == BOOL for t, weak in kinds):
+        type = elements.kind_of(result)[0]
+        return elements.cast(context, result, (type, type.bits >= 64))
+    return result
+
+
+def universal(context: Context, function: Any, terms: Sequence[Term]) -> Term:
+    """One of NumPy's functions of numbers, on vectors that are broadcast together."""
+    return elementwise(context, functools.partial(apply, context, function), *terms)
+
+
+def assignable(context: Context, sizes: Sequence[Operand], value: Term) -> Term:
+    """A value to assign to a place of the given shape, after checking that it broadcasts."""
+    value = operand(context, value)
+    own = sizes_of(value)
+    if len(own) > len(sizes):
+        context.fail(f"cannot store {value.describe()} in a place with {len(sizes)} axes")
+    for size, room in zip(reversed(own), reversed(sizes), strict=False):
+        if size != integer(1):
+            require_equal(context, size, room, _DOES_NOT_FIT)
+    return value
+
+
+def transposed(context: Context, vector: Vector) -> Vector:
+    """`vector.T`, which is a view."""
+    shape, storage = vector.shape[::-1], vector.storage
+    if storage is not None:
+        storage = replace(storage, shape=storage.shape[::-1], strides=storage.strides[::-1])
+        return replace(vector, shape=shape, storage=storage)
+    return view_of(vector, build(context, shape, lambda i: element(context, vector, i[::-1])))
+
+
+def view_of(vector: Vector, part: Term) -> Vector:
+    """Mark a new vector as one that, in NumPy, would share memory with another."""
+    assert isinstance(part, Vector)
+    return replace(part, identities=vector.identities)
