@@ -8,7 +8,7 @@ import pytest
 from oracle import assert_as_python, tabulated
 from scipy import special
 
-from treadle.compiler.frontend import registry
+from treadle.compiler.frontend import entry, registry  # noqa: F401  (`entry` fills the table.)
 
 
 def functions(module, names):

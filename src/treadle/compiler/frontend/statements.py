@@ -113,8 +113,7 @@ def execute(context: Context, node: ast.stmt) -> None:
 
 def _arm(context: Context, test: ast.expr, outcome: bool, nodes: Sequence[ast.stmt]) -> None:
     narrowing.narrow(context, test, outcome)
-    for node in nodes:
-        execute(context, node)
+    execute_all(context, nodes)
 
 
 def refuse_result(context: Context, result: Term) -> None:
