@@ -8,11 +8,15 @@ from treadle.language.intrinsic import intrinsic
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+# Put before a device's name when the interpreter stands in for it.
+INTERPRETED = "interpreted "
+
 
 def overload(function: Callable[..., Any], *, target: str) -> Callable[[_Function], _Function]:
     """Make the decorated function what kernels for "cpu" or "cuda" call in place of `function`.
 
-    Other targets, and the interpreter, go on calling `function` itself.
+    Other targets go on calling `function` itself, and so does the interpreter if the overload
+    calls `inline_ptx` or `llvm_intrinsic`.
     """
     if target not in ("cpu", "cuda"):
         raise ValueError(f'target must be "cpu" or "cuda", not {target!r}')
@@ -35,7 +39,11 @@ def overload_attribute(device: str) -> str:
 
 def overload_of(function: types.FunctionType, device: str) -> Any:
     """The implementation for a device, or None. `functools.wraps` does not pass one on."""
-    code, implementation = function.__dict__.get(overload_attribute(device), (None, None))
+    real = device.removeprefix(INTERPRETED)
+    code, implementation = function.__dict__.get(overload_attribute(real), (None, None))
+    if real != device and isinstance(implementation, types.FunctionType):
+        if {"inline_ptx", "llvm_intrinsic"} & set(implementation.__code__.co_names):
+            return None
     return implementation if code is function.__code__ else None
 
 

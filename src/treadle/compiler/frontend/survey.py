@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle.compiler.frontend.context import Context, Frame
+from treadle.compiler.frontend.scopes import assigned_names
 from treadle.compiler.frontend.values import Term
 from treadle.errors import CompileError
 
@@ -19,7 +20,7 @@ def span_of(file: str, node: Any) -> Span:
 class Note(NamedTuple):
     """One copy of an expression: inlining and unrolling make several, whose types may differ."""
 
-    node: ast.expr
+    subject: str  # the class of an expression's node, or `name=` for a variable after a statement
     span: Span
     calls: tuple[Span, ...]
     turns: tuple[tuple[Span, int], ...]  # what each unrolled loop iterates over, and how far it is
@@ -53,16 +54,20 @@ class Survey:
             term = evaluate(context, node)
         finally:
             self.watched = outer
+        if _is_written(node):
+            self._note(context, type(node).__name__, node, term)
+        return term
+
+    def _note(self, context: Context, subject: str, node: ast.AST, term: Term) -> None:
         *callers, frame = context.frames
-        if _is_users(frame) and _is_written(node):
+        if _is_users(frame):
             calls = tuple(
                 span_of(caller.code.co_filename, caller.node)
                 for caller in callers
                 if _is_users(caller) and caller.node is not None
             )
             span = span_of(frame.code.co_filename, node)
-            self.notes.append(Note(node, span, calls, tuple(self._turns.items()), term))
-        return term
+            self.notes.append(Note(subject, span, calls, tuple(self._turns.items()), term))
 
     def statement(
         self, context: Context, node: ast.stmt, execute: Callable[[Context, ast.stmt], None]
@@ -79,6 +84,9 @@ class Survey:
             context.frame.variables = variables
         finally:
             self.watched, self._turns = outer, turns
+        if isinstance(node, ast.If | ast.For | ast.While):
+            for name in context.frame.variables.keys() & assigned_names([node]):
+                self._note(context, f"{name}=", node, context.frame.variables[name])
 
     def turn(self, frame: Frame, position: int) -> None:
         """The loop that is being unrolled has come to its item at this position."""
