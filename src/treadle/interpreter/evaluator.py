@@ -1,0 +1,127 @@
+"""Runs the few IR statements that the front end leaves of a library call on known numbers."""
+
+import builtins
+import math
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.ir import nodes
+from treadle.compiler.ir.nodes import Constant, Operand, Region
+from treadle.compiler.ir.operations import constant, fold
+from treadle.compiler.ir.types import FLOAT64, Type
+from treadle.interpreter import arrays
+from treadle.interpreter.races import Array
+
+
+class _Jumped(Exception):  # noqa: N818
+    """Carries a label, and the results of its block."""
+
+
+class Evaluator:
+    """The values of one call. A pointer is a position in `memory`."""
+
+    def __init__(self) -> None:
+        self.values: dict[Operand, Constant] = {}
+        self.memory: list[Array] = []
+
+    def __getitem__(self, operand: Operand) -> Any:
+        return self._constants([operand])[0].value
+
+    def _constants(self, operands: Iterable[Operand]) -> list[Constant]:
+        return [o if isinstance(o, Constant) else self.values[o] for o in operands]
+
+    def _bind(self, results: Sequence[Operand], values: Sequence[Constant]) -> None:
+        self.values.update(zip(results, values, strict=True))
+
+    def run(self, region: Region) -> list[Constant]:
+        """What the region yields."""
+        for statement in region.body:
+            self._execute(statement)
+        return self._constants(region.yields or ())
+
+    def _execute(self, statement: nodes.Statement) -> None:
+        match statement:
+            case nodes.Let(result, operation, arguments):
+                self.values[result] = _apply(operation, self._constants(arguments), result.type)
+            case nodes.If(results, condition, then, otherwise):
+                self._bind(results, self.run(then if self[condition] else otherwise))
+            case nodes.Block(results, label, region):
+                try:
+                    self._bind(results, self.run(region))
+                except _Jumped as jump:
+                    if jump.args[0] is not label:
+                        raise
+                    self._bind(results, jump.args[1])
+            case nodes.Loop(carried, initial, region):
+                self._bind(carried, self._constants(initial))
+                while True:
+                    self._bind(carried, self.run(region))
+            case nodes.Jump(label, values):
+                raise _Jumped(label, self._constants(values))
+            case nodes.Load((result,), address):
+                number = arrays.load(self._element(address, result.type), (), "")
+                self.values[result] = Constant(result.type, np.asarray(number).item())
+            case nodes.Store(address, value):
+                arrays.store(self._element(address, value.type), (), self[value], "")
+            case nodes.Check(condition, failure, payload) if not self[condition]:
+                numbers = (str(self[operand]) for operand in payload)
+                parts = (p if isinstance(p, str) else next(numbers) for p in failure.message)
+                name = str(failure.exception)
+                raise (getattr(builtins, name, None) or getattr(np.linalg, name))("".join(parts))
+            case _:
+                assert isinstance(statement, nodes.Check | nodes.Assume), statement
+
+    def _element(self, address: nodes.Address, type: Type) -> Array:
+        pairs = zip(address.indices, address.strides, strict=True)
+        offset = sum(self[index] * self[stride] for index, stride in pairs)
+        return arrays.view(self.memory[self[address.pointer]], offset, np.dtype(type.name), (), ())
+
+
+def _apply(operation: str, arguments: list[Constant], type: Type) -> Constant:
+    folded = fold(operation, arguments, type)
+    if isinstance(folded, Constant):
+        return folded
+    numbers: list[Any] = [argument.value for argument in arguments]
+    if operation == "bitcast":
+        return Constant(type, np.array(numbers[0], arguments[0].type.name).view(type.name).item())
+    if operation in ("popcount", "clz"):
+        bits = numbers[0] % (1 << type.bits)
+        count = bits.bit_count() if operation == "popcount" else type.bits - bits.bit_length()
+        return Constant(type, count)
+    if operation == "fma":
+        return constant(type, _fused(type, *numbers))
+    if operation == "nextafter":
+        return Constant(type, float(np.nextafter(*np.array(numbers, type.name))))
+    try:
+        return constant(
+            type, getattr(math, "gamma" if operation == "tgamma" else operation)(*numbers)
+        )
+    except (ValueError, OverflowError):
+        return constant(type, float((_EDGES.get(operation) or getattr(np, operation))(*numbers)))
+
+
+# What C gives where `math` raises, for the functions that NumPy lacks under that name.
+_EDGES: dict[str, Callable[..., Any]] = {
+    "tgamma": lambda x: math.nan if x <= -1 else math.copysign(math.inf, x),
+    "lgamma": lambda x: math.inf,
+    "remainder": lambda x, y: math.nan,
+}
+
+
+def _fused(type: Type, a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        rounded = float(exact) if exact else a * b + c
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+    if type != FLOAT64 and rounded != exact and not np.float64(rounded).view(np.int64) & 1:
+        # Rounding to odd keeps the second rounding, to float32, from meeting a false tie.
+        return math.nextafter(rounded, math.inf if exact > rounded else -math.inf)
+    return rounded

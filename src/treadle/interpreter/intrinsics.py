@@ -1,0 +1,193 @@
+"""The meanings of Treadle's own functions for kernels."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from treadle.compiler.frontend import registry
+from treadle.errors import CompileError
+from treadle.interpreter import arrays, frames, library, operations, races, scalars
+from treadle.interpreter.state import current
+from treadle.interpreter.turns import Item
+from treadle.language import primitives
+from treadle.language.groups import SUBGROUP_SIZE
+
+_add = functools.partial(operations.binary, "add")
+
+
+def coordinates(numbers: tuple[int, ...]) -> Any:
+    """One int for a 1-D range, and a tuple for any other."""
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _member(whole: bool = False) -> Item:
+    current().group_shape(whole)
+    return current().turns.item
+
+
+def _shared(shape: Any, dtype: Any) -> Any:
+    item = _member(whole=True)
+    key = (frames.call_path(), item.allocations)
+    item.allocations += 1
+    if key not in item.group.shared:
+        item.group.shared[key] = races.allocate("shared", shape, dtype)
+    return item.group.shared[key]
+
+
+def _across_group(name: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
+    group = _member(whole=True).group
+
+    def pass_barrier(values: list[Any]) -> Any:
+        group.barriers += 1
+        return combine(values)
+
+    return current().turns.meet(name, range(group.size), value, pass_barrier)
+
+
+def _collective(name: str, value: Any, combine: Callable[[list[Any]], list[Any]]) -> Any:
+    """`combine` gives each item's result. Tuples and vectors are combined part by part."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_collective(name, part, combine) for part in value])
+    return _across_group(name, value, combine)[_member().seat]
+
+
+def _tree(combine: Callable[[Any, Any], Any], numbers: list[Any]) -> list[Any]:
+    """Combine in the order that compiled code does, so that floats round alike."""
+    count = len(numbers)
+    while count > 1:
+        kept = (count + 1) // 2
+        numbers[: count - kept] = map(combine, numbers, numbers[kept:count])
+        count = kept
+    return [numbers[0]] * len(numbers)
+
+
+def _extreme(name: str, better: str, value: Any) -> Any:
+    def choose(best: Any, other: Any) -> Any:
+        return other if other != other or operations.binary(better, other, best) else best
+
+    return _collective(name, value, functools.partial(_tree, choose))
+
+
+def _group_sum(value: Any) -> Any:
+    return _collective("group_sum", value, lambda numbers: _tree(_add, _computing(numbers)))
+
+
+def _computing(numbers: list[Any]) -> list[Any]:
+    return [operations.unary("pos", number) for number in numbers]
+
+
+def _group_scan(value: Any, exclusive: bool = False) -> Any:
+    def scan(numbers: list[Any]) -> list[Any]:
+        totals, distance = _computing(numbers), 1
+        while distance < len(totals):
+            totals[distance:] = map(_add, totals, totals[distance:])
+            distance *= 2
+        return [type(totals[0])(0), *totals[:-1]] if exclusive else totals
+
+    return _collective("group_scan", value, scan)
+
+
+def _across_subgroup(name: str, value: Any) -> list[Any]:
+    item = _member(whole=True)
+    first = item.seat - item.seat % SUBGROUP_SIZE
+    seats = range(first, min(first + SUBGROUP_SIZE, item.group.size))
+    values: list[Any] = current().turns.meet(name, seats, value, list)
+    return values
+
+
+def _shuffle(value: Any, lane: Any) -> Any:
+    source = operator.index(lane) % SUBGROUP_SIZE
+    values = _across_subgroup("subgroup_shuffle", value)
+    return values[source] if source < len(values) else value
+
+
+def _votes(name: str, condition: Any) -> list[bool]:
+    return _across_subgroup(f"subgroup_{name}", operations.truth(condition))
+
+
+def _ballot(condition: Any) -> Any:
+    return np.uint32(sum(vote << lane for lane, vote in enumerate(_votes("ballot", condition))))
+
+
+def _atomic(
+    name: str, kinds: str, new: Callable[..., Any], array: Any, index: Any, *values: Any
+) -> Any:
+    if not isinstance(array, np.ndarray):
+        raise CompileError(f"`tr.atomic_{name}` takes an array first, not {type(array).__name__}")
+    if array.dtype.kind not in kinds or array.dtype == "float16":
+        allowed = "integers, float32 or float64" if "f" in kinds else "integers"
+        raise CompileError(f"`tr.atomic_{name}` takes an array of {allowed}, not {array.dtype}")
+    place = arrays.locate(array, index, "")
+    if not isinstance(place, tuple):
+        raise CompileError(f"`tr.atomic_{name}` needs the index of one element")
+    arrays.require_writable(array, "")
+    numbers = [scalars.convert(value, array.dtype.type) for value in values]
+    races.record(races.UPDATE, array, place, "", numbers[0] if name == "swap" else None)
+    old = arrays.element(array, place)
+    array[place] = new(old, *numbers)
+    return old
+
+
+def _simple_atomic(name: str, kinds: str, new: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda array, index, value: _atomic(name, kinds, new, array, index, value)
+
+
+def _compare_and_swap(array: Any, index: Any, expected: Any, value: Any) -> Any:
+    def new(old: Any, wanted: Any, replacement: Any) -> Any:
+        return replacement if old.tobytes() == wanted.tobytes() else old
+
+    return _atomic("cas", "iuf", new, array, index, expected, value)
+
+
+def _as_compiled(function: Any) -> Callable[..., Any]:
+    return functools.partial(library.call, registry.HANDLERS[id(function)][1])
+
+
+def _only_compiled(name: str, *args: Any) -> NoReturn:
+    raise CompileError(
+        f"`tr.{name}` cannot run under TREADLE_INTERPRET=1.\nCall it straight from a `tr.overload` "
+        "of a helper in plain Python: the interpreter then runs the plain one."
+    )
+
+
+_ATOMICS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "add": ("iuf", np.add),
+    "min": ("iuf", np.fmin),
+    "max": ("iuf", np.fmax),
+    "and": ("iu", np.bitwise_and),
+    "or": ("iu", np.bitwise_or),
+    "xor": ("iu", np.bitwise_xor),
+    "swap": ("iuf", lambda old, value: value),
+}
+
+MEANINGS: dict[str, Callable[..., Any]] = {
+    "index": lambda: current().turns.item.index,
+    "extent": lambda: coordinates(current().extents),
+    "local_index": lambda: coordinates(_member().local),
+    "group_index": lambda: coordinates(_member().group.index),
+    "group_size": lambda: coordinates(current().group_shape()),
+    "seat": lambda: (_member().seat, math.prod(current().group_shape())),
+    "shared": _shared,
+    "private": lambda shape, dtype: races.allocate("private", shape, dtype),
+    "barrier": lambda: _across_group("barrier", None, lambda values: None),
+    "group_sum": _group_sum,
+    "group_min": lambda value: _extreme("group_min", "lt", value),
+    "group_max": lambda value: _extreme("group_max", "gt", value),
+    "group_scan": _group_scan,
+    "subgroup_size": lambda: SUBGROUP_SIZE,
+    "subgroup_lane": lambda: _member().seat % SUBGROUP_SIZE,
+    "subgroup_shuffle": _shuffle,
+    "subgroup_ballot": _ballot,
+    "subgroup_any": lambda condition: any(_votes("any", condition)),
+    "subgroup_all": lambda condition: all(_votes("all", condition)),
+    **{f"atomic_{name}": _simple_atomic(name, *rule) for name, rule in _ATOMICS.items()},
+    "atomic_cas": _compare_and_swap,
+    "unroll": lambda iterable: operations.iterate(iterable),
+    **{f.__name__: _as_compiled(f) for f in (primitives.operation,)},
+    "inline_ptx": functools.partial(_only_compiled, "inline_ptx"),
+    "llvm_intrinsic": functools.partial(_only_compiled, "llvm_intrinsic"),
+}

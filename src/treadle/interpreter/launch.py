@@ -1,0 +1,143 @@
+"""Runs one launch in the interpreter."""
+
+import contextvars
+import inspect
+import itertools
+import math
+import operator
+import re
+import types
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray
+from treadle.capture.fingerprints import fingerprint
+from treadle.capture.reads import Recorder, name_of
+from treadle.capture.steps import is_const_annotation
+from treadle.compiler.frontend.entry import Lowered, lower
+from treadle.compiler.frontend.survey import Survey
+from treadle.compiler.job import Geometry, Job, Options, Target
+from treadle.errors import CompileError, needs_range
+from treadle.interpreter import arrays, frames, intrinsics, joins, operations
+from treadle.interpreter.mirrors import Mirrors
+from treadle.interpreter.outside import entered
+from treadle.interpreter.state import CURRENT, Launch
+from treadle.interpreter.turns import Group, Item, Turns
+from treadle.language.intrinsic import MEANINGS
+from treadle.language.overloads import INTERPRETED
+
+# These refusals are part of what the language means. Others only say what cannot be compiled.
+_BINDING_REFUSAL = re.compile(
+    "cannot hold it|objects are immutable|in place|cannot return a value| array.*kernel cannot use"
+)
+
+
+def interpret(
+    function: types.FunctionType,
+    arguments: tuple[Any, ...],
+    names: list[str],
+    extents: tuple[int, ...],
+    group: tuple[int, ...] | None,
+    implicit_range: int,
+) -> None:
+    """Run `function` for each item of a range, one at a time.
+
+    `names` are those of the function and its parameters, and there is one argument for each of
+    those. `implicit_range` is 0 after `.over`, and otherwise the position in `names` of the
+    array that gave the range, or -1 if there is none.
+    """
+    if implicit_range < 0:
+        raise needs_range(names[0], names[1:], None)
+    signature = inspect.signature(function, follow_wrapped=False)
+    constants = tuple(is_const_annotation(p.annotation) for p in signature.parameters.values())
+    job = Job(
+        fingerprint(function, False),
+        tuple(map(fingerprint, map(adapted, arguments), constants)),
+        constants,
+        Geometry(len(extents), False, group),
+        Target("", "", "", ""),
+        Options(),
+    )
+    # Only a survey shows where the arrays are, and that decides which overloads apply.
+    for device in ("cpu", "cuda"):
+        job = job._replace(target=job.target._replace(device=INTERPRETED + device))
+        recorder, survey = Recorder((function, *arguments)), Survey()
+        try:
+            outcome: Lowered | str = lower(job, recorder, names, {}, survey)
+        except CompileError as error:
+            outcome = str(error)
+        if not any(isinstance(value, DeviceArray) for value in recorder.values):
+            break
+    launch = Launch(job, names, extents, Turns(_groups(extents, group)))
+    if not isinstance(outcome, str):
+        _refuse_as_compiled(launch, outcome, recorder, implicit_range)
+        launch.types = joins.by_expression(survey.notes)
+    elif _BINDING_REFUSAL.search(outcome.partition("\n")[0]):
+        raise CompileError(outcome)
+    else:
+        lost = f"`{names[0]}` does not compile, so numbers keep their own types where paths join"
+        warnings.warn(f"{lost}: {outcome}", RuntimeWarning, stacklevel=3)
+    launch.mirrors = Mirrors(recorder.values)
+    try:
+        failure = contextvars.copy_context().run(_run, launch, function, signature, arguments)
+        launch.mirrors.write_back()
+    finally:
+        launch.turns.debuggers.release()
+    if failure is not None:
+        raise _located(failure)
+
+
+def _refuse_as_compiled(
+    launch: Launch, lowered: Lowered, recorder: Recorder, implicit_range: int
+) -> None:
+    names = launch.names
+    if implicit_range and implicit_range not in lowered.self_indexed:  # Root n is read n.
+        raise needs_range(names[0], names[1:], names[implicit_range])
+    if lowered.whole_groups:
+        launch.group_shape(whole=True)
+    for read in lowered.written:
+        if isinstance(recorder.values[read], np.ndarray):
+            arrays.require_writable(recorder.values[read], name_of(recorder.reads, read, names))
+
+
+def _groups(extents: tuple[int, ...], shape: tuple[int, ...] | None) -> Iterator[list[Item]]:
+    """The items of each group, both in row-major order."""
+    shape = shape or (1,) * len(extents)
+    seats = list(itertools.product(*map(range, shape)))
+    for numbers in np.ndindex(*(-(-e // size) for e, size in zip(extents, shape, strict=True))):
+        group, first = Group(numbers, math.prod(shape)), list(map(operator.mul, numbers, shape))
+        indices = (tuple(map(operator.add, first, local)) for local in seats)
+        yield [
+            Item(intrinsics.coordinates(index), seats[seat], seat, group)
+            for seat, index in enumerate(indices)
+            if all(map(operator.lt, index, extents))
+        ]
+
+
+def _run(
+    launch: Launch, function: Any, signature: inspect.Signature, arguments: tuple[Any, ...]
+) -> BaseException | None:
+    CURRENT.set(launch)
+    MEANINGS.set(intrinsics.MEANINGS)
+    np.seterr(all="ignore")
+    bound = signature.bind_partial()
+    bound.arguments.update(zip(signature.parameters, arguments, strict=True))
+    args, kwargs = entered(bound.args), {k: entered(v) for k, v in bound.kwargs.items()}
+    kernel = operations.callee(function)
+    return launch.turns.run(lambda: kernel(*args, **kwargs))
+
+
+def _located(failure: BaseException) -> BaseException:
+    """An item's exception, with its place as compiled code gives it, and only the user's frames."""
+    traceback = last = frames.users_part(failure.__traceback__)
+    if last is None:
+        return failure
+    while last.tb_next is not None:
+        last = last.tb_next
+    if isinstance(failure, Exception) and 'File "' not in str(failure):
+        failure.add_note(f'  File "{last.tb_frame.f_code.co_filename}", line {last.tb_lineno}')
+    return failure.with_traceback(traceback)

@@ -1,0 +1,72 @@
+"""Host copies of GPU arrays, laid out as on the GPU so that views that overlap still do."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.arrays import DeviceArray, address_of
+from treadle.runtime.cuda import array as gpu_arrays
+
+# GPUs share one address space, so an address alone says which memory is meant.
+_Layout = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any]]
+
+
+def _layout(array: DeviceArray) -> _Layout:
+    return address_of(array), array.shape, array.strides, array.dtype
+
+
+def _bounds(array: DeviceArray) -> tuple[int, int]:
+    """The address of its first byte, and the one after its last."""
+    start = address_of(array)
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = (sum(extreme(reach, 0) for reach in reaches) for extreme in (min, max))
+    return start + low, start + high + array.dtype.itemsize
+
+
+class Mirrors:
+    """The GPU arrays of one launch. It starts with those among `values`."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._spans: list[tuple[int, int]] = []
+        self._copies: dict[_Layout, tuple[Any, np.ndarray[Any, Any], bytes]] = {}
+        clusters: list[list[DeviceArray]] = []
+        end = 0
+        arrays = (v for v in values if isinstance(v, DeviceArray) and 0 not in v.shape)
+        for array in sorted(arrays, key=_bounds):
+            low, high = _bounds(array)
+            if low >= end:
+                clusters.append([])
+            clusters[-1].append(array)
+            end = max(end, high)
+        for cluster in clusters:
+            self._download(cluster)
+
+    def _download(self, cluster: list[Any]) -> None:
+        lows, highs = zip(*map(_bounds, cluster), strict=True)
+        low, high = min(lows), max(highs)
+        if any(start < high and low < stop for start, stop in self._spans):
+            raise ValueError(
+                "this GPU array overlaps another that the interpreter has already copied. "
+                "Pass both to the kernel as arguments."
+            )
+        self._spans.append((low, high))
+        memory = np.zeros(high - low, np.uint8)
+        for array in cluster:
+            offset = address_of(array) - low
+            host = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+            host[...] = gpu_arrays.download(array)
+            self._copies[_layout(array)] = (array, host, host.tobytes())
+
+    def on_host(self, array: DeviceArray) -> np.ndarray[Any, Any]:
+        if 0 in array.shape:
+            return np.empty(array.shape, array.dtype)
+        if _layout(array) not in self._copies:
+            self._download([array])
+        return self._copies[_layout(array)][1]
+
+    def write_back(self) -> None:
+        """Send what the kernel changed to the GPU."""
+        for array, host, before in self._copies.values():
+            if host.tobytes() != before:
+                gpu_arrays.write_back(array, host)

@@ -1,0 +1,330 @@
+"""What rewritten code calls in place of Python's operators, subscripts, attributes and calls."""
+
+import contextlib
+import dataclasses
+import enum
+import functools
+import inspect
+import itertools
+import operator
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.fingerprints import is_versioned
+from treadle.capture.source import NoSourceError, definition_of
+from treadle.compiler.frontend import attributes, calls, operators, subscripts
+from treadle.errors import CompileError
+from treadle.interpreter import arrays, frames, joins, library, rewriting, scalars
+from treadle.interpreter.outside import entered
+from treadle.interpreter.scalars import COMMON, NUMBER
+from treadle.interpreter.state import current
+from treadle.language.overloads import overload_of
+
+joined, kind_here, power = joins.joined, joins.kind_here, joins.power
+gettrace, settrace = sys.gettrace, sys.settrace
+
+_SYMBOLS = {name: symbol for symbol, name in operators.METHODS.items()}
+_UNARY_SYMBOLS = {name: symbol for symbol, name in operators.UNARY_METHODS.items()}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NUMERIC = (*NUMBER, np.ndarray)
+_REWRITTEN: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType]] = {}
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`."""
+    from treadle.interpreter.substitutes import substitute
+
+    if (known := substitute(function)) is not None:
+        return known
+    if isinstance(function, types.FunctionType):
+        return _interpreted(_overloaded(function))
+    if isinstance(function, types.MethodType):
+        return types.MethodType(callee(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        keywords = {name: entered(value) for name, value in function.keywords.items()}
+        return functools.partial(callee(function.func), *entered(function.args), **keywords)
+    if isinstance(function, type):
+        written = isinstance(_member(function, "__init__"), types.FunctionType)
+        plain = written and not issubclass(function, BaseException | enum.Enum)
+        ours = is_versioned(function.__module__) and not function.__module__.startswith("treadle")
+        return functools.partial(_construct, function) if plain and not ours else function
+    return special(function, "call") or function
+
+
+def _overloaded(function: types.FunctionType) -> Any:
+    """The device's own version of a function, unless that version is the caller."""
+    own = overload_of(function, current().job.target.device)
+    caller = own and next(frames.kernel_frames(), None)
+    if not isinstance(own, types.FunctionType) or caller is None:
+        return function
+    return function if caller.f_code is _interpreted(own).__code__ else own
+
+
+def _interpreted(function: types.FunctionType) -> Any:
+    code, module = function.__code__, str(function.__globals__.get("__name__"))
+    package = module.partition(".")[0]
+    native = package in sys.stdlib_module_names or package == "numpy"
+    ours = module.startswith(("treadle.interpreter.", "treadle.language.intrinsic"))
+    # Dataclasses and named tuples have methods that were never in a file.
+    generated = code.co_filename == "<string>" and code.co_name.startswith("__")
+    if (
+        native
+        or ours
+        or generated
+        or package.startswith("namedtuple_")
+        or frames.is_rewritten(code)
+    ):
+        return function
+    if id(code) not in _REWRITTEN:
+        try:
+            definition = definition_of(function)
+        except NoSourceError as error:
+            raise CompileError("\n".join(error.args)) from None
+        forget = functools.partial(_REWRITTEN.pop, id(code))
+        rewritten = rewriting.rewrite(definition, code, sys.modules[__name__])
+        _REWRITTEN[id(code)] = (weakref.ref(code, forget), rewritten)
+    rewritten = _REWRITTEN[id(code)][1]
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(cells[name] for name in rewritten.co_freevars)
+    defaults = entered(function.__defaults__)
+    new = types.FunctionType(rewritten, function.__globals__, None, defaults, closure)
+    new.__kwdefaults__ = {k: entered(v) for k, v in (function.__kwdefaults__ or {}).items()}
+    return new
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = (
+        cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
+    )
+    initialiser = callee(cls.__init__)
+    if initialiser is cls.__init__ and hasattr(cls, "__post_init__"):
+        # A dataclass's own `__init__` would call `__post_init__` as it was written.
+        bound = inspect.signature(cls).bind(*args, **kwargs)
+        bound.apply_defaults()
+        fields = dataclasses.fields(cls)
+        plain = all(field.default_factory is dataclasses.MISSING for field in fields)
+        if plain and bound.arguments.keys() == {field.name for field in fields}:
+            for name, value in bound.arguments.items():
+                object.__setattr__(instance, name, value)
+            callee(instance.__post_init__)()
+            return instance
+    initialiser(instance, *args, **kwargs)
+    return instance
+
+
+def _member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def special(owner: Any, name: str) -> Any:
+    """An object's special method, bound to it, if that is written in Python."""
+    member = _member(type(owner), f"__{name}__")
+    if isinstance(member, types.FunctionType):
+        return types.MethodType(callee(member), owner)
+    return None
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, super):
+        order = type(owner.__self__).__mro__  # type: ignore[attr-defined]
+        later = order[order.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+        member = next((vars(base)[name] for base in later if name in vars(base)), None)
+        if isinstance(member, property):
+            return callee(member.fget)(owner.__self__)  # type: ignore[attr-defined]
+    elif not isinstance(owner, types.ModuleType):
+        member = _member(type(owner), name)
+        if isinstance(member, property):
+            return callee(member.fget)(owner)
+        if isinstance(member, functools.cached_property) and name not in vars(owner):
+            return callee(member.func)(owner)
+    return entered(getattr(owner, name))
+
+
+def method(owner: Any, name: str) -> Any:
+    """What to call for `owner.name(...)`."""
+    if not isinstance(owner, _NUMERIC):
+        return callee(attribute(owner, name))
+
+    def handler(context: Any, term: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return calls.call(context, attributes.attribute(context, term, name), arguments, keywords)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return library.call(handler, owner, *args, **kwargs)
+        except library.UnsupportedError:
+            return getattr(owner, name)(*args, **kwargs)
+
+    return call
+
+
+def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
+    if isinstance(left, COMMON) and isinstance(right, COMMON) and name != "pow":
+        return scalars.binary(name, left, right)
+    attempts = ((left, f"i{name}", right),) * in_place
+    attempts += ((left, name, right), (right, _MIRRORED.get(name, f"r{name}"), left))
+    for owner, spelling, other in attempts:
+        written = special(owner, spelling)
+        result = written(other) if written else NotImplemented
+        if result is not NotImplemented:
+            return result
+    if name == "ne" and special(left, "eq"):
+        return not truth(binary("eq", left, right))
+    if isinstance(left, _NUMERIC) or isinstance(right, _NUMERIC):
+        with contextlib.suppress(library.UnsupportedError):
+            return library.call(
+                lambda context, a, b: operators.binary(context, _SYMBOLS[name], a, b, in_place),
+                left,
+                right,
+            )
+    return entered(getattr(operator, f"__{'i' * in_place}{name}__")(left, right))
+
+
+def unary(name: str, operand: Any) -> Any:
+    if isinstance(operand, COMMON):
+        return scalars.unary(name, operand)
+    if written := special(operand, name):
+        return written()
+    try:
+        symbol = _UNARY_SYMBOLS[name]
+        return library.call(lambda context, term: operators.unary(context, symbol, term), operand)
+    except library.UnsupportedError:
+        return getattr(operator, name)(operand)
+
+
+def truth(value: Any) -> bool:
+    current().turns.poll()  # Every `while` comes through here.
+    written = not isinstance(value, NUMBER) and (special(value, "bool") or special(value, "len"))
+    return bool(written() if written else value)
+
+
+class Compared:
+    """An operand in a chain of comparisons, so that Python still short-circuits the chain."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __contains__(self, item: "Compared") -> bool:
+        written = special(self.value, "contains")
+        if written:
+            return truth(written(item.value))
+        if isinstance(self.value, tuple | list | np.ndarray):
+            return any(truth(binary("eq", item.value, part)) for part in iterate(self.value))
+        return item.value in self.value
+
+
+def _comparison(name: str) -> Callable[[Compared, Compared], Any]:
+    return lambda left, right: binary(name, left.value, right.value)
+
+
+for _name in scalars.COMPARISONS:
+    setattr(Compared, f"__{_name}__", _comparison(_name))
+
+
+class Items:
+    """Stands for the owner in a subscript. `update` is the operator of an augmented assignment.
+
+    Those are all rewritten to `+=`, for which this object also stands for the old value.
+    """
+
+    def __init__(self, owner: Any, name: str, update: str) -> None:
+        self.owner, self.name, self.update = owner, name, update
+
+    def get(self, key: Any) -> Any:
+        if isinstance(self.owner, np.ndarray):
+            place = arrays.locate(self.owner, key, self.name)
+            return arrays.load(self.owner, place, self.name) if isinstance(place, tuple) else place
+        written = special(self.owner, "getitem")
+        return written(key) if written else self.owner[key]
+
+    def __getitem__(self, key: Any) -> Any:
+        self.old = self.get(key)
+        return self if self.update else self.old
+
+    def __iadd__(self, value: Any) -> Any:
+        return binary(self.update, self.old, value, True)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(self.owner, np.ndarray):
+            place = arrays.locate(self.owner, key, self.name)
+            if isinstance(place, tuple):
+                arrays.store(self.owner, place, value, self.name)
+            else:
+                library.call(subscripts.put, place, ..., value)
+        elif written := special(self.owner, "setitem"):
+            written(key, value)
+        else:
+            self.owner[key] = value
+
+
+class Fields(Items):
+    """The same for an assignment to an attribute, whose name is the key."""
+
+    def get(self, key: Any) -> Any:
+        return attribute(self.owner, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        setattr(self.owner, key, value)
+
+
+def loop(iterable: Any, pattern: Any, name: str, span: Any) -> Iterator[Any]:
+    """The items of a loop, each ready to be assigned to targets of this pattern."""
+    positions = current().turns.item.positions
+    for positions[span], item in enumerate(iterate(iterable, name)):
+        yield unpack(item, pattern)
+
+
+def iterate(iterable: Any, name: str = "") -> Iterator[Any]:
+    items: Iterator[Any]
+    if isinstance(iterable, np.ndarray):
+        items = map(Items(iterable, name, "").get, range(len(iterable)))
+    elif written := special(iterable, "iter"):
+        items = iterate(written()) if not special(iterable, "next") else written()
+    elif (get := special(iterable, "getitem")) and (length := special(iterable, "len")):
+        items = map(get, range(length()))
+    else:
+        items = iter(iterable)
+    return items
+
+
+def unpack(value: Any, pattern: Any) -> Any:
+    """The value as nested lists, as deep as an assignment to such targets takes it apart."""
+    if not isinstance(pattern, tuple):
+        return value
+    if "*" not in pattern:
+        parts = list(itertools.islice(iterate(value), len(pattern) + 1))
+        return list(map(unpack, parts, (*pattern, None)))
+    parts, star = list(iterate(value)), pattern.index("*")
+    patterns = (*pattern[:star], *[None] * (len(parts) - len(pattern) + 1), *pattern[star + 1 :])
+    return list(map(unpack, parts, patterns))
+
+
+class _Bare:
+    """A NumPy scalar inside a printed tuple, without the name of its type."""
+
+    def __init__(self, number: Any) -> None:
+        self.number = number
+
+    def __repr__(self) -> str:
+        return str(self.number)
+
+    def __format__(self, style: str) -> str:
+        return format(self.number, style)
+
+
+def shown(value: Any) -> Any:
+    """A value on its way to `print` or into an f-string."""
+    if type(value) is tuple:
+        return tuple(map(shown, value))
+    return _Bare(value) if isinstance(value, np.number | np.bool_) else value
+
+
+def debugging(result: Any, trace: Any, _: None) -> Any:
+    """Follows `breakpoint()`, with tracing paused."""
+    current().turns.debuggers.notice(trace)
+    sys.settrace(trace)
+    return result

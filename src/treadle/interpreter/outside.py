@@ -1,0 +1,43 @@
+"""Brings outside values into an interpreted kernel."""
+
+import enum
+import operator
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray, refusal
+from treadle.errors import CompileError
+from treadle.interpreter.races import Scratch
+from treadle.interpreter.scalars import NUMBER, kind_of_class
+from treadle.interpreter.state import current
+
+
+def entered(value: Any) -> Any:
+    """What a kernel sees of an argument, a global, a closure's variable or a field."""
+    if type(value) in (int, float):
+        return value
+    launch = current()
+    if id(value) in launch.stand_ins:
+        return launch.stand_ins[id(value)][1]
+    seen = adapted(value)
+    if isinstance(seen, NUMBER):  # Subclasses count as their base, and there is one kind of bool.
+        kind = kind_of_class(type(seen))
+        return seen if type(seen) is kind or isinstance(seen, enum.Enum) else kind(seen)
+    if isinstance(seen, DeviceArray):
+        seen = launch.mirrors.on_host(seen)
+    elif isinstance(seen, np.ndarray):
+        reason = refusal(seen)
+        if reason is not None:
+            what, _, remedy = reason.partition("|")
+            raise CompileError(f"the kernel is given {what}, which it cannot use.\n{remedy}")
+        if type(seen) not in (np.ndarray, Scratch):
+            seen = seen.view(np.ndarray)
+    elif isinstance(seen, tuple):
+        parts = [entered(part) for part in seen]
+        if not all(map(operator.is_, parts, seen)):
+            seen = tuple.__new__(type(seen), parts)
+    if seen is not value:
+        launch.stand_ins[id(value)] = (value, seen)
+    return seen

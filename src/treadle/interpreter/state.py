@@ -1,0 +1,45 @@
+"""What the interpreter knows about the launch that the current thread is running."""
+
+import operator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle.compiler.job import Job
+from treadle.interpreter.mirrors import Mirrors
+from treadle.interpreter.turns import Turns
+
+
+@dataclass(eq=False)
+class Launch:
+    """One interpreted launch. Nothing in it outlives the launch."""
+
+    job: Job
+    names: list[str]  # of the kernel, and then of its parameters
+    extents: tuple[int, ...]
+    turns: Turns
+    mirrors: Mirrors = field(init=False)
+    types: dict[Any, Any] = field(default_factory=dict)  # of expressions, for `joins`
+    accesses: dict[int, list[Any]] = field(default_factory=dict)  # to global memory, for `races`
+    # By `id`: an outside object, which must stay alive, and what the kernel sees in its place.
+    stand_ins: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+
+    def group_shape(self, whole: bool = False) -> tuple[int, ...]:
+        """`whole` says that the items of a group depend on each other."""
+        (name, *parameters), shape = self.names, self.job.geometry.group
+        if shape is None:
+            raise ValueError(
+                f"`{name}` uses its groups, so it needs their shape: "
+                f"{name}.over(shape, group=...)({', '.join(parameters)})"
+            )
+        if whole and any(map(operator.mod, self.extents, shape)):
+            raise ValueError(
+                f"`{name}` uses shared memory, barriers or subgroups, so its range "
+                f"{self.extents} must be a multiple of its group {shape}. Round the range up, and "
+                "guard the accesses with `if`."
+            )
+        return shape
+
+
+CURRENT: ContextVar[Launch] = ContextVar("launch")
+current = CURRENT.get

@@ -1,0 +1,194 @@
+"""Runs the items of a launch one at a time, switching where one must wait for others.
+
+An item that waits keeps its Python stack, so it needs a thread. Only one thread ever runs, and
+a kernel that never waits stays on the calling thread.
+"""
+
+import contextvars
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle.errors import CompileError
+from treadle.interpreter import frames
+from treadle.interpreter.debugger import Debuggers
+
+
+class _Abandoned(BaseException):
+    """Unwinds an item after another has failed."""
+
+
+class _Strand:
+    """A thread, which sleeps until it is given the turn."""
+
+    def __init__(self) -> None:
+        self.turn = threading.Semaphore(0)
+        self.thread: threading.Thread | None = None
+
+
+@dataclass(eq=False)
+class Group:
+    """The items that may wait for each other. Without `group=`, each item is alone in one."""
+
+    index: tuple[int, ...]
+    size: int
+    barriers: int = 0  # how many it has passed
+    shared: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Item:
+    """One run of the kernel. `seat` is its row-major position in its group."""
+
+    index: Any
+    local: tuple[int, ...]
+    seat: int
+    group: Group
+    strand: _Strand | None = None
+    allocations: int = 0
+    positions: dict[Any, int] = field(default_factory=dict)  # how far each of its loops is
+
+
+@dataclass
+class _Meeting:
+    """A call that several items must make together, and the values that they have brought."""
+
+    name: str
+    place: frames.Place
+    seats: range
+    values: dict[Item, Any] = field(default_factory=dict)
+    result: Any = None
+
+
+class Turns:
+    """The scheduler of one launch. `item` is the one that is running."""
+
+    item: Item
+
+    def __init__(self, groups: Iterator[list[Item]]) -> None:
+        self.debuggers = Debuggers()
+        self._groups = groups
+        self._members: list[Item] = []
+        self._ready: deque[Item] = deque()
+        self._stalled: list[Item] = []
+        self._meetings: dict[Any, _Meeting] = {}
+        self._caller = _Strand()
+        self._strands: list[_Strand] = []
+        self._idle: list[_Strand] = []
+        self._over = False
+        self._failure: BaseException | None = None
+
+    def run(self, body: Callable[[], Any]) -> BaseException | None:
+        """Run every item, or stop at the first exception and give that."""
+        self._body = body
+        self._serve(self._caller)
+        for strand in self._strands:
+            assert strand.thread is not None
+            strand.turn.release()
+            strand.thread.join()
+        return self._failure
+
+    def poll(self) -> None:
+        """Stop the running item if the launch is over, as it is after Ctrl-C."""
+        if self._over:
+            raise _Abandoned
+
+    def meet(self, name: str, seats: range, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
+        """Wait until the items in `seats` are at this call. Gives `combine` of their values."""
+        key = (frames.call_path(), seats)
+        meeting = self._meetings.get(key)
+        if meeting is None:
+            meeting = self._meetings[key] = _Meeting(name, frames.here(), seats)
+        item = self.item
+        meeting.values[item] = value
+        if len(meeting.values) == len(seats):
+            del self._meetings[key]
+            members = self._members[seats.start : seats.stop]
+            meeting.result = combine([meeting.values[member] for member in members])
+            self._ready.extend(members)
+        self._wait(item)
+        return meeting.result
+
+    def stall(self) -> None:
+        """Let the rest of the group run as far as it can."""
+        self._stalled.append(self.item)
+        self._wait(self.item)
+
+    def _serve(self, strand: _Strand) -> None:
+        """Start items on this thread for as long as it is the turn of one that has not started."""
+        try:
+            while not self._over and (item := self._next()) is not None:
+                if item.strand is None:
+                    self.item, item.strand = self._ready.popleft(), strand
+                    self.debuggers.follow()
+                    self._body()
+                else:
+                    self._idle.append(strand)
+                    self._switch(strand, item.strand)
+        except _Abandoned:
+            pass
+        except BaseException as error:
+            self._failure = self._failure or error
+        self._over = True
+        self._caller.turn.release()
+
+    def _next(self) -> Item | None:
+        if not self._ready:
+            if self._stalled:
+                self._ready.append(self._stalled.pop(0))
+            elif self._meetings:
+                raise CompileError(self._describe_deadlock())
+            else:
+                self._members = next(self._groups, [])
+                self._ready.extend(self._members)
+        return self._ready[0] if self._ready else None
+
+    def _wait(self, item: Item) -> None:
+        following = self._next()
+        assert following is not None and item.strand is not None
+        if following is not item:
+            self._switch(item.strand, following.strand or self._free_strand())
+        self.item = self._ready.popleft()
+        self.debuggers.follow()
+
+    def _switch(self, strand: _Strand, other: _Strand) -> None:
+        self.debuggers.notice(sys.gettrace())
+        other.turn.release()
+        strand.turn.acquire()
+        self.poll()
+
+    def _free_strand(self) -> _Strand:
+        if self._idle:
+            return self._idle.pop()
+        strand = _Strand()
+
+        def start() -> None:
+            strand.turn.acquire()
+            self._serve(strand)
+
+        # The context holds the launch, and NumPy's error state.
+        run = contextvars.copy_context().run
+        strand.thread = threading.Thread(
+            target=run, args=(start,), name="treadle item", daemon=True
+        )
+        strand.thread.start()
+        self._strands.append(strand)
+        return strand
+
+    def _describe_deadlock(self) -> str:
+        first, *others = self._meetings.values()
+        absent = next(m for m in self._members if m.seat in first.seats and m not in first.values)
+        instead = "finishes without reaching it"
+        for other in others:
+            if absent in other.values:
+                instead = f"waits at another call, to `tr.{other.name}`\n{other.place}"
+        whole = "subgroup" if first.name.startswith("subgroup") else "group"
+        return (
+            f"only some items of a {whole} reach this `tr.{first.name}`.\n"
+            f"Item {next(iter(first.values)).index} waits at\n{first.place}\n"
+            f"but item {absent.index} {instead}\n"
+            f"Move the call to where every item of the {whole} makes it."
+        )
