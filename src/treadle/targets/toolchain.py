@@ -34,8 +34,15 @@ def llvmlite_version() -> str:
 @functools.cache
 def binding() -> Any:
     """`llvmlite.binding`, with every target registered."""
-    llvmlite_version()
-    import llvmlite.binding as llvm
+    version = llvmlite_version()
+    try:
+        import llvmlite.binding as llvm
+    except (ImportError, OSError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise DeviceError(
+            f"llvmlite {version} is installed, but cannot load LLVM: {cause}\n"
+            f'Run `pip install --force-reinstall "llvmlite=={version}"`.'
+        ) from error
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
