@@ -12,16 +12,15 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SUFFIXES = {"py", "pyc", "ll", "h", "cu", "cuh"}
 _NO_PART_IN_KERNELS = {"__pycache__", "cli"}
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_SECOND = 10**9
 
 _IMPORTED_AT = time.time_ns()
 
 
-@functools.cache
-def own_version() -> str:
-    """A hash of the names and text of the sources, wherever and whenever they were installed.
+def content_hash() -> str | None:
+    """A hash of the sources' names and text, the same wherever and whenever they were installed.
 
-    It reads them all, since a file can change and keep its size and times. If they cannot be
-    read, or may not be what this process imported, it is a name that no other process has.
+    It is None if they cannot be read, or may not be what this process imported.
     """
     parts = []
     try:
@@ -33,11 +32,29 @@ def own_version() -> str:
             finally:
                 os.close(descriptor)
             if _is_newer(status) or len(text) != status.st_size:
-                return os.urandom(12).hex()
+                return None
             parts += [os.fsencode(name), text.replace(b"\r", b"")]
     except OSError:
-        parts = []
-    return hashlib.blake2b(b"\0".join(parts) or os.urandom(16), digest_size=12).hexdigest()
+        return None
+    return hashlib.blake2b(b"\0".join(parts), digest_size=12).hexdigest() if parts else None
+
+
+def stamp() -> str | None:
+    """A hash that changes whenever a source does, found without opening any.
+
+    It rests on each file's change time, which no program can set back. It is None where that
+    proves nothing: on Windows, in images and on file systems that keep only whole seconds, and
+    after a change since or just before the import, when another could fall within the same tick.
+    """
+    try:
+        found = [(name, os.stat(_PACKAGE + name)) for name in _files()]
+    except OSError:
+        return None
+    latest = max((status.st_ctime_ns for _, status in found), default=0)
+    if os.name == "nt" or latest % _SECOND == 0 or latest > _IMPORTED_AT - _SECOND:
+        return None
+    facts = [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found]
+    return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
 
 
 def replaced() -> bool:

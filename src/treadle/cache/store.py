@@ -7,6 +7,7 @@ are unreliable on shared file systems: any file may vanish at any time, and that
 
 import contextlib
 import errno
+import functools
 import hashlib
 import os
 import stat
@@ -15,7 +16,6 @@ import warnings
 from collections.abc import Callable
 
 from treadle.cache import sources
-from treadle.cache.sources import own_version as own_version
 from treadle.cache.trust import objection
 
 SUFFIX = ".entry"
@@ -25,11 +25,17 @@ _CHECKSUM_BYTES = 16
 HEADER_BYTES = len(_MARK) + _CHECKSUM_BYTES
 LABEL_BYTES = 200
 
+# Notes of which version goes with which stamp of the sources, for the latest few installations.
+VERSIONS = ".treadle-versions"
+_VERSIONS_KEPT = 32
+
 _ATTEMPTS = 3
 # Opening never follows a link out of the cache, nor waits on a pipe.
 _FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONBLOCK"))
 
 _warned: set[str] = set()
+# A version to note. It waits for a write, so that a process that only hits changes no file.
+_unsaved: list[str] = []
 
 
 class _UntrustedError(OSError):
@@ -39,6 +45,42 @@ class _UntrustedError(OSError):
 def digest(content: object) -> str:
     """A file name for anything whose `repr` is the same in every process."""
     return hashlib.blake2b(repr(content).encode(), digest_size=12).hexdigest()
+
+
+@functools.cache
+def own_version() -> str:
+    """A hash of Treadle's own sources. If they are in doubt, a name that no other process has."""
+    notes = _version_notes()
+    stamp = sources.stamp() if notes else None
+    for note in notes if stamp else ():
+        version = note.partition("-")[0]
+        if note == _note(version, stamp):
+            return version
+    hashed = sources.content_hash()
+    if hashed:
+        _unsaved.append(hashed)
+    return hashed or os.urandom(12).hex()
+
+
+def _note(version: str, stamp: str | None) -> str:
+    """It vouches for itself, so a torn or damaged one matches no stamp."""
+    return f"{version}-{digest((version, stamp))}"
+
+
+def _version_notes() -> list[str]:
+    try:
+        return _read_trusted(os.path.join(trusted_root(), VERSIONS)).decode("latin-1").split()
+    except OSError:
+        return []
+
+
+def _save_version_note(root: str) -> None:
+    with contextlib.suppress(OSError, IndexError):  # Mostly there is none to save.
+        version, stamp = _unsaved.pop(), sources.stamp()
+        if stamp:  # So no source has changed since the import, which came before the hashing.
+            notes = list(dict.fromkeys([_note(version, stamp), *_version_notes()]))
+            with open(os.path.join(root, VERSIONS), "wb", opener=open_private) as file:
+                file.write("\n".join(notes[:_VERSIONS_KEPT]).encode("latin-1"))
 
 
 def folder() -> str:
@@ -92,6 +134,14 @@ def _trusted_group(root: str, group: str, create: bool = False) -> str:
     return path
 
 
+def _read_trusted(path: str) -> bytes:
+    """Judging the open file defeats a folder that was swapped after it was looked at."""
+    with open(path, "rb", buffering=0, opener=open_private) as file:
+        status = os.fstat(file.fileno())
+        _require_trust(path, status)
+        return file.readall() if stat.S_ISREG(status.st_mode) else b""
+
+
 def _warn_once(subject: str, message: str) -> None:
     if subject in _warned:
         return
@@ -130,11 +180,7 @@ def read(group: str, name: str) -> bytes | None:
     """An entry's content, or None if it is missing, damaged or not to be trusted."""
     try:
         path = os.path.join(_trusted_group(trusted_root(), group), name + SUFFIX)
-        with open(path, "rb", buffering=0, opener=open_private) as file:
-            # Judging the open file defeats a folder that was swapped since it was looked at.
-            status = os.fstat(file.fileno())
-            _require_trust(path, status)
-            whole = file.readall() if stat.S_ISREG(status.st_mode) else b""
+        whole = _read_trusted(path)
     except OSError:
         return None
     rest = whole[HEADER_BYTES:]
@@ -165,6 +211,7 @@ def write(group: str, name: str, content: bytes, label: str = "") -> None:
             try:
                 # First, so that it counts what a killed writer leaves behind.
                 upkeep.make_room(root, size, limit)
+                _save_version_note(root)
                 path = os.path.join(_trusted_group(root, group, create=True), name + SUFFIX)
                 return _replace(path, _header(group, name, rest) + rest)
             except OSError as error:  # Another process may just have removed a folder.

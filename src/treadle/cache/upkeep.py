@@ -84,8 +84,9 @@ def clear(root: str) -> list[File]:
     """Remove all that is Treadle's, and return what went. A writer at work starts again."""
     removed = _remove(files(root))
     _remove_if_empty(_folders(root))
-    with contextlib.suppress(OSError):
-        os.remove(os.path.join(root, TALLY))
+    for name in (TALLY, store.VERSIONS):
+        with contextlib.suppress(OSError):
+            os.remove(os.path.join(root, name))
     return removed
 
 
