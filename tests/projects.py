@@ -23,7 +23,7 @@ class Project:
         path.write_text(_IMPORTS + "".join(map(textwrap.dedent, parts)))
         return path
 
-    def start(self, *arguments, **variables):
+    def start(self, *arguments, program=("main.py",), **variables):
         """Start `main.py`, which finds its device in `DEVICE`. None unsets a variable."""
         environment = {
             **os.environ,
@@ -33,7 +33,7 @@ class Project:
             **variables,
         }
         return subprocess.Popen(
-            [sys.executable, "main.py", *arguments],
+            [sys.executable, *program, *arguments],
             cwd=self.folder,
             env={name: value for name, value in environment.items() if value is not None},
             stdout=subprocess.PIPE,
@@ -41,17 +41,29 @@ class Project:
             text=True,
         )
 
-    def finish(self, process):
+    def finish(self, process, status=0):
         """What a process printed. Its standard error is left in `errors`."""
         try:
             output, self.errors = process.communicate(timeout=240)
         finally:
             process.kill()
-        assert process.returncode == 0, self.errors
+        assert process.returncode == status, self.errors
         return output.strip()
 
     def run(self, *arguments, **variables):
         return self.finish(self.start(*arguments, **variables))
+
+    def treadle(self, *arguments, status=0, **variables):
+        """What the command line printed."""
+        return self.finish(self.start(*arguments, program=("-m", "treadle"), **variables), status)
+
+    def shadow(self, modules):
+        """A `PYTHONPATH` on which these sources, by file name, hide the installed packages."""
+        root = self.folder.parent / "shadows"
+        for name, source in modules.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(textwrap.dedent(source))
+        return os.pathsep.join([str(root), _SOURCE])
 
     def entries(self):
         return sorted(self.cache.glob("*/*"))

@@ -171,6 +171,7 @@ def test_options_are_part_of_the_key(project):
 
 def test_a_hit_imports_neither_front_end_nor_passes(project):
     stages = ("treadle.compiler.frontend", "treadle.compiler.passes", "treadle.compiler.llvm")
+    stages += ("treadle.cache.upkeep",)
     listing = f"print(any(name.startswith({stages}) for name in sys.modules))"
     project.write("main.py", REPORT, SEVEN, listing)
     assert project.run() == "7 compiled 1 hits 0\nTrue"
@@ -186,7 +187,7 @@ def test_a_read_only_cache_still_hits(project):
     project.write("main.py", REPORT, SEVEN)
     project.run()
     project.write("main.py", NO_WRITING, REPORT, SEVEN)
-    folders = [project.cache, *project.cache.iterdir()]
+    folders = [project.cache, *(entry.parent for entry in project.entries())]
     [folder.chmod(0o500) for folder in folders]
     try:
         assert (project.run(), project.errors) == ("7 compiled 0 hits 1", "")
@@ -210,16 +211,56 @@ def test_an_unusable_cache_costs_one_warning(project, trouble):
     assert not project.entries()
 
 
-def test_processes_fill_one_cache_while_it_is_being_deleted(tmp_path):
+@posix
+def test_an_unusable_cache_does_not_stop_a_kernel_when_warnings_are_errors(project):
+    strict = "import warnings\nwarnings.simplefilter('error')\n"
+    project.write("main.py", strict, NO_WRITING, REPORT, SEVEN)
+    assert project.run() == "7 compiled 1 hits 0"
+    assert project.errors.count("RuntimeWarning") == 1
+
+
+KILLED_MID_WRITE = """
+def die(temporary, path):
+    os.truncate(temporary, os.path.getsize(temporary) // 2)
+    os.kill(os.getpid(), 9)
+if sys.argv[1:]:
+    os.replace = die
+    from treadle.cache import store
+    store.write("victim", "unfinished", bytes(5000))
+"""
+
+
+@posix
+def test_sixteen_processes_fill_one_cache_while_it_is_deleted_and_one_is_killed(tmp_path):
     project = Project(tmp_path)
-    project.write("main.py", REPORT, *(SEVEN.replace("7", str(n)) for n in range(4)))
-    processes = [project.start() for _ in range(6)]
-    while processes[0].poll() is None:
+    kernels = (SEVEN.replace("7", str(n)) for n in range(4))
+    project.write("main.py", KILLED_MID_WRITE, REPORT, *kernels)
+    # Half of them evict as well.
+    processes = [project.start(TREADLE_CACHE_SIZE=size) for size in ("40K", None) * 8]
+    victim = project.start("victim")
+    while any(process.poll() is None for process in processes):
         for entry in list(project.cache.glob("*"))[::2]:
-            shutil.rmtree(entry, ignore_errors=True)
+            if not entry.name.startswith("victim"):
+                shutil.rmtree(entry, ignore_errors=True)
         time.sleep(0.02)
-    for process in processes:
+    project.finish(victim, status=-9)
+    for process in [*processes, project.start()]:
         assert [line[0] for line in project.finish(process).splitlines()] == list("0123")
+        assert project.errors == ""
+    assert project.run().endswith("3 compiled 0 hits 4")
+
+
+def test_code_for_a_newer_gpu_is_a_miss(tmp_path, gpu):
+    project = Project(tmp_path, gpu)
+    older = """
+        from treadle.targets import names
+        if sys.argv[1:]:  # Every GPU now counts as one of the oldest generation.
+            names._PTX_VERSIONS = dict([min(names._PTX_VERSIONS.items())])
+        """
+    project.write("main.py", older, REPORT, SEVEN)
+    assert project.run() == "7 compiled 1 hits 0"
+    assert project.run("older") == "7 compiled 1 hits 0"
+    assert project.run() == "7 compiled 0 hits 1"
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
