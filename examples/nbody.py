@@ -13,14 +13,13 @@ SOFTENING = 1e-3
 def accelerate(accelerations, positions):
     """Unit masses. Launch one item for each body."""
     i = tr.index()
-    own_x, own_y, own_z = positions[i]
-    ax = ay = az = 0.0
-    for x, y, z in positions:
-        dx, dy, dz = x - own_x, y - own_y, z - own_z
-        squared = dx * dx + dy * dy + dz * dz + SOFTENING
-        pull = 1 / (squared * math.sqrt(squared))
-        ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
-    accelerations[i] = ax, ay, az
+    own = tr.vector(positions[i], 3)
+    total = np.zeros_like(own)
+    for other in positions:
+        towards = other - own
+        squared = towards @ towards + SOFTENING
+        total += 1 / (squared * math.sqrt(squared)) * towards
+    accelerations[i] = total
 
 
 def reference(positions: np.ndarray, bodies: int) -> np.ndarray:

@@ -120,8 +120,8 @@ def _other(context: Context, node: ast.expr) -> Term:
             result = flow.choose(
                 context,
                 taken,
-                lambda: _given(context, test, True, then, evaluate),
-                lambda: _given(context, test, False, otherwise, evaluate),
+                functools.partial(_given, context, test, True, then, evaluate),
+                functools.partial(_given, context, test, False, otherwise, evaluate),
             )
             context.locate(node)
             return operators.usable(context, result)

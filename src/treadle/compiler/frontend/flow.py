@@ -1,6 +1,7 @@
 """Builds branches, blocks and loops, joining the variables that pass through them."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NoReturn, TypeAlias
 
 from treadle.compiler.frontend.aliases import Aliases
@@ -125,7 +126,7 @@ def choose(
         result = compute()
         context.frame.variables[RESULT] = result
 
-    branch(context, condition, lambda: keep(then), lambda: keep(otherwise))
+    branch(context, condition, partial(keep, then), partial(keep, otherwise))
     return context.frame.variables.pop(RESULT)
 
 

@@ -233,7 +233,8 @@ def atanh(x: Any, y: Any) -> Any:
     if across > _HUGE or up > _HUGE:
         half = math.hypot(x * 0.5, y * 0.5)
         real = 0 if math.isinf(half) else across * 0.25 / half / half
-        return copysign(real, x), y if y != y else copysign(math.pi / 2, y)
+        unknown = y != y or (x != x and not math.isinf(y))
+        return copysign(real, x), nan if unknown else copysign(math.pi / 2, y)
     if across == 1 and up < 1 / _HUGE:
         return copysign((_LN2 - math.log(up)) * 0.5, x), y if y == 0 else copysign(math.pi / 4, y)
     real = math.log1p(4 * across / ((1 - across) ** 2 + up * up)) * 0.25
