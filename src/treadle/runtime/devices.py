@@ -86,7 +86,7 @@ def zeros(shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu") -
     """An array of zeros on a device."""
     if find_gpu(device) is None:
         return np.zeros(as_shape(shape), dtype)
-    return full(shape, 0, np.dtype(dtype), device=device)
+    return full(shape, np.zeros((), dtype), device=device)
 
 
 def full(

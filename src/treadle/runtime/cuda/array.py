@@ -30,10 +30,11 @@ def _layout(
     class Interface:
         __array_interface__ = {  # noqa: RUF012
             **{"version": 3, "shape": shape, "strides": strides, "typestr": dtype.str},
-            **{"descr": dtype.descr, "data": (_ORIGIN, False)},
+            "data": (_ORIGIN, False),
         }
 
-    return np.asarray(Interface())
+    # A `descr` would turn the padding of a structured dtype into fields.
+    return np.asarray(Interface()).view(dtype)
 
 
 _ORIGIN = 1 << 60
