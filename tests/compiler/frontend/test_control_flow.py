@@ -302,3 +302,19 @@ def test_a_check_in_a_loop_that_never_runs_does_not_fire(run):
 def test_a_zero_step_raises(run):
     with pytest.raises(ValueError, match="must not be zero"):
         tabulated(run, lambda i: (sum(range(0, 5, i)),))
+
+
+def test_a_test_for_none_tells_what_a_variable_holds(run):
+    def search(i, x):
+        best = pair = None
+        for value in x[:i]:
+            if best is None or value > best:
+                best = value
+            if value < 0:
+                pair = (value, 2, 3) if value < -2 else (value, 1)
+        found = best is not None and best > 3 and best < 8
+        if not (pair is None or best is None):
+            best += pair[-1]
+        return found, -99 if best is None else best * 2
+
+    assert_as_python(run, search, np.arange(67.0) * 7 % 19 - 4)

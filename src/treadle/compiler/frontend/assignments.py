@@ -17,6 +17,7 @@ from treadle.compiler.frontend import (
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     Array,
+    Choice,
     List,
     Mutable,
     Outside,
@@ -106,7 +107,7 @@ def _change(
 
     value = compute(old)
     context.at, context.site = at, site
-    if isinstance(value, Array) and value in read:
+    if isinstance(value, Array) and value in read and isinstance(owner, Array | Choice | List):
         return  # A view is updated where it lies.
     if isinstance(owner, Mutable):
         from treadle.compiler.frontend.small import mutation

@@ -36,12 +36,12 @@ def _update(context: Context, operation: str, array: Term, index: Term, *values:
     if not isinstance(address, Address):
         if not any(isinstance(value, Vector) for value in values):
             context.fail(f"{name} needs the index of one element of {array.describe()}")
-        from treadle.compiler.frontend.small import vectors
+        from treadle.compiler.frontend.small import memory
 
         def each(place: Address, *numbers: Term) -> Term:
             return _element(context, operation, array, place, numbers)
 
-        return vectors.at_each_address(context, address, values, each)
+        return memory.at_each_address(context, address, values, each)
     return _element(context, operation, array, address, values)
 
 

@@ -94,9 +94,9 @@ def argument(
 
 def _stacked(context: Context, generator: Generator, count: int) -> Term:
     """The vector of a comprehension's items, filled in by a loop."""
-    from treadle.compiler.frontend.small import vectors
+    from treadle.compiler.frontend.small import memory, vectors
 
-    birth = vectors.Birth(context)
+    birth = memory.Birth(context)
 
     def put(position: Term, item: Term) -> Term:
         row = vectors.copy(context, item) if isinstance(item, Tuple | Array) else item

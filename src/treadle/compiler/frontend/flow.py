@@ -77,9 +77,9 @@ def _operands(
         for operand in join.operands(context, template, terms[name])
     )
     if join.copies:
-        from treadle.compiler.frontend.small import vectors
+        from treadle.compiler.frontend.small import memory
 
-        vectors.copy_at_once(context, join.copies)
+        memory.copy_at_once(context, join.copies)
         join.copies.clear()
     return operands
 

@@ -69,9 +69,9 @@ class Join:
         return isinstance(operand, Value) and operand.serial > self._first_inner
 
     def _new_storage(self, vector: Vector, kind: Kind) -> Vector:
-        from treadle.compiler.frontend.small import vectors
+        from treadle.compiler.frontend.small import memory
 
-        storage = vectors.allocate(self._context, vector.shape, kind[0])
+        storage = memory.allocate(self._context, vector.shape, kind[0])
         self._fresh.add(storage.pointer)
         self.changed = True
         return replace(vector, storage=storage, weak=kind[1])

@@ -153,7 +153,7 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
         from treadle.compiler.frontend.complexes import arithmetic as complex_arithmetic
 
         result = complex_arithmetic.binary(context, symbol, left, right)
-    elif in_place and isinstance(left, Vector | Array | List) and _is_numeric(right):
+    elif in_place and isinstance(left, Vector | Array | List) and _updates(left, right):
         from treadle.compiler.frontend.small import mutation
 
         result = mutation.update(context, symbol, left, right)
@@ -168,6 +168,11 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
     if result is None:
         context.fail(f"`{symbol}` does not apply to {left.describe()} and {right.describe()}")
     return result
+
+
+def _updates(left: Term, right: Term) -> bool:
+    """Whether `left += right` changes `left`. With a list and an array, NumPy makes a new array."""
+    return not isinstance(right, Vector | Array) if isinstance(left, List) else _is_numeric(right)
 
 
 def _is_numeric(term: Term) -> bool:

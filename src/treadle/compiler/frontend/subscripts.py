@@ -182,9 +182,9 @@ def fill(context: Context, view: Array, value: Term) -> Term:
         for position, item in enumerate(items):
             store(context, view, address_of(view, (integer(position),), view.strides), item)
     elif isinstance(value, Tuple | Vector | Array):
-        from treadle.compiler.frontend.small import vectors
+        from treadle.compiler.frontend.small import memory
 
-        vectors.assign(context, view, value)
+        memory.assign(context, view, value)
     else:
         calls.routine(context, routines.fill, view, value)
     return NONE

@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.compiler.frontend import elements, operators, subscripts
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.small import vectors
+from treadle.compiler.frontend.small import memory, vectors
 from treadle.compiler.frontend.values import Array, Compound, Number, Scalar, Term, Vector, is_none
 from treadle.compiler.ir.nodes import TRUE, Constant, Operand, integer
 
@@ -88,7 +88,7 @@ def replaced(context: Context, vector: Vector, key: Term, value: Term, name: str
         if not isinstance(place, Array):
             subscripts.store(context, vector.storage, place, value)
         else:
-            vectors.assign(context, place, value)
+            memory.assign(context, place, value)
         return vector
     candidates = list(_candidates(context, vector, key, name))
     shape, kind = candidates[0][1].shape, vectors.kind_of(vector)

@@ -8,7 +8,7 @@ from treadle.compiler.frontend import elements, iteration, operators, subscripts
 from treadle.compiler.frontend.aliases import require_sole
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind
-from treadle.compiler.frontend.small import indexing, vectors
+from treadle.compiler.frontend.small import indexing, memory, vectors
 from treadle.compiler.frontend.values import Array, Fields, List, Mutable, Term, Tuple, Vector
 from treadle.compiler.ir.nodes import Address, Constant
 
@@ -102,5 +102,5 @@ def update(context: Context, symbol: str, left: Vector | Array | List, right: Te
         subscripts.store(context, target, address, new)
         return new
 
-    vectors.visit(context, target, vectors.apart_from(context, target, right), each)
+    memory.visit(context, target, memory.apart_from(context, target, right), each)
     return left

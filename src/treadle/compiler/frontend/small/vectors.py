@@ -9,19 +9,19 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from treadle.compiler.frontend import (
     calls,
     elements,
     flow,
-    groups,
     iteration,
     operators,
     subscripts,
 )
-from treadle.compiler.frontend.context import Context, Left
+from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind
+from treadle.compiler.frontend.small import memory
 from treadle.compiler.frontend.values import (
     NONE,
     Array,
@@ -34,14 +34,14 @@ from treadle.compiler.frontend.values import (
     Tuple,
     Vector,
 )
-from treadle.compiler.ir.nodes import TRUE, Address, Assume, Constant, Label, Operand, integer
-from treadle.compiler.ir.types import BOOL, Type
+from treadle.compiler.ir.nodes import Constant, Label, Operand, integer
+from treadle.compiler.ir.types import BOOL
 
 REGISTER_LIMIT = 16
 SIZE_LIMIT = 1 << 16
 _RANK_LIMIT = 8
 _CARRIED = "<carried>"
-_DOES_NOT_FIT = "the value does not fit where it is stored"
+DOES_NOT_FIT = "the value does not fit where it is stored"
 FIX_THE_SIZE = "Copy it to a vector of fixed size with `tr.vector(row, n)`, or write the loop."
 
 Grid: TypeAlias = Vector | Array
@@ -160,128 +160,7 @@ def _loops(
         frame.variables = variables
 
 
-def allocate(context: Context, shape: tuple[int, ...], type: Type) -> Array:
-    """Private memory for a vector. A `Birth` must come before each new content."""
-    storage = groups.allocate(context, "private", shape, type)
-    context.vector_memory[storage.pointer] = type.size
-    return storage
-
-
-class Birth:
-    """Marks where a new vector begins to need memory, which may be before its type is known."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._marker = Assume(TRUE, context.at)
-        self._made: Vector | None = None
-        context.emit(self._marker)
-
-    def reuse(self, storage: Array) -> None:
-        self._context.births[self._marker] = storage.pointer
-
-    def storage(self, shape: tuple[int, ...], kind: Kind) -> Array:
-        """The new vector's memory. A loop may be compiled twice: the last request counts."""
-        if self._made is None or (self._made.shape, kind_of(self._made)) != (shape, kind):
-            _require_shape(self._context, shape)
-            self._made = Vector(shape, (), allocate(self._context, shape, kind[0]), kind[1])
-        assert self._made.storage is not None
-        self.reuse(self._made.storage)
-        return self._made.storage
-
-    def vector(self) -> Vector:
-        if self._made is None:  # Every item raises on the way.
-            raise Left
-        return self._made
-
-
-def _store(context: Context, storage: Array, index: Index, number: Term) -> None:
-    address = subscripts.address_of(storage, index, storage.strides)
-    subscripts.store(context, storage, address, number)
-
-
-def visit(
-    context: Context, target: Array, source: Term, use: Callable[[Address, Term], object]
-) -> None:
-    """`use` each address of `target` with its element of a source that broadcasts to it."""
-
-    def step(index: Index, _: Term) -> Term:
-        use(subscripts.address_of(target, index, target.strides), element(context, source, index))
-        return NONE
-
-    # A small source is unrolled even where only a check has fixed the target's shape.
-    sizes = list(target.shape)
-    for axis, size in enumerate(reversed(sizes_of(source)), 1):
-        sizes[-axis] = sizes[-axis] if size == integer(1) else size
-    repeat(context, sizes, step)
-
-
-def write(context: Context, target: Array, source: Term) -> None:
-    """Store a number or a grid that broadcasts to `target` and does not overlap it."""
-    visit(context, target, source, functools.partial(subscripts.store, context, target))
-
-
-def apart_from(context: Context, target: Array, source: Term) -> Term:
-    """A source that fits `target`, or a copy of it if the two may overlap."""
-    if isinstance(source, Vector) and source.storage and source.storage.pointer == target.pointer:
-        return copy(context, source)
-    if not isinstance(source, Array) or target.pointer in context.vector_memory:
-        return source
-    pairs = zip(source.shape, target.shape[len(target.shape) - len(source.shape) :], strict=True)
-    shape = tuple(own if isinstance(own, Constant) else other for own, other in pairs)
-    for size in shape:
-        context.pin(size)
-        if not isinstance(size, Constant):
-            context.fail(
-                "a kernel cannot assign one array to another of unknown size", FIX_THE_SIZE
-            )
-    return copy(context, replace(source, shape=shape))
-
-
-def assign(context: Context, target: Array, value: Term) -> None:
-    """`target[...] = value`."""
-    write(context, target, apart_from(context, target, assignable(context, target.shape, value)))
-
-
-def at_each_address(
-    context: Context, target: Array, values: Sequence[Term], compute: Callable[..., Term]
-) -> Term:
-    """The vector of `compute(address, *elements)`, for values that have the shape of `target`."""
-    shape = known_sizes(context, broadcast(context, values))
-    if len(shape) != len(target.shape):
-        context.fail(f"a value of shape {shape} does not match {target.describe()}")
-    for size, room in zip(shape, target.shape, strict=True):
-        require_equal(context, integer(size), room, _DOES_NOT_FIT)
-
-    def each(index: Index) -> Term:
-        numbers = (element(context, value, index) for value in values)
-        return compute(subscripts.address_of(target, index, target.strides), *numbers)
-
-    return build(context, shape, each)
-
-
-def copy_at_once(context: Context, pairs: Sequence[tuple[Vector, Vector]]) -> None:
-    """Give each target in private memory what its source held before any of them changed."""
-    pending = [
-        (target.storage, source)
-        for target, source in pairs
-        if target.storage and target.storage is not source.storage
-    ]
-    while pending:
-        read = {source.storage.pointer for _, source in pending if source.storage}
-        free = [n for n, (target, _) in enumerate(pending) if target.pointer not in read]
-        if free:
-            target, source = pending.pop(free[0])
-            Birth(context).reuse(target)
-            write(context, target, source)
-            continue
-        written = {target.pointer for target, _ in pending}
-        for position, (target, source) in enumerate(pending):
-            if source.storage and source.storage.pointer in written:  # Break a cycle.
-                pending[position] = (target, cast(Vector, copy(context, source)))
-                break
-
-
-def _require_shape(context: Context, shape: tuple[int, ...]) -> None:
+def require_shape(context: Context, shape: tuple[int, ...]) -> None:
     if min(shape, default=0) < 1 or math.prod(shape) > SIZE_LIMIT or len(shape) > _RANK_LIMIT:
         context.fail(
             f"a vector cannot have the shape {shape}",
@@ -293,15 +172,15 @@ def build(context: Context, shape: tuple[int, ...], compute: Callable[[Index], T
     """A new vector whose elements are `compute(index)`, or a number if it has no axes."""
     if not shape:
         return compute(())
-    _require_shape(context, shape)
+    require_shape(context, shape)
     if math.prod(shape) <= REGISTER_LIMIT:
         indices = itertools.product(*(map(integer, range(size)) for size in shape))
         return from_numbers(context, shape, [compute(index) for index in indices])
-    birth = Birth(context)
+    birth = memory.Birth(context)
 
     def step(index: Index, _: Term) -> Term:
         number = elements.number(context, compute(index), "an element of a vector")
-        _store(context, birth.storage(shape, elements.kind_of(number)), index, number)
+        memory.store(context, birth.storage(shape, elements.kind_of(number)), index, number)
         return NONE
 
     repeat(context, tuple(map(integer, shape)), step)
@@ -312,16 +191,16 @@ def from_numbers(
     context: Context, shape: tuple[int, ...], terms: Sequence[Term], kind: Kind | None = None
 ) -> Vector:
     """A new vector of the given elements, brought to one kind."""
-    _require_shape(context, shape)
+    require_shape(context, shape)
     numbers = [elements.number(context, term, "an element of a vector") for term in terms]
     kind = kind or functools.reduce(elements.common_kind, map(elements.kind_of, numbers))
     items = tuple(elements.cast(context, number, kind) for number in numbers)
     if len(items) <= REGISTER_LIMIT:
         return Vector(shape, items)
-    birth = Birth(context)
+    birth = memory.Birth(context)
     indices = itertools.product(*(map(integer, range(size)) for size in shape))
     for index, item in zip(indices, items, strict=True):
-        _store(context, birth.storage(shape, kind), index, item)
+        memory.store(context, birth.storage(shape, kind), index, item)
     return birth.vector()
 
 
@@ -363,7 +242,7 @@ def concatenate(context: Context, grids: Sequence[Grid], kind: Kind | None = Non
     shapes = [known_shape(context, grid) for grid in grids]
     shape = (sum(each[0] for each in shapes), *shapes[0][1:])
     kind = kind or functools.reduce(elements.common_kind, map(kind_of, grids))
-    _require_shape(context, shape)
+    require_shape(context, shape)
     if math.prod(shape) <= REGISTER_LIMIT:
         numbers = [
             element(context, grid, tuple(map(integer, index)))
@@ -371,11 +250,11 @@ def concatenate(context: Context, grids: Sequence[Grid], kind: Kind | None = Non
             for index in itertools.product(*map(range, own))
         ]
         return from_numbers(context, shape, numbers, kind)
-    birth = Birth(context)
+    birth = memory.Birth(context)
     rest = birth.storage(shape, kind)
     for grid in grids:
         sizes = sizes_of(grid)
-        write(context, replace(rest, shape=sizes), grid)
+        memory.write(context, replace(rest, shape=sizes), grid)
         passed = context.let("mul", sizes[0], rest.strides[0])
         rest = replace(rest, offset=context.let("add", rest.offset, passed))
     return birth.vector()
@@ -447,7 +326,7 @@ def assignable(context: Context, sizes: Sequence[Operand], value: Term) -> Term:
         context.fail(f"cannot store {value.describe()} in a place with {len(sizes)} axes")
     for size, room in zip(reversed(own), reversed(sizes), strict=False):
         if size != integer(1):
-            require_equal(context, size, room, _DOES_NOT_FIT)
+            require_equal(context, size, room, DOES_NOT_FIT)
     return value
 
 

@@ -1,0 +1,150 @@
+"""Gives large vectors private memory, and stores vectors there and in arrays."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import cast
+
+from treadle.compiler.frontend import (
+    groups,
+    subscripts,
+)
+from treadle.compiler.frontend.context import Context, Left
+from treadle.compiler.frontend.promotion import Kind
+from treadle.compiler.frontend.small import vectors
+from treadle.compiler.frontend.values import (
+    NONE,
+    Array,
+    Term,
+    Vector,
+)
+from treadle.compiler.ir.nodes import TRUE, Address, Assume, Constant, Operand, integer
+from treadle.compiler.ir.types import Type
+
+
+def allocate(context: Context, shape: tuple[int, ...], type: Type) -> Array:
+    """Private memory for a vector. A `Birth` must come before each new content."""
+    storage = groups.allocate(context, "private", shape, type)
+    context.vector_memory[storage.pointer] = type.size
+    return storage
+
+
+class Birth:
+    """Marks where a new vector begins to need memory, which may be before its type is known."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._marker = Assume(TRUE, context.at)
+        self._made: Vector | None = None
+        context.emit(self._marker)
+
+    def reuse(self, storage: Array) -> None:
+        self._context.births[self._marker] = storage.pointer
+
+    def storage(self, shape: tuple[int, ...], kind: Kind) -> Array:
+        """The new vector's memory. A loop may be compiled twice: the last request counts."""
+        if self._made is None or (self._made.shape, vectors.kind_of(self._made)) != (shape, kind):
+            vectors.require_shape(self._context, shape)
+            self._made = Vector(shape, (), allocate(self._context, shape, kind[0]), kind[1])
+        assert self._made.storage is not None
+        self.reuse(self._made.storage)
+        return self._made.storage
+
+    def vector(self) -> Vector:
+        if self._made is None:  # Every item raises on the way.
+            raise Left
+        return self._made
+
+
+def store(context: Context, storage: Array, index: Sequence[Operand], number: Term) -> None:
+    address = subscripts.address_of(storage, index, storage.strides)
+    subscripts.store(context, storage, address, number)
+
+
+def visit(
+    context: Context, target: Array, source: Term, use: Callable[[Address, Term], object]
+) -> None:
+    """`use` each address of `target` with its element of a source that broadcasts to it."""
+
+    def step(index: Sequence[Operand], _: Term) -> Term:
+        use(
+            subscripts.address_of(target, index, target.strides),
+            vectors.element(context, source, index),
+        )
+        return NONE
+
+    # A small source is unrolled even where only a check has fixed the target's shape.
+    sizes = list(target.shape)
+    for axis, size in enumerate(reversed(vectors.sizes_of(source)), 1):
+        sizes[-axis] = sizes[-axis] if size == integer(1) else size
+    vectors.repeat(context, sizes, step)
+
+
+def write(context: Context, target: Array, source: Term) -> None:
+    """Store a number or a grid that broadcasts to `target` and does not overlap it."""
+    visit(context, target, source, functools.partial(subscripts.store, context, target))
+
+
+def apart_from(context: Context, target: Array, source: Term) -> Term:
+    """A source that fits `target`, or a copy of it if the two may overlap."""
+    if isinstance(source, Vector) and source.storage and source.storage.pointer == target.pointer:
+        return vectors.copy(context, source)
+    if not isinstance(source, Array) or target.pointer in context.vector_memory:
+        return source
+    pairs = zip(source.shape, target.shape[len(target.shape) - len(source.shape) :], strict=True)
+    shape = tuple(own if isinstance(own, Constant) else other for own, other in pairs)
+    for size in shape:
+        context.pin(size)
+        if not isinstance(size, Constant):
+            context.fail(
+                "a kernel cannot assign one array to another of unknown size", vectors.FIX_THE_SIZE
+            )
+    return vectors.copy(context, replace(source, shape=shape))
+
+
+def assign(context: Context, target: Array, value: Term) -> None:
+    """`target[...] = value`."""
+    write(
+        context,
+        target,
+        apart_from(context, target, vectors.assignable(context, target.shape, value)),
+    )
+
+
+def at_each_address(
+    context: Context, target: Array, values: Sequence[Term], compute: Callable[..., Term]
+) -> Term:
+    """The vector of `compute(address, *elements)`, for values that have the shape of `target`."""
+    shape = vectors.known_sizes(context, vectors.broadcast(context, values))
+    if len(shape) != len(target.shape):
+        context.fail(f"a value of shape {shape} does not match {target.describe()}")
+    for size, room in zip(shape, target.shape, strict=True):
+        vectors.require_equal(context, integer(size), room, vectors.DOES_NOT_FIT)
+
+    def each(index: Sequence[Operand]) -> Term:
+        numbers = (vectors.element(context, value, index) for value in values)
+        return compute(subscripts.address_of(target, index, target.strides), *numbers)
+
+    return vectors.build(context, shape, each)
+
+
+def copy_at_once(context: Context, pairs: Sequence[tuple[Vector, Vector]]) -> None:
+    """Give each target in private memory what its source held before any of them changed."""
+    pending = [
+        (target.storage, source)
+        for target, source in pairs
+        if target.storage and target.storage is not source.storage
+    ]
+    while pending:
+        read = {source.storage.pointer for _, source in pending if source.storage}
+        free = [n for n, (target, _) in enumerate(pending) if target.pointer not in read]
+        if free:
+            target, source = pending.pop(free[0])
+            Birth(context).reuse(target)
+            write(context, target, source)
+            continue
+        written = {target.pointer for target, _ in pending}
+        for position, (target, source) in enumerate(pending):
+            if source.storage and source.storage.pointer in written:  # Break a cycle.
+                pending[position] = (target, cast(Vector, vectors.copy(context, source)))
+                break
