@@ -74,10 +74,12 @@ class Survey:
     ) -> None:
         """Passes over imports and bare calls that only Python can run, such as `breakpoint()`."""
         outer, turns, self.watched = self.watched, self._turns, node
-        variables = dict(context.frame.variables)
+        variables, start = dict(context.frame.variables), len(self.notes)
         try:
             execute(context, node)
         except CompileError:
+            file = context.frame.code.co_filename  # Helpers from elsewhere did not compile.
+            self.notes[start:] = [note for note in self.notes[start:] if note.span[0] == file]
             self._failed |= not isinstance(node, ast.Expr | ast.Import | ast.ImportFrom)
             if self._failed:
                 raise
