@@ -15,6 +15,8 @@ BEHAVIOUR = {
     "compiler/frontend/test_control_flow.py": "",
     "compiler/frontend/test_numbers.py": "not nan_in_maximum and not reordered",
     "compiler/frontend/test_objects_and_closures.py": "not cannot_hold",
+    "language/test_bits.py": "not explained",
+    "language/test_records.py": "not explained",
     "language/test_print.py": "match_python or keep_their_order",
     "test_manual.py": "departures or promotions",
 }

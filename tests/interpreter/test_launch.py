@@ -1,6 +1,7 @@
 """Interpreted launches: their types, groups, errors, overloads and GPU arrays."""
 
 import math
+import signal
 import threading
 import traceback
 from typing import NamedTuple
@@ -119,6 +120,33 @@ def test_random_numbers(agreed):
     assert out[2, 0] == Philox(7, 2).uniform(np.float32)[0]
 
 
+PARTICLE = np.dtype([("position", "f4", 3), ("charge", "c8"), ("mass", "f2"), ("flags", "u1")])
+
+
+def test_vectors_records_complex_numbers_and_bits(agreed):
+    def compute(out, particles):
+        i = tr.index()
+        p, seen = particles[i], particles[i].copy()
+        v = np.array([0.1, 0.2, 0.3])
+        if i > 5:
+            v = tr.vector(p["position"], 3)
+        v[1] = 0.7
+        v += np.cross(v, p["position"])
+        seen["mass"] += 0.1
+        z = p["charge"] * 0.1j if i else 0.1
+        large = np.array([k * v[0] for k in range(20)])
+        large[1:] += large[:-1]
+        out[i, :3] = np.linalg.solve(np.eye(3) + np.outer(v, v), tr.group_sum(v))
+        out[i, 3:7] = z.real, z.imag, seen["mass"] - p["mass"], large.sum()
+        out[i, 7] = tr.bitcast(tr.bitcast(np.uint32(0x7F800001), np.float32), np.int32)
+        out[i, 8] = sum(tr.popcount(~p["flags"] >> k) for k in tr.unroll(range(3)) if k != i)
+        tr.atomic_add(out[:, 9:], 0, np.array([1, i]))
+
+    particles = np.array([((1, 2, k), k - 1j, k / 3, 7 * k) for k in range(4)], PARTICLE)
+    out = agreed(compute, 4, 2, np.zeros((4, 11)), particles)
+    assert out[0, [3, 7, 9, 10]].tolist() == [TENTH, 0x7F800001, 4, 6]
+
+
 def test_an_overload_is_used_unless_it_needs_the_hardware(run, device):
     def scale(x):
         return 2 * x
@@ -178,6 +206,15 @@ def least(x):
     x[0] = -1 if x[0] > 0 else np.uint32(1)
 
 
+def second_name():
+    v = w = np.zeros(2)
+    v[0] = 1
+
+
+def sets_field(pair):
+    pair.first = 0
+
+
 def stores_never(x):
     if x[0] > 0:
         x[0] = 1
@@ -196,6 +233,8 @@ def raises_to(x):
         (lambda: tr.kernel(waits).over(6, 4)(3), ValueError, "multiple of its group"),
         (lambda: tr.kernel(least).over(1)(np.zeros(1)), tr.CompileError, "cannot hold it"),
         (lambda: tr.kernel(least).over(1)(np.zeros(1, ">f8")), tr.CompileError, "`x` is an array"),
+        (lambda: tr.kernel(second_name).over(1)(), tr.CompileError, "in place"),
+        (lambda: tr.kernel(sets_field).over(1)(Pair(1, 2)), tr.CompileError, "immutable"),
         (lambda: tr.kernel(lambda: 1).over(1)(), tr.CompileError, "cannot return"),
         (lambda: tr.kernel(stores_never).over(1)(np.frombuffer(bytes(8))), ValueError, "read-only"),
         (lambda: tr.kernel(raises_to).over(1)(np.zeros(1)), ValueError, "negative power"),
@@ -221,6 +260,38 @@ def test_a_kernel_that_does_not_compile_runs_with_a_warning():
     with pytest.warns(RuntimeWarning, match="does not compile.*`try` cannot be used"):
         look_up(x)
     assert x.tolist() == [10, 400, -1]
+
+
+def test_installed_libraries_and_new_arrays_are_left_to_python():
+    from scipy.special import logsumexp
+
+    @tr.kernel
+    def reduce(out, x):
+        row = np.sort(x[tr.index()])
+        row[0] = tr.index()
+        out[tr.index()] = logsumexp(row)
+
+    out, x = np.zeros(3), np.ones((3, 2))
+    with pytest.warns(RuntimeWarning, match="`sort` cannot be called"):
+        reduce(out, x)
+    np.testing.assert_allclose(out, np.logaddexp(np.arange(3), 1))
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_an_interrupt_stops_items_on_other_threads():
+    @tr.kernel
+    def spin():
+        tr.barrier()
+        if tr.index():
+            signal.pthread_kill(main, signal.SIGINT)
+            for _ in range(2**60):
+                pass
+        tr.barrier()
+
+    main, threads = threading.get_ident(), threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        spin.over(3, group=3)()
+    assert threading.active_count() == threads
 
 
 def overlapping(evens, odds, backwards, same):

@@ -57,6 +57,12 @@ def half_atomic(out):
         tr.atomic_add(out, 0, 1)  # first
 
 
+def through_vectors(out):
+    row = tr.vector(out[:2], 2)  # first
+    if tr.index() == 3:
+        out[1:3] = row + 1  # second
+
+
 def different_values(out):
     if tr.index() < 7:
         out[0] = 1  # first
@@ -69,6 +75,7 @@ def different_values(out):
     [
         *((f, "shared") for f in (no_barrier_before_reading, no_barrier_before_reuse)),
         (shuffles_order_nothing, "shared"),
+        (through_vectors, "global"),
         *((f, "global") for f in (lost_update, across_groups, half_atomic, different_values)),
     ],
 )

@@ -9,16 +9,47 @@ from treadle.interpreter import frames, races, scalars
 from treadle.interpreter.races import Array
 
 
-def locate(array: Array, key: Any, name: str) -> tuple[int, ...] | Array:
-    """The index of the element, or the view, that a subscript selects.
+class Vector(np.ndarray[Any, Any]):
+    """A small vector or matrix, or a copied record. It is a value, so it takes part in no race."""
+
+    weak: bool  # whether its elements are Python numbers
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.weak = getattr(source, "weak", False)
+
+    @classmethod
+    def of(cls, numbers: Any, kind: Any) -> "Vector":
+        vector = np.array(numbers).astype(kind).view(cls)
+        vector.weak = kind in scalars.WEAK
+        return vector
+
+    @property
+    def kind(self) -> Any:
+        number = self.dtype.type()
+        return scalars.kind_of_class(type(number.item() if self.weak else number))
+
+
+def is_record(value: Any) -> bool:
+    """As in NumPy, one element of a structured array is a view."""
+    return isinstance(value, np.ndarray) and not value.ndim and value.dtype.names is not None
+
+
+def locate(array: Array, key: Any, name: str) -> tuple[Array, tuple[int, ...] | None]:
+    """An array and the index of a number in it, or else the view that a subscript selects.
 
     `name` is what the source calls the array, if it has a plain name.
     """
+    if is_record(array) and isinstance(key, int | np.integer):
+        key = (array.dtype.names or ())[key]
+    if isinstance(key, str):
+        field = array[key]
+        return field, None if field.ndim or field.dtype.names else ()
     keys = key if isinstance(key, tuple) else (key,)
     used = sum(part is not None and part is not Ellipsis for part in keys)
     if used > array.ndim:
         raise IndexError(f"too many indices: {used}, for an array of shape {array.shape}")
-    index, axis = [], 0
+    index: list[int] = []
+    axis = 0
     for part in keys:
         if part is Ellipsis:
             axis += array.ndim - used
@@ -26,7 +57,13 @@ def locate(array: Array, key: Any, name: str) -> tuple[int, ...] | Array:
             if not isinstance(part, slice):
                 index.append(_position(array, axis, part, name))
             axis += 1
-    return tuple(index) if len(index) == len(keys) == array.ndim else array[keys]
+    if not len(index) == len(keys) == array.ndim:
+        return array[keys], None
+    return (element_view(array, tuple(index)), None) if array.dtype.names else (array, tuple(index))
+
+
+def element_view(array: Any, index: tuple[int, ...]) -> Any:
+    return array[(*index, ...)]
 
 
 def _position(array: Array, axis: int, given: Any, name: str) -> int:
@@ -34,12 +71,16 @@ def _position(array: Array, axis: int, given: Any, name: str) -> int:
         raise TypeError(f"an index must be an integer, not {type(given).__name__}")
     position, size = int(given), array.shape[axis]
     if not -size <= position < size:
-        place = frames.here()
-        raise IndexError(
+        raise out_of_bounds(
             f"index {position} is out of bounds for axis {axis} of {_called(name)} with shape "
-            f'{array.shape}\n  File "{place.file}", line {place.line}'
+            f"{array.shape}"
         )
     return int(position % size)
+
+
+def out_of_bounds(message: str) -> IndexError:
+    place = frames.here()
+    return IndexError(f'{message}\n  File "{place.file}", line {place.line}')
 
 
 def _called(name: str) -> str:
@@ -47,11 +88,9 @@ def _called(name: str) -> str:
 
 
 def load(array: Array, index: tuple[int, ...], name: str) -> Any:
+    if isinstance(array, Vector):
+        return array.kind(array[index])
     races.record(races.READ, array, index, name)
-    return element(array, index)
-
-
-def element(array: Array, index: tuple[int, ...]) -> Any:
     number = array[index]
     return bool(number) if isinstance(number, np.bool_) else number
 
@@ -59,7 +98,8 @@ def element(array: Array, index: tuple[int, ...]) -> Any:
 def store(array: Array, index: tuple[int, ...], value: Any, name: str) -> None:
     require_writable(array, name)
     number = scalars.convert(value, array.dtype.type)
-    races.record(races.WRITE, array, index, name, number)
+    if not isinstance(array, Vector):
+        races.record(races.WRITE, array, index, name, number)
     array[index] = number
 
 
@@ -83,6 +123,5 @@ def view(
     interface["data"] = (address + offset, read_only)
     holder = types.SimpleNamespace(__array_interface__=interface, owner=array)
     new = np.asarray(holder).view(dtype, type(array))
-    if isinstance(new, races.Scratch):
-        new.__array_finalize__(array)
+    new.__array_finalize__(array)
     return new

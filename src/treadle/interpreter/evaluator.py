@@ -1,4 +1,4 @@
-"""Runs the few IR statements that the front end leaves of a library call on known numbers."""
+"""Runs the IR that the front end gives for one library call."""
 
 import builtins
 import math
@@ -12,12 +12,17 @@ from treadle.compiler.ir import nodes
 from treadle.compiler.ir.nodes import Constant, Operand, Region
 from treadle.compiler.ir.operations import constant, fold
 from treadle.compiler.ir.types import FLOAT64, Type
-from treadle.interpreter import arrays
+from treadle.interpreter import arrays, races, scalars
 from treadle.interpreter.races import Array
 
 
 class _Jumped(Exception):  # noqa: N818
     """Carries a label, and the results of its block."""
+
+
+def unboxed(number: Any) -> Any:
+    """A number as the IR holds it. A float32 NaN would lose bits on its way through float64."""
+    return number if type(number) is np.float32 and number != number else scalars.weakened(number)
 
 
 class Evaluator:
@@ -28,7 +33,14 @@ class Evaluator:
         self.memory: list[Array] = []
 
     def __getitem__(self, operand: Operand) -> Any:
-        return self._constants([operand])[0].value
+        return (operand if isinstance(operand, Constant) else self.values[operand]).value
+
+    def supply(self, variable: Operand, value: Any) -> None:
+        """Give an input its number, or a pointer its array."""
+        if isinstance(value, np.ndarray):
+            self.memory.append(value)
+            value = len(self.memory) - 1
+        self.values[variable] = Constant(variable.type, value)
 
     def _constants(self, operands: Iterable[Operand]) -> list[Constant]:
         return [o if isinstance(o, Constant) else self.values[o] for o in operands]
@@ -63,14 +75,20 @@ class Evaluator:
                 raise _Jumped(label, self._constants(values))
             case nodes.Load((result,), address):
                 number = arrays.load(self._element(address, result.type), (), "")
-                self.values[result] = Constant(result.type, np.asarray(number).item())
+                self.values[result] = Constant(result.type, unboxed(number))
             case nodes.Store(address, value):
                 arrays.store(self._element(address, value.type), (), self[value], "")
+            case nodes.Atomic(result, operation, address, arguments):
+                element = self._element(address, result.type)
+                old = _update(operation, element, [element.dtype.type(self[a]) for a in arguments])
+                self.values[result] = Constant(result.type, unboxed(old))
             case nodes.Check(condition, failure, payload) if not self[condition]:
                 numbers = (str(self[operand]) for operand in payload)
-                parts = (p if isinstance(p, str) else next(numbers) for p in failure.message)
+                text = "".join(p if isinstance(p, str) else next(numbers) for p in failure.message)
                 name = str(failure.exception)
-                raise (getattr(builtins, name, None) or getattr(np.linalg, name))("".join(parts))
+                if name == "IndexError":
+                    raise arrays.out_of_bounds(text)
+                raise (getattr(builtins, name, None) or getattr(np.linalg, name))(text)
             case _:
                 assert isinstance(statement, nodes.Check | nodes.Assume), statement
 
@@ -80,13 +98,33 @@ class Evaluator:
         return arrays.view(self.memory[self[address.pointer]], offset, np.dtype(type.name), (), ())
 
 
+_ATOMICS: dict[str, Callable[..., Any]] = {
+    **{"add": np.add, "min": np.fmin, "max": np.fmax},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    "swap": lambda old, new: new,
+    "cas": lambda old, expected, new: new if old.tobytes() == expected.tobytes() else old,
+}
+
+
+def _update(operation: str, element: Array, numbers: list[Any]) -> Any:
+    arrays.require_writable(element, "")
+    races.record(races.UPDATE, element, (), "", numbers[0] if operation == "swap" else None)
+    old = element[()]
+    element[()] = _ATOMICS[operation](old, *numbers)
+    return old
+
+
 def _apply(operation: str, arguments: list[Constant], type: Type) -> Constant:
+    if operation == "select":
+        return arguments[1] if arguments[0].value else arguments[2]
     folded = fold(operation, arguments, type)
     if isinstance(folded, Constant):
         return folded
     numbers: list[Any] = [argument.value for argument in arguments]
     if operation == "bitcast":
-        return Constant(type, np.array(numbers[0], arguments[0].type.name).view(type.name).item())
+        return Constant(
+            type, unboxed(np.array(numbers[0], arguments[0].type.name).view(type.name)[()])
+        )
     if operation in ("popcount", "clz"):
         bits = numbers[0] % (1 << type.bits)
         count = bits.bit_count() if operation == "popcount" else type.bits - bits.bit_length()

@@ -1,5 +1,6 @@
 """The meanings of Treadle's own functions for kernels."""
 
+import copy
 import functools
 import math
 import operator
@@ -8,12 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from treadle.compiler.frontend import registry
+from treadle.compiler.frontend import entry, registry  # noqa: F401  (`entry` registers the handlers)
 from treadle.errors import CompileError
-from treadle.interpreter import arrays, frames, library, operations, races, scalars
+from treadle.interpreter import frames, library, operations, races
+from treadle.interpreter.arrays import Vector
 from treadle.interpreter.state import current
 from treadle.interpreter.turns import Item
-from treadle.language import primitives
+from treadle.language import atomics, primitives, values
 from treadle.language.groups import SUBGROUP_SIZE
 
 _add = functools.partial(operations.binary, "add")
@@ -50,8 +52,16 @@ def _across_group(name: str, value: Any, combine: Callable[[list[Any]], Any]) ->
 
 def _collective(name: str, value: Any, combine: Callable[[list[Any]], list[Any]]) -> Any:
     """`combine` gives each item's result. Tuples and vectors are combined part by part."""
-    if isinstance(value, tuple):
-        return tuple.__new__(type(value), [_collective(name, part, combine) for part in value])
+    if isinstance(value, Vector):
+        numbers = [_collective(name, value.kind(number), combine) for number in value.flat]
+        return Vector.of(numbers, type(numbers[0])).reshape(value.shape)
+    if isinstance(value, tuple | list):
+        parts = [_collective(name, part, combine) for part in value]
+        return parts if isinstance(value, list) else tuple.__new__(type(value), parts)
+    if hasattr(value, "__dict__"):
+        result = copy.copy(value)
+        vars(result).update({k: _collective(name, v, combine) for k, v in vars(value).items()})
+        return result
     return _across_group(name, value, combine)[_member().seat]
 
 
@@ -95,14 +105,13 @@ def _across_subgroup(name: str, value: Any) -> list[Any]:
     item = _member(whole=True)
     first = item.seat - item.seat % SUBGROUP_SIZE
     seats = range(first, min(first + SUBGROUP_SIZE, item.group.size))
-    values: list[Any] = current().turns.meet(name, seats, value, list)
-    return values
+    return list(current().turns.meet(name, seats, value, list))
 
 
 def _shuffle(value: Any, lane: Any) -> Any:
     source = operator.index(lane) % SUBGROUP_SIZE
-    values = _across_subgroup("subgroup_shuffle", value)
-    return values[source] if source < len(values) else value
+    offered = _across_subgroup("subgroup_shuffle", copy.deepcopy(value))
+    return copy.deepcopy(offered[source]) if source < len(offered) else value
 
 
 def _votes(name: str, condition: Any) -> list[bool]:
@@ -113,56 +122,12 @@ def _ballot(condition: Any) -> Any:
     return np.uint32(sum(vote << lane for lane, vote in enumerate(_votes("ballot", condition))))
 
 
-def _atomic(
-    name: str, kinds: str, new: Callable[..., Any], array: Any, index: Any, *values: Any
-) -> Any:
-    if not isinstance(array, np.ndarray):
-        raise CompileError(f"`tr.atomic_{name}` takes an array first, not {type(array).__name__}")
-    if array.dtype.kind not in kinds or array.dtype == "float16":
-        allowed = "integers, float32 or float64" if "f" in kinds else "integers"
-        raise CompileError(f"`tr.atomic_{name}` takes an array of {allowed}, not {array.dtype}")
-    place = arrays.locate(array, index, "")
-    if not isinstance(place, tuple):
-        raise CompileError(f"`tr.atomic_{name}` needs the index of one element")
-    arrays.require_writable(array, "")
-    numbers = [scalars.convert(value, array.dtype.type) for value in values]
-    races.record(races.UPDATE, array, place, "", numbers[0] if name == "swap" else None)
-    old = arrays.element(array, place)
-    array[place] = new(old, *numbers)
-    return old
-
-
-def _simple_atomic(name: str, kinds: str, new: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda array, index, value: _atomic(name, kinds, new, array, index, value)
-
-
-def _compare_and_swap(array: Any, index: Any, expected: Any, value: Any) -> Any:
-    def new(old: Any, wanted: Any, replacement: Any) -> Any:
-        return replacement if old.tobytes() == wanted.tobytes() else old
-
-    return _atomic("cas", "iuf", new, array, index, expected, value)
-
-
-def _as_compiled(function: Any) -> Callable[..., Any]:
-    return functools.partial(library.call, registry.HANDLERS[id(function)][1])
-
-
 def _only_compiled(name: str, *args: Any) -> NoReturn:
     raise CompileError(
         f"`tr.{name}` cannot run under TREADLE_INTERPRET=1.\nCall it straight from a `tr.overload` "
         "of a helper in plain Python: the interpreter then runs the plain one."
     )
 
-
-_ATOMICS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
-    "add": ("iuf", np.add),
-    "min": ("iuf", np.fmin),
-    "max": ("iuf", np.fmax),
-    "and": ("iu", np.bitwise_and),
-    "or": ("iu", np.bitwise_or),
-    "xor": ("iu", np.bitwise_xor),
-    "swap": ("iuf", lambda old, value: value),
-}
 
 MEANINGS: dict[str, Callable[..., Any]] = {
     "index": lambda: current().turns.item.index,
@@ -184,10 +149,15 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "subgroup_ballot": _ballot,
     "subgroup_any": lambda condition: any(_votes("any", condition)),
     "subgroup_all": lambda condition: all(_votes("all", condition)),
-    **{f"atomic_{name}": _simple_atomic(name, *rule) for name, rule in _ATOMICS.items()},
-    "atomic_cas": _compare_and_swap,
-    "unroll": lambda iterable: operations.iterate(iterable),
-    **{f.__name__: _as_compiled(f) for f in (primitives.operation,)},
+    "unroll": lambda iterable: tuple(operations.iterate(iterable)),
     "inline_ptx": functools.partial(_only_compiled, "inline_ptx"),
     "llvm_intrinsic": functools.partial(_only_compiled, "llvm_intrinsic"),
 }
+
+for _function in (
+    *(function for name, function in vars(atomics).items() if name.startswith("atomic_")),
+    *(values.vector, values.popcount, values.bitcast, primitives.operation),
+):
+    _handler = registry.handler_for(_function)
+    assert _handler is not None
+    MEANINGS[_function.__name__] = functools.partial(library.call, _handler)

@@ -8,23 +8,48 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from treadle.compiler.frontend import elements, values
+from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.survey import Note, Span
-from treadle.compiler.frontend.values import Term, Tuple
+from treadle.compiler.frontend.values import Term
 from treadle.interpreter import frames, library, scalars
+from treadle.interpreter.arrays import Vector
 from treadle.interpreter.state import current
 
 # The subject and the span of a `Note`.
 Key: TypeAlias = tuple[str, Span]
 
+_PROMOTABLE = (*scalars.NUMBER, Vector, tuple, list)
+
+
+class _Kind(NamedTuple):
+    """The types in a term. One that depends on the path taken may have several of these."""
+
+    number: Any = None  # a class
+    vector: tuple[Any, tuple[int, ...]] | None = None  # the class of its elements, and its shape
+    items: tuple["_Kind", ...] | None = None
+
 
 class _Copy(NamedTuple):
-    kind: Any  # a class of numbers, a tuple of kinds, or None
+    kind: _Kind
     calls: tuple[Span, ...]
     turns: tuple[tuple[Span, int], ...]
 
 
-def _kind(term: Term) -> Any:
-    return tuple(map(_kind, term.items)) if isinstance(term, Tuple) else library.kind_of(term)
+def _kind(term: Term) -> _Kind:
+    match term:
+        case values.Scalar() | values.Complex():
+            return _Kind(number=library.class_of(elements.kind_of(term)))
+        case values.Vector(shape):
+            return _Kind(vector=(library.class_of(vectors.kind_of(term)), shape))
+        case values.Tuple(items):
+            return _Kind(items=tuple(map(_kind, items)))
+        case values.Choice(_, options):
+            fields = zip(*map(_kind, options), strict=True)
+            return _Kind(*(next(filter(None, field), None) for field in fields))
+    return _Kind()
 
 
 def by_expression(notes: Iterable[Note]) -> dict[Key, list[_Copy]]:
@@ -39,11 +64,11 @@ def by_expression(notes: Iterable[Note]) -> dict[Key, list[_Copy]]:
     }
 
 
-def kind_here(key: Key) -> Any:
+def _kind_here(key: Key) -> _Kind:
     launch = current()
-    copies = launch.types.get(key)
+    copies: list[_Copy] | None = launch.types.get(key)
     if copies is None or len(copies) == 1:
-        return copies and copies[0].kind
+        return copies[0].kind if copies else _Kind()
     spans, turns = frames.spans(), launch.turns.item.positions
 
     def distance(copy: _Copy) -> tuple[int, int]:
@@ -59,27 +84,39 @@ def _holds(outer: Span, inner: Span) -> bool:
     return outer[0] == inner[0] and outer[1:3] <= inner[1:3] and inner[3:] <= outer[3:]
 
 
+def is_typed(key: Key) -> bool:
+    """Whether a variable holds numbers here, and so has been assigned on every path."""
+    return any(_kind_here(key))
+
+
 def joined(key: Key, value: Any) -> Any:
     """The value of an expression, promoted if it has come through a join."""
-    if not isinstance(value, (*scalars.NUMBER, tuple)):
-        return value
-    return _promoted(value, kind_here(key))
+    return _promoted(value, _kind_here(key)) if isinstance(value, _PROMOTABLE) else value
 
 
-def _promoted(value: Any, kind: Any) -> Any:
-    if kind is None or type(value) is kind:
-        return value
-    if not isinstance(kind, tuple):
-        wider = isinstance(value, scalars.NUMBER) and scalars.promote(type(value), kind) is kind
-        return scalars.convert(value, kind) if wider else value
-    if not isinstance(value, tuple) or len(value) != len(kind):
-        return value
-    parts = list(map(_promoted, value, kind))
-    return value if all(map(operator.is_, parts, value)) else tuple.__new__(type(value), parts)
+def _widens(old: Any, new: Any) -> bool:
+    return old is not new and scalars.promote(old, new) is new
+
+
+def _promoted(value: Any, kind: _Kind) -> Any:
+    if isinstance(value, scalars.NUMBER):
+        if kind.number:
+            wider = _widens(type(value), kind.number)
+            return scalars.convert(value, kind.number) if wider else value
+        if kind.vector:  # The sum of no vectors.
+            return Vector.of(np.full(kind.vector[1], value), kind.vector[0])
+    elif isinstance(value, Vector):
+        if kind.vector and value.dtype.names is None and _widens(value.kind, kind.vector[0]):
+            return Vector.of(value, kind.vector[0])
+    elif isinstance(value, tuple | list) and kind.items and len(value) == len(kind.items):
+        parts = list(map(_promoted, value, kind.items))
+        if not all(map(operator.is_, parts, value)):
+            return parts if isinstance(value, list) else tuple.__new__(type(value), parts)
+    return value
 
 
 def power(key: Key, result: Any) -> Any:
     """An int to a negative power is a float only if the compiler knows the exponent."""
-    if type(result) is float and kind_here(key) is int:
+    if type(result) is float and _kind_here(key).number is int:
         raise ValueError("an integer to a negative power: make the base a float")
     return result

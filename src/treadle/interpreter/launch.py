@@ -81,6 +81,7 @@ def interpret(
     else:
         lost = f"`{names[0]}` does not compile, so numbers keep their own types where paths join"
         warnings.warn(f"{lost}: {outcome}", RuntimeWarning, stacklevel=3)
+    launch.files = {function.__code__.co_filename, *(note.span[0] for note in survey.notes)}
     launch.mirrors = Mirrors(recorder.values)
     try:
         failure = contextvars.copy_context().run(_run, launch, function, signature, arguments)

@@ -1,128 +1,193 @@
 """Calls `math`, NumPy and the builtins as compiled code would.
 
-The front end knows what each of these means in a kernel. Given numbers that are all known it
-works most results out on the spot, so no second definition of them can drift from the first.
+The front end knows what each of these means in a kernel. It lowers the one call, for arguments of
+the forms at hand, and the evaluator runs the result. So no second definition of the library can
+drift from the first.
 """
 
 import ast
-import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.capture.reads import Recorder
-from treadle.compiler.frontend import calls
+from treadle.compiler.frontend import calls, elements
 from treadle.compiler.frontend import values as terms
 from treadle.compiler.frontend.context import Context, Frame
-from treadle.compiler.frontend.values import Outside, Scalar, Term, literal
-from treadle.compiler.ir.nodes import Constant, Operand, Position, Region, Value, integer
-from treadle.compiler.ir.types import INT64, POINTER, TYPES
+from treadle.compiler.frontend.promotion import Kind
+from treadle.compiler.frontend.small import vectors
+from treadle.compiler.frontend.values import Outside, Scalar, Term
+from treadle.compiler.ir.nodes import Buffer, Constant, Operand, Region, Value, integer
+from treadle.compiler.ir.types import INT64, POINTER, Type
+from treadle.compiler.job import Geometry, Job, Options, Target
 from treadle.errors import CompileError
-from treadle.interpreter import arrays, frames, scalars
-from treadle.interpreter.evaluator import Evaluator
-from treadle.interpreter.state import current
+from treadle.interpreter import arrays, scalars
+from treadle.interpreter.arrays import Vector
+from treadle.interpreter.evaluator import Evaluator, unboxed
+
+_JOB = Job((), (), (), Geometry(1, False, None), Target("", "", "", ""), Options())
+_CALLER = ast.Lambda(ast.arguments([], [], None, [], [], None, []), ast.Constant(None))
 
 
 class UnsupportedError(CompileError):
-    """The front end has no meaning for a call, so it is left to Python."""
+    """The front end has no meaning for a call."""
 
 
-# Stands for the function that makes the call.
-_FRAME = Frame(
-    Outside(lambda: None),
-    ast.Lambda(ast.arguments([], [], None, [], [], None, []), ast.Constant(None)),
-    frozenset(),
-    {},
-    None,
-    {},
-    None,
-    True,
-    True,
-)
+class _Lowered(NamedTuple):
+    inputs: list[Value]
+    buffers: list[Buffer]
+    region: Region
+    result: Term
 
 
 def call(handler: Callable[..., Term], /, *args: Any, **kwargs: Any) -> Any:
     """Apply one of the front end's handlers to Python values."""
+    for known in (False, True):  # Some calls need to know sizes or integers at compile time.
+        inputs: list[Any] = []
+        forms = tuple(_form(value, known, inputs) for value in (*args, *kwargs.values()))
+        lowered = _lower(handler, forms, tuple(kwargs))
+        if not isinstance(lowered, str):
+            evaluator = Evaluator()
+            for variable, value in zip(lowered.inputs, inputs, strict=True):
+                evaluator.supply(variable, value)
+            for buffer in lowered.buffers:
+                evaluator.supply(buffer.pointer, np.zeros(buffer.size, np.uint8).view(Vector))
+            evaluator.run(lowered.region)
+            return _value(lowered.result, evaluator)
+    raise UnsupportedError(lowered)
+
+
+@functools.cache
+def class_of(kind: Kind) -> Any:
+    """The class of the numbers of one of the front end's kinds."""
+    cls = scalars.kind_of_class(np.dtype(kind[0].name).type)
+    return type(cls().item()) if kind[1] and cls is not bool else cls
+
+
+def _kind_of(cls: Any) -> Kind:
+    type = elements.type_of(np.dtype(cls))
+    if type is None:
+        raise UnsupportedError(f"a kernel cannot hold {np.dtype(cls)}")
+    return type, cls is int or cls is float or cls is complex
+
+
+def _may_be_literal(number: Any) -> bool:
+    """Whether knowing a Python number could change a result, as it does for an exponent."""
+    return not 64 < number < 2**63 if isinstance(number, int) else number in (-1, 2, 3, 4)
+
+
+def _form(value: Any, known: bool, inputs: list[Any]) -> tuple[Any, ...]:
+    """What `_term` needs of a value. The rest of it is added to `inputs`."""
+    if isinstance(value, scalars.NUMBER):
+        cls = scalars.kind_of_class(type(value))
+        number = cls(value)
+        if known or (cls in scalars.WEAK and _may_be_literal(number)):
+            return ("constant", cls, unboxed(number), repr(number))  # The text tells -0.0 from 0.0.
+        is_complex = isinstance(number, complex | np.complexfloating)
+        inputs += map(unboxed, (number.real, number.imag) if is_complex else (number,))
+        return ("number", cls)
+    if isinstance(value, Vector) and value.dtype.names is None:
+        if value.size <= vectors.REGISTER_LIMIT:
+            numbers = (_form(value.kind(number), False, inputs) for number in value.flat)
+            return ("vector", value.shape, *numbers)
+        inputs.append(copy := value.copy())
+        return ("stored", value.weak, ("array", copy.dtype, copy.shape, copy.strides))
+    if isinstance(value, np.ndarray):
+        sizes = tuple(size if known or size == 1 else None for size in value.shape)
+        inputs += (value, *(n for n, size in zip(value.shape, sizes, strict=True) if size is None))
+        return ("array", value.dtype, sizes, value.strides)
+    if isinstance(value, tuple | list | range):
+        cls = terms.List if isinstance(value, list) else terms.Tuple
+        return ("items", cls, *(_form(item, known, inputs) for item in value))
+    if isinstance(value, slice):
+        return ("slice", *(_form(n, known, inputs) for n in (value.start, value.stop, value.step)))
+    if value is None or value is Ellipsis or isinstance(value, str | np.dtype | type):
+        return ("outside", type(value), value)
+    raise UnsupportedError(f"a kernel cannot do this with a {type(value).__name__}")
+
+
+def _term(form: tuple[Any, ...], inputs: list[Value]) -> Any:
+    def unknown(type: Type) -> Operand:
+        inputs.append(Value(type))
+        return inputs[-1]
+
+    def each(forms: list[Any]) -> tuple[Any, ...]:
+        return tuple(_term(inner, inputs) for inner in forms)
+
+    match form:
+        case ("number" | "constant", cls, *given):
+            type, weak = _kind_of(cls)
+            part = elements.part_type(type)
+            names = ("real", "imag") if type.kind == "c" else ("",)
+            parts = [
+                Scalar(Constant(part, getattr(given[0], name, given[0])), weak)
+                if given
+                else Scalar(unknown(part), weak)
+                for name in names
+            ]
+            return terms.Complex(*parts) if type.kind == "c" else parts[0]
+        case ("vector", shape, *numbers):
+            return terms.Vector(shape, each(numbers))
+        case ("stored", weak, array):
+            return terms.Vector(array[2], (), _term(array, inputs), weak)
+        case ("array", dtype, sizes, steps):
+            pointer = unknown(POINTER)
+            shape = tuple(unknown(INT64) if size is None else integer(size) for size in sizes)
+            layout = (pointer, integer(0), shape, tuple(map(integer, steps)))
+            return terms.Array(_kind_of(dtype)[0], *layout, True, False, frozenset())
+        case ("items", cls, *items):
+            return cls(each(items))
+        case ("slice", *bounds):
+            return terms.Compound("slice", each(bounds))
+    return Outside(form[2])
+
+
+@functools.lru_cache(maxsize=1024)
+def _lower(
+    handler: Callable[..., Term], forms: tuple[Any, ...], keywords: tuple[str, ...]
+) -> _Lowered | str:
+    """The IR of a call, or the reason that there is none."""
+    context, inputs = Context(_JOB, Recorder(()), [], {}), list[Value]()
+    caller = Frame(Outside(_term), _CALLER, frozenset(), {}, None, {}, context.at, True, True)
+    context.frames.append(caller)
+    given, count = [_term(form, inputs) for form in forms], len(forms) - len(keywords)
+    named = dict(zip(keywords, given[count:], strict=True))
+    result: Term = terms.NONE
     try:
-        return _Call(known_shapes=True).run(handler, args, kwargs)
-    except CompileError:
-        # Shapes that do not fit are a run-time error, where the compiler does not know them.
-        return _Call(known_shapes=False).run(handler, args, kwargs)
+        with context.appending_to(context.body):
+            result = calls.call(context, terms.Method(handler), given[:count], named)
+    except CompileError as error:
+        return str(error).partition("\n")[0]
+    return _Lowered(inputs, context.buffers, Region(context.body, ()), result)
 
 
-def kind_of(term: Term) -> Any:
-    """The class of the numbers that a term may stand for, or None."""
-    if isinstance(term, terms.Choice):
-        return next(filter(None, map(kind_of, term.options)), None)
-    if not isinstance(term, Scalar):
-        return None
-    if term.weak:
-        return float if term.type.is_float else int
-    return scalars.kind_of_class(np.dtype(term.type.name).type)
-
-
-class _Call:
-    """Turns values into terms, and the resulting term back into a value."""
-
-    def __init__(self, known_shapes: bool) -> None:
-        self._known_shapes = known_shapes
-        self._evaluator = Evaluator()
-
-    def run(self, handler: Callable[..., Term], args: Any, kwargs: dict[str, Any]) -> Any:
-        context = Context(current().job, Recorder(()), [], {})
-        context.at = Position(*frames.here()[:2], 0, 0, "", None)
-        context.frames.append(dataclasses.replace(_FRAME, variables={}, caller=context.at))
-        body = context.body
-        result: Term = terms.NONE
-        given, named = map(self._term, args), {k: self._term(v) for k, v in kwargs.items()}
-        try:
-            with context.appending_to(body):
-                result = calls.call(context, terms.Method(handler), list(given), named)
-        except CompileError as error:
-            raise UnsupportedError(str(error).partition("\n")[0]) from None
-        self._evaluator.run(Region(body, ()))
-        return self._value(result)
-
-    def _pointer(self, array: np.ndarray[Any, Any]) -> Constant:
-        self._evaluator.memory.append(array)
-        return Constant(POINTER, len(self._evaluator.memory) - 1)
-
-    def _size(self, size: int) -> Operand:
-        if self._known_shapes:
-            return integer(size)
-        unknown = Value(INT64)
-        self._evaluator.values[unknown] = integer(size)
-        return unknown
-
-    def _term(self, value: Any) -> Term:
-        if isinstance(value, np.integer | np.floating):
-            return Scalar(Constant(TYPES[value.dtype.name], value.item()))
-        if isinstance(value, int | float):
-            return literal(scalars.kind_of_class(type(value))(value))
-        if isinstance(value, np.ndarray):
-            shape, strides = map(self._size, value.shape), map(integer, value.strides)
-            layout = (integer(0), tuple(shape), tuple(strides), True, False, frozenset[int]())
-            return terms.Array(TYPES[value.dtype.name], self._pointer(value), *layout)
-        if isinstance(value, tuple | list | range):
-            return terms.Tuple(tuple(map(self._term, value)))
-        if value is None or value is Ellipsis or isinstance(value, str | np.dtype | type):
-            return Outside(value)
-        raise UnsupportedError(f"this cannot be done with a {type(value).__name__} in a kernel")
-
-    def _value(self, term: Term) -> Any:
-        known = self._evaluator
-        match term:
-            case Scalar(operand):
-                return kind_of(term)(known[operand])
-            case terms.Tuple(items):
-                return tuple(map(self._value, items))
-            case terms.Choice(tag, options):
-                return self._value(options[known[tag.operand]])
-            case terms.Array():
-                shape, strides = (tuple(known[o] for o in p) for p in (term.shape, term.strides))
-                memory, dtype = known.memory[known[term.pointer]], np.dtype(term.dtype.name)
-                return arrays.view(memory, known[term.offset], dtype, shape, strides)
-            case Outside(value):
-                return value
-        raise UnsupportedError(f"{term.describe()} cannot be used in a kernel")
+def _value(term: Term, known: Evaluator) -> Any:
+    parts = () if isinstance(term, terms.Array | terms.Choice) else term.parts()
+    items = [_value(part, known) for part in parts]
+    match term:
+        case Scalar(operand):
+            return class_of((term.type, term.weak))(known[operand])
+        case terms.Complex():
+            whole = np.array(items).view(elements.kind_of(term)[0].name)[0]
+            return complex(whole) if term.weak else whole
+        case terms.Vector(shape, _, storage):
+            numbers = items if storage is None else _value(storage, known)
+            return Vector.of(numbers, class_of(vectors.kind_of(term))).reshape(shape)
+        case terms.Tuple():
+            return items if isinstance(term, terms.List) else tuple(items)
+        case terms.Fields(dtype):
+            record = np.zeros((), elements.numpy_dtype(dtype)).view(Vector)
+            for name, item in zip(record.dtype.names or (), items, strict=True):
+                record[name] = item
+            return record
+        case terms.Choice(tag, options):
+            return _value(options[known[tag.operand]], known)
+        case terms.Array(dtype, pointer, offset):
+            sizes, steps = (tuple(known[o] for o in part) for part in (term.shape, term.strides))
+            memory = known.memory[known[pointer]]
+            return arrays.view(memory, known[offset], elements.numpy_dtype(dtype), sizes, steps)
+        case Outside(value):
+            return value
+    raise UnsupportedError(f"{term.describe()} cannot be used in a kernel")

@@ -18,14 +18,17 @@ import numpy as np
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.compiler.frontend import attributes, calls, operators, subscripts
+from treadle.compiler.frontend.small import indexing
 from treadle.errors import CompileError
 from treadle.interpreter import arrays, frames, joins, library, rewriting, scalars
+from treadle.interpreter.arrays import Vector
 from treadle.interpreter.outside import entered
+from treadle.interpreter.races import Scratch
 from treadle.interpreter.scalars import COMMON, NUMBER
 from treadle.interpreter.state import current
 from treadle.language.overloads import overload_of
 
-joined, kind_here, power = joins.joined, joins.kind_here, joins.power
+joined, is_typed, power = joins.joined, joins.is_typed, joins.power
 gettrace, settrace = sys.gettrace, sys.settrace
 
 _SYMBOLS = {name: symbol for symbol, name in operators.METHODS.items()}
@@ -65,20 +68,27 @@ def _overloaded(function: types.FunctionType) -> Any:
     return function if caller.f_code is _interpreted(own).__code__ else own
 
 
-def _interpreted(function: types.FunctionType) -> Any:
+def _is_plain_python(function: types.FunctionType) -> bool:
+    """Whether a function is no part of the kernel, and so runs as it is."""
     code, module = function.__code__, str(function.__globals__.get("__name__"))
-    package = module.partition(".")[0]
-    native = package in sys.stdlib_module_names or package == "numpy"
-    ours = module.startswith(("treadle.interpreter.", "treadle.language.intrinsic"))
+    package, file = module.partition(".")[0], code.co_filename
+    if package == "treadle":
+        return module.startswith(("treadle.interpreter.", "treadle.language.intrinsic"))
+    if file in current().files:
+        return False
     # Dataclasses and named tuples have methods that were never in a file.
-    generated = code.co_filename == "<string>" and code.co_name.startswith("__")
-    if (
-        native
-        or ours
-        or generated
-        or package.startswith("namedtuple_")
-        or frames.is_rewritten(code)
-    ):
+    generated = file == "<string>" and code.co_name.startswith(("__", "<lambda>"))
+    return (
+        generated
+        or package in sys.stdlib_module_names
+        or is_versioned(module)
+        or "-packages" in file
+    )
+
+
+def _interpreted(function: types.FunctionType) -> Any:
+    code = function.__code__
+    if frames.is_rewritten(code) or _is_plain_python(function):
         return function
     if id(code) not in _REWRITTEN:
         try:
@@ -130,6 +140,9 @@ def special(owner: Any, name: str) -> Any:
 
 
 def attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, np.ndarray) and name in (owner.dtype.names or ()):
+        if not hasattr(owner, name):
+            return Items(owner, "", "").get(name)
     if isinstance(owner, super):
         order = type(owner.__self__).__mro__  # type: ignore[attr-defined]
         later = order[order.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
@@ -145,17 +158,31 @@ def attribute(owner: Any, name: str) -> Any:
     return entered(getattr(owner, name))
 
 
+@functools.cache
+def _method_handler(name: str) -> Callable[..., Any]:
+    return lambda context, owner, /, *arguments, **keywords: calls.call(
+        context, attributes.attribute(context, owner, name), arguments, keywords
+    )
+
+
+@functools.cache
+def _binary_handler(name: str, in_place: bool) -> Callable[..., Any]:
+    return lambda context, a, b: operators.binary(context, _SYMBOLS[name], a, b, in_place)
+
+
+@functools.cache
+def _unary_handler(name: str) -> Callable[..., Any]:
+    return lambda context, operand: operators.unary(context, _UNARY_SYMBOLS[name], operand)
+
+
 def method(owner: Any, name: str) -> Any:
     """What to call for `owner.name(...)`."""
     if not isinstance(owner, _NUMERIC):
         return callee(attribute(owner, name))
 
-    def handler(context: Any, term: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return calls.call(context, attributes.attribute(context, term, name), arguments, keywords)
-
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return library.call(handler, owner, *args, **kwargs)
+            return library.call(_method_handler(name), owner, *args, **kwargs)
         except library.UnsupportedError:
             return getattr(owner, name)(*args, **kwargs)
 
@@ -174,13 +201,10 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
             return result
     if name == "ne" and special(left, "eq"):
         return not truth(binary("eq", left, right))
-    if isinstance(left, _NUMERIC) or isinstance(right, _NUMERIC):
+    numbers = isinstance(left, NUMBER) and isinstance(right, NUMBER)
+    if numbers or isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         with contextlib.suppress(library.UnsupportedError):
-            return library.call(
-                lambda context, a, b: operators.binary(context, _SYMBOLS[name], a, b, in_place),
-                left,
-                right,
-            )
+            return library.call(_binary_handler(name, in_place), left, right)
     return entered(getattr(operator, f"__{'i' * in_place}{name}__")(left, right))
 
 
@@ -190,8 +214,7 @@ def unary(name: str, operand: Any) -> Any:
     if written := special(operand, name):
         return written()
     try:
-        symbol = _UNARY_SYMBOLS[name]
-        return library.call(lambda context, term: operators.unary(context, symbol, term), operand)
+        return library.call(_unary_handler(name), operand)
     except library.UnsupportedError:
         return getattr(operator, name)(operand)
 
@@ -236,10 +259,13 @@ class Items:
 
     def get(self, key: Any) -> Any:
         if isinstance(self.owner, np.ndarray):
-            place = arrays.locate(self.owner, key, self.name)
-            return arrays.load(self.owner, place, self.name) if isinstance(place, tuple) else place
+            array, index = arrays.locate(self.owner, key, self.name)
+            return array if index is None else arrays.load(array, index, self.name_of(array))
         written = special(self.owner, "getitem")
         return written(key) if written else self.owner[key]
+
+    def name_of(self, array: Any) -> str:
+        return self.name if array is self.owner else ""
 
     def __getitem__(self, key: Any) -> Any:
         self.old = self.get(key)
@@ -249,12 +275,21 @@ class Items:
         return binary(self.update, self.old, value, True)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        # A view is updated where it lies.
+        if not (self.update and type(self.old) in (np.ndarray, Scratch)):
+            self.put(key, value)
+
+    def put(self, key: Any, value: Any) -> None:
         if isinstance(self.owner, np.ndarray):
-            place = arrays.locate(self.owner, key, self.name)
-            if isinstance(place, tuple):
-                arrays.store(self.owner, place, value, self.name)
+            array, index = arrays.locate(self.owner, key, self.name)
+            if index is not None and isinstance(value, NUMBER):
+                arrays.store(array, index, value, self.name_of(array))
+            elif index is not None:
+                library.call(subscripts.fill, arrays.element_view(array, index), value)
+            elif isinstance(array, Vector) and array.dtype.names is None:
+                array[...] = library.call(indexing.replaced, array, ..., value, "")
             else:
-                library.call(subscripts.put, place, ..., value)
+                library.call(subscripts.fill, array, value)
         elif written := special(self.owner, "setitem"):
             written(key, value)
         else:
@@ -267,21 +302,26 @@ class Fields(Items):
     def get(self, key: Any) -> Any:
         return attribute(self.owner, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        setattr(self.owner, key, value)
+    def put(self, key: Any, value: Any) -> None:
+        if isinstance(self.owner, np.ndarray):
+            super().put(key, value)
+        else:
+            setattr(self.owner, key, value)
 
 
 def loop(iterable: Any, pattern: Any, name: str, span: Any) -> Iterator[Any]:
     """The items of a loop, each ready to be assigned to targets of this pattern."""
-    positions = current().turns.item.positions
-    for positions[span], item in enumerate(iterate(iterable, name)):
+    turns = current().turns
+    for turns.item.positions[span], item in enumerate(iterate(iterable, name)):
+        turns.poll()
         yield unpack(item, pattern)
 
 
 def iterate(iterable: Any, name: str = "") -> Iterator[Any]:
     items: Iterator[Any]
     if isinstance(iterable, np.ndarray):
-        items = map(Items(iterable, name, "").get, range(len(iterable)))
+        keys = iterable.dtype.names if arrays.is_record(iterable) else range(len(iterable))
+        items = map(Items(iterable, name, "").get, keys or ())
     elif written := special(iterable, "iter"):
         items = iterate(written()) if not special(iterable, "next") else written()
     elif (get := special(iterable, "getitem")) and (length := special(iterable, "len")):
@@ -303,24 +343,14 @@ def unpack(value: Any, pattern: Any) -> Any:
     return list(map(unpack, parts, patterns))
 
 
-class _Bare:
-    """A NumPy scalar inside a printed tuple, without the name of its type."""
-
-    def __init__(self, number: Any) -> None:
-        self.number = number
-
-    def __repr__(self) -> str:
-        return str(self.number)
-
-    def __format__(self, style: str) -> str:
-        return format(self.number, style)
-
-
 def shown(value: Any) -> Any:
-    """A value on its way to `print` or into an f-string."""
-    if type(value) is tuple:
-        return tuple(map(shown, value))
-    return _Bare(value) if isinstance(value, np.number | np.bool_) else value
+    """A value on its way to `print` or into an f-string. Its numbers do not show their types."""
+    if isinstance(value, Vector) and value.dtype.names is None:
+        return f"[{' '.join(str(shown(row)) for row in iterate(value))}]"
+    if not isinstance(value, tuple | list):
+        return value
+    inner = ", ".join(str(shown(item)) for item in value)
+    return f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"
 
 
 def debugging(result: Any, trace: Any, _: None) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray, refusal
 from treadle.errors import CompileError
+from treadle.interpreter.arrays import Vector
 from treadle.interpreter.races import Scratch
 from treadle.interpreter.scalars import NUMBER, kind_of_class
 from treadle.interpreter.state import current
@@ -32,7 +33,7 @@ def entered(value: Any) -> Any:
         if reason is not None:
             what, _, remedy = reason.partition("|")
             raise CompileError(f"the kernel is given {what}, which it cannot use.\n{remedy}")
-        if type(seen) not in (np.ndarray, Scratch):
+        if type(seen) not in (np.ndarray, Scratch, Vector):
             seen = seen.view(np.ndarray)
     elif isinstance(seen, tuple):
         parts = [entered(part) for part in seen]

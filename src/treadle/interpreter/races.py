@@ -67,6 +67,9 @@ def record(
     item, place = launch.turns.item, frames.here()
     allocation = array.allocation if isinstance(array, Scratch) else None
     history = launch.accesses if allocation is None else allocation.accesses
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    if allocation is None and owner.base is None:
+        launch.kept[id(owner)] = owner
     # Items that all store the same bits, as in `found[0] = True`, leave nothing to chance.
     repeats = action is WRITE and array[index].tobytes() == stored.tobytes()
     start = array.__array_interface__["data"][0]

@@ -20,6 +20,8 @@ class Launch:
     turns: Turns
     mirrors: Mirrors = field(init=False)
     types: dict[Any, Any] = field(default_factory=dict)  # of expressions, for `joins`
+    files: set[str] = field(default_factory=set)  # where the kernel and its helpers are written
+    kept: dict[int, Any] = field(default_factory=dict)  # arrays, so that no address is used twice
     accesses: dict[int, list[Any]] = field(default_factory=dict)  # to global memory, for `races`
     # By `id`: an outside object, which must stay alive, and what the kernel sees in its place.
     stand_ins: dict[int, tuple[Any, Any]] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.frontend import registry
-from treadle.interpreter import library, operations, scalars
+from treadle.interpreter import arrays, library, operations, scalars
 from treadle.interpreter.operations import binary, iterate, special, truth
 
 # Python's own versions of these already mean what they do in a kernel.
@@ -46,16 +46,21 @@ def _conversion(cls: type) -> Callable[..., Any]:
 
 
 def _extreme(function: Any, better: str) -> Callable[..., Any]:
+    def wins(other: Any, best: Any) -> bool:
+        return truth(binary(better, other, best))
+
     def choose(best: Any, other: Any) -> Any:
         if isinstance(best, scalars.COMMON) and isinstance(other, scalars.COMMON):
             return _compiled(function, registry.handler_for(function), best, other)
-        return other if truth(binary(better, other, best)) else best
+        return other if wins(other, best) else best
 
-    def extreme(first: Any, /, *rest: Any, **kwargs: Any) -> Any:
+    def extreme(first: Any, /, *rest: Any, key: Any = None, **default: Any) -> Any:
         items = [first, *rest] if rest else list(iterate(first))
-        if "key" in kwargs:
-            kwargs["key"] = operations.callee(kwargs["key"])
-        return function(items, **kwargs) if kwargs or not items else functools.reduce(choose, items)
+        if key is None or not items:
+            return functools.reduce(choose, items) if items else function(items, **default)
+        keys = list(map(operations.callee(key), items))
+        positions = range(len(items))
+        return items[functools.reduce(lambda a, b: b if wins(keys[b], keys[a]) else a, positions)]
 
     return extreme
 
@@ -67,7 +72,7 @@ def _folding(name: str, first: int) -> Callable[..., Any]:
 
 def _length(sized: Any, /) -> Any:
     written = special(sized, "len")
-    return written() if written else len(sized)
+    return written() if written else len(sized.dtype if arrays.is_record(sized) else sized)
 
 
 class _Restarting:
