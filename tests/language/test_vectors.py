@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -187,6 +188,29 @@ def test_a_list_of_vectors_can_be_changed(run, n):
         stages[0] += v
         stages[(i + 1) % 3] = v - 1
         return stages
+
+    assert_as_numpy(run, compute, rows(n))
+
+
+@dataclass
+class State:
+    y: object
+
+    def advanced(self, stages):
+        return State(self.y + 0.1 * sum(k * weight for k, weight in zip(stages, (0.5, 0.25))))
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_vectors_in_objects_and_closures(run, n):
+    def scaling(u):
+        return lambda factor: u * factor
+
+    def compute(i, v):
+        state, scale, items = State(v), scaling(v + 1) if i % 2 else scaling(-v), [1.0] * n
+        for _ in range(i % 4):
+            state = state.advanced([scale(2), np.array(tuple(x * x for x in state.y))])
+        items += v
+        return state.y, items
 
     assert_as_numpy(run, compute, rows(n))
 

@@ -101,7 +101,7 @@ def test_up_to_the_limit(run, tmp_path, make, depth):
 )
 def test_past_the_limit(tmp_path, make, depth, limit):
     with pytest.raises(tr.CompileError, match=f"nested more than {limit} deep") as raised:
-        tabulating()(np.zeros(3), loaded(tmp_path, make(depth)))
+        tabulating().over(3)(np.zeros(3), loaded(tmp_path, make(depth)))
     assert len(str(raised.value).splitlines()) <= 15
 
 
@@ -110,7 +110,7 @@ def test_a_caller_that_leaves_little_stack_gets_an_answer_or_a_compile_error(tmp
     f, out = loaded(tmp_path, joined_branches(90 - room // 150)), np.zeros(3)
 
     def descend(levels):
-        return descend(levels - 1) if levels else tabulating()(out, f)
+        return descend(levels - 1) if levels else tabulating().over(3)(out, f)
 
     try:
         descend(sys.getrecursionlimit() - len(inspect.stack(0)) - room)
