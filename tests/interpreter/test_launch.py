@@ -109,6 +109,23 @@ def test_groups_subgroups_and_atomics(agreed):
     assert out[40, 3] == np.count_nonzero(x[40:] > 0.5)
 
 
+def test_each_copy_of_a_call_has_its_own_shared_memory(agreed):
+    def make():
+        return tr.shared(2, np.int64)
+
+    def exchange(out):
+        i = tr.index()
+        if i:
+            make()[0] = 9
+        tiles = [make() for _ in range(2)] + [make()]
+        for k, tile in enumerate(tiles):
+            tile[i] = 10 * k + i
+        tr.barrier()
+        out[i] = [tile[1 - i] for tile in tiles]
+
+    assert agreed(exchange, 2, 2, np.zeros((2, 3))).tolist() == [[1, 11, 21], [0, 10, 20]]
+
+
 def test_random_numbers(agreed):
     def draw(out):
         rng = Philox(7, tr.index())

@@ -31,6 +31,14 @@ def no_barrier_before_reuse(out):
         out[tr.index()] = tile[3 - k]  # second
 
 
+def made_in_a_loop(out):
+    for step in range(2):
+        tile = tr.shared(4, np.int64)
+        tile[tr.local_index()] = step  # first
+        tr.barrier()
+        out[tr.index()] = tile[0]  # second
+
+
 def shuffles_order_nothing(out):
     tile, k = tr.shared(4, np.int64), tr.local_index()
     tile[k] = k  # first
@@ -75,6 +83,7 @@ def different_values(out):
     [
         *((f, "shared") for f in (no_barrier_before_reading, no_barrier_before_reuse)),
         (shuffles_order_nothing, "shared"),
+        (made_in_a_loop, "shared"),
         (through_vectors, "global"),
         *((f, "global") for f in (lost_update, across_groups, half_atomic, different_values)),
     ],

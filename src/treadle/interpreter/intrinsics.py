@@ -32,9 +32,10 @@ def _member(whole: bool = False) -> Item:
 
 
 def _shared(shape: Any, dtype: Any) -> Any:
-    item = _member(whole=True)
-    key = (frames.call_path(), item.allocations)
-    item.allocations += 1
+    """As in compiled code, a call in a loop gives the same memory each time, unless unrolled."""
+    item, unrolled = _member(whole=True), current().unrolled
+    turns = (n for loop, n in item.positions.items() if unrolled is None or loop in unrolled)
+    key = (frames.call_path(), *turns)
     if key not in item.group.shared:
         item.group.shared[key] = races.allocate("shared", shape, dtype)
     return item.group.shared[key]

@@ -76,6 +76,7 @@ def interpret(
     if not isinstance(outcome, str):
         _refuse_as_compiled(launch, outcome, recorder, implicit_range)
         launch.types = joins.by_expression(survey.notes)
+        launch.unrolled = {loop for note in survey.notes for loop, _ in note.turns}
     elif _BINDING_REFUSAL.search(outcome.partition("\n")[0]):
         raise CompileError(outcome)
     else:

@@ -312,9 +312,13 @@ class Fields(Items):
 def loop(iterable: Any, pattern: Any, name: str, span: Any) -> Iterator[Any]:
     """The items of a loop, each ready to be assigned to targets of this pattern."""
     turns = current().turns
-    for turns.item.positions[span], item in enumerate(iterate(iterable, name)):
-        turns.poll()
-        yield unpack(item, pattern)
+    positions = turns.item.positions
+    try:
+        for positions[span], item in enumerate(iterate(iterable, name)):
+            turns.poll()
+            yield unpack(item, pattern)
+    finally:
+        positions.pop(span, None)
 
 
 def iterate(iterable: Any, name: str = "") -> Iterator[Any]:

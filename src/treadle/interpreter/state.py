@@ -20,6 +20,7 @@ class Launch:
     turns: Turns
     mirrors: Mirrors = field(init=False)
     types: dict[Any, Any] = field(default_factory=dict)  # of expressions, for `joins`
+    unrolled: set[Any] | None = None  # the spans of such loops, if the kernel compiles
     files: set[str] = field(default_factory=set)  # where the kernel and its helpers are written
     kept: dict[int, Any] = field(default_factory=dict)  # arrays, so that no address is used twice
     accesses: dict[int, list[Any]] = field(default_factory=dict)  # to global memory, for `races`

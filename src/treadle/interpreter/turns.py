@@ -48,7 +48,6 @@ class Item:
     seat: int
     group: Group
     strand: _Strand | None = None
-    allocations: int = 0
     positions: dict[Any, int] = field(default_factory=dict)  # how far each of its loops is
 
 
