@@ -302,9 +302,9 @@ class Expressions:
             return cast(self.number(depth - 1), self.pick(*FLOATS))
         if form == "function":
             code = self.real(depth - 1)
-            return Code(
-                self.pick("math.sqrt({})", "math.fabs({})", "({} ** 2)").format(code), code.kind
-            )
+            text = self.pick("math.sqrt({})", "math.fabs({})", "({} ** 2)").format(code)
+            weakens = text.startswith("math.") and code.kind != "float32"
+            return Code(text, "float" if weakens else code.kind)
         return self.shared_form(form, self.real, FLOATS, depth)
 
     def opaque(self):

@@ -11,7 +11,7 @@ import math
 from types import SimpleNamespace
 
 import numpy as np
-from fuzz.kinds import KINDS, divided, joined
+from fuzz.kinds import KINDS, joined
 from fuzz.values import Array, Either, Number, extreme, make
 
 RAISED = (IndexError, ZeroDivisionError, ValueError, OverflowError, AssertionError)
@@ -107,7 +107,13 @@ def _giving(kind, function):
 
 
 def _real(function):
-    return lambda number: make(divided(number.kind), function(number.to(divided(number.kind))))
+    """A function of `math` gives a Python float, unless it is given a float32."""
+
+    def call(number):
+        kind = "float32" if number.kind == "float32" else "float"
+        return make(kind, function(number.to(kind)))
+
+    return call
 
 
 _NAMES = {
