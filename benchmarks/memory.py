@@ -25,7 +25,8 @@ def peak_resident() -> int:
 
 for device in tr.devices()[:2]:
     arrays = [tr.full(2**27, 1, np.float32, device=device) for _ in range(3)]
-    triad.over(2**20)(*arrays, 3.0)  # Compile, and start the threads.
+    for _ in range(2):  # Compile, start the threads and make the plan.
+        triad.over(2**20)(*arrays, 3.0)
     tr.synchronize()
     for count in (2**10, 2**20, 2**27):
         resident, free = peak_resident(), free_on_gpu(device)
