@@ -55,3 +55,8 @@ def run(device):
         return tr.to(moved, "cpu")
 
     return launch_and_fetch
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("whole_gpu") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("needs the GPU to itself: run `pytest -m whole_gpu` without -n")

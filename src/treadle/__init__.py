@@ -1,5 +1,9 @@
 """Compiles plain Python functions into kernels for CPUs (threads and SIMD) and NVIDIA GPUs."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from treadle.cache.bundles import load_bundle
 from treadle.capture.adapters import adapt
 from treadle.dispatch.kernel import Kernel, kernel
 from treadle.dispatch.statistics import stats
@@ -35,9 +39,22 @@ from treadle.language.groups import (
 from treadle.language.items import Const, extent, index, unchecked
 from treadle.language.overloads import inline_ptx, llvm_intrinsic, overload
 from treadle.language.values import bitcast, popcount, unroll, vector
-from treadle.runtime.cuda.array import Array
 from treadle.runtime.devices import devices, empty, full, synchronize, zeros
-from treadle.runtime.transfer import to
+
+if _TYPE_CHECKING:
+    from treadle.ops.copying import copy_to
+    from treadle.runtime.cuda.array import Array
+    from treadle.runtime.cuda.streams import Event, Stream
+    from treadle.runtime.transfer import to
+
+# These are imported on first use, to keep `import treadle` quick.
+_LAZY = {
+    "Array": "runtime.cuda.array",
+    "Event": "runtime.cuda.streams",
+    "Stream": "runtime.cuda.streams",
+    "copy_to": "ops.copying",
+    "to": "runtime.transfer",
+}
 
 __version__ = "0.1.0"
 
@@ -46,7 +63,9 @@ __all__ = [
     "CompileError",
     "Const",
     "DeviceError",
+    "Event",
     "Kernel",
+    "Stream",
     "adapt",
     "atomic_add",
     "atomic_and",
@@ -58,6 +77,7 @@ __all__ = [
     "atomic_xor",
     "barrier",
     "bitcast",
+    "copy_to",
     "devices",
     "empty",
     "extent",
@@ -72,6 +92,7 @@ __all__ = [
     "inline_ptx",
     "kernel",
     "llvm_intrinsic",
+    "load_bundle",
     "local_index",
     "overload",
     "popcount",
@@ -91,3 +112,16 @@ __all__ = [
     "vector",
     "zeros",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"treadle.{_LAZY[name]}"), name)
+        return globals()[name]

@@ -12,7 +12,7 @@ import pytest
 import treadle as tr
 from treadle.capture.arrays import DeviceArray
 from treadle.random import Philox
-from treadle.runtime.cuda import array as gpu_arrays
+from treadle.runtime.cuda import copies
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -322,7 +322,7 @@ def test_views_of_one_array_overlap(device):
     assert tr.to(x, "cpu").tolist() == [10, 11, 2, 3, 4, 21]
 
 
-def test_gpu_arrays_are_copied_over_and_only_changed_ones_back(monkeypatch):
+def test_copies_are_copied_over_and_only_changed_ones_back(monkeypatch):
     class Pretend(DeviceArray):
         def __init__(self, host):
             self.host, self._pointer, self._ordinal = host, host.ctypes.data, 0
@@ -332,8 +332,8 @@ def test_gpu_arrays_are_copied_over_and_only_changed_ones_back(monkeypatch):
         sent.append(array)
         array.host[...] = content
 
-    monkeypatch.setattr(gpu_arrays, "download", lambda array: array.host.copy())
-    monkeypatch.setattr(gpu_arrays, "write_back", write_back)
+    monkeypatch.setattr(copies, "download", lambda array: array.host.copy())
+    monkeypatch.setattr(copies, "write_back", write_back)
     x, sent, ones = np.arange(6.0), [], Pretend(np.ones(1))
 
     @tr.kernel

@@ -329,3 +329,14 @@ def test_bad_group_memory(run, make, message):
 
     with pytest.raises(tr.CompileError, match=message):
         run(use.over(4, group=4), np.zeros(4), make)
+
+
+def test_private_memory_is_limited_for_a_group_that_is_only_a_shape():
+    @tr.kernel
+    def hoard(out):
+        mine = tr.private(4096, np.float64)
+        mine[tr.index()] = 1
+        out[tr.index()] = mine[tr.index()]
+
+    with pytest.raises(tr.CompileError, match="private memory"):
+        hoard.over(4096, group=1024)(np.zeros(4096))

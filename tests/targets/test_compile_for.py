@@ -73,3 +73,43 @@ def test_nothing_runs():
 def test_an_unknown_target_lists_the_known_ones(target):
     with pytest.raises(ValueError, match="x86-64-v3"):
         triad.compile_for(target, *CALLS[0][1:])
+
+
+def _square(out):
+    out[tr.index()] = helper_on_its_own_line(out[tr.index()])
+
+
+def helper_on_its_own_line(x):
+    return np.sin(x) * x
+
+
+def test_line_information_names_python_lines(monkeypatch):
+    monkeypatch.setenv("TREADLE_LINE_INFO", "1")
+    ptx = tr.kernel(_square).compile_for("cuda:sm_90", np.zeros(3)).asm
+    assemble(ptx)
+    lines = {int(line.split()[2]) for line in ptx.splitlines() if line.split()[:1] == [".loc"]}
+    assert {f.__code__.co_firstlineno + 1 for f in (_square, helper_on_its_own_line)} <= lines
+    assert "test_compile_for.py" in ptx
+
+
+@pytest.mark.parametrize(
+    "option, directives",
+    [
+        ({"max_registers": 32}, [".maxnreg 32"]),
+        ({"launch_bounds": 64}, [".maxntid 64"]),
+        ({"launch_bounds": (96, 4)}, [".maxntid 96", ".minnctapersm 4"]),
+    ],
+)
+def test_register_caps_and_launch_bounds(run, option, directives):
+    kernel, values = tr.kernel(_square, **option), np.arange(700.0).reshape(7, 100)
+    ptx = kernel.compile_for("cuda:sm_90", values).asm
+    assert all(directive in ptx for directive in directives)
+    np.testing.assert_allclose(run(kernel, values.copy())[0], np.sin(values) * values)
+
+
+def test_bad_register_options():
+    for option in ({"max_registers": 8}, {"launch_bounds": (64, 0)}, {"launch_bounds": "64"}):
+        with pytest.raises(ValueError, match="must be an int from"):
+            tr.kernel(**option)
+    with pytest.raises(ValueError, match="from 1 to 64 items"):
+        tr.kernel(_square, launch_bounds=64).over(128, group=128)

@@ -23,9 +23,18 @@ class Entry(NamedTuple):
     code: bytes
 
 
+def versions(tools: object) -> dict[str, str]:
+    """What counts by version. `tools` are those that turn IR into a device's code."""
+    return {
+        "Treadle": store.own_version(),
+        "NumPy": np.__version__,
+        "Python": "{}.{}".format(*sys.version_info) + ("" if __debug__ else " -O"),
+        "llvmlite or the driver": str(tools),
+    }
+
+
 def group_of(job: Job, tools: object) -> str:
-    """`tools` are the versions of what turns IR into this device's code."""
-    return store.digest((job.key, tools, store.own_version(), np.__version__, sys.version_info[:2]))
+    return store.digest((job.key, versions(tools)))
 
 
 def name_of(reads: Sequence[Read]) -> str:
@@ -38,8 +47,9 @@ def save(group: str, entry: Entry, label: str = "") -> None:
     store.write(group, name_of(entry.interface.reads), description + b"\n" + entry.code, label)
 
 
-def _tuples(item: Any) -> Any:
-    return tuple(map(_tuples, item)) if isinstance(item, list) else item
+def tuples(item: Any) -> Any:
+    """What was saved as JSON, with its lists as tuples again."""
+    return tuple(map(tuples, item)) if isinstance(item, list) else item
 
 
 def _open(group: str, name: str) -> Entry | None:
@@ -47,7 +57,7 @@ def _open(group: str, name: str) -> Entry | None:
     if content is None:
         return None
     description, _, code = content.partition(b"\n")
-    return Entry(Interface.from_fields(_tuples(json.loads(description))), code)
+    return Entry(Interface.from_fields(tuples(json.loads(description))), code)
 
 
 def _one_for_each_set_of_paths(group: str) -> Iterator[Entry]:

@@ -1,11 +1,22 @@
 """Conversions from foreign classes to objects that a kernel can hold."""
 
+import ctypes
+import importlib
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from treadle.capture.arrays import DeviceArray
 
 _Convert = TypeVar("_Convert", bound=Callable[[Any], Any])
 
 _CONVERSIONS: dict[type, Callable[[Any], Any]] = {}
+# Rises with each registration, so that prepared launches notice.
+EDITION = ctypes.c_uint64()
+
+_PLAIN = frozenset({int, float, bool, str, tuple, type, types.FunctionType, types.ModuleType})
 
 
 @overload
@@ -22,13 +33,39 @@ def adapt(cls: type, convert: Callable[[Any], Any] | None = None) -> Any:
     if convert is None:
         return lambda function: adapt(cls, function)
     _CONVERSIONS[cls] = convert
+    EDITION.value += 1
     return convert
+
+
+def conversion_for(value: Any) -> Callable[[Any], Any] | None:
+    """The conversion registered for a value's class, or a viewer of another library's array."""
+    cls = type(value)
+    for base in cls.__mro__ if _CONVERSIONS else ():
+        if base in _CONVERSIONS:
+            convert = _CONVERSIONS[base]
+            return lambda instance: _viewed(convert(instance))
+    return _viewer(value)
+
+
+def _viewer(value: Any) -> Callable[[Any], Any] | None:
+    cls = type(value)
+    if cls in _PLAIN or issubclass(cls, np.ndarray | np.generic | DeviceArray | type):
+        return None
+    own = getattr(value, "__dict__", ()) if cls.__dictoffset__ else ()
+    interface = "__cuda_array_interface__"
+    if not (hasattr(cls, "__dlpack__") or hasattr(cls, interface) or interface in own):
+        return None
+    # Viewing an array takes the runtime, which only programs that pass one should load.
+    viewer: Callable[[Any], Any] = importlib.import_module("treadle.runtime.foreign").viewer(cls)
+    return viewer
+
+
+def _viewed(value: Any) -> Any:
+    view = _viewer(value)
+    return value if view is None else view(value)
 
 
 def adapted(value: Any) -> Any:
     """The value after its class's conversion, or the value itself."""
-    if _CONVERSIONS:
-        for cls in type(value).__mro__:
-            if cls in _CONVERSIONS:
-                return _CONVERSIONS[cls](value)
-    return value
+    convert = conversion_for(value)
+    return value if convert is None else convert(value)

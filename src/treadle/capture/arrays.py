@@ -23,13 +23,22 @@ ELEMENT_TYPES = {
 class DeviceArray:
     """The layout of an array in a GPU's memory. Strides are in bytes, as in NumPy."""
 
-    __slots__ = ("_ordinal", "_pointer", "dtype", "shape", "strides")
+    __slots__ = ("_memory", "_ordinal", "_pointer", "_writable", "dtype", "shape", "strides")
 
+    _memory: Any  # the runtime's record of which streams use it
     _ordinal: int
     _pointer: int
+    _writable: bool
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+
+class Unusable:
+    """Stands for another library's array that cannot be viewed. `reason` is `cause|remedy`."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
 
 
 AnyArray: TypeAlias = np.ndarray[Any, Any] | DeviceArray
@@ -76,7 +85,8 @@ def alignment_of(dtype: np.dtype[Any]) -> int:
 def _is_aligned(array: AnyArray) -> bool:
     if isinstance(array, np.ndarray) and array.dtype.names is None:
         return array.flags.aligned
-    return math.gcd(address_of(array), *array.strides) % alignment_of(array.dtype) == 0
+    steps = (stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
+    return 0 in array.shape or math.gcd(address_of(array), *steps) % alignment_of(array.dtype) == 0
 
 
 def refusal(array: AnyArray) -> str | None:

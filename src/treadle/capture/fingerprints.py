@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, describe_array
+from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable, describe_array
 
 Fingerprint: TypeAlias = tuple[Any, ...]
 
@@ -115,6 +115,8 @@ def fingerprint(value: Any, constant: bool) -> Fingerprint:
         return ("builtin", getattr(value, "__module__", None) or "", value.__name__)
     if isinstance(value, enum.Enum):
         return ("object", _class_name(type(value)), value.name)
+    if isinstance(value, Unusable):
+        return ("refused", value.reason)
     for refused, reason in _REFUSED.items():
         if isinstance(value, refused):
             return ("refused", reason)

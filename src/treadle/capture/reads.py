@@ -43,15 +43,21 @@ def replay(reads: Sequence[Read], roots: Sequence[Any]) -> list[Any] | None:
     return values
 
 
-def refresh(reads: Sequence[Read], roots: Sequence[Any]) -> Iterator[Read]:
-    """The reads with today's fingerprints, for as long as their paths can be followed."""
+def followed(reads: Sequence[Read], roots: Sequence[Any]) -> Iterator[tuple[Fingerprint, Any]]:
+    """Today's fingerprint and value for each read, for as long as the paths can be followed."""
     values: list[Any] = []
     for read in reads:
         try:
             values.append(_follow(read.parent, read.step, read.key, values, roots))
         except (AttributeError, LookupError, TypeError, ValueError):
             return  # An earlier value has changed kind, so this step no longer applies to it.
-        yield read._replace(found=fingerprint(values[-1], read.constant))
+        yield fingerprint(values[-1], read.constant), values[-1]
+
+
+def refresh(reads: Sequence[Read], roots: Sequence[Any]) -> Iterator[Read]:
+    """The reads that can be followed, with today's fingerprints."""
+    for read, (found, _) in zip(reads, followed(reads, roots), strict=False):
+        yield read._replace(found=found)
 
 
 def path_of(reads: Sequence[Read], position: int) -> Path:

@@ -5,6 +5,7 @@ import __future__
 import ast
 import copy
 import functools
+import hashlib
 import linecache
 import sys
 import types
@@ -44,6 +45,16 @@ def definition_of(function: types.FunctionType) -> Definition:
         f"{code.co_filename} no longer holds the code that Python loaded for `{code.co_name}`",
         "Reload the module or restart Python. An import hook that rewrites code also causes this.",
     )
+
+
+def source_digest(function: types.FunctionType) -> str:
+    """A hash of a function's text which, unlike one of its bytecode, suits every Python."""
+    node, code = definition_of(function), function.__code__
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : node.end_lineno]
+    text = "\n".join(line.rstrip("\r\n") for line in lines)
+    return hashlib.blake2b(
+        repr((text, node.col_offset, code.co_freevars)).encode(), digest_size=16
+    ).hexdigest()
 
 
 class _File:

@@ -4,7 +4,6 @@ Each step takes the value it starts from and a key. The steps in `RELATIONS` com
 that were both read earlier; their key is the other value.
 """
 
-import dataclasses
 import enum
 import types
 from collections.abc import Callable, Iterable
@@ -15,7 +14,7 @@ from treadle.language.items import Const
 from treadle.language.overloads import overload_of
 
 
-def _global(function: types.FunctionType, name: str) -> Any:
+def _global(function: Any, name: str) -> Any:
     value = function.__globals__.get(name, MISSING)
     return function.__builtins__.get(name, MISSING) if value is MISSING else value
 
@@ -37,7 +36,7 @@ def _default(function: types.FunctionType, name: str) -> Any:
     return defaults[-from_end] if from_end <= len(defaults) else MISSING
 
 
-def _first_member(classes: Iterable[type], name: str) -> Any:
+def first_member(classes: Iterable[type], name: str) -> Any:
     for cls in classes:
         if name in cls.__dict__:
             return cls.__dict__[name]
@@ -48,12 +47,12 @@ def _member(cls: type, name: str) -> Any:
     """A class's attribute as it is stored: a property or a function, not its result."""
     if isinstance(cls, enum.EnumType) and name in cls.__members__:
         return cls.__members__[name]
-    return _first_member(cls.__mro__, name)
+    return first_member(cls.__mro__, name)
 
 
 def _field(instance: Any, name: str) -> Any:
     """What an instance or a module holds itself, in a slot or in its dictionary."""
-    slot = _first_member(type(instance).__mro__, name)
+    slot = first_member(type(instance).__mro__, name)
     try:
         if isinstance(slot, types.MemberDescriptorType):
             return slot.__get__(instance)
@@ -78,14 +77,16 @@ def _const_field(cls: type, name: str) -> bool:
     return False
 
 
-def _field_names(cls: type, _: None) -> Any:
+def _field_names(cls: Any, _: None) -> Any:
     """The fields of a named tuple, or those of a dataclass whose `__init__` is the plain one."""
     if issubclass(cls, tuple):
         generated = "_fields" in next(b for b in cls.__mro__ if "__new__" in vars(b)).__dict__
         return " ".join(getattr(cls, "_fields", ())) + ("" if generated else " ?")
     initialiser = _member(cls, "__init__")
-    if not dataclasses.is_dataclass(cls) or not isinstance(initialiser, types.FunctionType):
+    if not hasattr(cls, "__dataclass_fields__") or not isinstance(initialiser, types.FunctionType):
         return MISSING
+    import dataclasses  # It is slow to import, and whoever made this class has paid for that.
+
     code = initialiser.__code__
     if code.co_filename != "<string>":
         return MISSING
@@ -106,6 +107,9 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "subclass": issubclass,
     "next class": _next_class,
 }
+
+# These depend only on how classes were defined, and so on which classes they are.
+CLASS_FACTS = ("derives from", "const field", "field names", "subclass", "next class")
 
 STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "global": _global,

@@ -14,6 +14,8 @@ from treadle.errors import CompileError, DeviceError
 COMMANDS = {
     "doctor": "check the installation, with a test launch on each device",
     "cache": "list, measure or clear the cache of compiled code",
+    "precompile": "run a script, and build its kernels into a bundle for other machines",
+    "sanitize": "run a script under compute-sanitizer, which then names Python lines",
     "show": "run a script, and report on the code of each kernel that it launches",
 }
 

@@ -59,6 +59,15 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def as_arguments(options: argparse.Namespace) -> list[str]:
+    """What another Python needs on its command line to run it."""
+    script = options.script
+    if os.path.exists(script) and not os.path.isdir(script):
+        return [os.path.abspath(script), *options.arguments, *options.passed_on]
+    sys.path.insert(0, os.getcwd())
+    return ["-m", _module(script), *options.arguments, *options.passed_on]
+
+
 def _module(name: str) -> str:
     """The name, once it is known to be that of a module that can be run."""
     parts = name.split(".")

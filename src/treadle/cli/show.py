@@ -17,7 +17,7 @@ from treadle.compiler.ir import printer
 from treadle.compiler.job import Target
 from treadle.dispatch import placement, specialise
 from treadle.errors import CompileError, DeviceError
-from treadle.runtime.cuda.device import opened_gpus
+from treadle.runtime.devices import OPENED
 from treadle.targets.names import backend_for, host_target
 
 _LISTINGS = {"ir": "the typed IR", "llvm": "the LLVM IR", "asm": "the assembly, or PTX for a GPU"}
@@ -88,7 +88,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _own_target(request: specialise.Request) -> Target:
     """That of the device where the arrays are. Only compiling tells which arrays are used."""
-    for gpu in opened_gpus():
+    for gpu in OPENED:
         try:
             compiled = request.compile(gpu.target, stand_ins=True)
         except CompileError:
@@ -108,7 +108,7 @@ def _report(request: specialise.Request, target: Target) -> dict[str, Any]:
         "target": f"{target.device}:{target.processor}",
     }
     try:
-        compiled = request.compile(target, stand_ins=True)
+        compiled = request.compile(target, request.history.changing, stand_ins=True)
         assembly = backend_for(target).generate(request.job(target), compiled.llvm, True).decode()
     except (CompileError, DeviceError) as error:  # For another target. The script goes on.
         return report | {"error": str(error)}

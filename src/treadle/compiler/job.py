@@ -39,6 +39,9 @@ class Options(NamedTuple):
     checks: bool = True
     fastmath: bool = False
     fma: bool = True
+    max_registers: int | None = None
+    launch_bounds: tuple[int, int] | None = None  # most threads a group, fewest groups at once
+    line_info: bool = False
 
 
 class Geometry(NamedTuple):
@@ -63,6 +66,13 @@ class Job(NamedTuple):
     def key(self) -> str:
         """A hash of every field."""
         return hashlib.blake2b(repr(self).encode(), digest_size=16).hexdigest()
+
+    @classmethod
+    def from_fields(cls, fields: tuple[Any, ...]) -> "Job":
+        """Rebuild a job from nested plain tuples."""
+        plain = cls(*fields)
+        parts = Geometry(*plain.geometry), Target(*plain.target), Options(*plain.options)
+        return cls(*plain[:3], *parts)
 
 
 class Slot(NamedTuple):
@@ -97,7 +107,8 @@ class Interface(NamedTuple):
     self_indexed: tuple[int, ...]  # arrays subscripted with exactly `tr.index()`
     failures: tuple[Failure, ...]
     whole_groups: bool  # whether the range must be a multiple of the group
-    lanes: int  # items per CPU vector, or 0 if the unit of work is a group
+    entry: str  # the symbol to call
+    lanes: int  # items in a CPU vector (0 if it runs whole groups) or a GPU's default group
     cost: int  # operations per item, or 0 if loops make that unknown
 
     @classmethod

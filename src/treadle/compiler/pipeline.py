@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -28,8 +29,9 @@ class Emitted(NamedTuple):
 
     llvm: str
     failures: tuple[Failure, ...]
-    lanes: int = 1
-    cost: int = 0
+    entry: str
+    lanes: int
+    cost: int
 
 
 class Backend(Protocol):
@@ -54,6 +56,7 @@ class Compiled(NamedTuple):
     llvm: str
     interface: Interface
     values: list[Any]  # what each read found
+    seconds: dict[str, float]  # by stage
 
 
 def compile_job(
@@ -62,19 +65,26 @@ def compile_job(
     roots: Sequence[Any],
     names: list[str],
     changing: Collection[Path] = (),
-    stand_ins: bool = False,
+    stand_ins: bool | Callable[[Recorder, int], bool] = False,
 ) -> Compiled:
     """Compile the function `roots[0]` for the arguments after it.
 
-    `changing` are captured numbers to pass at launch. With `stand_ins`, host arrays are taken
-    to be on the target's device.
+    `changing` are captured numbers to pass at launch. `stand_ins` says that all arrays, or those
+    that it accepts, are to be taken as on the target's device.
     """
+    times = [time.perf_counter()]
     lowered, recorder = _lower(job, backend, roots, names, set(changing))
-    kernel = optimise(lowered.kernel, backend.SIMD)
+    times.append(time.perf_counter())
+    kernel = check_memory(optimise(lowered.kernel, backend.SIMD), job.geometry.group)
     reads = recorder.reads
-    if job.target.device != "cpu" and not stand_ins:
+    for position, read in enumerate(reads if stand_ins else ()):
+        if read.found[0] == "array" and (not callable(stand_ins) or stand_ins(recorder, position)):
+            reads[position] = read._replace(found=(*read.found[:-1], job.target.device))
+    if job.target.device != "cpu":
         kernel = _mark_tables(kernel, recorder)
+    times.append(time.perf_counter())
     emitted = backend.emit(job, kernel, lowered.whole_groups)
+    times.append(time.perf_counter())
     slots = tuple(parameter.slot for parameter in kernel.parameters)
     used = {slot.read for slot in slots}
     interface = Interface(
@@ -89,10 +99,13 @@ def compile_job(
         self_indexed=tuple(sorted(lowered.self_indexed)),
         failures=emitted.failures,
         whole_groups=lowered.whole_groups,
+        entry=emitted.entry,
         lanes=emitted.lanes,
         cost=emitted.cost,
     )
-    return Compiled(kernel, emitted.llvm, interface, recorder.values)
+    stages = enumerate(("front end", "passes", "emission"))
+    seconds = {stage: times[n + 1] - times[n] for n, stage in stages}
+    return Compiled(kernel, emitted.llvm, interface, recorder.values, seconds)
 
 
 def optimise(kernel: Kernel, simd: bool) -> Kernel:
@@ -107,7 +120,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
     ]
     for rewrite in passes:
         kernel = rewrite(verified(kernel))
-    return verified(check_memory(kernel))
+    return verified(kernel)
 
 
 def verified(kernel: Kernel) -> Kernel:

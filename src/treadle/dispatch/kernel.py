@@ -1,46 +1,84 @@
-"""`tr.kernel`, and the calls that launch or inspect one."""
+"""`tr.kernel`, and the calls that launch or inspect one. Each tries a native plan first."""
 
 import functools
-import importlib
-import inspect
 import math
-import operator
 import os
 import types
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, ParamSpec, overload
+from typing import Any, Generic, NoReturn, ParamSpec, overload
 
-import numpy as np
-
-from treadle.capture.adapters import adapted
-from treadle.capture.arrays import NARROW_LIMIT, DeviceArray
-from treadle.capture.steps import is_const_annotation
-from treadle.compiler.job import Geometry, Interface, Options
-from treadle.dispatch import placement
-from treadle.dispatch.specialise import Request, Variants
-from treadle.errors import CompileError, needs_range
-from treadle.runtime.devices import Shape, as_shape, find_gpu
-from treadle.targets.names import backend_for, host_target, parse_target
+from treadle.capture.arrays import NARROW_LIMIT
+from treadle.compiler.job import Options
+from treadle.dispatch.dispatcher import Compilation, Dispatcher, Range
+from treadle.runtime.devices import Shape, as_shape
+from treadle.targets import toolchain
 
 P = ParamSpec("P")
 
 _ITEM_LIMIT = 2**62
 _GROUP_LIMIT = 1024
 _RANK_LIMIT = 64
+_RANGES_KEPT = 256
+# NVIDIA's profilers and sanitizer set one of these in the program that they run.
+_TOOL_VARIABLES = (
+    "CUDA_INJECTION64_PATH",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+    "NV_SANITIZER_INJECTION_PORT_BASE",
+)
 
 
-class Compilation(NamedTuple):
-    """A kernel as text: Treadle's typed IR, LLVM IR, and PTX or native assembly."""
+class Bound:
+    """A launch with its arguments fixed. Calling it runs the kernel on their present contents."""
 
-    ir: str
-    llvm: str
-    asm: str
+    __slots__ = ("_fallback", "_plan")
+
+    def __init__(self, plan: Callable[[], bool], fallback: Callable[[], None]) -> None:
+        self._plan, self._fallback = plan, fallback
+
+    def __call__(self) -> None:
+        if not self._plan():
+            self._fallback()
 
 
-class Kernel(Generic[P]):
-    """A function that runs once for each item of a range, where its arrays are."""
+class Launch(Generic[P]):
+    """A kernel with its range chosen. Call it with the kernel's own arguments."""
+
+    def __init__(self, dispatcher: Dispatcher, over: Range) -> None:
+        self._dispatcher, self._range = dispatcher, over
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        over = self._range
+        if kwargs or not over.route.first(
+            self._dispatcher.function, args, over.packed, over.stream
+        ):
+            self._dispatcher.launch(over, args, kwargs)
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Bound:
+        """Compile for these arguments now, and return a launch to call with none, in hot loops."""
+        dispatcher, over = self._dispatcher, self._range
+        arguments = dispatcher.signature.bind(dispatcher.function, args, kwargs)
+        plan = dispatcher.prepare(over, arguments)
+        return Bound(
+            functools.partial(plan, dispatcher.function, arguments, over.packed, over.stream),
+            functools.partial(dispatcher.launch, over, args, kwargs),
+        )
+
+    def compile_for(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> Compilation:
+        """Compile for "cpu", "cpu:x86-64-v3", "cuda:sm_90" and so on, without running.
+
+        It works on any machine. NumPy arrays stand in for device arrays.
+        """
+        return self._dispatcher.compile_for(target, self._range, args, kwargs)
+
+
+class Kernel(Launch[P]):
+    """A function that runs once for each item of a range, where its arrays are.
+
+    Calling it runs over the shape of its first array, which it must subscript with its index.
+    """
 
     __name__: str
+    __qualname__: str
 
     def __init__(self, function: Callable[P, None], options: Options) -> None:
         if not isinstance(function, types.FunctionType):
@@ -49,161 +87,85 @@ class Kernel(Generic[P]):
                 "Pass other callables to a kernel as arguments, and give options by keyword."
             )
         functools.update_wrapper(self, function)
-        self._function = function
-        self._options = options
-        self._variants = Variants()
-        self._code: types.CodeType | None = None
-        self._interpreted = os.environ.get("TREADLE_INTERPRET") == "1"
+        dispatcher = Dispatcher(function, options)
+        super().__init__(dispatcher, Range(dispatcher.route(None)))
+        self._launches: dict[object, Launch[P]] = {}
 
     def __repr__(self) -> str:
-        return f"<treadle kernel {self._function.__qualname__}>"
+        return f"<treadle kernel {self.__qualname__}>"
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Run over the shape of the first array, which the kernel must subscript with its index."""
-        Launch(self, None, None)(*args, **kwargs)
+    def __getitem__(self, configuration: object) -> NoReturn:
+        raise TypeError(f"write {self.__name__}.over(shape, group=...)(...) to choose the range")
 
-    def over(self, shape: Shape, group: Shape | None = None, stream: None = None) -> "Launch[P]":
-        """Choose the range: one item runs for each point of `shape`, in groups of shape `group`."""
+    def over(self, shape: Shape, group: Shape | None = None, stream: object = None) -> Launch[P]:
+        """Choose the range: one item runs for each point of `shape`, in groups of shape `group`.
+
+        `stream` is a Treadle, PyTorch or CuPy stream to use in place of the current one.
+        """
+        if type(shape) is not int and not (type(shape) is tuple and _all_ints(map(type, shape))):
+            shape = as_shape(shape, "the range")
+        if group is not None and type(group) is not int:
+            group = as_shape(group, "the group")
+        launch = self._launches.get((shape, group))
+        if launch is None:
+            if len(self._launches) >= _RANGES_KEPT:
+                self._launches.clear()
+            launch = self._launches[shape, group] = self._new_launch(shape, group)
+        if stream is None:
+            return launch
+        over = launch._range
+        return Launch(self._dispatcher, Range(over.route, over.extents, over.group, stream))
+
+    def _new_launch(self, shape: Shape, group: Shape | None) -> Launch[P]:
         extents = as_shape(shape, "the range")
-        if math.prod(extents) > _ITEM_LIMIT or len(extents) > _RANK_LIMIT:
+        largest = max(extents, default=0)
+        if max(math.prod(extents), largest) > _ITEM_LIMIT or len(extents) > _RANK_LIMIT:
             raise ValueError(f"a range can have at most 2**62 items and {_RANK_LIMIT} axes")
         sizes = None if group is None else as_shape(group, "the group")
-        if sizes is not None and (
-            len(sizes) != len(extents) or not 0 < math.prod(sizes) <= _GROUP_LIMIT
-        ):
+        limit = (self._dispatcher.options.launch_bounds or (_GROUP_LIMIT,))[0]
+        if sizes is not None and (len(sizes) != len(extents) or not 0 < math.prod(sizes) <= limit):
             raise ValueError(
                 f"the group {sizes} must have one size for each axis of the range {extents}, "
-                f"and from 1 to {_GROUP_LIMIT} items"
+                f"and from 1 to {limit} items"
             )
-        if stream is not None:
-            raise ValueError("stream must be None: launches go to the GPU's default stream")
-        return Launch(self, extents, sizes)
-
-    def compile_for(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> Compilation:
-        """Compile for "cpu", "cpu:x86-64-v3", "cuda:sm_90" and so on, without running.
-
-        It works on any machine. NumPy arrays stand in for device arrays.
-        """
-        return Launch(self, None, None).compile_for(target, *args, **kwargs)
-
-    def _roots(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """The function, and then one value for each of its parameters."""
-        function = self._function
-        if function.__code__ is not self._code:  # A reloader may swap a function's code.
-            parameters = inspect.signature(function, follow_wrapped=False).parameters
-            self._names = [function.__name__, *parameters]
-            self._constants = tuple(is_const_annotation(p.annotation) for p in parameters.values())
-            self._plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-            self._code = function.__code__
-        if self._plain and not kwargs and len(args) == len(self._constants):
-            return (function, *args)
-        try:
-            bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{function.__name__}(): {error}") from None
-        bound.apply_defaults()
-        return (function, *bound.arguments.values())
+        route = self._dispatcher.route((len(extents), largest <= NARROW_LIMIT, sizes))
+        return Launch(self._dispatcher, Range(route, extents, sizes))
 
 
-class Launch(Generic[P]):
-    """A kernel with its range chosen. Call it with the kernel's own arguments."""
-
-    def __init__(
-        self, kernel: Kernel[P], extents: tuple[int, ...] | None, group: tuple[int, ...] | None
-    ) -> None:
-        self._kernel, self._extents, self._group = kernel, extents, group
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        request, extents, source = self._request(args, kwargs)
-        if self._kernel._interpreted:
-            implicit_range = (source or -1) if self._extents is None else 0
-            function, *arguments = request.roots
-            importlib.import_module("treadle.interpreter.launch").interpret(
-                function, tuple(arguments), request.names, extents, self._group, implicit_range
-            )
-            return
-        try:
-            program, values = self._kernel._variants.resolve(request)
-        except CompileError as error:
-            raise self._explained(error, request, source).with_traceback(None) from None
-        self._require_own_range(program.interface, request, source)
-        group = self._group
-        if program.interface.whole_groups and any(map(operator.mod, extents, group or ())):
-            raise ValueError(
-                f"`{request.names[0]}` uses shared memory, barriers or subgroups, so its range "
-                f"{extents} must be a multiple of its group {group}. Round the range up, and "
-                "guard the accesses with `if`."
-            )
-        placement.require_writable(program.interface, values, request.names)
-        if 0 not in extents:
-            program.launch(values, extents)
-
-    def compile_for(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> Compilation:
-        """As `Kernel.compile_for`, over this range."""
-        from treadle.compiler.ir.printer import show
-
-        on_gpu = find_gpu(target) if target == "cuda" else None
-        machine = on_gpu.target if on_gpu else parse_target(target)
-        request, _, source = self._request(args, kwargs)
-        try:
-            compiled = request.compile(machine, stand_ins=True)
-        except CompileError as error:
-            raise self._explained(error, request, source).with_traceback(None) from None
-        self._require_own_range(compiled.interface, request, source)
-        assembly = backend_for(machine).generate(request.job(machine), compiled.llvm, True)
-        return Compilation(show(compiled.kernel), compiled.llvm, assembly.decode())
-
-    def _request(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Request, tuple[int, ...], int]:
-        """The call, its range, and the position of the array that gave the range (else 0)."""
-        kernel, extents, source = self._kernel, self._extents, 0
-        roots = kernel._roots(args, kwargs)
-        if extents is None:
-            arrays = (
-                n
-                for n, root in enumerate(roots)
-                if isinstance(adapted(root), np.ndarray | DeviceArray)
-            )
-            source = next(arrays, 0)
-            extents = adapted(roots[source]).shape if source else (1,)
-        geometry = Geometry(len(extents), max(extents, default=0) <= NARROW_LIMIT, self._group)
-        return (
-            Request(roots, kernel._names, kernel._constants, geometry, kernel._options),
-            extents,
-            source,
-        )
-
-    def _require_own_range(self, interface: Interface, request: Request, source: int) -> None:
-        # Root n is always read n.
-        if self._extents is None and source not in interface.self_indexed:
-            raise _needs_range(request, source)
-
-    def _explained(self, error: CompileError, request: Request, source: int) -> Exception:
-        """If the kernel compiles for a range of another rank, the guessed range is the fault."""
-        for rank in {1, 2, 3} - {request.geometry.rank} if self._extents is None else ():
-            try:
-                request._replace(geometry=Geometry(rank, True, None)).compile(
-                    host_target(), stand_ins=True
-                )
-            except (CompileError, ValueError):
-                continue
-            return _needs_range(request, source)
-        return error
+_all_ints = frozenset({int}).issuperset
 
 
-def _needs_range(request: Request, source: int) -> ValueError:
-    name, *parameters = request.names
-    return needs_range(name, parameters, request.names[source] if source else None)
+def _within(value: object, name: str, least: int, greatest: int) -> int:
+    if type(value) is not int or not least <= value <= greatest:
+        raise ValueError(f"{name} must be an int from {least} to {greatest}, not {value!r:.40}")
+    return value
+
+
+def _wants_line_info() -> bool:
+    chosen = os.environ.get("TREADLE_LINE_INFO")
+    profiled = any(name in os.environ for name in _TOOL_VARIABLES) and toolchain.may_compile()
+    return chosen == "1" if chosen else profiled
 
 
 @overload
 def kernel(
-    function: Callable[P, None], /, *, checks: bool = ..., fastmath: bool = ..., fma: bool = ...
+    function: Callable[P, None],
+    /,
+    *,
+    checks: bool = ...,
+    fastmath: bool = ...,
+    fma: bool = ...,
+    max_registers: int | None = ...,
+    launch_bounds: int | tuple[int, int] | None = ...,
 ) -> Kernel[P]: ...
 @overload
 def kernel(
-    *, checks: bool = ..., fastmath: bool = ..., fma: bool = ...
+    *,
+    checks: bool = ...,
+    fastmath: bool = ...,
+    fma: bool = ...,
+    max_registers: int | None = ...,
+    launch_bounds: int | tuple[int, int] | None = ...,
 ) -> Callable[[Callable[P, None]], Kernel[P]]: ...
 def kernel(
     function: Callable[..., None] | None = None,
@@ -212,15 +174,30 @@ def kernel(
     checks: bool = True,
     fastmath: bool = False,
     fma: bool = True,
+    max_registers: int | None = None,
+    launch_bounds: int | tuple[int, int] | None = None,
 ) -> Any:
     """Make a function a kernel, compiled at its first call for each argument type and device.
 
     `checks=False` drops bounds checks. `fma=False` keeps `a * b + c` from fusing.
     `fastmath=True` lets float arithmetic be reordered and approximated.
+    On a GPU, `max_registers` caps the registers of an item. Or `launch_bounds` gives the most
+    items in a group, and optionally the fewest groups that a multiprocessor should hold at once.
     """
-    options = Options(bool(checks), bool(fastmath), bool(fma))
-    return (
-        functools.partial(Kernel, options=options)
-        if function is None
-        else Kernel(function, options)
-    )
+    bounds = None
+    if max_registers is not None:
+        _within(max_registers, "max_registers", 24, 255)
+    if launch_bounds is not None:
+        if max_registers is not None:
+            raise ValueError("max_registers and launch_bounds both limit registers: give only one")
+        paired = isinstance(launch_bounds, tuple) and len(launch_bounds) == 2
+        items, groups = launch_bounds if paired else (launch_bounds, 1)  # type: ignore[misc]
+        bounds = (
+            _within(items, "the items of launch_bounds", 1, _GROUP_LIMIT),
+            _within(groups, "the groups of launch_bounds", 1, 32),
+        )
+    flags = (bool(checks), bool(fastmath), bool(fma))
+    options = Options(*flags, max_registers, bounds, _wants_line_info())
+    if function is None:
+        return functools.partial(Kernel, options=options)
+    return Kernel(function, options)

@@ -51,7 +51,7 @@ def device_name(interface: Interface, values: Sequence[Any], names: Sequence[str
 def require_writable(interface: Interface, values: Sequence[Any], names: Sequence[str]) -> None:
     for read in interface.written:
         array = values[read]
-        if not isinstance(array, DeviceArray) and not array.flags.writeable:
+        if not (array._writable if isinstance(array, DeviceArray) else array.flags.writeable):
             name = name_of(interface.reads, read, names)
             raise ValueError(
                 f"`{name}` is read-only, but the kernel stores to it. Pass a writable copy."

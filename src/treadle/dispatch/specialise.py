@@ -1,25 +1,25 @@
-"""Finds the code for a call: in memory, on disk, or by compiling it."""
+"""Finds the code for a call: in memory, in a bundle, on disk, or by compiling it."""
 
+import contextlib
 import functools
-import itertools
+import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.cache import kernels
+from treadle.cache import bundles, kernels
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray
 from treadle.capture.fingerprints import fingerprint
-from treadle.capture.reads import Path, changed_numbers, replay
+from treadle.capture.reads import Path, Recorder, changed_numbers, replay
 from treadle.compiler.job import Geometry, Interface, Job, Options, Target
 from treadle.dispatch import placement
 from treadle.dispatch.statistics import COUNTS
-from treadle.errors import CompileError
+from treadle.errors import CompileError, DeviceError
 from treadle.runtime import system
-from treadle.runtime.cuda.device import opened_gpus
-from treadle.runtime.devices import Device, find_gpu
+from treadle.runtime.devices import OPENED, Device, find_gpu
 from treadle.runtime.program import Program
 from treadle.targets import toolchain
 from treadle.targets.names import backend_for
@@ -32,6 +32,18 @@ _LOADED_LIMIT = 64
 _HISTORY_LIMIT = 1024
 
 system.hold_across_fork(toolchain.LOCK.acquire, toolchain.LOCK.release)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes many objects and few cycles, so collecting would only slow it down."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Request(NamedTuple):
@@ -50,30 +62,32 @@ class Request(NamedTuple):
         return Job(function, signature, self.constants, self.geometry, target, self.options)
 
     def compile(
-        self, target: Target, changing: set[Path] | None = None, stand_ins: bool = False
+        self,
+        target: Target,
+        changing: set[Path] | None = None,
+        stand_ins: bool | Callable[[Recorder, int], bool] = False,
     ) -> "Compiled":
-        from treadle.compiler.pipeline import compile_job
+        with toolchain.LOCK, _without_collections():
+            from treadle.compiler.pipeline import compile_job
 
-        with toolchain.LOCK:
+            job, backend = self.job(target), backend_for(target)
             try:
-                return compile_job(
-                    self.job(target),
-                    backend_for(target),
-                    self.roots,
-                    self.names,
-                    changing or (),
-                    stand_ins,
-                )
+                return compile_job(job, backend, self.roots, self.names, changing or (), stand_ins)
             except CompileError as error:
                 message = str(error)
         raise CompileError(message)  # A new exception, so that no compiler frames show.
+
+    @property
+    def history(self) -> "History":
+        function = self.roots[0]
+        return _history(fingerprint(function, False), function.__code__.co_filename)
 
 
 # Each is called with a request when its variant is first loaded, wherever the code came from.
 OBSERVERS: list[Callable[[Request], None]] = []
 
 
-class _History:
+class History:
     """Which captured numbers of a kernel have changed. It outlives any one function object."""
 
     def __init__(self) -> None:
@@ -82,8 +96,8 @@ class _History:
 
 
 @functools.lru_cache(maxsize=_HISTORY_LIMIT)
-def _history(function: object, file: str) -> _History:
-    return _History()
+def _history(function: object, file: str) -> History:
+    return History()
 
 
 @functools.cache
@@ -95,11 +109,16 @@ def _cpu() -> Device:
 
 def _likely_devices(roots: Sequence[Any]) -> list[Device]:
     """Only compiling tells which arrays a kernel uses, but those passed directly always count."""
-    gpus: list[Device] = list(opened_gpus())
-    for root in roots:
+    for root in map(adapted, roots):
         if isinstance(root, DeviceArray):
-            return [gpu for gpu in gpus if gpu.name == f"cuda:{root._ordinal}"] or [_cpu()]
-    return [_cpu(), *gpus]
+            return [find_gpu(f"cuda:{root._ordinal}") or _cpu()]
+    return [_cpu(), *(gpu for gpu in OPENED if gpu.is_usable)]
+
+
+class _Found(NamedTuple):
+    device: Device
+    program: Program
+    values: list[Any]
 
 
 class Variants:
@@ -136,60 +155,109 @@ class Variants:
         return None
 
     def _load(self, request: Request) -> tuple[Program, list[Any]]:
-        function = request.roots[0]
-        history = _history(fingerprint(function, False), function.__code__.co_filename)
+        history = request.history
         if history.latest is not None:
             history.changing |= changed_numbers(history.latest.reads, request.roots)
-        device, entry, values = _from_disk(request) or _compiled(request, history.changing)
-        history.latest = entry.interface
+        # Line information names places in today's files, which stored code need not.
+        stored = None if request.options.line_info else _stored(request)
+        device, program, values = stored or _compiled(request, history.changing)
+        history.latest = program.interface
         for observe in OBSERVERS:
             observe(request)
-        program = device.load(request.job(device.target), *entry)
-        self._loaded = (
-            (request.geometry, device.name, program),
-            *self._loaded[: _LOADED_LIMIT - 1],
-        )
+        variant = (request.geometry, device.name, program)
+        self._loaded = (variant, *self._loaded[: _LOADED_LIMIT - 1])
         return program, values
 
 
-def _from_disk(request: Request) -> tuple[Device, kernels.Entry, list[Any]] | None:
-    for device in _likely_devices(request.roots):
-        entry = kernels.find(
-            kernels.group_of(request.job(device.target), device.tools), request.roots
-        )
-        values = entry and replay(entry.interface.reads, request.roots)
-        if (
-            entry
-            and values
-            and placement.device_name(entry.interface, values, request.names) == device.name
-        ):
-            COUNTS["disk_hits"] += 1
-            return device, entry, values
+def _stored(request: Request) -> _Found | None:
+    tried: list[Device] = []
+    # Following the reads may open the GPU of another library's array, and so add a device.
+    while untried := [d for d in _likely_devices(request.roots) if d not in tried]:
+        tried.append(untried[0])
+        found = _from_bundle(request, untried[0]) or _from_disk(request, untried[0])
+        if found is not None:
+            return found
     return None
 
 
-def _compiled(request: Request, changing: set[Path]) -> tuple[Device, kernels.Entry, list[Any]]:
-    times = [time.perf_counter()]
-    device = _likely_devices(request.roots)[0]
+def _is_placed(request: Request, interface: Interface, values: list[Any], device: Device) -> bool:
+    return placement.device_name(interface, values, request.names) == device.name
+
+
+def _from_bundle(request: Request, device: Device) -> _Found | None:
+    match = bundles.find(request.job(device.target), request.roots, device.runs)
+    if match is None or not _is_placed(request, match.interface, match.values, device):
+        return None
+    load = functools.partial(device.load, request.names[0], request.geometry, match.interface)
+    try:
+        program = load(match.codes[0])
+    except DeviceError:  # The cubin is for an older GPU, or a newer driver.
+        program = load(match.codes[-1])
+    COUNTS["bundle_hits"] += 1
+    return _Found(device, program, match.values)
+
+
+def _from_disk(request: Request, device: Device) -> _Found | None:
+    entry = kernels.find(kernels.group_of(request.job(device.target), device.tools), request.roots)
+    values = entry and replay(entry.interface.reads, request.roots)
+    if not (entry and values and _is_placed(request, entry.interface, values, device)):
+        return None
+    COUNTS["disk_hits"] += 1
+    return _Found(device, device.load(request.names[0], request.geometry, *entry), values)
+
+
+def _why_compiled(request: Request, device: Device) -> str:
+    from treadle.cache import misses
+
+    if request.options.line_info:
+        return "line information is wanted"
+    function = request.roots[0]
+    today = misses.Precedent(request.job(device.target), kernels.versions(device.tools), ())
+    bundled = bundles.precedents(function.__code__.co_name, device.runs, device.target)
+    precedents = [*bundled, *misses.latest(function)]
+    return misses.explain(precedents, today, request.roots, request.names)
+
+
+def _compiled(request: Request, changing: set[Path]) -> _Found:
+    from treadle.cache import misses
+
+    name, logging = request.names[0], os.environ.get("TREADLE_LOG") == "1"
+    device, clock = _likely_devices(request.roots)[0], _Clock()
     compiled = request.compile(device.target, changing)
-    name = placement.device_name(compiled.interface, compiled.values, request.names)
-    if name != device.name:
-        device = find_gpu(name) or _cpu()
+    place = placement.device_name(compiled.interface, compiled.values, request.names)
+    if place != device.name:
+        device = find_gpu(place) or _cpu()
         compiled = request.compile(device.target, changing)
+    clock.lap("imports", compiled.seconds)
+    reason = _why_compiled(request, device) if logging or not toolchain.may_compile() else ""
+    toolchain.permit_compiling(f"`{name}`", reason)
     job = request.job(device.target)
-    times.append(time.perf_counter())
     generated = backend_for(job.target).generate(job, compiled.llvm, False)
-    times.append(time.perf_counter())
+    clock.lap("LLVM")
     entry = kernels.Entry(compiled.interface, device.assemble(generated))
-    label = f"{request.names[0]} for {job.target.device}:{job.target.processor}"
-    kernels.save(kernels.group_of(job, device.tools), entry, label)
-    times.append(time.perf_counter())
+    program = device.load(name, request.geometry, *entry)
+    clock.lap("load")
+    if not job.options.line_info:
+        label = f"{name} for {job.target.device}:{job.target.processor}"
+        kernels.save(kernels.group_of(job, device.tools), entry, label)
+        misses.note(request.roots[0], job, kernels.versions(device.tools), entry.interface.reads)
+    clock.lap("store")
     COUNTS["compiled"] += 1
-    if os.environ.get("TREADLE_LOG") == "1":
-        spans = (1000 * (end - start) for start, end in itertools.pairwise(times))
-        stages = ", ".join(
-            f"{s} {t:.1f} ms"
-            for s, t in zip(("to IR", "LLVM", "assemble and store"), spans, strict=True)
-        )
-        print(f"treadle: compiled {request.names[0]} for {device.name}: {stages}", file=sys.stderr)
-    return device, entry, compiled.values
+    if logging:
+        print(f"treadle: compiled {name} for {device.name}: {reason} ({clock})", file=sys.stderr)
+    return _Found(device, program, compiled.values)
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self._seconds: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, stage: str, others: dict[str, float] | None = None) -> None:
+        """`others` are stages within this lap that were timed apart."""
+        others, now = others or {}, time.perf_counter()
+        self._seconds |= {stage: now - self._last - sum(others.values()), **others}
+        self._last = now
+
+    def __str__(self) -> str:
+        return ", ".join(f"{stage} {1000 * took:.1f} ms" for stage, took in self._seconds.items())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.arrays import DeviceArray, address_of
-from treadle.runtime.cuda import array as gpu_arrays
+from treadle.runtime.cuda import copies
 
 # GPUs share one address space, so an address alone says which memory is meant.
 _Layout = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any]]
@@ -14,14 +14,6 @@ _Layout = tuple[int, tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
 def _layout(array: DeviceArray) -> _Layout:
     return address_of(array), array.shape, array.strides, array.dtype
-
-
-def _bounds(array: DeviceArray) -> tuple[int, int]:
-    """The address of its first byte, and the one after its last."""
-    start = address_of(array)
-    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    low, high = (sum(extreme(reach, 0) for reach in reaches) for extreme in (min, max))
-    return start + low, start + high + array.dtype.itemsize
 
 
 class Mirrors:
@@ -33,8 +25,8 @@ class Mirrors:
         clusters: list[list[DeviceArray]] = []
         end = 0
         arrays = (v for v in values if isinstance(v, DeviceArray) and 0 not in v.shape)
-        for array in sorted(arrays, key=_bounds):
-            low, high = _bounds(array)
+        for array in sorted(arrays, key=copies.bounds_of):
+            low, high = copies.bounds_of(array)
             if low >= end:
                 clusters.append([])
             clusters[-1].append(array)
@@ -43,7 +35,7 @@ class Mirrors:
             self._download(cluster)
 
     def _download(self, cluster: list[Any]) -> None:
-        lows, highs = zip(*map(_bounds, cluster), strict=True)
+        lows, highs = zip(*map(copies.bounds_of, cluster), strict=True)
         low, high = min(lows), max(highs)
         if any(start < high and low < stop for start, stop in self._spans):
             raise ValueError(
@@ -55,7 +47,7 @@ class Mirrors:
         for array in cluster:
             offset = address_of(array) - low
             host = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
-            host[...] = gpu_arrays.download(array)
+            host[...] = copies.download(array)
             self._copies[_layout(array)] = (array, host, host.tobytes())
 
     def on_host(self, array: DeviceArray) -> np.ndarray[Any, Any]:
@@ -69,4 +61,4 @@ class Mirrors:
         """Send what the kernel changed to the GPU."""
         for array, host, before in self._copies.values():
             if host.tobytes() != before:
-                gpu_arrays.write_back(array, host)
+                copies.write_back(array, host)

@@ -1,20 +1,27 @@
-"""Names the devices, and makes arrays on them."""
+"""Names the devices, and makes arrays on them. Nothing of CUDA is imported until it is needed."""
+
+from __future__ import annotations
 
 import operator
-import re
 from collections.abc import Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from treadle.compiler.job import Interface, Job, Target
 from treadle.errors import DeviceError
-from treadle.runtime.cuda import array as gpu_arrays
-from treadle.runtime.cuda.device import Gpu, gpu, gpu_count, opened_gpus
-from treadle.runtime.program import Program
+from treadle.runtime import rehearsal
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from treadle.compiler.job import Geometry, Interface, Target
+    from treadle.runtime.cuda.device import Gpu
+    from treadle.runtime.program import Program
 
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+# The GPUs that this process, or the one that it was forked from, has used.
+OPENED: list[Gpu] = []
 
 
 class Device(Protocol):
@@ -29,14 +36,19 @@ class Device(Protocol):
     def tools(self) -> object:
         """The versions of whatever makes this device's code, for the cache key."""
 
+    def runs(self, target: Target) -> bool:
+        """Whether it can run code that was built for a target."""
+
     def assemble(self, generated: bytes) -> bytes:
         """Loadable code from what the target's back end generated."""
 
-    def load(self, job: Job, interface: Interface, code: bytes) -> Program: ...
+    def load(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> Program: ...
 
 
 def devices() -> list[str]:
     """The devices that can be used: "cpu", then "cuda:0" and so on for each GPU."""
+    from treadle.runtime.cuda.device import gpu_count
+
     try:
         count = gpu_count()
     except DeviceError:
@@ -46,18 +58,24 @@ def devices() -> list[str]:
 
 def find_gpu(device: str) -> Gpu | None:
     """The GPU that a device name stands for, or None for the CPU."""
-    if device == "auto":
-        device = devices()[:2][-1]
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,6}))?", device) if isinstance(device, str) else None
-    if match is None:
+    kind, colon, number = device.partition(":") if isinstance(device, str) else ("", "", "")
+    numbered = kind == "cuda" and number.isascii() and number.isdigit() and len(number) <= 6
+    if not (numbered if colon else kind in ("cpu", "cuda", "auto")):
         raise ValueError(f'unknown device {device!r}: use "cpu", "cuda", "cuda:N" or "auto"')
-    return None if device == "cpu" else gpu(int(match[1] or 0))
+    if kind == "cpu" or rehearsal.active or (kind == "auto" and devices() == ["cpu"]):
+        return None
+    from treadle.runtime.cuda.device import gpu
+
+    return gpu(int(number or 0))
 
 
 def synchronize() -> None:
     """Wait for all GPU work, and raise the exception of any kernel that failed."""
-    for device in opened_gpus():
-        device.synchronize()
+    for device in OPENED:
+        if device.is_usable:
+            from treadle.runtime.cuda.memory import settle
+
+            settle(device)
 
 
 def as_shape(shape: Shape, role: str = "a shape") -> tuple[int, ...]:
@@ -72,19 +90,31 @@ def as_shape(shape: Shape, role: str = "a shape") -> tuple[int, ...]:
     return sizes
 
 
-def empty(shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu") -> Any:
-    """An array with unspecified contents: a NumPy array on the CPU, a `tr.Array` on a GPU."""
+def empty(
+    shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu", pinned: bool = False
+) -> Any:
+    """An array with unspecified contents: a NumPy array on the CPU, a `tr.Array` on a GPU.
+
+    A `pinned` NumPy array is page-locked, for quick and asynchronous copies to and from a GPU.
+    """
     place, sizes = find_gpu(device), as_shape(shape)
-    return (
-        np.empty(sizes, dtype)
-        if place is None
-        else gpu_arrays.allocate(place, sizes, np.dtype(dtype))
-    )
+    if pinned and device != "cpu":
+        raise ValueError('only host memory can be pinned: use device="cpu"')
+    if place is not None:
+        from treadle.runtime.cuda.array import allocate
+
+        return allocate(place, sizes, np.dtype(dtype))
+    array = np.empty(sizes, dtype)
+    if pinned and not rehearsal.active:
+        from treadle.runtime.cuda.memory import pinned_like
+
+        return pinned_like(array)
+    return rehearsal.stand_in(array) if rehearsal.active and device != "cpu" else array
 
 
 def zeros(shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu") -> Any:
     """An array of zeros on a device."""
-    if find_gpu(device) is None:
+    if device == "cpu":
         return np.zeros(as_shape(shape), dtype)
     return full(shape, np.zeros((), dtype), device=device)
 
@@ -100,5 +130,7 @@ def full(
     if isinstance(array, np.ndarray):
         array[...] = element
     else:
-        gpu_arrays.fill(array, element)
+        from treadle.runtime.cuda.copies import fill
+
+        fill(array, element)
     return array

@@ -1,14 +1,18 @@
 """What a loaded kernel does on any device: pack its launch data, and raise its failures."""
 
 import builtins
+import operator
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from treadle.capture.arrays import address_of
-from treadle.compiler.job import AS_REAL_PART, AS_STR, Failure, Interface
+from treadle.compiler.job import AS_REAL_PART, AS_STR, Failure, Geometry, Interface
+
+if TYPE_CHECKING:
+    from treadle.runtime.plans.guards import Guards
 
 _FORMATS = {
     **{"bool": "?7x", "int8": "b7x", "int16": "h6x", "int32": "i4x", "int64": "q"},
@@ -53,19 +57,56 @@ class Site(NamedTuple):
         return error
 
 
-class Program:
-    """A kernel that is ready to run on one kind of device."""
+def site_of(failures: Sequence[Failure], sources: Mapping[int, Any], number: int) -> Site:
+    """Where the failure that compiled code reported by number comes from."""
+    failure = failures[number - 1]
+    named, code = failure.exception, sources[failure.function]
+    if isinstance(named, str):
+        exception = getattr(builtins, named, None) or getattr(np.linalg, named)
+    else:
+        exception = sources[named]
+    return Site(failure, exception, code.co_filename, code.co_firstlineno + failure.line)
 
-    def __init__(self, interface: Interface, before: int = 0, after: int = 0) -> None:
+
+class Program:
+    """A kernel that is ready to run on one device."""
+
+    def __init__(
+        self, name: str, geometry: Geometry, interface: Interface, before: int = 0, after: int = 0
+    ) -> None:
         """The slots lie between `before` zero words and `after` words that the device adds."""
-        self.interface = interface
+        self.name, self.geometry, self.interface = name, geometry, interface
         self.prints = any(failure.exception == "print" for failure in interface.failures)
         slots = "".join(_FORMATS[slot.dtype] for slot in interface.slots)
-        self.layout = struct.Struct(f"<{8 * before}x{slots}{after}Q")
+        self.layout, self.first_slot = struct.Struct(f"<{8 * before}x{slots}{after}Q"), before
 
-    def launch(self, values: list[Any], extents: tuple[int, ...]) -> None:
+    def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
         """Run one item for each point of `extents`. `values` are what the reads found."""
         raise NotImplementedError
+
+    def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
+        """The numbers that spread a range over the device, or None if one call cannot run it."""
+        raise NotImplementedError
+
+    def suits_a_plan(self, values: list[Any]) -> bool:
+        return not self.prints
+
+    def plan_launch(self, guards: "Guards", data: int, scheduled: Callable[[int], int]) -> None:
+        """End a plan whose launch data starts at register `data`.
+
+        `scheduled(n)` gives a register that holds the nth number of the schedule.
+        """
+        raise NotImplementedError
+
+    def fits_groups(self, extents: tuple[int, ...]) -> bool:
+        remainders = map(operator.mod, extents, self.geometry.group or ())
+        return not (self.interface.whole_groups and any(remainders))
+
+    def sources(self, values: list[Any]) -> dict[int, Any]:
+        """The code objects and exception classes that describe failures. They hold no arrays."""
+        failures = self.interface.failures
+        classes = {f.exception: values[f.exception] for f in failures if type(f.exception) is int}
+        return {**classes, **{f.function: values[f.function].__code__ for f in failures}}
 
     def slot_values(
         self, values: list[Any], extents: tuple[int, ...], tables: Mapping[int, int] | None = None
@@ -85,15 +126,3 @@ class Program:
             else:
                 data.append(extents[axis] if part == "extent" else (tables or {})[read])
         return data
-
-    def site(self, number: int, values: Sequence[Any] | Mapping[int, Any]) -> Site:
-        """Where the failure that compiled code reported by number comes from."""
-        failure = self.interface.failures[number - 1]
-        named = failure.exception
-        if isinstance(named, str):
-            exception = getattr(builtins, named, None) or getattr(np.linalg, named)
-        else:
-            exception = values[named]
-        function = values[failure.function]
-        code = getattr(function, "__code__", function)
-        return Site(failure, exception, code.co_filename, code.co_firstlineno + failure.line)

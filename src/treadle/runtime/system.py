@@ -1,7 +1,11 @@
 """The few things that the runtime asks of the operating system."""
 
+import ctypes
 import os
 from collections.abc import Callable
+
+# How many forks lie between this process and the one that imported Treadle.
+FORKS = ctypes.c_uint64()
 
 
 def usable_cpus() -> int:
@@ -27,3 +31,6 @@ def hold_across_fork(acquire: Callable[[], object], release: Callable[[], None])
     """Keep a child from inheriting a lock that another thread holds."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
+
+
+after_fork(lambda: setattr(FORKS, "value", FORKS.value + 1))

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import refusal
-from treadle.runtime.cuda.array import Array, download, upload
-from treadle.runtime.cuda.device import Gpu
+from treadle.capture.arrays import AnyArray, DeviceArray, Unusable, refusal
+from treadle.runtime import rehearsal
 from treadle.runtime.devices import find_gpu
 
 _NESTING_LIMIT = 100
@@ -38,7 +37,7 @@ def to(obj: Any, device: str) -> Any:
     left as it is. An array that appears twice is moved once. Whatever needs no moving is
     returned itself. Module globals are not followed.
     """
-    mover = _Mover(find_gpu(device))
+    mover = _Mover(device)
     mover.survey(obj)
     return mover.move(obj, 0)
 
@@ -78,17 +77,20 @@ def _children(item: Any) -> Iterable[Any]:
 class _Mover:
     """First finds what leads to an array that must move, so that cycles need no special care."""
 
-    def __init__(self, gpu: Gpu | None) -> None:
-        self.gpu = gpu
+    def __init__(self, device: str) -> None:
+        self.gpu = find_gpu(device)
+        self.to_host = device == "cpu" if rehearsal.active else self.gpu is None
         self.views: dict[int, tuple[Any, Any]] = {}  # each original, and what `adapt` makes of it
         self.affected: set[int] = set()
         self.moved: dict[int, Any] = {}
 
-    def must_move(self, array: np.ndarray[Any, Any] | Array, in_field: bool) -> bool:
-        if isinstance(array, Array):
-            return self.gpu is None or array.device != self.gpu.name
+    def must_move(self, array: AnyArray, in_field: bool) -> bool:
+        if isinstance(array, DeviceArray):
+            return self.gpu is None or array._ordinal != self.gpu.ordinal
+        if rehearsal.active and rehearsal.is_stand_in(array):
+            return self.to_host
         # A field that no kernel can hold, such as an array of names, matters only if it is read.
-        return self.gpu is not None and not (in_field and refusal(array))
+        return not self.to_host and not (in_field and refusal(array))
 
     def survey(self, root: Any) -> None:
         holders: dict[int, list[int]] = {}
@@ -99,7 +101,9 @@ class _Mover:
                 continue
             view = adapted(item)
             self.views[id(item)] = (item, view)
-            if isinstance(view, np.ndarray | Array):
+            if isinstance(view, Unusable) and not in_field:
+                raise TypeError("tr.to cannot move {}. {}".format(*view.reason.split("|")))
+            if isinstance(view, np.ndarray | DeviceArray):
                 found += [id(item)] * self.must_move(view, in_field)
                 continue
             for child in _children(view):
@@ -123,9 +127,8 @@ class _Mover:
 
     def rebuild(self, key: int, item: Any, depth: int) -> Any:
         move = functools.partial(self.move, depth=depth)
-        if isinstance(item, np.ndarray | Array):
-            host = download(item) if isinstance(item, Array) else item
-            return host if self.gpu is None else upload(self.gpu, host)
+        if isinstance(item, np.ndarray | DeviceArray):
+            return self.move_array(item)
         if isinstance(item, tuple):
             return tuple.__new__(type(item), map(move, item))
         if isinstance(item, types.MethodType):
@@ -149,6 +152,15 @@ class _Mover:
         for name, value in _slots(item).items():
             object.__setattr__(new, name, move(value))
         return new
+
+    def move_array(self, array: Any) -> Any:
+        from treadle.runtime.cuda.array import download, upload
+
+        host = array if isinstance(array, np.ndarray) else download(array)
+        if rehearsal.active:
+            host = np.array(host, order="C")
+            return host if self.to_host else rehearsal.stand_in(host)
+        return host if self.gpu is None else upload(self.gpu, host)
 
     def rebuild_function(self, key: int, old: types.FunctionType, depth: int) -> types.FunctionType:
         moving = {n: value for n, value in _cells(old).items() if id(value) in self.affected}

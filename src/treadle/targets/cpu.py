@@ -125,7 +125,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
         ' "probe-stack"="inline-asm"'
     )
     text = w.text(f"define i32 @kernel(ptr %data, i64 %begin, i64 %end) {attributes}")
-    return Emitted(text, tuple(emitter.failures), 0 if group else width, cost)
+    return Emitted(text, tuple(emitter.failures), "kernel", 0 if group else width, cost)
 
 
 def _run_groups(emitter: VectorEmitter, kernel: Kernel, group: Group) -> None:

@@ -24,6 +24,7 @@ from treadle.targets.intrinsics import check_intrinsics
 SIMD = False
 
 _DEFAULT_THREADS = 256
+_REGISTERS = 65536  # for a whole group
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
@@ -32,7 +33,7 @@ def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
-    emitter = GpuEmitter(kernel)
+    emitter = GpuEmitter(kernel, job.options.line_info)
     w = emitter.writer
     _find_item(emitter, job, kernel, whole_groups)
     emitter.region(kernel.region, (), [], "finished")
@@ -44,13 +45,22 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
     parameters = [by_value.format(8 * (len(kernel.parameters) + len(GPU_WORDS)), "data")]
     if any(parameter.slot.part == "table" for parameter in kernel.parameters):
         parameters.append(by_value.format(TABLE_BYTES, "tables"))
-    threads = math.prod(job.geometry.group or (_DEFAULT_THREADS,))
-    attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
-    text = w.text(
-        f"define ptx_kernel void @{entry_name(kernel.name)}({', '.join(parameters)}) {attributes}"
-    )
+    most, groups = job.options.launch_bounds or (_DEFAULT_THREADS, 0)
+    threads, name = math.prod(job.geometry.group or (most,)), entry_name(kernel.name)
+    limits = {"minctasm": groups, "maxntid": threads}
+    if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
+        limits = {
+            "maxnreg": min(job.options.max_registers, _REGISTERS // (-(-threads // 128) * 128))
+        }
+    attributes = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
+    header = f"define ptx_kernel void @{name}({', '.join(parameters)}) convergent nounwind "
+    text = w.text(header + attributes)
+    if job.options.line_info:
+        from treadle.compiler.llvm.line_info import with_line_info
+
+        text = with_line_info(text, name)
     loops = any(isinstance(statement, Loop) for statement in walk(kernel.region))
-    return Emitted(text, tuple(emitter.failures), cost=0 if loops else 1)
+    return Emitted(text, tuple(emitter.failures), name, threads, cost=0 if loops else 1)
 
 
 def entry_name(name: str) -> str:

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from treadle.compiler.pipeline import Backend
 
 # LLVM aborts on a processor that it does not know, so only these names reach it.
-_AVX2 = "+avx,+avx2,+fma"
+_V2 = "+cx16,+popcnt,+sahf,+sse3,+sse4.1,+sse4.2,+ssse3"
+_V3 = f"{_V2},+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+xsave"
+_V4 = f"{_V3},+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"
 _PROCESSORS = {
     "x86-64": ("x86_64", "x86-64", ""),
-    "x86-64-v2": ("x86_64", "x86-64-v2", ""),
-    "x86-64-v3": ("x86_64", "x86-64-v3", _AVX2),
-    "x86-64-v4": ("x86_64", "x86-64-v4", f"{_AVX2},+avx512f,+avx512bw"),
+    "x86-64-v2": ("x86_64", "x86-64-v2", _V2),
+    "x86-64-v3": ("x86_64", "x86-64-v3", _V3),
+    "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
     "aarch64": ("aarch64", "generic", "+neon"),
 }
 # Each GPU generation with the oldest PTX version that will do, so that old drivers accept it.
@@ -34,7 +36,7 @@ def parse_target(name: str) -> Target:
     if device == "cpu" and model in _PROCESSORS:
         architecture, processor, features = _PROCESSORS[model]
         triple = toolchain.binding().get_process_triple()
-        if triple.partition("-")[0].replace("arm64", "aarch64") != architecture:
+        if _platform(triple)[0] != architecture:
             triple = f"{architecture}-unknown-linux-gnu"
         return Target("cpu", triple, processor, features)
     capability = re.fullmatch(r"sm_([0-9]{2,3})", model)
@@ -66,11 +68,37 @@ def host_target() -> Target:
     if not lesser:
         return host
     target = parse_target(f"cpu:{lesser}")
-    if target.triple != host.triple or set(target.features.split(",")) - {"", *features.split(",")}:
+    if not _covers(host, target):
         raise DeviceError(
             f"TREADLE_CPU is {lesser}, which this {host.processor} processor cannot run"
         )
     return target
+
+
+def _platform(triple: str) -> tuple[str, str]:
+    """The architecture and the operating system, without vendor or version."""
+    architecture, _, system, *_ = triple.split("-")
+    return architecture.replace("arm64", "aarch64"), system.rstrip("0123456789.")
+
+
+def features_of(target: Target) -> set[str]:
+    return {feature for feature in target.features.split(",") if feature.startswith("+")}
+
+
+def _covers(host: Target, target: Target) -> bool:
+    same_platform = _platform(host.triple) == _platform(target.triple)
+    return same_platform and features_of(target) - {"+neon"} <= features_of(host)
+
+
+def runs_here(target: Target) -> bool:
+    """Whether this machine's processor can run code that was built for a target."""
+    return _covers(host_target(), target)
+
+
+def baseline_of(target: Target) -> Target:
+    """The least processor of a CPU target's platform."""
+    _, processor, features = _PROCESSORS[_platform(target.triple)[0].replace("_", "-")]
+    return Target("cpu", target.triple, processor, features)
 
 
 def backend_for(target: Target) -> "Backend":

@@ -1,17 +1,30 @@
 """Starts LLVM on first use, and drives it from IR text to machine code."""
 
 import functools
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from treadle.compiler.job import Target
-from treadle.errors import DeviceError
+from treadle.errors import CompileError, DeviceError
 
 _SUPPORTED = (0, 50)
 
 # A target machine is not safe to share, and llvmlite's default context is shared by all.
 LOCK = threading.RLock()
+
+
+def may_compile() -> bool:
+    return os.environ.get("TREADLE_NO_COMPILE") != "1"
+
+
+def permit_compiling(what: str, reason: str) -> None:
+    if not may_compile():
+        raise CompileError(
+            f"TREADLE_NO_COMPILE is set, but {what} has to be compiled: {reason}.\n"
+            "Build a bundle that holds it with `treadle precompile`."
+        )
 
 
 @functools.cache

@@ -121,7 +121,8 @@ def test_a_launch_releases_the_gil():
 
 def test_a_launch_allocates_nothing_that_grows_with_the_range():
     a, b, c = np.ones((3, 4_000_000), np.float32)[:, ::2]
-    triad(a, b, c, 2.0)
+    for _ in range(2):  # The first compiles, and the second makes a plan.
+        triad(a, b, c, 2.0)
     tracemalloc.start()
     try:
         triad(a, b, c, 3.0)

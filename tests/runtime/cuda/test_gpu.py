@@ -16,10 +16,11 @@ def copy(out, source):
 
 
 def test_the_default_group_is_a_row_for_streaming_and_a_tile_for_loops():
-    assert default_group((10**6,), has_loops=True) == (256, 1)
-    assert default_group((1024, 1024), has_loops=False) == (256, 1)
-    assert default_group((1024, 1024), has_loops=True) == (16, 16)
-    assert default_group((10**6, 2), has_loops=False) == (2, 128)
+    assert default_group((10**6,), True, 256) == (256, 1)
+    assert default_group((1024, 1024), False, 256) == (256, 1)
+    assert default_group((1024, 1024), True, 256) == (16, 16)
+    assert default_group((10**6, 2), False, 256) == (2, 128)
+    assert default_group((1024, 1024), True, 8) == (8, 1)
 
 
 def test_an_array_describes_itself_and_is_never_copied_silently(gpu):

@@ -1,6 +1,8 @@
 """What a GPU thread does beyond scalar code: address spaces, atomics, barriers and printing."""
 
-from treadle.compiler.ir.nodes import Atomic, Constant, Effect, If, Kernel, Loop, Operand
+import os
+
+from treadle.compiler.ir.nodes import Atomic, Constant, Effect, If, Kernel, Loop, Operand, Statement
 from treadle.compiler.ir.traversal import definitions, split_offset, walk
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import GPU_WORDS, PRINTED_LINES, RECORD_WORDS
@@ -32,8 +34,9 @@ def _is_worth_unrolling(loop: Loop) -> bool:
 class GpuEmitter(ScalarEmitter):
     """All pointers are generic. LLVM finds each one's address space from where it was made."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, line_info: bool) -> None:
         super().__init__(library_prefix="__nv_")
+        self._line_info = line_info
         self._first_word = len(kernel.parameters)
         self._own_memory: dict[Operand, str] = {
             buffer.pointer: buffer.space for buffer in kernel.buffers
@@ -72,6 +75,11 @@ class GpuEmitter(ScalarEmitter):
     def special(self, name: str, type: str) -> Register:
         register = self.writer.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
         return self.writer.cast("zext", register, type)
+
+    def statement(self, statement: Statement) -> None:
+        if self._line_info and statement.at.line:  # A comment, for `line_info.py` to read.
+            self.writer.do(f"; line {statement.at.line} {os.fsencode(statement.at.file).hex()}")
+        super().statement(statement)
 
     def loop(self, loop: Loop) -> None:
         super().loop(loop)

@@ -12,9 +12,9 @@ _PRIVATE_BYTES = 32 * 1024
 _PRIVATE_BYTES_OF_A_GROUP = _PRIVATE_BYTES * LANE_LIMIT
 
 
-def check_memory(kernel: Kernel) -> Kernel:
+def check_memory(kernel: Kernel, group: tuple[int, ...] | None) -> Kernel:
     """Needs `prune`, which drops the buffers that are not used."""
-    items = math.prod(kernel.group.shape) if kernel.group else 1
+    items = math.prod(group or ())
     limits = {
         "shared": _SHARED_BYTES,
         "private": min(_PRIVATE_BYTES, _PRIVATE_BYTES_OF_A_GROUP // items),

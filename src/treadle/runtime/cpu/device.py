@@ -1,62 +1,85 @@
 """The CPU as a device: it loads object files, and spreads launches over threads."""
 
 import ctypes
+import functools
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from treadle.compiler.job import RECORD_WORDS, Interface, Job, Target
+from treadle.compiler.job import RECORD_WORDS, Geometry, Interface, Target
 from treadle.runtime.cpu import loader
 from treadle.runtime.cpu.pool import pool, thread_count
-from treadle.runtime.program import Program
+from treadle.runtime.program import Program, site_of
 from treadle.targets import toolchain
-from treadle.targets.names import host_target
+from treadle.targets.names import host_target, runs_here
+
+if TYPE_CHECKING:
+    from treadle.runtime.plans.guards import Guards
 
 # The vector operations in some microseconds' work: less than this is not worth another thread.
 _GRAIN = 1 << 15
 # Enough chunks that a slow one near the end leaves the other threads little idle time.
 _CHUNKS_PER_THREAD = 64
 
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_Runner = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)
 _Printer = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint64 * RECORD_WORDS))
 
 
 class CpuProgram(Program):
-    def __init__(self, group: tuple[int, ...] | None, interface: Interface, code: bytes) -> None:
-        super().__init__(interface, before=RECORD_WORDS)
-        self._library = loader.load(code, ("kernel",))
-        self._address = self._library["kernel"]
-        self._entry = _Entry(self._address)
-        self._buffer = ctypes.c_uint64 * (self.layout.size // 8)
+    def __init__(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> None:
+        super().__init__(name, geometry, interface, before=RECORD_WORDS)
+        self._library = loader.load(code, ("kernel",), {})
+        self._address: int = self._library["kernel"]
         self._grain = -(-_GRAIN // interface.cost) if interface.cost else 1
-        self._group = None if interface.lanes else group
 
     def _units(self, extents: tuple[int, ...]) -> int:
         """How many vectors or groups a range holds."""
-        if self._group is not None:
-            return math.prod(-(-n // size) for n, size in zip(extents, self._group, strict=True))
+        if not self.interface.lanes:
+            pairs = zip(extents, self.geometry.group or (), strict=True)
+            return math.prod(-(-n // size) for n, size in pairs)
         return math.prod(extents[:-1]) * -(-extents[-1] // self.interface.lanes) if extents else 1
 
-    def launch(self, values: list[Any], extents: tuple[int, ...]) -> None:
-        data = self._buffer()
-        self.layout.pack_into(data, 0, *self.slot_values(values, extents))
-        if self.prints:
-            printer = _Printer(lambda record: self._print(record.contents, values))
-            data[RECORD_WORDS - 1] = ctypes.cast(printer, ctypes.c_void_p).value or 0
+    def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...]:
+        """The function to call, and its five arguments after the launch data."""
         units = self._units(extents)
         threads = min(thread_count(), units // self._grain)
         if threads <= 1:
-            self._entry(data, 0, units)
-        else:
-            chunk = max(self._grain // 4, units // (threads * _CHUNKS_PER_THREAD), 1)
-            workers = pool()
-            workers.run(workers.address, self._address, data, units, chunk, threads - 1)
+            return self._address, 0, units, 0, 0, 0
+        chunk = max(self._grain // 4, units // (threads * _CHUNKS_PER_THREAD), 1)
+        return pool().run, chunk, units, self._address, pool().address, threads - 1
+
+    def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
+        if stream is not None:
+            raise ValueError(f"`{self.name}` was given a stream, but its arrays are on the CPU")
+        memory = bytearray(self.layout.pack(*self.slot_values(values, extents)))
+        data = memoryview(memory).cast("Q")
+        if self.prints:
+            printer = _Printer(lambda record: self._print(record.contents, values))
+            data[RECORD_WORDS - 1] = ctypes.cast(printer, ctypes.c_void_p).value or 0
+        function, *arguments = self.schedule(extents)
+        _Runner(function)(ctypes.addressof(ctypes.c_char.from_buffer(memory)), *arguments)
         if data[0]:
-            raise self.site(data[0], values).error(data[1:RECORD_WORDS])
+            self._raise(self.sources(values), memory)
+
+    def plan_launch(self, guards: "Guards", data: int, scheduled: Callable[[int], int]) -> None:
+        from treadle.runtime.plans.assembler import STREAM
+
+        code = guards.code
+        code.expect_object(STREAM, None)
+        address, (function, *arguments) = code.emit("locate", data), map(scheduled, range(6))
+        code.launch(function, address, *arguments)
+        code.compare(data, code.number(0), agree=False)
+        record = code.take("PyBytes_FromStringAndSize", address, code.number(8 * RECORD_WORDS))
+        code.apply(functools.partial(self._raise, self.sources(guards.values)), record)
+
+    def _raise(self, sources: dict[int, Any], record: bytes | bytearray) -> None:
+        number, *payload = memoryview(record).cast("Q")[:RECORD_WORDS]
+        raise site_of(self.interface.failures, sources, number).error(payload)
 
     def _print(self, record: Sequence[int], values: list[Any]) -> None:
-        sys.stdout.write(self.site(record[0], values).text(record[1:]))
+        site = site_of(self.interface.failures, self.sources(values), record[0])
+        sys.stdout.write(site.text(record[1:]))
 
 
 class Cpu:
@@ -70,8 +93,11 @@ class Cpu:
     def tools(self) -> object:
         return toolchain.llvmlite_version()
 
+    def runs(self, target: Target) -> bool:
+        return runs_here(target)
+
     def assemble(self, generated: bytes) -> bytes:
         return generated
 
-    def load(self, job: Job, interface: Interface, code: bytes) -> Program:
-        return CpuProgram(job.geometry.group, interface, code)
+    def load(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> Program:
+        return CpuProgram(name, geometry, interface, code)

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.targets import toolchain
@@ -23,15 +23,12 @@ def _linker() -> Any:
     return linker
 
 
-def load(code: bytes, exports: Sequence[str], from_python: Sequence[str] = ()) -> Any:
-    """A library that maps each export to its address, and is unloaded when it is dropped.
-
-    `from_python` names the functions of CPython's C API that the code calls.
-    """
+def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
+    """A library that maps each export to its address, and is unloaded when it is dropped."""
     with toolchain.LOCK:
         builder = toolchain.binding().JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name in from_python:
-            builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         return builder.link(_linker(), f"library{next(_library_numbers)}")

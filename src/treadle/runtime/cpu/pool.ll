@@ -135,7 +135,7 @@ done:
 
 ; Runs a whole job with up to %helpers workers, which must be at least 1. While another caller
 ; has the pool, this one works alone and asks again after each chunk.
-define void @run(ptr %pool, ptr %kernel, ptr %data, i64 %units, i64 %chunk, i64 %helpers) nounwind {
+define void @run(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers) nounwind {
 entry:
   %job = alloca [128 x i8], align 64
   %kernel.at = getelementptr i8, ptr %job, i64 64

@@ -1,28 +1,17 @@
-"""Builds and starts the native thread pool in `pool.ll`."""
+"""Starts the native thread pool in `pool.ll`."""
 
 import ctypes
 import functools
 import os
 import threading
-from typing import Any
 
-from treadle.cache import store
 from treadle.errors import DeviceError
 from treadle.runtime import system
-from treadle.runtime.cpu import loader
-from treadle.targets import toolchain
-from treadle.targets.names import host_target
+from treadle.runtime.cpu import native
 
 _CELL_WORDS = 16
 _THREAD_LIMIT = 4096
-_POINTER, _SIZE = ctypes.c_void_p, ctypes.c_int64
-
-# The instruction that tells a core it is in a spin loop.
-_RELAX = {
-    "x86_64": ("llvm.x86.sse2.pause", "", ""),
-    "aarch64": ("llvm.aarch64.hint", "i32", "i32 1"),
-    "arm64": ("llvm.aarch64.hint", "i32", "i32 1"),
-}
+_POINTER = ctypes.c_void_p
 
 
 @functools.cache
@@ -38,35 +27,12 @@ def thread_count() -> int:
     return int(text)
 
 
-def _compile() -> bytes:
-    target = host_target()
-    name, types, arguments = _RELAX.get(target.triple.partition("-")[0], ("llvm.donothing", "", ""))
-    with open(os.path.join(os.path.dirname(__file__), "pool.ll")) as file:
-        text = file.read()
-    text += f"declare void @{name}({types})\n"
-    text += f"define internal void @relax() {{\n call void @{name}({arguments})\n ret void\n}}\n"
-    return toolchain.generate(target, text, (), assembly=False)
-
-
-@functools.cache
-def _library() -> Any:
-    code = store.remember(
-        "runtime", ("pool", host_target(), toolchain.llvmlite_version()), _compile
-    )
-    library = loader.load(
-        code, ("run", "worker"), ("PyThread_acquire_lock", "PyThread_release_lock")
-    )
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # Its threads outlive the interpreter.
-    return library
-
-
-def _python_function(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+_library = functools.cache(lambda: native.load("pool", ("run", "worker")))
 
 
 def _held_lock() -> int:
-    lock: int = _python_function("PyThread_allocate_lock", _POINTER)()
-    _python_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)(lock, 1)
+    lock: int = native.python_function("PyThread_allocate_lock", _POINTER)()
+    native.python_function("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)(lock, 1)
     return lock
 
 
@@ -75,19 +41,18 @@ class Pool:
 
     def __init__(self) -> None:
         library, count = _library(), thread_count()
-        memory = (ctypes.c_uint64 * (_CELL_WORDS * (count + 1)))()
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+        memory = native.immortal((ctypes.c_uint64 * (_CELL_WORDS * (count + 1)))())
         self.address = -(-ctypes.addressof(memory) // (8 * _CELL_WORDS)) * 8 * _CELL_WORDS
         cells = ((ctypes.c_uint64 * _CELL_WORDS) * count).from_address(self.address)
         cells[0][2] = _held_lock()
-        start = _python_function("PyThread_start_new_thread", ctypes.c_long, _POINTER, _POINTER)
+        start = native.python_function(
+            "PyThread_start_new_thread", ctypes.c_long, _POINTER, _POINTER
+        )
         for number in range(1, count):
             cells[number][1], cells[number][3] = _held_lock(), self.address
             if start(library["worker"], ctypes.addressof(cells[number])) == -1:
                 raise DeviceError(f"cannot start {count} threads. Set TREADLE_THREADS to fewer.")
-        self.run = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _SIZE, _SIZE, _SIZE)(
-            library["run"]
-        )
+        self.run: int = library["run"]
 
 
 _pool: Pool | None = None

@@ -1,43 +1,26 @@
 """`tr.Array`: an array in a GPU's memory."""
 
+import importlib
 import math
-import weakref
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from treadle.capture.arrays import DeviceArray, refusal
-from treadle.runtime.cuda import driver
+from treadle.runtime import layouts
+from treadle.runtime.cuda import copies, streams
 from treadle.runtime.cuda.device import Gpu, gpu
+from treadle.runtime.cuda.memory import Allocation
+from treadle.runtime.cuda.ordering import Memory
 
-_FILLS = {1: "cuMemsetD8", 2: "cuMemsetD16", 4: "cuMemsetD32"}
-
-
-class _Allocation:
-    """GPU memory, freed some time after the last array on it has gone."""
-
-    def __init__(self, device: Gpu, size: int) -> None:
-        self.address = device.allocate(size)
-        weakref.finalize(self, device.garbage.append, ("cuMemFree", self.address))
+_SHOWN = 1000
+_CUDA = 2  # DLPack's number for the kind of device
 
 
-def _layout(
-    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None
-) -> np.ndarray[Any, Any]:
-    """A NumPy array that has a layout but no memory, for NumPy to work out views of."""
-
-    class Interface:
-        __array_interface__ = {  # noqa: RUF012
-            **{"version": 3, "shape": shape, "strides": strides, "typestr": dtype.str},
-            "data": (_ORIGIN, False),
-        }
-
-    # A `descr` would turn the padding of a structured dtype into fields.
-    return np.asarray(Interface()).view(dtype)
-
-
-_ORIGIN = 1 << 60
+def _library(name: str) -> Any:
+    """Some methods are kernels, which stand on the runtime and so cannot be imported by it."""
+    return importlib.import_module(f"treadle.ops.{name}")
 
 
 class Array(DeviceArray):
@@ -46,9 +29,9 @@ class Array(DeviceArray):
     Slicing gives a view of the same memory. `tr.to(array, "cpu")` copies it to the host.
     """
 
-    __slots__ = ("__weakref__", "_allocation")
+    __slots__ = ("__weakref__",)
     __module__ = "treadle"
-    _allocation: _Allocation
+    __array_ufunc__ = None
 
     def __init__(self) -> None:
         raise TypeError("make a tr.Array with tr.to, tr.empty, tr.zeros or tr.full")
@@ -76,21 +59,79 @@ class Array(DeviceArray):
     @property
     def T(self) -> "Array":  # noqa: N802
         """A view with the axes reversed."""
-        return self._view(self._layout().T)
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> "Array":
+        """A view with the axes in the given order, or reversed."""
+        return self._view(self._layout().transpose(*axes))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """The elements in another shape, in C order: a view if strides allow it, else a copy."""
+        layout = self._layout()
+        if layout.flags.c_contiguous:
+            return self._view(layout.reshape(*shape))
+        wanted = layouts.layout(self.dtype, self.shape, None).reshape(*shape).shape
+        try:
+            return self._view(layout.reshape(wanted, copy=False))
+        except (TypeError, ValueError):  # NumPy 2.0 has no `copy`.
+            return self.copy().reshape(wanted)
+
+    def copy(self) -> "Array":
+        """A C-ordered copy on the same GPU."""
+        result = allocate(gpu(self._ordinal), self.shape, self.dtype)
+        result[...] = self
+        return result
+
+    def fill(self, value: Any) -> None:
+        """Set every element to one number."""
+        if np.ndim(value):
+            raise ValueError("`fill` takes one number; write `array[...] = values` for more")
+        self[...] = value
+
+    def item(self) -> Any:
+        """The only element, as a Python number. It waits for the GPU."""
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not one number")
+        return copies.download(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __len__(self) -> int:
         return len(self._layout())
 
+    def __iter__(self) -> Iterator["Array"]:
+        return map(self.__getitem__, range(len(self)))
+
     def __repr__(self) -> str:
-        return f"treadle.Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+        facts = f"shape={self.shape}, dtype={self.dtype}, device={self.device!r}"
+        if not gpu(self._ordinal).is_usable or streams.choose(self._ordinal)._is_capturing():
+            return f"treadle.Array({facts})"
+        if self.size <= _SHOWN and copies.span_of(self) <= copies.FETCHED_SPAN:
+            host = copies.download(self, quietly=True)
+            return f"treadle.Array({np.array2string(host, prefix='treadle.Array(')}, {facts})"
+        first, last = (copies.download(self[(n,) * self.ndim], quietly=True) for n in (0, -1))
+        return f"treadle.Array([{first} ... {last}], {facts})"
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(f'this array is on {self.device}; copy it with tr.to(array, "cpu")')
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            f'an array on {self.device} cannot be pickled or copied; use tr.to(array, "cpu")'
-        )
+        raise TypeError(f'an array on {self.device} cannot be pickled; use tr.to(array, "cpu")')
+
+    def __deepcopy__(self, memo: object = None) -> "Array":
+        return self.copy()
+
+    __copy__ = __deepcopy__
 
     def __getitem__(self, key: Any) -> "Array":
         """A view, selected by integers, slices, `None` and `...` as in NumPy."""
@@ -104,24 +145,57 @@ class Array(DeviceArray):
         # The ellipsis keeps NumPy from reading an element.
         return self._view(self._layout()[keys if Ellipsis in keys else (*keys, ...)])
 
-    def _layout(self) -> np.ndarray[Any, Any]:
-        return _layout(self.dtype, self.shape, self.strides)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Assign a number, or an array from any device, with NumPy's broadcasting."""
+        _library("copying").assign(self if key is Ellipsis else self[key], value)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, self._ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from treadle.runtime.cuda.export import capsule
+
+        return capsule(self, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from treadle.runtime.cuda.export import interface
+
+        return interface(self)
+
+    def _layout(self) -> layouts.Layout:
+        return layouts.layout(self.dtype, self.shape, self.strides)
 
     def _view(self, layout: np.ndarray[Any, Any]) -> "Array":
-        distance = layout.ctypes.data - _ORIGIN if layout.size else 0
-        return _make(self._allocation, self._ordinal, self._pointer + distance, layout)
+        pointer = self._pointer + (layout.ctypes.data - layouts.ORIGIN if layout.size else 0)
+        place = (self._memory, self._ordinal, pointer)
+        return make(*place, layout.dtype, layout.shape, layout.strides, self._writable)
 
 
-def _make(
-    allocation: _Allocation, ordinal: int, pointer: int, layout: np.ndarray[Any, Any]
+def make(
+    memory: Memory,
+    ordinal: int,
+    pointer: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    writable: bool = True,
 ) -> Array:
     array = object.__new__(Array)
-    array._allocation, array._ordinal, array._pointer = allocation, ordinal, pointer
-    array.dtype, array.shape, array.strides = layout.dtype, layout.shape, layout.strides
+    array._memory, array._ordinal, array._pointer = memory, ordinal, pointer
+    array.dtype, array.shape, array.strides = dtype, shape, strides
+    array._writable = writable
     return array
 
 
-def _require_supported(array: np.ndarray[Any, Any]) -> None:
+def require_supported(array: np.ndarray[Any, Any]) -> None:
     reason = refusal(array)
     if reason is not None:
         what, _, remedy = reason.partition("|")
@@ -130,74 +204,24 @@ def _require_supported(array: np.ndarray[Any, Any]) -> None:
 
 def allocate(device: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """A C-ordered array with unspecified contents."""
-    _require_supported(np.empty(0, dtype))
-    layout = _layout(dtype, shape, None)
-    allocation = _Allocation(device, layout.nbytes)
-    return _make(allocation, device.ordinal, allocation.address, layout)
-
-
-def fill(array: Array, element: np.ndarray[Any, Any]) -> None:
-    """Set every element of a C-ordered array."""
-    size, content = array.dtype.itemsize, element.tobytes()
-    if not array.size:
-        return
-    with gpu(array._ordinal).current():
-        if len(set(content)) == 1:
-            driver.call("cuMemsetD8", array._pointer, content[0], array.nbytes)
-        elif size in _FILLS:
-            driver.call(_FILLS[size], array._pointer, int.from_bytes(content, "little"), array.size)
-        else:  # Write one element, and keep doubling what is there.
-            driver.call("cuMemcpyHtoD", array._pointer, element.ctypes.data, size)
-            while size < array.nbytes:
-                driver.call(
-                    "cuMemcpyDtoD",
-                    array._pointer + size,
-                    array._pointer,
-                    min(size, array.nbytes - size),
-                )
-                size *= 2
+    require_supported(np.empty(0, dtype))
+    size = math.prod(shape) * dtype.itemsize
+    if size >= 2**62:
+        raise MemoryError(f"cannot allocate {size:,} bytes on {device.name}")
+    memory = Allocation(size, streams.choose(device.ordinal))
+    strides = layouts.packed_strides(dtype, shape)
+    return make(memory, device.ordinal, memory.address, dtype, shape, strides)
 
 
 def upload(device: Gpu, host: np.ndarray[Any, Any]) -> Array:
     """A C-ordered copy of a host array."""
-    _require_supported(host)
-    host = np.asarray(host, order="C")
+    require_supported(host)
     array = allocate(device, host.shape, host.dtype)
-    if host.size:
-        with device.current():
-            driver.call("cuMemcpyHtoD", array._pointer, host.ctypes.data, host.nbytes)
+    copies.send(array, np.asarray(host, order="C"), wait=True)
     return array
-
-
-def _fetch(array: Array) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any], int]:
-    """All the bytes that an array spans, its elements among them, and their device address."""
-    device, layout = gpu(array._ordinal), array._layout()
-    device.synchronize()
-    if layout.flags.c_contiguous:
-        spanned = host = np.empty(array.shape, array.dtype)
-        before = 0
-    else:
-        low, high = byte_bounds(layout)
-        spanned, before = np.empty(high - low, np.uint8), _ORIGIN - low
-        host = np.ndarray(array.shape, array.dtype, spanned, before, array.strides)
-    if host.size:
-        with device.current():
-            driver.call(
-                "cuMemcpyDtoH", spanned.ctypes.data, array._pointer - before, spanned.nbytes
-            )
-    return spanned, host, array._pointer - before
 
 
 def download(array: Array) -> np.ndarray[Any, Any]:
     """A C-ordered host copy, made after earlier launches have finished without an exception."""
-    spanned, host, _ = _fetch(array)
-    return host if host is spanned else host.copy()
-
-
-def write_back(array: Array, content: np.ndarray[Any, Any]) -> None:
-    """Set an array's elements from the host, leaving the gaps between them as they are."""
-    spanned, host, address = _fetch(array)
-    host[...] = content
-    if host.size:
-        with gpu(array._ordinal).current():
-            driver.call("cuMemcpyHtoD", address, spanned.ctypes.data, spanned.nbytes)
+    sparse = copies.span_of(array) > max(4 * array.nbytes, copies.FETCHED_SPAN)
+    return copies.download(array.copy() if sparse else array)

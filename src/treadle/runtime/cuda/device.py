@@ -1,4 +1,4 @@
-"""A GPU as a device: its context, its memory, and the driver's compiler."""
+"""A GPU as a device: its context, what waits to be freed there, and the driver's compiler."""
 
 import atexit
 import collections
@@ -6,19 +6,20 @@ import contextlib
 import ctypes
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from treadle.compiler.job import Interface, Job
+from treadle.compiler.job import Geometry, Interface, Target
 from treadle.errors import DeviceError
 from treadle.runtime.cuda import driver
 from treadle.runtime.cuda.faults import Faults
+from treadle.runtime.devices import OPENED
 from treadle.runtime.program import Program
 from treadle.targets import toolchain
 from treadle.targets.names import cuda_target
 
 _LOG_BYTES = 4096
+_GARBAGE_LIMIT = 256
 
 _opened: dict[int, "Gpu"] = {}
 _opening = threading.Lock()
@@ -36,109 +37,112 @@ def gpu(ordinal: int) -> "Gpu":
         with _opening:
             if ordinal not in _opened:
                 _opened[ordinal] = Gpu(ordinal)
+                OPENED.append(_opened[ordinal])
     return _opened[ordinal]
 
 
-def opened_gpus() -> list["Gpu"]:
-    return list(_opened.values()) if driver.is_usable() else []
-
-
 class Gpu:
-    """Work goes to the primary context's legacy default stream, which other libraries share."""
+    """All work is done in the primary context, which other libraries share."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self.name = ordinal, f"cuda:{ordinal}"
-        handle, attributes = driver.call("cuDeviceGet", ordinal), driver.api().CUdevice_attribute
-        major, minor = (
-            driver.call(
-                "cuDeviceGetAttribute",
-                getattr(attributes, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
-                handle,
-            )
-            for part in ("MAJOR", "MINOR")
-        )
-        self.target = cuda_target(10 * major + minor)
-        self.tools = (toolchain.llvmlite_version(), driver.version(), major, minor)
-        self._context = driver.call("cuDevicePrimaryCtxRetain", handle)
-        # Finalizers may run on any thread and inside any call, so they only leave a note here.
-        self.garbage: collections.deque[tuple[str, Any]] = collections.deque()
-        self._settling = threading.Lock()
+        self._handle = driver.call("cuDeviceGet", ordinal)
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
+        self.capability = 10 * major + minor
+        self.target = cuda_target(self.capability)
+        self.context = int(driver.call("cuDevicePrimaryCtxRetain", self._handle))
+        # Driver calls to make once the GPU is idle. Finalizers may run on any thread, inside
+        # any call and at exit, so all that they do is leave a note.
+        self.garbage: collections.deque[tuple[Any, ...]] = collections.deque()
+        self._settling = threading.RLock()
         with self.current():
             self.faults = Faults()
+
+    @property
+    def tools(self) -> object:
+        return toolchain.llvmlite_version(), driver.version(), self.capability
+
+    @property
+    def is_usable(self) -> bool:
+        """False in a forked child, and after a fault."""
+        return driver.is_usable() and not driver.is_lost()
+
+    def attribute(self, name: str) -> int:
+        key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.call("cuDeviceGetAttribute", key, self._handle))
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Make this GPU's context current, and put the thread's own back afterwards."""
-        driver.call("cuCtxPushCurrent", self._context)
+        driver.call("cuCtxPushCurrent", self.context)
         try:
             yield
         finally:
             driver.api().cuCtxPopCurrent()
 
+    def call(self, function: str, *arguments: Any) -> Any:
+        """`driver.call` in this GPU's context."""
+        with self.current():
+            return driver.call(function, *arguments)
+
     def synchronize(self) -> None:
         """Wait for all work, and raise the exception of a kernel that has failed."""
         with self._settling, self.current():
-            dropped = len(self.garbage)
+            dropped = [self.garbage.popleft() for _ in range(len(self.garbage))]
             error = self.faults.settle()
-            for _ in range(dropped):  # No kernel can be using these now.
-                driver.call(*self.garbage.popleft())
+            for note in dropped:
+                driver.call(*note)
         if error is not None:
             error.add_note(f"  It was raised by an earlier launch on {self.name}.")
             raise error
 
     def poll(self) -> None:
         """Raise the exception of a kernel that has failed by now, without waiting for others."""
-        if (driver.is_usable() and self.faults.words[0]) or len(
-            self.garbage
-        ) + self.faults.retired() > 256:
+        if driver.is_usable() and self.faults.words[0]:
             self.synchronize()
 
-    def allocate(self, size: int) -> int:
-        """The address of `size` new bytes."""
-        if self.garbage:
+    def tidy(self) -> None:
+        """As `poll`, but also wait if much is to be freed. Not for a graph capture."""
+        if len(self.garbage) + self.faults.retired() > _GARBAGE_LIMIT:
             self.synchronize()
         self.poll()
-        with self.current():
-            try:
-                return int(driver.call("cuMemAlloc", max(size, 1)))
-            except MemoryError:
-                free, total = driver.call("cuMemGetInfo")
-        raise MemoryError(
-            f"cannot allocate {size:,} bytes on {self.name}: {free:,} of {total:,} are free"
-        )
+
+    def runs(self, target: Target) -> bool:
+        return target.device == "cuda" and int(target.processor[3:]) <= self.capability
 
     def assemble(self, generated: bytes) -> bytes:
-        """A cubin from PTX, made by the driver's own compiler, behind the name of its entry."""
+        """A cubin from PTX, made by the driver's own compiler."""
         api, log = driver.api(), bytearray(_LOG_BYTES)
-        options = [
-            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ]
-        entry = generated.partition(b".entry ")[2].partition(b"(")[0]
+        options = {
+            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER: log,
+            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES,
+            api.CUjit_option.CU_JIT_GENERATE_LINE_INFO: int(b"\t.loc\t" in generated),
+        }
         with self.current():
-            link = driver.call("cuLinkCreate", len(options), options, [log, _LOG_BYTES])
+            link = driver.call("cuLinkCreate", len(options), [*options], [*options.values()])
             try:
                 ptx, kind = generated + b"\0", api.CUjitInputType.CU_JIT_INPUT_PTX
-                (status,) = api.cuLinkAddData(link, kind, ptx, len(ptx), entry, 0, [], [])
+                (status,) = api.cuLinkAddData(link, kind, ptx, len(ptx), b"kernel", 0, [], [])
                 if status:
                     raise driver.failure("cuLinkAddData", status, log.partition(b"\0")[0].decode())
                 address, size = driver.call("cuLinkComplete", link)
-                return entry + b"\n" + ctypes.string_at(int(address), size)
+                return ctypes.string_at(int(address), size)
             finally:
                 api.cuLinkDestroy(link)
 
-    def load(self, job: Job, interface: Interface, code: bytes) -> Program:
+    def load(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> Program:
         from treadle.runtime.cuda.launch import CudaProgram
 
-        return CudaProgram(self, job.geometry.group, interface, code)
+        return CudaProgram(self, name, geometry, interface, code)
 
 
 @atexit.register
 def _report_unseen_failures() -> None:
-    for device in opened_gpus():
+    for device in _opened.values():
         try:
-            device.synchronize()
-        except DeviceError:
-            pass  # The context is gone, and whoever broke it has been told.
+            if device.is_usable and driver.RECENT:
+                device.synchronize()
         except BaseException as error:
+            import traceback
+
             print("".join(traceback.format_exception_only(error)), end="", file=sys.stderr)

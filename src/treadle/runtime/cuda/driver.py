@@ -1,16 +1,24 @@
 """Calls the CUDA driver, and turns its error codes into exceptions."""
 
+import collections
 import functools
-import os
 from typing import Any
 
 from treadle.errors import DeviceError
+from treadle.runtime import system
 
 _OLDEST_DRIVER = 12000
 _OUT_OF_MEMORY = 2
 
-# The process that started CUDA. Its contexts do not survive a fork.
+# After one of these a process can never use the GPU again.
+_FATAL = frozenset({700, 702, 710, *range(714, 720)})
+
+# The names of the latest kernels launched on any GPU.
+RECENT: collections.deque[str] = collections.deque(maxlen=8)
+
+# The count of forks when CUDA was started. Its contexts do not survive another.
 _owner: int | None = None
+_lost = False
 
 
 @functools.cache
@@ -40,7 +48,7 @@ def _start() -> Any:
             f"the NVIDIA driver supports CUDA {_dotted(found)}, and Treadle needs "
             f"{_dotted(_OLDEST_DRIVER)} or later.\nUpdate the driver."
         )
-    _owner = os.getpid()
+    _owner = system.FORKS.value
     return driver
 
 
@@ -61,7 +69,7 @@ def api() -> Any:
 
 def is_usable() -> bool:
     """Whether this very process has started CUDA."""
-    return _owner == os.getpid()
+    return _owner == system.FORKS.value
 
 
 def call(function: str, *arguments: Any) -> Any:
@@ -78,17 +86,37 @@ def version() -> int:
     return int(call("cuDriverGetVersion"))
 
 
-def failure(function: str, status: Any, detail: str = "") -> DeviceError:
+@functools.cache
+def address(function: str) -> int:
+    """Where a driver function is, for native code to call."""
+    return int(call("cuGetProcAddress", function.encode(), _OLDEST_DRIVER, 0)[0])
+
+
+def is_lost() -> bool:
+    """Whether a kernel's fault has ended the use of the GPU, and has been reported."""
+    return _lost
+
+
+def failure(function: str, code: int, detail: str = "") -> DeviceError:
+    global _lost
+    status = api().CUresult(code)
+    if code in _FATAL and _lost:
+        return DeviceError(f"the GPU was lost to an earlier fault ({status.name}). Restart Python.")
     _, description = api().cuGetErrorString(status)
     _, found = api().cuDriverGetVersion()
-    remedy = "Check the GPU with `nvidia-smi`."
-    if status.name.removeprefix("CUDA_ERROR_") in (
-        "ILLEGAL_ADDRESS",
-        "MISALIGNED_ADDRESS",
-        "LAUNCH_FAILED",
-    ):
-        remedy = "The GPU is lost to this process. Restart it, and run your kernels with checks on."
+    if code in _FATAL:
+        _lost, detail = True, _suspects()
     return DeviceError(
         f"{function} failed with {status.name}: {(description or b'').decode()} "
-        f"(driver for CUDA {_dotted(found)}).\n{detail or remedy}"
+        f"(driver for CUDA {_dotted(found)}).\n{detail or 'Check the GPU with `nvidia-smi`.'}"
+    )
+
+
+def _suspects() -> str:
+    names = list(dict.fromkeys(reversed(RECENT.copy())))
+    return (
+        f"Treadle's latest launches, newest first: {', '.join(names) or 'none'}. "
+        "Only unchecked code, a raw kernel or another library's kernel can cause this.\n"
+        "The GPU is lost to this process. Run again with TREADLE_BLOCKING=1 to stop at the "
+        "launch, or under `treadle sanitize` to find the line."
     )

@@ -8,11 +8,14 @@ import collections
 import ctypes
 import itertools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from treadle.compiler.job import RECORD_WORDS
 from treadle.runtime.cuda import driver
-from treadle.runtime.cuda.printing import Printout
 from treadle.runtime.program import Site
+
+if TYPE_CHECKING:
+    from treadle.runtime.cuda.printing import Printout
 
 _HOST_ALLOCATION = 0x01 | 0x02  # portable, and mapped into the device
 

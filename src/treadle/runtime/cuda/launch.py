@@ -5,30 +5,34 @@ import functools
 import itertools
 import math
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle.compiler.job import GPU_WORDS, TABLE_BYTES, Interface
-from treadle.runtime.cuda import driver
+from treadle.capture.arrays import DeviceArray, alignment_of
+from treadle.compiler.job import GPU_WORDS, TABLE_BYTES, Geometry, Interface
+from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.device import Gpu
-from treadle.runtime.cuda.printing import Printout
-from treadle.runtime.program import Program
+from treadle.runtime.cuda.ordering import BLOCKING, using
+from treadle.runtime.program import Program, site_of
 
-_THREADS = 256
+if TYPE_CHECKING:
+    from treadle.runtime.plans.guards import Guards
+
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
-def default_group(extents: tuple[int, ...], has_loops: bool) -> tuple[int, int]:
+def default_group(extents: tuple[int, ...], has_loops: bool, threads: int) -> tuple[int, int]:
     """Threads along the last axis and the one before it.
 
     A kernel without loops streams memory, and wants long rows. One with loops usually revisits
     what its neighbours read, and a square tile keeps more of that in the cache.
     """
     rows, columns = (1, 1, *extents)[-2:]
-    across = min(16 if has_loops else _THREADS, _round_up(columns))
-    down = min(_THREADS // across, _round_up(rows))
-    return min(_THREADS // down, _round_up(columns)), down
+    across = min(16 if has_loops else threads, threads, _round_up(columns))
+    down = min(threads // across, _round_up(rows))
+    return min(threads // down, _round_up(columns)), down
 
 
 def _round_up(size: int) -> int:
@@ -37,82 +41,124 @@ def _round_up(size: int) -> int:
 
 class CudaProgram(Program):
     def __init__(
-        self, gpu: Gpu, group: tuple[int, ...] | None, interface: Interface, code: bytes
+        self, gpu: Gpu, name: str, geometry: Geometry, interface: Interface, code: bytes
     ) -> None:
-        super().__init__(interface, after=len(GPU_WORDS))
-        self._gpu, self._group = gpu, group
-        entry, _, cubin = code.partition(b"\n")
+        """`code` is a cubin, or PTX for the driver to compile."""
+        super().__init__(name, geometry, interface, after=len(GPU_WORDS))
+        self._gpu = gpu
         with gpu.current():
-            module = driver.call("cuModuleLoadData", cubin)
+            module = driver.call("cuModuleLoadData", code + b"\0")
             weakref.finalize(self, gpu.garbage.append, ("cuModuleUnload", module))
-            self._function = driver.call("cuModuleGetFunction", module, entry)
+            self._function = int(
+                driver.call("cuModuleGetFunction", module, interface.entry.encode())
+            )
             if self.prints and gpu.faults.printout is None:
+                from treadle.runtime.cuda.printing import Printout
+
                 gpu.faults.printout = Printout()
         self._tables = [slot.read for slot in interface.slots if slot.part == "table"]
-        self._functions = sorted({failure.function for failure in interface.failures})
-        self._classes = sorted(
-            {f.exception for f in interface.failures if isinstance(f.exception, int)}
-        )
         self._numbers: dict[tuple[int, ...], int] = {}
 
-    def _reporting_number(self, values: list[Any]) -> int:
-        """A failure is raised later, so keep what is needed to describe it, but no arrays."""
-        sources = {read: values[read].__code__ for read in self._functions}
-        sources.update({read: values[read] for read in self._classes})
+    def _reporting(self, values: list[Any]) -> tuple[int, ...]:
+        """The launch's last words. A failure is raised later, so what describes it is kept."""
+        sources, faults = self.sources(values), self._gpu.faults
         key = tuple(map(id, sources.values()))
         if key not in self._numbers:
-            faults = self._gpu.faults
-            self._numbers[key] = faults.enrol(
-                functools.partial(Program(self.interface).site, values=sources)
-            )
-            weakref.finalize(self, faults.retire, self._numbers[key])
-        return self._numbers[key]
+            number = faults.enrol(functools.partial(site_of, self.interface.failures, sources))
+            weakref.finalize(self, faults.retire, number)
+            self._numbers[key] = number
+        printout = faults.printout.address if faults.printout else 0
+        return faults.claim, faults.record, printout, self._numbers[key]
 
     def _pack_tables(self, values: list[Any]) -> tuple[bytearray, dict[int, int]]:
         """Copy host arrays into a parameter, widest first so that each stays aligned."""
         content, offsets, end = bytearray(TABLE_BYTES), {}, 0
-        for read in sorted(self._tables, key=lambda read: -values[read].itemsize):
+        for read in sorted(self._tables, key=lambda read: -alignment_of(values[read].dtype)):
             values[read] = np.array(values[read], order="C")
             offsets[read], end = end, end + values[read].nbytes
             content[offsets[read] : end] = values[read].tobytes()
         return content, offsets
 
     def _grid(self, extents: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, int]]:
-        if self._group is None:
-            threads = default_group(extents, has_loops=not self.interface.cost)
+        group = self.geometry.group
+        if group is None:
+            threads = default_group(extents, not self.interface.cost, self.interface.lanes)
             group = (*[1] * len(extents), *threads[::-1])[2:]
         else:
-            group, threads = self._group, (math.prod(self._group), 1)
+            threads = (math.prod(group), 1)
         counts = (1, 1, *(-(-extent // size) for extent, size in zip(extents, group, strict=True)))
         return (counts[-1], counts[-2], math.prod(counts[:-2])), threads
 
-    def launch(self, values: list[Any], extents: tuple[int, ...]) -> None:
-        gpu = self._gpu
-        gpu.poll()
+    def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
+        """The grid's three sizes and the group's two."""
+        grid, threads = self._grid(extents)
+        return (*grid, *threads) if all(map(int.__le__, grid, _GRID_LIMITS)) else None
+
+    def _arrays(self, values: list[Any]) -> list[int]:
+        return [read for read in self.interface.arrays if isinstance(values[read], DeviceArray)]
+
+    def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
         tables, offsets = self._pack_tables(values) if self._tables else (bytearray(1), {})
-        slots = self.slot_values(values, extents, offsets)
-        printout = gpu.faults.printout.address if gpu.faults.printout else 0
-        reporting = (gpu.faults.claim, gpu.faults.record, printout, self._reporting_number(values))
+        slots, reporting = self.slot_values(values, extents, offsets), self._reporting(values)
         data = bytearray(self.layout.size)
         buffers = [ctypes.c_char.from_buffer(buffer) for buffer in (data, tables)]
         parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, buffers))
         grid, threads = self._grid(extents)
         starts = (range(0, count, limit) for count, limit in zip(grid, _GRID_LIMITS, strict=True))
-        with gpu.current():
+        queue = streams.choose(self._gpu.ordinal, stream)
+        read, written = self._arrays(values), self.interface.written
+        with using(
+            queue, (values[n] for n in read), (values[n] for n in written if n in read), self
+        ):
+            driver.RECENT.append(self.name)
             for first in itertools.product(*starts):  # More than one only past the grid's limits.
                 self.layout.pack_into(data, 0, *slots, *first, *reporting)
-                part = [
-                    min(n - start, limit)
-                    for n, start, limit in zip(grid, first, _GRID_LIMITS, strict=True)
-                ]
-                driver.call(
-                    "cuLaunchKernel",
-                    self._function,
-                    *part,
-                    *threads,
-                    1,
-                    0,
-                    0,
-                    ctypes.addressof(parameters),
-                    0,
-                )
+                part = map(min, map(int.__sub__, grid, first), _GRID_LIMITS)
+                place = (0, queue._handle, ctypes.addressof(parameters), 0)
+                driver.call("cuLaunchKernel", self._function, *part, *threads, 1, *place)
+
+    def suits_a_plan(self, values: list[Any]) -> bool:
+        ordered = all(values[read]._memory.streams for read in self._arrays(values))
+        return ordered and not (self._tables or BLOCKING)
+
+    def plan_launch(self, guards: "Guards", data: int, scheduled: Callable[[int], int]) -> None:
+        """Any need to order streams, to report a failure or to join a graph is left to Python."""
+        from treadle.runtime.plans.assembler import LOW_HALF, STREAM
+
+        code, gpu = guards.code, self._gpu
+        code.expect(code.load(code.number(ctypes.addressof(gpu.faults.words)), 0), 0)
+        stream = code.apply(functools.partial(streams.choose, gpu.ordinal), STREAM)
+        alone, handle = code.attribute(stream, "_alone"), code.attribute(stream, "_handle")
+        handle = code.call("PyLong_AsVoidPtr", handle)
+        for read in self._arrays(guards.values):
+            users = code.attribute(code.attribute(guards.registers[read], "_memory"), "streams")
+            if read in self.interface.written:
+                code.compare(users, alone)
+            else:
+                code.expect(code.call("PySequence_Contains", users, stream), 1, LOW_HALF)
+        reporting = self._reporting(guards.values)
+        for into, word in enumerate(reporting, data + self.layout.size // 8 - len(reporting)):
+            code.emit("move", code.number(word), into=into)
+        shape = [*map(scheduled, range(5)), code.number(1)]
+        parameters = code.emit("locate", code.emit("locate", data))
+        capturing, context = code.words(0), code.emit("locate", code.words(0))
+        push, pop, query, launch = map(driver.address, _PLANNED_CALLS)
+        code.expect(code.call(push, code.number(gpu.context)), 0, LOW_HALF)
+        status = code.call(query, handle, code.emit("locate", capturing))
+        code.call(pop, context)
+        code.expect(status, 0, LOW_HALF)
+        code.expect(capturing, 0)
+        code.apply(driver.RECENT.append, code.object(self.name))
+        code.call(push, code.number(gpu.context))
+        function, zero = code.number(self._function), code.number(0)
+        status = code.launch(code.number(launch), function, *shape, zero, handle, parameters, zero)
+        code.call(pop, context)
+        code.compare(status, zero, LOW_HALF, agree=False)
+        code.apply(_raise_failure, code.take("PyLong_FromLongLong", status))
+
+
+_PLANNED_CALLS = ("cuCtxPushCurrent", "cuCtxPopCurrent", "cuStreamIsCapturing", "cuLaunchKernel")
+
+
+def _raise_failure(status: int) -> None:
+    raise driver.failure("cuLaunchKernel", status & 0xFFFFFFFF)

@@ -17,7 +17,11 @@ class Printout:
 
     def __init__(self) -> None:
         self.address = int(driver.call("cuMemAlloc", _RECORD_BYTES * (PRINTED_LINES + 1)))
+        self._clear()
+
+    def _clear(self) -> None:
         driver.call("cuMemsetD32", self.address, 0, 2)
+        driver.call("cuCtxSynchronize")
 
     def flush(self, reporters: Mapping[int, Callable[[int], Site]]) -> None:
         """Print and forget all lines. The GPU must be idle."""
@@ -25,7 +29,7 @@ class Printout:
         if not count:
             return
         records = self._fetch(1, min(count, PRINTED_LINES)).tolist()
-        driver.call("cuMemsetD32", self.address, 0, 2)
+        self._clear()
         lines = (reporters[kernel](number).text(payload) for number, *payload, kernel in records)
         print("".join(lines), end="")
         if count > PRINTED_LINES:

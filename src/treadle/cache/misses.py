@@ -1,0 +1,113 @@
+"""Says why a kernel has to be compiled, by comparing the call with earlier compilations."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from treadle.cache import store
+from treadle.cache.kernels import tuples
+from treadle.capture.fingerprints import Fingerprint
+from treadle.capture.reads import Read, followed, name_of
+from treadle.compiler.job import Job
+
+_NAMED = 3
+
+
+class Precedent(NamedTuple):
+    """An earlier compilation. `agrees` says whether a value still has a recorded fingerprint."""
+
+    job: Job
+    versions: dict[str, str]
+    reads: tuple[Read, ...]
+    agrees: Callable[[Fingerprint, Fingerprint, Any], bool] = lambda old, new, _: old == new
+
+
+def _name(function: Any) -> str:
+    return store.digest((function.__code__.co_filename, function.__qualname__))
+
+
+def note(function: Any, job: Job, versions: dict[str, str], reads: Sequence[Read]) -> None:
+    """Remember a function's latest compilation, to explain its next."""
+    content = json.dumps([job, versions, reads]).encode()
+    store.write("latest", _name(function), content, f"note on {function.__name__}")
+
+
+def latest(function: Any) -> list[Precedent]:
+    content = store.read("latest", _name(function))
+    try:
+        job, versions, reads = tuples(json.loads(content or b"null"))
+        return [Precedent(Job.from_fields(job), versions, tuple(Read(*read) for read in reads))]
+    except (TypeError, ValueError):  # There is none, or another release wrote it.
+        return []
+
+
+def explain(
+    precedents: Iterable[Precedent], today: Precedent, roots: Sequence[Any], names: Sequence[str]
+) -> str:
+    """What differs from the closest precedent."""
+    found = [_differences(precedent, today, roots, names) for precedent in precedents]
+    if not found:
+        return "no bundle or cache holds it"
+    closest = min(found, key=len)
+    more = f"; and {len(closest) - _NAMED} more" if len(closest) > _NAMED else ""
+    return "; ".join(closest[:_NAMED]) + more or "its cache entry is missing or damaged"
+
+
+def _differences(
+    old: Precedent, new: Precedent, roots: Sequence[Any], names: Sequence[str]
+) -> list[str]:
+    found = [
+        f"the version of {part} changed from {version} to {new.versions[part]}"
+        for part, version in old.versions.items()
+        if new.versions.get(part, version) != version
+    ]
+    if old.job.target != new.job.target:
+        one, other = (f"{job.target.device}:{job.target.processor}" for job in (old.job, new.job))
+        found.append(f"it was built for {one}, not {other if one != other else 'these features'}")
+    for label, before, after in (
+        ("the range's", old.job.geometry, new.job.geometry),
+        ("the option", old.job.options, new.job.options),
+    ):
+        pairs = zip(before._fields, before, after, strict=True)
+        found += [f"{label} `{field}` changed from {a} to {b}" for field, a, b in pairs if a != b]
+    stale: set[int] = set()
+    for position, (now, value) in enumerate(followed(old.reads, roots)):
+        read = old.reads[position]
+        if read.parent in stale:
+            stale.add(position)
+        elif not old.agrees(read.found, now, value):
+            stale.add(position)
+            found.append(_change(name_of(old.reads, position, names), read.found, now))
+    return found
+
+
+def _change(name: str, old: Fingerprint, new: Fingerprint) -> str:
+    if old[0] == new[0] == "function":
+        return f"the code of `{name}` changed"
+    return f"`{name}` changed from {_described(old)} to {_described(new)}"
+
+
+def _described(found: Fingerprint) -> str:
+    match found:
+        case ("array", dtype, rank, unit_stride, aligned, narrow, device):
+            traits = zip(
+                (unit_stride, aligned, narrow), ("strided", "unaligned", "huge"), strict=True
+            )
+            unusual = "".join(f"{word} " for usual, word in traits if not usual)
+            return f"a {rank}-D {unusual}{dtype} array on {device}"
+        case ("constant", kind, text, _):
+            number = float.fromhex(text) if "float" in kind else int(text, 16)
+            return repr(number) if kind in ("int", "float") else f"{kind}({number})"
+        case ("number" | "constant", kind, *_):
+            return f"a number of type {kind}"
+        case ("tuple", length, _):
+            return f"a tuple of {length}"
+        case ("literal", text):
+            return str(text)
+        case ("missing",):
+            return "undefined"
+        case ("refused", reason):
+            return str(reason).partition("|")[0]
+        case ("function", _):
+            return "a function"
+    return " ".join(filter(None, map(str, found)))

@@ -1,0 +1,166 @@
+"""`treadle precompile`: runs a script on the CPU, and builds its kernels for other machines."""
+
+import argparse
+import contextlib
+import functools
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+from treadle import __version__
+from treadle.cache.bundle_builder import BundleBuilder
+from treadle.capture.arrays import DeviceArray
+from treadle.capture.reads import Recorder, is_captured
+from treadle.cli import layout, scripts, targets
+from treadle.cli.main import UsageError
+from treadle.compiler.job import TABLE_BYTES, Job, Target
+from treadle.dispatch import specialise
+from treadle.errors import CompileError, DeviceError
+from treadle.runtime import rehearsal, system
+from treadle.runtime.cpu import native
+from treadle.targets import cubins
+from treadle.targets.names import backend_for, baseline_of, host_target
+
+
+class _Task(NamedTuple):
+    """`build` runs in another process. It gives the code, and a notice for the user or ""."""
+
+    name: str
+    target: Target
+    build: Callable[[], tuple[list[bytes], str]]
+    add: Callable[[list[bytes]], None]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    scripts.configure(parser)
+    targets.configure(parser, "this machine's CPU")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the bundle to write")
+    layout.add_json_option(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    wanted, output = targets.chosen(options.target) or [host_target()], options.output
+    if os.path.isdir(output) or not os.access(os.path.dirname(output) or ".", os.W_OK):
+        raise UsageError(f"cannot write a file at {output!r}")
+    if os.path.exists(output) and os.path.exists(options.script):
+        if os.path.samefile(output, options.script):
+            raise UsageError("the output would overwrite the script")
+    for name in ("TREADLE_INTERPRET", "TREADLE_NO_COMPILE"):
+        os.environ.pop(name, None)
+    os.environ["TREADLE_LINE_INFO"] = "0"
+    watcher = _Watcher(wanted)
+    with watcher.watching():
+        status = scripts.run(options)
+    problems = watcher.problems or ([] if watcher.tasks else ["the script launched no kernel"])
+    if status or problems:
+        for problem in ["the script failed"] if status else problems:
+            print(f"treadle precompile: {problem}", file=sys.stderr)
+        print(f"treadle precompile: {output} was not written", file=sys.stderr)
+        return status or 1
+    kernels = [{"kernel": task.name, "target": _named(task.target)} for task in watcher.tasks]
+    notices = _build([*watcher.tasks, *watcher.runtime_tasks()])
+    content = watcher.builder.finish()
+    _write(output, content)
+    for notice in notices:
+        print(f"treadle precompile: {notice}", file=sys.stderr)
+    if options.json:
+        layout.print_json({"file": output, "bytes": len(content), "kernels": kernels})
+    else:
+        names = ", ".join(map(_named, wanted))
+        print(f"{output}: {len(kernels)} builds for {names}, {len(content):,} bytes")
+    return 0
+
+
+def _named(target: Target) -> str:
+    return f"{target.device}:{target.processor}"
+
+
+class _Watcher:
+    """Runs the front end at each launch, while the values are still those of the call."""
+
+    def __init__(self, wanted: list[Target]) -> None:
+        self.wanted, self.builder = wanted, BundleBuilder(__version__)
+        self.tasks: list[_Task] = []
+        self.problems: list[str] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        specialise.OBSERVERS.append(self.add_kernel)
+        rehearsal.active = True
+        try:
+            yield
+        finally:
+            rehearsal.active = False
+            specialise.OBSERVERS.remove(self.add_kernel)
+
+    def add_kernel(self, request: specialise.Request) -> None:
+        name = request.roots[0].__code__.co_name
+        for target in self.wanted:
+            # A small captured array may be moved to the GPU, or be left to travel with launches.
+            for stand_ins in (True, _is_moved) if target.device == "cuda" else (True,):
+                try:
+                    compiled = request.compile(target, request.history.changing, stand_ins)
+                except CompileError as error:
+                    self.problems.append(f"`{name}` does not compile for {_named(target)}: {error}")
+                    break
+                job = request.job(target)
+                entry = self.builder.describe(job, compiled.interface, compiled.values)
+                if entry is not None:
+                    build = functools.partial(_build_kernel, job, compiled.llvm)
+                    add = functools.partial(self.builder.add_kernel, name, entry)
+                    self.tasks.append(_Task(name, target, build, add))
+
+    def runtime_tasks(self) -> Iterator[_Task]:
+        """The runtime gains nothing from newer processors, and GPU launches need it too."""
+        cpus = (host_target(), *(target for target in self.wanted if target.device == "cpu"))
+        for target in dict.fromkeys(map(baseline_of, cpus)):
+            for piece in native.PIECES:
+                add = functools.partial(self.builder.add_piece, "runtime", piece, target)
+                yield _Task(piece, target, functools.partial(_build_piece, piece, target), add)
+
+
+def _is_moved(recorder: Recorder, position: int) -> bool:
+    array: Any = recorder.values[position]
+    if isinstance(array, DeviceArray) or not is_captured(recorder.reads, position):
+        return True
+    return rehearsal.is_stand_in(array) or array.nbytes > TABLE_BYTES
+
+
+def _build_kernel(job: Job, llvm: str) -> tuple[list[bytes], str]:
+    code = backend_for(job.target).generate(job, llvm, False)
+    if job.target.device == "cpu":
+        return [code], ""
+    try:
+        return [cubins.assemble(code, job.target.processor), code], ""
+    except DeviceError as error:
+        return [code], f"{error}\nThe bundle holds PTX alone, which the driver compiles on loading."
+
+
+def _build_piece(piece: str, target: Target) -> tuple[list[bytes], str]:
+    return [native.build(piece, target)], ""
+
+
+def _build(tasks: list[_Task]) -> list[str]:
+    """llvmlite runs one call at a time, so each core gets a process."""
+    workers = min(system.usable_cpus(), len(tasks))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        results = [future.result() for future in [pool.submit(task.build) for task in tasks]]
+    for task, (codes, _) in zip(tasks, results, strict=True):
+        task.add(codes)
+    return list(dict.fromkeys(notice for _, notice in results if notice))
+
+
+def _write(path: str, content: bytes) -> None:
+    """A bundle that is there already stays whole until the new one is."""
+    temporary = f"{path}.{os.getpid()}.part"
+    try:
+        with open(temporary, "xb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+        raise UsageError(f"cannot write {path!r}: {error.strerror}") from None

@@ -1,0 +1,203 @@
+"""The Python path of a launch: everything that happens when no plan fits."""
+
+import os
+import struct
+import types
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import NARROW_LIMIT, DeviceArray, Unusable
+from treadle.compiler.job import Geometry, Interface, Options
+from treadle.dispatch import placement
+from treadle.dispatch.binding import Signature
+from treadle.dispatch.specialise import Request, Variants
+from treadle.errors import CompileError, needs_range
+from treadle.runtime.devices import find_gpu
+from treadle.runtime.program import Program
+from treadle.targets import toolchain
+from treadle.targets.names import backend_for, host_target, parse_target
+
+if TYPE_CHECKING:
+    from treadle.runtime.plans.assembler import Plan
+
+_PLANS_KEPT = 16
+# Making a plan costs about as much as this many launches through Python.
+_PLAN_COST = 16
+
+
+class Compilation(NamedTuple):
+    """A kernel as text: Treadle's typed IR, LLVM IR, and PTX or native assembly."""
+
+    ir: str
+    llvm: str
+    asm: str
+
+
+def no_plan(*call: object) -> bool:
+    return False
+
+
+class Route:
+    """The plans of one kernel for one kind of range, newest first."""
+
+    __slots__ = ("first", "misses", "plans")
+
+    def __init__(self) -> None:
+        self.first: Plan = no_plan  # one that takes a call's positional arguments as they are
+        self.plans: tuple[Plan, ...] = ()
+        self.misses = 0
+
+
+class Range:
+    """What `over` was given. `extents` is None if the first array is to give them."""
+
+    __slots__ = ("extents", "group", "packed", "route", "stream")
+
+    def __init__(
+        self,
+        route: Route,
+        extents: tuple[int, ...] | None = None,
+        group: tuple[int, ...] | None = None,
+        stream: object = None,
+    ) -> None:
+        self.route, self.extents, self.group, self.stream = route, extents, group, stream
+        self.packed = None if extents is None else struct.pack(f"={len(extents)}q", *extents)
+
+
+class _Call(NamedTuple):
+    request: Request
+    extents: tuple[int, ...]
+    source: int  # the position of the array that gave the range, else 0
+
+
+class Dispatcher:
+    def __init__(self, function: types.FunctionType, options: Options) -> None:
+        self.function, self.options = function, options
+        self._variants = Variants()
+        self._routes: dict[object, Route] = {}
+        self._signature: Signature | None = None
+        self._interpreted = os.environ.get("TREADLE_INTERPRET") == "1"
+
+    def route(self, key: object) -> Route:
+        return self._routes.get(key) or self._routes.setdefault(key, Route())
+
+    @property
+    def signature(self) -> Signature:
+        # A reloader may swap a function's code.
+        if self._signature is None or self._signature.code is not self.function.__code__:
+            self._signature = Signature(self.function)
+        return self._signature
+
+    def launch(self, over: Range, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        route, function = over.route, self.function
+        arguments = self.signature.bind(function, args, kwargs)
+        for plan in route.plans:
+            if plan(function, arguments, over.packed, over.stream):
+                return
+        call = self._call(over, arguments)
+        if self._interpreted:
+            from treadle.interpreter.launch import interpret
+
+            implicit_range = (call.source or -1) if over.extents is None else 0
+            interpret(
+                function, arguments, call.request.names, call.extents, over.group, implicit_range
+            )
+            return
+        program, values = self._resolve(over, call)
+        if 0 in call.extents:
+            return
+        route.misses += 1
+        # A kernel that runs once never needs a plan. Values that no plan fits should not keep
+        # paying for new ones.
+        if 1 < route.misses <= _PLAN_COST or route.misses % _PLAN_COST == 0:
+            self._plan(over, call, program)
+        program.launch(values, call.extents, over.stream)
+
+    def prepare(self, over: Range, arguments: tuple[Any, ...]) -> "Plan":
+        """Compile now, and return the plan for these arguments."""
+        if self._interpreted:
+            return no_plan
+        call = self._call(over, arguments)
+        return self._plan(over, call, self._resolve(over, call)[0])
+
+    def _plan(self, over: Range, call: _Call, program: Program) -> "Plan":
+        from treadle.runtime.plans.planner import make_plan
+
+        plan, route = make_plan(program, call.request.roots, call.source), over.route
+        if plan is not None:
+            route.plans = (plan, *route.plans[: _PLANS_KEPT - 1])
+            route.first = plan if self.signature.is_plain else no_plan
+        return plan or no_plan
+
+    def _resolve(self, over: Range, call: _Call) -> tuple[Program, list[Any]]:
+        request = call.request
+        try:
+            program, values = self._variants.resolve(request)
+        except CompileError as error:
+            raise _explained(error, over, call).with_traceback(None) from None
+        _require_own_range(program.interface, over, call)
+        if not program.fits_groups(call.extents):
+            raise ValueError(
+                f"`{request.names[0]}` uses shared memory, barriers or subgroups, so its range "
+                f"{call.extents} must be a multiple of its group {over.group}. Round the range "
+                "up, and guard the accesses with `if`."
+            )
+        placement.require_writable(program.interface, values, request.names)
+        return program, values
+
+    def compile_for(
+        self, target: str, over: Range, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Compilation:
+        from treadle.compiler.ir.printer import show
+
+        on_gpu = find_gpu(target) if target == "cuda" else None
+        machine = on_gpu.target if on_gpu else parse_target(target)
+        call = self._call(over, self.signature.bind(self.function, args, kwargs))
+        try:
+            compiled = call.request.compile(machine, stand_ins=True)
+        except CompileError as error:
+            raise _explained(error, over, call).with_traceback(None) from None
+        _require_own_range(compiled.interface, over, call)
+        assembly = backend_for(machine).generate(call.request.job(machine), compiled.llvm, True)
+        return Compilation(show(compiled.kernel), compiled.llvm, assembly.decode())
+
+    def _call(self, over: Range, arguments: tuple[Any, ...]) -> _Call:
+        extents, source, signature = over.extents, 0, self.signature
+        for position, value in enumerate(map(adapted, arguments) if extents is None else (), 1):
+            if isinstance(value, Unusable):
+                what, _, remedy = value.reason.partition("|")
+                name = signature.names[position]
+                raise CompileError(f"`{name}` is {what}, which a kernel cannot use\n{remedy}")
+            if isinstance(value, np.ndarray | DeviceArray):
+                extents, source = value.shape, position
+                break
+        extents = (1,) if extents is None else extents
+        geometry = Geometry(len(extents), max(extents, default=0) <= NARROW_LIMIT, over.group)
+        roots = (self.function, *arguments)
+        request = Request(roots, signature.names, signature.constants, geometry, self.options)
+        return _Call(request, extents, source)
+
+
+def _require_own_range(interface: Interface, over: Range, call: _Call) -> None:
+    if over.extents is None and call.source not in interface.self_indexed:  # Root n is read n.
+        raise _needs_range(call)
+
+
+def _explained(error: CompileError, over: Range, call: _Call) -> Exception:
+    """If the kernel compiles for a range of another rank, the guessed range is the fault."""
+    guessed = over.extents is None and toolchain.may_compile()
+    for rank in {1, 2, 3} - {call.request.geometry.rank} if guessed else ():
+        other = call.request._replace(geometry=Geometry(rank, True, None))
+        try:
+            other.compile(host_target(), stand_ins=True)
+        except (CompileError, ValueError):
+            continue
+        return _needs_range(call)
+    return error
+
+
+def _needs_range(call: _Call) -> ValueError:
+    name, *parameters = call.request.names
+    return needs_range(name, parameters, call.request.names[call.source] if call.source else None)

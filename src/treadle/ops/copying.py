@@ -1,0 +1,74 @@
+"""Assignment between arrays of any layout, type and device."""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.dispatch.kernel import kernel
+from treadle.language.items import index
+from treadle.runtime.cuda import copies
+from treadle.runtime.cuda.array import Array, download, upload
+from treadle.runtime.cuda.device import gpu
+from treadle.runtime.cuda.memory import is_pinned
+
+
+@kernel
+def _copy(destination: Any, source: Any) -> None:
+    destination[index()] = source[index()]
+
+
+def copy_to(destination: Any, source: Any) -> None:
+    """Copy into an existing array, between any devices, with NumPy's broadcasting.
+
+    It is queued on the current stream. Between a packed GPU array and a pinned host array of the
+    same shape and type it returns at once: wait for the stream before touching the host array.
+    """
+    destination, source = adapted(destination), adapted(source)
+    host, there = (source, destination) if isinstance(destination, Array) else (destination, source)
+    if not isinstance(destination, Array | np.ndarray):
+        raise TypeError(f"cannot copy into {type(destination).__name__}: it must be an array")
+    _require_writable(destination)
+    if not isinstance(there, Array):
+        destination[...] = source
+    elif isinstance(host, np.ndarray) and host.flags.c_contiguous and _is_twin(there, host):
+        wait = not is_pinned(host, gpu(there._ordinal))
+        copies.send(there, host, wait) if host is source else copies.fetch(host, there, wait)
+    else:
+        destination[...] = source if there is destination else download(there)
+
+
+def _require_writable(array: Array | np.ndarray[Any, Any]) -> None:
+    if not (array._writable if isinstance(array, Array) else array.flags.writeable):
+        raise ValueError("the destination is read-only")
+
+
+def _is_twin(array: Array, other: Array | np.ndarray[Any, Any]) -> bool:
+    return (array.shape, array.dtype) == (other.shape, other.dtype) and copies.is_packed(array)
+
+
+def assign(destination: Array, source: Any) -> None:
+    """`destination[...] = source`. A host source may be changed as soon as this returns."""
+    _require_writable(destination)
+    source = adapted(source)
+    if isinstance(source, Array) and source._ordinal != destination._ordinal:
+        source = download(source)
+    if not isinstance(source, Array):
+        host = np.asarray(source, destination.dtype, order="C")
+        if _is_twin(destination, host) and host.size > 1:
+            return copies.send(destination, host, wait=True)
+        if host.size == 1 and copies.is_packed(destination):
+            return copies.fill(destination, host)
+        source = upload(gpu(destination._ordinal), host)
+    (low, high), (start, end) = copies.bounds_of(destination), copies.bounds_of(source)
+    if low < end and start < high:
+        source = source.copy()
+    if _is_twin(destination, source) and copies.is_packed(source):
+        return copies.copy(destination, source)
+    while source.ndim > destination.ndim and source.shape[0] == 1:
+        source = source[0]
+    try:
+        spread = np.broadcast_to(source._layout(), destination.shape, subok=True)
+    except ValueError:
+        raise ValueError(f"cannot assign shape {source.shape} to {destination.shape}") from None
+    return _copy(destination, source._view(spread))

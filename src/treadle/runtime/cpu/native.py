@@ -1,0 +1,68 @@
+"""The runtime's own native pieces: built from LLVM IR, cached, and linked against CPython."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from treadle.cache import bundles, store
+from treadle.compiler.job import Target
+from treadle.runtime.cpu import loader
+from treadle.targets import toolchain
+from treadle.targets.names import host_target, runs_here
+
+_Object = TypeVar("_Object")
+
+PIECES = {"pool": "cpu/pool.ll", "plans": "plans/machine.ll"}
+
+# The instruction that tells a core it is in a spin loop.
+_RELAX = {
+    "x86_64": ("llvm.x86.sse2.pause", "", ""),
+    "aarch64": ("llvm.aarch64.hint", "i32", "i32 1"),
+    "arm64": ("llvm.aarch64.hint", "i32", "i32 1"),
+}
+
+
+def _source(piece: str) -> str:
+    with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), PIECES[piece])) as file:
+        return file.read()
+
+
+def build(piece: str, target: Target) -> bytes:
+    name, types, arguments = _RELAX.get(target.triple.partition("-")[0], ("llvm.donothing", "", ""))
+    relax = f"define internal void @relax() {{\n call void @{name}({arguments})\n ret void\n}}\n"
+    text = f"{_source(piece)}declare void @{name}({types})\n{relax}"
+    return toolchain.generate(target, text, ("always_inliner",), assembly=False)
+
+
+def load(piece: str, exports: Sequence[str]) -> Any:
+    """A library that is never unloaded: threads and finalizers may use it while Python exits."""
+    target = host_target()
+
+    def compile_now() -> bytes:
+        toolchain.permit_compiling(f"the runtime's `{piece}` code", "no bundle or cache holds it")
+        return build(piece, target)
+
+    code = bundles.find_piece("runtime", piece, runs_here) or store.remember(
+        "runtime", (piece, target, toolchain.llvmlite_version()), compile_now
+    )
+    declared = (line for line in _source(piece).splitlines() if line.startswith("declare"))
+    names = (line.partition("@")[2].partition("(")[0] for line in declared)
+    return immortal(loader.load(code, exports, {name: python_address(name) for name in names}))
+
+
+def immortal(value: _Object) -> _Object:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+@functools.cache
+def python_address(name: str) -> int:
+    """The address of a function of CPython's C API."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def python_function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))

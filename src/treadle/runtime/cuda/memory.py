@@ -1,0 +1,165 @@
+"""Allocates GPU memory from a stream-ordered pool, and pinned host memory."""
+
+import collections
+import gc
+import threading
+from typing import Any
+
+import numpy as np
+
+from treadle.runtime.cuda import driver
+from treadle.runtime.cuda.device import Gpu, gpu
+from treadle.runtime.cuda.ordering import Memory, release_finished
+from treadle.runtime.cuda.streams import Stream
+from treadle.runtime.devices import OPENED
+
+# The share of a GPU's memory that the pool keeps for reuse when a synchronisation empties it.
+_KEPT_SHARE = 16
+# Freeing shared memory waits for the whole GPU, so it is put off until there is this much.
+_SHARED_BYTES = 1 << 28
+_PORTABLE = 1
+
+
+class Pool:
+    """A GPU's memory. The driver reuses a block only after the work queued before its freeing."""
+
+    def __init__(self, device: Gpu) -> None:
+        self.device = device
+        self.dropped: collections.deque[tuple[int, int, tuple[Stream, ...]]] = collections.deque()
+        self._put_off = 0
+        self._handle = None
+        if device.attribute("MEMORY_POOLS_SUPPORTED"):
+            api = driver.api()
+            properties = api.CUmemPoolProps()
+            properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+            properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+            properties.location.id = device.ordinal
+            self._handle = device.call("cuMemPoolCreate", properties)
+            kept = api.cuuint64_t(device.call("cuMemGetInfo")[1] // _KEPT_SHARE)
+            threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            device.call("cuMemPoolSetAttribute", self._handle, threshold, kept)
+
+    def allocate(self, size: int, stream: Stream) -> int:
+        self.collect()
+        self.device.tidy()
+        for last_try in (False, True):
+            try:
+                if self._handle is None:
+                    return int(self.device.call("cuMemAlloc", size))
+                arguments = (size, self._handle, stream._handle)
+                return int(self.device.call("cuMemAllocFromPoolAsync", *arguments))
+            except MemoryError:
+                if not last_try:
+                    gc.collect()
+                    self.empty()
+        free, total = self.device.call("cuMemGetInfo")
+        raise MemoryError(
+            f"cannot allocate {size:,} bytes on {self.device.name}: {free:,} of {total:,} are free"
+        )
+
+    def collect(self) -> None:
+        """Free what has been dropped. No streams means that any stream may be using it."""
+        while True:
+            try:
+                address, size, streams = self.dropped.popleft()
+            except IndexError:
+                break
+            if streams and self._handle is not None and not any(s._is_capturing() for s in streams):
+                for other in streams:
+                    streams[0].wait(other)
+                self.device.call("cuMemFreeAsync", address, streams[0]._handle)
+            else:
+                idle = ("cuMemFreeAsync", address, 0) if self._handle else ("cuMemFree", address)
+                self.device.garbage.append(idle)
+                self._put_off += size
+        if self._put_off > _SHARED_BYTES:
+            self._put_off = 0
+            self.device.synchronize()
+
+    def empty(self) -> None:
+        """Give all unused memory back to the driver."""
+        release_finished(0)
+        self.collect()
+        for _ in range(2):  # The first may queue the freeing of shared memory.
+            self.device.synchronize()
+        if self._handle is not None:
+            self.device.call("cuMemPoolTrimTo", self._handle, 0)
+
+
+POOLS: dict[Gpu, Pool] = {}
+_making = threading.Lock()
+_in_graphs: list["Allocation"] = []
+
+
+class Allocation(Memory):
+    """GPU memory, freed some time after the last array on it has gone."""
+
+    __slots__ = ("_pool", "_size", "address")
+
+    def __init__(self, size: int, stream: Stream) -> None:
+        super().__init__(stream)
+        self._size, self.address = max(size, 1), 0
+        if not stream._is_capturing():
+            self._allocate(stream)
+            return
+        # A graph may be replayed at any time, so what is allocated for it is never freed.
+        relaxed = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = driver.call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            self.address = int(stream._gpu.call("cuMemAlloc", self._size))
+        finally:
+            driver.call("cuThreadExchangeStreamCaptureMode", mode)
+        _in_graphs.append(self)
+
+    def _allocate(self, stream: Stream) -> None:
+        device = stream._gpu
+        if device not in POOLS:
+            with _making:
+                POOLS[device] = POOLS.get(device) or Pool(device)
+        self.address = POOLS[device].allocate(self._size, stream)
+        self._pool = POOLS[device]
+
+    def __del__(self) -> None:
+        if hasattr(self, "_pool"):
+            streams = () if self.shared else self.streams
+            self._pool.dropped.append((self.address, self._size, streams))
+
+
+def settle(device: Gpu) -> None:
+    """Wait for a GPU, and free all that has been dropped."""
+    if device in POOLS:
+        POOLS[device].collect()
+    device.synchronize()
+    release_finished(0)
+
+
+class Pinned:
+    """Page-locked host memory, which NumPy sees as bytes."""
+
+    def __init__(self, device: Gpu, size: int) -> None:
+        if any(note[0] == "cuMemFreeHost" for note in device.garbage.copy()):
+            device.synchronize()
+        address = int(device.call("cuMemHostAlloc", max(size, 1), _PORTABLE))
+        self._device, self._address = device, address
+        self.__array_interface__ = {
+            **{"version": 3, "shape": (size,), "typestr": "|u1"},
+            "data": (address, False),
+        }
+
+    def __del__(self) -> None:
+        if hasattr(self, "_address"):
+            self._device.garbage.append(("cuMemFreeHost", self._address))
+
+
+def pinned_like(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    if array.dtype.hasobject:
+        raise TypeError("an array of objects cannot be pinned")
+    memory = np.asarray(Pinned(OPENED[0] if OPENED else gpu(0), array.nbytes))
+    return np.ndarray(array.shape, array.dtype, memory)
+
+
+def is_pinned(host: Any, device: Gpu) -> bool:
+    """Whether a host array's memory lasts until the GPU is idle, and so needs no waiting for."""
+    while isinstance(host, np.ndarray):
+        host = host.base
+    return isinstance(host, Pinned) and host._device is device

@@ -1,0 +1,138 @@
+"""Writes the instructions of `machine.ll`, and makes a Python callable of them."""
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from treadle.runtime.cpu import native
+
+# A plan takes the kernel's function, its arguments, the packed range or None, and the stream or
+# None. It returns whether it has launched the kernel.
+Plan: TypeAlias = Callable[[Any, tuple[Any, ...], bytes | None, Any], bool]
+
+FUNCTION, ARGUMENTS, RANGE, STREAM = 1, 2, 3, 4
+# An object's header ends with its type.
+HEADER = object.__basicsize__
+LOW_HALF = 2**32 - 1
+
+_WORD = 2**64 - 1
+_INSTRUCTIONS = ("move", "locate", "load", "compare", "call", "take", "borrow", "describe")
+_FASTCALL = 0x80
+_EQUAL = 2
+
+
+@functools.cache
+def _machine() -> tuple[Any, int]:
+    """The native code, and the address of a `PyMethodDef` for its entry."""
+    library = native.load("plans", (*_INSTRUCTIONS, "launch", "stop", "run"))
+    name = native.immortal(ctypes.create_string_buffer(b"plan"))
+    fields = (ctypes.addressof(name), library["run"], _FASTCALL, 0)
+    return library, ctypes.addressof(native.immortal((ctypes.c_uint64 * 4)(*fields)))
+
+
+class Assembler:
+    """Methods take and return register numbers. Each guard stops the plan unless it holds."""
+
+    def __init__(self) -> None:
+        self._library, self._definition = _machine()
+        self._words = [0] * (1 + STREAM)
+        self._constants: dict[int, int] = {}
+        self._owned = 0
+        self._code: list[int] = []
+        self._kept: list[object] = []
+        self._unused = self.words(0)
+
+    def words(self, *initial: int) -> int:
+        """The first of some new registers that lie side by side."""
+        self._words.extend(initial)
+        return len(self._words) - len(initial)
+
+    def number(self, number: int) -> int:
+        if number not in self._constants:
+            self._constants[number] = self.words(number)
+        return self._constants[number]
+
+    def object(self, value: Any) -> int:
+        """A register that holds an object, which the plan keeps alive."""
+        self._kept.append(sys.intern(value) if type(value) is str else value)
+        return self.number(id(self._kept[-1]))
+
+    def emit(self, instruction: str, *operands: int, into: int | None = None) -> int:
+        result = self.words(0) if into is None else into
+        self._code += (self._library[instruction], result, *operands)
+        return result
+
+    def load(self, address: int, offset: int, into: int | None = None) -> int:
+        return self.emit("load", address, self.number(offset), into=into)
+
+    def _call(self, instruction: str, function: str | int, given: tuple[int, ...], to: int) -> int:
+        address = native.python_address(function) if isinstance(function, str) else function
+        padded = (*given, *[self._unused] * 3)[:3]
+        return self.emit(instruction, self.number(address), *padded, into=to)
+
+    def call(self, function: str | int, *arguments: int, into: int | None = None) -> int:
+        """The word that a C function, or one of CPython's by name, returns."""
+        return self._call("call", function, arguments, self.words(0) if into is None else into)
+
+    def take(self, function: str, *arguments: int) -> int:
+        """The object that a function makes. Guards that there is one."""
+        self._owned += 1
+        return self._call("take", function, arguments, -self._owned)
+
+    def borrow(self, function: str, *arguments: int) -> int:
+        """As `take`, for a function that returns a borrowed reference."""
+        self._owned += 1
+        return self._call("borrow", function, arguments, -self._owned)
+
+    def apply(self, function: Callable[[Any], Any], argument: int) -> int:
+        return self.take("PyObject_CallOneArg", self.object(function), argument)
+
+    def attribute(self, owner: int, name: str) -> int:
+        return self.take("PyObject_GetAttr", owner, self.object(name))
+
+    def integer(self, number: int, into: int | None = None) -> int:
+        """A Python int as a word. Guards that it fits."""
+        word = self.call("PyLong_AsLongLong", number, into=into)
+        self.expect(self.call("PyErr_Occurred", into=self._unused), 0)
+        return word
+
+    def compare(self, first: int, second: int, mask: int = _WORD, agree: bool = True) -> None:
+        self.emit("compare", first, second, *map(self.number, (mask, agree)), into=self._unused)
+
+    def expect(self, word: int, number: int, mask: int = _WORD) -> None:
+        self.compare(word, self.number(number), mask)
+
+    def expect_object(self, register: int, value: Any) -> None:
+        self.compare(register, self.object(value))
+
+    def expect_type(self, register: int, cls: type) -> None:
+        self.expect_object(self.load(register, HEADER - 8, into=self._unused), cls)
+
+    def expect_equal(self, register: int, value: Any) -> None:
+        operands = (register, self.object(value), self.number(_EQUAL))
+        self.expect(self.call("PyObject_RichCompareBool", *operands), 1, LOW_HALF)
+
+    def expect_unchanged(self, word: Any) -> None:
+        """Guard that a ctypes object still starts with the word that it does now."""
+        self.object(word)
+        now = ctypes.c_uint64.from_buffer(word).value
+        self.expect(self.load(self.number(ctypes.addressof(word)), 0, into=self._unused), now)
+
+    def launch(self, function: int, *arguments: int) -> int:
+        return self.emit("launch", function, *(*arguments, *[self._unused] * 11)[:11])
+
+    def finish(self) -> Plan:
+        words = (self._owned, len(self._words), *self._words, *self._code, self._library["stop"])
+        packed = struct.pack(f"={len(words)}Q", *(word & _WORD for word in words))
+        make = native.python_function(
+            "PyCFunction_NewEx",
+            ctypes.py_object,
+            ctypes.c_void_p,
+            ctypes.py_object,
+            ctypes.c_void_p,
+        )
+        plan: Plan = make(self._definition, (packed, Exception, *self._kept), None)
+        return plan

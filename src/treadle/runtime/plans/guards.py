@@ -1,0 +1,233 @@
+"""Follows a kernel's reads in a plan, with guards that imply the same fingerprints."""
+
+import copy
+import ctypes
+import enum
+import functools
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.capture import adapters
+from treadle.capture.arrays import NARROW_LIMIT, DeviceArray, alignment_of
+from treadle.capture.fingerprints import MISSING, Fingerprint, fingerprint
+from treadle.capture.reads import Read
+from treadle.capture.steps import CLASS_FACTS, RELATIONS, STEPS, first_member
+from treadle.language.overloads import overload_attribute
+from treadle.runtime.plans.assembler import ARGUMENTS, FUNCTION, HEADER, LOW_HALF, Assembler
+
+# The fields of an ndarray that NumPy's C API reads directly, and so never moves.
+_DATA, _RANK, _SIZES, _STRIDES, _DTYPE, _FLAGS = (HEADER + 8 * n for n in (0, 1, 2, 3, 5, 6))
+_WRITABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31
+
+
+class ChangedError(Exception):
+    """Another thread has changed a value while its plan was being made."""
+
+
+class Layout(NamedTuple):
+    """The registers that hold an array's pointer, its first size and its first stride."""
+
+    pointer: int
+    shape: int
+    stride: int
+
+
+class Guards:
+    """`values` are what the reads find now, and `registers` hold them when the plan runs."""
+
+    def __init__(self, code: Assembler, reads: Sequence[Read], roots: Sequence[Any]) -> None:
+        self.code = code
+        self.values: list[Any] = []
+        self.registers: list[int] = []
+        self.layouts: dict[int, Layout] = {}
+        code.expect_unchanged(adapters.EDITION)
+        code.expect(code.call("PyTuple_Size", ARGUMENTS), len(roots) - 1)
+        for read in reads:
+            value, register = self._follow(read, roots)
+            convert = adapters.conversion_for(value)
+            if convert is not None:
+                code.expect_type(register, type(value))
+                value, register = convert(value), code.apply(convert, register)
+            if fingerprint(value, read.constant) != read.found:
+                raise ChangedError
+            if read.step not in ("class", "is", *CLASS_FACTS):
+                self._guard(read, value, register)
+            self.values.append(value)
+            self.registers.append(register)
+
+    def _follow(self, read: Read, roots: Sequence[Any]) -> tuple[Any, int]:
+        code, step, key = self.code, read.step, read.key
+        if read.parent < 0:
+            item = key and code.borrow("PyTuple_GetItem", ARGUMENTS, code.number(key - 1))
+            return roots[key], item or FUNCTION
+        parent, start = self.values[read.parent], self.registers[read.parent]
+        value = STEPS[step](parent, self.values[key] if step in RELATIONS else key)
+        if step == "is":
+            code.compare(start, self.registers[key], agree=value)
+        if step in ("class", "is", *CLASS_FACTS):  # The guards so far have fixed the answer.
+            return value, code.object(value)
+        register = self._step(step, key, parent, start, value)
+        return value, register or code.apply(functools.partial(_take_step, step, key), start)
+
+    def _step(self, step: str, key: Any, parent: Any, start: int, value: Any) -> int | None:
+        """Take a common step without running Python code. None for the others."""
+        code = self.code
+        if step == "item":
+            return code.borrow("PyTuple_GetItem", start, code.number(key))
+        if step == "global" and type(parent.__globals__) is dict:
+            if key in parent.__globals__:
+                return self._entry(code.object(parent.__globals__), key, value)
+            self._entry(code.object(parent.__globals__), key, MISSING)
+            return self._entry(code.object(parent.__builtins__), key, value)
+        if step == "member" and not isinstance(parent, enum.EnumType):
+            return self._entry(start, key, value, "_PyType_Lookup")
+        if step == "overload" and overload_attribute(key) not in parent.__dict__:
+            self._entry(self._dictionary(start), overload_attribute(key), MISSING)
+            return code.object(None)
+        if step == "field":
+            return self._field(key, parent, start, value)
+        if value is MISSING:
+            return None
+        if step == "cell":
+            position = code.number(parent.__code__.co_freevars.index(key))
+            cells = code.call("PyFunction_GetClosure", start)
+            return code.take("PyCell_Get", code.call("PyTuple_GetItem", cells, position))
+        return self._default(key, parent, start, value) if step == "default" else None
+
+    def _dictionary(self, owner: int) -> int:
+        return self.code.take("PyObject_GenericGetDict", owner, self.code.number(0))
+
+    def _entry(self, table: int, key: str, value: Any, function: str = "PyDict_GetItem") -> int:
+        code = self.code
+        if value is not MISSING:
+            return code.borrow(function, table, code.object(key))
+        code.expect(code.call(function, table, code.object(key)), 0)
+        return code.object(MISSING)
+
+    def _field(self, name: str, parent: Any, start: int, value: Any) -> int | None:
+        code, cls = self.code, type(parent)
+        member = first_member(cls.__mro__, name)
+        if isinstance(member, types.MemberDescriptorType) and value is not MISSING:
+            code.expect_object(
+                self._entry(code.object(cls), name, member, "_PyType_Lookup"), member
+            )
+            return code.take("PyObject_GenericGetAttr", start, code.object(name))
+        if cls.__dictoffset__ and not isinstance(parent, type):
+            if not isinstance(member, types.MemberDescriptorType):
+                return self._entry(self._dictionary(start), name, value)
+        return None
+
+    def _default(self, name: str, function: types.FunctionType, start: int, value: Any) -> int:
+        code = self.code
+        from_end = function.__code__.co_argcount - function.__code__.co_varnames.index(name)
+        if from_end <= 0:
+            return self._entry(code.borrow("PyFunction_GetKwDefaults", start), name, value)
+        defaults = code.borrow("PyFunction_GetDefaults", start)
+        count = len(function.__defaults__ or ())
+        code.expect(code.call("PyTuple_Size", defaults), count)
+        return code.borrow("PyTuple_GetItem", defaults, code.number(count - from_end))
+
+    def _guard(self, read: Read, value: Any, register: int) -> None:
+        code, kind = self.code, read.found[0]
+        singular = kind in ("module", "class", "builtin", "missing") or isinstance(value, enum.Enum)
+        if singular or value is None:
+            code.expect_object(register, value)
+            return
+        code.expect_type(register, type(value))
+        if kind == "array":
+            self._guard_array(read.found, value, register)
+        elif kind in ("function", "library function"):
+            code.expect_object(code.call("PyFunction_GetCode", register), value.__code__)
+            code.expect_object(code.call("PyFunction_GetGlobals", register), value.__globals__)
+        elif kind == "tuple":
+            code.expect(code.call("PyTuple_Size", register), len(value))
+        elif kind == "number" and read.found[1] == "int":
+            code.integer(register)
+        elif kind == "constant" and not isinstance(value, int):
+            self._guard_bits(value, register, np.dtype(read.found[1]).itemsize)
+        elif kind in ("constant", "literal") and (
+            type(value) in (bool, int, str) or isinstance(value, np.dtype)
+        ):
+            code.expect_equal(register, value)
+        elif kind not in ("number", "object"):
+            matches = functools.partial(_has_fingerprint, read.constant, read.found)
+            code.expect_object(code.apply(matches, register), True)
+
+    def _guard_bits(self, number: Any, register: int, size: int) -> None:
+        """Python's and NumPy's floats hold their bits right after the header."""
+        for offset in range(0, size, 8):
+            bits = ctypes.c_uint64.from_address(id(number) + HEADER + offset).value
+            mask = 2 ** (8 * min(size, 8)) - 1
+            self.code.expect(self.code.load(register, HEADER + offset), bits, mask)
+
+    def _guard_array(self, found: Fingerprint, array: Any, register: int) -> None:
+        code, rank = self.code, len(array.shape)
+        first = code.words(*[0] * (1 + 2 * rank))
+        layout = self.layouts[len(self.values)] = Layout(first, first + 1, first + 1 + rank)
+        if isinstance(array, DeviceArray):
+            code.expect_equal(code.attribute(register, "_ordinal"), array._ordinal)
+            dtype = code.attribute(register, "dtype")
+            code.integer(code.attribute(register, "_pointer"), into=layout.pointer)
+            for name, start in (("shape", layout.shape), ("strides", layout.stride)):
+                numbers = code.attribute(register, name)
+                code.expect(code.call("PyTuple_Size", numbers), rank)
+                for axis in range(rank):
+                    number = code.call("PyTuple_GetItem", numbers, code.number(axis))
+                    code.call("PyLong_AsLongLong", number, into=start + axis)
+        else:
+            code.expect(code.load(register, _RANK), rank, LOW_HALF)
+            dtype = code.load(register, _DTYPE)
+            code.load(register, _DATA, into=layout.pointer)
+            for field, start in ((_SIZES, layout.shape), (_STRIDES, layout.stride)):
+                numbers = code.load(register, field)
+                for axis in range(rank):
+                    code.load(numbers, 8 * axis, into=start + axis)
+        # The fields of a structured dtype can be renamed in place.
+        code.expect_equal(dtype, copy.deepcopy(array.dtype) if array.dtype.names else array.dtype)
+        facts = (rank, array.dtype.itemsize, alignment_of(array.dtype) - 1, NARROW_LIMIT)
+        described = code.emit("describe", layout.pointer, layout.shape, *map(code.number, facts))
+        code.expect(described, sum(bit << n for n, bit in enumerate(found[3:6])))
+
+    def expect_writable(self, read: int) -> None:
+        code, register = self.code, self.registers[read]
+        if isinstance(self.values[read], DeviceArray):
+            code.expect_object(code.attribute(register, "_writable"), True)
+        else:
+            code.expect(code.load(register, _FLAGS), _WRITABLE, _WRITABLE | _WARNS_ON_WRITE)
+
+    def load_number(self, read: int, part: str, into: int) -> None:
+        """Put a number, or its "real" or "imag" part, in the low end of a register."""
+        code, value, register = self.code, self.values[read], self.registers[read]
+        if isinstance(value, int):
+            code.call("PyLong_AsLongLong", register, into=into)
+        else:
+            second = 4 if isinstance(value, np.complex64) else 8
+            code.load(register, HEADER + second * (part == "imag"), into=into)
+
+
+def _take_step(step: str, key: Any, start: Any) -> Any:
+    return STEPS[step](start, key)
+
+
+def _has_fingerprint(constant: bool, found: Fingerprint, value: Any) -> bool:
+    return fingerprint(value, constant) == found
+
+
+@functools.cache
+def layouts_are_known() -> bool:
+    """Whether this Python and NumPy keep their fields where plans look for them."""
+
+    def word(address: int) -> int:
+        return ctypes.c_uint64.from_address(address).value
+
+    array, number = np.zeros((3, 5), np.int16), np.uint64(12345)
+    at = id(array)
+    return (
+        ctypes.sizeof(ctypes.c_void_p) == 8
+        and (word(at + HEADER - 8), word(id(number) + HEADER)) == (id(np.ndarray), 12345)
+        and (word(at + _DATA), word(at + _DTYPE)) == (array.ctypes.data, id(array.dtype))
+        and (word(word(at + _SIZES)), word(word(at + _STRIDES))) == (3, 10)
+    )

@@ -1,0 +1,65 @@
+"""Makes the plan for a call that has just been resolved in Python."""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.capture.arrays import NARROW_LIMIT
+from treadle.runtime import system
+from treadle.runtime.plans.assembler import RANGE, Assembler, Plan
+from treadle.runtime.plans.guards import ChangedError, Guards, layouts_are_known
+from treadle.runtime.program import Program
+
+_SCHEDULES_KEPT = 256
+
+
+def make_plan(program: Program, roots: Sequence[Any], source: int) -> Plan | None:
+    """The range is the shape of root `source`, or is given at each call if that is 0.
+
+    None if such launches need the Python path.
+    """
+    interface = program.interface
+    if not layouts_are_known():
+        return None
+    code = Assembler()
+    code.object(program)
+    code.expect_unchanged(system.FORKS)
+    try:
+        guards = Guards(code, interface.reads, roots)
+    except ChangedError:
+        return None
+    if not program.suits_a_plan(guards.values):
+        return None
+    for read in interface.written:
+        guards.expect_writable(read)
+    rank, packed_range = program.geometry.rank, RANGE
+    if source:
+        shape = code.emit("locate", guards.layouts[source].shape)
+        packed_range = code.take("PyBytes_FromStringAndSize", shape, code.number(8 * rank))
+    schedule = functools.lru_cache(_SCHEDULES_KEPT)(functools.partial(_schedule, program))
+    packed = code.apply(schedule, packed_range)
+    code.compare(packed, code.object(None), agree=False)
+    words = code.call("PyBytes_AsString", packed)
+    data = code.words(*[0] * (program.layout.size // 8))
+    for into, (read, part, axis, _) in enumerate(interface.slots, data + program.first_slot):
+        if part == "extent":
+            code.load(words, 8 * axis, into=into)
+        elif part in ("pointer", "shape", "stride"):
+            code.emit("move", getattr(guards.layouts[read], part) + axis, into=into)
+        else:
+            guards.load_number(read, part, into)
+    program.plan_launch(guards, data, lambda n: code.load(words, 8 * (rank + n)))
+    return code.finish()
+
+
+def _schedule(program: Program, packed_range: bytes) -> bytes | None:
+    """The extents and the program's schedule for them, or None to leave them to Python."""
+    extents = tuple(memoryview(packed_range).cast("q"))
+    narrow = max(extents, default=0) <= NARROW_LIMIT
+    if 0 in extents or narrow != program.geometry.narrow or not program.fits_groups(extents):
+        return None
+    schedule = program.schedule(extents)
+    if schedule is None:
+        return None
+    return struct.pack(f"={len(extents) + len(schedule)}q", *extents, *schedule)
