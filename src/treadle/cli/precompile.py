@@ -17,7 +17,7 @@ from treadle.capture.reads import Recorder, is_captured
 from treadle.cli import layout, scripts, targets
 from treadle.cli.main import UsageError
 from treadle.compiler.job import TABLE_BYTES, Job, Target
-from treadle.dispatch import specialise
+from treadle.dispatch.specialise import Request
 from treadle.errors import CompileError, DeviceError
 from treadle.runtime import rehearsal, system
 from treadle.runtime.cpu import native
@@ -85,20 +85,24 @@ class _Watcher:
         self.wanted, self.builder = wanted, BundleBuilder(__version__)
         self.tasks: list[_Task] = []
         self.problems: list[str] = []
+        self._seen: set[tuple[object, Target]] = set()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        specialise.OBSERVERS.append(self.add_kernel)
-        rehearsal.active = True
+        rehearsal.wanted = frozenset(target.device for target in self.wanted)
+        rehearsal.active, rehearsal.watch = True, self.add_kernel
         try:
             yield
         finally:
             rehearsal.active = False
-            specialise.OBSERVERS.remove(self.add_kernel)
 
-    def add_kernel(self, request: specialise.Request) -> None:
+    def add_kernel(self, request: Request, program: object) -> None:
         name = request.roots[0].__code__.co_name
         for target in self.wanted:
+            meant = rehearsal.planned_for.get() in (None, target.device)
+            if not meant or (program, target) in self._seen:
+                continue
+            self._seen.add((program, target))
             # A small captured array may be moved to the GPU, or be left to travel with launches.
             for stand_ins in (True, _is_moved) if target.device == "cuda" else (True,):
                 try:

@@ -14,6 +14,7 @@ from treadle.dispatch import placement
 from treadle.dispatch.binding import Signature
 from treadle.dispatch.specialise import Request, Variants
 from treadle.errors import CompileError, needs_range
+from treadle.runtime import rehearsal
 from treadle.runtime.devices import find_gpu
 from treadle.runtime.program import Program
 from treadle.targets import toolchain
@@ -106,6 +107,8 @@ class Dispatcher:
             )
             return
         program, values = self._resolve(over, call)
+        if rehearsal.active:
+            rehearsal.watch(call.request, program)
         if 0 in call.extents:
             return
         route.misses += 1
@@ -125,6 +128,8 @@ class Dispatcher:
     def _plan(self, over: Range, call: _Call, program: Program) -> "Plan":
         from treadle.runtime.plans.planner import make_plan
 
+        if rehearsal.active:
+            return no_plan
         plan, route = make_plan(program, call.request.roots, call.source), over.route
         if plan is not None:
             route.plans = (plan, *route.plans[: _PLANS_KEPT - 1])

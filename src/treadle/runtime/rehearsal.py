@@ -1,11 +1,19 @@
 """Lets a program written for a GPU run on the CPU while `treadle precompile` watches it."""
 
+import contextvars
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 active = False
+# The kinds of device that the bundle is for: "cpu", "cuda" or both.
+wanted: frozenset[str] = frozenset()
+# Called with the request and the program of every launch.
+watch: Callable[[Any, Any], None] = lambda request, program: None  # noqa: E731
+# Inside a library's call, the one kind of device that its kernels are meant for.
+planned_for: contextvars.ContextVar[str | None] = contextvars.ContextVar("for", default=None)
 
 _stand_ins: weakref.WeakValueDictionary[int, np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
 
@@ -16,5 +24,7 @@ def stand_in(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array
 
 
-def is_stand_in(array: np.ndarray[Any, Any]) -> bool:
-    return id(array) in _stand_ins or id(array.base) in _stand_ins
+def is_stand_in(array: Any) -> bool:
+    while array is not None and id(array) not in _stand_ins:
+        array = getattr(array, "base", None)
+    return array is not None

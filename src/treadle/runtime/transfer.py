@@ -5,7 +5,7 @@ import copy
 import enum
 import functools
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,13 @@ def to(obj: Any, device: str) -> Any:
     mover = _Mover(device)
     mover.survey(obj)
     return mover.move(obj, 0)
+
+
+def arrays_in(obj: Any) -> Iterator[tuple[Any, AnyArray]]:
+    """Each array that `tr.to` would reach, as it was given and as a kernel sees it."""
+    mover = _Mover("cpu")
+    mover.survey(obj)
+    return (pair for pair in mover.views.values() if isinstance(pair[1], np.ndarray | DeviceArray))
 
 
 def _slots(instance: object) -> dict[str, Any]:
