@@ -25,7 +25,9 @@ class Pool:
 
     def __init__(self, device: Gpu) -> None:
         self.device = device
-        self.dropped: collections.deque[tuple[int, int, tuple[Stream, ...]]] = collections.deque()
+        self.dropped: collections.deque[tuple[int, int, bool]] = collections.deque()
+        # Held here, so that the collector never takes a stream together with a block that needs it.
+        self.users: dict[int, tuple[Stream, ...]] = {}
         self._put_off = 0
         self._handle = None
         if device.attribute("MEMORY_POOLS_SUPPORTED"):
@@ -58,13 +60,14 @@ class Pool:
         )
 
     def collect(self) -> None:
-        """Free what has been dropped. No streams means that any stream may be using it."""
+        """Free what has been dropped."""
         while True:
             try:
-                address, size, streams = self.dropped.popleft()
+                address, size, shared = self.dropped.popleft()
             except IndexError:
                 break
-            if streams and self._handle is not None and not any(s._is_capturing() for s in streams):
+            streams = self.users.pop(address)
+            if self._handle and not shared and not any(s._is_capturing() for s in streams):
                 for other in streams:
                     streams[0].wait(other)
                 self.device.call("cuMemFreeAsync", address, streams[0]._handle)
@@ -88,7 +91,6 @@ class Pool:
 
 POOLS: dict[Gpu, Pool] = {}
 _making = threading.Lock()
-_in_graphs: list["Allocation"] = []
 
 
 class Allocation(Memory):
@@ -109,7 +111,6 @@ class Allocation(Memory):
             self.address = int(stream._gpu.call("cuMemAlloc", self._size))
         finally:
             driver.call("cuThreadExchangeStreamCaptureMode", mode)
-        _in_graphs.append(self)
 
     def _allocate(self, stream: Stream) -> None:
         device = stream._gpu
@@ -118,11 +119,16 @@ class Allocation(Memory):
                 POOLS[device] = POOLS.get(device) or Pool(device)
         self.address = POOLS[device].allocate(self._size, stream)
         self._pool = POOLS[device]
+        self._pool.users[self.address] = self.streams
+
+    def claim(self, stream: Stream, writing: bool) -> None:
+        super().claim(stream, writing)
+        if hasattr(self, "_pool"):
+            self._pool.users[self.address] = self.streams
 
     def __del__(self) -> None:
         if hasattr(self, "_pool"):
-            streams = () if self.shared else self.streams
-            self._pool.dropped.append((self.address, self._size, streams))
+            self._pool.dropped.append((self.address, self._size, self.shared))
 
 
 def settle(device: Gpu) -> None:
