@@ -105,6 +105,11 @@ def unary(context: Context, symbol: str, number: Scalar) -> Scalar | None:
 def _divide(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scalar) -> Term:
     type = kind[0]
     if not type.is_float:
+        if symbol != "/" and right.known is not None and right.known > type.greatest:
+            context.fail(
+                f"the divisor {right.known} does not fit in {type.name}",
+                "Convert the dividend to a wider type, or mask it with `&`.",
+            )
         divisor = right if symbol == "/" else cast(context, right, kind)
         nonzero = convert(context, divisor, BOOL)
         context.check(nonzero, "ZeroDivisionError", "integer division or modulo by zero")
