@@ -17,18 +17,19 @@ _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "
 _UNROLLED_SIZE = 400
 
 
-def _is_worth_unrolling(loop: Loop) -> bool:
+def _iterations_to_unroll(loop: Loop) -> int:
     """Constant subscripts let neighbouring loads merge, and private arrays live in registers."""
     statements, lets = list(walk(loop.region)), definitions(loop.region)
     last = loop.region.body[-1] if statements else None
     test = lets.get(last.condition) if isinstance(last, If) else None
     if test is None or test.operation != "le" or any(isinstance(s, Loop) for s in statements):
-        return False
+        return 0
     stop, (counter, step) = test.arguments[0], split_offset(test.arguments[1], lets)
     start = dict[Operand, Operand](zip(loop.carried, loop.initial, strict=True)).get(counter)
     if not (isinstance(start, Constant) and isinstance(stop, Constant) and step > 0):
-        return False
-    return (stop.value - start.value) / step * len(statements) <= _UNROLLED_SIZE
+        return 0
+    count = -(int(start.value - stop.value) // step)
+    return count if count * len(statements) <= _UNROLLED_SIZE else 0
 
 
 class GpuEmitter(ScalarEmitter):
@@ -81,10 +82,8 @@ class GpuEmitter(ScalarEmitter):
             self.writer.do(f"; line {statement.at.line} {os.fsencode(statement.at.file).hex()}")
         super().statement(statement)
 
-    def loop(self, loop: Loop) -> None:
-        super().loop(loop)
-        if loop.region.yields is not None and _is_worth_unrolling(loop):
-            self.writer.hint_loop("llvm.loop.unroll.full")
+    def peeled(self, loop: Loop) -> int:
+        return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.
 
     def atomic(self, atomic: Atomic) -> None:
         scopes = {"private": None, "shared": 'syncscope("block")', "": 'syncscope("device")'}

@@ -4,11 +4,11 @@ import os
 
 
 def with_line_info(text: str, name: str) -> str:
-    """`text` defines one function. Its metadata is numbered from above that of loop hints."""
+    """`text` defines one function."""
     nodes: dict[str, str] = {}
 
     def node(content: str) -> str:
-        return nodes.setdefault(content, f"!{2**30 + len(nodes)}")
+        return nodes.setdefault(content, f"!{len(nodes)}")
 
     def file_node(path: bytes) -> str:
         folder, base = (

@@ -228,8 +228,14 @@ class ScalarEmitter(ABC):
         self.writer.jump(end)
 
     def loop(self, loop: Loop) -> None:
-        head, slots = self.writer.label("loop"), self.slots(loop.carried)
+        heads = [self.writer.label("loop") for _ in range(1 + self.peeled(loop))]
+        slots = self.slots(loop.carried)
         self.hand_over(loop.initial, loop.carried, slots)
-        self.writer.start(head)
-        self.take_over(loop.carried, slots)
-        self.region(loop.region, loop.carried, slots, head)
+        for head, following in zip(heads, (*heads[1:], heads[-1]), strict=True):
+            self.writer.start(head)
+            self.take_over(loop.carried, slots)
+            self.region(loop.region, loop.carried, slots, following)
+
+    def peeled(self, loop: Loop) -> int:
+        """How many iterations to write out ahead of a loop."""
+        return 0

@@ -172,13 +172,6 @@ class Writer:
     def jump(self, label: str) -> None:
         self.end(f"br label %{label}")
 
-    def hint_loop(self, hint: str) -> None:
-        """Attach a hint to the loop that the last instruction closes."""
-        self._count += 1
-        name = f"!{self._count}"
-        self.declarations[name] = f'{name} = distinct !{{{name}, !{{!"{hint}"}}}}'
-        self._lines[-1] += f", !llvm.loop {name}"
-
     def branch(self, condition: Register, then: str, otherwise: str, likely: bool = False) -> None:
         weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if likely else ""
         self.end(f"br {condition}, label %{then}, label %{otherwise}{weights}")
