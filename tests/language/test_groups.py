@@ -315,7 +315,7 @@ def test_a_group_is_needed_and_must_divide_the_range(run):
     [
         (lambda n: tr.shared(n, np.float32), "known at compile time"),
         (lambda n: tr.shared(12289, np.float32), "limit is 49,152"),
-        (lambda n: tr.private(9000, np.float32), "limit is 32,768"),
+        (lambda n: tr.private(66_000, np.float32), "limit is 262,144"),
         (lambda n: tr.shared((2, -1), np.float32), "cannot be the shape"),
         (lambda n: tr.shared(4, "text"), "not a dtype"),
     ],
@@ -340,3 +340,15 @@ def test_private_memory_is_limited_for_a_group_that_is_only_a_shape():
 
     with pytest.raises(tr.CompileError, match="private memory"):
         hoard.over(4096, group=1024)(np.zeros(4096))
+
+
+def test_private_memory_too_large_for_a_stack(run):
+    @tr.kernel
+    def mirror(out):
+        mine = tr.private(10_000, np.float64)
+        for n in range(len(mine)):
+            mine[n] = n * tr.index()
+        out[tr.index()] = mine[-1 - tr.index()]
+
+    items = np.arange(100)
+    np.testing.assert_array_equal(run(mirror, np.zeros(100))[0], items * (9999 - items))

@@ -109,7 +109,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
         _run_vectors(emitter, kernel, duplicate=0 < cost <= _DUPLICATED_SIZE)
     else:
         _run_groups(emitter, kernel, group)
-    w.end("ret i32 0")
+    emitter.leave(0)
     if emitter.report:
         w.start(FAILED)
         number, *payload = map(w.load, emitter.report)
@@ -118,7 +118,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
         for position, word in enumerate(payload, 1):
             w.do(f"store {word}, {w.offset(data, 8 * position)}")
         w.start("reported")
-        w.end("ret i32 1")
+        emitter.leave(1)
     bits = simd.register_bits
     attributes = (
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'

@@ -2,14 +2,26 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from treadle.compiler.ir.nodes import Atomic, Constant, Effect, Kernel, Operand, Value
+from treadle.compiler.ir.nodes import (
+    Atomic,
+    Buffer,
+    Check,
+    Constant,
+    Effect,
+    Kernel,
+    Operand,
+    Value,
+)
 from treadle.compiler.ir.types import BOOL
-from treadle.compiler.job import RECORD_WORDS
+from treadle.compiler.job import RECORD_WORDS, Failure
 from treadle.compiler.llvm import atomics
 from treadle.compiler.llvm.vector import VectorEmitter
 from treadle.compiler.llvm.vector_memory import Place, Simd
 from treadle.compiler.llvm.writer import Register, memory_type, vector_type
 from treadle.compiler.passes.lanes import Lanes
+
+# Some systems give a thread only 512 KB of stack, so larger buffers go on the heap.
+_STACK_BYTES = 192 * 1024
 
 
 class CpuEmitter(VectorEmitter):
@@ -26,9 +38,32 @@ class CpuEmitter(VectorEmitter):
         super().__init__(lanes, width, simd)
         self._vector_intrinsics = vector_intrinsics
         self._own_memory = {buffer.pointer for buffer in kernel.buffers}
-        for buffer in kernel.buffers:
-            slot = self.writer.slot(f"[{buffer.size * buffer.copies} x i8], align 64")
+        self._heap: Register | None = None
+        sizes = {buffer: -(-buffer.size * buffer.copies // 64) * 64 for buffer in kernel.buffers}
+        if sum(sizes.values()) > _STACK_BYTES:
+            self._allocate(sizes)
+            return
+        for buffer, size in sizes.items():
+            slot = self.writer.slot(f"[{size} x i8], align 64")
             self.registers[buffer.pointer] = Register("ptr", slot.name)
+
+    def _allocate(self, sizes: dict[Buffer, int]) -> None:
+        w, allocated = self.writer, Value(BOOL)
+        self._heap = w.call("ptr", "malloc", Register("i64", str(sum(sizes.values()) + 64)))
+        self.registers[allocated] = w.compare("icmp ne", self._heap, "null")
+        failure = Failure("MemoryError", ("no room for the kernel's private memory",), 0, 0)
+        self.masks.activate(self.masks.everyone)
+        self.check(Check(allocated, failure, (), next(iter(sizes)).at))
+        misalignment = w.binary("and", w.cast("ptrtoint", self._heap, "i64"), 63)
+        place = w.offset(self._heap, w.binary("sub", Register("i64", "64"), misalignment))
+        for buffer, size in sizes.items():
+            self.registers[buffer.pointer], place = place, w.offset(place, size)
+
+    def leave(self, status: int) -> None:
+        """Return from the entry point."""
+        if self._heap is not None:
+            self.writer.call("void", "free", self._heap)
+        self.writer.end(f"ret i32 {status}")
 
     def each_lane(
         self,

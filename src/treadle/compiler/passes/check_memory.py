@@ -5,10 +5,10 @@ import math
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.nodes import LANE_LIMIT, Kernel
 
-# Every NVIDIA GPU gives a block 48 KB without asking. Private memory lies on a CPU thread's
-# stack, once for each item of a group.
+# Every NVIDIA GPU gives a block 48 KB without asking. It sets private memory aside for every
+# thread that it can hold at once, and a CPU thread does so for each item of a group.
 _SHARED_BYTES = 48 * 1024
-_PRIVATE_BYTES = 32 * 1024
+_PRIVATE_BYTES = 256 * 1024
 _PRIVATE_BYTES_OF_A_GROUP = _PRIVATE_BYTES * LANE_LIMIT
 
 
