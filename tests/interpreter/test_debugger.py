@@ -85,6 +85,16 @@ def test_a_conditional_breakpoint_set_from_outside(tmp_path):
     assert "('at', 3)" in output and "result [6.0, 4.0, 2.0, 0.0]" in output
 
 
+def test_stepping_into_a_launch_skips_the_interpreter(tmp_path):
+    commands = [
+        *("from treadle.interpreter.launch import interpret", "tbreak interpret", "continue"),
+        *(*["step"] * 40, "quit"),
+    ]
+    _, stops = debug(tmp_path, commands, "-m", "pdb")
+    functions = [name for name, _ in stops]
+    assert set(functions[functions.index("mirror") :]) == {"mirror", "double"}
+
+
 def test_a_post_mortem_starts_in_the_item_that_failed(tmp_path):
     output, stops = debug(
         tmp_path, ["continue", "p 'at', i", "quit", "quit"], "-m", "pdb", length=3

@@ -52,6 +52,27 @@ def interpret(
     """
     if implicit_range < 0:
         raise needs_range(names[0], names[1:], None)
+    turns = Turns(_groups(extents, group))  # From here on, a debugger steps only into the kernel.
+    try:
+        launch = _prepare(function, arguments, names, extents, group, implicit_range, turns)
+        failure = contextvars.copy_context().run(_run, launch, function, arguments)
+        launch.mirrors.write_back()
+    finally:
+        turns.debuggers.release()
+    if failure is not None:
+        raise _located(failure)
+
+
+def _prepare(
+    function: types.FunctionType,
+    arguments: tuple[Any, ...],
+    names: list[str],
+    extents: tuple[int, ...],
+    group: tuple[int, ...] | None,
+    implicit_range: int,
+    turns: Turns,
+) -> Launch:
+    """Learn the kernel's types and arrays from the front end."""
     signature = inspect.signature(function, follow_wrapped=False)
     constants = tuple(is_const_annotation(p.annotation) for p in signature.parameters.values())
     job = Job(
@@ -72,7 +93,7 @@ def interpret(
             outcome = str(error)
         if not any(isinstance(value, DeviceArray) for value in recorder.values):
             break
-    launch = Launch(job, names, extents, Turns(_groups(extents, group)))
+    launch = Launch(job, names, extents, turns)
     if not isinstance(outcome, str):
         _refuse_as_compiled(launch, outcome, recorder, implicit_range)
         launch.types = joins.by_expression(survey.notes)
@@ -81,16 +102,10 @@ def interpret(
         raise CompileError(outcome)
     else:
         lost = f"`{names[0]}` does not compile, so numbers keep their own types where paths join"
-        warnings.warn(f"{lost}: {outcome}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{lost}: {outcome}", RuntimeWarning, stacklevel=4)
     launch.files = {function.__code__.co_filename, *(note.span[0] for note in survey.notes)}
     launch.mirrors = Mirrors(recorder.values)
-    try:
-        failure = contextvars.copy_context().run(_run, launch, function, signature, arguments)
-        launch.mirrors.write_back()
-    finally:
-        launch.turns.debuggers.release()
-    if failure is not None:
-        raise _located(failure)
+    return launch
 
 
 def _refuse_as_compiled(
@@ -120,12 +135,11 @@ def _groups(extents: tuple[int, ...], shape: tuple[int, ...] | None) -> Iterator
         ]
 
 
-def _run(
-    launch: Launch, function: Any, signature: inspect.Signature, arguments: tuple[Any, ...]
-) -> BaseException | None:
+def _run(launch: Launch, function: Any, arguments: tuple[Any, ...]) -> BaseException | None:
     CURRENT.set(launch)
     MEANINGS.set(intrinsics.MEANINGS)
     np.seterr(all="ignore")
+    signature = inspect.signature(function, follow_wrapped=False)
     bound = signature.bind_partial()
     bound.arguments.update(zip(signature.parameters, arguments, strict=True))
     args, kwargs = entered(bound.args), {k: entered(v) for k, v in bound.kwargs.items()}

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from treadle.capture.source import Definition
-from treadle.compiler.frontend.expressions import _literal_integer as literal_integer
+from treadle.compiler.frontend.expressions import literal_integer
 from treadle.compiler.frontend.scopes import assigned_names, parameter_names
 from treadle.compiler.frontend.survey import Span, span_of
 from treadle.interpreter import frames

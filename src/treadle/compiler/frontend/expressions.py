@@ -109,7 +109,7 @@ def _other(context: Context, node: ast.expr) -> Term:
         case ast.UnaryOp(ast.Not(), operand):
             return Scalar(context.let("not", condition(context, operand).operand))
         case ast.UnaryOp(sign, operand):
-            exact = _literal_integer(node)
+            exact = literal_integer(node)
             if exact is not None:
                 return literal(exact)
             term = evaluate(context, operand)
@@ -200,17 +200,17 @@ def _constant(context: Context, value: object) -> Term:
     return Outside(value)
 
 
-def _literal_integer(node: ast.expr, depth: int = 0) -> int | None:
+def literal_integer(node: ast.expr, depth: int = 0) -> int | None:
     """The exact value of an expression such as `2**64 - 1`, which Python folds as well."""
     match node:
         case ast.Constant(int() as value) if not isinstance(value, bool):
             return value
         case ast.UnaryOp(ast.USub(), operand) if depth < 12:
-            inner = _literal_integer(operand, depth + 1)
+            inner = literal_integer(operand, depth + 1)
             return None if inner is None else -inner
         case ast.BinOp(left, sign, right) if type(sign) in _EXACT and depth < 8:
-            second = _literal_integer(right, depth + 1)
-            first = None if second is None else _literal_integer(left, depth + 1)
+            second = literal_integer(right, depth + 1)
+            first = None if second is None else literal_integer(left, depth + 1)
             if first is None or second is None or first.bit_length() > 1100:
                 return None
             if isinstance(sign, ast.Pow | ast.LShift) and not 0 <= second <= 1100:
@@ -223,10 +223,10 @@ def _binary(context: Context, node: ast.BinOp, lazily: bool) -> Term:
     # A long sum leans to the left, so walk down that side without recursion.
     spine = []
     first: ast.expr = node
-    while isinstance(first, ast.BinOp) and _literal_integer(first) is None:
+    while isinstance(first, ast.BinOp) and literal_integer(first) is None:
         spine.append(first)
         first = first.left
-    exact = _literal_integer(first)
+    exact = literal_integer(first)
     term = evaluate(context, first) if exact is None else literal(exact)
     for step in reversed(spine):
         symbol, right = SYMBOLS[type(step.op)], evaluate(context, step.right, lazily=True)
