@@ -18,6 +18,7 @@ from treadle.language.atomics import (
     atomic_swap,
     atomic_xor,
 )
+from treadle.language.derivatives import jacobian, jvp
 from treadle.language.groups import (
     barrier,
     group_index,
@@ -90,6 +91,8 @@ __all__ = [
     "group_sum",
     "index",
     "inline_ptx",
+    "jacobian",
+    "jvp",
     "kernel",
     "llvm_intrinsic",
     "load_bundle",

@@ -143,6 +143,12 @@ def inline(
     keywords: Mapping[str, Term],
 ) -> Term:
     """Compile a Python function's body in place."""
+    if context.derivative_order and isinstance(callee, Outside) and not keywords:
+        from treadle.compiler.frontend.derivatives.by_rule import call_by_rule
+
+        result = call_by_rule(context, callee.value, arguments)
+        if result is not None:
+            return result
     frame = open_frame(context, callee)
     frame.variables = _bind(context, callee, frame.definition, arguments, keywords)
     return run(context, frame)

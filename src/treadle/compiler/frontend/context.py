@@ -122,6 +122,7 @@ class Context:
         self.at = Position("", 0, 0, 0, "", None)
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
         self.survey: Survey | None = None  # only for the interpreter
+        self.derivative_order = 0  # how often what is being compiled will be differentiated
         self._operations = 0
         self._depth = 0
 

@@ -27,6 +27,7 @@ _ON_DEMAND = {
         *("complexes.functions", "bits"),
     ),
     "numpy.linalg": ("small.linear_algebra",),
+    "treadle.language.derivatives": ("derivatives.functions",),
     "treadle.language.values": ("bits", "small.functions"),
 }
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.dot))

@@ -215,7 +215,11 @@ def log(x: Any, base: Any = None, /) -> Any:
 
 
 def sinc(x: Any, /) -> Any:
-    return 1.0 if x == 0 else math.sin(math.pi * x) / (math.pi * x)
+    angle = math.pi * x
+    if abs(angle) < 0.03:  # The quotient's derivatives would cancel here.
+        square = angle * angle
+        return 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+    return math.sin(angle) / angle
 
 
 def logaddexp(x: Any, y: Any, /) -> Any:

@@ -1,0 +1,84 @@
+"""Keeps math functions whole while a derivative is taken, and spells them out afterwards."""
+
+from collections.abc import Callable, Sequence
+
+from treadle.compiler.frontend import arithmetic, calls, promotion
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.derivatives import rules
+from treadle.compiler.frontend.derivatives.activity import FROZEN, SLOPED
+from treadle.compiler.frontend.values import Outside, Scalar, Term, Tuple
+from treadle.compiler.ir.nodes import Let, Operand, Region, Statement, Value
+from treadle.compiler.ir.traversal import with_regions
+
+
+def marked(context: Context, operation: str, number: Scalar, *others: Operand) -> Scalar:
+    """The same number as a new value, which nothing folds away until the passes run."""
+    result = Value(number.type)
+    context.emit(Let(result, operation, (number.operand, *others), context.at))
+    return Scalar(result, number.weak)
+
+
+def _is_float(term: Term) -> bool:
+    return isinstance(term, Scalar) and term.type.is_float
+
+
+def call_by_rule(context: Context, function: object, arguments: Sequence[Term]) -> Term | None:
+    """Inline a routine together with its derivatives, if it has a rule for them."""
+    rule: Callable[..., object]
+    if function in rules.HOLOMORPHIC:
+        rule, given = rules.holomorphic, (Outside(rules.HOLOMORPHIC[function]), *arguments)
+    elif function in rules.JACOBIANS:
+        rule, given = rules.JACOBIANS[function], tuple(arguments)
+    else:
+        return None
+    frozen = [
+        marked(context, FROZEN, term) if isinstance(term, Scalar) and _is_float(term) else term
+        for term in arguments
+    ]
+    order = context.derivative_order
+    try:
+        context.derivative_order = 0
+        result = calls.inline(context, Outside(function), frozen, {})
+        # A slope is differentiated once less than its function, which ends the recursion.
+        context.derivative_order = order - 1
+        rows = calls.routine(context, rule, *(given if order > 1 else _last(given, frozen)))
+    finally:
+        context.derivative_order = order
+    outputs = list(result.items if isinstance(result, Tuple) else (result,))
+    for position, row in enumerate(rows.parts()):
+        for slope, argument in zip(row.parts(), arguments, strict=False):
+            output = outputs[position]
+            assert isinstance(output, Scalar) and isinstance(slope, Scalar)
+            if isinstance(argument, Scalar) and _is_float(argument) and _is_float(output):
+                pair = (promotion.convert(context, each, output.type) for each in (slope, argument))
+                outputs[position] = marked(context, SLOPED, output, *pair)
+    return Tuple(tuple(outputs)) if isinstance(result, Tuple) else outputs[0]
+
+
+def _last(terms: Sequence[Term], replacements: Sequence[Term]) -> tuple[Term, ...]:
+    return (*terms[: len(terms) - len(replacements)], *replacements)
+
+
+def spelled_out(
+    context: Context, region: Region, known: dict[tuple[object, ...], Operand] | None = None
+) -> Region:
+    """The region with the target's own math routines, and without the marks for derivatives."""
+    known = dict(known or {})
+    body: list[Statement] = []
+    with context.appending_to(body):
+        for statement in region.body:
+            if not isinstance(statement, Let):
+                body.append(with_regions(statement, lambda r: spelled_out(context, r, known)))
+                continue
+            result, name, arguments = statement.result, statement.operation, statement.arguments
+            if name in (FROZEN, SLOPED):
+                statement = Let(result, "convert", arguments[:1], statement.at)
+            elif f"{name}_{result.type.name}" in context.overrides:
+                key = (name, *arguments)
+                if key not in known:
+                    context.at, kind = statement.at, (result.type, False)
+                    numbers = map(Scalar, arguments)
+                    known[key] = arithmetic.elementary(context, name, kind, *numbers).operand
+                statement = Let(result, "convert", (known[key],), statement.at)
+            body.append(statement)
+    return Region(body, region.yields)

@@ -1,0 +1,283 @@
+"""`tr.jvp` and `tr.jacobian`: what their arguments and results are made of."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from treadle.compiler.frontend import calls, elements, iteration, operators, promotion
+from treadle.compiler.frontend.context import Context, Left
+from treadle.compiler.frontend.derivatives.by_rule import marked, spelled_out
+from treadle.compiler.frontend.derivatives.tangents import Tangents, differentiate
+from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.small import memory, vectors
+from treadle.compiler.frontend.values import (
+    NONE,
+    Array,
+    Choice,
+    Closure,
+    Complex,
+    Fields,
+    Method,
+    Mutable,
+    Number,
+    Partial,
+    Record,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    is_none,
+    literal,
+    new_identity,
+)
+from treadle.compiler.ir.nodes import Operand, Region, Statement, integer
+from treadle.compiler.ir.operations import constant
+from treadle.language import derivatives
+
+
+def _differentiated(context: Context, tangents: Tangents, compute: Callable[[], Term]) -> Term:
+    """The result of `compute`, after which `tangents` has those of all that it is made of."""
+    at, first_buffer, overrides = context.at, len(context.buffers), context.overrides
+    body: list[Statement] = []
+    result = None
+    order = context.derivative_order
+    context.overrides, context.derivative_order = {}, order + 1
+    try:
+        with context.appending_to(body):
+            result = compute()
+        context.derivative_order = order
+        own = context.buffers[first_buffer:]
+        region = differentiate(context, Region(body, None), tangents, own)
+    finally:
+        context.overrides, context.derivative_order = overrides, order
+    context.body.extend((region if order else spelled_out(context, region)).body)
+    context.at = at
+    if result is None:
+        raise Left
+    return result
+
+
+def _seeded(
+    context: Context, tangents: Tangents, primal: Term, tangent: Term, direction: int = 0
+) -> Term:
+    """A copy of `primal` that has this tangent. The original stays constant for closures."""
+    primal, tangent = operators.usable(context, primal), operators.usable(context, tangent)
+    if is_none(tangent):
+        return primal
+    if isinstance(primal, Scalar | Complex):
+        kind = elements.kind_of(primal)
+        if kind[0].kind not in "fc":
+            return primal
+        tangent = elements.cast(context, tangent, kind, f"the tangent of {primal.describe()}")
+        if isinstance(primal, Scalar) and isinstance(tangent, Scalar):
+            if tangent.known == 0:
+                return primal
+            copy = marked(context, "convert", primal)
+            tangents[copy.operand] = {direction: tangent.operand}
+            return copy
+        given = tangent.parts()
+    elif isinstance(primal, Vector | Array):
+        kind = vectors.kind_of(primal)
+        if kind[0].kind in "biu":
+            return primal
+        primal = vectors.copy(context, vectors.operand(context, primal))
+        if not isinstance(primal, Vector):
+            return _seeded(context, tangents, primal, tangent, direction)
+        if isinstance(tangent, Tuple) and not primal.storage and len(primal.shape) == 1:
+            given = tangent.items  # Some of them may be None.
+        else:
+            shaped = _shaped_like(context, primal, tangent)
+            if primal.storage and shaped.storage:
+                tangents[primal.storage.pointer] = {direction: shaped.storage.pointer}
+                return primal
+            given = shaped.items
+    elif isinstance(primal, Tuple) and isinstance(tangent, Tuple | Vector | Array):
+        given = iteration.unpack(context, tangent, len(primal.items))
+    elif isinstance(primal, Record | Fields) and primal.form() == tangent.form():
+        given = tangent.parts()
+    else:
+        _mismatch(context, primal, tangent)
+    if len(given) != len(primal.parts()):
+        _mismatch(context, primal, tangent)
+    pairs = zip(primal.parts(), given, strict=True)
+    return primal.with_parts([_seeded(context, tangents, *pair, direction) for pair in pairs])
+
+
+def _mismatch(context: Context, primal: Term, tangent: Term) -> NoReturn:
+    context.fail(
+        f"{tangent.describe()} cannot be the tangent of {primal.describe()}",
+        "Give numbers, vectors and tuples a tangent of their own shape, and all else `None`.",
+    )
+
+
+def _shaped_like(context: Context, primal: Vector, tangent: Term) -> Vector:
+    grid = vectors.operand(context, tangent)
+    sizes, kind = vectors.sizes_of(grid), vectors.kind_of(primal)
+    if len(sizes) != len(primal.shape):
+        _mismatch(context, primal, tangent)
+    for size, wanted in zip(sizes, primal.shape, strict=True):
+        vectors.require_equal(context, integer(wanted), size, "a tangent does not fit its vector")
+    shaped = vectors.build(
+        context,
+        primal.shape,
+        lambda index: elements.cast(context, vectors.element(context, grid, index), kind),
+    )
+    assert isinstance(shaped, Vector)
+    return shaped
+
+
+def _by_value(context: Context, term: Term) -> Term:
+    """A result with copies in place of its arrays."""
+    term = operators.usable(context, term)
+    if isinstance(term, Array):
+        return vectors.copy(context, vectors.operand(context, term))
+    if isinstance(term, Closure | Partial):
+        context.fail("cannot differentiate a function that returns a function", "Call it inside.")
+    if isinstance(term, Tuple | Record):
+        return term.with_parts([_by_value(context, part) for part in term.parts()])
+    return term
+
+
+def _tangent_of(context: Context, tangents: Tangents, term: Term, direction: int = 0) -> Term:
+    if isinstance(term, Scalar):
+        found = tangents.get(term.operand, {}).get(direction)
+        return Scalar(found or constant(term.type, 0), term.weak)
+    if isinstance(term, Array):
+        context.fail("cannot differentiate an array that only some paths return", "Copy it.")
+    if isinstance(term, Vector) and term.storage:
+        shadow = tangents.get(term.storage.pointer, {}).get(direction)
+        if shadow is None:
+            zero = elements.cast(context, literal(0), vectors.kind_of(term))
+            return vectors.build(context, term.shape, lambda _: zero)
+        term = replace(term, storage=replace(term.storage, pointer=shadow))
+    parts = [_tangent_of(context, tangents, part, direction) for part in term.parts()]
+    return term.with_parts([term.tag, *parts[1:]] if isinstance(term, Choice) else parts)
+
+
+def _apart(term: Term, renamed: dict[int, frozenset[int]]) -> Term:
+    """Tangents share memory with each other as their values do, but not with those values."""
+    if not isinstance(term, Vector):
+        term = term.with_parts([_apart(part, renamed) for part in term.parts()])
+    if not isinstance(term, Mutable):
+        return term
+    identities = (renamed.setdefault(old, new_identity()) for old in term.identities)
+    return replace(term, identities=frozenset[int]().union(*identities))
+
+
+@handles(derivatives.jvp)
+def _jvp(context: Context, function: Term, primals: Term, tangents: Term) -> Term:
+    if not isinstance(primals, Tuple) or not isinstance(tangents, Tuple):
+        context.fail(
+            "`tr.jvp` takes a tuple of arguments and a tuple of tangents",
+            "For one argument, write `tr.jvp(f, (x,), (dx,))`.",
+        )
+    if len(primals.items) != len(tangents.items):
+        counts = f"{len(primals.items)} argument(s) and {len(tangents.items)} tangent(s)"
+        context.fail(f"`tr.jvp` got {counts}", "The tangent of a constant is `None`.")
+    known: Tangents = {}
+    arguments = _seeded(context, known, primals, tangents).parts()
+    result = _differentiated(
+        context, known, lambda: _by_value(context, calls.call(context, function, arguments))
+    )
+    return Tuple((result, _apart(_tangent_of(context, known, result), {})))
+
+
+def _inexact(kind: promotion.Kind) -> promotion.Kind:
+    return kind if kind[0].kind in "fc" else promotion.floating(kind)
+
+
+def _outputs(context: Context, function: Term, x: Term) -> Term:
+    """`function(x)` as one number or vector."""
+    result = vectors.operand(context, calls.call(context, function, (x,)))
+    if isinstance(result, Vector | Array):
+        kind = vectors.kind_of(result)
+        fits = isinstance(result, Vector) and kind == _inexact(kind)
+        return result if fits else vectors.copy(context, result, _inexact(kind))
+    number = elements.number(context, result, "the result that `tr.jacobian` differentiates")
+    return elements.cast(context, number, _inexact(elements.kind_of(number)))
+
+
+@handles(derivatives.jacobian)
+def _jacobian(context: Context, function: Term, x: Term) -> Term:
+    x = operators.usable(context, x)
+    if isinstance(x, Vector | Array):
+        x = vectors.copy(context, vectors.operand(context, x), _inexact(vectors.kind_of(x)))
+    if isinstance(x, Vector) and x.storage:
+        return _by_columns(context, function, x)
+    known: Tangents = {}
+
+    def seeded(direction: int, term: Term) -> Term:
+        number: Number = elements.number(context, term, "what `tr.jacobian` differentiates by")
+        number = elements.cast(context, number, _inexact(elements.kind_of(number)))
+        return _seeded(context, known, number, literal(1), direction)
+
+    if isinstance(x, Vector | Tuple):
+        shape = x.shape if isinstance(x, Vector) else (len(x.items),)
+        vectors.require_shape(context, shape)
+        argument = x.with_parts(list(itertools.starmap(seeded, enumerate(x.items))))
+    else:
+        shape, argument = (), seeded(0, x)
+    result = _differentiated(context, known, lambda: _outputs(context, function, argument))
+    columns = [_tangent_of(context, known, result, n) for n in range(math.prod(shape))]
+    if not shape:
+        return _apart(columns[0], {})
+    if isinstance(result, Vector) and result.storage:
+        matrix = _Matrix(context, shape)
+        for index, column in zip(itertools.product(*map(range, shape)), columns, strict=True):
+            matrix.set_column(tuple(map(integer, index)), column)
+        return matrix.birth.vector()
+    rows = zip(*(c.items if isinstance(c, Vector) else (c,) for c in columns), strict=True)
+    numbers = [number for row in rows for number in row]
+    return vectors.from_numbers(context, (*vectors.known_shape(context, result), *shape), numbers)
+
+
+class _Matrix:
+    """A Jacobian in private memory, whose shape and type its first column tells."""
+
+    def __init__(self, context: Context, inputs: tuple[int, ...]) -> None:
+        self.context, self.inputs, self.birth = context, inputs, memory.Birth(context)
+
+    def set_column(self, index: Sequence[Operand], column: Term) -> None:
+        context = self.context
+        assert isinstance(column, Vector | Scalar | Complex)
+        kind = vectors.kind_of(column) if isinstance(column, Vector) else elements.kind_of(column)
+        storage = self.birth.storage((*vectors.known_shape(context, column), *self.inputs), kind)
+
+        def store(row: vectors.Index, _: Term) -> Term:
+            memory.store(context, storage, (*row, *index), vectors.element(context, column, row))
+            return NONE
+
+        vectors.repeat(context, vectors.sizes_of(column), store)
+
+
+def _each(count: int, step: Any) -> None:
+    for position in range(count):
+        step(position)
+
+
+def _by_columns(context: Context, function: Term, x: Vector) -> Term:
+    """One directional derivative for each element of a large vector, in a loop."""
+    matrix, let = _Matrix(context, x.shape), context.let
+
+    def column(context: Context, position: Scalar) -> Term:
+        index: list[Operand] = []
+        rest = position.operand
+        for size in map(integer, reversed(x.shape[1:])):
+            index, rest = [let("rest", rest, size), *index], let("quotient", rest, size)
+        index.insert(0, rest)
+
+        def unit(other: vectors.Index) -> Term:
+            equal = (let("eq", a, b) for a, b in zip(index, other, strict=True))
+            return Scalar(functools.reduce(functools.partial(let, "and"), equal))
+
+        known: Tangents = {}
+        argument = _seeded(context, known, x, vectors.build(context, x.shape, unit))
+        result = _differentiated(context, known, lambda: _outputs(context, function, argument))
+        matrix.set_column(index, _tangent_of(context, known, result))
+        return NONE
+
+    calls.routine(context, _each, literal(math.prod(x.shape)), Method(column))
+    return matrix.birth.vector()

@@ -1,0 +1,19 @@
+"""Forward-mode derivatives of functions, inside kernels."""
+
+from typing import Any
+
+from treadle.language.intrinsic import intrinsic
+
+
+@intrinsic
+def jvp(function: Any, primals: Any, tangents: Any) -> Any:
+    """`function(*primals)`, and its derivative in the direction `tangents`, in the same structure.
+
+    Both tuples have one entry for each argument. An argument is constant if it is an integer, or
+    if its tangent is `None`.
+    """
+
+
+@intrinsic
+def jacobian(function: Any, x: Any) -> Any:
+    """The derivative of `function(x)` by a number, a tuple or a small vector. Rows are outputs."""
