@@ -68,7 +68,7 @@ def algebraic(x):
 
 
 def pieces(x):
-    y = x * x + 3 * x + 0.083
+    y = x * x + 3 * x + 0.093
     rests = y % 0.37, 5.23 % (x + 2), math.fmod(y, x - 2), math.remainder(7.3, x + 2), y // 0.37
     parts = math.modf(y)[0], math.frexp(y)[0], math.ldexp(y, 3), round(y, 1), math.floor(y) * x
     signs = abs(y), math.copysign(y, x - 0.1), min(y, 0.5), max(x, y), np.clip(y, -0.5, 1.0)
