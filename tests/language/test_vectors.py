@@ -424,7 +424,7 @@ def one_row_to_another(a):
         (lambda a: print(1 if np.zeros(2) else 0), ".any()"),
         (lambda a: print(a[[0, 1]]), "a list cannot be an index"),
         (lambda a: print(math.sin(np.zeros(2))), "must be a number"),
-        (lambda a: print(np.ones(5000).sum()), "private memory"),
+        (lambda a: print(np.ones(50000).sum()), "private memory"),
         (floats_into_integers, "cannot store float64"),
         (one_row_to_another, "tr.vector"),
     ],
