@@ -28,3 +28,11 @@ def test_generated_kernels_match_cpython(device, batch):
             pytest.fail(report(smaller, check(smaller, device)), pytrace=False)
 
     matches()
+
+
+def test_kernels_that_are_split_into_functions_match_too(device, monkeypatch):
+    monkeypatch.setattr("treadle.compiler.llvm.writer._SPLIT_LINES", 0)
+    monkeypatch.setattr("treadle.compiler.llvm.scalar._PART_LINES", 20)
+    verdicts = [check(generate(seed), device) for seed in range(25)]
+    assert [verdict for verdict in verdicts if verdict.failed] == []
+    assert sum(verdict.status == "agreed" for verdict in verdicts) > 15

@@ -17,6 +17,7 @@ from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
 from treadle.compiler.passes.hoist import hoist
+from treadle.compiler.passes.lift_checks import lift_checks
 from treadle.compiler.passes.merge_loads import merge_loads
 from treadle.compiler.passes.narrow import narrow
 from treadle.compiler.passes.prune import prune
@@ -112,14 +113,18 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
     """Run the passes. `TREADLE_VERIFY=1` checks the IR after each."""
     passes: list[Callable[[Kernel], Kernel]] = [
         *(simplify, hoist, simplify),
-        *(fold_ranges, simplify, check_barriers),
+        *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads] if simd else []),
         *(narrow, simplify, prune),
         *([] if simd else [advance_checks]),
     ]
+    simplified = None
     for rewrite in passes:
-        kernel = rewrite(verified(kernel))
+        if rewrite is not simplify:
+            kernel = rewrite(verified(kernel))
+        elif kernel is not simplified:  # A pass with nothing to do returns the same kernel.
+            kernel = simplified = simplify(verified(kernel))
     return verified(kernel)
 
 

@@ -10,16 +10,26 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from treadle.compiler.ir.nodes import Effect, Group, Kernel, Let, Load, Loop, Store
+from treadle.compiler.ir.nodes import (
+    Check,
+    Constant,
+    Effect,
+    Group,
+    Kernel,
+    Let,
+    Load,
+    Loop,
+    Region,
+    Store,
+)
 from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import walk
+from treadle.compiler.ir.traversal import operands, results, walk
 from treadle.compiler.job import RECORD_WORDS, Job, Target
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.vector import VectorEmitter
 from treadle.compiler.llvm.vector_effects import CpuEmitter
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.llvm.writer import Register, listed
-from treadle.compiler.passes.fission import split_into_item_loops
 from treadle.compiler.passes.lanes import Lanes, find_lanes
 from treadle.compiler.passes.prune import prune
 from treadle.compiler.passes.simplify import simplify
@@ -89,6 +99,8 @@ def vector_form(kernel: Kernel, target: Target, whole_groups: bool) -> tuple[Ker
     """The kernel as it is emitted, and the number of items in each vector."""
     width = _width(kernel, _simd(target))
     if kernel.group is not None:
+        from treadle.compiler.passes.fission import split_into_item_loops
+
         looped = prune(simplify(verified(split_into_item_loops(kernel, width, whole_groups))))
         kernel = verified(looped._replace(parameters=kernel.parameters))
     return kernel, width
@@ -124,7 +136,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         ' "probe-stack"="inline-asm"'
     )
-    text = w.text(f"define i32 @kernel(ptr %data, i64 %begin, i64 %end) {attributes}")
+    text = w.text("define i32 @kernel(ptr %data, i64 %begin, i64 %end)", attributes)
     return Emitted(text, tuple(emitter.failures), "kernel", 0 if group else width, cost)
 
 
@@ -148,8 +160,23 @@ def _run_groups(emitter: VectorEmitter, kernel: Kernel, group: Group) -> None:
     w.proceed_if(w.compare("icmp uge", following, "%end"), "group")
 
 
+def _after_prologue(emitter: VectorEmitter, kernel: Kernel) -> Region:
+    """Emit, just once, the start of the kernel as far as it is the same for all items."""
+    known = {parameter.value for parameter in kernel.parameters}
+    body, count = kernel.region.body, 0
+    for statement in body:
+        fixed = all(isinstance(o, Constant) or o in known for o in operands(statement))
+        if not (fixed and isinstance(statement, Let | Check)):
+            break
+        known.update(results(statement))
+        count += 1
+    emitter.run(Region(body[:count], ()), emitter.masks.everyone)
+    return Region(body[count:], kernel.region.yields)
+
+
 def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> None:
     w, width = emitter.writer, emitter.width
+    region = _after_prologue(emitter, kernel)
     extents = [emitter.scalar(extent) for extent in kernel.extents] or [Register("i64", "1")]
     per_row = w.binary("udiv", w.binary("add", extents[-1], width - 1), width)
     next_vector, column = w.slot("i64"), w.slot("i64")
@@ -181,7 +208,8 @@ def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> Non
             mask = emitter.masks.held(
                 w.compare("icmp sgt", w.splat(live, width), listed("i32", range(width)))
             )
-        emitter.run(kernel.region, mask)
+        emitter.memory.in_tail = masked and duplicate
+        emitter.run(region, mask)
         w.store(column, w.binary("add", start, width))
         w.jump(head)
         w.start(after)

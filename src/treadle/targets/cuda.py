@@ -53,8 +53,8 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
             "maxnreg": min(job.options.max_registers, _REGISTERS // (-(-threads // 128) * 128))
         }
     attributes = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
-    header = f"define ptx_kernel void @{name}({', '.join(parameters)}) convergent nounwind "
-    text = w.text(header + attributes)
+    header = f"define ptx_kernel void @{name}({', '.join(parameters)}) {attributes}"
+    text = w.text(header, "convergent nounwind", whole=job.options.line_info)
     if job.options.line_info:
         from treadle.compiler.llvm.line_info import with_line_info
 

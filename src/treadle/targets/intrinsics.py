@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 
 from treadle.cache import store
@@ -53,6 +52,8 @@ def _complaint(effect: Effect, target: Target, lanes: int) -> str:
 
 
 def _try(target: Target, text: str) -> bytes:
+    import subprocess  # Few kernels get here, and it is slow to import.
+
     done = subprocess.run(
         [sys.executable, "-m", __name__],
         input=json.dumps([target, text]).encode(),

@@ -40,6 +40,8 @@ from treadle.compiler.llvm.writer import (
 
 FAILED = "failed"
 
+_PART_LINES = 1500
+
 
 class ScalarEmitter(ABC):
     """Values live in `registers`. Those that cross a join go through stack slots."""
@@ -88,13 +90,23 @@ class ScalarEmitter(ABC):
         self, region: Region, values: Sequence[Value], slots: list[Register], then: str
     ) -> None:
         """Emit a region, hand its yields over, and go to the label `then`."""
-        for statement in region.body:
-            self.statement(statement)
+        self.statements(region.body)
         if region.yields is None:
             self.writer.end("unreachable")
         else:
             self.hand_over(region.yields, values, slots)
             self.writer.jump(then)
+
+    def statements(self, body: Sequence[Statement]) -> None:
+        """Emit them, noting long runs that a huge kernel can move to functions of their own."""
+        w = self.writer
+        start, parts = len(w.lines), len(w.parts)
+        for statement in body:
+            self.statement(statement)
+            if len(w.parts) == parts and len(w.lines) - start > _PART_LINES and w.open:
+                w.parts.append((start, len(w.lines)))
+            if len(w.parts) > parts:
+                start, parts = len(w.lines), len(w.parts)
 
     def statement(self, statement: Statement) -> None:
         match statement:

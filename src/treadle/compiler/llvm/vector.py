@@ -161,6 +161,8 @@ class VectorEmitter(ScalarEmitter):
         return self.masks.none(self.failing(check))
 
     def payload(self, check: Check) -> list[Register]:
+        if self.uniform(check.payload):
+            return super().payload(check)
         lane = self.masks.first(self.failing(check))
         return [
             self.scalar(value)
@@ -243,8 +245,7 @@ class VectorEmitter(ScalarEmitter):
         self._arrived[block.label] = w.slot(masks.type)
         w.store(self._arrived[block.label], masks.nobody)
         outer, self._resume = self._resume, end
-        for statement in block.region.body:
-            self.statement(statement)
+        self.statements(block.region.body)
         if block.region.yields is not None:
             self.arrive(Jump(block.label, block.region.yields, block.at))
         w.start(end)

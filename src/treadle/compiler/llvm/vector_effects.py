@@ -94,7 +94,8 @@ class CpuEmitter(VectorEmitter):
 
         def element(slot: Register) -> Register:
             type = slot.type.partition(" x ")[2][:-1]
-            return w.value(type, f"getelementptr {type}, ptr {slot.name}, {lane}")
+            place = w.value("ptr", f"getelementptr {type}, ptr {slot.name}, {lane}")
+            return place._replace(type=type)
 
         scalars = [w.load(element(s)) if s.type.startswith("<") else s for s, _ in sources]
         given = run(

@@ -32,6 +32,7 @@ class Place(NamedTuple):
 class VectorMemory:
     def __init__(self, writer: Writer, masks: Masks, lanes: int, simd: Simd) -> None:
         self.writer, self.masks, self.lanes, self.simd = writer, masks, lanes, simd
+        self.in_tail = False  # whether some lane is known to be off
 
     def load(self, place: Place, count: int) -> list[Register]:
         """`count` consecutive elements for each lane."""
@@ -78,9 +79,10 @@ class VectorMemory:
 
     def _try_whole(self, otherwise: str) -> bool:
         """Whether to emit an unmasked access first. Masked ones are slow without mask registers."""
-        if not self.masks.full and not self.simd.mask_registers:
-            self.writer.proceed_if(self.masks.all(self.masks.active), otherwise)
-        return self.masks.full or not self.simd.mask_registers
+        if self.masks.full or self.simd.mask_registers or self.in_tail:
+            return self.masks.full
+        self.writer.proceed_if(self.masks.all(self.masks.active), otherwise)
+        return True
 
     def _load_contiguous(self, place: Place) -> Register:
         w, type, pointer = self.writer, vector_type(place.element, self.lanes), self._lowest(place)

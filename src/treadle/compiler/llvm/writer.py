@@ -7,6 +7,9 @@ from typing import NamedTuple
 from treadle.compiler.ir.nodes import Constant
 from treadle.compiler.ir.types import BOOL, Type
 
+# Several of LLVM's passes take quadratic time, which shows in functions longer than this.
+_SPLIT_LINES = 10_000
+
 
 class Register(NamedTuple):
     """An LLVM value. It formats as `type name`, the way most instructions want it."""
@@ -61,31 +64,52 @@ def listed(element: str, items: Iterable[int]) -> Register:
     return Register(f"<{len(texts)} x {element}>", f"<{', '.join(texts)}>")
 
 
+class Function(NamedTuple):
+    """`slots` gives the content type of each stack variable."""
+
+    header: str
+    slots: dict[str, str]
+    lines: list[str]
+
+    def text(self, attributes: str) -> str:
+        slots = (f"  {name} = alloca {type}" for name, type in self.slots.items())
+        return "\n".join((f"{self.header} {attributes} {{", "entry:", *slots, *self.lines, "}", ""))
+
+
 class Writer:
     """The instructions of a function, and the declarations that they need."""
 
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
         self.open = True  # whether the current basic block still lacks its terminator
-        self._slots: list[str] = []
-        self._lines: list[str] = []
+        self.parts: list[tuple[int, int]] = []  # spans of lines that could be functions
+        self._slots: dict[str, str] = {}
+        self._types: dict[str, str] = {}
+        self.lines: list[str] = []
         self._count = 0
 
-    def text(self, header: str) -> str:
-        body = "\n".join((*self._slots, *self._lines))
-        return "\n".join(self.declarations.values()) + f"\n{header} {{\nentry:\n{body}\n}}\n"
+    def text(self, header: str, attributes: str, whole: bool = False) -> str:
+        """The module. `attributes` go on each function: a huge one is split, unless `whole`."""
+        functions = [Function(header, self._slots, self.lines)]
+        if len(self.lines) > _SPLIT_LINES and not whole:
+            from treadle.compiler.llvm.splitting import split
+
+            functions = split(functions[0], self.parts, self._types)
+        return "\n".join((*self.declarations.values(), *(f.text(attributes) for f in functions)))
 
     def label(self, hint: str) -> str:
         self._count += 1
         return f"{hint}{self._count}"
 
     def do(self, instruction: str) -> None:
-        self._lines.append("  " + instruction)
+        self.lines.append("  " + instruction)
 
     def value(self, type: str, instruction: str) -> Register:
         self._count += 1
-        self._lines.append(f"  %v{self._count} = {instruction}")
-        return Register(type, f"%v{self._count}")
+        name = f"%v{self._count}"
+        self.lines.append(f"  {name} = {instruction}")
+        self._types[name] = type
+        return Register(type, name)
 
     def binary(self, opcode: str, left: Register, right: Register | object) -> Register:
         other = right.name if isinstance(right, Register) else right
@@ -93,7 +117,8 @@ class Writer:
 
     def compare(self, opcode: str, left: Register, right: Register | object) -> Register:
         lanes = left.type.rpartition(" x ")[0]
-        return self.binary(opcode, left, right)._replace(type=f"{lanes} x i1>" if lanes else "i1")
+        other = right.name if isinstance(right, Register) else right
+        return self.value(f"{lanes} x i1>" if lanes else "i1", f"{opcode} {left}, {other}")
 
     def cast(self, opcode: str, source: Register, type: str) -> Register:
         return source if source.type == type else self.value(type, f"{opcode} {source} to {type}")
@@ -148,7 +173,7 @@ class Writer:
     def slot(self, type: str) -> Register:
         """A stack variable, which LLVM turns back into registers. `type` is that of its content."""
         name = "%" + self.label("slot")
-        self._slots.append(f"  {name} = alloca {type}")
+        self._slots[name] = type
         return Register(type, name)
 
     def load(self, slot: Register) -> Register:
@@ -161,7 +186,7 @@ class Writer:
     def start(self, label: str) -> None:
         """Begin a basic block, falling into it from the current one if that is still open."""
         self.jump(label)
-        self._lines.append(f"{label}:")
+        self.lines.append(f"{label}:")
         self.open = True
 
     def end(self, terminator: str) -> None:

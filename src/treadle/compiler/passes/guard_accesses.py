@@ -49,13 +49,15 @@ class _Use(NamedTuple):
 def guard_accesses(kernel: Kernel, simd: bool) -> Kernel:
     """Needs `fold_ranges`. Run `simplify` afterwards."""
     guard = _Guard(kernel, find_lanes(kernel) if simd else None)
-    return kernel._replace(region=guard.region(kernel.region))
+    region = guard.region(kernel.region)
+    return kernel._replace(region=region) if guard.changed else kernel
 
 
 class _Guard:
     def __init__(self, kernel: Kernel, lanes: Lanes | None) -> None:
         self.lets = definitions(kernel.region)
         self.lanes = lanes
+        self.changed = False
 
     def use(self, statement: Statement) -> _Use | None:
         if not isinstance(statement, Let) or statement.operation not in ("wrap", "below"):
@@ -107,6 +109,7 @@ class _Guard:
         ends = [n for n, s in enumerate(run) if not affected.isdisjoint(operands(s))]
         if not ends:
             return run
+        self.changed = True
         inside, at = run[: ends[-1] + 1], run[0].at
         test: list[Statement] = []
 

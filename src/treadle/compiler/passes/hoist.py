@@ -30,6 +30,8 @@ from treadle.compiler.ir.traversal import (
 
 
 def hoist(kernel: Kernel) -> Kernel:
+    if not any(isinstance(statement, Loop) for statement in walk(kernel.region)):
+        return kernel
     return kernel._replace(region=_region(kernel.region))
 
 
@@ -62,7 +64,7 @@ def _hoist_from(loop: Loop, before: list[Statement]) -> Loop:
                 before.append(statement)
                 continue
             varying.update(results(statement))
-            certain = certain and not _may_divert(statement)
+            certain = certain and not may_divert(statement)
             if not isinstance(statement, Loop):  # An inner loop has given up all that it can.
                 statement = with_regions(statement, lambda inner: thin(inner, False))
             kept.append(statement)
@@ -71,7 +73,7 @@ def _hoist_from(loop: Loop, before: list[Statement]) -> Loop:
     return Loop(loop.carried, loop.initial, thin(loop.region, True), loop.at)
 
 
-def _may_divert(statement: Statement) -> bool:
+def may_divert(statement: Statement) -> bool:
     """Whether it can keep an item from what follows, other than by a failed bounds check.
 
     Passing a bounds check only changes which of two `IndexError`s is reported.
@@ -83,10 +85,10 @@ def _may_divert(statement: Statement) -> bool:
     return any(
         isinstance(inner, Loop | Effect)
         or (isinstance(inner, Jump) and inner.label not in labels)
-        or (isinstance(inner, Check) and not _is_bounds_check(inner))
+        or (isinstance(inner, Check) and not is_bounds_check(inner))
         for inner in inside
     )
 
 
-def _is_bounds_check(check: Check) -> bool:
+def is_bounds_check(check: Check) -> bool:
     return check.failure.exception == "IndexError" and check.condition != FALSE  # not a `raise`

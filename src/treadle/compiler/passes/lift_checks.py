@@ -1,0 +1,79 @@
+"""Checks `a[tr.index() + c]` once for the whole range, where every item is sure to get there.
+
+Such a launch fails exactly if the range overhangs the array. Outputs are unspecified after an
+exception, so it may as well fail at the start, with the first index that is too large.
+"""
+
+from treadle.compiler.ir.nodes import (
+    TRUE,
+    Block,
+    Check,
+    Constant,
+    Kernel,
+    Let,
+    Operand,
+    Region,
+    Statement,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.operations import result_type
+from treadle.compiler.ir.traversal import definitions, split_offset, with_regions
+from treadle.compiler.passes.hoist import is_bounds_check, may_divert
+
+_OFFSET_LIMIT = 1 << 30
+
+
+def lift_checks(kernel: Kernel) -> Kernel:
+    """Needs `fold_ranges` and `simplify`. Run `simplify` afterwards."""
+    lets, extents = (
+        definitions(kernel.region),
+        dict(zip(kernel.indices, kernel.extents, strict=True)),
+    )
+    parameters = {parameter.value for parameter in kernel.parameters}
+    lifted: list[Statement] = []
+    proven: set[Let] = set()
+
+    def lift(check: Check) -> None:
+        def let(operation: str, *arguments: Operand) -> Value:
+            result = Value(result_type(operation, arguments))
+            lifted.append(Let(result, operation, arguments, check.at))
+            return result
+
+        test = lets.get(check.condition)
+        if test is None or test.operation != "below" or not is_bounds_check(check):
+            return
+        index, size = test.arguments
+        root, offset = split_offset(index, lets)
+        others = (size, *(operand for operand in check.payload if operand is not index))
+        fixed = all(isinstance(operand, Constant) or operand in parameters for operand in others)
+        if fixed and isinstance(root, Value) and root in extents and 0 <= offset <= _OFFSET_LIMIT:
+            fits = let("le", let("add", extents[root], integer(offset)), size)
+            first = let("max", size, integer(offset)) if offset else size
+            payload = tuple(first if operand is index else operand for operand in check.payload)
+            lifted.append(Check(fits, check.failure, payload, check.at))
+            proven.add(test)
+
+    def scan(region: Region) -> None:
+        for statement in region.body:
+            if isinstance(statement, Check):
+                lift(statement)
+            elif isinstance(statement, Block):
+                scan(statement.region)
+            if may_divert(statement):
+                return
+
+    def rewrite(region: Region) -> Region:
+        body = [
+            Let(s.result, "convert", (TRUE,), s.at)
+            if isinstance(s, Let) and s in proven
+            else with_regions(s, rewrite)
+            for s in region.body
+        ]
+        return Region(body, region.yields)
+
+    scan(kernel.region)
+    if not lifted:
+        return kernel
+    body, yields = rewrite(kernel.region)
+    return kernel._replace(region=Region((*lifted, *body), yields))
