@@ -33,6 +33,8 @@ def _fresh(suffix=""):
 
 
 os.environ.update(TREADLE_CACHE_DIR=_fresh(), CUPY_CACHE_DIR=_fresh(), CUDA_CACHE_DISABLE="1")
+# Every contender's process gets to keep its bytecode, as an installed package would.
+os.environ.update(PYTHONPYCACHEPREFIX=_fresh(), PYTHONDONTWRITEBYTECODE="")
 
 
 def _report(name, contenders, unit="ms"):
