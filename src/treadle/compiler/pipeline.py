@@ -21,6 +21,7 @@ from treadle.compiler.passes.lift_checks import lift_checks
 from treadle.compiler.passes.merge_loads import merge_loads
 from treadle.compiler.passes.narrow import narrow
 from treadle.compiler.passes.prune import prune
+from treadle.compiler.passes.share_offsets import share_offsets
 from treadle.compiler.passes.simplify import simplify
 from treadle.errors import CompileError
 
@@ -115,7 +116,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
         *(simplify, hoist, simplify),
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
-        *([merge_loads] if simd else []),
+        *([merge_loads, share_offsets] if simd else []),
         *(narrow, simplify, prune),
         *([] if simd else [advance_checks]),
     ]

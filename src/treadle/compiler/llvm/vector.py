@@ -24,7 +24,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import operands, regions
+from treadle.compiler.ir.traversal import operands, regions, results, walk
 from treadle.compiler.ir.types import BOOL, Type
 from treadle.compiler.llvm.arithmetic import Arithmetic
 from treadle.compiler.llvm.masks import Masks
@@ -46,6 +46,8 @@ class VectorEmitter(ScalarEmitter):
         self.memory = VectorMemory(self.writer, self.masks, width, simd)
         self._resume = ""  # where to go when the last lane is switched off
         self._arrived: dict[Label, Register] = {}
+        self._offsets: dict[object, Register] = {}  # since the last branch or change of mask
+        self._spread: dict[Operand, Register] = {}
         self._exits: dict[Statement, frozenset[Label]] = {}
 
     def run(self, region: Region, mask: Register) -> None:
@@ -62,6 +64,8 @@ class VectorEmitter(ScalarEmitter):
         step, value = self.lanes.step(operand), self.scalar(operand)
         if step is None:
             return value
+        if operand in self._spread:
+            return self._spread[operand]
         if operand.type == BOOL:
             return self.writer.splat(
                 self.writer.cast("sext", value, self.masks.element), self.width
@@ -124,11 +128,14 @@ class VectorEmitter(ScalarEmitter):
                 indices=tuple(index for index, _ in shared), strides=tuple(s for _, s in shared)
             )
             width = vector_type("i32" if address.narrow else "i64", self.width)
-            offsets = Register(width, "zeroinitializer")
-            for term in terms:
-                if not self.uniform(term):
+            moving = tuple(term for term in terms if not self.uniform(term))
+            offsets = self._offsets.get((width, moving))
+            if offsets is None:
+                offsets = Register(width, "zeroinitializer")
+                for term in moving:
                     index, stride = (self.resized(self.vector(part), width) for part in term)
                     offsets = w.binary("add", offsets, w.binary("mul", index, stride))
+                self._offsets[width, moving] = offsets
         alignment = type.size if address.aligned else 1
         return Place(self.pointer(address), step, offsets, memory_type(type), type.size, alignment)
 
@@ -183,7 +190,18 @@ class VectorEmitter(ScalarEmitter):
             self._exits[statement] = frozenset[Label]().union(*inside) - own
         return self._exits[statement]
 
+    def statements(self, body: Sequence[Statement]) -> None:
+        self._forget_offsets()
+        super().statements(body)
+        self._forget_offsets()
+
+    def _forget_offsets(self) -> None:
+        self._offsets.clear()
+        self.memory.lane_offsets.clear()
+
     def statement(self, statement: Statement) -> None:
+        if isinstance(statement, If | Block | Loop):
+            self._forget_offsets()
         if not isinstance(statement, Jump) and self.exits(statement):
             self.masks.full = False  # Every path through it must keep the mask up to date.
         super().statement(statement)
@@ -254,6 +272,19 @@ class VectorEmitter(ScalarEmitter):
         if self.exits(block):
             return self.carry_on(w.load(self._arrived[block.label]))
         return masks.activate(entering)
+
+    def loop(self, loop: Loop) -> None:
+        """Spread invariants over the lanes first. LLVM does not, when registers are scarce."""
+        inside, outer = list(walk(loop.region)), self._spread
+        own = {v for s in (loop, *inside) for v in (*results(s), *getattr(s, "carried", ()))}
+        self._spread = dict(outer)
+        for statement in inside:
+            if isinstance(statement, Let) and self.lanes.step(statement.result) is None:
+                for operand in statement.arguments:
+                    if isinstance(operand, Value) and operand not in own:
+                        self._spread[operand] = self.vector(operand)
+        super().loop(loop)
+        self._spread = outer
 
     def arrive(self, jump: Jump) -> None:
         """Park the active lanes, with their results, at the end of a masked block."""

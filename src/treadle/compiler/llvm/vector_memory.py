@@ -32,6 +32,8 @@ class Place(NamedTuple):
 class VectorMemory:
     def __init__(self, writer: Writer, masks: Masks, lanes: int, simd: Simd) -> None:
         self.writer, self.masks, self.lanes, self.simd = writer, masks, lanes, simd
+        # Offsets that have been taken apart since the last branch or change of mask.
+        self.lane_offsets: dict[Register, list[Register]] = {}
         self.in_tail = False  # whether some lane is known to be off
 
     def load(self, place: Place, count: int) -> list[Register]:
@@ -123,26 +125,33 @@ class VectorMemory:
     def _load_each_lane(self, place: Place, count: int) -> Register:
         """Unmasked scalar loads, which beat the gather instruction on many processors."""
         w, base, offsets = self.writer, place.base, self._offsets(place)
-        if not self.masks.full:
-            active = self.masks.active
-            # Switched-off lanes repeat the access of a lane that is on.
-            first = self.masks.first(active)
-            offsets = self.masks.blend(
-                active, offsets, w.splat(w.extract(offsets, first), self.lanes)
-            )
-            if base.type != "ptr":
-                base = self.masks.blend(active, base, w.splat(w.extract(base, first), self.lanes))
-        piece = f"<{count} x {place.element}>"
-        pieces = []
-        for lane in range(self.lanes):
-            start = base if base.type == "ptr" else w.extract(base, lane)
-            pointer = w.offset(start, w.extract(offsets, lane))
+        if offsets not in self.lane_offsets:
+            self.lane_offsets[offsets] = self._taken_apart(offsets)
+        starts = [base] * self.lanes if base.type == "ptr" else self._taken_apart(base)
+        piece, pieces = f"<{count} x {place.element}>", []
+        for start, offset in zip(starts, self.lane_offsets[offsets], strict=True):
+            pointer = w.offset(start, offset)
             pieces.append(w.value(piece, f"load {piece}, {pointer}, align {place.alignment}"))
         while len(pieces) > 1:
             count *= 2
             pairs = zip(pieces[::2], pieces[1::2], strict=True)
             pieces = [w.shuffle(low, high, range(count)) for low, high in pairs]
         return pieces[0]
+
+    def _taken_apart(self, vector: Register) -> list[Register]:
+        """Each lane's element. A switched-off lane gets that of a lane that is on."""
+        w, masks = self.writer, self.masks
+        if not masks.full:
+            first = w.splat(w.extract(vector, masks.first(masks.active)), self.lanes)
+            vector = masks.blend(masks.active, vector, first)
+        elif not vector.name.startswith("%"):
+            return [w.extract(vector, lane) for lane in range(self.lanes)]
+        # Through memory each takes one load, against three operations to extract and extend it.
+        slot, element = w.slot(vector.type), vector.type.partition(" x ")[2][:-1]
+        w.store(slot, vector)
+        size = 4 if element == "i32" else 8
+        places = (w.offset(Register("ptr", slot.name), size * lane) for lane in range(self.lanes))
+        return [w.value(element, f"load volatile {element}, {place}") for place in places]
 
 
 def _aligned(pointer: Register, place: Place) -> Register:

@@ -23,6 +23,7 @@ from treadle.compiler.ir.nodes import (
     Value,
     integer,
 )
+from treadle.compiler.ir.operations import result_type
 from treadle.compiler.ir.traversal import (
     definitions,
     operands,
@@ -32,7 +33,7 @@ from treadle.compiler.ir.traversal import (
     substitute,
     with_regions,
 )
-from treadle.compiler.ir.types import BOOL, INT64
+from treadle.compiler.passes.hoist import hoist
 from treadle.compiler.passes.lanes import Lanes, find_lanes
 
 _OFFSET_LIMIT = 1 << 16
@@ -50,7 +51,7 @@ def guard_accesses(kernel: Kernel, simd: bool) -> Kernel:
     """Needs `fold_ranges`. Run `simplify` afterwards."""
     guard = _Guard(kernel, find_lanes(kernel) if simd else None)
     region = guard.region(kernel.region)
-    return kernel._replace(region=region) if guard.changed else kernel
+    return hoist(kernel._replace(region=region), pure_only=True) if guard.changed else kernel
 
 
 class _Guard:
@@ -114,14 +115,15 @@ class _Guard:
         test: list[Statement] = []
 
         def let(operation: str, *arguments: Operand) -> Value:
-            result = Value(INT64 if operation == "add" else BOOL)
+            result = Value(result_type(operation, arguments))
             test.append(Let(result, operation, arguments, at))
             return result
 
         safe: Operand = TRUE
         for (root, size), found in guarded.items():
-            for offset in sorted({min(found), max(found)}):
-                safe = let("and", safe, let("below", let("add", root, integer(offset)), size))
+            reach = max(found) - min(found)
+            room = let("max", let("add", size, integer(-reach)), integer(0)) if reach else size
+            safe = let("and", safe, let("below", let("add", root, integer(min(found))), room))
         safe = let("all_lanes", safe)
         outputs = tuple(value for statement in inside for value in results(statement))
         choice = If(outputs, safe, _copy(inside, outputs, uses), _copy(inside, outputs, {}), at)

@@ -1,6 +1,7 @@
 """Moves work that is the same on every iteration out of loops.
 
-Run it before `fold_ranges`, which removes checks on the strength of their position.
+`fold_ranges` removes checks on the strength of their position, so after it only pure operations
+may move.
 """
 
 from treadle.compiler.ir.nodes import (
@@ -29,21 +30,23 @@ from treadle.compiler.ir.traversal import (
 )
 
 
-def hoist(kernel: Kernel) -> Kernel:
+def hoist(kernel: Kernel, pure_only: bool = False) -> Kernel:
     if not any(isinstance(statement, Loop) for statement in walk(kernel.region)):
         return kernel
-    return kernel._replace(region=_region(kernel.region))
+    return kernel._replace(region=_region(kernel.region, pure_only))
 
 
-def _region(region: Region) -> Region:
+def _region(region: Region, pure_only: bool) -> Region:
     body: list[Statement] = []
     for statement in region.body:
-        statement = with_regions(statement, _region)
-        body.append(_hoist_from(statement, body) if isinstance(statement, Loop) else statement)
+        statement = with_regions(statement, lambda inner: _region(inner, pure_only))
+        if isinstance(statement, Loop):
+            statement = _hoist_from(statement, body, pure_only)
+        body.append(statement)
     return Region(body, region.yields)
 
 
-def _hoist_from(loop: Loop, before: list[Statement]) -> Loop:
+def _hoist_from(loop: Loop, before: list[Statement], pure_only: bool) -> Loop:
     varying: set[Operand] = set(loop.carried)
     memory_is_fixed = not any(map(writes_memory, walk(loop.region)))
 
@@ -70,7 +73,7 @@ def _hoist_from(loop: Loop, before: list[Statement]) -> Loop:
             kept.append(statement)
         return Region(kept, region.yields)
 
-    return Loop(loop.carried, loop.initial, thin(loop.region, True), loop.at)
+    return Loop(loop.carried, loop.initial, thin(loop.region, not pure_only), loop.at)
 
 
 def may_divert(statement: Statement) -> bool:

@@ -1,0 +1,45 @@
+"""Spells a gather as an earlier one plus a uniform distance, so that both use the same offsets."""
+
+from collections.abc import Hashable
+
+from treadle.compiler.ir.nodes import Kernel, Let, Load, Region, Statement, integer
+from treadle.compiler.ir.traversal import definitions, split_offset, with_regions
+from treadle.compiler.passes.lanes import find_lanes
+
+
+def share_offsets(kernel: Kernel) -> Kernel:
+    """Needs `merge_loads`. The earlier load's indices are in bounds, so nothing overflows."""
+    lets, lanes = definitions(kernel.region), find_lanes(kernel)
+
+    def rebased(load: Load, earlier: dict[Hashable, Load]) -> Load:
+        address = load.address
+        if lanes.byte_step(address) is not None:
+            return load
+        terms = zip(address.indices, address.strides, strict=True)
+        moving = [(n, i, s) for n, (i, s) in enumerate(terms) if lanes.step(i) != 0]
+        if any(lanes.step(stride) != 0 for stride in address.strides):
+            return load
+        key = (address.pointer, *((n, split_offset(i, lets)[0], s) for n, i, s in moving))
+        first = earlier.setdefault(key, load).address
+        indices, strides = list(address.indices), list(address.strides)
+        for position, index, stride in moving:
+            indices[position] = first.indices[position]
+            distance = split_offset(index, lets)[1] - split_offset(indices[position], lets)[1]
+            if distance:
+                indices.append(integer(distance))
+                strides.append(stride)
+        moved = address._replace(indices=tuple(indices), strides=tuple(strides))
+        return Load(load.results, moved, load.at)
+
+    def rewrite(region: Region) -> Region:
+        body: list[Statement] = []
+        earlier: dict[Hashable, Load] = {}
+        for statement in region.body:
+            if isinstance(statement, Load):
+                statement = rebased(statement, earlier)
+            elif not isinstance(statement, Let):
+                earlier.clear()
+            body.append(with_regions(statement, rewrite))
+        return Region(body, region.yields)
+
+    return kernel._replace(region=rewrite(kernel.region))
