@@ -178,9 +178,13 @@ def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> Non
     w, width = emitter.writer, emitter.width
     region = _after_prologue(emitter, kernel)
     extents = [emitter.scalar(extent) for extent in kernel.extents] or [Register("i64", "1")]
+    begin, end = Register("i64", "%begin"), Register("i64", "%end")
+    if len(extents) == 1:
+        _run_row(emitter, kernel, region, (begin, end), extents[-1], duplicate)
+        return
     per_row = w.binary("udiv", w.binary("add", extents[-1], width - 1), width)
-    next_vector, column = w.slot("i64"), w.slot("i64")
-    w.store(next_vector, "%begin")
+    next_vector = w.slot("i64")
+    w.store(next_vector, begin)
     w.start("row")
     first = w.load(next_vector)
     row, within = w.binary("udiv", first, per_row), w.binary("urem", first, per_row)
@@ -188,11 +192,26 @@ def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> Non
         outermost = index is kernel.indices[0]
         emitter.registers[index] = row if outermost else w.binary("urem", row, extent)
         row = w.binary("udiv", row, extent)
-    count = w.intrinsic(
-        "umin", w.binary("sub", per_row, within), w.binary("sub", Register("i64", "%end"), first)
-    )
-    stop = w.intrinsic("umin", w.binary("mul", w.binary("add", within, count), width), extents[-1])
-    w.store(column, w.binary("mul", within, width))
+    count = w.intrinsic("umin", w.binary("sub", per_row, within), w.binary("sub", end, first))
+    span = (within, w.binary("add", within, count))
+    _run_row(emitter, kernel, region, span, extents[-1], duplicate)
+    following = w.binary("add", first, count)
+    w.store(next_vector, following)
+    w.proceed_if(w.compare("icmp uge", following, end), "row")
+
+
+def _run_row(
+    emitter: VectorEmitter,
+    kernel: Kernel,
+    region: Region,
+    vectors: tuple[Register, Register],
+    length: Register,
+    duplicate: bool,
+) -> None:
+    """Run a span of a row's vectors. With `duplicate`, only the last can be masked."""
+    w, width = emitter.writer, emitter.width
+    column, stop = w.slot("i64"), w.intrinsic("umin", w.binary("mul", vectors[1], width), length)
+    w.store(column, w.binary("mul", vectors[0], width))
     for masked in (False, True) if duplicate else (True,):
         head, after = w.label("vector"), w.label("after")
         w.start(head)
@@ -200,22 +219,16 @@ def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> Non
         remaining = w.binary("sub", stop, start)
         w.proceed_if(w.compare("icmp sge", remaining, 1 if masked else width), after)
         emitter.registers.update(dict.fromkeys(kernel.indices[-1:], start))
-        mask = emitter.masks.everyone
+        mask, emitter.memory.in_tail = emitter.masks.everyone, masked and duplicate
         if masked:
-            live = w.cast(
-                "trunc", w.intrinsic("umin", remaining, Register("i64", str(width))), "i32"
-            )
-            mask = emitter.masks.held(
-                w.compare("icmp sgt", w.splat(live, width), listed("i32", range(width)))
-            )
-        emitter.memory.in_tail = masked and duplicate
+            live = w.intrinsic("umin", remaining, Register("i64", str(width)))
+            live = w.splat(w.cast("trunc", remaining if duplicate else live, "i32"), width)
+            mask = emitter.masks.held(w.compare("icmp sgt", live, listed("i32", range(width))))
         emitter.run(region, mask)
-        w.store(column, w.binary("add", start, width))
-        w.jump(head)
+        if not emitter.memory.in_tail:
+            w.store(column, w.binary("add", start, width))
+            w.jump(head)
         w.start(after)
-    following = w.binary("add", first, count)
-    w.store(next_vector, following)
-    w.proceed_if(w.compare("icmp uge", following, "%end"), "row")
 
 
 def generate(job: Job, llvm: str, assembly: bool) -> bytes:
