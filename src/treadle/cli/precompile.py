@@ -54,13 +54,20 @@ def run(options: argparse.Namespace) -> int:
     watcher = _Watcher(wanted)
     with watcher.watching():
         status = scripts.run(options)
-    problems = watcher.problems or ([] if watcher.tasks else ["the script launched no kernel"])
+    if rehearsal.skipped:
+        print(
+            f"treadle precompile: CUDA C++ cannot run here, so {len(rehearsal.skipped)} raw "
+            "kernel(s) left their arrays unchanged",
+            file=sys.stderr,
+        )
+    builds = [*((task.name, task.target) for task in watcher.tasks), *watcher.kept]
+    problems = watcher.problems or ([] if builds else ["the script launched no kernel"])
     if status or problems:
         for problem in ["the script failed"] if status else problems:
             print(f"treadle precompile: {problem}", file=sys.stderr)
         print(f"treadle precompile: {output} was not written", file=sys.stderr)
         return status or 1
-    kernels = [{"kernel": task.name, "target": _named(task.target)} for task in watcher.tasks]
+    kernels = [{"kernel": name, "target": _named(target)} for name, target in builds]
     notices = _build([*watcher.tasks, *watcher.runtime_tasks()])
     content = watcher.builder.finish()
     _write(output, content)
@@ -84,17 +91,25 @@ class _Watcher:
     def __init__(self, wanted: list[Target]) -> None:
         self.wanted, self.builder = wanted, BundleBuilder(__version__)
         self.tasks: list[_Task] = []
+        self.kept: list[tuple[str, Target]] = []
         self.problems: list[str] = []
         self._seen: set[tuple[object, Target]] = set()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         rehearsal.wanted = frozenset(target.device for target in self.wanted)
-        rehearsal.active, rehearsal.watch = True, self.add_kernel
+        rehearsal.gpus = tuple(target for target in self.wanted if target.device == "cuda")
+        rehearsal.active, rehearsal.watch, rehearsal.keep = True, self.add_kernel, self.keep
         try:
             yield
         finally:
             rehearsal.active = False
+
+    def keep(self, label: str, kind: str, names: list[str], target: Target, code: bytes) -> None:
+        """Add code that a library has built itself."""
+        self.kept.append((label, target))
+        for name in names:
+            self.builder.add_piece(kind, name, target, [code])
 
     def add_kernel(self, request: Request, program: object) -> None:
         name = request.roots[0].__code__.co_name

@@ -14,6 +14,11 @@ wanted: frozenset[str] = frozenset()
 watch: Callable[[Any, Any], None] = lambda request, program: None  # noqa: E731
 # Inside a library's call, the one kind of device that its kernels are meant for.
 planned_for: contextvars.ContextVar[str | None] = contextvars.ContextVar("for", default=None)
+# CUDA C++ is built for each of these targets and kept, but its launches are skipped.
+gpus: tuple[Any, ...] = ()
+# Called with a label, a kind of piece, its names, its target and its content.
+keep: Callable[[str, str, list[str], Any, bytes], None] = lambda *piece: None  # noqa: E731
+skipped: set[str] = set()
 
 _stand_ins: weakref.WeakValueDictionary[int, np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
 

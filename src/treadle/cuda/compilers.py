@@ -1,0 +1,186 @@
+"""Runs NVRTC or nvcc once, and reports the symbols that it made and the headers that it read."""
+
+import functools
+import json
+import marshal
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from treadle.cuda import nvrtc, toolkit
+from treadle.cuda.parameters import PROBE, probe, read_probe
+from treadle.cuda.recipe import SOURCE_NAME, Recipe
+from treadle.errors import CompileError, DeviceError
+
+_TRACING, _CACHING = (12, 8), (12, 9)  # the versions of NVRTC that began each
+# Compilers list the names in `#line` directives among the headers.
+_OWN_NAMES = {SOURCE_NAME, "treadle_parameters.cuh", "treadle_probes"}
+_ENTRY = re.compile(r"^(?:\.\w+ )*\.entry ([\w$]+)", re.MULTILINE)
+
+
+class Outcome(NamedTuple):
+    """`symbols` and `signatures` go by the names asked for. `read` is None if it is not known."""
+
+    succeeded: bool
+    log: str
+    cubin: bytes = b""
+    ptx: str = ""
+    symbols: dict[str, str] = {}  # noqa: RUF012
+    signatures: dict[str, list[int] | None] = {}  # noqa: RUF012
+    read: frozenset[str] | None = None
+
+    @property
+    def entries(self) -> list[str]:
+        return [symbol for symbol in _ENTRY.findall(self.ptx) if PROBE not in symbol]
+
+
+@functools.cache
+def _prelude() -> str:
+    text = Path(__file__).with_name("parameters.cuh").read_text(encoding="utf-8")
+    return f'#line 1 "treadle_parameters.cuh"\n{text}#line 1 "{SOURCE_NAME}"\n'
+
+
+class Compiler:
+    """A backend, set up for one source and one GPU. Its `run` may be called from many threads."""
+
+    program: str
+
+    def __init__(self, recipe: Recipe, processor: str, line_info: bool) -> None:
+        self.recipe, self.processor = recipe, processor
+        # nvcc includes headers of its own accord.
+        self.includes = recipe.backend == "nvcc" or any(
+            "include" in text.replace("\\\n", "") for text in (recipe.code, *recipe.options)
+        )
+        self.folders = [*recipe.folders, *(toolkit.header_folders() if self.includes else ())]
+        self.options = [f"-arch={processor}", *(f"-I{folder}" for folder in self.folders)]
+        defaults = {"std": "c++17", "ftz": "true"}  # CuPy's, so that results are the same.
+        self.options += [f"--{k}={v}" for k, v in defaults.items() if not recipe.has_option(k)]
+        self.options += ["-lineinfo"] * line_info + [*recipe.options]
+        self.source = f"{_prelude()}{recipe.code}\n\n"
+
+    def run(self, names: Sequence[str], probing: bool, only_types: bool = False) -> Outcome:
+        raise NotImplementedError
+
+    def linked(self, cubin: bytes) -> bytes:
+        """Relocatable code is joined to the device runtime, which launches from kernels need."""
+        if not cubin:
+            raise CompileError("the compiler made no machine code. Remove options such as -dlto.")
+        if not self.recipe.is_relocatable:
+            return cubin
+        from cuda.bindings import nvjitlink
+
+        link = nvjitlink.create(1, [f"-arch={self.processor}"])
+        try:
+            nvjitlink.add_data(link, nvjitlink.InputType.CUBIN, cubin, len(cubin), SOURCE_NAME)
+            nvjitlink.add_file(link, nvjitlink.InputType.LIBRARY, toolkit.device_runtime())
+            nvjitlink.complete(link)
+            whole = bytearray(nvjitlink.get_linked_cubin_size(link))
+            nvjitlink.get_linked_cubin(link, whole)
+            return bytes(whole)
+        except nvjitlink.nvJitLinkError as error:
+            log = bytearray(nvjitlink.get_error_log_size(link))
+            nvjitlink.get_error_log(link, log)
+            cause = _text(log).strip("\0\n") or error
+            raise CompileError(f"the CUDA source does not link: {cause}") from None
+        finally:
+            nvjitlink.destroy(link)
+
+
+def _text(content: bytes | bytearray) -> str:
+    return content.decode(errors="replace")
+
+
+class Nvrtc(Compiler):
+    def __init__(self, recipe: Recipe, processor: str, line_info: bool) -> None:
+        super().__init__(recipe, processor, line_info)
+        self.program = toolkit.nvrtc_library()
+        version = nvrtc.version(self.program)
+        self._modern = version >= _TRACING
+        self.options += ["-default-device", *["--no-cache"] * (version >= _CACHING)]
+
+    def run(self, names: Sequence[str], probing: bool, only_types: bool = False) -> Outcome:
+        expressions = [*names, *map(probe, names if probing else ())]
+        options = self.options + ["--fdevice-syntax-only"] * (only_types and self._modern)
+        can_start = sys.executable and not hasattr(sys, "frozen") and os.path.isfile(nvrtc.__file__)
+        if self.includes and self._modern and can_start:
+            result, read = self._traced(options, expressions)
+        else:
+            result = nvrtc.compile_program(*self._request(options, expressions))
+            read = None if self.includes else frozenset[str]()
+        status, log, cubin, ptx, lowered = result
+        if status:
+            return Outcome(False, _text(log) or f"NVRTC failed with status {status}")
+        symbols = [symbol.decode() for symbol in lowered]
+        probes = zip(names, symbols[len(names) :], strict=False)
+        signatures = {name: read_probe(symbol)[1] for name, symbol in probes}
+        named = dict(zip(names, symbols, strict=False))
+        return Outcome(True, _text(log), cubin, _text(ptx), named, signatures, read)
+
+    def _request(self, options: list[str], expressions: list[str]) -> Any:
+        """The source's own folder is searched for headers, so it is given one that cannot exist."""
+        file = os.fsencode(os.path.join(os.devnull, SOURCE_NAME))
+        encoded = [expression.encode() for expression in expressions]
+        return self.program, self.source.encode(), file, [*map(os.fsencode, options)], encoded
+
+    def _traced(self, options: list[str], expressions: list[str]) -> tuple[Any, Any]:
+        """Only NVRTC's time trace lists the headers. Once begun, the trace records every compile
+        in the process and is never cleared, so each compile gets a process of its own."""
+        with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+            answer, trace = Path(folder, "answer"), Path(folder, "trace.json")
+            request = self._request([*options, f"--fdevice-time-trace={folder}/trace"], expressions)
+            command = [sys.executable, "-I", "-S", nvrtc.__file__, str(answer)]
+            done = subprocess.run(command, input=marshal.dumps(request), capture_output=True)
+            if done.returncode:
+                cause = _text(done.stderr).strip().rpartition("\n")[2]
+                raise DeviceError(
+                    f"NVRTC ({self.program}) ended with status {done.returncode}. {cause}\n"
+                    'Check that memory is free, or try backend="nvcc".'
+                )
+            return marshal.loads(answer.read_bytes()), _headers_in(trace)
+
+
+def _headers_in(trace: Path) -> frozenset[str] | None:
+    try:
+        events = json.loads(os.fsdecode(trace.read_bytes()))["traceEvents"]
+        read = {e["args"]["detail"] for e in events if e.get("name") == "Processing Header File"}
+    except (OSError, ValueError, KeyError):
+        return None
+    # Every compile reads a built-in header. A trace without one is in a form that is not known.
+    built_in = {path for path in read if path.startswith("__nv_")}
+    return frozenset(read - built_in - _OWN_NAMES) if built_in else None
+
+
+class Nvcc(Compiler):
+    def __init__(self, recipe: Recipe, processor: str, line_info: bool) -> None:
+        super().__init__(recipe, processor, line_info)
+        self._command = toolkit.nvcc_command()
+        self.program = self._command[0]
+
+    def run(self, names: Sequence[str], probing: bool, only_types: bool = False) -> Outcome:
+        """nvcc tells no symbols, so a name finds only the `extern "C"` kernel that has it."""
+        probes = (probe(name, number) for number, name in enumerate(names if probing else ()))
+        ending = "".join(f"template __global__ void {text}();\n" for text in probes)
+        with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+            source = Path(folder, SOURCE_NAME)
+            source.write_text(f'{self.source}#line 1 "treadle_probes"\n{ending}', encoding="utf-8")
+            cubin, ptx, rule = map(source.with_suffix, (".cubin", ".ptx", ".d"))
+            outputs = ["-MD", "-MF", rule, "--keep", "--keep-dir", folder, "-o", cubin]
+            command: list[Any] = [*self._command, "-cubin", *self.options, *outputs, source]
+            done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            if done.returncode:
+                return Outcome(False, _text(done.stdout))
+            words = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule.read_bytes()).partition(" : ")[2])
+            read = frozenset(word.replace("\\ ", " ") for word in words)
+            read -= {"\\", str(source), *_OWN_NAMES}
+            text = _text(ptx.read_bytes())
+            found = (read_probe(symbol) for symbol in _ENTRY.findall(text) if PROBE in symbol)
+            signatures = {names[number]: codes for number, codes in found}
+            return Outcome(True, _text(done.stdout), cubin.read_bytes(), text, {}, signatures, read)
+
+
+BACKENDS = {"nvrtc": Nvrtc, "nvcc": Nvcc}

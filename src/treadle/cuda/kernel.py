@@ -1,0 +1,165 @@
+"""`RawKernel`: one kernel of a CUDA C++ source."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, TextIO
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray
+from treadle.cuda.arguments import Signature
+from treadle.cuda.launch import Function, dimensions
+from treadle.cuda.origins import Binary, Source, current_ordinal
+from treadle.cuda.parameters import Parameter
+from treadle.cuda.recipe import checked_name, make_recipe, strings
+from treadle.errors import DeviceError
+from treadle.runtime import rehearsal
+from treadle.runtime.cuda.array import Array, make
+from treadle.runtime.cuda.device import gpu
+
+_NEVER_ADAPTED = frozenset({Array, int, float, np.int32, np.int64, np.float32, np.float64})
+
+
+class _Attribute:
+    """One of the driver's attributes of the kernel on the current GPU."""
+
+    def __init__(self, settable: bool = False) -> None:
+        self._settable = settable
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, kernel: "RawKernel | None", owner: type) -> int:
+        return self if kernel is None else kernel.kernel.get(self._name)  # type: ignore[return-value]
+
+    def __set__(self, kernel: "RawKernel", value: int) -> None:
+        if not self._settable:
+            raise AttributeError(f"a kernel's {self._name} cannot be set")
+        if not rehearsal.active:
+            kernel.kernel.set(self._name, value)
+
+
+class RawKernel:
+    """The kernel `name` of a CUDA C++ source, which is compiled when it is first needed.
+
+    The parameters are those of `cupy.RawKernel`. `name` may also be a template instance.
+    """
+
+    __module__ = "treadle.cuda"
+
+    max_threads_per_block = _Attribute()
+    shared_size_bytes = _Attribute()
+    const_size_bytes = _Attribute()
+    local_size_bytes = _Attribute()
+    num_regs = _Attribute()
+    ptx_version = _Attribute()
+    binary_version = _Attribute()
+    cache_mode_ca = _Attribute()
+    max_dynamic_shared_size_bytes = _Attribute(settable=True)
+    preferred_shared_memory_carveout = _Attribute(settable=True)
+
+    def __init__(
+        self,
+        code: str,
+        name: str,
+        options: Iterable[str] = (),
+        backend: str = "nvrtc",
+        translate_cucomplex: bool = False,
+        *,
+        enable_cooperative_groups: bool = False,
+        jitify: bool | None = None,
+    ) -> None:
+        self.code: str | None = code
+        self.file_path: str | None = None
+        self.options, self.backend = strings(options, "options"), backend
+        self.enable_cooperative_groups = enable_cooperative_groups
+        recipe = make_recipe(code, self.options, backend, translate_cucomplex, jitify)
+        self._attach(Source(recipe, ()), name)
+
+    @classmethod
+    def _of(cls, module: Any, name: str) -> Self:
+        kernel = object.__new__(cls)
+        for field in ("code", "file_path", "options", "backend", "enable_cooperative_groups"):
+            setattr(kernel, field, getattr(module, field))
+        kernel._attach(module._origin, name)
+        return kernel
+
+    def _attach(self, origin: Source | Binary, name: str) -> None:
+        self.name = self.__name__ = checked_name(name)
+        if self.backend == "nvcc" and self.code is not None and not name.isidentifier():
+            raise ValueError(f'only backend="nvrtc" can find a C++ name such as `{name}`')
+        self._origin = origin
+        self._functions: dict[int, Function] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_functions": {}}
+
+    def __repr__(self) -> str:
+        return f"<treadle.cuda.RawKernel {self.name}>"
+
+    def __call__(
+        self,
+        grid: Sequence[int] | int,
+        block: Sequence[int] | int,
+        args: Sequence[Any],
+        *,
+        shared_mem: int = 0,
+        stream: object = None,
+    ) -> None:
+        """Check `args` against the kernel's parameters, and queue it on the arrays' GPU.
+
+        `grid` counts blocks, `block` threads, and `shared_mem` each block's dynamic shared bytes.
+        """
+        if not isinstance(args, (tuple, list)):
+            raise TypeError(f"args must be a tuple, such as `(x,)`, not {type(args).__name__}")
+        values = [value if type(value) in _NEVER_ADAPTED else adapted(value) for value in args]
+        if rehearsal.active:
+            return self._rehearse(grid, block, values)
+        for value in values:
+            if isinstance(value, DeviceArray):
+                ordinal = value._ordinal
+                break
+        else:
+            ordinal = current_ordinal()
+        function = self._functions.get(ordinal) or self._load(ordinal)
+        function.launch(grid, block, values, shared_mem, stream, self.enable_cooperative_groups)
+
+    def _load(self, ordinal: int) -> Function:
+        self._functions[ordinal] = self._origin.function(self.name, gpu(ordinal))
+        return self._functions[ordinal]
+
+    def _rehearse(self, grid: Any, block: Any, values: list[Any]) -> None:
+        """The kernel is built for the bundle and the call is checked, but no CPU can run it."""
+        dimensions(grid, "grid"), dimensions(block, "block")
+        for _, codes in self._origin.prepare(self.name):
+            if codes is not None:
+                signature = Signature(self.name, [*map(Parameter.decode, codes)])
+                signature.convert([*map(_as_if_on_gpu, values)])
+        rehearsal.skipped.add(self.name)
+
+    def compile(self, log_stream: TextIO | None = None, *, target: str | None = None) -> None:
+        """Compile now, for the current GPU or a `target` such as "cuda:sm_90". It needs no GPU."""
+        self._origin.prepare(self.name, log_stream, target)
+
+    @property
+    def kernel(self) -> Function:
+        """The kernel on the current GPU. Its `ptr` is the `CUfunction`."""
+        if rehearsal.active:
+            raise DeviceError(
+                f"`treadle precompile` uses no GPU, so `{self.name}` has no attributes to read"
+            )
+        ordinal = current_ordinal()
+        return self._functions.get(ordinal) or self._load(ordinal)
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        """All the driver's attributes of the kernel, by name."""
+        names = (name for name, value in vars(RawKernel).items() if isinstance(value, _Attribute))
+        return {name: getattr(self, name) for name in names}
+
+
+def _as_if_on_gpu(value: Any) -> Any:
+    if not (isinstance(value, np.ndarray) and rehearsal.is_stand_in(value)):
+        return value
+    memory: Any = None
+    return make(memory, 0, 0, value.dtype, value.shape, value.strides)

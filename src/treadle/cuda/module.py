@@ -1,0 +1,111 @@
+"""`RawModule`: the kernels and variables of a CUDA C++ source or of a binary file."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TextIO
+
+import numpy as np
+
+from treadle.cuda.kernel import RawKernel
+from treadle.cuda.origins import Binary, Source, current_ordinal
+from treadle.cuda.recipe import checked_name, make_recipe, strings
+from treadle.errors import DeviceError
+from treadle.runtime import rehearsal
+from treadle.runtime.cuda.array import make, require_supported
+from treadle.runtime.cuda.device import gpu
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+class RawModule:
+    """CUDA C++ `code`, or the cubin or PTX file at `path`. Nothing is compiled until it is needed.
+
+    The parameters are those of `cupy.RawModule`. Template instances need not be listed in
+    `name_expressions`.
+    """
+
+    __module__ = "treadle.cuda"
+
+    def __init__(
+        self,
+        code: str | None = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        options: Iterable[str] = (),
+        backend: str = "nvrtc",
+        translate_cucomplex: bool = False,
+        enable_cooperative_groups: bool = False,
+        name_expressions: Iterable[str] | None = None,
+        jitify: bool | None = None,
+    ) -> None:
+        if (code is None) == (path is None):
+            raise TypeError("give exactly one of `code` and `path`")
+        self.code, self.file_path = code, None if path is None else os.fspath(path)
+        self.options, self.backend = strings(options, "options"), backend
+        self.enable_cooperative_groups = enable_cooperative_groups
+        self.name_expressions = None
+        if name_expressions is not None:
+            if code is None or backend != "nvrtc":
+                raise ValueError('`name_expressions` needs `code` and backend="nvrtc"')
+            names = strings(name_expressions, "name_expressions")
+            self.name_expressions = tuple(map(checked_name, names))
+        self._origin: Source | Binary
+        if code is not None:
+            recipe = make_recipe(code, self.options, backend, translate_cucomplex, jitify)
+            self._origin = Source(recipe, tuple(dict.fromkeys(self.name_expressions or ())))
+        elif jitify:
+            raise ValueError("jitify needs `code`")
+        else:
+            self._origin = Binary(str(self.file_path))
+
+    def compile(self, log_stream: TextIO | None = None, *, target: str | None = None) -> None:
+        """Compile all the listed names now, in parallel. It needs no GPU.
+
+        `target`, such as "cuda:sm_90", is the current GPU by default. The compiler's messages go
+        to `log_stream`.
+        """
+        self._origin.compile(log_stream, target)
+
+    def get_function(self, name: str) -> RawKernel:
+        """A kernel, such as "saxpy" or "gate<float, 2>", compiled if need be."""
+        kernel = RawKernel._of(self, name)
+        kernel.compile()
+        return kernel
+
+    def get_global(self, name: str, dtype: "DTypeLike | None" = None) -> Any:
+        """A `__device__` or `__constant__` variable on the current GPU.
+
+        With a `dtype` it is a 1-D `tr.Array` on the variable's memory. Without one it is a
+        `cupy.cuda.MemoryPointer`, as in CuPy.
+        """
+        checked_name(name)
+        if dtype is None:
+            return self._cupy_pointer(name)
+        element = np.dtype(dtype)
+        require_supported(np.empty(0, element))
+        if rehearsal.active:
+            size = self._origin.rehearse_variable(name)
+            return rehearsal.stand_in(np.zeros(_count(name, size, element), element))
+        module, symbol = self._origin.module(gpu(current_ordinal()), name)
+        content = module.variable(symbol, ordered=True)
+        place = (content._memory, content._ordinal, content._pointer)
+        return make(*place, element, (_count(name, content.size, element),), (element.itemsize,))
+
+    def _cupy_pointer(self, name: str) -> Any:
+        remedy = f"Ask for a tr.Array instead, as in `get_global({name!r}, np.float32)`."
+        if rehearsal.active:
+            raise DeviceError(f"`treadle precompile` uses no GPU, and has no pointers.\n{remedy}")
+        try:
+            from cupy.cuda import MemoryPointer, UnownedMemory
+        except ImportError:
+            raise TypeError(f"without a dtype, `get_global` needs CuPy.\n{remedy}") from None
+        module, symbol = self._origin.module(gpu(current_ordinal()), name)
+        view = module.variable(symbol, ordered=False)
+        return MemoryPointer(UnownedMemory(view._pointer, view.size, view, view._ordinal), 0)
+
+
+def _count(name: str, size: int, dtype: np.dtype[Any]) -> int:
+    if size % dtype.itemsize:
+        raise ValueError(f"`{name}` has {size} bytes, which is no whole number of {dtype}")
+    return size // dtype.itemsize

@@ -1,0 +1,145 @@
+"""Where a module's code comes from, a source or a binary file, and which GPU it is wanted for."""
+
+import functools
+import os
+import sys
+import threading
+from typing import Any, TextIO
+
+from treadle.cuda.launch import Function, Loaded
+from treadle.cuda.library import Library
+from treadle.cuda.recipe import Recipe
+from treadle.cuda.units import Symbol
+from treadle.dispatch.kernel import _wants_line_info
+from treadle.runtime import rehearsal
+from treadle.runtime.cuda import streams
+from treadle.runtime.cuda.device import Gpu, gpu
+from treadle.runtime.devices import OPENED, devices
+from treadle.targets.names import parse_target
+
+_WITHOUT_GPU = 90
+_REMEMBERED = 128
+
+# As in CuPy, equal modules are one module: they share variables, and a second is free.
+_libraries: dict[object, Library] = {}
+_remembering = threading.RLock()
+
+
+def current_ordinal() -> int:
+    """The GPU of a `with` block's stream, else CuPy's or PyTorch's current one, else the first."""
+    for stream in streams._entered.get():
+        return stream._gpu.ordinal
+    cupy, torch = (getattr(sys.modules.get(name), "cuda", None) for name in ("cupy", "torch"))
+    if torch and torch.is_initialized():
+        return int(torch.current_device())
+    return int(cupy.runtime.getDevice()) if cupy else 0
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    return bool(OPENED) or devices() != ["cpu"]
+
+
+def _library(*setting: Any) -> Library:
+    key = (*setting, rehearsal.active)
+    with _remembering:
+        library = _libraries.pop(key, None)
+        if library is None or not library.is_current():
+            library = Library(*setting)
+        _libraries[key] = library
+        if len(_libraries) > _REMEMBERED:
+            del _libraries[
+                next(k for k, v in _libraries.items() if not v.holds_variables or v is library)
+            ]
+    return library
+
+
+class Source:
+    def __init__(self, recipe: Recipe, listed: tuple[str, ...]) -> None:
+        self._recipe, self._listed = recipe, listed
+        self._libraries: dict[int, Library] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (self._recipe, self._listed)
+
+    def _for(self, capability: int) -> Library:
+        if capability not in self._libraries:
+            found = _library(self._recipe, self._listed, capability, _wants_line_info())
+            self._libraries.setdefault(capability, found)
+        return self._libraries[capability]
+
+    def _wanted(self, target: str | None = None) -> list[Library]:
+        """What to compile for, when no launch says."""
+        if target is not None:
+            if parse_target(target).device != "cuda":
+                raise ValueError(f'CUDA C++ needs a target such as "cuda:sm_90", not {target!r}')
+            return [self._for(int(target.partition("_")[2]))]
+        if rehearsal.active:
+            return [self._for(int(target.processor[3:])) for target in rehearsal.gpus]
+        if _has_gpu():
+            return [self._for(gpu(current_ordinal()).capability)]
+        return [self._for(int(self._recipe.architecture.rstrip("af") or _WITHOUT_GPU))]
+
+    def compile(self, log_stream: TextIO | None, target: str | None) -> None:
+        for library in self._wanted(target):
+            library.compile(log_stream)
+
+    def prepare(
+        self, name: str, log_stream: TextIO | None = None, target: str | None = None
+    ) -> list[Symbol]:
+        """Compile a kernel, without loading it."""
+        return [library.symbol(name, log_stream) for library in self._wanted(target)]
+
+    def function(self, name: str, device: Gpu) -> Function:
+        return self._for(device.capability).function(name, device)
+
+    def rehearse_variable(self, name: str) -> int:
+        return max((library.variable(name)[1] for library in self._wanted()), default=0)
+
+    def module(self, device: Gpu, variable: str) -> tuple[Loaded, str]:
+        return self._for(device.capability).module(device, variable)
+
+
+class Binary:
+    """A cubin, PTX or fatbin file. It is read when it is first needed."""
+
+    def __init__(self, path: str) -> None:
+        self._path = os.path.abspath(path)
+        self._loaded: dict[int, Loaded] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Binary, (self._path,)
+
+    def _content(self) -> bytes:
+        with open(self._path, "rb") as file:
+            return file.read()
+
+    def _on(self, device: Gpu) -> Loaded:
+        if device.ordinal not in self._loaded:
+            self._loaded.setdefault(device.ordinal, Loaded(device, self._content()))
+        return self._loaded[device.ordinal]
+
+    def _current(self) -> Loaded | None:
+        if _has_gpu() and not rehearsal.active:
+            return self._on(gpu(current_ordinal()))
+        self._content()
+        return None
+
+    def compile(self, log_stream: TextIO | None, target: str | None) -> None:
+        self._current()
+
+    def prepare(
+        self, name: str, log_stream: TextIO | None = None, target: str | None = None
+    ) -> list[Symbol]:
+        if loaded := self._current():
+            loaded.function(name, name, None)
+        return []
+
+    def function(self, name: str, device: Gpu) -> Function:
+        return self._on(device).function(name, name, None)
+
+    def rehearse_variable(self, name: str) -> int:
+        return 0
+
+    def module(self, device: Gpu, variable: str) -> tuple[Loaded, str]:
+        return self._on(device), variable
