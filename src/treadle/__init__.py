@@ -44,6 +44,9 @@ from treadle.runtime.devices import devices, empty, full, synchronize, zeros
 
 if _TYPE_CHECKING:
     from treadle.ops.copying import copy_to
+    from treadle.ops.mapping import elementwise
+    from treadle.ops.reducing import reduce
+    from treadle.ops.scanning import scan
     from treadle.runtime.cuda.array import Array
     from treadle.runtime.cuda.streams import Event, Stream
     from treadle.runtime.transfer import to
@@ -54,6 +57,9 @@ _LAZY = {
     "Event": "runtime.cuda.streams",
     "Stream": "runtime.cuda.streams",
     "copy_to": "ops.copying",
+    "elementwise": "ops.mapping",
+    "reduce": "ops.reducing",
+    "scan": "ops.scanning",
     "to": "runtime.transfer",
 }
 
@@ -80,6 +86,7 @@ __all__ = [
     "bitcast",
     "copy_to",
     "devices",
+    "elementwise",
     "empty",
     "extent",
     "full",
@@ -100,6 +107,8 @@ __all__ = [
     "overload",
     "popcount",
     "private",
+    "reduce",
+    "scan",
     "shared",
     "stats",
     "subgroup_all",

@@ -6,7 +6,7 @@ import functools
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from treadle.capture.arrays import DeviceArray
 from treadle.capture.reads import Recorder, is_captured
 from treadle.cli import layout, scripts, targets
 from treadle.cli.main import UsageError
-from treadle.compiler.job import TABLE_BYTES, Job, Target
+from treadle.compiler.job import TABLE_BYTES, Interface, Job, Target
+from treadle.compiler.pipeline import Compiled
 from treadle.dispatch.specialise import Request
 from treadle.errors import CompileError, DeviceError
 from treadle.runtime import rehearsal, system
@@ -113,6 +114,8 @@ class _Watcher:
 
     def add_kernel(self, request: Request, program: object) -> None:
         name = request.roots[0].__code__.co_name
+        if rehearsal.planned_for.get() == "host":
+            self._add_for_hosts(name, request)
         for target in self.wanted:
             meant = rehearsal.planned_for.get() in (None, target.device)
             if not meant or (program, target) in self._seen:
@@ -125,17 +128,35 @@ class _Watcher:
                 except CompileError as error:
                     self.problems.append(f"`{name}` does not compile for {_named(target)}: {error}")
                     break
-                job = request.job(target)
-                entry = self.builder.describe(job, compiled.interface, compiled.values)
-                if entry is not None:
-                    build = functools.partial(_build_kernel, job, compiled.llvm)
-                    add = functools.partial(self.builder.add_kernel, name, entry)
-                    self.tasks.append(_Task(name, target, build, add))
+                self._add(name, request.job(target), compiled, compiled.interface)
+
+    def _add(self, name: str, job: Job, compiled: Compiled, interface: Interface) -> None:
+        entry = self.builder.describe(job, interface, compiled.values)
+        if entry is not None:
+            build = functools.partial(_build_kernel, job, compiled.llvm)
+            add = functools.partial(self.builder.add_kernel, name, entry)
+            self.tasks.append(_Task(name, job.target, build, add))
+
+    def _add_for_hosts(self, name: str, request: Request) -> None:
+        """Such a kernel may look at the types of arrays that are on a GPU."""
+        for target in self._hosts():
+            compiled = request.compile(target, request.history.changing)
+            reads = tuple(
+                read._replace(found=(*read.found[:-1], "cuda"))
+                if read.found[0] == "array" and rehearsal.is_stand_in(value)
+                else read
+                for read, value in zip(compiled.interface.reads, compiled.values, strict=True)
+            )
+            for interface in (compiled.interface, compiled.interface._replace(reads=reads)):
+                self._add(name, request.job(target), compiled, interface)
+
+    def _hosts(self) -> Iterable[Target]:
+        cpus = (host_target(), *(target for target in self.wanted if target.device == "cpu"))
+        return dict.fromkeys(map(baseline_of, cpus))
 
     def runtime_tasks(self) -> Iterator[_Task]:
         """The runtime gains nothing from newer processors, and GPU launches need it too."""
-        cpus = (host_target(), *(target for target in self.wanted if target.device == "cpu"))
-        for target in dict.fromkeys(map(baseline_of, cpus)):
+        for target in self._hosts():
             for piece in native.PIECES:
                 add = functools.partial(self.builder.add_piece, "runtime", piece, target)
                 yield _Task(piece, target, functools.partial(_build_piece, piece, target), add)

@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.compiler.frontend import entry, registry  # noqa: F401  (`entry` registers the handlers)
 from treadle.errors import CompileError
-from treadle.interpreter import frames, library, operations, races
+from treadle.interpreter import frames, joins, library, operations, races
 from treadle.interpreter.arrays import Vector
 from treadle.interpreter.state import current
 from treadle.interpreter.turns import Item
@@ -151,6 +151,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "subgroup_any": lambda condition: any(_votes("any", condition)),
     "subgroup_all": lambda condition: all(_votes("all", condition)),
     "unroll": lambda iterable: tuple(operations.iterate(iterable)),
+    "example": lambda f, *args: joins.Example(functools.partial(operations.callee(f), *args)),
     "inline_ptx": functools.partial(_only_compiled, "inline_ptx"),
     "llvm_intrinsic": functools.partial(_only_compiled, "llvm_intrinsic"),
 }

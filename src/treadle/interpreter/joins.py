@@ -5,7 +5,7 @@ cannot show that, so the types come from the front end's survey of the whole ker
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -89,8 +89,22 @@ def is_typed(key: Key) -> bool:
     return any(_kind_here(key))
 
 
+class Example(NamedTuple):
+    """A call of which only the types are wanted. It runs only if the survey has not seen it."""
+
+    call: Callable[[], Any]
+
+
+def _zeros(kind: _Kind) -> Any:
+    if kind.items is not None:
+        return tuple(map(_zeros, kind.items))
+    return kind.number and kind.number(0)
+
+
 def joined(key: Key, value: Any) -> Any:
     """The value of an expression, promoted if it has come through a join."""
+    if type(value) is Example:
+        return _zeros(_kind_here(key)) if key in current().types else value.call()
     return _promoted(value, _kind_here(key)) if isinstance(value, _PROMOTABLE) else value
 
 

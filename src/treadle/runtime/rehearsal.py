@@ -12,7 +12,8 @@ active = False
 wanted: frozenset[str] = frozenset()
 # Called with the request and the program of every launch.
 watch: Callable[[Any, Any], None] = lambda request, program: None  # noqa: E731
-# Inside a library's call, the one kind of device that its kernels are meant for.
+# Inside a library's call, the one kind of device that its kernels are meant for. It is "host"
+# for a kernel that runs on the CPU whichever device the call is planned for.
 planned_for: contextvars.ContextVar[str | None] = contextvars.ContextVar("for", default=None)
 # CUDA C++ is built for each of these targets and kept, but its launches are skipped.
 gpus: tuple[Any, ...] = ()

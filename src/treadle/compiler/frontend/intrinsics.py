@@ -2,13 +2,13 @@
 
 import functools
 
-from treadle.compiler.frontend import arithmetic, builtins, iteration, operators
+from treadle.compiler.frontend import arithmetic, builtins, calls, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.groups import coordinates
 from treadle.compiler.frontend.promotion import convert, join_kinds, kind_of
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import Compound, Scalar, Term, text_of
-from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
+from treadle.compiler.frontend.values import NONE, Compound, Scalar, Term, text_of
+from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
 from treadle.language import items, primitives, values
 
 handles(items.index)(lambda context: coordinates(context.indices))
@@ -28,3 +28,20 @@ def _operation(context: Context, name: Term, *terms: Term, to: Term | None = Non
     type = None if to is None else builtins.dtype_of(context, to)
     result = context.let(operation, *operands, type=type)
     return Scalar(result, kind[1] and result.type == kind[0] and to is None)
+
+
+@handles(primitives.example)
+def _example(context: Context, function: Term, *arguments: Term) -> Term:
+    def zeroed(term: Term) -> Term:
+        if isinstance(term, Scalar):
+            return Scalar(constant(term.type, 0), term.weak)
+        return term.with_parts([zeroed(part) for part in term.parts()])
+
+    result: Term = NONE
+    overrides, context.overrides = context.overrides, {}  # They change no type.
+    try:
+        with context.appending_to([]):
+            result = calls.call(context, function, arguments)
+    finally:
+        context.overrides = overrides
+    return zeroed(result)

@@ -2,8 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from treadle.runtime.cuda.device import Gpu, gpu
 from treadle.runtime.cuda.memory import Allocation
 from treadle.runtime.cuda.ordering import Memory
 
+_Axes: TypeAlias = int | tuple[int, ...] | None
+
 _SHOWN = 1000
 _CUDA = 2  # DLPack's number for the kind of device
 
@@ -21,6 +23,19 @@ _CUDA = 2  # DLPack's number for the kind of device
 def _library(name: str) -> Any:
     """Some methods are kernels, which stand on the runtime and so cannot be imported by it."""
     return importlib.import_module(f"treadle.ops.{name}")
+
+
+def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda *operands: _library("array_operators").operate(ufunc, operands)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
+    """The plain, the reflected and the in-place method."""
+    return (
+        _operator(ufunc),
+        lambda self, other: _library("array_operators").operate(ufunc, (other, self)),
+        lambda self, other: _library("array_operators").operate(ufunc, (self, other), self),
+    )
 
 
 class Array(DeviceArray):
@@ -93,6 +108,37 @@ class Array(DeviceArray):
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not one number")
         return copies.download(self).item()
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __hash__ = object.__hash__
+
+    def sum(self, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+        """The sum along some axes or all, on the same GPU."""
+        return _library("reducing").reduce(np.add, self, axis, keepdims=keepdims)
+
+    def min(self, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+        """The least element along some axes or all, or NaN if there is one."""
+        return _library("reducing").reduce(np.minimum, self, axis, keepdims=keepdims)
+
+    def max(self, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+        """The greatest element along some axes or all, or NaN if there is one."""
+        return _library("reducing").reduce(np.maximum, self, axis, keepdims=keepdims)
 
     def __bool__(self) -> bool:
         return bool(self.item())

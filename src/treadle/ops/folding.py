@@ -1,0 +1,153 @@
+"""The kernels of a reduction. Each shortens one axis, and keeps the order of what it combines.
+
+Most view their arrays as `(*outer, rows, columns)`, and combine rows. A value is a tuple here,
+with one number for each target. No item combines more than a few values in a chain, so that float
+sums have the error of a tree.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.dispatch.kernel import kernel
+from treadle.language.groups import barrier, local_index, shared
+from treadle.language.items import Const, index, unchecked
+from treadle.language.values import unroll
+
+GROUP = 256
+_CHAIN = 8
+
+
+class Fold(NamedTuple):
+    """What to combine. `batch` rows are loaded at once, and combined pairwise."""
+
+    function: Any
+    map: Any
+    dtypes: Any
+    single: Const
+    batch: Const
+    init: Any
+
+    def _typed(self, value: Any) -> Any:
+        parts = (value,) if self.single else value
+        return tuple([dtype.type(part) for dtype, part in zip(self.dtypes, parts, strict=True)])
+
+    def blank(self) -> Any:
+        """A value of the right types, for a variable that is set before it is used."""
+        return tuple([dtype.type(0) for dtype in self.dtypes])
+
+    def combine(self, left: Any, right: Any) -> Any:
+        if self.single:
+            return self._typed(self.function(left[0], right[0]))
+        return self._typed(self.function(left, right))
+
+    def read(self, sources: Any, at: Any) -> Any:
+        with unchecked():
+            elements = [x[at] if isinstance(x, np.ndarray) else x for x in sources]
+        return self._typed(self.map(*elements))
+
+    def tree(self, values: Any) -> Any:
+        if len(values) == 1:
+            return values[0]
+        half = len(values) // 2
+        return self.combine(self.tree(values[:half]), self.tree(values[half:]))
+
+    def run(self, read: Any, count: Any, ragged: Any = False) -> Any:
+        """Combine `read(0)` to `read(count - 1)`, and `read(count)` too if `ragged`.
+
+        Keeping `ragged` out of `count` lets the lanes of a CPU stay in step.
+        """
+        total, batch = self.blank(), self.batch
+        whole = count - count % batch
+        for start in range(0, whole, _CHAIN * batch):
+            chain = self.blank()
+            for row in range(start, min(start + _CHAIN * batch, whole), batch):
+                value = self.tree([read(row + n) for n in unroll(range(batch))])
+                chain = value if row == start else self.combine(chain, value)
+            total = chain if start == 0 else self.combine(total, chain)
+        for row in range(whole, count + 1):
+            if row < count or ragged:
+                value = read(row)
+                total = value if row == 0 else self.combine(total, value)
+        return total
+
+    def write(self, targets: Any, at: Any, value: Any, with_init: Any) -> None:
+        if self.init is not None:
+            if with_init:
+                value = self.combine(self.init, value)
+        with unchecked():
+            for target, part in zip(targets, value, strict=True):
+                target[at] = part
+
+
+@kernel
+def fold_columns(
+    targets: Any, fold: Any, sources: Any, final: bool, rows: int, span: int, extra: int
+) -> None:
+    """Each item takes `span` rows of a column. The first `extra` columns have one row more."""
+    outer, part, column = index()[:-2], index()[-2], index()[-1]
+    first = part * span
+    count = min(span, rows - first)
+    ragged = first + count == rows and column < extra
+    total = fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), count, ragged)
+    fold.write(targets, index(), total, final)
+
+
+@kernel
+def fold_runs(
+    targets: Any, fold: Any, sources: Any, final: bool, length: int, size: int, step: int
+) -> None:
+    """Each item takes a run along the last axis. Run n is cut short at `size - n * step`."""
+    at = index()
+    count = min(length, size - at[-1] * step)
+    fold.write(targets, at, fold.run(lambda n: fold.read(sources, (*at, n)), count), final)
+
+
+class Teams(NamedTuple):
+    """How a GPU's items share the work. A team gives one result, from up to `span` rows.
+
+    Neighbouring items take `2**width_bits` columns, and then come the `2**team_bits` members of
+    those columns' teams. A member starts `gap` rows after the one before, and takes at most `turns`
+    rows that are `2**step_bits` apart.
+    """
+
+    rows: int
+    span: int
+    width_bits: int
+    team_bits: int
+    gap: int
+    turns: int
+    step_bits: int
+
+
+@kernel
+def fold_in_teams(targets: Any, fold: Any, sources: Any, final: bool, teams: Teams) -> None:
+    rows, span, width_bits, team_bits, gap, turns, step_bits = teams
+    slabs, parts, columns = targets[0].shape[-3:]
+    outer, item, seat = index()[:-1], index()[-1], local_index()[-1]
+    width_bits, team_bits, step_bits = width_bits & 15, team_bits & 15, step_bits & 15
+    member = (item >> width_bits) & ((1 << team_bits) - 1)
+    tiles = ((columns - 1) >> width_bits) + 1
+    rest, tile = divmod(item >> (width_bits + team_bits), max(tiles, 1))
+    slab, part = divmod(rest, max(parts, 1))
+    column = (tile << width_bits) + (item & ((1 << width_bits) - 1))
+    at = outer[1:]  # The first axis only keeps the index a tuple.
+    size = min(span, rows - part * span) if slab < slabs and column < columns else 0
+    first = part * span + member * gap
+    count = min(max(((size - member * gap - 1) >> step_bits) + 1, 0), turns)
+    total = fold.run(
+        lambda row: fold.read(sources, (*at, slab, max(first + (row << step_bits), 0), column)),
+        count,
+    )
+    posted = [shared(GROUP, dtype) for dtype in fold.dtypes]
+    for level in range(team_bits):
+        distance = 1 << level
+        if member & (2 * distance - 1) == distance:
+            fold.write(posted, seat, total, False)
+        barrier()
+        if member & (2 * distance - 1) == 0 and (member + distance) * gap < size:
+            with unchecked():
+                other = tuple([board[seat + (distance << width_bits)] for board in posted])
+            total = fold.combine(total, other)
+    if member == 0 and size > 0:
+        fold.write(targets, (*at, slab, part, column), total, final)

@@ -1,0 +1,191 @@
+"""`tr.elementwise`: a function of numbers, applied to arrays that are broadcast together."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray, address_of
+from treadle.dispatch.kernel import kernel
+from treadle.language.items import index, unchecked
+from treadle.ops.operands import (
+    Sizes,
+    broadcast_shape,
+    broadcast_strides,
+    layouts_of,
+    memory_order,
+    merged,
+    new_result,
+    restrided,
+    returned,
+    taken_in,
+)
+from treadle.ops.places import Place, library_call
+from treadle.ops.result_types import ARRAYS, ResultTypes, result_types
+from treadle.runtime.cuda.copies import bounds_of
+
+# A GPU needs several loads in flight from each item to fill its memory bus. The items of a
+# subgroup take neighbouring elements, this many times over.
+_SUBGROUP, _TURNS = 32, (0, 1, 2, 3)
+_SPAN = _SUBGROUP * len(_TURNS)
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
+
+def _elements(operands: Any, at: Any) -> Any:
+    """An array that is the same all along the last axis comes without that axis."""
+    with unchecked():
+        return [x[at[: x.ndim]] if isinstance(x, np.ndarray) else x for x in operands]
+
+
+def _store(outputs: Any, at: Any, result: Any) -> None:
+    parts = result if isinstance(result, tuple) else (result,)
+    with unchecked():
+        for output, part in zip(outputs, parts, strict=True):
+            output[at] = part
+
+
+def _position() -> Any:
+    """The item's index as a tuple, whatever the rank of the range."""
+    at = index()
+    return at if isinstance(at, tuple) else (at,)
+
+
+@kernel
+def _map_on_cpu(outputs: Any, function: Any, operands: Any) -> None:
+    at = _position()
+    _store(outputs, at, function(*_elements(operands, at)))
+
+
+@kernel
+def _map_on_gpu(outputs: Any, function: Any, operands: Any) -> None:
+    outer, item, size = _position()[:-1], _position()[-1], outputs[0].shape[-1]
+    first = item // _SUBGROUP * _SPAN + item % _SUBGROUP
+    columns = [first + turn * _SUBGROUP for turn in _TURNS]
+    loaded = [_elements(operands, (*outer, n if n < size else first)) for n in columns]
+    for column, elements in zip(columns, loaded, strict=True):
+        if column < size:
+            _store(outputs, (*outer, column), function(*elements))
+
+
+@functools.lru_cache(maxsize=256)
+def _shape_and_order(layouts: tuple[tuple[Sizes, Sizes], ...]) -> tuple[Sizes, Sizes]:
+    shape = broadcast_shape([own for own, _ in layouts])
+    return shape, memory_order(shape, [broadcast_strides(*layout, shape) for layout in layouts])
+
+
+class _Plan(NamedTuple):
+    launch: Callable[..., None]
+    views: list[tuple[Sizes, Sizes]]
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, is_gpu: bool) -> _Plan:
+    """`layouts` are those of the outputs, and then of the arrays that are read."""
+    shape = layouts[0][0]
+    strides = [broadcast_strides(*layout, shape) for layout in layouts]
+    runs = merged(shape, strides, memory_order(shape, strides[:outputs]))
+    sizes = tuple(size for size, _ in runs) or (1,)
+    views = []
+    for number, steps in enumerate(strides):
+        own = tuple(steps[axis] for _, axis in runs) or (0,)
+        repeats = number >= outputs and own[-1] == 0 and bool(runs or not layouts[number][0])
+        views.append((sizes[:-1], own[:-1]) if repeats else (sizes, own))
+    if not is_gpu:
+        return _Plan(_map_on_cpu.over(sizes), views)
+    spans, rest = divmod(sizes[-1], _SPAN)
+    items = spans * _SUBGROUP + min(rest, _SUBGROUP)
+    return _Plan(_map_on_gpu.over((*sizes[:-1], items)), views)
+
+
+def _is_overwritten(operand: Any, output: Any) -> bool:
+    """Whether an item may store to what another item reads."""
+    if operand is output:
+        return False
+    if isinstance(output, DeviceArray):
+        (low, high), (start, end) = bounds_of(output), bounds_of(operand)
+        if not (low < end and start < high):
+            return False
+    elif not np.may_share_memory(operand, output):
+        return False
+    mine, theirs = ((address_of(x), x.shape, x.strides, x.dtype) for x in (operand, output))
+    return mine != theirs
+
+
+def launch(place: Place, function: Any, outputs: Sequence[Any], operands: Sequence[Any]) -> None:
+    """Fill outputs that have one shape, to which the operands broadcast."""
+    if 0 in outputs[0].shape:
+        return
+    plan = _plan(layouts_of((*outputs, *operands)), len(outputs), place.is_gpu)
+    views = iter(plan.views)
+    plan.launch(
+        tuple([restrided(output, *next(views)) for output in outputs]),
+        function,
+        tuple([restrided(x, *next(views)) if isinstance(x, ARRAYS) else x for x in operands]),
+    )
+
+
+def unchanged(*values: Any) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _copied(place: Place, array: Any) -> Any:
+    copy = place.scratch(array.shape, array.dtype)
+    launch(place, unchanged, (copy,), (array,))
+    return copy
+
+
+def _require_outputs(outputs: Sequence[Any], types: ResultTypes, shape: Sizes) -> None:
+    if len(outputs) != len(types.dtypes):
+        counts = f"{len(types.dtypes)} value(s), but `out` has {len(outputs)} array(s)"
+        raise ValueError(f"the function returns {counts}")
+    for output, dtype in zip(outputs, types.dtypes, strict=True):
+        if not isinstance(output, ARRAYS):
+            raise TypeError(f"`out` must be an array where the operands are, not {output!r:.40}")
+        if output.shape != shape:
+            raise ValueError(f"`out` has the shape {output.shape}, but the result has {shape}")
+        if _RANKS.get(output.dtype.kind, -1) < _RANKS[dtype.kind]:
+            raise TypeError(f"a result of {dtype} cannot be stored in an `out` of {output.dtype}")
+        if not (output._writable if isinstance(output, DeviceArray) else output.flags.writeable):
+            raise ValueError("`out` is read-only")
+
+
+@library_call
+def apply(function: Any, given: Sequence[Any], out: Any, types: ResultTypes | None = None) -> Any:
+    """`function` on each element. `types` are those of its result, if the caller knows them."""
+    outs = () if out is None else out if isinstance(out, tuple) else (out,)
+    if any(isinstance(each, list) for each in outs):
+        raise TypeError("`out` must be an array or a tuple of arrays, not a list")
+    place, arrays = taken_in((*given, *outs))
+    operands, outputs = arrays[: len(given)], arrays[len(given) :]
+    shape, order = _shape_and_order(layouts_of(arrays))
+    types = types or result_types(function, operands, "an elementwise function")
+    if out is None:
+        results = [new_result(place, shape, order, dtype) for dtype in types.dtypes]
+        launch(place, function, list(map(adapted, results)), operands)
+        return returned(results, types.single)
+    _require_outputs(outputs, types, shape)
+    for number, output in itertools.product(range(len(operands)), outputs):
+        if isinstance(operands[number], ARRAYS) and _is_overwritten(operands[number], output):
+            operands[number] = _copied(place, operands[number])
+    launch(place, function, outputs, operands)
+    return outs[0] if types.single else outs
+
+
+def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn a function of numbers into one of arrays, `f(*operands, out=None)`, as one kernel.
+
+    Arrays are broadcast as in NumPy, and other operands are passed as they are. If the function
+    returns a tuple, the result and `out` are tuples of arrays.
+    """
+    if not callable(function):
+        raise TypeError(f"tr.elementwise takes a function, not {type(function).__name__}")
+
+    def on_arrays(*operands: Any, out: Any = None) -> Any:
+        return apply(function, operands, out)
+
+    on_arrays.__name__ = getattr(function, "__name__", on_arrays.__name__)
+    on_arrays.__doc__ = function.__doc__
+    return on_arrays

@@ -1,0 +1,117 @@
+"""`tr.reduce`: combines the elements along some axes with an associative function."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from treadle.capture.adapters import adapted
+from treadle.ops import mapping, passes
+from treadle.ops.combining import Problem, problem_of
+from treadle.ops.folding import Fold
+from treadle.ops.operands import Sizes, memory_order, new_result, restrided, returned
+from treadle.ops.places import library_call
+from treadle.ops.result_types import ARRAYS
+from treadle.runtime import rehearsal
+from treadle.runtime.layouts import packed_strides
+
+
+@functools.lru_cache(maxsize=256)
+def _arranged(
+    shape: Sizes, strides: tuple[Sizes, ...], axes: Sizes, ordered: bool, keepdims: bool
+) -> tuple[passes.Layout, Sizes, Sizes]:
+    """What to plan for, and the result's shape and order in memory."""
+    order = memory_order(shape, strides)
+    if ordered:
+        in_turn = iter(sorted(axes))
+        order = tuple(next(in_turn) if axis in axes else axis for axis in order)
+    permuted = passes.Layout(
+        tuple(shape[axis] for axis in order),
+        tuple(tuple(steps[axis] for axis in order) for steps in strides),
+        tuple(axis in axes for axis in order),
+    )
+    kept = [axis for axis in range(len(shape)) if keepdims or axis not in axes]
+    sizes = tuple(1 if axis in axes else shape[axis] for axis in kept)
+    return permuted, sizes, tuple(kept.index(axis) for axis in order if axis in kept)
+
+
+def _launch(
+    step: passes.Pass, targets: Sequence[Any], fold: Fold, sources: Sequence[Any], final: bool
+) -> None:
+    views = iter(step.views)
+    viewed = [restrided(x, *next(views)) if isinstance(x, ARRAYS) else x for x in sources]
+    launch = step.kernel.over(step.extents, step.group)
+    launch(tuple(targets), fold, tuple(viewed), final, *step.arguments)
+
+
+def _packed(array: Any, shape: Sizes) -> Any:
+    return restrided(array, shape, packed_strides(array.dtype, shape))
+
+
+def _run(problem: Problem, plan: Sequence[passes.Pass], results: Sequence[Any]) -> None:
+    place, fold, sources = problem.place, problem.fold, problem.operands
+    narrowed = problem.dtypes != fold.dtypes
+    for step in plan:
+        final = step is plan[-1]
+        if final and not narrowed:
+            targets = [_packed(result, step.target) for result in results]
+        else:
+            targets = [place.scratch(step.target, dtype) for dtype in fold.dtypes]
+        _launch(step, targets, fold, sources, final)
+        fold, sources = problem.later_fold, targets
+    if narrowed:
+        mapping.launch(place, mapping.unchanged, [_packed(results[0], sources[0].shape)], sources)
+
+
+def _rehearse(problem: Problem, plan: Sequence[passes.Pass]) -> None:
+    """Have a plan's kernels compiled. No item runs, so the arrays need not fill their views."""
+    fold, sources = problem.fold, problem.operands
+    for step in plan:
+        targets = [_packed(problem.place.scratch((1,), t), step.target) for t in fold.dtypes]
+        _launch(step._replace(extents=(0,) * len(step.extents)), targets, fold, sources, False)
+        fold, sources = problem.later_fold, targets
+
+
+def _fill(problem: Problem, results: Sequence[Any]) -> None:
+    """The result of combining nothing."""
+    fold = problem.fold
+    identity = None if problem.ordered else fold.function.identity
+    if fold.init is None and identity is None:
+        raise ValueError("cannot reduce an empty axis with this function: give `init`")
+    start = fold.init or (np.array(identity).astype(fold.dtypes[0])[()],)
+    mapping.launch(problem.place, mapping.unchanged, results, start)
+
+
+@library_call
+def reduce(
+    function: Callable[[Any, Any], Any],
+    x: Any,
+    axis: int | tuple[int, ...] | None = None,
+    init: Any = None,
+    map: Callable[..., Any] | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """Combine the elements of `x` along some axes, or all, with an associative function.
+
+    The operands keep their order, with `init` once before them. `map` is applied to each element
+    first. If `x` is a tuple of arrays, they are broadcast together, and `map` takes one element of
+    each. Values may be tuples of numbers, and the result is then a tuple of arrays.
+    """
+    problem = problem_of("tr.reduce", function, x, init, map)
+    place, shape = problem.place, problem.shape
+    axes = tuple(range(len(shape))) if axis is None else normalize_axis_tuple(axis, len(shape))
+    arranged, sizes, order = _arranged(
+        shape, problem.strides, axes, problem.ordered, bool(keepdims)
+    )
+    results = [new_result(place, sizes, order, dtype) for dtype in problem.dtypes]
+    views = [adapted(result) for result in results]
+    if any(shape[number] == 0 for number in axes):
+        _fill(problem, views)
+    elif 0 not in shape:
+        needs = (arranged, problem.fold.dtypes, problem.ordered, place.is_gpu)
+        _run(problem, passes.plan(*needs), views)
+        for plan in passes.plans_for_other_sizes(*needs) if rehearsal.active else ():
+            _rehearse(problem, plan)
+    return returned(results, problem.fold.single)

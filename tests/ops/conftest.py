@@ -1,0 +1,27 @@
+"""Runs each operation by every plan. Without a GPU, a GPU's plans run on the CPU."""
+
+import pytest
+
+import treadle as tr
+from treadle.ops import operands
+from treadle.ops.places import Place
+
+
+class _HostAsGpu(Place):
+    is_gpu = True
+
+
+@pytest.fixture(params=["own plan", "gpu plan"])
+def call(request, device, monkeypatch):
+    """`call(operation, *args)` moves the arguments to the device, and the result back."""
+    if request.param == "gpu plan":
+        if len(tr.devices()) > 1:
+            pytest.skip("the GPU runs its own plans")
+        monkeypatch.setattr(operands, "HOST", _HostAsGpu("cpu"))
+        monkeypatch.setattr(operands, "place_of", lambda values: operands.HOST)
+
+    def on_device(operation, *args, **keywords):
+        args, keywords = tr.to((args, keywords), device)
+        return tr.to(operation(*args, **keywords), "cpu")
+
+    return on_device

@@ -1,0 +1,182 @@
+"""`tr.reduce` and `tr.scan` agree with NumPy, and with Python's loops where order matters."""
+
+import functools
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import treadle as tr
+
+RANDOM = np.random.default_rng(0)
+SHAPES = [
+    *((n,) for n in (1, 7, 127, 128, 129, 1025, 8193, 70_001)),
+    *((3, 9000), (9000, 3), (300, 40), (40, 300), (130, 2), (200, 24), (9, 1100)),
+    *((5, 140, 3), (3, 4, 130), (150, 1, 2, 5)),
+]
+
+
+def assert_same(result, expected):
+    assert_array_equal(result, expected, strict=True)
+
+
+def every_choice_of_axes(shape):
+    axes = range(len(shape))
+    return [each for count in range(len(shape) + 1) for each in itertools.combinations(axes, count)]
+
+
+def compose(first, second):
+    """Affine maps modulo 2**64, which do not commute."""
+    return first[0] * second[0], first[1] * second[0] + second[1]
+
+
+def as_map(n):
+    return 2 * n + 1, n * n
+
+
+def composed(x, axis):
+    """The running compositions along an axis, which is the first of the result."""
+    scales, shifts = as_map(np.moveaxis(x, axis, 0))
+    shifts, distance = shifts.copy(), 1
+    while distance < len(scales):
+        pair = (scales[:-distance], shifts[:-distance]), (scales[distance:], shifts[distance:])
+        scales[distance:], shifts[distance:] = compose(*pair)
+        distance *= 2
+    return np.array([scales, shifts])
+
+
+def test_the_reference_composes_in_order():
+    x = RANDOM.integers(0, 9, 11)
+    assert tuple(composed(x, 0)[:, -1]) == functools.reduce(compose, map(as_map, x.tolist()))
+
+
+def test_sums_along_any_axes(call):
+    for shape in SHAPES:
+        x = RANDOM.integers(-999, 999, shape)
+        for axes in every_choice_of_axes(shape):
+            assert_same(call(tr.reduce, operator.add, x, axes, init=5), x.sum(axes) + 5)
+
+
+def test_operands_keep_their_order(call):
+    for shape in SHAPES:
+        x = RANDOM.integers(0, 999, shape)
+        for axes in every_choice_of_axes(shape):
+            kept = [size for axis, size in enumerate(shape) if axis not in axes]
+            in_a_row = np.moveaxis(x, axes, range(len(axes))).reshape(-1, *kept)
+            expected = compose((3, 4), composed(in_a_row, 0)[:, -1, None])
+            result = call(tr.reduce, compose, x, axes, init=(3, 4), map=as_map)
+            assert_same(result, np.array(expected)[:, 0])
+
+
+def test_scans_keep_their_order(call):
+    for shape in SHAPES:
+        x = RANDOM.integers(0, 999, shape)
+        for axis in range(len(shape)):
+            expected = np.moveaxis(compose((3, 4), composed(x, axis)), 1, axis + 1)
+            assert_same(call(tr.scan, compose, x, axis, init=(3, 4), map=as_map), expected)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x.transpose(1, 2, 0)[:, :3]]
+)
+def test_views(call, view):
+    def reduced(x, function, *args, **keywords):
+        return tr.reduce(function, view(x), *args, **keywords)
+
+    x = RANDOM.integers(0, 999, (6, 150, 4))
+    for axes in (None, 0, -1, (2, 0)):
+        expected = view(x).max(axes, keepdims=True)
+        assert_same(call(reduced, x, max, axes, keepdims=True), expected)
+    assert_same(call(reduced, x, compose, map=as_map), composed(view(x).ravel(), 0)[:, -1])
+    for axis in (None, 1):
+        assert_same(call(lambda x: tr.scan(np.add, view(x), axis), x), view(x).cumsum(axis))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.uint32, np.float16, np.complex64])
+def test_sums_have_numpys_types(call, dtype):
+    x = np.full(500, 100).astype(dtype)
+    assert_same(call(tr.reduce, operator.add, x), x.sum())
+    assert_same(call(tr.scan, operator.add, x[:20]), x[:20].cumsum())
+
+
+def test_other_functions_find_their_types(call):
+    x = np.array([200, 250, 3], np.uint8)
+    assert_same(call(tr.reduce, max, x, init=0), np.uint8(250))
+    assert_same(call(tr.reduce, max, x, init=250.5), np.float64(250.5))
+    assert_same(call(tr.reduce, lambda a, b: a + b, x), np.int64(453))
+    assert_same(call(tr.reduce, math.gcd, x[:2]), np.int64(50))
+    assert_same(call(tr.reduce, np.logical_and, x), np.True_)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("add", [operator.add, lambda a, b: a + b], ids=["known", "unknown"])
+def test_float_sums_are_as_accurate_as_pairwise_ones_and_repeat(call, dtype, add):
+    for x in (np.full(1 << 21, 0.1, dtype), RANDOM.random(1_000_003).astype(dtype)):
+        total, exact = call(tr.reduce, add, x), math.fsum(x.tolist())
+        assert abs(float(total) - exact) <= max(abs(x.sum() - exact), 3 * np.spacing(total))
+        assert total == call(tr.reduce, add, x)
+
+
+def test_running_sums_do_not_stall(call):
+    x = np.full(1 << 20, 0.1, np.float32)
+    assert_allclose(call(tr.scan, operator.add, x), x.cumsum(dtype=float), rtol=2e-6)
+
+
+def test_several_arrays_are_broadcast_and_mapped(call):
+    a, v = RANDOM.random((20, 300)), RANDOM.random(300)
+    product = call(tr.reduce, operator.add, (a, v, 2.0), 1, map=lambda x, y, z: x * y * z)
+    assert_allclose(product, 2 * a @ v)
+    value, place = call(tr.reduce, max, (a, np.arange(300)), axis=1)
+    assert_same(value, a.max(1))
+    assert_same(place, a.argmax(1))
+
+
+def test_extremes_report_nan(call):
+    x = RANDOM.random((3, 200))
+    x[1, 77] = np.nan
+    assert_same(call(tr.reduce, min, x, 1), x.min(1))
+    assert_same(call(tr.scan, max, x, 1), np.maximum.accumulate(x, 1))
+
+
+def test_the_function_sees_only_real_values(call):
+    def checked(a, b):
+        assert a > 0 and b > 0
+        return a + b
+
+    for size in (1, 300, 5000):
+        assert call(tr.reduce, checked, np.ones(size, int)) == size
+    with pytest.raises(AssertionError):
+        call(tr.reduce, checked, np.arange(5))
+
+
+def test_nothing_to_combine(call):
+    x = np.zeros((0, 2), np.float32)
+    assert_same(call(tr.reduce, operator.add, x, 0), x.sum(0))
+    assert_same(call(tr.reduce, operator.mul, x), x.prod())
+    assert_same(call(tr.reduce, max, x, 0, init=-1), x.max(0, initial=-1))
+    assert_same(call(tr.reduce, max, x, 1), x.max(1))
+    assert_same(call(tr.scan, operator.add, x, 0), x)
+    with pytest.raises(ValueError, match="empty axis.*`init`"):
+        call(tr.reduce, max, x)
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "message"),
+    [
+        (lambda x: tr.reduce(x, max), TypeError, "needs a function, not ndarray"),
+        (lambda x: tr.scan(max, 3), TypeError, "needs an array"),
+        (lambda x: tr.reduce(max, x, 1), np.exceptions.AxisError, "axis 1 is out of bounds"),
+        (lambda x: tr.scan(max, x, -2), np.exceptions.AxisError, "axis -2 is out of bounds"),
+        (lambda x: tr.reduce(max, x, (0, 0)), ValueError, "repeated axis"),
+        (lambda x: tr.reduce(max, x, init=(1, 2)), TypeError, "`init` must be a number"),
+        (lambda x: tr.reduce(max, (x, x), init=0), TypeError, "a tuple of 2 numbers"),
+        (lambda x: tr.reduce(divmod, x), TypeError, "the same form as its arguments"),
+        (lambda x: tr.reduce(max, x, map=lambda a: "a"), TypeError, "`map` must return a number"),
+    ],
+)
+def test_mistakes_are_explained(action, error, message):
+    with pytest.raises(error, match=message):
+        action(np.zeros(3))
