@@ -1,0 +1,5 @@
+"""Tables and images as functions of real coordinates, in kernels and on whole arrays."""
+
+from treadle.interp.interpolator import Interpolator
+
+__all__ = ["Interpolator"]

@@ -1,0 +1,99 @@
+"""What all interpolants share: calls and derivatives, in kernels and from Python."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from treadle.interp.whole_arrays import evaluate
+from treadle.language.derivatives import jacobian
+from treadle.language.items import Const
+from treadle.language.overloads import overload
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Interpolant:
+    """A subclass gives `_at(point, component)`, in the kernel language.
+
+    `component` is `()` for a whole value, or the indices of one number in it.
+    """
+
+    _ndim: Const
+    _value_shape: Const
+
+    def __call__(self, *coordinates: Any) -> Any:
+        """The value at a point, or at each of the points that arrays broadcast to."""
+        return evaluate(self, coordinates, 0)
+
+    def gradient(self, *coordinates: Any) -> Any:
+        """The derivative along each axis. The result's first index is that axis."""
+        return evaluate(self, coordinates, 1)
+
+    def hessian(self, *coordinates: Any) -> Any:
+        """The second derivatives. The result's first two indices are the axes."""
+        return evaluate(self, coordinates, 2)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"an interpolator is immutable, so `{name}` cannot be set")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"an interpolator is immutable, so `{name}` cannot be deleted")
+
+    def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
+        raise NotImplementedError
+
+    def _result_type(self, coordinates: list[Any]) -> np.dtype[Any]:
+        """The type of `_at` for coordinates of these dtypes, on the host."""
+        raise NotImplementedError
+
+    def _point(self, coordinates: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(coordinates) != self._ndim:
+            raise TypeError(
+                f"this interpolator takes {self._ndim} coordinate(s), not {len(coordinates)}"
+            )
+        return (*coordinates, *(0.0,) * self._ndim)[: self._ndim]
+
+    def _derivative(self, point: tuple[Any, ...], component: tuple[int, ...], order: int) -> Any:
+        if order == 0:
+            return self._at(point, component)
+        point = tuple(np.float32(x) if isinstance(x, np.float16) else x for x in point)
+
+        def first(at: Any) -> Any:
+            return jacobian(lambda inner: self._at(inner, component), at)
+
+        result = first(point) if order == 1 else jacobian(first, point)
+        if order == 2:  # A NaN result counts as linear in the coordinates, which would give zeros.
+            result = result + (math.nan if math.isnan(result.ravel()[0].real + 0) else 0.0)
+        if result.ndim == order:
+            return result
+        axes = result.shape[-order:]
+        return result.reshape(-1, math.prod(axes)).T.reshape(axes + result.shape[:-order])
+
+
+def in_kernels(method: Any) -> Callable[[_Function], _Function]:
+    """Makes the decorated function what kernels call in place of a method."""
+    return lambda own: overload(method, target="cpu")(overload(method, target="cuda")(own))
+
+
+@in_kernels(Interpolant.__call__)
+def _value(self: Interpolant, *coordinates: Any) -> Any:
+    return self._at(self._point(coordinates), ())
+
+
+@in_kernels(Interpolant.gradient)
+def _gradient(self: Interpolant, *coordinates: Any) -> Any:
+    return self._derivative(self._point(coordinates), (), 1)
+
+
+@in_kernels(Interpolant.hessian)
+def _hessian(self: Interpolant, *coordinates: Any) -> Any:
+    return self._derivative(self._point(coordinates), (), 2)
+
+
+def spread(number: Any, shape: tuple[int, ...]) -> Any:
+    """A number or a small vector of it. Unlike `np.full`, this keeps a Python number weak."""
+    if len(shape) == 0:
+        return number
+    return np.array([number for _ in range(math.prod(shape))]).reshape(shape)

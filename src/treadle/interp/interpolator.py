@@ -1,0 +1,185 @@
+"""`Interpolator`: chooses the knots and the basis of each axis, and prepares the table."""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.interp import bases
+from treadle.interp.axes import Axis, End
+from treadle.interp.evaluation import in_kernels
+from treadle.interp.knots import Counting, Even, Listed
+from treadle.interp.settings import DEGREES, HERMITE, STEPS, Setting, numbers_in, read_settings
+from treadle.interp.tables import Table
+from treadle.ops.places import place_of
+from treadle.runtime.transfer import to
+
+
+class Interpolator(Table):
+    """Samples on a grid as a function of real coordinates, for kernels and for whole arrays.
+
+    `axes` has the knots of each axis, or None for 0, 1, 2, ...; further axes of `values` make each
+    sample a vector. `kind`, `boundary` and `outside` hold for all axes, or have an entry for each.
+    An entry of `outside` may be a pair (below, above). `slopes` is for the kind "hermite".
+
+    Kinds that solve for no coefficients use `values` in place, on whichever device it is.
+    """
+
+    __module__ = "treadle.interp"
+
+    _kinds: tuple[str, ...]
+
+    def __init__(
+        self,
+        values: Any,
+        axes: Any = None,
+        kind: Any = "linear",
+        outside: Any = "error",
+        *,
+        boundary: Any = "not-a-knot",
+        slopes: Any = None,
+    ) -> None:
+        values = numbers_in(values, "`values`")
+        settings = read_settings(values, axes, kind, boundary, outside)
+        kinds = tuple(str(setting.kind) for setting in settings)
+        if (slopes is None) == (kinds[0] == "hermite"):
+            raise ValueError('axis 0: `slopes` and the kind "hermite" must be given together')
+        weak = values.dtype.kind in "biu"
+        dtype = np.dtype(np.float64) if weak else np.result_type(values.dtype, np.float32)
+        device = place_of([values]).device
+        planned = [
+            _plan_axis(number, setting, values.shape[number], dtype)
+            for number, setting in enumerate(settings)
+        ]
+        table = values[...]  # A view of its own, whose shape nobody else can set.
+        if any(kind in DEGREES or kind in HERMITE for kind in kinds):
+            solved = _solved(to(values, "cpu"), slopes, settings, planned, dtype)
+            table = np.ascontiguousarray(solved, dtype)
+            planned = [axis._replace(descending=False) for axis in planned]
+        vars(self).update(
+            _table=to(table, device),
+            _axes=to(tuple(planned), device),
+            _weak=weak,
+            _fill=_common_fill(planned),
+            _ndim=len(settings),
+            _value_shape=values.shape[len(settings) :],
+            _kinds=kinds,
+        )
+
+    def __repr__(self) -> str:
+        ranges = f"kind={self._kinds}, value shape={self._value_shape}"
+        return f"<Interpolator: {ranges}, on {place_of([self]).device}>"
+
+    def add_adjoint(self, into: Any, weight: Any, *coordinates: Any) -> None:
+        """In a kernel, add `weight` times the derivative of `self(*coordinates)` by `values`."""
+        raise RuntimeError("`add_adjoint` can only be called inside a kernel")
+
+
+@in_kernels(Interpolator.add_adjoint)
+def _add_adjoint(self: Interpolator, into: Any, weight: Any, *coordinates: Any) -> None:
+    self._add_adjoint(into, weight, self._point(coordinates))
+
+
+def _plan_axis(number: int, setting: Setting, count: int, dtype: np.dtype[Any]) -> Axis:
+    points, kind = setting.points, setting.kind
+    knots: Any = Counting()
+    if points is not None:
+        is_even, nearly_even = _evenness(setting, dtype)
+        if is_even and kind not in STEPS and kind not in HERMITE:
+            first, last = float(points[0]), float(points[-1])
+            knots = Even(first, last, (count - 1) / (last - first))
+        elif kind in DEGREES:
+            from treadle.interp.coefficients import knot_vector
+
+            knots = Listed(knot_vector(points, DEGREES[kind]), False)
+        else:
+            knots = Listed(points, nearly_even)
+
+    basis: Any = bases.Linear()
+    ends = setting.below, setting.above
+    if kind in STEPS:
+        basis = bases.Step(str(kind)) if count > 1 else bases.Single()
+        below, above = (End("clamp") if end.rule == "linear" else end for end in ends)
+        ends = below, above
+    elif kind in DEGREES:
+        basis = (bases.Spline if isinstance(knots, Listed) else bases.EvenSpline)(DEGREES[kind])
+    elif kind in HERMITE:
+        basis = bases.Hermite()
+    elif kind == "lanczos":
+        if isinstance(knots, Listed):
+            raise ValueError(f'axis {number}: "lanczos" needs evenly spaced knots')
+        basis = bases.Lanczos(str(setting.boundary))
+    return Axis(knots, basis, *ends, setting.descending)
+
+
+def _common_fill(axes: list[Axis]) -> Any:
+    fills = [end.fill for axis in axes for end in (axis.below, axis.above)]
+    return fills[0] if len(set(map(repr, fills))) == 1 else None  # By text, since NaN is common.
+
+
+def _evenness(setting: Setting, dtype: np.dtype[Any]) -> tuple[bool, bool]:
+    """Whether knots are even to within rounding, and whether they are so roughly."""
+    points = setting.points
+    if len(points) < 2:
+        return False, False
+    even, step = np.linspace(points[0], points[-1], len(points), retstep=True)
+    deviation = np.abs(points - even).max()
+    # Moving a knot must cost no more than the knots and the values have both lost already.
+    precision = min(setting.precision, float(np.finfo(dtype).eps))
+    rounding = min(4 * precision * np.abs(points).max(), precision**0.5 * step)
+    return bool(deviation <= rounding), bool(deviation <= 0.01 * step)
+
+
+def _solved(
+    values: Any, slopes: Any, settings: list[Setting], axes: list[Axis], dtype: np.dtype[Any]
+) -> Any:
+    """The table, in double precision and with every axis rising."""
+    number = next(n for n, each in enumerate(settings) if each.kind in (*DEGREES, *HERMITE))
+    _require_finite(values, "values", number, settings[number].kind)
+    rising = tuple(slice(None, None, -1 if each.descending else 1) for each in settings)
+    table = values[rising].astype(np.result_type(dtype, np.float64))
+    if settings[0].kind in HERMITE:
+        if slopes is None:
+            from treadle.interp.coefficients import slopes_for
+
+            points = settings[0].points
+            points = np.arange(float(len(table))) if points is None else points
+            slopes = slopes_for(settings[0].kind, points, table)
+        else:
+            slopes = _given_slopes(slopes, values)[rising]
+        return np.stack([table, slopes], axis=1).reshape(-1, *table.shape[1:])
+
+    from treadle.interp.coefficients import solve
+
+    splines = [(n, each) for n, each in enumerate(settings) if each.kind in DEGREES]
+    for number, setting in splines:
+        if setting.boundary == "periodic":
+            gap = np.abs(table.take(0, number) - table.take(-1, number)).max()
+            if gap > 64 * np.finfo(dtype).eps * np.abs(table).max():
+                raise ValueError(
+                    f'axis {number}: the boundary "periodic" needs the first and last values to be '
+                    f"equal, and they differ by {gap:.3g}. Repeat the first sample at the end."
+                )
+    for number, setting in splines:
+        points = setting.points if isinstance(axes[number].knots, Listed) else None
+        table = solve(table, number, points, DEGREES[setting.kind], setting.boundary)
+    return table
+
+
+def _given_slopes(given: Any, values: Any) -> Any:
+    slopes = to(numbers_in(given, "`slopes`"), "cpu")
+    if slopes.shape != values.shape:
+        raise ValueError(f"axis 0: the slopes have shape {slopes.shape}, the values {values.shape}")
+    if slopes.dtype.kind == "c" and values.dtype.kind != "c":
+        raise ValueError("axis 0: the slopes are complex, and the values are real")
+    _require_finite(slopes, "slopes", 0, "hermite")
+    return slopes
+
+
+def _require_finite(array: Any, name: str, number: int, kind: str) -> None:
+    finite = np.isfinite(array)
+    if not finite.all():
+        where = tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))
+        raise ValueError(
+            f'axis {number}: "{kind}" needs finite {name}, '
+            f"and {name}[{', '.join(map(str, where))}] is {array[where]}"
+        )

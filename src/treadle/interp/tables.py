@@ -1,0 +1,135 @@
+"""Evaluates a table in a kernel, as the tensor product of its axes' stencils."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treadle.interp.axes import Axis
+from treadle.interp.bases import Stencil
+from treadle.interp.evaluation import Interpolant, spread
+from treadle.language.atomics import atomic_add
+from treadle.language.items import Const, unchecked
+from treadle.language.values import unroll, vector
+
+# Past this many loads, the outer axes become loops, so that compile time stays bounded.
+_UNROLLED_LOADS = 64
+
+
+class Table(Interpolant):
+    """`_table` has an axis for each of `_axes`, and then those of a value."""
+
+    _table: Any
+    _axes: tuple[Axis, ...]
+    # Whether entries count as Python numbers, and so take the coordinates' precision.
+    _weak: Const
+    # The fill value, if every end of every axis has the same one. Otherwise None.
+    _fill: Any
+
+    def _result_type(self, coordinates: list[Any]) -> np.dtype[Any]:
+        floats = [dtype for dtype in coordinates if dtype.kind == "f"]
+        floats += [] if self._weak else [self._table.dtype]
+        return np.result_type(np.float32, *floats) if floats else np.dtype(np.float64)
+
+    def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
+        shape = () if len(component) else self._value_shape
+        point, sizes = self._folded(point), self._table.shape
+        if not self._covers(point):
+            return spread(self._beyond(point), shape)
+        stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
+        return _contract(self._rising(self._table), stencils, (), component, shape, self._weak)
+
+    def _add_adjoint(self, into: Any, weight: Any, point: tuple[Any, ...]) -> None:
+        point, sizes = self._folded(point), self._table.shape
+        if self._covers(point):
+            stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
+            _scatter(self._rising(into), stencils, (), weight)
+        else:
+            self._beyond(point)
+
+    def _rising(self, array: Any) -> Any:
+        if not any([axis.descending for axis in self._axes]):  # noqa: C419
+            return array
+        return array[tuple(slice(None, None, -1 if a.descending else 1) for a in self._axes)]
+
+    def _folded(self, point: tuple[Any, ...]) -> tuple[Any, ...]:
+        axes, sizes = self._axes, self._table.shape
+        point = tuple(axes[n].real(point[n]) for n in range(self._ndim))
+        entry = 0.0 if self._weak else self._table.dtype.type(0).real
+        if isinstance(sum(point, entry), np.float64):  # Weights must be as precise as the result.
+            point = tuple(np.float64(x) if isinstance(x, np.float32) else x for x in point)
+        return tuple(axes[n].folded(point[n], sizes[n]) for n in range(self._ndim))
+
+    def _covers(self, point: tuple[Any, ...]) -> Any:
+        covered = True
+        for n in unroll(range(self._ndim)):
+            covered = covered & self._axes[n].covers(point[n], self._table.shape[n])
+        return covered
+
+    def _beyond(self, point: tuple[Any, ...]) -> Any:
+        """NaN, an error or a fill value, in that order of precedence."""
+        axes, sizes = self._axes, self._table.shape
+        result = math.nan * sum(point[1:], point[0])  # The product makes derivatives NaN too.
+        undefined = False
+        for x in point:
+            undefined = undefined | (x != x)
+        if self._fill is not None:
+            return result if undefined else self._fill
+        if not undefined:
+            for n in unroll(range(self._ndim)):
+                axes[n].require_allowed(point[n], sizes[n], n)
+            for n in unroll(range(self._ndim - 1, -1, -1)):
+                result = axes[n].filled(point[n], sizes[n], result)
+        return result
+
+
+def _loads(stencils: tuple[Stencil, ...], shape: tuple[int, ...]) -> int:
+    return math.prod([len(indices) for indices, _ in stencils]) * min(math.prod(shape), 16)
+
+
+def _contract(
+    table: Any,
+    stencils: tuple[Stencil, ...],
+    index: tuple[int, ...],
+    component: tuple[int, ...],
+    shape: Any,
+    weak: bool,
+) -> Any:
+    if len(stencils) == 0:
+        with unchecked():
+            entry = table[index + component]
+        return _promoted(entry if len(shape) == 0 else vector(entry, shape), weak)
+    (indices, weights), rest = stencils[0], stencils[1:]
+    if len(rest) > 0 and _loads(stencils, shape) > _UNROLLED_LOADS:
+        total = spread(0.0, shape)
+        for k in range(len(indices)):
+            inner = _contract(table, rest, (*index, indices[k]), component, shape, weak)
+            total = total + weights[k] * inner
+        return total
+    total = weights[0] * _contract(table, rest, (*index, indices[0]), component, shape, weak)
+    for k in unroll(range(1, len(indices))):
+        inner = _contract(table, rest, (*index, indices[k]), component, shape, weak)
+        total = total + weights[k] * inner
+    return total
+
+
+def _promoted(entry: Any, weak: bool) -> Any:
+    if not weak:
+        return entry.astype(np.float32) if entry.dtype == np.float16 else entry
+    if not isinstance(entry, np.ndarray):
+        return entry if isinstance(entry, int) else float(entry)
+    flat = entry.ravel()
+    return np.array([float(flat[n]) for n in range(entry.size)]).reshape(entry.shape)
+
+
+def _scatter(into: Any, stencils: tuple[Stencil, ...], index: tuple[int, ...], weight: Any) -> None:
+    if len(stencils) == 0:
+        atomic_add(into, index, weight)
+        return
+    indices, weights = stencils[0]
+    if _loads(stencils, ()) > _UNROLLED_LOADS:
+        for k in range(len(indices)):
+            _scatter(into, stencils[1:], (*index, indices[k]), weights[k] * weight)
+    else:
+        for k in unroll(range(len(indices))):
+            _scatter(into, stencils[1:], (*index, indices[k]), weights[k] * weight)

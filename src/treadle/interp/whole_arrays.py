@@ -1,0 +1,93 @@
+"""Calls an interpolant from Python, on numbers or on arrays that broadcast together."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray, Unusable, refusal
+from treadle.dispatch.kernel import kernel
+from treadle.language.items import Const, index
+from treadle.ops.places import library_call, place_of
+from treadle.runtime.transfer import to
+
+# A value of more numbers than this would not fit in registers, so each gets an item of its own.
+_WHOLE_VALUE_LIMIT = 16
+
+
+@kernel
+def _evaluate(out: Any, interpolant: Any, coordinates: Any, order: Const, rank: Const) -> None:
+    """`out` has `rank` axes of points, then those of the derivative, then those of a value."""
+    position = index()
+    position = position if isinstance(position, tuple) else (position,)
+    item, component = position[:rank], position[rank:]
+    point = tuple(c[item] if isinstance(c, np.ndarray) else c for c in coordinates)
+    result = interpolant._derivative(point, component, order)
+    out[item + (slice(None),) * order + component] = result
+
+
+@library_call
+def evaluate(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
+    """Values, or derivatives of an order. Plain numbers give a result on the host."""
+    ndim, value_shape = interpolant._ndim, interpolant._value_shape
+    if len(given) != ndim:
+        raise TypeError(
+            f"this interpolator takes {ndim} coordinate(s), one for each axis, not {len(given)}. "
+            "For an array with a point in each row, write `itp(*points.T)`."
+        )
+    coordinates = [_coordinate(each, number) for number, each in enumerate(given)]
+    arrays = [each for each in coordinates if isinstance(each, np.ndarray | DeviceArray)]
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        shapes = ", ".join(str(array.shape) for array in arrays)
+        raise ValueError(f"coordinates of shapes {shapes} do not broadcast together") from None
+    dtype = interpolant._result_type([c.dtype for c in coordinates if hasattr(c, "dtype")])
+    place = place_of((interpolant, given))
+    result = place.result((ndim,) * order + shape + value_shape, dtype)
+
+    out = adapted(result)
+    if all(array.shape == shape and _layout(array).flags.c_contiguous for array in arrays):
+        # One long axis fills SIMD lanes however short the last one is, and serves every rank.
+        shape = (math.prod(shape),)
+        out = out.reshape((ndim,) * order + shape + value_shape)
+        operands = [c.reshape(shape) if _is_array(c) else c for c in coordinates]
+    else:
+        operands = [_broadcast(c, shape) if _is_array(c) else c for c in coordinates]
+    rank = len(shape)
+    out = out.transpose(*range(order, order + rank), *range(order), *range(order + rank, out.ndim))
+    items = shape + (value_shape if math.prod(value_shape) > _WHOLE_VALUE_LIMIT else ())
+    _evaluate.over(items)(out, interpolant, tuple(operands), order, rank)
+    return result if arrays else to(result, "cpu")[()]
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | DeviceArray)
+
+
+def _coordinate(given: Any, number: int) -> Any:
+    value = adapted(given)
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        return float(value)
+    if not isinstance(value, np.ndarray | DeviceArray | Unusable):
+        value = np.asarray(value)[()]
+    if isinstance(value, Unusable) or (reason := _is_array(value) and refusal(value)):
+        what, _, remedy = (value.reason if isinstance(value, Unusable) else str(reason)).partition(
+            "|"
+        )
+        raise TypeError(f"coordinate {number} is {what}. {remedy}")
+    if not hasattr(value, "dtype") or value.dtype.kind not in "biuf":
+        found = getattr(value, "dtype", type(given).__name__)
+        raise TypeError(f"coordinate {number} must be real, not {found}")
+    return value
+
+
+def _layout(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else array._layout()
+
+
+def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(array, np.ndarray):
+        return np.broadcast_to(array, shape)
+    return array._view(np.broadcast_to(array._layout(), shape, subok=True))
