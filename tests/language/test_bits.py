@@ -83,3 +83,15 @@ def test_the_fast_inverse_square_root(run):
 def test_what_cannot_be_compiled_is_explained(function, words):
     with pytest.raises(tr.CompileError, match=words):
         tr.kernel(function).over(1)(np.zeros(1))
+
+
+@pytest.mark.parametrize("real, whole", [(np.float32, np.uint32), (np.float64, np.uint64)])
+def test_a_narrow_store_keeps_the_low_bits_of_a_computed_float(run, real, whole):
+    @tr.kernel
+    def store(x, *outputs):
+        for out in outputs:
+            out[tr.index()] = tr.bitcast(x[tr.index()] * 3, whole)
+
+    x, narrow = np.linspace(1, 9, 40, dtype=real), (np.uint8, np.uint16, np.uint32)
+    for out in run(store, x, *(np.zeros(40, dtype) for dtype in narrow))[1:]:
+        np.testing.assert_array_equal(out, (x * 3).view(whole).astype(out.dtype))

@@ -22,7 +22,7 @@ from treadle.dispatch.specialise import Request
 from treadle.errors import CompileError, DeviceError
 from treadle.runtime import rehearsal, system
 from treadle.runtime.cpu import native
-from treadle.targets import cubins
+from treadle.targets import cubins, ptx
 from treadle.targets.names import backend_for, baseline_of, host_target
 
 
@@ -174,7 +174,10 @@ def _build_kernel(job: Job, llvm: str) -> tuple[list[bytes], str]:
     if job.target.device == "cpu":
         return [code], ""
     try:
-        return [cubins.assemble(code, job.target.processor), code], ""
+        return [
+            ptx.assembled(code, lambda text: cubins.assemble(text, job.target.processor)),
+            code,
+        ], ""
     except DeviceError as error:
         return [code], f"{error}\nThe bundle holds PTX alone, which the driver compiles on loading."
 

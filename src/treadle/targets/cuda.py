@@ -18,13 +18,12 @@ from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.pipeline import Emitted
 from treadle.language.elementary import whole_power
-from treadle.targets import libdevice, toolchain
+from treadle.targets import libdevice, ptx, toolchain
 from treadle.targets.intrinsics import check_intrinsics
 
 SIMD = False
 
 _DEFAULT_THREADS = 256
-_REGISTERS = 65536  # for a whole group
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
@@ -49,9 +48,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
     threads, name = math.prod(job.geometry.group or (most,)), entry_name(kernel.name)
     limits = {"minctasm": groups, "maxntid": threads}
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
-        limits = {
-            "maxnreg": min(job.options.max_registers, _REGISTERS // (-(-threads // 128) * 128))
-        }
+        limits = {"maxnreg": min(job.options.max_registers, ptx.registers_for(threads))}
     attributes = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
     header = f"define ptx_kernel void @{name}({', '.join(parameters)}) {attributes}"
     text = w.text(header, "convergent nounwind", whole=job.options.line_info)
@@ -132,4 +129,6 @@ def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     """PTX either way: only the driver knows the machine code of the GPU at hand."""
     needed = sorted(set(re.findall(r"^declare \S+ @(__nv_\w+)", llvm, re.MULTILINE)))
     libraries = [libdevice.extract(name, job.target) for name in needed]
-    return toolchain.generate(job.target, llvm, None, True, libraries)
+    return ptx.with_explicit_truncations(
+        toolchain.generate(job.target, llvm, None, True, libraries)
+    )

@@ -55,6 +55,8 @@ class Gpu:
         # any call and at exit, so all that they do is leave a note.
         self.garbage: collections.deque[tuple[Any, ...]] = collections.deque()
         self._settling = threading.RLock()
+        if not ordinal and not int(driver.call("cuCtxGetCurrent")):
+            driver.call("cuCtxSetCurrent", self.context)  # As any other library's first call does.
         with self.current():
             self.faults = Faults()
 
@@ -112,6 +114,11 @@ class Gpu:
 
     def assemble(self, generated: bytes) -> bytes:
         """A cubin from PTX, made by the driver's own compiler."""
+        from treadle.targets.ptx import assembled
+
+        return assembled(generated, self._assemble)
+
+    def _assemble(self, generated: bytes) -> bytes:
         api, log = driver.api(), bytearray(_LOG_BYTES)
         options = {
             api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER: log,

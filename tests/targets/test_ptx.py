@@ -1,0 +1,32 @@
+"""The adjustments to PTX, checked with NVIDIA's own assembler."""
+
+import numpy as np
+import pytest
+
+import treadle as tr
+from treadle.targets import cubins, ptx
+
+
+@pytest.mark.parametrize("live, bounded", [(2, False), (90, True)])
+def test_a_large_group_bounds_registers_only_where_it_must(live, bounded):
+    @tr.kernel
+    def mix(out):
+        values = [out[tr.index() + n] for n in tr.unroll(range(live))]
+        for _ in range(len(out)):
+            values = [values[n - 1] * values[n] for n in tr.unroll(range(live))]
+        out[tr.index()] = sum(values)
+
+    text = mix.over(1024, group=1024).compile_for("cuda:sm_90", np.zeros(9, np.float32)).asm
+    given = []
+    ptx.assembled(text.encode(), lambda code: given.append(code) or cubins.assemble(code, "sm_90"))
+    assert [b".maxntid" in code for code in given] == [False, True][: 1 + bounded]
+
+
+def test_no_store_is_narrower_than_its_register():
+    @tr.kernel
+    def triple(x):
+        x[tr.index()] *= 3
+
+    text = triple.compile_for("cuda:sm_90", np.zeros(41, np.uint8)[1:].view(np.float64)).asm
+    stores = [line for line in text.splitlines() if "st.global.b8" in line]
+    assert len(stores) == 8 and all("cvt.u8" in line for line in stores)
