@@ -75,6 +75,8 @@ class Request(NamedTuple):
                 return compile_job(job, backend, self.roots, self.names, changing or (), stand_ins)
             except CompileError as error:
                 message = str(error)
+            except RecursionError:  # The caller has left the passes too little of Python's stack.
+                message = f"`{self.names[0]}` is nested too deeply to compile from this deep a call"
         raise CompileError(message)  # A new exception, so that no compiler frames show.
 
     @property

@@ -33,6 +33,7 @@ from treadle.language.overloads import INTERPRETED
 # These refusals are part of what the language means. Others only say what cannot be compiled.
 _BINDING_REFUSAL = re.compile(
     "cannot hold it|objects are immutable|in place|cannot return a value| array.*kernel cannot use"
+    "|the divisor .* does not fit"
 )
 
 

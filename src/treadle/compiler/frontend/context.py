@@ -161,17 +161,19 @@ class Context:
                 "Use loops over arrays or ranges in place of long tuples and repeated calls.",
             )
 
-    def let(self, operation: str, *arguments: Operand, type: Type | None = None) -> Operand:
-        """The result of a pure operation, worked out now if it can be."""
+    def let(
+        self, operation: str, *arguments: Operand, type: Type | None = None, exact: bool = False
+    ) -> Operand:
+        """The result of a pure operation, worked out now if it can be. `exact` forbids fusing."""
         type = type or result_type(operation, arguments)
         if arguments[0].type == FLOAT16 and operation not in _ON_FLOAT16:
             wide = (self.let("convert", argument, type=FLOAT32) for argument in arguments)
-            return self.let("convert", self.let(operation, *wide), type=type)
+            return self.let("convert", self.let(operation, *wide, exact=True), type=type)
         folded = fold(operation, arguments, type)
         if folded is not None:
             return folded
         result = Value(type)
-        rounding = self._rounding() if type.is_float else "exact"
+        rounding = self._rounding() if type.is_float and not exact else "exact"
         self.emit(Let(result, operation, arguments, self.at, rounding))
         if self.steady and all(a in self.steady or isinstance(a, Constant) for a in arguments):
             self.steady[result] = frozenset().union(*(self.steady.get(a, ()) for a in arguments))
