@@ -130,7 +130,7 @@ class Dispatcher:
 
         if rehearsal.active:
             return no_plan
-        plan, route = make_plan(program, call.request.roots, call.source), over.route
+        plan, route = make_plan(program, call.request.roots, call.source, over.stream), over.route
         if plan is not None:
             route.plans = (plan, *route.plans[: _PLANS_KEPT - 1])
             route.first = plan if self.signature.is_plain else no_plan

@@ -91,7 +91,9 @@ class Program:
     def suits_a_plan(self, values: list[Any]) -> bool:
         return not self.prints
 
-    def plan_launch(self, guards: "Guards", data: int, scheduled: Callable[[int], int]) -> None:
+    def plan_launch(
+        self, guards: "Guards", data: int, scheduled: Callable[[int], int], stream: object
+    ) -> None:
         """End a plan whose launch data starts at register `data`.
 
         `scheduled(n)` gives a register that holds the nth number of the schedule.

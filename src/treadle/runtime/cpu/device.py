@@ -62,7 +62,9 @@ class CpuProgram(Program):
         if data[0]:
             self._raise(self.sources(values), memory)
 
-    def plan_launch(self, guards: "Guards", data: int, scheduled: Callable[[int], int]) -> None:
+    def plan_launch(
+        self, guards: "Guards", data: int, scheduled: Callable[[int], int], stream: object
+    ) -> None:
         from treadle.runtime.plans.assembler import STREAM
 
         code = guards.code

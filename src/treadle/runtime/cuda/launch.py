@@ -121,44 +121,17 @@ class CudaProgram(Program):
         ordered = all(values[read]._memory.streams for read in self._arrays(values))
         return ordered and not (self._tables or BLOCKING)
 
-    def plan_launch(self, guards: "Guards", data: int, scheduled: Callable[[int], int]) -> None:
-        """Any need to order streams, to report a failure or to join a graph is left to Python."""
-        from treadle.runtime.plans.assembler import LOW_HALF, STREAM
+    def plan_launch(
+        self, guards: "Guards", data: int, scheduled: Callable[[int], int], stream: object
+    ) -> None:
+        from treadle.runtime.cuda.planning import plan_launch
 
-        code, gpu = guards.code, self._gpu
-        code.expect(code.load(code.number(ctypes.addressof(gpu.faults.words)), 0), 0)
-        stream = code.apply(functools.partial(streams.choose, gpu.ordinal), STREAM)
-        alone, handle = code.attribute(stream, "_alone"), code.attribute(stream, "_handle")
-        handle = code.call("PyLong_AsVoidPtr", handle)
-        for read in self._arrays(guards.values):
-            users = code.attribute(code.attribute(guards.registers[read], "_memory"), "streams")
-            if read in self.interface.written:
-                code.compare(users, alone)
-            else:
-                code.expect(code.call("PySequence_Contains", users, stream), 1, LOW_HALF)
-        reporting = self._reporting(guards.values)
+        reporting, code = self._reporting(guards.values), guards.code
         for into, word in enumerate(reporting, data + self.layout.size // 8 - len(reporting)):
             code.emit("move", code.number(word), into=into)
+        arrays = {
+            guards.registers[read]: read in self.interface.written
+            for read in self._arrays(guards.values)
+        }
         shape = [*map(scheduled, range(5)), code.number(1)]
-        parameters = code.emit("locate", code.emit("locate", data))
-        capturing, context = code.words(0), code.emit("locate", code.words(0))
-        push, pop, query, launch = map(driver.address, _PLANNED_CALLS)
-        code.expect(code.call(push, code.number(gpu.context)), 0, LOW_HALF)
-        status = code.call(query, handle, code.emit("locate", capturing))
-        code.call(pop, context)
-        code.expect(status, 0, LOW_HALF)
-        code.expect(capturing, 0)
-        code.apply(driver.RECENT.append, code.object(self.name))
-        code.call(push, code.number(gpu.context))
-        function, zero = code.number(self._function), code.number(0)
-        status = code.launch(code.number(launch), function, *shape, zero, handle, parameters, zero)
-        code.call(pop, context)
-        code.compare(status, zero, LOW_HALF, agree=False)
-        code.apply(_raise_failure, code.take("PyLong_FromLongLong", status))
-
-
-_PLANNED_CALLS = ("cuCtxPushCurrent", "cuCtxPopCurrent", "cuStreamIsCapturing", "cuLaunchKernel")
-
-
-def _raise_failure(status: int) -> None:
-    raise driver.failure("cuLaunchKernel", status & 0xFFFFFFFF)
+        plan_launch(code, self._gpu, self.name, self._function, shape, data, arrays, stream)

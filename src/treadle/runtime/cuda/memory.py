@@ -100,7 +100,8 @@ class Allocation(Memory):
 
     def __init__(self, size: int, stream: Stream) -> None:
         super().__init__(stream)
-        self._size, self.address = max(size, 1), 0
+        # An atomic on one or two bytes works on the whole word around them.
+        self._size, self.address = -(-max(size, 1) // 4) * 4, 0
         if not stream._is_capturing():
             self._allocate(stream)
             return

@@ -16,10 +16,15 @@ Plan: TypeAlias = Callable[[Any, tuple[Any, ...], bytes | None, Any], bool]
 FUNCTION, ARGUMENTS, RANGE, STREAM = 1, 2, 3, 4
 # An object's header ends with its type.
 HEADER = object.__basicsize__
+# A tuple's length follows its header, and then come its items.
+ITEMS = tuple.__basicsize__
 LOW_HALF = 2**32 - 1
 
 _WORD = 2**64 - 1
-_INSTRUCTIONS = ("move", "locate", "load", "compare", "call", "take", "borrow", "describe")
+_INSTRUCTIONS = (
+    *("move", "locate", "load", "compare", "expect", "integer"),
+    *("call", "take", "borrow", "describe", "launch", "stop"),
+)
 _FASTCALL = 0x80
 _EQUAL = 2
 
@@ -27,10 +32,20 @@ _EQUAL = 2
 @functools.cache
 def _machine() -> tuple[Any, int]:
     """The native code, and the address of a `PyMethodDef` for its entry."""
-    library = native.load("plans", (*_INSTRUCTIONS, "launch", "stop", "run"))
+    library = native.load("plans", (*_INSTRUCTIONS, "run"))
     name = native.immortal(ctypes.create_string_buffer(b"plan"))
     fields = (ctypes.addressof(name), library["run"], _FASTCALL, 0)
     return library, ctypes.addressof(native.immortal((ctypes.c_uint64 * 4)(*fields)))
+
+
+@functools.cache
+def slot_offset(cls: type, name: str) -> int:
+    """Where instances keep a slot, found by looking for a marker in one."""
+    sample: object = object.__new__(cls)
+    marker = object()
+    setattr(sample, name, marker)
+    words = (ctypes.c_uint64 * (cls.__basicsize__ // 8)).from_address(id(sample))
+    return 8 * list(words).index(id(marker))
 
 
 class Assembler:
@@ -105,11 +120,20 @@ class Assembler:
     def expect(self, word: int, number: int, mask: int = _WORD) -> None:
         self.compare(word, self.number(number), mask)
 
+    def expect_at(self, address: int, offset: int, expected: int, mask: int = _WORD) -> None:
+        """Guard that the word in memory is the same as the register `expected`."""
+        operands = (address, self.number(offset), expected, self.number(mask))
+        self.emit("expect", *operands, into=self._unused)
+
+    def slot(self, owner: int, cls: type, name: str) -> int:
+        """What an instance holds in one of its `__slots__`. It is not held, so call no Python."""
+        return self.load(owner, slot_offset(cls, name))
+
     def expect_object(self, register: int, value: Any) -> None:
         self.compare(register, self.object(value))
 
     def expect_type(self, register: int, cls: type) -> None:
-        self.expect_object(self.load(register, HEADER - 8, into=self._unused), cls)
+        self.expect_at(register, HEADER - 8, self.object(cls))
 
     def expect_equal(self, register: int, value: Any) -> None:
         operands = (register, self.object(value), self.number(_EQUAL))
@@ -119,7 +143,7 @@ class Assembler:
         """Guard that a ctypes object still starts with the word that it does now."""
         self.object(word)
         now = ctypes.c_uint64.from_buffer(word).value
-        self.expect(self.load(self.number(ctypes.addressof(word)), 0, into=self._unused), now)
+        self.expect_at(self.number(ctypes.addressof(word)), 0, self.number(now))
 
     def launch(self, function: int, *arguments: int) -> int:
         return self.emit("launch", function, *(*arguments, *[self._unused] * 11)[:11])

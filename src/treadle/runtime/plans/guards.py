@@ -16,7 +16,15 @@ from treadle.capture.fingerprints import MISSING, Fingerprint, fingerprint
 from treadle.capture.reads import Read
 from treadle.capture.steps import CLASS_FACTS, RELATIONS, STEPS, first_member
 from treadle.language.overloads import overload_attribute
-from treadle.runtime.plans.assembler import ARGUMENTS, FUNCTION, HEADER, LOW_HALF, Assembler
+from treadle.runtime.plans.assembler import (
+    ARGUMENTS,
+    FUNCTION,
+    HEADER,
+    ITEMS,
+    LOW_HALF,
+    Assembler,
+    slot_offset,
+)
 
 # The fields of an ndarray that NumPy's C API reads directly, and so never moves.
 _DATA, _RANK, _SIZES, _STRIDES, _DTYPE, _FLAGS = (HEADER + 8 * n for n in (0, 1, 2, 3, 5, 6))
@@ -44,7 +52,7 @@ class Guards:
         self.registers: list[int] = []
         self.layouts: dict[int, Layout] = {}
         code.expect_unchanged(adapters.EDITION)
-        code.expect(code.call("PyTuple_Size", ARGUMENTS), len(roots) - 1)
+        code.expect_at(ARGUMENTS, HEADER, code.number(len(roots) - 1))
         for read in reads:
             value, register = self._follow(read, roots)
             convert = adapters.conversion_for(value)
@@ -61,7 +69,7 @@ class Guards:
     def _follow(self, read: Read, roots: Sequence[Any]) -> tuple[Any, int]:
         code, step, key = self.code, read.step, read.key
         if read.parent < 0:
-            item = key and code.borrow("PyTuple_GetItem", ARGUMENTS, code.number(key - 1))
+            item = key and code.load(ARGUMENTS, ITEMS + 8 * (key - 1))
             return roots[key], item or FUNCTION
         parent, start = self.values[read.parent], self.registers[read.parent]
         value = STEPS[step](parent, self.values[key] if step in RELATIONS else key)
@@ -76,7 +84,7 @@ class Guards:
         """Take a common step without running Python code. None for the others."""
         code = self.code
         if step == "item":
-            return code.borrow("PyTuple_GetItem", start, code.number(key))
+            return code.load(start, ITEMS + 8 * key)  # The tuple holds it.
         if step == "global" and type(parent.__globals__) is dict:
             if key in parent.__globals__:
                 return self._entry(code.object(parent.__globals__), key, value)
@@ -143,7 +151,7 @@ class Guards:
             code.expect_object(code.call("PyFunction_GetCode", register), value.__code__)
             code.expect_object(code.call("PyFunction_GetGlobals", register), value.__globals__)
         elif kind == "tuple":
-            code.expect(code.call("PyTuple_Size", register), len(value))
+            code.expect_at(register, HEADER, code.number(len(value)))
         elif kind == "number" and read.found[1] == "int":
             code.integer(register)
         elif kind == "constant" and not isinstance(value, int):
@@ -161,24 +169,24 @@ class Guards:
         for offset in range(0, size, 8):
             bits = ctypes.c_uint64.from_address(id(number) + HEADER + offset).value
             mask = 2 ** (8 * min(size, 8)) - 1
-            self.code.expect(self.code.load(register, HEADER + offset), bits, mask)
+            self.code.expect_at(register, HEADER + offset, self.code.number(bits), mask)
 
     def _guard_array(self, found: Fingerprint, array: Any, register: int) -> None:
         code, rank = self.code, len(array.shape)
         first = code.words(*[0] * (1 + 2 * rank))
         layout = self.layouts[len(self.values)] = Layout(first, first + 1, first + 1 + rank)
         if isinstance(array, DeviceArray):
-            code.expect_equal(code.attribute(register, "_ordinal"), array._ordinal)
-            dtype = code.attribute(register, "dtype")
-            code.integer(code.attribute(register, "_pointer"), into=layout.pointer)
+            ordinal, pointer = (slot_offset(DeviceArray, n) for n in ("_ordinal", "_pointer"))
+            code.expect_at(register, ordinal, code.object(array._ordinal))  # Small ints are unique.
+            dtype = code.slot(register, DeviceArray, "dtype")
+            code.emit("integer", register, code.number(pointer), into=layout.pointer)
             for name, start in (("shape", layout.shape), ("strides", layout.stride)):
-                numbers = code.attribute(register, name)
-                code.expect(code.call("PyTuple_Size", numbers), rank)
+                numbers = code.slot(register, DeviceArray, name)
+                code.expect_at(numbers, HEADER, code.number(rank))
                 for axis in range(rank):
-                    number = code.call("PyTuple_GetItem", numbers, code.number(axis))
-                    code.call("PyLong_AsLongLong", number, into=start + axis)
+                    code.emit("integer", numbers, code.number(ITEMS + 8 * axis), into=start + axis)
         else:
-            code.expect(code.load(register, _RANK), rank, LOW_HALF)
+            code.expect_at(register, _RANK, code.number(rank), LOW_HALF)
             dtype = code.load(register, _DTYPE)
             code.load(register, _DATA, into=layout.pointer)
             for field, start in ((_SIZES, layout.shape), (_STRIDES, layout.stride)):
@@ -188,15 +196,15 @@ class Guards:
         # The fields of a structured dtype can be renamed in place.
         code.expect_equal(dtype, copy.deepcopy(array.dtype) if array.dtype.names else array.dtype)
         facts = (rank, array.dtype.itemsize, alignment_of(array.dtype) - 1, NARROW_LIMIT)
-        described = code.emit("describe", layout.pointer, layout.shape, *map(code.number, facts))
-        code.expect(described, sum(bit << n for n, bit in enumerate(found[3:6])))
+        expected = sum(bit << n for n, bit in enumerate(found[3:6]))
+        code.emit("describe", layout.pointer, layout.shape, *map(code.number, (*facts, expected)))
 
     def expect_writable(self, read: int) -> None:
         code, register = self.code, self.registers[read]
         if isinstance(self.values[read], DeviceArray):
-            code.expect_object(code.attribute(register, "_writable"), True)
+            code.expect_at(register, slot_offset(DeviceArray, "_writable"), code.object(True))
         else:
-            code.expect(code.load(register, _FLAGS), _WRITABLE, _WRITABLE | _WARNS_ON_WRITE)
+            code.expect_at(register, _FLAGS, code.number(_WRITABLE), _WRITABLE | _WARNS_ON_WRITE)
 
     def load_number(self, read: int, part: str, into: int) -> None:
         """Put a number, or its "real" or "imag" part, in the low end of a register."""
@@ -224,10 +232,11 @@ def layouts_are_known() -> bool:
         return ctypes.c_uint64.from_address(address).value
 
     array, number = np.zeros((3, 5), np.int16), np.uint64(12345)
-    at = id(array)
+    at, pair = id(array), (array, number)
     return (
         ctypes.sizeof(ctypes.c_void_p) == 8
         and (word(at + HEADER - 8), word(id(number) + HEADER)) == (id(np.ndarray), 12345)
+        and (word(id(pair) + HEADER), word(id(pair) + ITEMS)) == (2, at)
         and (word(at + _DATA), word(at + _DTYPE)) == (array.ctypes.data, id(array.dtype))
         and (word(word(at + _SIZES)), word(word(at + _STRIDES))) == (3, 10)
     )

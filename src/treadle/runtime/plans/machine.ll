@@ -14,6 +14,7 @@ declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare i32 @PyErr_ExceptionMatches(ptr)
+declare i64 @PyLong_AsLongLong(i64)
 declare void @PyErr_Clear()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_DecRef(ptr)
@@ -58,7 +59,7 @@ define ptr @locate(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, address, offset
-define ptr @load(ptr %frame, ptr %at) nounwind {
+define ptr @load(ptr %frame, ptr %at) alwaysinline nounwind {
   %base = call i64 @get(ptr %frame, ptr %at, i64 2)
   %offset = call i64 @get(ptr %frame, ptr %at, i64 3)
   %sum = add i64 %base, %offset
@@ -83,8 +84,30 @@ define ptr @compare(ptr %frame, ptr %at) nounwind {
   ret ptr %next
 }
 
+; result, address, offset, expected, mask: `load`, and go on if they agree under the mask
+define ptr @expect(ptr %frame, ptr %at) nounwind {
+  call ptr @load(ptr %frame, ptr %at)
+  %word = call i64 @get(ptr %frame, ptr %at, i64 1)
+  %expected = call i64 @get(ptr %frame, ptr %at, i64 4)
+  %mask = call i64 @get(ptr %frame, ptr %at, i64 5)
+  %apart = xor i64 %word, %expected
+  %masked = and i64 %apart, %mask
+  %good = icmp eq i64 %masked, 0
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 6, i1 %good)
+  ret ptr %next
+}
+
+; result, address, offset: `load` a Python int, and convert it
+define ptr @integer(ptr %frame, ptr %at) nounwind {
+  call ptr @load(ptr %frame, ptr %at)
+  %object = call i64 @get(ptr %frame, ptr %at, i64 1)
+  %word = call i64 @PyLong_AsLongLong(i64 %object)
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 4, i1 true)
+  ret ptr %next
+}
+
 ; result, function, three arguments. Every C calling convention lets a callee ignore extra ones.
-define ptr @call(ptr %frame, ptr %at) nounwind {
+define ptr @call(ptr %frame, ptr %at) alwaysinline nounwind {
   %address = call i64 @get(ptr %frame, ptr %at, i64 2)
   %a = call i64 @get(ptr %frame, ptr %at, i64 3)
   %b = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -96,7 +119,7 @@ define ptr @call(ptr %frame, ptr %at) nounwind {
 }
 
 ; As `call`, but stops if the result is null.
-define ptr @take(ptr %frame, ptr %at) nounwind {
+define ptr @take(ptr %frame, ptr %at) alwaysinline nounwind {
   %after = call ptr @call(ptr %frame, ptr %at)
   %word = call i64 @get(ptr %frame, ptr %at, i64 1)
   %null = icmp eq i64 %word, 0
@@ -113,8 +136,8 @@ define ptr @borrow(ptr %frame, ptr %at) nounwind {
   ret ptr %next
 }
 
-; result, pointer, first size, rank, item size, alignment - 1, limit of a narrow span.
-; The strides follow the sizes. As in capture/arrays.py, the result has
+; result, pointer, first size, rank, item size, alignment - 1, limit of a narrow span, expected.
+; The strides follow the sizes. It goes on if the result is as expected. As in capture/arrays.py, it has
 ; bit 0 for a unit stride, bit 1 for an aligned array and bit 2 for a narrow one.
 define ptr @describe(ptr %frame, ptr %at) nounwind {
 entry:
@@ -168,7 +191,9 @@ done:
   %bit2 = select i1 %is.narrow, i64 4, i64 0
   %two = or i64 %bit0, %bit1
   %word = or i64 %two, %bit2
-  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 8, i1 true)
+  %expected = call i64 @get(ptr %frame, ptr %at, i64 8)
+  %good = icmp eq i64 %word, %expected
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 9, i1 %good)
   ret ptr %next
 }
 

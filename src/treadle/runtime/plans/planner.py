@@ -14,7 +14,7 @@ from treadle.runtime.program import Program
 _SCHEDULES_KEPT = 256
 
 
-def make_plan(program: Program, roots: Sequence[Any], source: int) -> Plan | None:
+def make_plan(program: Program, roots: Sequence[Any], source: int, stream: object) -> Plan | None:
     """The range is the shape of root `source`, or is given at each call if that is 0.
 
     None if such launches need the Python path.
@@ -49,7 +49,7 @@ def make_plan(program: Program, roots: Sequence[Any], source: int) -> Plan | Non
             code.emit("move", getattr(guards.layouts[read], part) + axis, into=into)
         else:
             guards.load_number(read, part, into)
-    program.plan_launch(guards, data, lambda n: code.load(words, 8 * (rank + n)))
+    program.plan_launch(guards, data, lambda n: code.load(words, 8 * (rank + n)), stream)
     return code.finish()
 
 

@@ -1,0 +1,71 @@
+"""The end of a plan that launches on a GPU.
+
+Any need to order streams, to report a failure or to join a graph is left to the Python path.
+"""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+
+from treadle.capture.arrays import DeviceArray
+from treadle.runtime.cuda import driver, streams
+from treadle.runtime.cuda.device import Gpu
+from treadle.runtime.cuda.ordering import Memory
+from treadle.runtime.plans.assembler import LOW_HALF, STREAM, Assembler
+
+
+def plan_launch(
+    code: Assembler,
+    gpu: Gpu,
+    name: str,
+    function: int,
+    shape: Sequence[int],
+    data: int,
+    arrays: Mapping[int, bool],
+    chosen: object,
+) -> None:
+    """`arrays` says of each array's register whether it is written. `chosen` is today's stream.
+
+    The plan is shorter if it can count on the default stream, or on the context being current.
+    """
+    zero, default = code.number(0), streams.adopt(gpu.ordinal, 0)
+    code.expect_at(code.number(ctypes.addressof(gpu.faults.words)), 0, zero)
+    stream = code.apply(streams.chooser(gpu.ordinal), STREAM)
+    if streams.choose(gpu.ordinal, chosen) is default:
+        code.expect_object(stream, default)
+        alone, handle = code.object(default._alone), zero
+    else:
+        alone = code.attribute(stream, "_alone")
+        handle = code.call("PyLong_AsVoidPtr", code.attribute(stream, "_handle"))
+    for array, written in arrays.items():
+        users = code.slot(code.slot(array, DeviceArray, "_memory"), Memory, "streams")
+        if written:
+            code.compare(users, alone)
+        else:
+            code.expect(code.call("PySequence_Contains", users, stream), 1, LOW_HALF)
+
+    def ask(question: str, *arguments: int) -> tuple[int, int]:
+        answer = code.words(0)
+        return code.call(driver.address(question), *arguments, code.emit("locate", answer)), answer
+
+    is_current = int(driver.call("cuCtxGetCurrent")) == gpu.context
+    if is_current:
+        code.expect(ask("cuCtxGetCurrent")[1], gpu.context)
+    if handle != zero:
+        status, capturing = ask("cuStreamIsCapturing", handle)
+        code.expect(status, 0, LOW_HALF)
+        code.expect(capturing, 0)
+    code.apply(driver.RECENT.append, code.object(name))
+    parameters = code.emit("locate", code.emit("locate", data))
+    if not is_current:
+        status = code.call(driver.address("cuCtxPushCurrent"), code.number(gpu.context))
+        code.expect(status, 0, LOW_HALF)
+    launch = code.number(driver.address("cuLaunchKernel"))
+    status = code.launch(launch, code.number(function), *shape, zero, handle, parameters, zero)
+    if not is_current:
+        ask("cuCtxPopCurrent")
+    code.compare(status, zero, LOW_HALF, agree=False)
+    code.apply(_raise_failure, code.take("PyLong_FromLongLong", status))
+
+
+def _raise_failure(status: int) -> None:
+    raise driver.failure("cuLaunchKernel", status & LOW_HALF)
