@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from treadle.capture.fingerprints import code_digest, is_versioned
+from treadle.capture.generated import generated_digest
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -49,6 +50,8 @@ def definition_of(function: types.FunctionType) -> Definition:
 
 def source_digest(function: types.FunctionType) -> str:
     """A hash of a function's text which, unlike one of its bytecode, suits every Python."""
+    if digest := generated_digest(function):
+        return digest
     node, code = definition_of(function), function.__code__
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : node.end_lineno]
     text = "\n".join(line.rstrip("\r\n") for line in lines)

@@ -1,0 +1,63 @@
+"""Makes a function that kernels can use from a syntax tree and its bindings, with no file.
+
+Such a function is like a user's in every way: it counts by its code, its globals are tracked, and
+its text is in the line cache, where the front end, tracebacks and debuggers look for it.
+"""
+
+import ast
+import hashlib
+import linecache
+import types
+from collections.abc import Mapping
+from typing import Any
+
+# Outside the `treadle` package, whose functions count by name alone.
+_MODULE = "treadle_generated"
+_PREFIX = "<generated "
+
+
+def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> types.FunctionType:
+    """The function that a `def` describes, with `bindings` as its globals. Nothing is executed.
+
+    So it can have no decorators or defaults, and annotations are ignored.
+    """
+    parameters = definition.args
+    if definition.decorator_list or parameters.defaults or any(parameters.kw_defaults):
+        raise ValueError(f"generated function `{definition.name}` has a decorator or a default")
+    digest = hashlib.blake2b(repr(_structure(definition)).encode(), digest_size=16).hexdigest()
+    name = f"{_PREFIX}{digest}>"
+    text = ast.unparse(ast.fix_missing_locations(definition)) + "\n"
+    # With no modification time, `linecache.checkcache` leaves the entry alone.
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    module = compile(text, name, "exec", dont_inherit=True)
+    code = next(
+        constant
+        for constant in module.co_consts
+        if isinstance(constant, types.CodeType) and constant.co_name == definition.name
+    )
+    return types.FunctionType(code, {**bindings, "__name__": _MODULE})
+
+
+def generated_digest(function: types.FunctionType) -> str | None:
+    """A hash of a generated function's tree, or None for any other function.
+
+    Its text would not do: `ast.unparse` spells some forms differently in each version of Python.
+    """
+    code = function.__code__
+    if code.co_filename.startswith(_PREFIX) and code.co_qualname == code.co_name:
+        return code.co_filename.removeprefix(_PREFIX).removesuffix(">")
+    return None
+
+
+def _structure(item: Any) -> Any:
+    """Empty fields are left out, since each version of Python adds some."""
+    if isinstance(item, list):
+        return [_structure(element) for element in item]
+    if not isinstance(item, ast.AST):
+        return item
+    fields = [
+        (field, _structure(value))
+        for field, value in ast.iter_fields(item)
+        if field != "ctx" and value is not None and value != []
+    ]
+    return type(item).__name__, fields
