@@ -43,6 +43,7 @@ from treadle.language.values import bitcast, popcount, unroll, vector
 from treadle.runtime.devices import devices, empty, full, synchronize, zeros
 
 if _TYPE_CHECKING:
+    from treadle.notation.formula import Formula, compute, formula
     from treadle.ops.copying import copy_to
     from treadle.ops.mapping import elementwise
     from treadle.ops.reducing import reduce
@@ -55,8 +56,11 @@ if _TYPE_CHECKING:
 _LAZY = {
     "Array": "runtime.cuda.array",
     "Event": "runtime.cuda.streams",
+    "Formula": "notation.formula",
     "Stream": "runtime.cuda.streams",
+    "compute": "notation.formula",
     "copy_to": "ops.copying",
+    "formula": "notation.formula",
     "elementwise": "ops.mapping",
     "reduce": "ops.reducing",
     "scan": "ops.scanning",
@@ -71,6 +75,7 @@ __all__ = [
     "Const",
     "DeviceError",
     "Event",
+    "Formula",
     "Kernel",
     "Stream",
     "adapt",
@@ -84,11 +89,13 @@ __all__ = [
     "atomic_xor",
     "barrier",
     "bitcast",
+    "compute",
     "copy_to",
     "devices",
     "elementwise",
     "empty",
     "extent",
+    "formula",
     "full",
     "group_index",
     "group_max",

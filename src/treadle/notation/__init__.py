@@ -1,0 +1,1 @@
+"""Index notation: formulas that become kernels."""

@@ -1,0 +1,83 @@
+"""The running state of each kind of reduction, as variables of a kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.notation import kinds, routines
+from treadle.notation.kinds import BOOL, Kind
+from treadle.notation.script import Script
+from treadle.notation.tree import Reduce
+
+_SYMBOLS = {"sum": "+", "prod": "*", "any": "|", "all": "&"}
+_INFINITY = "1e999"
+
+
+def state_kinds(node: Reduce) -> list[Kind]:
+    """A state has the form of a term, so that partial results are reduced as terms are."""
+    return [part.kind for part in node.term]
+
+
+def converted(script: Script, text: object, kind: Kind) -> str:
+    return script.call(bool if kind is BOOL else kind, text)
+
+
+def extreme(script: Script, operation: str, kind: Kind, first: str, second: str) -> str:
+    """The larger or smaller of two numbers of one kind, or NaN if either is."""
+    if kind is BOOL:
+        return f"{first} {'|' if operation == 'max' else '&'} {second}"
+    pair: tuple[Any, Any] = (max, min) if kinds.is_integer(kind) else (np.maximum, np.minimum)
+    if kind is np.float32:
+        pair = (routines.larger, routines.smaller)
+    return converted(script, script.call(pair[operation == "min"], first, second), kind)
+
+
+def _identity(operation: str, kind: Kind) -> object:
+    if operation in _SYMBOLS:
+        return int(operation in ("prod", "all"))
+    lowest = operation.endswith("max")
+    if kind is BOOL:
+        return not lowest
+    if kinds.is_integer(kind):
+        limits = np.iinfo(kinds.dtype_of(kind))
+        return limits.min if lowest else limits.max
+    return f"-{_INFINITY}" if lowest else _INFINITY
+
+
+class Accumulator:
+    """A user's reducer has no identity: it begins with `start`, or else with its first term."""
+
+    def __init__(self, script: Script, node: Reduce, start: str | None = None) -> None:
+        self.script, self.node, self.begun = script, node, ""
+        kind = node.body.kind
+        if node.function and start is None:
+            self.begun, start = script.variable("False"), converted(script, 0, kind)
+        first = start or converted(script, _identity(node.operation, kind), kind)
+        self.state = [script.variable(text) for text in (first, str(2**63 - 1))[: len(node.term)]]
+
+    @property
+    def result(self) -> str:
+        return self.state[-1]
+
+    def add(self, term: Sequence[str]) -> None:
+        combined = combination(self.script, self.node, self.state, term)
+        if self.begun:
+            combined = f"{combined} if {self.begun} else {term[0]}"
+        self.script.line(f"{', '.join(self.state)} = {combined}")
+        if self.begun:
+            self.script.line(f"{self.begun} = True")
+
+
+def combination(script: Script, node: Reduce, first: Sequence[str], second: Sequence[str]) -> str:
+    """The state that two states make together."""
+    if node.locates:
+        pick = routines.first_largest if node.operation == "argmax" else routines.first_smallest
+        return script.call(pick, *first, *second)
+    if node.function:
+        called = f"{script.argument(node.function)}({first[0]}, {second[0]})"
+        held = script.call(routines.fitting, called, script.outside(node.kind))
+        return converted(script, held, node.kind)
+    if node.operation in _SYMBOLS:
+        return f"{first[0]} {_SYMBOLS[node.operation]} {second[0]}"
+    return extreme(script, node.operation, node.kind, first[0], second[0])

@@ -1,0 +1,176 @@
+"""What a plan may know about a call's arguments, and the key under which it is kept."""
+
+import functools
+import types
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable, refusal
+from treadle.dispatch.kernel import kernel
+from treadle.notation import kinds
+from treadle.notation.kinds import Kind
+from treadle.notation.routines import NUMBER_TYPES
+from treadle.notation.syntax import Syntax
+from treadle.ops.places import Place, place_of
+from treadle.runtime import rehearsal
+from treadle.runtime.layouts import packed_strides
+from treadle.runtime.transfer import arrays_in, to
+
+ARRAYS = (np.ndarray, DeviceArray)
+NUMBERS = (int, float, complex, np.number, np.bool_)
+_AS_THEY_ARE = (*ARRAYS, *NUMBERS, range)
+
+
+class Layout(NamedTuple):
+    """An array, apart from where it starts. Strides are in bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def kind(self) -> Kind:
+        return kinds.kind_for(self.dtype)
+
+
+def packed(shape: Sequence[int], dtype: np.dtype[Any]) -> Layout:
+    return Layout(tuple(shape), packed_strides(dtype, tuple(shape)), dtype)
+
+
+def viewed(
+    given: Mapping[str, Any], by_value: frozenset[str]
+) -> tuple[Hashable, list[Any], list[Any]]:
+    """A key for the call's plan, its values as kernels see them, and the tensors among them."""
+    key: list[Any] = [*given]
+    values, tensors = [], []
+    for name, value in given.items():
+        view = value if isinstance(value, _AS_THEY_ARE) else adapted(value)
+        values.append(view)
+        if isinstance(view, ARRAYS):
+            key += (
+                type(value),
+                view.shape,
+                view.strides,
+                view.dtype,
+                getattr(view, "_ordinal", -1),
+            )
+            if view is not value and hasattr(value, "requires_grad"):
+                tensors.append(value)
+        elif isinstance(view, range):
+            key.append((view.start, view.stop, view.step))
+        elif isinstance(view, NUMBERS):
+            is_known = name in by_value and isinstance(view, int | np.integer)
+            key.append((type(view), view if is_known else None))
+        else:
+            held = list(arrays_in(view))
+            looks = ((type(a), b.dtype, getattr(b, "_ordinal", -1)) for a, b in held)
+            key.append((_maker(view), *looks))
+            tensors += [array for array, _ in held if hasattr(array, "requires_grad")]
+    return tuple(key), values, tensors
+
+
+def _maker(function: Any) -> object:
+    """What closures and objects that are made afresh for each call have in common."""
+    if isinstance(function, functools.partial):
+        return _maker(function.func)
+    if isinstance(function, types.BuiltinFunctionType | np.ufunc):
+        return function.__name__
+    return getattr(function, "__code__", type(function))
+
+
+class Arguments:
+    """The arguments of one call, checked and sorted by what they are."""
+
+    def __init__(self, syntax: Syntax, given: Mapping[str, Any]) -> None:
+        self.arrays: dict[str, Layout] = {}
+        self.numbers: dict[str, Any] = {}
+        self.ranges: dict[str, range] = {}
+        self.functions: dict[str, Any] = {}
+        for name, value in given.items():
+            if name in syntax.locals:
+                raise TypeError(f"`{name}` was passed, but is a local variable of the formula")
+            if name not in syntax.names:
+                raise TypeError(f"`{name}` was passed, but is not in the formula")
+            self.add(name, value)
+        self.place = common_place(given)
+        self._results: dict[tuple[str, tuple[Kind, ...]], Kind | None] = {}
+
+    def add(self, name: str, value: Any) -> None:
+        view = adapted(value)
+        reason = view.reason if isinstance(view, Unusable) else None
+        if isinstance(view, ARRAYS):
+            reason = refusal(view)
+            if reason is None and view.dtype not in ELEMENT_TYPES:
+                reason = "an array of records|Pass each field as an array of its own."
+            self.arrays[name] = Layout(view.shape, view.strides, view.dtype)
+        elif isinstance(view, range):
+            if view.step != 1:
+                reason = f"a range with a step|Put the step in the subscripts, as in `x[2*{name}]`."
+            self.ranges[name] = range(view.start, max(view.start, view.stop))
+        elif isinstance(view, NUMBERS) and number_kind(view) in NUMBER_TYPES:
+            if isinstance(view, int) and not -(2**63) <= view < 2**63:
+                reason = "an int beyond 64 signed bits|Pass `np.uint64(...)` or a float."
+            self.numbers[name] = view
+        elif callable(view):
+            self.functions[name] = view
+        elif reason is None:
+            reason = (
+                f"of type {type(value).__name__}|Pass an array (see `np.asarray`), a number, "
+                "a function or a range."
+            )
+        if reason is not None:
+            what, _, remedy = reason.partition("|")
+            raise TypeError(f"`{name}` is {what}, which a formula cannot use. {remedy}")
+
+    @property
+    def values(self) -> set[str]:
+        return {*self.arrays, *self.numbers, *self.functions}
+
+    def result_of(self, name: str, operands: Sequence[Kind]) -> Kind | None:
+        """The kind that a passed function returns, or None if that is not one number."""
+        key = (name, tuple(operands))
+        if key not in self._results:
+            found = self.place.scratch((len(NUMBER_TYPES),), np.dtype(bool))
+            samples = tuple(kind(1) for kind in operands)
+            result_type.over(1)(found, self.functions[name], samples, False)
+            kind = next(
+                (k for k, hit in zip(NUMBER_TYPES, to(found, "cpu"), strict=True) if hit), None
+            )
+            self._results[key] = kinds.BOOL if kind is bool else kind
+        return self._results[key]
+
+
+@kernel
+def result_type(found: Any, function: Any, samples: Any, never: Any) -> None:
+    """Marks the type that a function returns, without calling it: it shows in a join's type."""
+    marks: Any = [0 for _ in NUMBER_TYPES]
+    if never:
+        value = function(*samples)
+        marks = [0.0 if type(value) is kind else 0 for kind in NUMBER_TYPES]
+    for position, mark in enumerate(marks):
+        found[position] = isinstance(mark, float)
+
+
+def number_kind(number: Any) -> Kind:
+    if isinstance(number, np.generic):
+        return kinds.kind_for(number.dtype)
+    if isinstance(number, bool):
+        return kinds.BOOL
+    return next(kind for kind in (int, float, complex) if isinstance(number, kind))
+
+
+def common_place(given: Mapping[str, Any]) -> Place:
+    """Where the formula runs. The arrays that it subscripts must all be there."""
+    place = place_of(given.values())
+    for name, value in given.items() if place.is_gpu and not rehearsal.active else ():
+        own = place_of([value]).device
+        if isinstance(adapted(value), ARRAYS) and own != place.device:
+            other = next(n for n, v in given.items() if place_of([v]).device == place.device)
+            raise ValueError(
+                f"`{name}` is on {own} and `{other}` is on {place.device}, but a formula's arrays "
+                f'must be on one device.\nMove it with tr.to({name}, "{place.device}").'
+            )
+    return place

@@ -1,0 +1,70 @@
+"""The kernel language's rules for number types, which give a formula's output its dtype."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# A NumPy scalar type, or `int`, `float` or `complex` for Python's weak numbers.
+Kind: TypeAlias = Any
+
+BOOL: Kind = np.bool_
+_WEAK = (int, float, complex)
+
+
+def dtype_of(kind: Kind) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(kind)
+    return dtype
+
+
+def kind_for(dtype: np.dtype[Any]) -> Kind:
+    """One class for each dtype, though C has two names for a 64-bit integer."""
+    kind: Kind = np.dtype(dtype.str).type
+    return kind
+
+
+@functools.cache
+def category(kind: Kind) -> str:
+    """One of "b", "i", "f" and "c"."""
+    return dtype_of(kind).kind.replace("u", "i")
+
+
+def is_integer(kind: Kind) -> bool:
+    return category(kind) in "bi"
+
+
+@functools.cache
+def promoted(*kinds: Kind) -> Kind:
+    """The kind of a sum of such numbers."""
+    return functools.reduce(_promoted, kinds, int)
+
+
+def _promoted(left: Kind, right: Kind) -> Kind:
+    if is_integer(right) and right not in (np.uint32, np.int64, np.uint64):
+        return left
+    if left in _WEAK and right in _WEAK:
+        return max(left, right, key=_WEAK.index)
+    if np.uint64 in (left, right) and is_integer(left) and is_integer(right):
+        return np.uint64
+    return kind_for(np.result_type(left(0), right(0)))
+
+
+def joined(*kinds: Kind) -> Kind:
+    """The kind of a variable that may hold any of them."""
+    return kinds[0] if len(set(kinds)) == 1 else promoted(*kinds)
+
+
+def floating(kind: Kind) -> Kind:
+    return promoted(kind, float)
+
+
+def real_part(kind: Kind) -> Kind:
+    parts: dict[Kind, Kind] = {complex: float, np.complex64: np.float32, np.complex128: np.float64}
+    return parts.get(kind) or promoted(kind)
+
+
+def accumulating(kind: Kind) -> Kind:
+    """What sums and products of a kind are gathered in. Integers widen as in `np.sum`."""
+    if dtype_of(kind).kind == "u":
+        return np.uint64
+    return np.float32 if kind is np.float16 else promoted(kind)

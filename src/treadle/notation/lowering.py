@@ -1,0 +1,116 @@
+"""Puts ranges into a checked formula: indices count from zero, and boundaries are spelt out."""
+
+from typing import NamedTuple
+
+from treadle.notation import kinds, tree
+from treadle.notation.arguments import Arguments, Layout, packed
+from treadle.notation.checking import Checked, Use, check, extreme
+from treadle.notation.kinds import BOOL
+from treadle.notation.linear import linear
+from treadle.notation.ranges import infer
+from treadle.notation.syntax import Syntax
+from treadle.notation.tree import Access, Apply, Choice, Constant, Index, Known, Node, Reduce, cast
+
+# The array that is stored to. The right side knows its old contents by the user's name for it.
+OUTPUT = "_output"
+
+_IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
+_POINT_LIMIT = 2**62
+
+
+class Equation(NamedTuple):
+    """For each point of `indices` at which `guard` holds, `value` goes to `target`."""
+
+    target: Access
+    value: Node
+    indices: tuple[Index, ...]
+    guard: Node | None
+    output: Layout
+    ranges: dict[Index, range]
+
+
+def lower(syntax: Syntax, arguments: Arguments) -> Equation:
+    checked = check(syntax, arguments)
+    ranges, shape = infer(syntax.source, checked, arguments.ranges)
+    for index, values in ranges.items():
+        index.size = len(values)
+    _require_countable(checked.value, tree.points(checked.left))
+    output = arguments.arrays.get(syntax.output)
+    output = output or packed(shape, kinds.dtype_of(checked.target.kind))
+    lowering = _Lowering(syntax, arguments, checked, ranges)
+    target, value = tree.rewritten([checked.target, checked.value], lowering.rule)
+    assert isinstance(target, Access)
+    return Equation(target, value, tuple(checked.left), lowering.guard, output, ranges)
+
+
+def _require_countable(value: Node, outputs: int) -> None:
+    terms = (tree.points((*n.indices, *n.free)) for n in tree.walk(value) if isinstance(n, Reduce))
+    if max(outputs, *terms, 0) > _POINT_LIMIT:
+        raise ValueError("a formula's loops can have at most 2**62 points")
+
+
+class _Lowering:
+    def __init__(
+        self, syntax: Syntax, arguments: Arguments, checked: Checked, ranges: dict[Index, range]
+    ) -> None:
+        self.source, self.arguments = syntax.source, arguments
+        self.checked, self.ranges = checked, ranges
+        self.guard: Node | None = None
+        self.sizes: dict[tuple[str, int], Known] = {}
+
+    def size(self, use: Use) -> Known:
+        return self.sizes.setdefault((use.array, use.axis), Known(use.size or 0))
+
+    def rule(self, node: Node, original: Node) -> Node:
+        if isinstance(node, Index) and self.ranges[node].start:
+            return tree.binary("+", node, Known(self.ranges[node].start))
+        if isinstance(node, Access):
+            return self.access(node, self.checked.uses[original], original is self.checked.target)
+        return self.reducer(node, original) if isinstance(node, Reduce) else node
+
+    def access(self, node: Access, uses: list[Use], on_left: bool) -> Node:
+        subscripts = list(map(self.subscript, uses, node.operands))
+        kind = node.kind if on_left else self.arguments.arrays[node.name].kind
+        element: Node = Access(OUTPUT if on_left else node.name, kind, subscripts)
+        fills = list(node.operands[len(uses) :])
+        for use, subscript in reversed(list(zip(uses, subscripts, strict=True))):
+            if use.boundary == "pad":
+                inside = Apply("inside", BOOL, (subscript.operands[0], self.size(use)))
+                if on_left:
+                    self.guard = tree.both(self.guard, inside)
+                else:
+                    fill = cast(fills.pop() if use.fill else Constant(0), node.kind)
+                    element = Choice(inside, cast(element, node.kind), fill)
+        return element
+
+    def subscript(self, use: Use, subscript: Node) -> Node:
+        if use.size is None:
+            return subscript
+        if use.boundary == "pad":
+            return Apply("guarded", int, (cast(subscript, int),))
+        if use.boundary:
+            return Apply(use.boundary, int, (cast(subscript, int), self.size(use)))
+        form = linear(subscript)
+        if form is None:
+            detail = f"axis {use.axis} of `{use.array}`\n{self.source.excerpt(use.at)}"
+            return Apply("checked", int, (subscript, self.size(use)), detail)
+        return (
+            Known(form.offset + use.size) if not subscript.free and form.offset < 0 else subscript
+        )
+
+    def reducer(self, node: Reduce, original: Node) -> Node:
+        start = None if node.locates or len(node.operands) == 1 else node.operands[1]
+        if tree.points(node.indices):
+            if start is None or node.function:
+                return node
+            return extreme(node.operation, start, node.over(node.indices, node.term))
+        if node.operation in _IDENTITIES:
+            start = Constant(_IDENTITIES[node.operation])
+        if start is None and tree.points((*self.checked.left, *node.free)):
+            empty = next(index for index in node.indices if not index.size)
+            raise self.source.error(
+                f"this `{node.operation}` has no elements: the range of `{empty.name}` is empty",
+                self.checked.reducers[original],
+                "" if node.locates else "Give it a start value with `init=`.",
+            )
+        return cast(start or Constant(0), node.kind)

@@ -1,0 +1,131 @@
+"""A plan: the arrays to make and the steps to run, for calls whose arguments look alike."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.notation import blas
+from treadle.notation.arguments import Layout
+from treadle.notation.stages import Launch
+from treadle.ops.places import Place
+
+
+class Clear(NamedTuple):
+    """Fills an array with zeros."""
+
+    name: str
+
+
+class Multiply(NamedTuple):
+    """A matrix product, with the kernels that stand in for a missing library."""
+
+    product: blas.Product
+    otherwise: list["Step"]
+
+
+Step: TypeAlias = Launch | Clear | Multiply
+_Ready: TypeAlias = tuple[Callable[..., Any], Callable[[list[Any]], Sequence[Any]]]
+
+
+class Plan:
+    """Each value has a place in a list: the arguments, the integers, and then the new arrays."""
+
+    def __init__(
+        self,
+        place: Place,
+        given: Sequence[str],
+        results: dict[str, Layout],
+        temporaries: dict[str, Layout],
+        steps: Sequence[Step],
+    ) -> None:
+        self.place, self.steps, self.temporaries = place, steps, temporaries
+        self._integers = list(dict.fromkeys(_integers(steps)))
+        keys = [*given, *self._integers, *results, *temporaries]
+        self._positions = {key: position for position, key in enumerate(keys)}
+        self._is_foreign = bool(place.library)
+        on_host = place == Place("cpu")
+        self._results, self._scratch = (
+            [functools.partial(np.empty if on_host else make, a.shape, a.dtype) for a in arrays]
+            for make, arrays in (
+                (place.result, results.values()),
+                (place.scratch, temporaries.values()),
+            )
+        )
+        self._ready = [self._prepared(step) for step in steps]
+
+    def _prepared(self, step: Step) -> _Ready:
+        if isinstance(step, Clear):
+            return _clear, self._getter([step.name])
+        if isinstance(step, Launch):
+            return step.run, self._getter(step.arguments)
+        arrays = self._getter([matrices.name for matrices in step.product])
+        otherwise = [self._prepared(inner) for inner in step.otherwise]
+
+        def multiply(*values: Any) -> None:
+            for run, arguments in () if step.product.run(*arrays([*values])) else otherwise:
+                run(*arguments([*values]))
+
+        return multiply, tuple
+
+    def _getter(self, keys: Sequence[str | int]) -> Callable[[list[Any]], Sequence[Any]]:
+        first, *others = (self._positions[key] for key in keys)
+        return operator.itemgetter(first, *others) if others else lambda values: (values[first],)
+
+    def run(self, values: list[Any]) -> list[Any]:
+        """The results, given the arguments as kernels see them."""
+        results = [make() for make in self._results]
+        values = [
+            *values,
+            *self._integers,
+            *(map(adapted, results) if self._is_foreign else results),
+        ]
+        for make in self._scratch:
+            values.append(make())
+        for run, arguments in self._ready:
+            run(*arguments(values))
+        return results
+
+    def describe(self, output: str) -> list[str]:
+        lines = [self._described(step).replace("_output", output) for step in self.steps]
+        lines = [f"  {number}. {line}" for number, line in enumerate(lines, 1)]
+        lines += [
+            f"  {name[1:]} is a temporary {layout.dtype} array of shape {layout.shape}"
+            for name, layout in self.temporaries.items()
+        ]
+        return lines or ["  nothing to do"]
+
+    def _described(self, step: Step) -> str:
+        if isinstance(step, Clear):
+            return f"{shown(step.name)}: fill with zeros"
+        if isinstance(step, Launch):
+            return step.description
+        if self.place.is_gpu and not blas.has_cublas():
+            return "; then ".join(map(self._described, step.otherwise)) + " (cuBLAS was not found)"
+        (count, rows, columns), inner = step.product.result.shape, step.product.left.shape[2]
+        library = "cuBLAS" if self.place.is_gpu else "BLAS"
+        text = f"{shown(step.product.result.name)}: {library} multiplies "
+        text += f"{rows} x {inner} by {inner} x {columns}"
+        return text + (f", {count} times" if count > 1 else "")
+
+
+def shown(name: str) -> str:
+    """The plan's own arrays have an underscore in front, which users' names cannot."""
+    return name if name == "_output" else name.removeprefix("_")
+
+
+def _clear(array: Any) -> None:
+    array[...] = 0
+
+
+def _integers(steps: Sequence[Step]) -> list[int]:
+    found: list[int] = []
+    for step in steps:
+        if isinstance(step, Launch):
+            found += [source for source in step.arguments if isinstance(source, int)]
+        elif isinstance(step, Multiply):
+            found += _integers(step.otherwise)
+    return found

@@ -1,0 +1,203 @@
+"""Turns assignments into steps: decides what is worth storing, and has each stage scheduled."""
+
+from collections.abc import Sequence
+
+from treadle.notation import blas, contraction, kinds, scatter, stages, tree
+from treadle.notation.arguments import Layout, packed
+from treadle.notation.kinds import Kind
+from treadle.notation.plan import Clear, Multiply, Plan, Step, shown
+from treadle.notation.schedules import choice
+from treadle.notation.stages import Launch, Stage
+from treadle.notation.tree import Access, Choice, Constant, Index, Node, Reduce
+from treadle.ops.places import Place
+
+# A shorter reduction is not worth a stage of its own just to spread it over more items.
+_LONG = 256
+
+
+class Planner:
+    def __init__(self, place: Place, layouts: stages.Layouts) -> None:
+        self.place, self.is_gpu = place, place.is_gpu
+        self.tuning = choice.GPU if self.is_gpu else choice.CPU
+        self.layouts = dict(layouts)
+        self._results: dict[str, Layout] = {}
+        self._temporaries: dict[str, Layout] = {}
+        self._steps: list[Step] = []
+        self._unwritten: set[str] = set()
+        self._stored: dict[Node, Node] = {}
+        self._contracted: dict[Node, Node] = {}
+
+    def result(self, name: str, layout: Layout) -> None:
+        """Declare a new array to return. It counts as zeros until something is stored in it."""
+        self.layouts[name] = self._results[name] = layout
+        self._unwritten.add(name)
+
+    def temporary(self, role: str, kind: Kind, indices: Sequence[Index]) -> Access:
+        name = f"_{role}{len(self._temporaries) + 1}"
+        layout = packed([index.size for index in indices], kinds.dtype_of(kind))
+        self.layouts[name] = self._temporaries[name] = layout
+        return Access(name, layout.kind, indices)
+
+    def launch(self, launch: Launch, *targets: Access | None) -> None:
+        written = ", ".join(shown(target.name) for target in targets if target) or "adjoint"
+        self._steps.append(launch._replace(description=f"{written}: {launch.description}"))
+
+    def clear(self, name: str) -> None:
+        if name in self._unwritten:
+            self._unwritten.remove(name)
+            self._steps += [Clear(name)] * (0 not in self.layouts[name].shape)
+
+    def finish(self, given: Sequence[str]) -> Plan:
+        for name in self._results:
+            self.clear(name)
+        return Plan(self.place, given, self._results, self._temporaries, self._steps)
+
+    def assign(
+        self, target: Access, value: Node, indices: Sequence[Index], guard: Node | None, adds: bool
+    ) -> None:
+        """At each point where `guard` holds, store or add `value`. Repeated targets add up."""
+        if not tree.points(indices):
+            return
+        is_new = target.name in self._unwritten
+        repeats = not set(indices) <= set(stages.determined(target))
+        if repeats and not (adds or is_new):
+            self.zero(target, indices, guard)
+        if adds or repeats or is_new:
+            shape = self.layouts[target.name].shape
+            target, value, indices, guard = scatter.gathered(target, value, indices, guard, shape)
+            if target.safe and guard is not None:
+                value, guard = Choice(guard, value, tree.cast(Constant(0), value.kind)), None
+        kept = tree.free_in((target, guard or target))
+        value = tree.summed([index for index in indices if index not in kept], value)
+        stage = Stage(target, value, kept, "add" if adds or repeats else "set", guard)
+        if not set(kept) <= set(stages.determined(target)):
+            stage = stage._replace(mode="atomic", exclusive=False)
+        if is_new and stages.covers(target, self.layouts):
+            self._unwritten.remove(target.name)
+            stage = stage._replace(mode="set")
+        self.clear(target.name)
+        self._add(stage)
+
+    def zero(self, target: Access, indices: Sequence[Index], guard: Node | None) -> None:
+        """Items that meet at a target store the same value, so they need no atomics."""
+        self._add(Stage(target, Constant(0), tuple(indices), "set", guard))
+
+    def perform(self, call: Node, indices: Sequence[Index], guard: Node | None) -> None:
+        """Make a call for its effect at each point where `guard` holds."""
+        self._add(Stage(None, call, tuple(indices), guard=guard))
+
+    def _add(self, stage: Stage) -> None:
+        if not tree.points(stage.indices):
+            return
+        lifter = _Lifter(self, stage)
+        guarded = stage.guard is not None
+        target = stage.target and lifter.lift(stage.target, stage.indices, guarded)
+        assert target is None or isinstance(target, Access)
+        stage = stage._replace(
+            target=target,
+            value=lifter.lift(stage.value, stage.indices, guarded),
+            guard=stage.guard and lifter.lift(stage.guard, stage.indices, False),
+        )
+        if not self._multiply(stage):
+            choice.schedule(self, stage)
+
+    def _multiply(self, stage: Stage) -> bool:
+        """A library can compute a matrix product into the target, and a kernel finish it there."""
+        target, reducers = stage.target, tree.outer_reducers(stage.value)
+        if target is None or stage.mode != "set" or stage.guard or len(reducers) != 1:
+            return False
+        reducer = reducers[0]
+        work = tree.points((*stage.indices, *reducer.indices))
+        product = work >= self.tuning.blas_work and blas.as_product(target, reducer, self.layouts)
+        # An array that was passed as the output may also be one of the finaliser's operands.
+        is_ours = target.name in self._results or target.name in self._temporaries
+        rereads = any(
+            stages.same_place(a, target, self.layouts) for a in stages.accesses(stage.value)
+        )
+        if not product or (rereads and not is_ours):
+            return False
+        steps, self._steps = self._steps, []
+        if self.is_gpu:
+            choice.schedule(self, stage._replace(value=reducer))
+        self._steps = [*steps, Multiply(product, self._steps)]
+        if stage.value is not reducer:
+            (value,) = tree.rewritten(
+                [stage.value], lambda new, old: target if old is reducer else new
+            )
+            choice.schedule(self, stage._replace(value=value))
+        return True
+
+    def contracted(self, node: Reduce) -> Node:
+        if node not in self._contracted:
+            nested = self._contracted[node] = contraction.contracted(node)
+            known = set(tree.walk(node))
+            self._contracted |= {n: n for n in tree.walk(nested) if n not in known}
+        return self._contracted[node]
+
+    def stored(self, node: Reduce) -> Node:
+        """An element of an array that holds the reduction for each value of its free indices."""
+        if node not in self._stored:
+            order = stages.by_stride(node.free, stages.accesses(node), self.layouts)
+            element = self.temporary("stored", node.kind, order)
+            self._add(Stage(element, node, tuple(order)))
+            self._stored[node] = tree.cast(element, node.kind)
+        return self._stored[node]
+
+    def is_stored(self, node: Reduce) -> bool:
+        return node in self._stored
+
+
+class _Lifter:
+    """Takes out of a stage the reductions that it would repeat, or could not run in parallel."""
+
+    def __init__(self, planner: Planner, stage: Stage) -> None:
+        self.planner, self.stage = planner, stage
+        self.known: dict[tuple[Node, tuple[Index, ...], bool], Node] = {}
+        self.has_main = False
+
+    def lift(self, node: Node, loops: tuple[Index, ...], guarded: bool) -> Node:
+        key = (node, loops, guarded)
+        if key not in self.known:
+            if isinstance(node, Reduce):
+                self.known[key] = self.reducer(node, loops, guarded)
+            else:
+                certain = len(tree.certain(node))
+                operands = [
+                    self.lift(operand, loops, guarded or position >= certain)
+                    for position, operand in enumerate(node.operands)
+                ]
+                self.known[key] = node.with_operands(operands)
+        return self.known[key]
+
+    def reducer(self, node: Reduce, loops: tuple[Index, ...], guarded: bool) -> Node:
+        planner = self.planner
+        nested = planner.contracted(node)
+        if nested is not node:
+            return self.lift(nested, loops, guarded)
+        is_outer = len(loops) == len(self.stage.indices) and not guarded
+        if planner.is_stored(node) or (
+            (node.safe or not guarded) and self.is_worth_storing(node, loops, is_outer)
+        ):
+            return planner.stored(node)
+        self.has_main |= is_outer
+        term = [self.lift(part, (*loops, *node.indices), guarded) for part in node.term]
+        start = [self.lift(part, loops, guarded) for part in tree.certain(node)]
+        if node.function:  # A user's reducer may depend on the order.
+            return node.over(node.indices, [*term, *start])
+        return node.over(
+            stages.by_stride(node.indices, stages.accesses(*term), planner.layouts), term
+        )
+
+    def is_worth_storing(self, node: Reduce, loops: tuple[Index, ...], is_outer: bool) -> bool:
+        outputs = tree.points(node.free)
+        # An item computes by itself, ahead of its loops, what depends on nothing but its outputs.
+        hoisted = node.safe and set(node.free) == set(self.stage.indices) - set(
+            loops[len(self.stage.indices) :]
+        )
+        if tree.points(loops) > outputs and not (
+            hoisted and outputs == tree.points(self.stage.indices)
+        ):
+            return True
+        if is_outer and not self.has_main:
+            return False
+        return outputs < self.planner.tuning.busy and tree.points(node.indices) >= _LONG

@@ -1,0 +1,75 @@
+"""Kernel-language functions that the generated kernels call."""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.language.overloads import llvm_intrinsic, overload
+
+NUMBER_TYPES = (
+    *(bool, np.bool_, int, float, complex, np.int8, np.int16, np.int32, np.int64),
+    *(np.uint8, np.uint16, np.uint32, np.uint64, np.float16, np.float32, np.float64),
+    *(np.complex64, np.complex128),
+)
+
+
+def checked(subscript: Any, size: Any, detail: Any) -> Any:
+    """A subscript that only the data decides, counted from the start of its axis."""
+    if not -size <= subscript < size:
+        raise IndexError(f"index {subscript} is out of bounds for size {size} on {detail}")
+    position = int(subscript)
+    return position + size if position < 0 else position
+
+
+def wrapped(subscript: Any, size: Any) -> Any:
+    """Division is slow, and a shift seldom goes round more than once."""
+    if -size <= subscript < 2 * size:
+        lowered = subscript - size if subscript >= size else subscript
+        return subscript + size if subscript < 0 else lowered
+    return subscript % size
+
+
+def returning(value: Any, kind: Any) -> Any:
+    """A function's result. If its type is no longer the plan's, this does not compile."""
+    if type(value) is not kind and not (type(value) is bool and kind is np.bool_):
+        return kind.was_the_result_type
+    return value
+
+
+def fitting(value: Any, kind: Any) -> Any:
+    """The same for a reducer's result, which may be of any type that `kind` absorbs."""
+    if type(value + kind(0)) is not type(kind(0) + kind(0)):
+        return kind.was_the_result_type
+    return value
+
+
+def larger(first: Any, second: Any) -> Any:
+    return np.maximum(first, second)
+
+
+def smaller(first: Any, second: Any) -> Any:
+    return np.minimum(first, second)
+
+
+# A GPU has one instruction for these, which LLVM does not find behind a test for NaN.
+@overload(larger, target="cuda")
+def _larger_on_gpu(first: Any, second: Any) -> Any:
+    return llvm_intrinsic("llvm.maximum", np.float32, first, second)
+
+
+@overload(smaller, target="cuda")
+def _smaller_on_gpu(first: Any, second: Any) -> Any:
+    return llvm_intrinsic("llvm.minimum", np.float32, first, second)
+
+
+def first_largest(best: Any, place: Any, value: Any, position: Any) -> Any:
+    """As in NumPy, a NaN beats every number, and the earlier of two equals wins."""
+    tied = (value == best) | ((value != value) & (best != best))
+    wins = (value > best) | ((value != value) & (best == best)) | (tied & (position < place))
+    return (value if wins else best), (position if wins else place)
+
+
+def first_smallest(best: Any, place: Any, value: Any, position: Any) -> Any:
+    tied = (value == best) | ((value != value) & (best != best))
+    wins = (value < best) | ((value != value) & (best == best)) | (tied & (position < place))
+    return (value if wins else best), (position if wins else place)

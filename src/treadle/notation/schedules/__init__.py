@@ -1,0 +1,1 @@
+"""The ways to turn a stage into a kernel, one a module."""

@@ -1,0 +1,159 @@
+"""Spreads one output's reduction over a group of items, whose lanes run along a reduced index."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.language.groups import barrier, group_index, local_index, shared
+from treadle.notation import kinds, tree
+from treadle.notation.accumulators import Accumulator, combination, converted, state_kinds
+from treadle.notation.schedules.chunks import Chunks, digits, store_state
+from treadle.notation.stages import Launch, Stage, names
+from treadle.notation.tree import Access, Index, Reduce
+from treadle.notation.writer import Bounds, Point, Shifted, Writer
+
+
+class Spread(NamedTuple):
+    """A group has `rows` of `width` items, and `repeats` terms are loaded at once.
+
+    The `crossing` accesses are contiguous along `across`, not along `lane`. They are read in square
+    tiles, and turned in shared memory.
+    """
+
+    reducer: Reduce
+    lane: Index
+    width: int
+    rows: int = 1
+    repeats: int = 1
+    across: Index | None = None
+    crossing: Sequence[Access] = ()
+
+    @property
+    def order(self) -> list[Index]:
+        inner = [self.across, self.lane] if self.across else [self.lane]
+        return [*(index for index in self.reducer.indices if index not in inner), *inner]
+
+    def chunks(self, terms_per_item: int) -> Chunks:
+        if self.across is None:
+            return Chunks(self.order, terms_per_item, {self.lane: self.width})
+        tiles = terms_per_item * self.rows // self.width
+        return Chunks(self.order, tiles, {self.lane: self.width, self.across: self.width})
+
+
+def spread(
+    stage: Stage, how: Spread, chunks: Chunks, part: Index, partials: Sequence[Access]
+) -> Launch:
+    """With `partials`, each chunk's state goes there. Without, the stage is finished."""
+    writer, reducer = Writer(), how.reducer
+    y, x = writer.unpack(writer.call(local_index), 2)
+    number = writer.let(f"{writer.call(group_index)}[1]")
+    axes = [*([part] if partials else []), *reversed(stage.indices)]
+    places = digits(writer, number, [axis.size for axis in axes])
+    point = {axis: Shifted(place) for axis, place in zip(axes, places, strict=True)}
+    if partials:
+        bounds = chunks.bounds(writer, point[part].base)
+    else:
+        bounds = {index: ("0", writer.size(index)) for index in reducer.indices}
+    writer.hoist(reducer.term, reducer.indices, point)
+    total = Accumulator(writer, reducer)
+    with writer.loops(how.order[: -2 if how.across else -1], bounds) as outer:
+        if how.across is None:
+            _along_lanes(writer, how, total, {**point, **outer}, bounds, x)
+        else:
+            _by_tiles(writer, how, how.across, total, {**point, **outer}, bounds, (y, x))
+    own = writer.let(f"{y} * {how.width} + {x}") if how.rows > 1 else x
+    _combine(writer, total, own, how.rows * how.width)
+    with writer.block(f"if {own} == 0"):
+        if partials:
+            store_state(writer, partials, total.state, point)
+        else:
+            writer.settle(reducer, point, total.result)
+            writer.store(stage, point)
+    groups = tree.points(axes)
+    description = f"a group of {how.rows * how.width} items"
+    description += f" for each ({names(reversed(axes))})" if axes else ""
+    description += f", lanes along {how.lane.name}, looping over {names(how.order)}"
+    description += f" in {chunks.count} parts" if partials else ""
+    description += (
+        f"; {how.width} x {how.width} tiles turned in shared memory" if how.across else ""
+    )
+    return writer.launch((how.rows, groups * how.width), (how.rows, how.width), description)
+
+
+def _along_lanes(
+    writer: Writer, how: Spread, total: Accumulator, point: Point, bounds: Bounds, x: str
+) -> None:
+    start, stop = bounds[how.lane]
+    following = writer.variable(f"{start} + {x}")
+    for repeats in dict.fromkeys((how.repeats, 1)):
+        with writer.block(f"while {following} + {(repeats - 1) * how.width} < {stop}"):
+            first = writer.variable(writer.call(max, following, 0) if repeats > 1 else following)
+            points = [{**point, how.lane: Shifted(first, n * how.width)} for n in range(repeats)]
+            for term in [[writer.value(part, p) for part in how.reducer.term] for p in points]:
+                total.add(term)
+            writer.line(f"{following} += {repeats * how.width}")
+
+
+def _by_tiles(
+    writer: Writer,
+    how: Spread,
+    across: Index,
+    total: Accumulator,
+    point: Point,
+    bounds: Bounds,
+    own: tuple[str, str],
+) -> None:
+    (y, x), lane, width = own, how.lane, how.width
+    # The extra column keeps the elements of a column in different banks.
+    tiles = {
+        access: writer.variable(
+            writer.call(shared, (width, width + 1), writer.outside(access.kind))
+        )
+        for access in how.crossing
+    }
+    lane_stop, across_stop = bounds[lane][1], bounds[across][1]
+    with writer.loop(*bounds[across], width) as top, writer.loop(*bounds[lane], width) as left:
+        with writer.loop(0, width, how.rows) as step:
+            row = writer.let(f"{step} + {y}")
+            down, along = writer.let(f"{left} + {row}"), writer.let(f"{top} + {x}")
+            with writer.block(f"if ({down} < {lane_stop}) & ({along} < {across_stop})"):
+                here = {**point, lane: Shifted(down), across: Shifted(along)}
+                for access, tile in tiles.items():
+                    writer.line(f"{tile}[{row}, {x}] = {writer.value(access, here)}", checks=False)
+        writer.line(writer.call(barrier))
+        with writer.loop(0, width, how.rows) as step:
+            row = writer.let(f"{step} + {y}")
+            down, along = writer.let(f"{top} + {row}"), writer.let(f"{left} + {x}")
+            with writer.block(f"if ({down} < {across_stop}) & ({along} < {lane_stop})"):
+                here = {**point, lane: Shifted(along), across: Shifted(down)}
+                for access, tile in tiles.items():
+                    writer.settle(access, here, writer.let(f"{tile}[{x}, {row}]", checks=False))
+                total.add([writer.value(part, here) for part in how.reducer.term])
+        writer.line(writer.call(barrier))
+
+
+def _combine(writer: Writer, total: Accumulator, own: str, count: int) -> None:
+    """Leaves the group's state in its first item, by way of a tree in shared memory."""
+    held = [
+        (
+            writer.variable(writer.call(shared, count, writer.outside(kinds.dtype_of(kind).type))),
+            kind,
+        )
+        for kind in state_kinds(total.node)
+    ]
+
+    def publish() -> None:
+        for (array, _), value in zip(held, total.state, strict=True):
+            writer.line(f"{array}[{own}] = {value}", checks=False)
+
+    publish()
+    with writer.loop(count.bit_length() - 1) as level:
+        writer.line(writer.call(barrier))
+        distance = writer.let(f"{count // 2} >> {level}")
+        with writer.block(f"if {own} < {distance}"):
+            other = [
+                writer.let(converted(writer, f"{array}[{own} + {distance}]", kind), checks=False)
+                for array, kind in held
+            ]
+            combined = combination(writer, total.node, total.state, other)
+            writer.line(f"{', '.join(total.state)} = {combined}")
+            publish()

@@ -1,0 +1,272 @@
+"""Writes the statements that compute a node, at one point of its indices or at several."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from treadle.language.atomics import atomic_add
+from treadle.language.derivatives import jvp
+from treadle.notation import kinds, routines, tree
+from treadle.notation.accumulators import Accumulator, converted, extreme
+from treadle.notation.functions import FUNCTIONS
+from treadle.notation.script import Script
+from treadle.notation.stages import Stage
+from treadle.notation.tree import (
+    Access,
+    Apply,
+    Call,
+    Choice,
+    Constant,
+    Index,
+    Known,
+    Node,
+    Reduce,
+    Scalar,
+    Slope,
+)
+
+# A longer float sum is taken in blocks, whose totals are added in double precision.
+LONG_SUM = 512
+_BLOCK = 128
+_SMALL_OFFSET = 2**20
+
+
+class Shifted(NamedTuple):
+    """A variable, or none, plus a constant. Kept apart, they show which loads are the same."""
+
+    base: str
+    offset: int = 0
+
+
+Point: TypeAlias = Mapping[Index, Shifted]
+Bounds: TypeAlias = Mapping[Index, tuple[str, str]]
+
+
+class Writer(Script):
+    def size(self, index: Index) -> str:
+        return self.integer(index.size, index)
+
+    def value(self, node: Node, point: Point) -> str:
+        """A variable or a literal that holds the node's value."""
+        text: str | None = self.recall(_key(node, point))
+        if text is None:
+            text = self._compute(node, point)
+            self.settle(node, point, text)
+        return text
+
+    def settle(self, node: Node, point: Point, text: str) -> None:
+        """Note that a variable holds the node's value."""
+        self.remember(_key(node, point), text)
+
+    def _compute(self, node: Node, point: Point) -> str:
+        if isinstance(node, Constant):
+            return self._literal(node.value)
+        if isinstance(node, Known):
+            return self.integer(node.value, node)
+        if isinstance(node, Scalar):
+            return self.argument(node.name)
+        if isinstance(node, Index) or _is_shift(node):
+            return self.joined(self._shifted(node, point))
+        if isinstance(node, Choice):
+            return self._choice(node, point)
+        if isinstance(node, Reduce):
+            return self.fold(node, [point])[0].result
+        operands = [self.value(operand, point) for operand in node.operands]
+        if isinstance(node, Access):
+            return self.let(f"{self.argument(node.name)}[{_tuple(operands)}]", checks=False)
+        if isinstance(node, Call):
+            return self._passed(node, operands)
+        if isinstance(node, Slope):
+            return self._slope(node, operands)
+        assert isinstance(node, Apply)
+        return operands[0] if node.operation == "guarded" else self.let(self._apply(node, operands))
+
+    def _literal(self, number: Any) -> str:
+        if isinstance(number, complex):
+            return self.call(complex, self._literal(number.real), self._literal(number.imag))
+        if isinstance(number, float) and not math.isfinite(number):
+            return f"({'-' * (number < 0)}{self.outside(math)}.{abs(number)})"
+        return f"({number!r})"
+
+    def joined(self, shifted: Shifted) -> str:
+        base, offset = shifted
+        if base and offset:
+            return self.let(f"{base} + {offset}" if offset > 0 else f"{base} - {-offset}")
+        return base or f"({offset})"
+
+    def _shifted(self, node: Node, point: Point) -> Shifted:
+        if isinstance(node, Index):
+            return point[node]
+        if _is_small(node):
+            return Shifted("", node.value)  # type: ignore[attr-defined]
+        if not isinstance(node, Apply) or not _is_shift(node):
+            return Shifted(self.value(node, point))
+        key = ("shifted", _key(node, point))
+        if self.recall(key) is None:
+            (left, first), (right, second) = (self._shifted(n, point) for n in node.operands)
+            adds = node.operation == "+"
+            if right and (left or not adds):
+                left = self.let(f"{left} {node.operation} {right}")
+            self.remember(key, Shifted(left or right, first + second if adds else first - second))
+        found: Shifted = self.recall(key)
+        return found
+
+    def _apply(self, node: Apply, operands: list[str]) -> str:
+        first, last = operands[0], operands[-1]
+        match node.operation:
+            case "cast":
+                return converted(self, first, node.kind)
+            case "negative":
+                return f"-{first}"
+            case "invert":
+                return f"~{first}"
+            case "inside":
+                return f"({first} >= 0) & ({first} < {last})"
+            case "clamp":
+                return self.call(max, self.call(min, first, f"{last} - 1"), 0)
+            case "wrap":
+                return self.call(routines.wrapped, first, last)
+            case "checked":
+                return self.call(routines.checked, first, last, self.outside(node.detail))
+            case "max" | "min":
+                return extreme(self, node.operation, node.kind, first, last)
+            case name if name in FUNCTIONS:
+                function = FUNCTIONS[name]
+                is_complex = kinds.category(node.operands[0].kind) == "c"
+                called = self.call(
+                    function.on_complex if is_complex else function.on_reals, *operands
+                )
+                return converted(self, called, node.kind)
+        return converted(self, f"{first} {node.operation} {last}", node.kind)
+
+    def _passed(self, node: Call, operands: list[str]) -> str:
+        function = self.argument(node.name)
+        if node.into:
+            self.line(f"{function}.add_adjoint({self.argument(node.into)}, {', '.join(operands)})")
+            return "None"
+        called = f"{function}({', '.join(operands)})"
+        return self.let(self.call(routines.returning, called, self.outside(node.kind)))
+
+    def _slope(self, node: Slope, operands: list[str]) -> str:
+        if node.is_passed:
+            function = self.argument(node.name)
+        else:
+            function = self.outside(FUNCTIONS[node.name].on_reals)
+        tangents = ["None"] * len(operands)
+        tangents[node.position] = converted(self, 1, node.operands[node.position].kind)
+        pair = self.call(jvp, function, _tuple(operands), _tuple(tangents))
+        return self.let(converted(self, f"{pair}[1]", node.kind))
+
+    def _choice(self, node: Choice, point: Point) -> str:
+        condition, result = self.value(node.operands[0], point), self.fresh()
+        for header, operand in zip((f"if {condition}", "else"), node.operands[1:], strict=True):
+            with self.block(header):
+                self.line(f"{result} = {self.value(operand, point)}")
+        return result
+
+    def hoist(self, roots: Sequence[Node], loops: Collection[Index], point: Point) -> None:
+        """Compute now whatever the loops would compute again and again."""
+        for node in tree.walk(*roots, into=tree.certain):
+            if node.safe and all(index in point and index not in loops for index in node.free):
+                self.value(node, point)
+
+    @contextlib.contextmanager
+    def loops(self, indices: Sequence[Index], bounds: Bounds) -> Iterator[Point]:
+        with contextlib.ExitStack() as nest:
+            yield {
+                index: Shifted(nest.enter_context(self.loop(*self._bounds(index, bounds))))
+                for index in indices
+            }
+
+    def _bounds(self, index: Index, bounds: Bounds) -> tuple[str, str]:
+        return bounds.get(index) or ("0", self.size(index))
+
+    def fold(
+        self,
+        node: Reduce,
+        points: Sequence[Point],
+        bounds: Bounds | None = None,
+        unrolled: Collection[Index] = (),
+    ) -> list[Accumulator]:
+        """Reduce at several points in one loop nest. `bounds` limit it to a part."""
+        starts = [
+            self.value(node.operands[1], point) if node.function and not bounds else None
+            for point in points
+        ]
+        for point in points:
+            self.hoist(node.term, node.indices, point)
+        looped = [index for index in node.indices if index not in unrolled]
+        written_out = [
+            dict(zip(unrolled, (Shifted("", value) for value in values), strict=True))
+            for values in itertools.product(*(range(index.size) for index in unrolled))
+        ]
+
+        def add_terms(indices: Sequence[Index], limits: Bounds, outer: Point) -> list[Accumulator]:
+            totals = [Accumulator(self, node, start) for start in starts]
+            with self.loops(indices, limits) as inner:
+                for fixed, (point, total) in itertools.product(
+                    written_out, zip(points, totals, strict=True)
+                ):
+                    here = {**point, **outer, **inner, **fixed}
+                    total.add([self.value(part, here) for part in node.term])
+            return totals
+
+        rounds = node.operation == "sum" and not kinds.is_integer(node.kind)
+        if not rounds or tree.points(looped) <= LONG_SUM:
+            return add_terms(looped, bounds or {}, {})
+        cut = max(n for n in range(len(looped)) if tree.points(looped[n:]) > _BLOCK)
+        wide = kinds.promoted(node.kind, np.float64)
+        wide_node = Reduce("sum", node.indices, tree.cast(node.body, wide))
+        totals = [Accumulator(self, wide_node) for _ in points]
+        length = self.integer(_BLOCK // tree.points(looped[cut + 1 :]))
+        start, stop = self._bounds(looped[cut], bounds or {})
+        with (
+            self.loops(looped[:cut], bounds or {}) as outer,
+            self.loop(0, f"({stop} - {start} + {length} - 1) // {length}") as block,
+        ):
+            first = self.let(f"{start} + {block} * {length}")
+            limits = {
+                **(bounds or {}),
+                looped[cut]: (first, self.call(min, f"{first} + {length}", stop)),
+            }
+            for total, part in zip(totals, add_terms(looped[cut:], limits, outer), strict=True):
+                total.add(part.state)
+        for total in totals:
+            total.state = [self.let(converted(self, total.result, node.kind))]
+        return totals
+
+    def store(self, stage: Stage, point: Point) -> None:
+        with contextlib.ExitStack() as guard:
+            if stage.guard is not None:
+                guard.enter_context(self.block(f"if {self.value(stage.guard, point)}"))
+            value = self.value(stage.value, point)
+            if stage.target is None:
+                return
+            array = self.argument(stage.target.name)
+            place = _tuple([self.value(subscript, point) for subscript in stage.target.operands])
+            if stage.mode == "atomic":
+                self.line(self.call(atomic_add, array, place, value), checks=False)
+            else:
+                sign = "+=" if stage.mode == "add" else "="
+                self.line(f"{array}[{place}] {sign} {value}", checks=False)
+
+
+def _key(node: Node, point: Point) -> tuple[object, ...]:
+    return (node, *(point[index] for index in node.free))
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def _is_small(node: Node) -> bool:
+    return isinstance(node, Constant) and node.kind is int and abs(node.value) < _SMALL_OFFSET
+
+
+def _is_shift(node: Node) -> bool:
+    whole = all(operand.kind is int for operand in node.operands)
+    return isinstance(node, Apply) and node.operation in ("+", "-") and whole

@@ -1,0 +1,64 @@
+"""Computes formulas on each device, and by each device's plans."""
+
+import pytest
+
+import treadle as tr
+from treadle.notation import formula
+from treadle.notation.schedules import choice
+from treadle.runtime import rehearsal
+
+
+class Calls:
+    """Takes and returns host values."""
+
+    def __init__(self, device):
+        self.device = device
+
+    def __call__(self, text, /, **arguments):
+        return tr.to(tr.compute(text, **tr.to(arguments, self.device)), "cpu")
+
+    def vjp(self, text, cotangent, /, **arguments):
+        cotangent, arguments = tr.to((cotangent, arguments), self.device)
+        return tr.to(tr.formula(text).vjp(cotangent, **arguments), "cpu")
+
+
+@pytest.fixture
+def compute(device):
+    return Calls(device)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def eagerly(request, monkeypatch):
+    """Small problems get the schedules of large ones. With no GPU, its plans run on the CPU."""
+    kind = request.param
+    small = {"busy": 64, "worth_splitting": 128, "tiled_outputs": 256, "blas_work": 0, "alone": 0}
+    for name in ("CPU", "GPU"):
+        monkeypatch.setattr(choice, name, getattr(choice, name)._replace(terms_per_item=4, **small))
+    formula._remembered.cache_clear()
+    token = None
+    if kind == "cuda" and len(tr.devices()) == 1:
+        request.getfixturevalue("assembled")
+        monkeypatch.setattr(rehearsal, "active", True)
+        token = rehearsal.planned_for.set("cuda")
+    yield Calls(kind)
+    if token is not None:
+        rehearsal.planned_for.reset(token)
+    formula._remembered.cache_clear()
+    tr.synchronize()
+
+
+@pytest.fixture
+def assembled(monkeypatch):
+    from assembling import assemble
+
+    from treadle.dispatch import specialise
+    from treadle.targets.names import backend_for, parse_target
+
+    compile_here, target = specialise._compiled, parse_target("cuda:sm_90")
+
+    def compile_for_both(call, changing):
+        llvm = call.compile(target, changing, stand_ins=True).llvm
+        assemble(backend_for(target).generate(call.job(target), llvm, True).decode())
+        return compile_here(call, changing)
+
+    monkeypatch.setattr(specialise, "_compiled", compile_for_both)
