@@ -49,15 +49,21 @@ def test_an_instance_runs_with_plain_python_numbers(gpu, name, dtype):
 def test_structures_and_three_dimensions(gpu):
     y = tr.zeros(6, device=gpu)
     pair = np.array((7, 0.1), np.dtype([("tag", "i1"), ("weight", "f8")], align=True))
-    MODULE.get_function("mixed")((1, 3, 2), (1, 1, 4), (y, True, pair, (1, 2, 0.1), -5, None))
-    assert host(y) == [1, 7, 0.1, np.float32(0.1), -5, 1]
+    for n in (-5, 6):  # A repeated launch takes another path.
+        MODULE.get_function("mixed")((1, 3, 2), (1, 1, 4), (y, True, pair, (1, 2, 0.1), n, None))
+        assert host(y) == [1, 7, 0.1, np.float32(0.1), n, 1]
 
 
-def test_bad_launches_are_refused_and_nothing_runs(gpu):
-    axpy, y = MODULE.get_function("axpy<float>"), tr.full(8, 1, np.float32, device=gpu)
+@pytest.mark.parametrize("earlier_launches", [0, 2])
+def test_bad_launches_are_refused_and_nothing_runs(gpu, earlier_launches):
+    axpy, y = RawKernel(SOURCE, "axpy<float>"), tr.full(8, 1, np.float32, device=gpu)
+    for _ in range(earlier_launches):
+        axpy((1,), (8,), (y, y, 0.0, 8))
     for grid, block, args, error, message in [
         ((1,), (8,), (y, tr.zeros(8, device=gpu), 1.0, 8), TypeError, r"args\[1\].*float64"),
         ((1,), (4,), (y, y[::2], 1.0, 4), ValueError, "strides"),
+        ((1,), (8,), (y, y, 1.0, 2**31), OverflowError, "not within"),
+        ((1,), (8,), (y, y, 1e300, 8), OverflowError, "too large"),
         ((1,), (8,), (y, y, 1.0), TypeError, "takes 4"),
         ((1,), (8,), (y, 8, 1.0, 8), TypeError, "no address"),
         ((1,), (8,), y, TypeError, "must be a tuple"),
@@ -181,6 +187,29 @@ def test_a_kernel_launches_another(gpu):
     assert host(y) == [5, 5]
 
 
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_repeated_launches_check_and_order_other_libraries_arrays(gpu, library):
+    other = pytest.importorskip(library)
+    fill, axpy = RawKernel(SOURCE, "slow_fill"), RawKernel(SOURCE, "axpy<float>")
+    place = {"device": "cuda"} if library == "torch" else {}
+    stream = other.cuda.Stream(**{} if place else {"non_blocking": True})
+    with other.cuda.stream(stream) if place else stream:
+        x, y = (other.zeros(4, dtype=other.float32, **place) for _ in range(2))
+        for chosen in (None, None, tr.Stream()):
+            fill((1,), (4,), (x, 3.0), stream=chosen)
+            x += 1
+            axpy((1,), (4,), (y, x, 2.0, 4))
+        assert y.tolist() == [24] * 4
+        axpy._launch = None  # The shortcut must serve.
+        axpy((1,), (4,), (y, x, 1.0, 4))
+        del axpy._launch
+        with pytest.raises(ValueError, match="strides"):
+            axpy((1,), (2,), (y, x[::2], 2.0, 2))
+        with pytest.raises(TypeError, match="float64"):
+            axpy((1,), (4,), (y, other.zeros(4, dtype=other.float64, **place), 2.0, 4))
+        assert y.tolist() == [28] * 4
+
+
 def test_cupys_arrays_streams_headers_and_pointers(gpu):
     cupy = pytest.importorskip("cupy")
     code = """#include <cupy/complex.cuh>
@@ -209,6 +238,7 @@ def test_pytorchs_streams_and_graphs(gpu):
         fill((1,), (4,), (x, 3.0))
         axpy((1,), (4,), (y, x.data_ptr(), 2.0, 4))
         assert y.tolist() == [6] * 4
+    axpy((1,), (4,), (y, x, 0.0, 4))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         axpy((1,), (4,), (y, x, 1.0, 4))

@@ -22,41 +22,36 @@ _INTEGERS = (Kind.SIGNED, Kind.UNSIGNED, Kind.CHAR)
 
 
 class Signature:
-    """`layout` packs what `convert` gives. `written` tells, by position, where arrays may be."""
+    """`layout` packs what `convert` gives. `sizes` are those of its fields."""
 
     def __init__(self, name: str, parameters: Sequence[Parameter]) -> None:
-        self._name, self._parameters = name, parameters
+        self._name, self.parameters = name, parameters
         pairs = [_converter(parameter) for parameter in parameters]
-        self._converters = [convert for _, convert in pairs]
+        self.converters = [convert for _, convert in pairs]
         self.sizes = [struct.calcsize(f"={format}") for format, _ in pairs]
         self.layout = struct.Struct("=" + "".join(format for format, _ in pairs))
-        self.written = [
-            (position, parameter.passing != Passing.CONST_POINTER)
-            for position, parameter in enumerate(parameters)
-            if parameter.passing != Passing.VALUE or parameter.kind == Kind.UNKNOWN
-        ]
 
     def __str__(self) -> str:
-        return f"{self._name}({', '.join(map(str, self._parameters))})"
+        return f"{self._name}({', '.join(map(str, self.parameters))})"
 
     def convert(self, values: Sequence[Any]) -> list[Any]:
-        if len(values) != len(self._converters):
+        if len(values) != len(self.converters):
             raise TypeError(
-                f"`{self}` takes {len(self._converters)} argument(s), and got {len(values)}"
+                f"`{self}` takes {len(self.converters)} argument(s), and got {len(values)}"
             )
         try:
-            return [*map(operator.call, self._converters, values)]
+            return [*map(operator.call, self.converters, values)]
         except (TypeError, ValueError, OverflowError):
             pass
         return [self._convert_one(position, value) for position, value in enumerate(values)]
 
     def _convert_one(self, position: int, value: Any) -> Any:
         try:
-            return self._converters[position](value)
+            return self.converters[position](value)
         except (TypeError, ValueError, OverflowError) as error:
             raise type(error)(
                 f"args[{position}] of `{self._name}` is for a parameter of type "
-                f"{self._parameters[position]}, but {error}"
+                f"{self.parameters[position]}, but {error}"
             ) from None
 
 
@@ -147,7 +142,7 @@ def _fits(dtype: np.dtype[Any], parameter: Parameter) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> bool:
+def is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> bool:
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):
         if size > 1 and stride != item_size:
             return 0 in shape
@@ -167,7 +162,7 @@ def _array(parameter: Parameter) -> Convert:
             if not _fits(dtype, parameter):
                 raise _wrong(array, "Convert the array, or use a kernel for its type.")
             fitting.add(dtype)
-        if dense and not _is_contiguous(array.shape, array.strides, dtype.itemsize):
+        if dense and not is_contiguous(array.shape, array.strides, dtype.itemsize):
             raise ValueError(
                 f"it is a view with shape {array.shape} and strides {array.strides}, which the "
                 "kernel would not see.\nPass a C-ordered copy, or `.T` if the kernel expects "

@@ -12,12 +12,13 @@ from treadle.cuda.launch import Function, dimensions
 from treadle.cuda.origins import Binary, Source, current_ordinal
 from treadle.cuda.parameters import Parameter
 from treadle.cuda.recipe import checked_name, make_recipe, strings
+from treadle.cuda.shortcuts import Shortcut, make_shortcut
 from treadle.errors import DeviceError
 from treadle.runtime import rehearsal
-from treadle.runtime.cuda.array import Array, make
+from treadle.runtime.cuda.array import make
 from treadle.runtime.cuda.device import gpu
 
-_NEVER_ADAPTED = frozenset({Array, int, float, np.int32, np.int64, np.float32, np.float64})
+_SHORTCUT_LIMIT = 32
 
 
 class _Attribute:
@@ -90,9 +91,10 @@ class RawKernel:
             raise ValueError(f'only backend="nvrtc" can find a C++ name such as `{name}`')
         self._origin = origin
         self._functions: dict[int, Function] = {}
+        self._shortcuts: dict[tuple[type, ...], Shortcut | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_functions": {}}
+        return vars(self) | {"_functions": {}, "_shortcuts": {}}
 
     def __repr__(self) -> str:
         return f"<treadle.cuda.RawKernel {self.name}>"
@@ -112,20 +114,33 @@ class RawKernel:
         """
         if not isinstance(args, (tuple, list)):
             raise TypeError(f"args must be a tuple, such as `(x,)`, not {type(args).__name__}")
-        values = [value if type(value) in _NEVER_ADAPTED else adapted(value) for value in args]
+        types = tuple(map(type, args))
+        shortcut = self._shortcuts.get(types)
+        if shortcut is None or not shortcut(grid, block, args, shared_mem, stream):
+            self._launch(grid, block, args, shared_mem, stream, types)
+
+    def _launch(
+        self,
+        grid: Any,
+        block: Any,
+        args: Sequence[Any],
+        shared_mem: int,
+        stream: object,
+        types: tuple[type, ...],
+    ) -> None:
+        values = [*map(adapted, args)]
         if rehearsal.active:
             return self._rehearse(grid, block, values)
-        for value in values:
-            if isinstance(value, DeviceArray):
-                ordinal = value._ordinal
-                break
-        else:
-            ordinal = current_ordinal()
-        function = self._functions.get(ordinal) or self._load(ordinal)
+        ordinal = next((v._ordinal for v in values if isinstance(v, DeviceArray)), None)
+        function = self._function(current_ordinal() if ordinal is None else ordinal)
         function.launch(grid, block, values, shared_mem, stream, self.enable_cooperative_groups)
+        if types not in self._shortcuts and not self.enable_cooperative_groups:
+            if len(self._shortcuts) < _SHORTCUT_LIMIT:
+                self._shortcuts[types] = make_shortcut(function, args, values)
 
-    def _load(self, ordinal: int) -> Function:
-        self._functions[ordinal] = self._origin.function(self.name, gpu(ordinal))
+    def _function(self, ordinal: int) -> Function:
+        if ordinal not in self._functions:
+            self._functions[ordinal] = self._origin.function(self.name, gpu(ordinal))
         return self._functions[ordinal]
 
     def _rehearse(self, grid: Any, block: Any, values: list[Any]) -> None:
@@ -148,8 +163,7 @@ class RawKernel:
             raise DeviceError(
                 f"`treadle precompile` uses no GPU, so `{self.name}` has no attributes to read"
             )
-        ordinal = current_ordinal()
-        return self._functions.get(ordinal) or self._load(ordinal)
+        return self._function(current_ordinal())
 
     @property
     def attributes(self) -> dict[str, int]:

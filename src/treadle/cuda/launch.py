@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from treadle.errors import CompileError, DeviceError
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.array import Array, make
 from treadle.runtime.cuda.device import Gpu
-from treadle.runtime.cuda.ordering import BLOCKING, Memory, using
+from treadle.runtime.cuda.ordering import Memory, using
 
 _INVALID_VALUE, _NOT_FOUND, _OUT_OF_RESOURCES, _TOO_LARGE_TO_COOPERATE = 1, 500, 701, 720
 _LISTS_PARAMETERS = 12040  # the first driver that can
@@ -28,7 +28,7 @@ _GRID_LIMITS, _BLOCK_LIMITS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 def dimensions(sizes: Any, role: str) -> tuple[int, int, int]:
     """A grid or a block as three sizes."""
     try:
-        given = [*map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))]
+        given = [*map(operator.index, sizes if isinstance(sizes, Iterable) else (sizes,))]
     except TypeError:
         raise TypeError(f"{role} must be a tuple of ints, not {sizes!r:.80}") from None
     limits = _GRID_LIMITS if role == "grid" else _BLOCK_LIMITS
@@ -39,13 +39,13 @@ def dimensions(sizes: Any, role: str) -> tuple[int, int, int]:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _shape(split: int, *sizes: Any) -> tuple[int, ...]:
+def launch_shape(split: int, *sizes: Any) -> tuple[int, ...]:
     """The sizes are passed singly so that the cache tells 2.0 from 2."""
     return (*dimensions(sizes[:split], "grid"), *dimensions(sizes[split:], "block"))
 
 
 @functools.cache
-def _native(function: str) -> Callable[..., int]:
+def native(function: str) -> Callable[..., int]:
     """Without declared argument types, ctypes is quicker than the bindings."""
     return ctypes.CFUNCTYPE(ctypes.c_int)(driver.address(function))
 
@@ -116,47 +116,38 @@ class Function:
     def __init__(
         self, gpu: Gpu, module: _Handle, name: str, pointer: int, codes: list[int] | None
     ) -> None:
-        self._gpu, self._module, self._name, self.ptr = gpu, module, name, pointer
+        self.gpu, self.module, self.name, self.ptr = gpu, module, name, pointer
         self._codes = codes
-        self._pointer, self._context = ctypes.c_void_p(pointer), ctypes.c_void_p(gpu.context)
-        # Buffers for arguments. A launch takes one out, so that threads never share it.
-        self._spare: list[tuple[Any, Any]] = []
 
     @functools.cached_property
-    def _signature(self) -> Signature:
+    def signature(self) -> Signature:
         if self._codes is not None:
-            return Signature(self._name, [*map(Parameter.decode, self._codes)])
+            return Signature(self.name, [*map(Parameter.decode, self._codes)])
         if driver.version() < _LISTS_PARAMETERS:
             raise DeviceError(
-                f"the parameters of `{self._name}` are unknown, and this driver cannot list them.\n"
+                f"the parameters of `{self.name}` are unknown, and this driver cannot list them.\n"
                 "Update to a driver for CUDA 12.4 or later, or give the kernel's source."
             )
         parameters: list[Parameter] = []
-        with self._gpu.current():
+        with self.gpu.current():
             while not (found := driver.api().cuFuncGetParamInfo(self.ptr, len(parameters)))[0]:
                 parameters.append(Parameter(Passing.VALUE, Kind.UNKNOWN, found[2]))
         if found[0] != _INVALID_VALUE:  # which marks the end
             raise driver.failure("cuFuncGetParamInfo", found[0])
-        return Signature(self._name, parameters)
+        return Signature(self.name, parameters)
 
     def get(self, attribute: str) -> int:
-        return int(self._gpu.call("cuFuncGetAttribute", _attribute(attribute), self.ptr))
+        return int(self.gpu.call("cuFuncGetAttribute", _attribute(attribute), self.ptr))
 
     def set(self, attribute: str, value: int) -> None:
         status = _INVALID_VALUE
         if abs(operator.index(value)) < 2**31:
-            with self._gpu.current():
+            with self.gpu.current():
                 (status,) = driver.api().cuFuncSetAttribute(self.ptr, _attribute(attribute), value)
         if status == _INVALID_VALUE:
-            raise ValueError(f"this GPU does not allow {attribute} = {value} for `{self._name}`")
+            raise ValueError(f"this GPU does not allow {attribute} = {value} for `{self.name}`")
         if status:
             raise driver.failure("cuFuncSetAttribute", status)
-
-    def _buffers(self) -> tuple[Any, Any]:
-        sizes = self._signature.sizes
-        data = ctypes.create_string_buffer(sum(sizes) + 1)
-        addresses = itertools.accumulate(sizes, initial=ctypes.addressof(data))
-        return data, (ctypes.c_void_p * (len(sizes) + 1))(*addresses)
 
     def launch(
         self,
@@ -167,92 +158,57 @@ class Function:
         stream: object,
         cooperative: bool,
     ) -> None:
-        gpu, signature = self._gpu, self._signature
-        converted = signature.convert(values)
-        try:
-            shape = _shape(len(grid), *grid, *block)
-        except TypeError:
-            shape = (*dimensions(grid, "grid"), *dimensions(block, "block"))
-        if type(shared_bytes) is not int or not 0 <= shared_bytes < 2**31:
-            shared_bytes = _checked_bytes(shared_bytes)
-        queue = streams.choose(gpu.ordinal, stream)
-        # Mostly the stream is the only one that uses the arrays, and there is nothing to order.
-        simple = not (BLOCKING or gpu.faults.words[0]) and self._module.variables is None
-        for position, written in signature.written:
-            array = values[position]
-            if isinstance(array, DeviceArray):
-                if array._ordinal != gpu.ordinal:
-                    raise ValueError(
-                        f"args[{position}] of `{self._name}` is on cuda:{array._ordinal}, and an "
-                        f"earlier array is on {gpu.name}.\nMove them to one GPU with `tr.to`."
-                    )
-                users = array._memory.streams
-                if users != queue._alone if written else queue not in users:
-                    simple = False
+        signature = self.signature
+        data = ctypes.create_string_buffer(signature.layout.pack(*signature.convert(values)))
+        addresses = [*itertools.accumulate(signature.sizes, initial=ctypes.addressof(data))]
+        shape = (*dimensions(grid, "grid"), *dimensions(block, "block"))
+        if not isinstance(shared_bytes, int | np.integer) or not 0 <= shared_bytes < 2**31:
+            raise ValueError(f"shared_mem must be a number of bytes, not {shared_bytes!r:.40}")
+        queue, (read, written) = streams.choose(self.gpu.ordinal, stream), self._arrays(values)
         if 0 in shape:
             return
-        try:
-            buffers = self._spare.pop()
-        except IndexError:
-            buffers = self._buffers()
-        signature.layout.pack_into(buffers[0], 0, *converted)
-        handle = ctypes.c_void_p(queue._handle)
-        call = (self._pointer, *shape, shared_bytes, handle, buffers[1], None)
-        if not (simple and driver.is_usable() and self._launch_unordered(call, cooperative)):
-            pairs = [(values[n], w) for n, w in signature.written] + [
-                (self._module.variables, True)
-            ]
-            arrays = [pair for pair in pairs if isinstance(pair[0], DeviceArray)]
-            read, changed = (a for a, _ in arrays), (a for a, written in arrays if written)
-            with using(queue, read, changed, self._module):
-                self._enqueue(call, cooperative)
-        self._spare.append(buffers)
+        launch = native("cuLaunchCooperativeKernel" if cooperative else "cuLaunchKernel")
+        place = (int(shared_bytes), ctypes.c_void_p(queue._handle))
+        parameters = [(ctypes.c_void_p * len(addresses))(*addresses), *[None] * (not cooperative)]
+        with using(queue, read, written, self.module):
+            driver.RECENT.append(self.name)
+            status = launch(ctypes.c_void_p(self.ptr), *shape, *place, *parameters)
+            if status:
+                raise self.failure(status, shape[3:], shared_bytes)
 
-    def _launch_unordered(self, call: tuple[Any, ...], cooperative: bool) -> bool:
-        """Launch, unless a graph is being captured or the driver has trouble to report."""
-        if _native("cuCtxPushCurrent")(self._context):
-            return False
-        try:
-            stream = call[-3]
-            if stream:
-                capturing = ctypes.c_int()
-                if _native("cuStreamIsCapturing")(stream, ctypes.byref(capturing)) or capturing:
-                    return False
-            self._enqueue(call, cooperative)
-            return True
-        finally:
-            _native("cuCtxPopCurrent")(None)
+    def _arrays(self, values: Sequence[Any]) -> tuple[list[DeviceArray], list[DeviceArray]]:
+        """Those that the kernel can only read, and those that it may write."""
+        read: list[DeviceArray] = []
+        written: list[DeviceArray] = []
+        for position, array in enumerate(values):
+            if isinstance(array, DeviceArray):
+                if array._ordinal != self.gpu.ordinal:
+                    raise ValueError(
+                        f"args[{position}] of `{self.name}` is on cuda:{array._ordinal}, and an "
+                        f"earlier array is on {self.gpu.name}.\nMove them to one GPU with `tr.to`."
+                    )
+                is_const = self.signature.parameters[position].passing == Passing.CONST_POINTER
+                (read if is_const else written).append(array)
+        variables = self.module.variables
+        return read, written if variables is None else [*written, variables]
 
-    def _enqueue(self, call: tuple[Any, ...], cooperative: bool) -> None:
-        function = "cuLaunchCooperativeKernel" if cooperative else "cuLaunchKernel"
-        driver.RECENT.append(self._name)
-        status = _native(function)(*(call[:-1] if cooperative else call))
-        if status:
-            raise self._refusal(status, call[4:7], call[7]) or driver.failure(function, status)
-
-    def _refusal(self, status: int, block: Sequence[int], shared_bytes: int) -> ValueError | None:
+    def failure(self, status: int, block: Sequence[int], shared_bytes: int) -> Exception:
+        """The exception for a launch that the driver refused."""
         if status == _TOO_LARGE_TO_COOPERATE:
             return ValueError(
-                f"a cooperative launch of `{self._name}` needs all its blocks on the GPU at once, "
+                f"a cooperative launch of `{self.name}` needs all its blocks on the GPU at once, "
                 "and this grid has too many"
             )
-        if status not in (_INVALID_VALUE, _OUT_OF_RESOURCES):
-            return None
-        if math.prod(block) > (threads := self.get("max_threads_per_block")):
-            return ValueError(f"`{self._name}` allows {threads} threads in a block, not {block}")
-        if shared_bytes > (allowed := self.get("max_dynamic_shared_size_bytes")):
-            return ValueError(
-                f"`{self._name}` allows shared_mem={allowed}, not {shared_bytes}.\n"
-                "Raise its `max_dynamic_shared_size_bytes`."
-            )
-        return None
+        if status in (_INVALID_VALUE, _OUT_OF_RESOURCES):
+            if math.prod(block) > (threads := self.get("max_threads_per_block")):
+                return ValueError(f"`{self.name}` allows {threads} threads in a block, not {block}")
+            if shared_bytes > (allowed := self.get("max_dynamic_shared_size_bytes")):
+                return ValueError(
+                    f"`{self.name}` allows shared_mem={allowed}, not {shared_bytes}.\n"
+                    "Raise its `max_dynamic_shared_size_bytes`."
+                )
+        return driver.failure(f"the launch of `{self.name}`", status)
 
 
 def _attribute(name: str) -> Any:
     return getattr(driver.api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name.upper()}")
-
-
-def _checked_bytes(size: Any) -> int:
-    if not isinstance(size, int | np.integer) or not 0 <= size < 2**31:
-        raise ValueError(f"shared_mem must be a number of bytes, not {size!r:.40}")
-    return int(size)

@@ -50,6 +50,7 @@ class RawModule:
                 raise ValueError('`name_expressions` needs `code` and backend="nvrtc"')
             names = strings(name_expressions, "name_expressions")
             self.name_expressions = tuple(map(checked_name, names))
+        self._kernels: dict[str, RawKernel] = {}
         self._origin: Source | Binary
         if code is not None:
             recipe = make_recipe(code, self.options, backend, translate_cucomplex, jitify)
@@ -69,9 +70,11 @@ class RawModule:
 
     def get_function(self, name: str) -> RawKernel:
         """A kernel, such as "saxpy" or "gate<float, 2>", compiled if need be."""
-        kernel = RawKernel._of(self, name)
-        kernel.compile()
-        return kernel
+        if checked_name(name) not in self._kernels:
+            kernel = RawKernel._of(self, name)
+            kernel.compile()
+            self._kernels.setdefault(name, kernel)
+        return self._kernels[name]
 
     def get_global(self, name: str, dtype: "DTypeLike | None" = None) -> Any:
         """A `__device__` or `__constant__` variable on the current GPU.
