@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 OPERATION_LIMIT = 200_000
 # Each level of blocks or of an expression takes a few Python frames, here and in the passes.
 NESTING_LIMIT = 120
+# These are written as users' helpers are, so the kernel's options say how they round.
+_ORDINARY_LIBRARIES = ("treadle.interp.", "treadle.notation.", "treadle.ode.", "treadle.ops.")
 _ON_FLOAT16 = ("convert", "bitcast", "select")
 
 
@@ -181,7 +183,8 @@ class Context:
 
     def _rounding(self) -> str:
         if self.frames and self.frame.library and not self.frame.function.read:
-            return "exact"  # The built-in math routines depend on each rounding.
+            if not self.frame.function.value.__module__.startswith(_ORDINARY_LIBRARIES):
+                return "exact"  # The built-in math routines depend on each rounding.
         options = self.job.options
         return "fast" if options.fastmath else "fuse" if options.fma else "exact"
 
