@@ -15,6 +15,8 @@ from treadle.language.items import Const, index, unchecked
 from treadle.language.values import unroll
 
 GROUP = 256
+# The items that run side by side in a sweep on a CPU, and the columns that they cover in turns.
+LANES, TILE = 16, 4096
 _CHAIN = 8
 
 
@@ -71,6 +73,10 @@ class Fold(NamedTuple):
                 total = value if row == 0 else self.combine(total, value)
         return total
 
+    def stored(self, arrays: Any, at: Any) -> Any:
+        with unchecked():
+            return tuple([array[at] for array in arrays])
+
     def write(self, targets: Any, at: Any, value: Any, with_init: Any) -> None:
         if self.init is not None:
             if with_init:
@@ -91,6 +97,38 @@ def fold_columns(
     ragged = first + count == rows and column < extra
     total = fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), count, ragged)
     fold.write(targets, index(), total, final)
+
+
+@kernel
+def fold_in_sweeps(
+    targets: Any, fold: Any, sources: Any, final: bool, rows: int, span: int
+) -> None:
+    """For rows that lie far apart: a CPU prefetches well only if it follows a few at a time.
+
+    So the items pass along a tile once for each batch of rows, and keep their totals in memory.
+    """
+    outer, (part, tile, lane) = index()[:-3], index()[-3:]
+    first, stop = part * span, min((part + 1) * span, rows)
+    columns = targets[0].shape[-1]
+
+    def sweep(row: int, count: int) -> None:
+        for start in range(tile * TILE, min((tile + 1) * TILE, columns), LANES):
+            column = start + lane
+            if column < columns:
+                at = (*outer, part, column)
+                values = [
+                    fold.read(sources, (*outer, row + n, column)) for n in unroll(range(count))
+                ]
+                total = fold.tree(values)
+                if row > first:
+                    total = fold.combine(fold.stored(targets, at), total)
+                fold.write(targets, at, total, final and row + count == stop)
+
+    whole = stop - (stop - first) % fold.batch
+    for row in range(first, whole, fold.batch):
+        sweep(row, fold.batch)
+    for row in range(whole, stop):
+        sweep(row, 1)
 
 
 @kernel
@@ -146,8 +184,6 @@ def fold_in_teams(targets: Any, fold: Any, sources: Any, final: bool, teams: Tea
             fold.write(posted, seat, total, False)
         barrier()
         if member & (2 * distance - 1) == 0 and (member + distance) * gap < size:
-            with unchecked():
-                other = tuple([board[seat + (distance << width_bits)] for board in posted])
-            total = fold.combine(total, other)
+            total = fold.combine(total, fold.stored(posted, seat + (distance << width_bits)))
     if member == 0 and size > 0:
         fold.write(targets, (*at, slab, part, column), total, final)

@@ -5,19 +5,29 @@ number of cores.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from treadle.dispatch.kernel import Kernel
-from treadle.ops.folding import GROUP, Teams, fold_columns, fold_in_teams, fold_runs
+from treadle.ops.folding import (
+    GROUP,
+    LANES,
+    TILE,
+    Teams,
+    fold_in_sweeps,
+    fold_columns,
+    fold_in_teams,
+    fold_runs,
+)
 from treadle.ops.operands import Sizes, merged
 from treadle.runtime.layouts import packed_strides
 
-# On a CPU: the columns that a long axis is dealt into, and the rows that an item takes of those,
-# of rows that are far apart in memory, and of neighbouring elements that must stay in order.
-_LANES, _DEALT_SPAN, _FAR_SPAN, _RUN = 32, 256, 32, 120
-_SHORT = 128
+# On a CPU: the rows that an item takes in a column, in a sweep, and in a run of neighbours.
+_COLUMN_SPAN, _SWEEP_SPAN, _RUN = 256, 128, 120
+# An axis that is not worth splitting, and the columns from which a sweep pays.
+_SHORT, _WIDE = 128, 64
 # On a GPU: the fewest and the most rows for an item, and the items that keep any GPU busy.
 _FEW_TURNS, _MANY_TURNS, _BUSY = 16, 64, 1 << 17
 _GROUP_BITS = GROUP.bit_length() - 1
@@ -105,14 +115,21 @@ def _in_teams(outer: Sequence[Axis], rows: Axis, columns: Axis, ordered: bool) -
     )
 
 
-def _by_columns(
-    outer: Sequence[Axis], rows: Axis, columns: Axis, span: int, extra: int = 0
-) -> Pass:
+def _by_columns(outer: Sequence[Axis], rows: Axis, columns: Axis, extra: int = 0) -> Pass:
     outer = _padded(outer, rows)
-    target = (*outer, rows._replace(size=_ceiling(rows.size, span)), columns)
-    shape = tuple(axis.size for axis in target)
+    target = (*outer, rows._replace(size=_ceiling(rows.size, _COLUMN_SPAN)), columns)
+    shape, arguments = tuple(axis.size for axis in target), (rows.size, _COLUMN_SPAN, extra)
     views = _views((*outer, rows._replace(size=rows.size + bool(extra)), columns))
-    return Pass(fold_columns, shape, None, views, shape, (rows.size, span, extra), _leaves(target))
+    return Pass(fold_columns, shape, None, views, shape, arguments, _leaves(target))
+
+
+def _by_sweeps(outer: Sequence[Axis], rows: Axis, columns: Axis) -> Pass:
+    outer = _padded(outer, rows)
+    target = (*outer, rows._replace(size=_ceiling(rows.size, _SWEEP_SPAN)), columns)
+    shape, arguments = tuple(axis.size for axis in target), (rows.size, _SWEEP_SPAN)
+    extents = (*shape[:-1], _ceiling(columns.size, TILE), LANES)
+    views = _views((*outer, rows, columns))
+    return Pass(fold_in_sweeps, extents, None, views, shape, arguments, _leaves(target))
 
 
 def _by_runs(outer: Sequence[Axis], runs: Axis, along: Axis, size: int, step: int) -> Pass:
@@ -124,10 +141,10 @@ def _by_runs(outer: Sequence[Axis], runs: Axis, along: Axis, size: int, step: in
 
 def _dealt(outer: Sequence[Axis], rows: Axis, inner: Axis) -> Pass:
     """Deals whole rows of a narrow `inner` axis out over the lanes, which changes their order."""
-    hands = _LANES // math.gcd(inner.size, _LANES)
+    hands = LANES // math.gcd(inner.size, LANES)
     count, rest = divmod(rows.size, hands)
     lanes = inner._replace(size=hands * inner.size)
-    dealt = _by_columns(outer, rows.scaled(count, hands), lanes, _DEALT_SPAN, rest * inner.size)
+    dealt = _by_columns(outer, rows.scaled(count, hands), lanes, rest * inner.size)
     return dealt._replace(leaves=[*dealt.leaves[:-1], (hands, True), *_leaves([inner])])
 
 
@@ -135,10 +152,9 @@ def _on_cpu(outer: Sequence[Axis], rows: Axis, columns: Axis | None, ordered: bo
     may_deal = not ordered and rows.size >= _SHORT
     if columns is not None:
         packed = columns.scaled(1, columns.size).strides == rows.strides
-        if may_deal and packed and columns.size < _LANES:
+        if may_deal and packed and columns.size < LANES:
             return _dealt(outer, rows, columns)
-        near = max(map(abs, rows.strides)) <= 512
-        return _by_columns(outer, rows, columns, _DEALT_SPAN if near else _FAR_SPAN)
+        return (_by_sweeps if columns.size >= _WIDE else _by_columns)(outer, rows, columns)
     if may_deal:
         return _dealt(outer, rows, rows._replace(size=1))
     if rows.size <= (8 * _SHORT if outer and outer[-1].size >= 8 else _SHORT):
@@ -186,9 +202,12 @@ def plan(layout: Layout, dtypes: tuple[Any, ...], ordered: bool, is_gpu: bool) -
 def plans_for_other_sizes(
     layout: Layout, dtypes: tuple[Any, ...], ordered: bool, is_gpu: bool
 ) -> Iterator[list[Pass]]:
-    """Between them, these use the kernels that shorter or longer reduced axes would."""
+    """Between them, these use the kernels that shorter or longer axes would."""
     axes = _fewest_axes(layout)
     for number, axis in enumerate(axes):
-        for size in (2, 1 << 11, 1 << 16) if axis.reduced else ():
-            resized = [*axes[:number], axis._replace(size=size), *axes[number + 1 :]]
+        for size, last in itertools.product(
+            (2, 1 << 11, 1 << 16) if axis.reduced else (), (2, _WIDE)
+        ):
+            resized = [*axes[:-1], axes[-1]._replace(size=last)]
+            resized[number] = axis._replace(size=size)
             yield _passes(resized, dtypes, ordered, is_gpu)

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.capture.adapters import adapted
 from treadle.dispatch.kernel import kernel
-from treadle.language.items import Const, index, unchecked
+from treadle.language.items import Const, index
 from treadle.ops.combining import Problem, problem_of
 from treadle.ops.folding import Fold
 from treadle.ops.operands import Sizes, merged, restrided, returned
@@ -58,8 +58,7 @@ def _scan_parts(targets: Any, fold: Any, sources: Any, parts: _Parts, totals: An
     first = part * parts.span
     before = fold.blank() if fold.init is None else fold.init
     if part > 0:
-        with unchecked():
-            before = tuple([total[(*outer, part - 1, column)] for total in totals])
+        before = fold.stored(totals, (*outer, part - 1, column))
     running = fold.blank()
     for turn in range(min(parts.span, parts.rows - first)):
         at = (*outer, first + turn, column)
