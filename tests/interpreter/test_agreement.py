@@ -16,6 +16,8 @@ BEHAVIOUR = {
     "compiler/frontend/test_numbers.py": "not nan_in_maximum and not reordered",
     "compiler/frontend/test_objects_and_closures.py": "not cannot_hold",
     "language/test_bits.py": "not explained",
+    "language/test_derivatives.py": "not 40 and not 18 and not float32",
+    "ops/test_elementwise.py": "weak or outputs or fields or does_not_run",
     "language/test_records.py": "not explained",
     "language/test_print.py": "match_python or keep_their_order",
     "test_manual.py": "departures or promotions",

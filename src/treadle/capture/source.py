@@ -23,13 +23,13 @@ class NoSourceError(Exception):
     """A function's source cannot be had. The arguments are the cause and a remedy."""
 
 
-def definition_of(function: types.FunctionType) -> Definition:
-    """The `def` or `lambda` that `function` was compiled from."""
+def definition_of(function: types.FunctionType, rewritten: bool = False) -> Definition:
+    """The `def` or `lambda` behind `function`, which the interpreter may have `rewritten`."""
     code, namespace = function.__code__, function.__globals__
     text = ""
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, namespace))
-        found = _find(text, function) if text else None
+        found = _find(text, function, rewritten) if text else None
         if found is not None:
             return found
         # The line cache may hold an older text than the one a reloaded module came from.
@@ -119,7 +119,7 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 _parse = functools.lru_cache(maxsize=32)(_File)
 
 
-def _find(text: str, function: types.FunctionType) -> Definition | None:
+def _find(text: str, function: types.FunctionType, rewritten: bool) -> Definition | None:
     code = function.__code__
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python has already shown this file's warnings.
@@ -129,7 +129,7 @@ def _find(text: str, function: types.FunctionType) -> Definition | None:
             if not candidates:
                 return None
             node, statement = _by_columns(candidates, code)
-            if is_versioned(function.__globals__.get("__name__")):
+            if rewritten or is_versioned(function.__globals__.get("__name__")):
                 return node
             by_pytest = any("@pytest_ar" in c.co_names for c in (code, *_nested(code)))
             # A notebook compiles each statement alone, which changes the bytecode slightly.

@@ -31,6 +31,7 @@ class Evaluator:
     def __init__(self) -> None:
         self.values: dict[Operand, Constant] = {}
         self.memory: list[Array] = []
+        self.outside: Sequence[Any] = ()  # what capture has read, such as exception classes
 
     def __getitem__(self, operand: Operand) -> Any:
         return (operand if isinstance(operand, Constant) else self.values[operand]).value
@@ -85,7 +86,9 @@ class Evaluator:
             case nodes.Check(condition, failure, payload) if not self[condition]:
                 numbers = (str(self[operand]) for operand in payload)
                 text = "".join(p if isinstance(p, str) else next(numbers) for p in failure.message)
-                name = str(failure.exception)
+                name = failure.exception
+                if not isinstance(name, str):
+                    raise self.outside[name](text)
                 if name == "IndexError":
                     raise arrays.out_of_bounds(text)
                 raise (getattr(builtins, name, None) or getattr(np.linalg, name))(text)

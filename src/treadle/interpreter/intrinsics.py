@@ -11,11 +11,12 @@ import numpy as np
 
 from treadle.compiler.frontend import entry, registry  # noqa: F401  (`entry` registers the handlers)
 from treadle.errors import CompileError
-from treadle.interpreter import frames, joins, library, operations, races
+from treadle.interpreter import derivatives, frames, joins, library, operations, races
 from treadle.interpreter.arrays import Vector
 from treadle.interpreter.state import current
 from treadle.interpreter.turns import Item
 from treadle.language import atomics, primitives, values
+from treadle.language.derivatives import jacobian, jvp
 from treadle.language.groups import SUBGROUP_SIZE
 
 _add = functools.partial(operations.binary, "add")
@@ -152,6 +153,8 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "subgroup_all": lambda condition: all(_votes("all", condition)),
     "unroll": lambda iterable: tuple(operations.iterate(iterable)),
     "example": lambda f, *args: joins.Example(functools.partial(operations.callee(f), *args)),
+    "jvp": functools.partial(derivatives.call, jvp),
+    "jacobian": functools.partial(derivatives.call, jacobian),
     "inline_ptx": functools.partial(_only_compiled, "inline_ptx"),
     "llvm_intrinsic": functools.partial(_only_compiled, "llvm_intrinsic"),
 }

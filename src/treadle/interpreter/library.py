@@ -55,7 +55,7 @@ def call(handler: Callable[..., Term], /, *args: Any, **kwargs: Any) -> Any:
             for buffer in lowered.buffers:
                 evaluator.supply(buffer.pointer, np.zeros(buffer.size, np.uint8).view(Vector))
             evaluator.run(lowered.region)
-            return _value(lowered.result, evaluator)
+            return value_of(lowered.result, evaluator)
     raise UnsupportedError(lowered)
 
 
@@ -144,14 +144,27 @@ def _term(form: tuple[Any, ...], inputs: list[Value]) -> Any:
     return Outside(form[2])
 
 
+def term_of(value: Any, evaluator: Evaluator) -> Term:
+    """A number or an array as a term for one use, with as much known as can be."""
+    given: list[Any] = []
+    inputs: list[Value] = []
+    term: Term = _term(_form(value, True, given), inputs)
+    for variable, part in zip(inputs, given, strict=True):
+        evaluator.supply(variable, part)
+    return term
+
+
+def calling_frame(context: Context) -> Frame:
+    return Frame(Outside(_term), _CALLER, frozenset(), {}, None, {}, context.at, True, True)
+
+
 @functools.lru_cache(maxsize=1024)
 def _lower(
     handler: Callable[..., Term], forms: tuple[Any, ...], keywords: tuple[str, ...]
 ) -> _Lowered | str:
     """The IR of a call, or the reason that there is none."""
     context, inputs = Context(_JOB, Recorder(()), [], {}), list[Value]()
-    caller = Frame(Outside(_term), _CALLER, frozenset(), {}, None, {}, context.at, True, True)
-    context.frames.append(caller)
+    context.frames.append(calling_frame(context))
     given, count = [_term(form, inputs) for form in forms], len(forms) - len(keywords)
     named = dict(zip(keywords, given[count:], strict=True))
     result: Term = terms.NONE
@@ -163,9 +176,9 @@ def _lower(
     return _Lowered(inputs, context.buffers, Region(context.body, ()), result)
 
 
-def _value(term: Term, known: Evaluator) -> Any:
+def value_of(term: Term, known: Evaluator) -> Any:
     parts = () if isinstance(term, terms.Array | terms.Choice) else term.parts()
-    items = [_value(part, known) for part in parts]
+    items = [value_of(part, known) for part in parts]
     match term:
         case Scalar(operand):
             return class_of((term.type, term.weak))(known[operand])
@@ -173,7 +186,7 @@ def _value(term: Term, known: Evaluator) -> Any:
             whole = np.array(items).view(elements.kind_of(term)[0].name)[0]
             return complex(whole) if term.weak else whole
         case terms.Vector(shape, _, storage):
-            numbers = items if storage is None else _value(storage, known)
+            numbers = items if storage is None else value_of(storage, known)
             return Vector.of(numbers, class_of(vectors.kind_of(term))).reshape(shape)
         case terms.Tuple():
             return items if isinstance(term, terms.List) else tuple(items)
@@ -183,7 +196,7 @@ def _value(term: Term, known: Evaluator) -> Any:
                 record[name] = item
             return record
         case terms.Choice(tag, options):
-            return _value(options[known[tag.operand]], known)
+            return value_of(options[known[tag.operand]], known)
         case terms.Array(dtype, pointer, offset):
             sizes, steps = (tuple(known[o] for o in part) for part in (term.shape, term.strides))
             memory = known.memory[known[pointer]]
