@@ -44,6 +44,9 @@ class Fold(NamedTuple):
         return self._typed(self.function(left, right))
 
     def read(self, sources: Any, at: Any) -> Any:
+        # An unsigned index needs no test for counting from the end. The last stays signed, or a
+        # CPU would no longer see that its lanes read neighbours.
+        at = (*[np.uint64(part) for part in at[:-1]], at[-1])
         with unchecked():
             elements = [x[at] if isinstance(x, np.ndarray) else x for x in sources]
         return self._typed(self.map(*elements))
@@ -174,7 +177,7 @@ def fold_in_teams(targets: Any, fold: Any, sources: Any, final: bool, teams: Tea
     first = part * span + member * gap
     count = min(max(((size - member * gap - 1) >> step_bits) + 1, 0), turns)
     total = fold.run(
-        lambda row: fold.read(sources, (*at, slab, max(first + (row << step_bits), 0), column)),
+        lambda row: fold.read(sources, (*at, slab, first + (row << step_bits), column)),
         count,
     )
     posted = [shared(GROUP, dtype) for dtype in fold.dtypes]

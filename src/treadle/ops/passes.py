@@ -16,8 +16,8 @@ from treadle.ops.folding import (
     LANES,
     TILE,
     Teams,
-    fold_in_sweeps,
     fold_columns,
+    fold_in_sweeps,
     fold_in_teams,
     fold_runs,
 )
