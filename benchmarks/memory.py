@@ -1,9 +1,14 @@
-"""Shows that a launch allocates nothing that grows with its range."""
+"""Shows that a launch allocates nothing that grows with its range, and that dropped kernels go."""
 
+import os
 import resource
+import runpy
+import tempfile
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
+import timing
 from workloads import triad
 
 import treadle as tr
@@ -23,20 +28,42 @@ def peak_resident() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-for device in tr.devices()[:2]:
-    arrays = [tr.full(2**27, 1, np.float32, device=device) for _ in range(3)]
-    for _ in range(2):  # Compile, start the threads and make the plan.
-        triad.over(2**20)(*arrays, 3.0)
-    tr.synchronize()
-    for count in (2**10, 2**20, 2**27):
-        resident, free = peak_resident(), free_on_gpu(device)
-        tracemalloc.start()
-        triad.over(count)(*arrays, 3.0)
-        taken = free - free_on_gpu(device)
+def launches() -> None:
+    for device in tr.devices()[:2]:
+        arrays = [tr.full(2**27, 1, np.float32, device=device) for _ in range(3)]
+        for _ in range(2):  # Compile, start the threads and make the plan.
+            triad.over(2**20)(*arrays, 3.0)
         tr.synchronize()
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        print(
-            f"{device:7} {count:>11,} items: Python's peak {peak:,} bytes, peak resident memory "
-            f"+{peak_resident() - resident:,} KB, GPU memory +{taken:,} bytes"
-        )
+        for count in (2**10, 2**20, 2**27):
+            resident, free = peak_resident(), free_on_gpu(device)
+            tracemalloc.start()
+            triad.over(count)(*arrays, 3.0)
+            taken = free - free_on_gpu(device)
+            tr.synchronize()
+            _, peak = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            print(
+                f"{device:7} {count:>11,} items: Python's peak {peak:,} bytes, peak resident memory "
+                f"+{peak_resident() - resident:,} KB, GPU memory +{taken:,} bytes"
+            )
+
+
+def dropped_kernels() -> None:
+    for device in tr.devices()[:2]:
+        out, peaks = tr.zeros(100, device=device), []
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["TREADLE_CACHE_DIR"] = folder
+            for number in range(1, 2001):
+                path = Path(folder, f"kernel{number}.py")
+                text = f"def fill(a): a[tr.index()] = {number}"
+                path.write_text(f"import treadle as tr\n{text}")
+                fill = tr.kernel(runpy.run_path(str(path))["fill"])
+                for _ in range(3):
+                    fill(out)
+                assert (tr.to(out, "cpu") == number).all()
+                peaks += [peak_resident() // 1024] * (number % 250 == 0)
+        print(f"{device:7} peak resident MiB after each 250 kernels: {peaks}")
+
+
+if __name__ == "__main__":
+    timing.run_chosen([dropped_kernels, launches])

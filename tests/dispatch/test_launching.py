@@ -1,6 +1,8 @@
 """Ranges, arguments and options of a launch."""
 
+import gc
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -300,3 +302,24 @@ def test_a_changing_number_that_fixes_a_type_stays_compiled_in(run):
 
     for count, expected in enumerate([0, 1, 1.5, 101.5, 1101.5]):
         assert run(prefix, np.zeros(1))[0][0] == expected
+
+
+def test_a_kernel_that_only_raises_is_heard(run):
+    @tr.kernel
+    def refuse(out):
+        raise OverflowError("mine")
+
+    with pytest.raises(OverflowError, match="mine"):
+        run(refuse, np.zeros(3))
+
+
+def test_a_dropped_kernel_frees_its_code_and_an_unused_one_compiles_nothing(device):
+    before, out = tr.stats(), tr.zeros(5, device=device)
+    kernels = [tr.kernel(scale.__wrapped__) for _ in range(100)]
+    assert tr.stats() == before
+    for _ in range(3):
+        kernels[0](out, out)
+    program = weakref.ref(kernels[0]._dispatcher._variants._loaded[0][-1])
+    del kernels
+    gc.collect()
+    assert program() is None

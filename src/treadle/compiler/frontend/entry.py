@@ -84,6 +84,8 @@ def lower(
         from treadle.compiler.frontend.small.share_memory import share_memory
 
         kernel = share_memory(kernel, context.births, context.vector_memory)
+    if region.yields is None and not context.written:  # It only raises, so any range will do.
+        context.self_indexed.update(range(1, len(names)))
     return Lowered(
         kernel, frozenset(context.written), frozenset(context.self_indexed), context.whole_groups
     )
