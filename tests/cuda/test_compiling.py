@@ -255,6 +255,15 @@ def test_dialects_compile_without_a_warning(options):
     assert log.getvalue() == ""
 
 
+@pytest.mark.parametrize("backend", ["nvrtc", "nvcc"])
+def test_macros_from_options_reach_only_the_source(backend):
+    if backend == "nvcc" and not shutil.which("g++"):
+        pytest.skip("nvcc needs a host compiler")
+    code = 'extern "C" __global__ void put(Kind* out) { *out = Lanes + ndim; }'
+    unit = unit_of(RawKernel(code, "put", ["-DKind=int", "-DLanes=1000", "-Dndim=1"], backend))
+    assert unit.symbols["put"].codes and b", 1001;" in unit.ptx
+
+
 def test_errors_are_short_and_point_at_the_source():
     log = io.StringIO()
     code = "// first\n__global__ void broken() {\n" + "".join(f"bad{n}();\n" for n in range(30))
@@ -271,6 +280,8 @@ def test_errors_are_short_and_point_at_the_source():
     assert "treadle" not in str(caught.value)
     with pytest.raises(tr.CompileError, match="unrecognized option --fast"):
         RawModule(code=FILL, options=["--fast"]).compile()
+    with pytest.raises(tr.CompileError, match="does not link.*_Z1fv"):
+        RawModule("extern void f(); __global__ void k() { f(); }", options=["-dc"]).compile()
     with pytest.raises(tr.CompileError, match='cannot open source file "a.h"'):
         RawModule(code=HEADED).compile()
 

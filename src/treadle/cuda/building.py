@@ -136,6 +136,7 @@ def _message(log: str) -> str:
     text = "\n".join(errors).replace("#pragma nv_mangled_name ", "\0")
     text = re.sub(r"\0(.*\n) {24}", r"\1", text).replace("\0", "")
     lines = [line[:240] for line in text.splitlines() if line.strip()]
+    lines = [line for line in lines if "detected in the compilation of" not in line]
     if len(lines) > _MESSAGE_LINES:
         lines[_MESSAGE_LINES:] = ["`compile(log_stream=sys.stderr)` shows the rest."]
     return "\n".join(["the CUDA source does not compile:", *lines])

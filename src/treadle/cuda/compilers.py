@@ -20,6 +20,12 @@ from treadle.errors import CompileError, DeviceError
 _TRACING, _CACHING = (12, 8), (12, 9)  # the versions of NVRTC that began each
 # Compilers list the names in `#line` directives among the headers.
 _OWN_NAMES = {SOURCE_NAME, "treadle_parameters.cuh", "treadle_probes"}
+# The words in parameters.cuh that belong to C++, CUDA or CuPy.
+_FOREIGN_WORDS = (
+    "alignof|bool|char|class|const|decltype|define|defined|double|endif|enum|false|float|if|int"
+    "|long|namespace|short|signed|sizeof|struct|template|true|typedef|typename|undef|unsigned|void"
+    "|volatile|size_t|uint|float4|int4|uint4|imag|value_type|c_contiguous|index_t|ndim"
+)
 _ENTRY = re.compile(r"^(?:\.\w+ )*\.entry ([\w$]+)", re.MULTILINE)
 
 
@@ -41,7 +47,9 @@ class Outcome(NamedTuple):
 
 @functools.cache
 def _prelude() -> str:
+    """The header's own names get a prefix, so that an option such as `-DP=4` leaves them alone."""
     text = Path(__file__).with_name("parameters.cuh").read_text(encoding="utf-8")
+    text = re.sub(rf"\b(?!_|treadle_|(?:{_FOREIGN_WORDS})\b)(?=[A-Za-z])", "treadle_", text)
     return f'#line 1 "treadle_parameters.cuh"\n{text}#line 1 "{SOURCE_NAME}"\n'
 
 
@@ -85,7 +93,8 @@ class Compiler:
         except nvjitlink.nvJitLinkError as error:
             log = bytearray(nvjitlink.get_error_log_size(link))
             nvjitlink.get_error_log(link, log)
-            cause = _text(log).strip("\0\n") or error
+            # The log's name for the input is not the one that was given, and may not be text.
+            cause = re.sub(r" in '.*", "", _text(log).strip("\0\n")) or error
             raise CompileError(f"the CUDA source does not link: {cause}") from None
         finally:
             nvjitlink.destroy(link)

@@ -68,7 +68,8 @@ class Library:
                 raise CompileError(
                     f"the CUDA source has no kernel named `{name}`"
                     + (f". It has {known}.\n" if known else ".\n")
-                    + "A template needs its arguments, and a kernel in a namespace its full name."
+                    + "A template needs its arguments, a kernel in a namespace its full name,\n"
+                    "and an overloaded one a cast such as `(void (*)(int))name`."
                 )
             return unit.symbols[name]
 

@@ -1,5 +1,6 @@
 // Put before every source. The symbol of `treadle_probe<N, decltype(treadle_describe(kernel))>`
 // spells out one number for each of the kernel's parameters, which parameters.py decodes.
+// compilers.py puts a prefix on each word here that is not in its list of foreign ones.
 #if __cplusplus >= 201103L || defined(_MSVC_LANG)
 namespace treadle_types {
 
@@ -23,9 +24,11 @@ template <class T>
 struct half_or_struct<T, typename when<sizeof(__half_as_short(some<T>())) == sizeof(T)>::type>
     : of<k_real, T> {};
 template <class T, class = void> struct classed : half_or_struct<T> {};
+#if !defined(imag) && !defined(value_type)
 template <class T> struct classed<T, typename when<2 * sizeof(some<T>().imag()) == sizeof(T) &&
     (same<typename T::value_type, float>::value || same<typename T::value_type, double>::value)
     >::type> : of<k_complex, T> {};
+#endif
 
 template <class T> struct element;
 template <class T, bool = __is_enum(T)> struct complete : classed<T> {};
@@ -64,12 +67,14 @@ template <class T, size_t N> struct innermost<T[N]> : innermost<T> {};
 template <class T, int Passing, int Rank = 0> struct passed {
   enum : long long { value = (element<typename innermost<T>::type>::value * 128 + Rank) * 8 + Passing };
 };
-// CuPy's CArray, which holds a shape and strides.
 template <class T, class = void> struct parameter : passed<T, by_value> {};
+// CuPy's CArray, which holds a shape and strides.
+#if !defined(c_contiguous) && !defined(index_t) && !defined(ndim)
 template <class T> struct parameter<T, typename when<T::c_contiguous == T::c_contiguous &&
     sizeof(T) == 16 + 16 * T::ndim && sizeof(typename T::index_t) != 0>::type>
     : passed<decltype(some<T>()[some<typename T::index_t>()]),
              T::c_contiguous ? as_contiguous_view : as_view, T::ndim> {};
+#endif
 template <class T> struct parameter<T*, void> : passed<T, by_pointer> {};
 template <class T> struct parameter<const T*, void> : passed<T, by_const_pointer> {};
 template <class T> struct parameter<T* __restrict__, void> : parameter<T*> {};
