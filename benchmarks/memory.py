@@ -43,8 +43,8 @@ def launches() -> None:
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
             print(
-                f"{device:7} {count:>11,} items: Python's peak {peak:,} bytes, peak resident memory "
-                f"+{peak_resident() - resident:,} KB, GPU memory +{taken:,} bytes"
+                f"{device:7} {count:>11,} items: Python's peak {peak:,} bytes, "
+                f"peak resident memory +{peak_resident() - resident:,} KB, GPU +{taken:,} bytes"
             )
 
 

@@ -1,5 +1,6 @@
 """The native thread pool."""
 
+import gc
 import os
 import sys
 import threading
@@ -130,3 +131,15 @@ def test_a_launch_allocates_nothing_that_grows_with_the_range():
     finally:
         tracemalloc.stop()
     assert peak < 20_000 and (a == 4).all()
+
+
+def test_a_kernel_outlives_the_linker_that_loaded_it(monkeypatch):
+    monkeypatch.setattr("treadle.runtime.cpu.loader._LIBRARIES_PER_LINKER", 1)
+    kernels, a = [tr.kernel(triad.__wrapped__) for _ in range(6)], np.zeros(99)
+    for kernel in kernels:
+        kernel(a, a, np.ones(99), 1.0)
+    del kernels[1::2], kernel
+    gc.collect()
+    for kernel in kernels:
+        kernel(a, a, np.ones(99), 1.0)
+    assert (a == 9).all()

@@ -1,6 +1,5 @@
 """Links object files into this process."""
 
-import ctypes
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -9,18 +8,19 @@ from typing import Any
 from treadle.targets import toolchain
 from treadle.targets.names import host_target
 
+# A linker keeps some kilobytes for each library that it has unloaded. So it is replaced now and
+# then, and goes with the last of its libraries, each of which holds it.
+_LIBRARIES_PER_LINKER = 64
+
 _library_numbers = itertools.count()
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     # JITLink puts an object's sections side by side. The default linker may put them further
     # apart than 32-bit offsets reach, and abort: CUDA's address reservations bring that about.
     machine = toolchain.new_machine(host_target())
-    linker = toolchain.binding().create_lljit_compiler(machine, use_jit_link=True)
-    # Never torn down: threads may still be in its code when Python exits.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
-    return linker
+    return toolchain.binding().create_lljit_compiler(machine, use_jit_link=True)
 
 
 def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
@@ -31,4 +31,5 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        return builder.link(_linker(), f"library{next(_library_numbers)}")
+        number = next(_library_numbers)
+        return builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"library{number}")
