@@ -15,6 +15,8 @@ demo: $(DEMO_EXTRAS:%=.venv/extra-%)
 	@$(BIN)/python examples/radon.py $${IMAGE:+-- "$$IMAGE"}
 
 test: .venv/extra-cuda .venv/extra-test
+	@# Many tests start a Python of their own, which is far quicker with bytecode.
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n auto $(TESTS)
 
 lint: .venv/extra-lint
