@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -15,6 +16,18 @@ _Convert = TypeVar("_Convert", bound=Callable[[Any], Any])
 _CONVERSIONS: dict[type, Callable[[Any], Any]] = {}
 # Rises with each registration, so that prepared launches notice.
 EDITION = ctypes.c_uint64()
+
+# Classes that need no registration: the module that exports each, its name, and the module and name
+# of its conversion. Neither module is imported for the sake of this table.
+_BUILT_IN = (
+    ("scipy.interpolate", "PPoly", "treadle.interp.from_scipy", "from_piecewise"),
+    (
+        "scipy.interpolate",
+        "RegularGridInterpolator",
+        "treadle.interp.from_scipy",
+        "from_regular_grid",
+    ),
+)
 
 _PLAIN = frozenset({int, float, bool, str, tuple, type, types.FunctionType, types.ModuleType})
 
@@ -51,6 +64,10 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
     cls = type(value)
     if cls in _PLAIN or issubclass(cls, np.ndarray | np.generic | DeviceArray | type):
         return None
+    for exporter, name, home, function in _BUILT_IN:
+        if issubclass(cls, getattr(sys.modules.get(exporter), name, ())):
+            convert: Callable[[Any], Any] = getattr(importlib.import_module(home), function)
+            return convert
     own = getattr(value, "__dict__", ()) if cls.__dictoffset__ else ()
     interface = "__cuda_array_interface__"
     if not (hasattr(cls, "__dlpack__") or hasattr(cls, interface) or interface in own):

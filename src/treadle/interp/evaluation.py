@@ -20,20 +20,21 @@ class Interpolant:
     `component` is `()` for a whole value, or the indices of one number in it.
     """
 
+    _table: Any
     _ndim: Const
     _value_shape: Const
 
     def __call__(self, *coordinates: Any) -> Any:
         """The value at a point, or at each of the points that arrays broadcast to."""
-        return evaluate(self, coordinates, 0)
+        return evaluate(self, self._unpacked(coordinates), 0)
 
     def gradient(self, *coordinates: Any) -> Any:
         """The derivative along each axis. The result's first index is that axis."""
-        return evaluate(self, coordinates, 1)
+        return evaluate(self, self._unpacked(coordinates), 1)
 
     def hessian(self, *coordinates: Any) -> Any:
         """The second derivatives. The result's first two indices are the axes."""
-        return evaluate(self, coordinates, 2)
+        return evaluate(self, self._unpacked(coordinates), 2)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"an interpolator is immutable, so `{name}` cannot be set")
@@ -48,12 +49,17 @@ class Interpolant:
         """The type of `_at` for coordinates of these dtypes, on the host."""
         raise NotImplementedError
 
+    def _unpacked(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The coordinates that the arguments of a call from Python stand for."""
+        return given
+
     def _point(self, coordinates: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Likewise in a kernel."""
         if len(coordinates) != self._ndim:
             raise TypeError(
                 f"this interpolator takes {self._ndim} coordinate(s), not {len(coordinates)}"
             )
-        return (*coordinates, *(0.0,) * self._ndim)[: self._ndim]
+        return coordinates
 
     def _derivative(self, point: tuple[Any, ...], component: tuple[int, ...], order: int) -> Any:
         if order == 0:
@@ -64,8 +70,6 @@ class Interpolant:
             return jacobian(lambda inner: self._at(inner, component), at)
 
         result = first(point) if order == 1 else jacobian(first, point)
-        if order == 2:  # A NaN result counts as linear in the coordinates, which would give zeros.
-            result = result + (math.nan if math.isnan(result.ravel()[0].real + 0) else 0.0)
         if result.ndim == order:
             return result
         axes = result.shape[-order:]
@@ -90,6 +94,12 @@ def _gradient(self: Interpolant, *coordinates: Any) -> Any:
 @in_kernels(Interpolant.hessian)
 def _hessian(self: Interpolant, *coordinates: Any) -> Any:
     return self._derivative(self._point(coordinates), (), 2)
+
+
+def nan_at(point: tuple[Any, ...]) -> Any:
+    """NaN, written so that its first and second derivatives are NaN too. It folds to a constant."""
+    total = sum(point[1:], point[0])
+    return math.nan * total * total
 
 
 def spread(number: Any, shape: tuple[int, ...]) -> Any:

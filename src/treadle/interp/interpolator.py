@@ -26,7 +26,10 @@ class Interpolator(Table):
 
     __module__ = "treadle.interp"
 
+    # For `vjp` of a formula: the attribute that `add_adjoint` gives gradients for, if any.
+    adjoint_of: str | None
     _kinds: tuple[str, ...]
+    _tensor_shape: tuple[int, ...] | None
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class Interpolator(Table):
         boundary: Any = "not-a-knot",
         slopes: Any = None,
     ) -> None:
-        values = numbers_in(values, "`values`")
+        given, values = values, numbers_in(values, "`values`")
         settings = read_settings(values, axes, kind, boundary, outside)
         kinds = tuple(str(setting.kind) for setting in settings)
         if (slopes is None) == (kinds[0] == "hermite"):
@@ -50,8 +53,15 @@ class Interpolator(Table):
             _plan_axis(number, setting, values.shape[number], dtype)
             for number, setting in enumerate(settings)
         ]
-        table = values[...]  # A view of its own, whose shape nobody else can set.
-        if any(kind in DEGREES or kind in HERMITE for kind in kinds):
+        solves = any(kind in DEGREES or kind in HERMITE for kind in kinds)
+        # Autograd has to find the tensor itself. Of other arrays, a view's shape cannot be changed.
+        tracked = getattr(given, "requires_grad", False)
+        table = given if tracked else values[...]
+        if solves:
+            if tracked:
+                raise ValueError(
+                    "coefficients that are solved for have no gradient: pass `values.detach()`"
+                )
             solved = _solved(to(values, "cpu"), slopes, settings, planned, dtype)
             table = np.ascontiguousarray(solved, dtype)
             planned = [axis._replace(descending=False) for axis in planned]
@@ -63,6 +73,8 @@ class Interpolator(Table):
             _ndim=len(settings),
             _value_shape=values.shape[len(settings) :],
             _kinds=kinds,
+            _tensor_shape=values.shape if tracked else None,
+            adjoint_of=None if solves else "_table",
         )
 
     def __repr__(self) -> str:
@@ -73,9 +85,18 @@ class Interpolator(Table):
         """In a kernel, add `weight` times the derivative of `self(*coordinates)` by `values`."""
         raise RuntimeError("`add_adjoint` can only be called inside a kernel")
 
+    def _folded(self, point: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self._tensor_shape is not None and self._table.shape != self._tensor_shape:
+            raise ValueError("the interpolator's tensor of values has changed its shape")
+        return super()._folded(point)
+
 
 @in_kernels(Interpolator.add_adjoint)
 def _add_adjoint(self: Interpolator, into: Any, weight: Any, *coordinates: Any) -> None:
+    if self.adjoint_of is None:
+        raise TypeError("coefficients that are solved for have no gradient for the values")
+    if into.shape != self._table.shape:
+        raise ValueError("`add_adjoint` needs an array with the shape of the values")
     self._add_adjoint(into, weight, self._point(coordinates))
 
 

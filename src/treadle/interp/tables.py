@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from treadle.capture.adapters import adapted
 from treadle.interp.axes import Axis
 from treadle.interp.bases import Stencil
-from treadle.interp.evaluation import Interpolant, spread
+from treadle.interp.evaluation import Interpolant, nan_at, spread
 from treadle.language.atomics import atomic_add
 from treadle.language.items import Const, unchecked
 from treadle.language.values import unroll, vector
@@ -19,7 +20,6 @@ _UNROLLED_LOADS = 64
 class Table(Interpolant):
     """`_table` has an axis for each of `_axes`, and then those of a value."""
 
-    _table: Any
     _axes: tuple[Axis, ...]
     # Whether entries count as Python numbers, and so take the coordinates' precision.
     _weak: Const
@@ -28,16 +28,19 @@ class Table(Interpolant):
 
     def _result_type(self, coordinates: list[Any]) -> np.dtype[Any]:
         floats = [dtype for dtype in coordinates if dtype.kind == "f"]
-        floats += [] if self._weak else [self._table.dtype]
+        floats += [] if self._weak else [adapted(self._table).dtype]
         return np.result_type(np.float32, *floats) if floats else np.dtype(np.float64)
 
     def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
         shape = () if len(component) else self._value_shape
         point, sizes = self._folded(point), self._table.shape
         if not self._covers(point):
-            return spread(self._beyond(point), shape)
+            return self._outside(point, component, shape)
         stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
         return _contract(self._rising(self._table), stencils, (), component, shape, self._weak)
+
+    def _outside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
+        return spread(self._beyond(point), shape)
 
     def _add_adjoint(self, into: Any, weight: Any, point: tuple[Any, ...]) -> None:
         point, sizes = self._folded(point), self._table.shape
@@ -69,8 +72,7 @@ class Table(Interpolant):
     def _beyond(self, point: tuple[Any, ...]) -> Any:
         """NaN, an error or a fill value, in that order of precedence."""
         axes, sizes = self._axes, self._table.shape
-        result = math.nan * sum(point[1:], point[0])  # The product makes derivatives NaN too.
-        undefined = False
+        result, undefined = nan_at(point), False
         for x in point:
             undefined = undefined | (x != x)
         if self._fill is not None:

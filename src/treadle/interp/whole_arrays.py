@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray, Unusable, refusal
+from treadle.capture.arrays import DeviceArray
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import Const, index
-from treadle.ops.places import library_call, place_of
+from treadle.ops.operands import broadcast_shape, taken_in
+from treadle.ops.places import library_call
 from treadle.runtime.transfer import to
 
 # A value of more numbers than this would not fit in registers, so each gets an item of its own.
@@ -36,15 +37,12 @@ def evaluate(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
             f"this interpolator takes {ndim} coordinate(s), one for each axis, not {len(given)}. "
             "For an array with a point in each row, write `itp(*points.T)`."
         )
-    coordinates = [_coordinate(each, number) for number, each in enumerate(given)]
-    arrays = [each for each in coordinates if isinstance(each, np.ndarray | DeviceArray)]
-    try:
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    except ValueError:
-        shapes = ", ".join(str(array.shape) for array in arrays)
-        raise ValueError(f"coordinates of shapes {shapes} do not broadcast together") from None
+    given = tuple(np.asarray(each) if isinstance(each, tuple | range) else each for each in given)
+    place, (_, *operands) = taken_in((interpolant._table, *given))
+    coordinates = [_real(each, number) for number, each in enumerate(operands)]
+    arrays = [each for each in coordinates if _is_array(each)]
+    shape = broadcast_shape([array.shape for array in arrays])
     dtype = interpolant._result_type([c.dtype for c in coordinates if hasattr(c, "dtype")])
-    place = place_of((interpolant, given))
     result = place.result((ndim,) * order + shape + value_shape, dtype)
 
     out = adapted(result)
@@ -59,26 +57,20 @@ def evaluate(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
     out = out.transpose(*range(order, order + rank), *range(order), *range(order + rank, out.ndim))
     items = shape + (value_shape if math.prod(value_shape) > _WHOLE_VALUE_LIMIT else ())
     _evaluate.over(items)(out, interpolant, tuple(operands), order, rank)
-    return result if arrays else to(result, "cpu")[()]
+    return result if arrays else to(adapted(result), "cpu")[()]
 
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray | DeviceArray)
 
 
-def _coordinate(given: Any, number: int) -> Any:
-    value = adapted(given)
+def _real(value: Any, number: int) -> Any:
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return float(value)
-    if not isinstance(value, np.ndarray | DeviceArray | Unusable):
+    if not _is_array(value) and hasattr(value, "__array__"):
         value = np.asarray(value)[()]
-    if isinstance(value, Unusable) or (reason := _is_array(value) and refusal(value)):
-        what, _, remedy = (value.reason if isinstance(value, Unusable) else str(reason)).partition(
-            "|"
-        )
-        raise TypeError(f"coordinate {number} is {what}. {remedy}")
     if not hasattr(value, "dtype") or value.dtype.kind not in "biuf":
-        found = getattr(value, "dtype", type(given).__name__)
+        found = getattr(value, "dtype", type(value).__name__)
         raise TypeError(f"coordinate {number} must be real, not {found}")
     return value
 

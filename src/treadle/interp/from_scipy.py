@@ -1,0 +1,208 @@
+"""What kernels and `tr.to` see in place of SciPy's interpolators.
+
+A conversion runs at every launch. It only wraps the arrays that the object holds at that moment,
+so nothing is solved, copied or remembered.
+"""
+
+import copy
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import Unusable
+from treadle.interp import bases
+from treadle.interp.axes import Axis, End
+from treadle.interp.evaluation import Interpolant, in_kernels, nan_at, spread
+from treadle.interp.knots import Listed
+from treadle.interp.tables import Table
+from treadle.interp.whole_arrays import evaluate
+from treadle.language.items import Const, unchecked
+from treadle.language.values import unroll, vector
+
+_ERROR, _EXTEND = End("error"), End("extend")
+_BASES = {"nearest": bases.Step("nearest"), "linear": bases.Linear()}
+_SPLINES = ("slinear", "cubic", "quintic")
+_REBUILD = "Build the interpolator again."
+
+
+class _InDoublePrecision(Interpolant):
+    def _result_type(self, coordinates: list[Any]) -> np.dtype[Any]:
+        return np.result_type(np.float64, self._table.dtype)
+
+
+class Grid(_InDoublePrecision, Table):
+    """A `RegularGridInterpolator`. It takes one point, as SciPy does, or its coordinates."""
+
+    # A fill value with one number for each component, which is added to a fill of zero. Or None.
+    _fill_array: Any
+
+    def _unpacked(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(given) != 1 or isinstance(given[0], int | float | np.generic):
+            return given
+        if isinstance(given[0], tuple):
+            return given[0]
+        points = np.asarray(given[0]) if isinstance(given[0], list) else given[0]
+        shape = adapted(points).shape
+        if shape[-1:] != (self._ndim,) or (self._ndim == 1 and len(shape) == 1):
+            return (points,)
+        return tuple(points[..., axis] for axis in range(self._ndim))
+
+    def _point(self, coordinates: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(coordinates) == 1 and isinstance(coordinates[0], (tuple, list)):
+            return super()._point(tuple(coordinates[0]))
+        if len(coordinates) == 1 and isinstance(coordinates[0], np.ndarray):
+            return tuple(vector(coordinates[0], self._ndim))
+        return super()._point(coordinates)
+
+    def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
+        return super()._at(tuple(np.float64(x) for x in point), component)
+
+    def _outside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
+        if self._axes[0].below.rule == "error":  # SciPy counts NaN as out of bounds.
+            for number in unroll(range(self._ndim)):
+                if math.isnan(point[number]):
+                    raise ValueError(f"nan is outside the range of axis {number}")
+        result = super()._outside(point, component, shape)
+        return result if self._fill_array is None else result + self._fill_array[component]
+
+
+class Pieces(_InDoublePrecision):
+    """A `PPoly`, such as a `CubicSpline`. `_table[k, cell]` goes with the k-th highest power."""
+
+    _knots: Listed
+    _terms: Const
+    _extrapolate: str  # "periodic", "extend" or "nan"
+    _axis: int
+    _nu: Const = 0
+
+    def __call__(self, x: Any, nu: int = 0) -> Any:
+        """The value, or the derivative of order `nu`."""
+        derived = copy.copy(self)
+        vars(derived)["_nu"] = nu
+        result = evaluate(derived, (x,), 0)
+        if not self._axis:
+            return result
+        rank = result.ndim - len(self._value_shape)
+        order = (
+            *range(rank, rank + self._axis),
+            *range(rank),
+            *range(rank + self._axis, result.ndim),
+        )
+        return result.permute(order) if hasattr(result, "permute") else result.transpose(order)
+
+    def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
+        return self._polynomial(point[0], self._nu, component)
+
+    def _polynomial(self, x: Any, nu: int, component: tuple[int, ...]) -> Any:
+        if nu < 0:
+            raise ValueError(f"the order of a derivative cannot be negative, and is {nu}")
+        shape: Any = () if len(component) else self._value_shape
+        x, cells = np.float64(x), self._table.shape[1]
+        low, high = self._knots.bounds(cells + 1)
+        if self._extrapolate == "periodic":
+            x = low + (x - low) % (high - low)
+        if not (x == x if self._extrapolate == "extend" else low <= x <= high):
+            return spread(nan_at((x,)), shape)
+        cell = self._knots.search(x, 0, cells)
+        distance, total = x - self._knots.at(cell), spread(np.float64(0), shape)
+        for term in unroll(range(self._terms)):
+            power, factor = self._terms - 1 - term, 1.0
+            for lost in unroll(range(power)):
+                factor *= power - lost if lost < nu else 1
+            with unchecked():
+                entry = self._table[(term, cell, *component)]
+            entry = entry if len(shape) == 0 else vector(entry, shape)
+            if power >= nu:
+                total = (total * distance if term else total) + factor * entry
+        return total
+
+
+@in_kernels(Pieces.__call__)
+def _value(self: Pieces, x: Any, nu: int = 0) -> Any:
+    return self._polynomial(x, nu, ())
+
+
+def from_regular_grid(given: Any) -> Grid | Unusable:
+    if _overrides(given, "RegularGridInterpolator"):
+        return _overridden(given)
+    method, grid, table = given.method, given.grid, given.values
+    spline = getattr(given, "_spline", None) if method in _SPLINES else None
+    if spline is None and method not in _BASES:
+        return Unusable(
+            f'a RegularGridInterpolator with the method "{method}" and no stored coefficients|'
+            'Build it with "nearest", "linear", "slinear", "cubic" or "quintic".'
+        )
+    fill, fill_array = given.fill_value, None
+    if given.bounds_error or fill is None:
+        end, fill = _ERROR if given.bounds_error else _EXTEND, None
+    else:
+        if not isinstance(fill, float):
+            fill = np.asarray(fill)
+            if fill.ndim:
+                fill_array = np.broadcast_to(fill, table.shape[len(grid) :])
+            fill = 0.0 if fill.ndim else fill.item() + 0.0
+        end = End("fill", fill)
+
+    # Any grid may be even, and a wrong guess at a cell costs little beside the search that follows.
+    if spline is None:
+        sizes, basis = tuple(map(len, grid)), _BASES[method]
+        axes = [
+            Axis(Listed(knots, True), basis if len(knots) > 1 else bases.Single(), end, end)
+            for knots in grid
+        ]
+    else:
+        table, pairs = spline.c, list(zip(spline.t, map(int, spline.k), strict=True))
+        sizes = tuple([len(knots) - degree - 1 for knots, degree in pairs])
+        axes = [Axis(Listed(t, True), bases.Spline(degree), end, end) for t, degree in pairs]
+    if not isinstance(table, np.ndarray) or table.shape[: len(sizes)] != sizes or 0 in sizes:
+        return Unusable(f"a RegularGridInterpolator whose values do not fit its grid|{_REBUILD}")
+    converted = Grid()
+    vars(converted).update(
+        _table=table,
+        _axes=tuple(axes),
+        _weak=table.dtype.kind in "biu",
+        _fill=fill,
+        _fill_array=fill_array,
+        _ndim=len(axes),
+        _value_shape=table.shape[len(axes) :],
+    )
+    return converted
+
+
+def from_piecewise(given: Any) -> Pieces | Unusable:
+    if _overrides(given, "PPoly"):
+        return _overridden(given)
+    table, knots, extrapolate = given.c, given.x, given.extrapolate
+    if table.ndim < 2 or 0 in table.shape[:2] or knots.shape != (table.shape[1] + 1,):
+        return Unusable(f"a {type(given).__name__} whose `c` does not fit its `x`|{_REBUILD}")
+    if knots[-1] < knots[0]:
+        return Unusable("a PPoly with descending breakpoints|Build it with rising ones.")
+    converted = Pieces()
+    vars(converted).update(
+        _table=table,
+        _knots=Listed(knots, True),
+        _terms=len(table),
+        _extrapolate="periodic"
+        if extrapolate == "periodic"
+        else "extend"
+        if extrapolate
+        else "nan",
+        _axis=given.axis,
+        _ndim=1,
+        _value_shape=table.shape[2:],
+    )
+    return converted
+
+
+def _overrides(given: Any, base: str) -> bool:
+    return type(given).__call__ is not getattr(sys.modules["scipy.interpolate"], base).__call__
+
+
+def _overridden(given: Any) -> Unusable:
+    return Unusable(
+        f"a {type(given).__name__}, a SciPy interpolator with a `__call__` of its own|"
+        "Register a conversion for it with `tr.adapt`."
+    )
