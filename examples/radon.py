@@ -1,6 +1,6 @@
 """Projects an image as a CT scanner would, and reconstructs it by filtered back-projection.
 
-Both kernels take their interpolator as a callable object, and run on a GPU if there is one.
+Both kernels take an `Interpolator` as an argument, and run on a GPU if there is one.
 """
 
 import argparse
@@ -8,7 +8,6 @@ import math
 import sys
 import time
 import tokenize
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,23 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 import treadle as tr
-
-
-@dataclass
-class Bilinear:
-    """An image as a function of real coordinates, which is zero outside it."""
-
-    values: np.ndarray
-
-    def __call__(self, y, x):
-        v = self.values
-        rows, columns = v.shape
-        if not (0 <= y <= rows - 1 and 0 <= x <= columns - 1):
-            return 0.0
-        i, j = min(int(y), rows - 2), min(int(x), columns - 2)
-        top = v[i, j] + (x - j) * (v[i, j + 1] - v[i, j])
-        bottom = v[i + 1, j] + (x - j) * (v[i + 1, j + 1] - v[i + 1, j])
-        return top + (y - i) * (bottom - top)
+from treadle.interp import Interpolator
 
 
 @tr.kernel
@@ -91,13 +74,14 @@ def scan(image, device):
     y, x = ((size - 1) / 2 for size in image.shape)
 
     sinogram = tr.empty((len(angles), len(offsets)), np.float32, device=device)
-    inputs = tr.to((Bilinear(padded), angles, offsets), device)
+    inputs = tr.to((Interpolator(padded, outside=0.0), angles, offsets), device)
     timed("projection", project, sinogram, *inputs, (y + 1, x + 1))
     sinogram = tr.to(sinogram, "cpu")
 
     result = tr.empty(image.shape, np.float32, device=device)
     directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)
-    inputs = tr.to((Bilinear(ramp_filtered(sinogram)), directions), device)
+    filtered = Interpolator(ramp_filtered(sinogram), kind=("exact", "linear"), outside=0.0)
+    inputs = tr.to((filtered, directions), device)
     timed("back-projection", back_project, result, *inputs, (y, x), reach)
     return sinogram, tr.to(result, "cpu")
 

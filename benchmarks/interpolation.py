@@ -1,0 +1,116 @@
+"""`Interpolator` beside inline code, SciPy and CuPy.
+
+Run `python benchmarks/interpolation.py [workload ...]`. The GPU workloads need CuPy.
+"""
+
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import references
+import timing
+import workloads
+from references import RANDOM, SAMPLED
+from scipy import ndimage
+from scipy.interpolate import RegularGridInterpolator
+
+import treadle as tr
+from treadle.interp import Interpolator
+
+SIDE = 128
+KINDS = {1: "linear", 3: "cubic"}
+
+
+def _radon(n, device, measure):
+    image, angles, zs, expected = references.radon_problem(n)
+    contenders = {}
+    for label, function in (
+        ("Interpolator", Interpolator(image, outside=0.0)),
+        ("inline", workloads.Bilinear(image)),
+    ):
+        arguments = tr.to((np.zeros_like(image), function, angles, zs, n // 2), device)
+        contenders[label] = (
+            partial(workloads.radon, *arguments),
+            lambda sinogram=arguments[0]: tr.to(sinogram, "cpu")[SAMPLED],
+        )
+    timing.compare(f"Radon {n}", contenders, expected, 1e-4, measure)
+
+
+def _volume_problem(count, order, dtype):
+    """The interpolator, SciPy's coefficients for the same function, points, and sampled answers."""
+    values = RANDOM.random((SIDE,) * 3, dtype)
+    points = RANDOM.random((3, count), dtype) * (SIDE - 1)
+    exact = values.astype(np.float64)
+    exact = ndimage.spline_filter(exact, order, mode="mirror") if order > 1 else exact
+    expected = _map(ndimage, exact, points[:, SAMPLED].astype(np.float64), order)
+    own = Interpolator(values, kind=KINDS[order], boundary="reflect")
+    return own, exact.astype(dtype), points, expected
+
+
+def _map(module, coefficients, points, order):
+    return module.map_coordinates(coefficients, points, order=order, mode="mirror", prefilter=False)
+
+
+def _contender(run):
+    return run, lambda: tr.to(run(), "cpu")[SAMPLED]
+
+
+def radon():
+    _radon(512, "cpu", timing.wall_seconds)
+
+
+def linear(count=4_000_000):
+    for dtype in (np.float64, np.float32):
+        own, values, points, expected = _volume_problem(count, 1, dtype)
+        theirs = RegularGridInterpolator((np.arange(SIDE),) * 3, values)
+        contenders = {
+            "Treadle": _contender(partial(own, *points)),
+            "RegularGridInterpolator": _contender(partial(theirs, points.T.copy())),
+        }
+        timing.compare(f"linear {dtype.__name__}", contenders, expected, 1e-5)
+
+
+def cubic(count=4_000_000):
+    for dtype in (np.float64, np.float32):
+        own, coefficients, points, expected = _volume_problem(count, 3, dtype)
+        contenders = {
+            "Treadle": _contender(partial(own, *points)),
+            "map_coordinates": _contender(partial(_map, ndimage, coefficients, points, 3)),
+        }
+        timing.compare(f"cubic {dtype.__name__}", contenders, expected, 1e-5)
+
+
+def memory(count=4_000_000):
+    own, _, points, _ = _volume_problem(count, 3, np.float64)
+    own(*points)
+    tracemalloc.start()
+    output = own(*points).nbytes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(f"{'memory':14} output {output:,} bytes, and {peak - output:,} more at the peak")
+
+
+def radon_gpu():
+    from gpu import _gpu_seconds
+
+    _radon(1024, "cuda", _gpu_seconds)
+
+
+def volume_gpu(count=2**26):
+    import cupy
+    from cupyx.scipy import ndimage as cupy_ndimage
+    from gpu import _gpu_seconds
+
+    for order, kind in KINDS.items():
+        own, coefficients, points, expected = _volume_problem(count, order, np.float32)
+        coefficients, points = cupy.asarray(coefficients), cupy.asarray(points)
+        contenders = {
+            "Treadle": _contender(partial(tr.to(own, "cuda"), *points)),
+            "cupyx": _contender(partial(_map, cupy_ndimage, coefficients, points, order)),
+        }
+        timing.compare(f"{kind} 2^26", contenders, expected, 1e-5, _gpu_seconds)
+
+
+if __name__ == "__main__":
+    on_gpu = [radon_gpu, volume_gpu] if len(tr.devices()) > 1 else []
+    timing.run_chosen([radon, linear, cubic, memory, *on_gpu])
