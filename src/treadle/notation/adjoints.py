@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from treadle.notation import kinds, tree
 from treadle.notation.kinds import BOOL
+from treadle.notation.linear import linear
 from treadle.notation.tree import (
     Access,
     Apply,
@@ -41,6 +42,7 @@ class Backward:
         self.wanted = wanted
         self.contributions: list[tuple[Node, Node, Region]] = []
         self._active: dict[Node, bool] = {}
+        self._positions: dict[object, int] = {}
         self._regions = 0
 
     def is_active(self, root: Node) -> bool:
@@ -72,7 +74,7 @@ class Backward:
 
     def _shares(self, node: Node, adjoint: Node, region: Region) -> Iterator[tuple[Node, Node]]:
         if isinstance(node, Access | Scalar | Call) and node.name in self.wanted:
-            self.contributions.append((node, adjoint, region))
+            self._contribute(node, adjoint, region)
         if isinstance(node, Choice):
             condition, then, otherwise = node.operands
             for test, branch in (
@@ -88,6 +90,16 @@ class Backward:
             for position, operand in enumerate(node.operands):
                 if self.is_active(operand) and (share := _share(node, position, adjoint)):
                     yield operand, share
+
+    def _contribute(self, leaf: Access | Scalar | Call, adjoint: Node, region: Region) -> None:
+        """Mentions of one element are gathered, so that they take one pass."""
+        place = [linear(operand) if operand.safe else None for operand in leaf.operands]
+        alike = not isinstance(leaf, Call) and None not in place
+        key = (leaf.name, region, *((*form.terms.items(), *form[1:]) for form in place if form))
+        position = self._positions.setdefault(key if alike else object(), len(self.contributions))
+        if position < len(self.contributions):
+            adjoint = binary("+", self.contributions[position][1], adjoint)
+        self.contributions[position : position + 1] = [(leaf, adjoint, region)]
 
     def _reducer(self, node: Reduce, adjoint: Node, region: Region) -> None:
         if node.function:
@@ -118,11 +130,13 @@ def _winner(node: Reduce) -> dict[Index, Node]:
     order = sorted(node.indices, key=lambda i: (*node.body.free, i).index(i))
     position: Node = order[0]
     for index in order[1:]:
-        position = binary("+", binary("*", position, Known(index.size)), index)
+        position = binary("+", binary("*", position, Known(index.size, is_size=True)), index)
     found: Node = Reduce(f"arg{node.operation}", node.indices, node.body, position)
     values = {}
     for index in reversed(order[1:]):
-        values[index], found = (binary(symbol, found, Known(index.size)) for symbol in ("%", "//"))
+        values[index], found = (
+            binary(symbol, found, Known(index.size, is_size=True)) for symbol in ("%", "//")
+        )
     return {**values, order[0]: found}
 
 

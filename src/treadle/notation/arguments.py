@@ -1,6 +1,7 @@
 """What a plan may know about a call's arguments, and the key under which it is kept."""
 
 import functools
+import itertools
 import types
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,12 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable, refusal
 from treadle.dispatch.kernel import kernel
+from treadle.language.items import Const
 from treadle.notation import kinds
 from treadle.notation.kinds import Kind
 from treadle.notation.routines import NUMBER_TYPES
 from treadle.notation.syntax import Syntax
+from treadle.notation.tree import Constant, Node
 from treadle.ops.places import Place, place_of
 from treadle.runtime import rehearsal
 from treadle.runtime.layouts import packed_strides
@@ -96,7 +99,7 @@ class Arguments:
                 raise TypeError(f"`{name}` was passed, but is not in the formula")
             self.add(name, value)
         self.place = common_place(given)
-        self._results: dict[tuple[str, tuple[Kind, ...]], Kind | None] = {}
+        self._results: dict[Hashable, Kind | None] = {}
 
     def add(self, name: str, value: Any) -> None:
         view = adapted(value)
@@ -129,26 +132,25 @@ class Arguments:
     def values(self) -> set[str]:
         return {*self.arrays, *self.numbers, *self.functions}
 
-    def result_of(self, name: str, operands: Sequence[Kind]) -> Kind | None:
+    def result_of(self, name: str, operands: Sequence[Node]) -> Kind | None:
         """The kind that a passed function returns, or None if that is not one number."""
-        key = (name, tuple(operands))
+        samples = tuple(operand.kind(1) for operand in operands)
+        literals = tuple(o.value if isinstance(o, Constant) else None for o in operands)
+        key = (name, *(operand.kind for operand in operands), *literals)
         if key not in self._results:
             found = self.place.scratch((len(NUMBER_TYPES),), np.dtype(bool))
-            samples = tuple(kind(1) for kind in operands)
-            result_type.over(1)(found, self.functions[name], samples, False)
-            kind = next(
-                (k for k, hit in zip(NUMBER_TYPES, to(found, "cpu"), strict=True) if hit), None
-            )
+            result_type.over(1)(found, self.functions[name], samples, literals, False)
+            kind = next(itertools.compress(NUMBER_TYPES, to(found, "cpu")), None)
             self._results[key] = kinds.BOOL if kind is bool else kind
         return self._results[key]
 
 
 @kernel
-def result_type(found: Any, function: Any, samples: Any, never: Any) -> None:
+def result_type(found: Any, function: Any, samples: Any, literals: Const, never: Any) -> None:
     """Marks the type that a function returns, without calling it: it shows in a join's type."""
     marks: Any = [0 for _ in NUMBER_TYPES]
     if never:
-        value = function(*samples)
+        value = function(*[a if b is None else b for a, b in zip(samples, literals, strict=True)])
         marks = [0.0 if type(value) is kind else 0 for kind in NUMBER_TYPES]
     for position, mark in enumerate(marks):
         found[position] = isinstance(mark, float)

@@ -235,7 +235,7 @@ class _Checker:
         operands = [self.value(argument, bound) for argument in node.args]
         if name in self.arguments.functions:
             self.require_form(node, len(operands))
-            return Call(name, self.result_of(node, name, [o.kind for o in operands]), operands)
+            return Call(name, self.result_of(node, name, operands), operands)
         if name in BOUNDARIES:
             raise self.source.error(f"`{name}(...)` must be a whole subscript", node)
         if name == "where":
@@ -258,9 +258,9 @@ class _Checker:
         layout = self.arguments.arrays.get(array.id) if isinstance(array, ast.Name) else None
         if layout is None or not layout.shape:
             raise self.source.type_error("`len` takes the name of an array that is passed", node)
-        return tree.Known(layout.shape[0])
+        return tree.Known(layout.shape[0], is_size=True)
 
-    def result_of(self, node: ast.expr, name: str, operands: list[Kind]) -> Kind:
+    def result_of(self, node: ast.expr, name: str, operands: list[Node]) -> Kind:
         try:
             kind = self.arguments.result_of(name, operands)
         except TypeError as error:
@@ -310,7 +310,7 @@ class _Checker:
         kind, wider = None, kinds.joined(body.kind, start.kind)
         while kind is not wider:
             kind = wider
-            wider = kinds.joined(kind, self.result_of(node, function.id, [kind, kind]))
+            wider = kinds.joined(kind, self.result_of(node, function.id, [Node(kind)] * 2))
         total = Reduce("reduce", indices, cast(body, wider), cast(start, wider), function.id)
         self.reducers[total] = node
         return total

@@ -59,11 +59,12 @@ class _Lowering:
         self.sizes: dict[tuple[str, int], Known] = {}
 
     def size(self, use: Use) -> Known:
-        return self.sizes.setdefault((use.array, use.axis), Known(use.size or 0))
+        return self.sizes.setdefault((use.array, use.axis), Known(use.size or 0, is_size=True))
 
     def rule(self, node: Node, original: Node) -> Node:
         if isinstance(node, Index) and self.ranges[node].start:
-            return tree.binary("+", node, Known(self.ranges[node].start))
+            start = self.ranges[node].start
+            return tree.binary("+", node, Known(start, is_size=start > 0))
         if isinstance(node, Access):
             return self.access(node, self.checked.uses[original], original is self.checked.target)
         return self.reducer(node, original) if isinstance(node, Reduce) else node

@@ -74,7 +74,8 @@ class _Inference:
         )
 
     def narrow(self) -> None:
-        pending = [entry for entry in self.strict if entry.form.terms]
+        unlike = [entry for _, entry in self.outputs]
+        pending = [entry for entry in self.strict if entry.form.terms and entry not in unlike]
         while True:
             ready = [entry for entry in pending if not self.unknown(entry)]
             pending = [entry for entry in pending if self.unknown(entry)]
@@ -161,7 +162,8 @@ class _Inference:
     def out_of_bounds(self, entry: _Bounded, low: int, high: int) -> ValueError:
         subscript, indices = self.source.quoted(entry.use.at), entry.form.terms
         if not indices:
-            return self.source.error(f"{subscript} is {low}, but {entry.describe()}", entry.use.at)
+            cause = f"subscript {low} is out of bounds: {entry.describe()}"
+            return self.source.error(cause, entry.use.at)
         ranges = " and ".join(
             f"`{index.name}` in {self.ranges[index]} of size {len(self.ranges[index])}"
             for index in indices

@@ -37,7 +37,7 @@ def returning(value: Any, kind: Any) -> Any:
 
 
 def fitting(value: Any, kind: Any) -> Any:
-    """The same for a reducer's result, which may be of any type that `kind` absorbs."""
+    """The same for a result that may be of any type that `kind` absorbs."""
     if type(value + kind(0)) is not type(kind(0) + kind(0)):
         return kind.was_the_result_type
     return value

@@ -31,7 +31,7 @@ def gathered(
         solved = _expression(Linear(terms, sign * (low - rest.offset)))
         known = {index: Apply("guarded", int, (solved,))}
         value, *guards = tree.substituted([value, guard] if guard else [value], known)
-        guard = Apply("inside", BOOL, (solved, Known(index.size)))
+        guard = Apply("inside", BOOL, (solved, Known(index.size, is_size=True)))
         guard = tree.both(guard, guards[0]) if guards else guard
         subscripts = list(target.operands)
         subscripts[axis] = _expression(Linear({place: 1}, low))

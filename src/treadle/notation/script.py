@@ -18,6 +18,7 @@ from treadle.notation.stages import Launch
 _STATEMENT_LIMIT = 20_000
 _NESTING_LIMIT = 64
 _KERNELS_KEPT = 512
+_NARROW = 2**29
 
 
 class Script:
@@ -38,6 +39,18 @@ class Script:
         """A parameter for a number that the plan knows. Those of one `role` are one parameter."""
         count = len(self._parameters)
         return self._parameters.setdefault(role or count, (f"_n{count}", value))[0]
+
+    def count(self, value: int, role: Hashable = None) -> str:
+        """The same for a number that is never negative."""
+        return self.bounded(self.integer(value, role), value)
+
+    def bounded(self, text: str, greatest: int) -> str:
+        """A number from 0 to `greatest`, in a form that shows the compiler as much.
+
+        It can then drop the wrapping of negative subscripts, and work in 32 bits.
+        """
+        text = self.call(max, text, 0)
+        return self.let(self.call(min, text, _NARROW) if greatest <= _NARROW else text)
 
     def outside(self, value: Any) -> str:
         """The global name for a function, a class or a string."""

@@ -53,8 +53,8 @@ class Constant(Node):
 class Known(Node):
     """An integer that the plan knows, but which kernels take at launch."""
 
-    def __init__(self, value: int) -> None:
-        self.value = value
+    def __init__(self, value: int, is_size: bool = False) -> None:
+        self.value, self.is_size = value, is_size
         super().__init__(int)
 
 

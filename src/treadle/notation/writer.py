@@ -48,7 +48,7 @@ Bounds: TypeAlias = Mapping[Index, tuple[str, str]]
 
 class Writer(Script):
     def size(self, index: Index) -> str:
-        return self.integer(index.size, index)
+        return self.count(index.size, index)
 
     def value(self, node: Node, point: Point) -> str:
         """A variable or a literal that holds the node's value."""
@@ -66,7 +66,7 @@ class Writer(Script):
         if isinstance(node, Constant):
             return self._literal(node.value)
         if isinstance(node, Known):
-            return self.integer(node.value, node)
+            return (self.count if node.is_size else self.integer)(node.value, node)
         if isinstance(node, Scalar):
             return self.argument(node.name)
         if isinstance(node, Index) or _is_shift(node):
@@ -149,7 +149,12 @@ class Writer(Script):
             self.line(f"{function}.add_adjoint({self.argument(node.into)}, {', '.join(operands)})")
             return "None"
         called = f"{function}({', '.join(operands)})"
-        return self.let(self.call(routines.returning, called, self.outside(node.kind)))
+        # The compiler may fold such an operand, and then find a narrower type than the plan did.
+        folds = any(n.operands and _has_only_literals(n) for n in node.operands)
+        held = self.call(
+            routines.fitting if folds else routines.returning, called, self.outside(node.kind)
+        )
+        return self.let(converted(self, held, node.kind))
 
     def _slope(self, node: Slope, operands: list[str]) -> str:
         if node.is_passed:
@@ -222,17 +227,13 @@ class Writer(Script):
         wide = kinds.promoted(node.kind, np.float64)
         wide_node = Reduce("sum", node.indices, tree.cast(node.body, wide))
         totals = [Accumulator(self, wide_node) for _ in points]
-        length = self.integer(_BLOCK // tree.points(looped[cut + 1 :]))
-        start, stop = self._bounds(looped[cut], bounds or {})
-        with (
-            self.loops(looped[:cut], bounds or {}) as outer,
-            self.loop(0, f"({stop} - {start} + {length} - 1) // {length}") as block,
-        ):
-            first = self.let(f"{start} + {block} * {length}")
-            limits = {
-                **(bounds or {}),
-                looped[cut]: (first, self.call(min, f"{first} + {length}", stop)),
-            }
+        index, whole = looped[cut], bounds or {}
+        length = self.count(_BLOCK // tree.points(looped[cut + 1 :]))
+        start, stop = self._bounds(index, whole)
+        steps = self.loop(start, stop, self.call(max, length, 1))
+        with self.loops(looped[:cut], whole) as outer, steps as block:
+            first = self.bounded(block, index.size)
+            limits = {**whole, index: (first, self.call(min, f"{first} + {length}", stop))}
             for total, part in zip(totals, add_terms(looped[cut:], limits, outer), strict=True):
                 total.add(part.state)
         for total in totals:
@@ -261,6 +262,10 @@ def _key(node: Node, point: Point) -> tuple[object, ...]:
 
 def _tuple(items: Sequence[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def _has_only_literals(root: Node) -> bool:
+    return all(isinstance(node, Constant | Apply | Choice) for node in tree.walk(root))
 
 
 def _is_small(node: Node) -> bool:

@@ -34,6 +34,9 @@ _LIGHT = 24
 # A tile's sums are not taken in blocks, so their rounding errors grow with the length.
 _TILED_TERMS = 2**14
 _STREAMED_ROWS = 32
+_ROWS_AT_ONCE = 4
+# The rest of shared memory is for the tree that combines a group's results.
+_TURNED_BYTES = 30 * 1024
 
 
 class Planning(Protocol):
@@ -96,7 +99,7 @@ class _Chooser:
             )
         if main is None:
             return self.launch(self.without_loops())
-        if self.outputs * self.terms * (1 + weight(*main.term) // 16) <= self.tuning.alone:
+        if self.outputs * self.terms <= self.tuning.alone:
             return self.launch(items.plain(stage, ()))
         if (tiling := self.tiling(main)) is not None:
             return self.launch(tiled(stage, tiling))
@@ -152,15 +155,16 @@ class _Chooser:
         others = [index for index in main.indices if index is not lane]
         across, crossing = self.crossing(_certain_accesses(main), lane, others)
         element = sum(kinds.dtype_of(access.kind).itemsize for access in crossing)
-        if across is not None and 32 * 33 * element <= _SHARED_BYTES - 8192:
-            width = 64 if not is_gpu and 64 * 65 * element <= _SHARED_BYTES - 8192 else 32
-            how = Spread(main, lane, width, 8 if is_gpu else 1, 1, across, crossing)
+        if across is not None and 32 * 33 * element <= _TURNED_BYTES:
+            width = 64 if not is_gpu and 64 * 65 * element <= _TURNED_BYTES else 32
+            how = Spread(main, lane, width, 8 if is_gpu else 16, 1, across, crossing)
         else:
             width = 256 if is_gpu and lane.size >= 1024 else 32
-            how = Spread(main, lane, width, 1, 4 if is_gpu and weight(*main.term) <= _LIGHT else 1)
+            repeats = 0 if weight(*main.term) > _LIGHT else 4 if is_gpu else 1
+            how = Spread(main, lane, width, 1, repeats)
         share = self.outputs * self.terms // (8 * self.tuning.busy)
         small = self.outputs * self.terms < self.tuning.worth_splitting
-        budget = self.tuning.terms_per_item
+        budget = min(self.tuning.terms_per_item, 64) if how.across else self.tuning.terms_per_item
         chunks = how.chunks(budget if small else min(max(share, 8), budget))
         part = Index("part", chunks.count)
         partials = self.partials(main, (*self.stage.indices, part)) if chunks.count > 1 else []
@@ -219,7 +223,7 @@ class _Chooser:
         ]
         if not sliding and all(row in access.free for access in varying):
             return None
-        return items.in_rows(self.stage, self.axes, 4 if self.planner.is_gpu else 8, sliding[:1])
+        return items.in_rows(self.stage, self.axes, _ROWS_AT_ONCE, sliding[:1])
 
     def tiling(self, main: Reduce) -> Tiling | None:
         if self.outputs < self.tuning.tiled_outputs or main.function or len(self.reducers) > 1:

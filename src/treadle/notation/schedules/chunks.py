@@ -25,8 +25,8 @@ class Chunks:
         places = digits(writer, number, [*self.counts.values()])
         bounds = {}
         for (index, length), place in zip(self.lengths.items(), places, strict=True):
-            span = writer.integer(length)
-            start = writer.let(f"{place} * {span}")
+            span = writer.count(length)
+            start = writer.bounded(f"{place} * {span}", index.size)
             bounds[index] = (
                 start,
                 writer.let(writer.call(min, f"{start} + {span}", writer.size(index))),
@@ -39,7 +39,7 @@ def digits(writer: Writer, number: str, radices: Sequence[int]) -> list[str]:
     found = []
     for radix in radices[:-1]:
         # The `max` shows the compiler that the divisor is positive.
-        divisor = writer.let(writer.call(max, writer.integer(radix), 1))
+        divisor = writer.let(writer.call(max, writer.count(radix), 1))
         found.append(writer.let(f"{number} % {divisor}"))
         number = writer.let(f"{number} // {divisor}")
     return [*found, number][: len(radices)]

@@ -20,8 +20,8 @@ class Interior(NamedTuple):
     def test(self, writer: Writer, first: Point, last: Point | None = None) -> str:
         """Whether everything from one point to another is in the box."""
         return " & ".join(
-            f"({writer.joined(first[index])} >= {writer.integer(values.start)}) & "
-            f"({writer.joined((last or first)[index])} < {writer.integer(values.stop)})"
+            f"({writer.joined(first[index])} >= {writer.count(values.start)}) & "
+            f"({writer.joined((last or first)[index])} < {writer.count(values.stop)})"
             for index, values in self.box.items()
         )
 

@@ -1,6 +1,7 @@
 """Spreads one output's reduction over a group of items, whose lanes run along a reduced index."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from treadle.language.groups import barrier, group_index, local_index, shared
@@ -13,8 +14,9 @@ from treadle.notation.writer import Bounds, Point, Shifted, Writer
 
 
 class Spread(NamedTuple):
-    """A group has `rows` of `width` items, and `repeats` terms are loaded at once.
+    """A group has `rows` of `width` items, of which each takes `repeats` terms at once, untested.
 
+    With no repeats every term is tested against the end of the range, and compiled only once.
     The `crossing` accesses are contiguous along `across`, not along `lane`. They are read in square
     tiles, and turned in shared memory.
     """
@@ -83,14 +85,19 @@ def _along_lanes(
     writer: Writer, how: Spread, total: Accumulator, point: Point, bounds: Bounds, x: str
 ) -> None:
     start, stop = bounds[how.lane]
-    following = writer.variable(f"{start} + {x}")
-    for repeats in dict.fromkeys((how.repeats, 1)):
-        with writer.block(f"while {following} + {(repeats - 1) * how.width} < {stop}"):
-            first = writer.variable(writer.call(max, following, 0) if repeats > 1 else following)
-            points = [{**point, how.lane: Shifted(first, n * how.width)} for n in range(repeats)]
-            for term in [[writer.value(part, p) for part in how.reducer.term] for p in points]:
+    rest, length = start, how.repeats * how.width
+    if length:
+        rest = writer.bounded(f"{stop} - ({stop} - {start}) % {length}", how.lane.size)
+        with writer.loop(start, rest, length) as block:
+            first = writer.let(f"{block} + {x}")
+            points = [{**point, how.lane: Shifted(first, n)} for n in range(0, length, how.width)]
+            for term in [[writer.value(part, at) for part in how.reducer.term] for at in points]:
                 total.add(term)
-            writer.line(f"{following} += {repeats * how.width}")
+    with writer.loop(rest, stop, how.width) as block:
+        first = writer.let(f"{block} + {x}")
+        with writer.block(f"if {first} < {stop}"):
+            here = {**point, how.lane: Shifted(first)}
+            total.add([writer.value(part, here) for part in how.reducer.term])
 
 
 def _by_tiles(
@@ -110,25 +117,36 @@ def _by_tiles(
         )
         for access in how.crossing
     }
-    lane_stop, across_stop = bounds[lane][1], bounds[across][1]
+
+    def fill(row: str, here: Point) -> None:
+        for access, tile in tiles.items():
+            writer.line(f"{tile}[{row}, {x}] = {writer.value(access, here)}", checks=False)
+
+    def add(row: str, here: Point) -> None:
+        for access, tile in tiles.items():
+            writer.settle(access, here, writer.let(f"{tile}[{x}, {row}]", checks=False))
+        total.add([writer.value(part, here) for part in how.reducer.term])
+
+    def visit(action: Callable[[str, Point], None], corner: dict[Index, str], whole: bool) -> None:
+        """The rows of a tile run along the first index of its corner."""
+        with writer.loop(0, width, how.rows) as step, contextlib.ExitStack() as edge:
+            row = writer.let(f"{step} + {y}")
+            at = {
+                i: writer.let(f"{corner[i]} + {n}") for i, n in zip(corner, (row, x), strict=True)
+            }
+            if not whole:
+                test = " & ".join(f"({at[index]} < {bounds[index][1]})" for index in at)
+                edge.enter_context(writer.block(f"if {test}"))
+            action(row, {**point, **{index: Shifted(at[index]) for index in at}})
+
     with writer.loop(*bounds[across], width) as top, writer.loop(*bounds[lane], width) as left:
-        with writer.loop(0, width, how.rows) as step:
-            row = writer.let(f"{step} + {y}")
-            down, along = writer.let(f"{left} + {row}"), writer.let(f"{top} + {x}")
-            with writer.block(f"if ({down} < {lane_stop}) & ({along} < {across_stop})"):
-                here = {**point, lane: Shifted(down), across: Shifted(along)}
-                for access, tile in tiles.items():
-                    writer.line(f"{tile}[{row}, {x}] = {writer.value(access, here)}", checks=False)
-        writer.line(writer.call(barrier))
-        with writer.loop(0, width, how.rows) as step:
-            row = writer.let(f"{step} + {y}")
-            down, along = writer.let(f"{top} + {row}"), writer.let(f"{left} + {x}")
-            with writer.block(f"if ({down} < {across_stop}) & ({along} < {lane_stop})"):
-                here = {**point, lane: Shifted(along), across: Shifted(down)}
-                for access, tile in tiles.items():
-                    writer.settle(access, here, writer.let(f"{tile}[{x}, {row}]", checks=False))
-                total.add([writer.value(part, here) for part in how.reducer.term])
-        writer.line(writer.call(barrier))
+        corners = {lane: left, across: top}, {across: top, lane: left}
+        fits = " & ".join(f"({at} + {width} <= {bounds[i][1]})" for i, at in corners[0].items())
+        for action, corner in zip((fill, add), corners, strict=True):
+            for header in (f"if {fits}", "else"):
+                with writer.block(header):
+                    visit(action, corner, header != "else")
+            writer.line(writer.call(barrier))
 
 
 def _combine(writer: Writer, total: Accumulator, own: str, count: int) -> None:

@@ -49,7 +49,7 @@ def tiled(stage: Stage, how: Tiling) -> Launch:
     counts = [-(-axis.size // how.extent(axis)) if axis in sides else axis.size for axis in axes]
     number = writer.let(f"{writer.call(group_index)}[1]")
     places = dict(zip(axes, digits(writer, number, counts), strict=True))
-    corner = {side: writer.let(f"{places[side]} * {how.extent(side)}") for side in sides}
+    corner = {s: writer.bounded(f"{places[s]} * {how.extent(s)}", s.size) for s in sides}
     point = {index: Shifted(places[index]) for index in batch}
     # An item's outputs lie a group apart, so that neighbouring items touch neighbouring memory.
     seats = {

@@ -1,0 +1,137 @@
+"""Index notation beside its peers: `python benchmarks/formulas.py [--gpu] [workload ...]`."""
+
+import sys
+import timeit
+from functools import partial
+
+import numpy as np
+import references
+import timing
+import workloads
+from references import RANDOM, SAMPLED
+
+import treadle as tr
+
+ON_GPU = "--gpu" in sys.argv
+DEVICE = "cuda" if ON_GPU else "cpu"
+
+RADON = """
+y = zs[s] * sin(angles[t]) - zs[z] * cos(angles[t]) + mid
+x = zs[s] * cos(angles[t]) + zs[z] * sin(angles[t]) + mid
+sino[t,s] = image(y, x)
+"""
+
+
+def _on_host(result):
+    return np.asarray(tr.to(result, "cpu"), np.float64)
+
+
+def _compare(name, text, arguments, peers, expected, tolerance, checked=()):
+    """Each peer is a function that returns its result."""
+    runs = {"Treadle": partial(tr.formula(text), **tr.to(arguments, DEVICE)), **peers}
+    contenders = {
+        label: (run, lambda run=run: _on_host(run())[checked]) for label, run in runs.items()
+    }
+    if ON_GPU:
+        from gpu import _gpu_seconds as measure
+    else:
+        measure = timing.wall_seconds
+    timing.compare(name, contenders, expected, tolerance, measure)
+
+
+def entropy(n=4096):
+    x = RANDOM.random((n, n), np.float32) + np.float32(0.01)
+    if ON_GPU:
+        import torch
+
+        tensor = torch.from_numpy(x).cuda()
+        peers = {"PyTorch": lambda: (tensor * tensor.T.log()).sum()}
+    else:
+        peers = {"NumPy": lambda: (x * np.log(x.T)).sum()}
+    expected = (x * np.log(x.T.astype(np.float64))).sum()
+    _compare("X log X.T", "s = X[i,j] * log(X[j,i])", {"X": x}, peers, expected, 1e-5)
+
+
+def convolution(n=2048):
+    from scipy import ndimage
+
+    x, w = RANDOM.random((n, n), np.float32), RANDOM.random((7, 7), np.float32)
+    if ON_GPU:
+        import cupy
+        from cupyx.scipy.ndimage import correlate
+
+        peers = {"cupyx": partial(correlate, cupy.asarray(x), cupy.asarray(w), mode="nearest")}
+    else:
+        peers = {"SciPy": partial(ndimage.correlate, x, w, mode="nearest")}
+    expected = ndimage.correlate(x.astype(np.float64), w, mode="nearest")
+    text = "y[i,j] = w[a,b] * x[clamp(i+a-3), clamp(j+b-3)]"
+    _compare("7 x 7", text, {"w": w, "x": x}, peers, expected, 1e-6)
+
+
+def _min_plus_with_numba():
+    import numba
+
+    @numba.njit(parallel=True, fastmath=True)
+    def rows_outermost(a, b):
+        c = np.full((len(a), b.shape[1]), np.float32(3e38))
+        for i in numba.prange(len(a)):
+            best = c[i]
+            for k in range(len(b)):
+                left, right = a[i, k], b[k]
+                for j in range(len(best)):
+                    total = left + right[j]
+                    best[j] = total if total < best[j] else best[j]
+        return c
+
+    return rows_outermost
+
+
+def min_plus():
+    n = 4096 if ON_GPU else 1024
+    a, b = RANDOM.random((2, n, n), np.float32)
+    if ON_GPU:
+        import cupy
+        from gpu import PLAIN
+
+        arrays = (cupy.empty((n, n), np.float32), cupy.asarray(a), cupy.asarray(b))
+        launch = partial(PLAIN.get_function("min_plus"), (n // 32, n // 8), (32, 8))
+        peers = {"CUDA": lambda: launch((*arrays, np.int32(n))) or arrays[0]}
+    else:
+        peers = {"Numba": partial(_min_plus_with_numba(), a, b)}
+    rows = slice(None, None, n // 8 + 1)
+    expected = np.array([(row[:, None] + b).min(axis=0) for row in a[rows]])
+    text = "C[i,j] = min(A[i,k] + B[k,j])"
+    _compare(f"min-plus {n}", text, {"A": a, "B": b}, peers, expected, 1e-6, rows)
+
+
+def radon():
+    for n in (200, 1024 if ON_GPU else 512):
+        image, angles, zs, expected = references.radon_problem(n)
+        arguments = {"image": workloads.Bilinear(image), "angles": angles, "zs": zs, "mid": n // 2}
+        sino, *moved = tr.to((np.zeros_like(image), *arguments.values()), DEVICE)
+        peers = {"kernel": partial(_by_hand, sino, *moved)}
+        _compare(f"Radon {n}", RADON, arguments, peers, expected, 1e-4, SAMPLED)
+
+
+def _by_hand(sino, *arguments):
+    workloads.radon(sino, *arguments)
+    return sino
+
+
+def small(calls=2000):
+    a, x = RANDOM.random((4, 4), np.float32), RANDOM.random(4, np.float32)
+    text = "y[i] = A[i,k] * x[k]"
+    product = tr.formula(text)
+    runs = {
+        "formula": lambda: product(A=a, x=x),
+        "compute": lambda: tr.compute(text, A=a, x=x),
+        "einsum": lambda: np.einsum("ik,k->i", a, x),
+    }
+    # A thousand calls' time in milliseconds is one call's in microseconds.
+    measure = lambda run: 1000 * timeit.timeit(run, number=calls) / calls  # noqa: E731
+    timing.compare("1,000 small", {k: (r, r) for k, r in runs.items()}, a @ x, 1e-6, measure)
+
+
+if __name__ == "__main__":
+    sys.argv = [argument for argument in sys.argv if argument != "--gpu"]
+    timing.run_chosen([entropy, convolution, min_plus, radon, *([] if ON_GPU else [small])])
