@@ -34,10 +34,14 @@ class Table(Interpolant):
     def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
         shape = () if len(component) else self._value_shape
         point, sizes = self._folded(point), self._table.shape
-        if not self._covers(point):
-            return self._outside(point, component, shape)
-        stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
-        return _contract(self._rising(self._table), stencils, (), component, shape, self._weak)
+        if self._covers(point):
+            stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
+            result = _contract(
+                self._rising(self._table), stencils, (), component, shape, self._weak
+            )
+        else:
+            result = self._outside(point, component, shape)
+        return result
 
     def _outside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
         return spread(self._beyond(point), shape)

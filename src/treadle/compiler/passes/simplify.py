@@ -166,6 +166,8 @@ class _Simplifier:
         if inner is not None and operation == "convert" and inner.operation == "fit":
             if (type, first.type, inner.arguments[0].type) == (INT32, INT64, INT32):
                 return "convert", inner.arguments
+        if operation == "mul" and isinstance(last, Constant) and last.value != last.value:
+            return "convert", (last,)  # LLVM folds a product with NaN too, but not on vectors.
         if not (type.is_integer and isinstance(last, Constant) and len(arguments) == 2):
             return operation, arguments
         number = int(last.value)
