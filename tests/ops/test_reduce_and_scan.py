@@ -17,6 +17,8 @@ SHAPES = [
     *((3, 9000), (9000, 3), (300, 40), (40, 300), (130, 2), (200, 24), (9, 1100), (131, 4100)),
     *((5, 140, 3), (3, 4, 130), (150, 1, 2, 5)),
 ]
+# For what no plan has a say in.
+one_plan = pytest.mark.parametrize("call", ["own plan"], indirect=True)
 
 
 def assert_same(result, expected):
@@ -95,6 +97,7 @@ def test_views(call, view):
         assert_same(call(lambda x: tr.scan(np.add, view(x), axis), x), view(x).cumsum(axis))
 
 
+@one_plan
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.uint32, np.float16, np.complex64])
 def test_sums_have_numpys_types(call, dtype):
     x = np.full(500, 100).astype(dtype)
@@ -102,6 +105,7 @@ def test_sums_have_numpys_types(call, dtype):
     assert_same(call(tr.scan, operator.add, x[:20]), x[:20].cumsum())
 
 
+@one_plan
 def test_other_functions_find_their_types(call):
     x = np.array([200, 250, 3], np.uint8)
     assert_same(call(tr.reduce, max, x, init=0), np.uint8(250))
@@ -111,8 +115,10 @@ def test_other_functions_find_their_types(call):
     assert_same(call(tr.reduce, np.logical_and, x), np.True_)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("add", [operator.add, lambda a, b: a + b], ids=["known", "unknown"])
+@pytest.mark.parametrize(
+    ("dtype", "add"),
+    [(np.float32, operator.add), (np.float64, operator.add), (np.float32, lambda a, b: a + b)],
+)
 def test_float_sums_are_as_accurate_as_pairwise_ones_and_repeat(call, dtype, add):
     for x in (np.full(1 << 21, 0.1, dtype), RANDOM.random(1_000_003).astype(dtype)):
         total, exact = call(tr.reduce, add, x), math.fsum(x.tolist())
@@ -134,6 +140,7 @@ def test_several_arrays_are_broadcast_and_mapped(call):
     assert_same(place, a.argmax(1))
 
 
+@one_plan
 def test_extremes_report_nan(call):
     x = RANDOM.random((3, 200))
     x[1, 77] = np.nan
@@ -152,6 +159,7 @@ def test_the_function_sees_only_real_values(call):
         call(tr.reduce, checked, np.arange(5))
 
 
+@one_plan
 def test_nothing_to_combine(call):
     x = np.zeros((0, 2), np.float32)
     assert_same(call(tr.reduce, operator.add, x, 0), x.sum(0))

@@ -90,10 +90,12 @@ def problem_of(name: str, function: Any, x: Any, init: Any, mapping: Any) -> Pro
     shape = layouts[0][0] if len(layouts) == 1 else broadcast_shape([own for own, _ in layouts])
     strides = tuple([broadcast_strides(*layout, shape) for layout in layouts])
     # A CPU spells each math function out, so many copies of a `map` would be slow to compile.
-    batch = 8 if mapping is None or place.is_gpu else 2
+    batch = 8 if mapping is None or place.is_gpu else 4
     if mapping is None:
+        if any(isinstance(each, ARRAYS) and each.dtype.names for each in operands):
+            raise TypeError(f"{name} cannot combine records: select their fields with `map`")
         mapping = _as_tuple if isinstance(x, tuple) else unchanged
-    if mapping is unchanged and isinstance(operands[0], ARRAYS) and not operands[0].dtype.names:
+    if mapping is unchanged:
         types = ResultTypes((operands[0].dtype,), True)
     else:
         types = result_types(mapping, operands, "`map`")

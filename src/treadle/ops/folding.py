@@ -17,7 +17,7 @@ from treadle.language.values import unroll
 GROUP = 256
 # The items that run side by side in a sweep on a CPU, and the columns that they cover in turns.
 LANES, TILE = 16, 4096
-_CHAIN = 8
+_CHAIN = 6
 
 
 class Fold(NamedTuple):
@@ -57,19 +57,24 @@ class Fold(NamedTuple):
         half = len(values) // 2
         return self.combine(self.tree(values[:half]), self.tree(values[half:]))
 
+    def _chained(self, read: Any, start: Any, stop: Any, depth: int) -> Any:
+        """Whole batches, as a chain of chains that are nested `depth` deep."""
+        total, link = self.blank(), self.batch * _CHAIN**depth
+        for row in range(start, stop, link):
+            if depth:
+                value = self._chained(read, row, min(row + link, stop), depth - 1)
+            else:
+                value = self.tree([read(row + n) for n in unroll(range(self.batch))])
+            total = value if row == start else self.combine(total, value)
+        return total
+
     def run(self, read: Any, count: Any, ragged: Any = False) -> Any:
         """Combine `read(0)` to `read(count - 1)`, and `read(count)` too if `ragged`.
 
         Keeping `ragged` out of `count` lets the lanes of a CPU stay in step.
         """
-        total, batch = self.blank(), self.batch
-        whole = count - count % batch
-        for start in range(0, whole, _CHAIN * batch):
-            chain = self.blank()
-            for row in range(start, min(start + _CHAIN * batch, whole), batch):
-                value = self.tree([read(row + n) for n in unroll(range(batch))])
-                chain = value if row == start else self.combine(chain, value)
-            total = chain if start == 0 else self.combine(total, chain)
+        whole = count - count % self.batch
+        total = self._chained(read, 0, whole, 2)
         for row in range(whole, count + 1):
             if row < count or ragged:
                 value = read(row)

@@ -25,11 +25,11 @@ from treadle.ops.operands import Sizes, merged
 from treadle.runtime.layouts import packed_strides
 
 # On a CPU: the rows that an item takes in a column, in a sweep, and in a run of neighbours.
-_COLUMN_SPAN, _SWEEP_SPAN, _RUN = 256, 128, 120
+_COLUMN_SPAN, _SWEEP_SPAN, _RUN = 1024, 128, 120
 # An axis that is not worth splitting, and the columns from which a sweep pays.
 _SHORT, _WIDE = 128, 64
 # On a GPU: the fewest and the most rows for an item, and the items that keep any GPU busy.
-_FEW_TURNS, _MANY_TURNS, _BUSY = 16, 64, 1 << 17
+_FEW_TURNS, _MANY_TURNS, _BUSY = 16, 256, 1 << 18
 _GROUP_BITS = GROUP.bit_length() - 1
 
 
@@ -95,8 +95,8 @@ def _in_teams(outer: Sequence[Axis], rows: Axis, columns: Axis, ordered: bool) -
     turns = _ceiling(rows.size, 1 << team_bits)
     if ordered and width_bits < 3:  # An item's own rows must then share cache lines.
         turns = min(turns, _FEW_TURNS)
-    elif turns > 2 * _MANY_TURNS:
-        turns = min(max(1 << _bits(total // _BUSY + 1), _FEW_TURNS), _MANY_TURNS)
+    elif turns > _SHORT:
+        turns = min(turns, max(1 << _bits(total // _BUSY + 1), _FEW_TURNS), _MANY_TURNS)
     span = turns << team_bits
     gap, step_bits = (turns, 0) if ordered else (1, team_bits)
     parts = rows._replace(size=_ceiling(rows.size, span))

@@ -101,6 +101,8 @@ def reduce(
     """
     problem = problem_of("tr.reduce", function, x, init, map)
     place, shape = problem.place, problem.shape
+    if not (axis is None or isinstance(axis, int | np.integer | tuple | list)):
+        raise TypeError(f"`axis` must be an int, a tuple of ints or None, not {axis!r:.40}")
     axes = tuple(range(len(shape))) if axis is None else normalize_axis_tuple(axis, len(shape))
     arranged, sizes, order = _arranged(
         shape, problem.strides, axes, problem.ordered, bool(keepdims)

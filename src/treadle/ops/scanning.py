@@ -1,7 +1,7 @@
 """`tr.scan`: running totals along an axis.
 
-The axis is cut into parts. One kernel totals each part, those totals are scanned in the same way,
-and a second kernel walks each part again from the total of all that comes before it.
+The axis is cut into parts. One launch totals each part, those totals are scanned in the same way,
+and a second launch walks each part again from the total of all that comes before it.
 """
 
 import functools
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.capture.adapters import adapted
-from treadle.dispatch.kernel import kernel
+from treadle.dispatch.kernel import Kernel, kernel
+from treadle.language.groups import SUBGROUP_SIZE, subgroup_lane, subgroup_shuffle
 from treadle.language.items import Const, index
 from treadle.ops.combining import Problem, problem_of
-from treadle.ops.folding import Fold
+from treadle.ops.folding import GROUP, Fold
 from treadle.ops.operands import Sizes, merged, restrided, returned
 from treadle.ops.places import library_call
 from treadle.ops.result_types import ARRAYS
@@ -23,7 +24,7 @@ from treadle.runtime import rehearsal
 from treadle.runtime.layouts import packed_strides
 
 # Not a power of two on a CPU, where the lanes would then compete for a few sets of the cache.
-_CPU_SPAN, _GPU_SPAN = 56, 16
+_CPU_SPAN, _GPU_SPAN, _SUBGROUP_SPAN = 56, 16, 1024
 
 
 class _Parts(NamedTuple):
@@ -34,55 +35,111 @@ class _Parts(NamedTuple):
     number: int
     columns: Const
 
-    def own(self) -> Any:
-        """The item's outer index, part and column."""
-        if self.columns:
-            return index()[:-2], index()[-2], index()[-1]
-        slab, part = divmod(index()[-1], max(self.number, 1))
-        return (*index()[1:-1], slab), part, 0
 
-
-@kernel
-def _total_parts(totals: Any, fold: Any, sources: Any, parts: _Parts) -> None:
-    outer, part, column = parts.own()
-    first = part * parts.span
-    count = min(parts.span, parts.rows - first)
-    total = fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), count)
-    fold.write(totals, (*outer, part, column), total, False)
-
-
-@kernel
-def _scan_parts(targets: Any, fold: Any, sources: Any, parts: _Parts, totals: Any) -> None:
-    """`totals` are already scanned, from `init`. The targets may be the sources."""
-    outer, part, column = parts.own()
-    first = part * parts.span
-    before = fold.blank() if fold.init is None else fold.init
+def _before(fold: Any, totals: Any, outer: Any, part: Any, column: Any) -> Any:
+    """All that precedes a part, from `totals` that are scanned already. Blank if nothing does."""
     if part > 0:
-        before = fold.stored(totals, (*outer, part - 1, column))
-    running = fold.blank()
-    for turn in range(min(parts.span, parts.rows - first)):
-        at = (*outer, first + turn, column)
+        return fold.stored(totals, (*outer, part - 1, column))
+    return fold.blank() if fold.init is None else fold.init
+
+
+def _after(fold: Any, before: Any, part: Any, running: Any) -> Any:
+    """A part is summed on its own: a large total would round away each small value in turn."""
+    return running if part == 0 and fold.init is None else fold.combine(before, running)
+
+
+@kernel
+def _walk_alone(targets: Any, fold: Any, sources: Any, parts: _Parts, totals: Any) -> None:
+    """Each item takes a part. Without `totals` it finds them. The targets may be the sources."""
+    if parts.columns:
+        outer, part, column = index()[:-2], index()[-2], index()[-1]
+    else:
+        slab, part = divmod(index()[-1], max(parts.number, 1))
+        outer, column = (*index()[1:-1], slab), 0
+    first = part * parts.span
+    size = min(parts.span, parts.rows - first)
+    if totals is None:
+        total = fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), size)
+        fold.write(targets, (*outer, part, column), total, False)
+        return
+    before, running = _before(fold, totals, outer, part, column), fold.blank()
+    for row in range(size):
+        at = (*outer, first + row, column)
         value = fold.read(sources, at)
-        # A large total would round away each small value that was added to it in turn.
-        running = value if turn == 0 else fold.combine(running, value)
-        alone = part == 0 and fold.init is None
-        fold.write(targets, at, running if alone else fold.combine(before, running), False)
+        running = value if row == 0 else fold.combine(running, value)
+        fold.write(targets, at, _after(fold, before, part, running), False)
 
 
-def _scan(problem: Problem, fold: Fold, sources: Any, targets: Any, depth: int = 0) -> None:
-    place = problem.place
-    *outer, rows, columns = targets[0].shape
-    span = _GPU_SPAN if place.is_gpu else _CPU_SPAN
+@kernel
+def _walk_together(targets: Any, fold: Any, sources: Any, parts: _Parts, totals: Any) -> None:
+    """The same with a subgroup for each part, so that a GPU's neighbours read neighbours."""
+    lane = subgroup_lane()
+    slab, part = divmod(index()[-1] // SUBGROUP_SIZE, max(parts.number, 1))
+    if slab >= targets[0].shape[-3]:
+        return
+    outer, first = (*index()[1:-1], slab), part * parts.span
+    size = min(parts.span, parts.rows - first)
+    before = None if totals is None else _before(fold, totals, outer, part, 0)
+    running = fold.blank()
+    for start in range(0, size, 4 * SUBGROUP_SIZE):
+        rows = [start + turn * SUBGROUP_SIZE + lane for turn in (0, 1, 2, 3)]
+        values = [
+            fold.read(sources, (*outer, first + row, 0)) if row < size else fold.blank()
+            for row in rows
+        ]
+        for row, value in zip(rows, values, strict=True):
+            for distance in (1, 2, 4, 8, 16):
+                earlier = subgroup_shuffle(value, lane - distance)
+                if lane >= distance and row < size:
+                    value = fold.combine(earlier, value)
+            if SUBGROUP_SIZE <= row < size:
+                value = fold.combine(running, value)
+            running = subgroup_shuffle(value, SUBGROUP_SIZE - 1)
+            if totals is None:
+                if row == size - 1:
+                    fold.write(targets, (*outer, part, 0), value, False)
+            elif row < size:
+                at = (*outer, first + row, 0)
+                fold.write(targets, at, _after(fold, before, part, value), False)
+
+
+def _plan(shape: Sizes, is_gpu: bool) -> tuple[Kernel[...], Sizes, Sizes | None, _Parts]:
+    """A kernel, its range and its group, for arrays of a shape."""
+    *outer, rows, columns = shape
+    together = is_gpu and columns == 1 and rows > _GPU_SPAN
+    span = _SUBGROUP_SPAN if together else _GPU_SPAN if is_gpu else _CPU_SPAN
     parts = _Parts(rows, span, -(-rows // span), columns > 1)
-    shape = (*outer, parts.number, columns)
-    extents = shape if columns > 1 else (1, *outer[:-1], outer[-1] * parts.number)
-    # A bundle needs the kernels that a longer axis would use.
-    needed = parts.number > 1 or (rehearsal.active and depth < 2)
-    totals = tuple([place.scratch(shape if needed else (0,) * len(shape), t) for t in fold.dtypes])
-    if needed:
-        _total_parts.over(extents)(totals, fold, sources, parts)
-        _scan(problem, problem.later_fold, totals, totals, depth + 1)
-    _scan_parts.over(extents)(targets, fold, sources, parts, totals)
+    if columns > 1:
+        return _walk_alone, (*outer, parts.number, columns), None, parts
+    leading, jobs = (1, *outer[:-1]), outer[-1] * parts.number
+    if not together:
+        return _walk_alone, (*leading, jobs), None, parts
+    items = -(-jobs * SUBGROUP_SIZE // GROUP) * GROUP
+    return _walk_together, (*leading, items), (*[1] * len(leading), GROUP), parts
+
+
+def _scan(problem: Problem, fold: Fold, sources: Any, targets: Any) -> None:
+    place, (*outer, _, columns) = problem.place, targets[0].shape
+    walk, extents, group, parts = _plan(targets[0].shape, place.is_gpu)
+    shape = (*outer, parts.number if parts.number > 1 else 0, columns)
+    totals = tuple([place.scratch(shape, dtype) for dtype in fold.dtypes])
+    if parts.number > 1:
+        walk.over(extents, group)(totals, fold, sources, parts, None)
+        _scan(problem, problem.later_fold, totals, totals)
+    walk.over(extents, group)(targets, fold, sources, parts, totals)
+
+
+def _rehearse(problem: Problem, sources: Any, targets: Any) -> None:
+    """Have the kernels for shorter and longer axes compiled, by launching them over nothing."""
+    place, (*outer, _, columns) = problem.place, targets[0].shape
+    totals = tuple([place.scratch((*outer, 1, columns), dtype) for dtype in problem.fold.dtypes])
+    for rows in (1, _SUBGROUP_SPAN):
+        walk, extents, group, parts = _plan((*outer, rows, columns), place.is_gpu)
+        launch = walk.over((0,) * len(extents), group)
+        launch(totals, problem.fold, sources, parts, None)
+        launch(targets, problem.fold, sources, parts, totals)
+        launch(totals, problem.later_fold, totals, parts, None)
+        launch(totals, problem.later_fold, totals, parts, totals)
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,6 +169,8 @@ def _run(problem: Problem, axis: int, results: Sequence[Any]) -> None:
     sources = [restrided(x, *next(views)) if isinstance(x, ARRAYS) else x for x in problem.operands]
     targets = [restrided(result, *next(views)) for result in results]
     _scan(problem, problem.fold, tuple(sources), tuple(targets))
+    if rehearsal.active:
+        _rehearse(problem, tuple(sources), tuple(targets))
 
 
 @library_call
