@@ -27,7 +27,7 @@ _remembering = threading.RLock()
 
 def current_ordinal() -> int:
     """The GPU of a `with` block's stream, else CuPy's or PyTorch's current one, else the first."""
-    for stream in streams._entered.get():
+    for stream in streams.ENTERED.get():
         return stream._gpu.ordinal
     cupy, torch = (getattr(sys.modules.get(name), "cuda", None) for name in ("cupy", "torch"))
     if torch and torch.is_initialized():

@@ -46,7 +46,7 @@ class Route:
     __slots__ = ("first", "misses", "plans")
 
     def __init__(self) -> None:
-        self.first: Plan = no_plan  # one that takes a call's positional arguments as they are
+        self.first: Plan = no_plan  # the latest used, if arguments need no binding
         self.plans: tuple[Plan, ...] = ()
         self.misses = 0
 
@@ -96,6 +96,8 @@ class Dispatcher:
         arguments = self.signature.bind(function, args, kwargs)
         for plan in route.plans:
             if plan(function, arguments, over.packed, over.stream):
+                if self.signature.is_plain:
+                    route.first = plan
                 return
         call = self._call(over, arguments)
         if self._interpreted:

@@ -51,7 +51,8 @@ class GpuEmitter(ScalarEmitter):
             elif value.type == POINTER:
                 self.registers[value] = self.in_global_memory(self.registers[value])
         for pointer, space, size, *_ in kernel.buffers:
-            content = f"[{max(size, 1)} x i8]"
+            # An atomic on one or two bytes works on the whole word around them.
+            content = f"[{-(-max(size, 1) // 4) * 4} x i8]"
             if space == "private":
                 self.registers[pointer] = Register("ptr", w.slot(f"{content}, align 16").name)
             else:

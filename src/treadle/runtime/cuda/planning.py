@@ -4,6 +4,8 @@ Any need to order streams, to report a failure or to join a graph is left to the
 """
 
 import ctypes
+import functools
+import sys
 from collections.abc import Mapping, Sequence
 
 from treadle.capture.arrays import DeviceArray
@@ -29,11 +31,10 @@ def plan_launch(
     """
     zero, default = code.number(0), streams.adopt(gpu.ordinal, 0)
     code.expect_at(code.number(ctypes.addressof(gpu.faults.words)), 0, zero)
-    stream = code.apply(streams.chooser(gpu.ordinal), STREAM)
-    if streams.choose(gpu.ordinal, chosen) is default:
-        code.expect_object(stream, default)
-        alone, handle = code.object(default._alone), zero
+    if chosen is None and streams.choose(gpu.ordinal) is default and _expect_default(code, gpu):
+        stream, alone, handle = code.object(default), code.object(default._alone), zero
     else:
+        stream = code.apply(functools.partial(streams.choose, gpu.ordinal), STREAM)
         alone = code.attribute(stream, "_alone")
         handle = code.call("PyLong_AsVoidPtr", code.attribute(stream, "_handle"))
     for array, written in arrays.items():
@@ -65,6 +66,32 @@ def plan_launch(
         ask("cuCtxPopCurrent")
     code.compare(status, zero, LOW_HALF, agree=False)
     code.apply(_raise_failure, code.take("PyLong_FromLongLong", status))
+
+
+def _expect_default(code: Assembler, gpu: Gpu) -> bool:
+    """Guard, without running Python code, that `streams.choose` still gives the default stream."""
+    torch, cupy = modules = [sys.modules.get(name) for name in ("torch", "cupy")]
+    try:
+        of_pytorch = torch and torch.cuda.is_initialized() and torch._C._cuda_getCurrentRawStream
+        of_cupy = cupy and cupy.cuda.get_current_stream
+    except AttributeError:
+        return False
+    if streams.ENTERED.get() or (of_cupy and of_cupy(gpu.ordinal).ptr):
+        return False
+    ordinal = code.object(gpu.ordinal)
+    code.expect_object(STREAM, None)
+    code.expect_object(code.apply(streams.ENTERED.get, code.object(())), ())
+    for name, module in zip(("torch", "cupy"), modules, strict=True):
+        if module is None:
+            code.expect(code.call("PyDict_GetItem", code.object(sys.modules), code.object(name)), 0)
+    if of_pytorch:
+        code.expect_object(code.apply(of_pytorch, ordinal), 0)
+    elif torch:
+        started = code.take("PyObject_CallNoArgs", code.object(torch.cuda.is_initialized))
+        code.expect_object(started, False)
+    if of_cupy:
+        code.expect_object(code.attribute(code.apply(of_cupy, ordinal), "ptr"), 0)
+    return True
 
 
 def _raise_failure(status: int) -> None:

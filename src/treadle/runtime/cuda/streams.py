@@ -1,11 +1,9 @@
 """Streams and events, and the choice of the stream that a call uses."""
 
 import contextvars
-import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any, Self
 
 from treadle.runtime.cuda import driver
@@ -18,7 +16,7 @@ _NOT_READY = 600
 # legacy one by itself, so that serves for all.
 _LAST_DEFAULT = 2
 
-_entered: contextvars.ContextVar[tuple["Stream", ...]] = contextvars.ContextVar("in", default=())
+ENTERED: contextvars.ContextVar[tuple["Stream", ...]] = contextvars.ContextVar("in", default=())
 _known: weakref.WeakValueDictionary[tuple[int, int], "Stream"] = weakref.WeakValueDictionary()
 _defaults: dict[int, "Stream"] = {}
 _adopting = threading.Lock()
@@ -91,11 +89,11 @@ class Stream:
         return 0, self._handle
 
     def __enter__(self) -> Self:
-        _entered.set((self, *_entered.get()))
+        ENTERED.set((self, *ENTERED.get()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.set(_entered.get()[1:])
+        ENTERED.set(ENTERED.get()[1:])
 
     def record(self) -> Event:
         """An event that follows all the work queued so far."""
@@ -168,31 +166,22 @@ def of_cupy(ordinal: int) -> Stream:
 
 def choose(ordinal: int, chosen: object = None) -> Stream:
     """`chosen`, else the stream of a `with` block of Treadle, PyTorch or CuPy, else the default."""
-    return chooser(ordinal)(chosen)
-
-
-@functools.cache
-def chooser(ordinal: int) -> Callable[[object], Stream]:
-    """`choose` for one GPU. Every launch calls it, so the usual case makes no further calls."""
-    default, entered, modules = adopt(ordinal, 0), _entered.get, sys.modules
-
-    def current(chosen: object) -> Stream:
-        if chosen is not None:
-            return _given(ordinal, chosen)
-        for stream in entered():
-            if stream._gpu.ordinal == ordinal:
+    if chosen is not None:
+        return _given(ordinal, chosen)
+    for stream in ENTERED.get():
+        if stream._gpu.ordinal == ordinal:
+            return stream
+    modules = sys.modules
+    try:
+        if "torch" in modules and modules["torch"].cuda.is_initialized():
+            stream = of_pytorch(ordinal)
+            if stream._handle:
                 return stream
-        try:
-            if "torch" in modules and modules["torch"].cuda.is_initialized():
-                if modules["torch"]._C._cuda_getCurrentRawStream(ordinal):
-                    return of_pytorch(ordinal)
-            if "cupy" in modules and modules["cupy"].cuda.get_current_stream(ordinal).ptr:
-                return of_cupy(ordinal)
-        except AttributeError:
-            pass  # Another thread is still importing the library, so this one has not used it.
-        return default
-
-    return current
+        if "cupy" in modules:
+            return of_cupy(ordinal)
+    except AttributeError:
+        pass  # Another thread is still importing the library, so this one has not used it.
+    return _defaults.get(ordinal) or adopt(ordinal, 0)
 
 
 def _given(ordinal: int, chosen: Any) -> Stream:
