@@ -4,7 +4,9 @@ An item that waits keeps its Python stack, so it needs a thread. Only one thread
 a kernel that never waits stays on the calling thread.
 """
 
+import contextlib
 import contextvars
+import queue
 import sys
 import threading
 from collections import deque
@@ -25,8 +27,18 @@ class _Strand:
     """A thread, which sleeps until it is given the turn."""
 
     def __init__(self) -> None:
-        self.turn = threading.Semaphore(0)
+        # Unlike a semaphore, this is written in C, and so survives Ctrl-C at any moment.
+        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.thread: threading.Thread | None = None
+
+    def wake(self) -> None:
+        self._turns.put(None)
+
+    def sleep(self) -> None:
+        """A signal that comes just before a wait is seen only after it, so each wait is short."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._turns.get(timeout=0.5)
 
 
 @dataclass(eq=False)
@@ -86,7 +98,7 @@ class Turns:
         self._serve(self._caller)
         for strand in self._strands:
             assert strand.thread is not None
-            strand.turn.release()
+            strand.wake()
             strand.thread.join()
         return self._failure
 
@@ -132,7 +144,7 @@ class Turns:
         except BaseException as error:
             self._failure = self._failure or error
         self._over = True
-        self._caller.turn.release()
+        self._caller.wake()
 
     def _next(self) -> Item | None:
         if not self._ready:
@@ -155,8 +167,8 @@ class Turns:
 
     def _switch(self, strand: _Strand, other: _Strand) -> None:
         self.debuggers.notice(sys.gettrace())
-        other.turn.release()
-        strand.turn.acquire()
+        other.wake()
+        strand.sleep()
         self.poll()
 
     def _free_strand(self) -> _Strand:
@@ -165,7 +177,7 @@ class Turns:
         strand = _Strand()
 
         def start() -> None:
-            strand.turn.acquire()
+            strand.sleep()
             self._serve(strand)
 
         # The context holds the launch, and NumPy's error state.
