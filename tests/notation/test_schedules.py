@@ -49,8 +49,16 @@ def test_lanes_follow_the_strides(capsys):
 def test_long_reductions_are_split(planned):
     values = uniform(3, 1301)
     assert_allclose(planned("parts", "s = sqrt(sum(A[i,j]))", A=values), values.sum() ** 0.5)
-    columns = uniform(1301, 32)
+    columns = uniform(1301, 8)
     assert_array_equal(planned("parts", "y[j] = argmin(A[i,j])", A=columns), columns.argmin(0))
+
+
+def test_a_gpu_shares_a_reduction_among_a_few_items(eagerly, capsys):
+    values = uniform(3, 67, 21)
+    nearest = "y[b,j] = 2 * argmin(abs(A[b,i,j] - 1))"
+    assert_array_equal(eagerly(nearest, A=values), 2 * abs(values - 1).argmin(1))
+    tr.formula(nearest).explain(A=tr.to(values, eagerly.device))
+    assert ("8 items for each" in capsys.readouterr().out) == (eagerly.device == "cuda")
 
 
 def test_a_split_keeps_the_order_of_a_users_reducer(planned):

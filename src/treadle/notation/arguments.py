@@ -1,8 +1,5 @@
 """What a plan may know about a call's arguments, and the key under which it is kept."""
 
-import functools
-import itertools
-import types
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,21 +7,21 @@ import numpy as np
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable, refusal
-from treadle.dispatch.kernel import kernel
-from treadle.language.items import Const
 from treadle.notation import kinds
+from treadle.notation.callables import held_arrays, maker_of, result_kind
 from treadle.notation.kinds import Kind
 from treadle.notation.routines import NUMBER_TYPES
 from treadle.notation.syntax import Syntax
 from treadle.notation.tree import Constant, Node
 from treadle.ops.places import Place, place_of
 from treadle.runtime import rehearsal
+from treadle.runtime.cuda.array import Array
 from treadle.runtime.layouts import packed_strides
-from treadle.runtime.transfer import arrays_in, to
 
 ARRAYS = (np.ndarray, DeviceArray)
 NUMBERS = (int, float, complex, np.number, np.bool_)
-_AS_THEY_ARE = (*ARRAYS, *NUMBERS, range)
+_INTEGERS = (int, np.integer)
+_AS_THEY_ARE = frozenset({np.ndarray, Array, range, *NUMBER_TYPES})
 
 
 class Layout(NamedTuple):
@@ -46,42 +43,29 @@ def packed(shape: Sequence[int], dtype: np.dtype[Any]) -> Layout:
 def viewed(
     given: Mapping[str, Any], by_value: frozenset[str]
 ) -> tuple[Hashable, list[Any], list[Any]]:
-    """A key for the call's plan, its values as kernels see them, and the tensors among them."""
+    """A key for the call's plan, its values as kernels see them, and other libraries' arrays."""
     key: list[Any] = [*given]
-    values, tensors = [], []
+    values, foreign = [], []
     for name, value in given.items():
-        view = value if isinstance(value, _AS_THEY_ARE) else adapted(value)
+        cls = type(value)
+        view = value if cls in _AS_THEY_ARE else adapted(value)
         values.append(view)
         if isinstance(view, ARRAYS):
-            key += (
-                type(value),
-                view.shape,
-                view.strides,
-                view.dtype,
-                getattr(view, "_ordinal", -1),
-            )
-            if view is not value and hasattr(value, "requires_grad"):
-                tensors.append(value)
-        elif isinstance(view, range):
-            key.append((view.start, view.stop, view.step))
+            key += cls, view.shape, view.strides, view.dtype, getattr(view, "_ordinal", -1)
+            if view is not value:
+                foreign.append(value)
         elif isinstance(view, NUMBERS):
-            is_known = name in by_value and isinstance(view, int | np.integer)
-            key.append((type(view), view if is_known else None))
+            is_known = name in by_value and isinstance(view, _INTEGERS)
+            key += type(view), view if is_known else None
+        elif cls is range:
+            key += cls, view.start, view.stop, view.step
         else:
-            held = list(arrays_in(view))
-            looks = ((type(a), b.dtype, getattr(b, "_ordinal", -1)) for a, b in held)
-            key.append((_maker(view), *looks))
-            tensors += [array for array, _ in held if hasattr(array, "requires_grad")]
-    return tuple(key), values, tensors
-
-
-def _maker(function: Any) -> object:
-    """What closures and objects that are made afresh for each call have in common."""
-    if isinstance(function, functools.partial):
-        return _maker(function.func)
-    if isinstance(function, types.BuiltinFunctionType | np.ufunc):
-        return function.__name__
-    return getattr(function, "__code__", type(function))
+            key.append(maker_of(view))
+            for held, array in held_arrays(view):
+                key.append((type(held), array.dtype, getattr(array, "_ordinal", -1)))
+                if held is not array:
+                    foreign.append(held)
+    return tuple(key), values, foreign
 
 
 class Arguments:
@@ -134,26 +118,10 @@ class Arguments:
 
     def result_of(self, name: str, operands: Sequence[Node]) -> Kind | None:
         """The kind that a passed function returns, or None if that is not one number."""
-        samples = tuple(operand.kind(1) for operand in operands)
-        literals = tuple(o.value if isinstance(o, Constant) else None for o in operands)
-        key = (name, *(operand.kind for operand in operands), *literals)
+        key = (name, *((o.kind, o.value) if isinstance(o, Constant) else o.kind for o in operands))
         if key not in self._results:
-            found = self.place.scratch((len(NUMBER_TYPES),), np.dtype(bool))
-            result_type.over(1)(found, self.functions[name], samples, literals, False)
-            kind = next(itertools.compress(NUMBER_TYPES, to(found, "cpu")), None)
-            self._results[key] = kinds.BOOL if kind is bool else kind
+            self._results[key] = result_kind(self.functions[name], operands)
         return self._results[key]
-
-
-@kernel
-def result_type(found: Any, function: Any, samples: Any, literals: Const, never: Any) -> None:
-    """Marks the type that a function returns, without calling it: it shows in a join's type."""
-    marks: Any = [0 for _ in NUMBER_TYPES]
-    if never:
-        value = function(*[a if b is None else b for a, b in zip(samples, literals, strict=True)])
-        marks = [0.0 if type(value) is kind else 0 for kind in NUMBER_TYPES]
-    for position, mark in enumerate(marks):
-        found[position] = isinstance(mark, float)
 
 
 def number_kind(number: Any) -> Kind:

@@ -10,12 +10,12 @@ import numpy as np
 from treadle.capture.arrays import address_of
 from treadle.notation import stages, tree
 from treadle.notation.arguments import ARRAYS, Arguments
+from treadle.notation.callables import held_arrays
 from treadle.notation.lowering import OUTPUT, lower
 from treadle.notation.plan import Plan
 from treadle.notation.planner import Planner
 from treadle.notation.syntax import Syntax
 from treadle.notation.tree import Access, Index
-from treadle.runtime.transfer import arrays_in
 
 
 class Evaluation:
@@ -90,7 +90,7 @@ class Evaluation:
         for position, in_step in self._inputs:
             value = values[position]
             if not isinstance(value, ARRAYS):
-                clashes = any(_overlap(output, array) for _, array in arrays_in(value))
+                clashes = any(_overlap(output, array) for _, array in held_arrays(value))
             else:
                 clashes = _overlap(output, value) and not (
                     in_step and _start_together(output, value)

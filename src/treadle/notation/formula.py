@@ -55,11 +55,10 @@ class Formula:
         return evaluation.run(values, arguments)
 
     def _evaluate(self, arguments: dict[str, Any], quick_key: Hashable) -> Any:
-        if is_rehearsing():
+        if rehearsal.active and is_rehearsing():
             return rehearse(self, **arguments)
-        torch = sys.modules.get("torch")
-        key, values, tensors = viewed(arguments, self._syntax.subscripting)
-        if tensors and torch and torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+        key, values, foreign = viewed(arguments, self._syntax.subscripting)
+        if foreign and _needs_gradients(foreign):
             from treadle.notation.autograd import tracked
 
             return tracked(self, self._syntax.output, arguments)
@@ -109,6 +108,11 @@ class Formula:
             lambda gradients: gradients.run(values),
         )
         return found
+
+
+def _needs_gradients(arrays: list[Any]) -> bool:
+    wanted = any(getattr(array, "requires_grad", False) for array in arrays)
+    return wanted and "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
 
 
 def _keep(plans: dict[Hashable, Any], key: Hashable, plan: object) -> None:

@@ -9,7 +9,7 @@ from treadle.notation.accumulators import state_kinds
 from treadle.notation.kinds import Kind
 from treadle.notation.schedules import items
 from treadle.notation.schedules.chunks import Chunks
-from treadle.notation.schedules.spread import Spread, spread
+from treadle.notation.schedules.spread import Spread, in_teams, spread
 from treadle.notation.schedules.tiles import Panel, Tiling, tiled
 from treadle.notation.stages import Launch, Layouts, Stage, accesses, step, weight
 from treadle.notation.tree import Access, Index, Node, Reduce
@@ -22,19 +22,19 @@ class Tuning(NamedTuple):
     combining: int  # what a group's tree costs, in terms
     terms_per_item: int
     tiled_outputs: int  # the fewest outputs for which items take several each
+    rows_at_once: int
     blas_work: int
     alone: int  # the most work for which one item is quickest
 
 
-CPU = Tuning(8, 2**10, 2**16, 128, 256, 2**13, 2**15, 2**9)
-GPU = Tuning(1, 2**15, 2**13, 32, 64, 2**17, 2**24, 0)
+CPU = Tuning(8, 2**10, 2**16, 128, 256, 2**13, 4, 2**15, 2**9)
+GPU = Tuning(1, 2**15, 2**13, 32, 64, 2**17, 8, 2**24, 0)
 
 _SHARED_BYTES = 44 * 1024
 _LIGHT = 24
 # A tile's sums are not taken in blocks, so their rounding errors grow with the length.
 _TILED_TERMS = 2**14
 _STREAMED_ROWS = 32
-_ROWS_AT_ONCE = 4
 # The rest of shared memory is for the tree that combines a group's results.
 _TURNED_BYTES = 30 * 1024
 
@@ -107,6 +107,8 @@ class _Chooser:
         better = not self.axes or self.cost(lane) < self.cost(self.axes[-1])
         if better and self.terms >= 32 and not main.function:
             return self.in_groups(main, lane)
+        if self.suits_teams(main):
+            return self.launch(in_teams(stage, main, self.axes))
         if (length := self.chunk_length()) is not None:
             return self.in_chunks(main, length)
         return self.launch(self.in_rows(main) or items.plain(stage, self.axes))
@@ -173,6 +175,13 @@ class _Chooser:
         if partials:
             self.finish(main, part, partials)
 
+    def suits_teams(self, main: Reduce) -> bool:
+        """A few times more items would fill the GPU, which needs no second launch."""
+        fills = self.tuning.busy // 4 <= self.outputs < 4 * self.tuning.busy
+        is_long = max(index.size for index in main.indices) >= 64
+        wide = bool(self.axes) and self.axes[-1].size >= 16
+        return self.planner.is_gpu and fills and is_long and wide and not main.function
+
     def chunk_length(self) -> int | None:
         work, tuning = self.outputs * self.terms, self.tuning
         if work < tuning.worth_splitting or self.terms < 128:
@@ -223,7 +232,13 @@ class _Chooser:
         ]
         if not sliding and all(row in access.free for access in varying):
             return None
-        return items.in_rows(self.stage, self.axes, _ROWS_AT_ONCE, sliding[:1])
+        # A subgroup that stays in one row touches the fewest cache lines.
+        group = (
+            (*[1] * (len(self.axes) - 2), 4, 32)
+            if self.planner.is_gpu and lane.size >= 32
+            else None
+        )
+        return items.in_rows(self.stage, self.axes, self.tuning.rows_at_once, sliding[:1], group)
 
     def tiling(self, main: Reduce) -> Tiling | None:
         if self.outputs < self.tuning.tiled_outputs or main.function or len(self.reducers) > 1:

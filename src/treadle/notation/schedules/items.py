@@ -1,5 +1,6 @@
 """The general schedule: an item for each output, which runs its own loops."""
 
+import contextlib
 from collections.abc import Sequence
 
 from treadle.language.items import index as item_index
@@ -43,33 +44,43 @@ def plain(stage: Stage, axes: Sequence[Index], group: tuple[int, ...] | None = N
     return writer.launch(tuple(axis.size for axis in axes) or (1,), group, description)
 
 
-def in_rows(stage: Stage, axes: Sequence[Index], count: int, unrolled: Sequence[Index]) -> Launch:
+def in_rows(
+    stage: Stage,
+    axes: Sequence[Index],
+    count: int,
+    unrolled: Sequence[Index],
+    group: tuple[int, ...] | None,
+) -> Launch:
     """Each item takes `count` neighbours on the last axis but one, which share their loads."""
     writer, row = Writer(), axes[-2]
     point = _positions(writer, axes)
     first = writer.let(f"{point[row].base} * {count}")
     points = [{**point, row: Shifted(first, offset)} for offset in range(count)]
     interior = peeled(stage)
-    test = f"{first} + {count} <= {writer.size(row)}"
-    if interior is not None:
-        test = f"({test}) & {interior.test(writer, points[0], points[-1])}"
-    with writer.block(f"if {test}"):
-        inner = interior.stage if interior else stage
-        for reducer in tree.outer_reducers(inner.value):
+
+    def together(version: Stage) -> None:
+        for reducer in tree.outer_reducers(version.value):
             own = [index for index in reducer.indices if index in unrolled]
             totals = writer.fold(reducer, points, unrolled=own)
             for here, total in zip(points, totals, strict=True):
                 writer.settle(reducer, here, total.result)
         for here in points:
-            writer.store(inner, here)
-    stop = writer.call(min, f"{first} + {count}", writer.size(row))
-    with writer.block("else"), writer.loops([row], {row: (first, stop)}) as one:
+            writer.store(version, here)
+
+    size = writer.size(row)
+    with writer.block(f"if {first} + {count} <= {size}"), contextlib.ExitStack() as edge:
+        if interior is not None:
+            with writer.block(f"if {interior.test(writer, points[0], points[-1])}"):
+                together(interior.stage)
+            edge.enter_context(writer.block("else"))
+        together(stage)
+    with writer.block("else"), writer.loops([row], {row: (first, size)}) as one:
         writer.store(stage, {**point, **one})
     description = f"{_described(stage, axes)}; {count} values of {row.name} at once"
     description += f", with {names(unrolled)} unrolled" if unrolled else ""
     description += f"; {interior.describe()}" if interior else ""
     extents = tuple(-(-axis.size // count) if axis is row else axis.size for axis in axes)
-    return writer.launch(extents, None, description)
+    return writer.launch(extents, group, description)
 
 
 def in_chunks(

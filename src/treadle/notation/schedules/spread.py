@@ -1,7 +1,8 @@
-"""Spreads one output's reduction over a group of items, whose lanes run along a reduced index."""
+"""Spreads an output's reduction over the items of a group, which then combine their results."""
 
 import contextlib
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from treadle.language.groups import barrier, group_index, local_index, shared
@@ -11,6 +12,8 @@ from treadle.notation.schedules.chunks import Chunks, digits, store_state
 from treadle.notation.stages import Launch, Stage, names
 from treadle.notation.tree import Access, Index, Reduce
 from treadle.notation.writer import Bounds, Point, Shifted, Writer
+
+_TEAMS = (8, 16)
 
 
 class Spread(NamedTuple):
@@ -44,7 +47,7 @@ class Spread(NamedTuple):
 def spread(
     stage: Stage, how: Spread, chunks: Chunks, part: Index, partials: Sequence[Access]
 ) -> Launch:
-    """With `partials`, each chunk's state goes there. Without, the stage is finished."""
+    """Lanes run along a reduced index. Each chunk's state goes to `partials`, if there are any."""
     writer, reducer = Writer(), how.reducer
     y, x = writer.unpack(writer.call(local_index), 2)
     number = writer.let(f"{writer.call(group_index)}[1]")
@@ -79,6 +82,35 @@ def spread(
         f"; {how.width} x {how.width} tiles turned in shared memory" if how.across else ""
     )
     return writer.launch((how.rows, groups * how.width), (how.rows, how.width), description)
+
+
+def in_teams(stage: Stage, reducer: Reduce, axes: Sequence[Index]) -> Launch:
+    """Lanes run along the last of the output's `axes`, and a group's rows share the reduction."""
+    writer, lane, (members, width) = Writer(), axes[-1], _TEAMS
+    y, x = writer.unpack(writer.call(local_index), 2)
+    counts = [-(-lane.size // width), *(axis.size for axis in axes[-2::-1])]
+    block, *places = digits(writer, writer.let(f"{writer.call(group_index)}[1]"), counts)
+    point = {axis: Shifted(place) for axis, place in zip(axes[-2::-1], places, strict=True)}
+    position, size = (
+        writer.bounded(f"{block} * {width} + {x}", lane.size + width),
+        writer.size(lane),
+    )
+    # Every item must reach the barriers, so those past the edge repeat the last output.
+    point[lane] = Shifted(writer.let(writer.call(min, position, f"{size} - 1")))
+    split = max(reducer.indices, key=lambda index: index.size)
+    length = writer.count(-(-split.size // members))
+    start = writer.bounded(f"{y} * {length}", split.size + members)
+    stop = writer.let(writer.call(min, f"{start} + {length}", writer.size(split)))
+    (total,) = writer.fold(reducer, [point], {split: (start, stop)})
+    _combine(writer, total, writer.let(f"{y} * {width} + {x}"), members * width, width)
+    with writer.block(f"if ({y} == 0) & ({position} < {size})"):
+        writer.settle(reducer, point, total.result)
+        writer.store(stage, point)
+    description = (
+        f"{members} items for each ({names(axes)}), lanes along {lane.name}, looping over "
+        f"{names(reducer.indices)}"
+    )
+    return writer.launch((members, prod(counts) * width), _TEAMS, description)
 
 
 def _along_lanes(
@@ -149,8 +181,8 @@ def _by_tiles(
             writer.line(writer.call(barrier))
 
 
-def _combine(writer: Writer, total: Accumulator, own: str, count: int) -> None:
-    """Leaves the group's state in its first item, by way of a tree in shared memory."""
+def _combine(writer: Writer, total: Accumulator, own: str, count: int, kept: int = 1) -> None:
+    """Leaves the group's states in its first `kept` items, by way of a tree in shared memory."""
     held = [
         (
             writer.variable(writer.call(shared, count, writer.outside(kinds.dtype_of(kind).type))),
@@ -164,7 +196,7 @@ def _combine(writer: Writer, total: Accumulator, own: str, count: int) -> None:
             writer.line(f"{array}[{own}] = {value}", checks=False)
 
     publish()
-    with writer.loop(count.bit_length() - 1) as level:
+    with writer.loop((count // kept).bit_length() - 1) as level:
         writer.line(writer.call(barrier))
         distance = writer.let(f"{count // 2} >> {level}")
         with writer.block(f"if {own} < {distance}"):

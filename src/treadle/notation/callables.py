@@ -1,0 +1,100 @@
+"""What a plan needs to know about a passed function: the arrays that it holds, and its result."""
+
+import functools
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import EDITION, conversion_for
+from treadle.capture.arrays import AnyArray, DeviceArray
+from treadle.dispatch.kernel import kernel
+from treadle.language.items import Const
+from treadle.language.primitives import example
+from treadle.notation import kinds
+from treadle.notation.kinds import Kind
+from treadle.notation.routines import NUMBER_TYPES
+from treadle.notation.tree import Constant, Node
+from treadle.runtime import rehearsal
+from treadle.runtime.transfer import arrays_in
+
+_ATOMS = frozenset({*NUMBER_TYPES, str, type, type(None)})
+# How to look into an instance of each class that has been met, by edition of `tr.adapt`.
+_STRUCTURES: dict[tuple[type, int], str] = {}
+_CLASSES_KEPT = 1024
+_MADE_IN_PYTHON = 1 << 9  # CPython's flag for a heap type
+
+
+def held_arrays(function: Any) -> list[tuple[Any, AnyArray]]:
+    """As `arrays_in`. It runs at every call, so it takes a short cut through plain objects."""
+    found: list[tuple[Any, AnyArray]] = []
+    pending, seen, edition = [function], set(), EDITION.value
+    for item in pending:
+        cls = type(item)
+        if cls in _ATOMS or id(item) in seen:
+            continue
+        seen.add(id(item))
+        structure = _STRUCTURES.get((cls, edition)) or _structure(item, edition)
+        if structure == "tuple":
+            pending += item
+        elif structure == "fields":
+            pending += item.__dict__.values()
+        elif structure == "array":
+            found.append((item, item))
+        else:
+            found += arrays_in(types.SimpleNamespace(field=item))
+    return found
+
+
+def _structure(item: Any, edition: int) -> str:
+    cls, structure = type(item), "other"
+    if conversion_for(item) is None:
+        is_plain = all(
+            base.__flags__ & _MADE_IN_PYTHON and not vars(base).get("__slots__")
+            for base in cls.__mro__[:-1]
+        )
+        if isinstance(item, np.ndarray | DeviceArray):
+            structure = "array"
+        elif isinstance(item, tuple):
+            structure = "tuple"
+        elif is_plain and hasattr(item, "__dict__") and not isinstance(item, functools.partial):
+            structure = "fields"
+    if len(_STRUCTURES) >= _CLASSES_KEPT:
+        _STRUCTURES.clear()
+    _STRUCTURES[cls, edition] = structure
+    return structure
+
+
+def maker_of(function: Any) -> object:
+    """What closures and objects that are made afresh for each call have in common."""
+    cls = type(function)
+    if cls is functools.partial:
+        return maker_of(function.func)
+    if cls is types.FunctionType or cls is types.MethodType:
+        return getattr(function, "__code__", cls)
+    return function.__name__ if cls is types.BuiltinFunctionType or cls is np.ufunc else cls
+
+
+def result_kind(function: Any, operands: Sequence[Node]) -> Kind | None:
+    """The kind that a function returns, or None if that is not one number. It is not called."""
+    samples = tuple(operand.kind(1) for operand in operands)
+    literals = tuple(o.value if isinstance(o, Constant) else None for o in operands)
+    found = np.zeros(len(NUMBER_TYPES), bool)
+    token = rehearsal.planned_for.set("host")
+    try:
+        _mark_result.over(1)(found, function, samples, literals)
+    finally:
+        rehearsal.planned_for.reset(token)
+    kind = NUMBER_TYPES[found.argmax()] if found.any() else None
+    return kinds.BOOL if kind is bool else kind
+
+
+@kernel
+def _mark_result(found: Any, function: Any, samples: Any, literals: Const) -> None:
+    pairs = zip(samples, literals, strict=True)
+    value = example(
+        function, *[sample if literal is None else literal for sample, literal in pairs]
+    )
+    for position, kind in enumerate(NUMBER_TYPES):
+        found[position] = type(value) is kind
