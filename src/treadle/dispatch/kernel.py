@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, ParamSpec, overload
@@ -94,6 +95,30 @@ class Kernel(Launch[P]):
     def __repr__(self) -> str:
         return f"<treadle kernel {self.__qualname__}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if a module has it. A script's kernel goes with its function and source text."""
+        from treadle.capture import shipping
+
+        function: Any = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            function = getattr(function, name, None)
+        if function is self and self.__module__ != "__main__":
+            return str(self.__qualname__)
+        function = self._function if function is self else self._dispatcher.function
+        files = shipping.files_behind(function)
+        options = self._dispatcher.options
+        return _unpickled, (function, options, files, shipping.texts_of(files.values()))
+
+    @functools.cached_property
+    def _function(self) -> types.FunctionType:
+        """A copy of the function, under a name by which `pickle` can find it."""
+        old = self._dispatcher.function
+        new = types.FunctionType(old.__code__, old.__globals__, None, None, old.__closure__)
+        for name in (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__"):
+            setattr(new, name, getattr(old, name))
+        new.__qualname__ += "._function"
+        return new
+
     def __getitem__(self, configuration: object) -> NoReturn:
         raise TypeError(f"write {self.__name__}.over(shape, group=...)(...) to choose the range")
 
@@ -133,6 +158,18 @@ class Kernel(Launch[P]):
 
 
 _all_ints = frozenset({int}).issuperset
+
+
+def _unpickled(
+    function: Any, options: Options, files: dict[str, str], texts: dict[str, str]
+) -> Kernel[Any]:
+    from treadle.capture import shipping
+
+    shipping.install(texts)
+    shipping.restore_files(function, files)
+    kernel: Kernel[Any] = Kernel(function, options)
+    kernel.__qualname__ = kernel.__qualname__.removesuffix("._function")
+    return kernel
 
 
 def _within(value: object, name: str, least: int, greatest: int) -> int:
