@@ -1,0 +1,18 @@
+"""Solves ensembles of differential equations, one trajectory an item, on CPUs and GPUs."""
+
+from treadle.ode.events import At, Event
+from treadle.ode.model import Occurrences
+from treadle.ode.solution import FailureWarning, Solution, Statistics, Status
+from treadle.ode.solvers import solve, solve_sde
+
+__all__ = [
+    "At",
+    "Event",
+    "FailureWarning",
+    "Occurrences",
+    "Solution",
+    "Statistics",
+    "Status",
+    "solve",
+    "solve_sde",
+]

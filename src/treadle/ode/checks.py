@@ -1,0 +1,78 @@
+"""Checks single arguments of a solve, and converts them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray
+from treadle.runtime.transfer import to
+
+# Counts of steps and events are held in int32.
+GREATEST_COUNT = 2**31 - 1
+
+
+def require_function(value: Any, name: str) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+
+
+def whole(value: Any, name: str, least: int, greatest: int = GREATEST_COUNT) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an int, not {value!r:.40}") from None
+    if not least <= number <= greatest:
+        raise ValueError(f"{name} must be from {least} to {greatest:,}, not {number}")
+    return number
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | DeviceArray)
+
+
+def real_array(value: Any, name: str) -> Any:
+    """An array of real numbers, left where it is."""
+    array = adapted(value)
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array: use `.filled(...)`")
+    if not isinstance(array, DeviceArray):
+        try:
+            array = np.asarray(array)
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be an array of numbers, not {value!r:.60}") from None
+    if array.dtype.kind == "c":
+        raise TypeError(f"{name} is complex: give its real and imaginary parts as separate numbers")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {value!r:.60}")
+    return array
+
+
+def on_host(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else to(array, "cpu")
+
+
+def finite(value: Any, name: str, real: Any) -> Any:
+    """A setting, as a host array in the solve's precision."""
+    if type(value) in (int, float) and abs(value) < 1e38:
+        return np.array(value, real)
+    with np.errstate(over="ignore"):
+        array = np.array(on_host(real_array(value, name)), real, order="C")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite in {real.__name__}, but it is {value!r:.60}")
+    return array
+
+
+def positive(value: Any, name: str, real: Any) -> Any:
+    number = finite(value, name, real)[()]
+    if number.ndim or not number > 0:
+        raise ValueError(f"{name} must be a positive {real.__name__}, not {value!r:.40}")
+    return number
+
+
+def times(value: Any, name: str, real: Any) -> Any:
+    array = np.atleast_1d(finite(value, name, real))
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one list of times, not of shape {array.shape}")
+    return array

@@ -1,0 +1,1 @@
+"""The published coefficients of each method."""

@@ -1,0 +1,181 @@
+"""Chooses the length of each step, and judges it, in the kernel language.
+
+A controller never changes: its methods return the memory that the next call takes.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.language.overloads import inline_ptx, overload
+from treadle.language.values import vector
+from treadle.ode.model import NOT_FINITE, RUNNING, STEP_UNDERFLOW, Model
+
+# The constants of Hairer and Wanner's DOPRI5, as binary logarithms.
+_SAFETY, _SHRINK, _GROW, _LEAST_ERROR = math.log2(0.9), math.log2(0.2), math.log2(10), -26.0
+_INTEGRAL, _PROPORTIONAL = 0.85, 0.2
+
+
+# A step's length needs only a few digits, and exact division and powers would take a large share
+# of a small system's time on a GPU.
+def _ratio(a: Any, b: Any) -> Any:
+    return a / b
+
+
+def _log2(x: Any) -> Any:
+    return math.log2(x)
+
+
+def _exp2(x: Any) -> Any:
+    return math.exp2(x)
+
+
+@overload(_ratio, target="cuda")
+def _rough_ratio(a: Any, b: Any) -> Any:
+    if isinstance(b, np.float32):
+        return a * inline_ptx("rcp.approx.ftz.f32 $0, $1;", np.float32, b)
+    return a * inline_ptx("rcp.approx.ftz.f64 $0, $1;", np.float64, b)
+
+
+@overload(_log2, target="cuda")
+def _rough_log2(x: Any) -> Any:
+    return inline_ptx("lg2.approx.ftz.f32 $0, $1;", np.float32, x)
+
+
+@overload(_exp2, target="cuda")
+def _rough_exp2(x: Any) -> Any:
+    return inline_ptx("ex2.approx.ftz.f32 $0, $1;", np.float32, x)
+
+
+def is_finite(y: Any) -> Any:
+    return np.sum(0 * y) == 0
+
+
+class Plan(NamedTuple):
+    """The next step's length, the clock at its end, and whether that is the stop."""
+
+    h: Any
+    end: Any
+    arrives: Any
+
+
+class Fixed:
+    """Steps of `dt` from each stop, the last one shorter. Times come by multiplying, not adding."""
+
+    adapts = False
+
+    def __init__(self, model: Model) -> None:
+        self.real, self.dt = model.real, model.stepping.dt
+
+    def initial(self) -> Any:
+        return self.real(0), self.real(0)
+
+    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
+        """The memory is where the steps began, and how many there have been."""
+        too_short = self.dt < np.finfo(self.real).eps * max(abs(clock), abs(stop))
+        return (clock, self.real(0)), STEP_UNDERFLOW if too_short else RUNNING
+
+    def plan(self, memory: Any, clock: Any, stop: Any) -> Plan:
+        origin, count = memory
+        # What only rounding leaves over is not worth a step.
+        slack = min(4 * np.finfo(self.real).eps * max(abs(origin), abs(stop)), self.dt / 2)
+        remaining = (stop - origin) - count * self.dt
+        arrives = remaining <= self.dt + slack
+        end = stop if arrives else origin + (count + 1) * self.dt
+        return Plan(remaining if arrives else self.dt, end, arrives)
+
+    def judge(self, memory: Any, clock: Any, plan: Plan, y: Any, step: Any) -> Any:
+        """The memory, whether the step stands, and the status if it does not."""
+        return (memory[0], memory[1] + 1), is_finite(step.y), NOT_FINITE
+
+    def unsettled(self, change: Any, y: Any, other: Any) -> Any:
+        """At most 1 if Newton's method, which squares the error, can stop after this change."""
+        limits = np.finfo(self.real)
+        scale = max(np.abs(y).max(), np.abs(other).max()) * limits.eps**0.7 + limits.tiny
+        return np.abs(change).max() / scale
+
+
+def _tolerance(given: Any, size: int) -> Any:
+    return vector(given, size) if isinstance(given, np.ndarray) else given
+
+
+class Adaptive:
+    """A proportional-integral controller. Its memory is the next step and the last log error."""
+
+    adapts = True
+
+    def __init__(self, model: Model, error_power: int) -> None:
+        self.real, self.stepping, self.power = model.real, model.stepping, error_power
+        self.rtol = _tolerance(model.stepping.rtol, model.size)
+        self.atol = _tolerance(model.stepping.atol, model.size)
+
+    def initial(self) -> Any:
+        dt = self.stepping.dt
+        return self.real(0) if dt is None else dt, np.float32(0)
+
+    def _mean_square(self, error: Any, y: Any, other: Any) -> Any:
+        first, second = np.abs(y), np.abs(other)
+        scale = (self.atol + self.rtol * np.where(first > second, first, second)).ravel()
+        flat = error.ravel()
+        ratios = np.array([_ratio(flat[n], scale[n]) for n in range(y.size)])
+        return np.dot(ratios, ratios) * (1 / y.size)
+
+    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
+        """`motion` is the state, its velocity, and its curvature as a function of a step."""
+        h = memory[0]
+        if self.stepping.dt is None:
+            if h == 0:
+                h = self._first_step(stop - clock, *motion)
+        return (h, np.float32(0)), RUNNING
+
+    def _first_step(self, length: Any, y: Any, velocity: Any, curvature: Any) -> Any:
+        """As in Hairer, Norsett and Wanner, Solving ODEs I, section II.4, but in logarithms."""
+        size = _log2(np.float32(self._mean_square(y, y, y))) / 2
+        speed = _log2(np.float32(self._mean_square(velocity, y, y))) / 2
+        usable = -16 < size < math.inf and -16 < speed < math.inf
+        trial = min(self.real(0.01 * _exp2(size - speed) if usable else 1e-6), length)
+        bend = _log2(np.float32(self._mean_square(curvature(trial), y, y))) / 2
+        fastest = bend if bend > speed else speed
+        h = min(100 * trial, self.real(_exp2((math.log2(0.01) - fastest) / self.power)))
+        return h if h > 0 else trial
+
+    def _shortest(self, clock: Any) -> Any:
+        limits = np.finfo(self.real)
+        return 2 * limits.eps * abs(clock) + limits.tiny / limits.eps
+
+    def plan(self, memory: Any, clock: Any, stop: Any) -> Plan:
+        h, shortest = memory[0], self._shortest(clock)
+        if self.stepping.max_step is not None:
+            h = min(h, self.stepping.max_step)
+        end = clock + max(h, shortest)
+        arrives = end >= stop
+        end = stop if arrives else end
+        return Plan(end - clock, end, arrives)
+
+    def judge(self, memory: Any, clock: Any, plan: Plan, y: Any, step: Any) -> Any:
+        """The memory, whether the step stands, and the status if it does not."""
+        square = np.float32(self._mean_square(step.error, y, step.y))
+        stands, error = square <= 1, _log2(square)
+        history = _PROPORTIONAL * memory[1] if stands else 0
+        change = _SAFETY + (history - _INTEGRAL * error) * (0.5 / self.power)
+        # A NaN fails the comparison, and so shrinks the step.
+        h = plan.h * _exp2(min(change, _GROW) if change > _SHRINK else np.float32(_SHRINK))
+        if stands:
+            # A step that a stop cut short says little about the next.
+            h = max(h, memory[0]) if plan.arrives else h
+            return (h, max(error, _LEAST_ERROR)), True, RUNNING
+        status = RUNNING
+        if min(plan.h, memory[0]) <= self._shortest(clock):
+            status = STEP_UNDERFLOW if is_finite(step.error) else NOT_FINITE
+        # Rounding the clock must not undo the shrinking.
+        return (min(h, 0.9 * memory[0]), memory[1]), False, status
+
+    def cut_short(self, memory: Any, plan: Plan, used: Any) -> Any:
+        """Steps shrink as events crowd together, or dense output's rounding would hide them."""
+        return min(memory[0], max(4 * used, plan.h / 4)), memory[1]
+
+    def unsettled(self, change: Any, y: Any, other: Any) -> Any:
+        """At most 1 if Newton's method can stop after this change."""
+        goal = max(0.02, 4 * np.finfo(self.real).eps / np.min(np.array(self.rtol)))
+        return self._mean_square(change, y, other) * (1 / goal**2)

@@ -1,0 +1,57 @@
+"""What a user may ask to happen along a trajectory: at a function's roots, or at set times."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from treadle.ode.checks import require_function, whole
+
+
+@dataclass(frozen=True)
+class Event:
+    """Happens where `condition(t, y, p, *args)` crosses zero.
+
+    `action(t, y, p, *args)` returns the state to go on from. `direction` is 1 for only rising
+    crossings and -1 for only falling ones. `terminal` ends the trajectory at the first, or if it
+    is an int, at that occurrence. The first `keep` are stored: by default 16, or `terminal`.
+    """
+
+    condition: Callable[..., Any]
+    action: Callable[..., Any] | None = None
+    _: KW_ONLY
+    direction: int = 0
+    terminal: bool | int = False
+    keep: int | None = None
+
+    def __post_init__(self) -> None:
+        require_function(self.condition, "an event's condition")
+        if self.action is not None:
+            require_function(self.action, "an event's action")
+        if self.direction not in (-1, 0, 1):
+            raise ValueError(f"an event's direction must be -1, 0 or 1, not {self.direction!r:.40}")
+        whole(self.terminal, "terminal", 0)
+        if self.keep is not None:
+            whole(self.keep, "keep", 0)
+
+
+@dataclass(frozen=True, eq=False)
+class At:
+    """At each of `times`, replaces the state with `action(t, y, p, *args)`."""
+
+    times: Any
+    action: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        require_function(self.action, "the action of `At`")
+
+
+def listed(events: Any) -> list[Event | At]:
+    """A plain function is an event too, with SciPy's attributes `direction` and `terminal`."""
+    given = () if events is None else events if isinstance(events, list | tuple) else (events,)
+    return [event if isinstance(event, Event | At) else _from_function(event) for event in given]
+
+
+def _from_function(condition: Any) -> Event:
+    direction = float(getattr(condition, "direction", 0))
+    terminal = getattr(condition, "terminal", False)
+    return Event(condition, direction=(direction > 0) - (direction < 0), terminal=terminal)

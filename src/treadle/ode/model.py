@@ -1,0 +1,105 @@
+"""What the solver's kernel is passed, and the statuses that it gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from treadle.language.items import Const
+
+DONE, EVENT, TOO_MANY_STEPS, STEP_UNDERFLOW, NOT_FINITE = range(5)
+RUNNING = -1
+
+
+class Root(NamedTuple):
+    """An `ode.Event`. `last` is the occurrence that ends the trajectory, or 0 for none."""
+
+    condition: Any
+    action: Any
+    direction: Any
+    last: int
+
+
+class Timed(NamedTuple):
+    """Ascending times at which steps end, and what happens there, if anything."""
+
+    times: Any
+    action: Any
+
+
+class Saves(NamedTuple):
+    """Ascending times, and the place of each in `t_eval`."""
+
+    times: Any
+    slots: Any
+
+
+class Stepping(NamedTuple):
+    """With no tolerances `dt` is fixed. Otherwise it is the first step, or None to choose one."""
+
+    method: str
+    dt: Any
+    rtol: Any
+    atol: Any
+    max_step: Any
+    max_steps: int
+
+
+class Model(NamedTuple):
+    """What all trajectories share."""
+
+    f: Any
+    args: tuple[Any, ...]
+    real: Any
+    size: Const
+    stepping: Stepping
+    saves: Saves | None
+    roots: tuple[Root, ...]
+    timed: tuple[Timed, ...]
+    mass: Any  # the matrix and its pseudo-inverse, stacked
+    noise: Any
+    seed: int
+    p_size: Const  # the length of a row of a swept `p`, or 0
+    by_p: Const  # how many sensitivities there are to parameters
+    by_y0: Const  # and to start values
+
+
+class Inputs(NamedTuple):
+    """Each is either an array with a row for each trajectory, or shared. So is a 1-D `y0`."""
+
+    t0: Any
+    t1: Any
+    y0: Any
+    p: Any
+
+
+class Occurrences(NamedTuple):
+    """When one event happened to each trajectory. Unused places in `t` and `y` hold NaN.
+
+    `count` includes those past the event's `keep`, which are not stored.
+    """
+
+    t: Any
+    y: Any
+    count: Any
+
+
+class Results(NamedTuple):
+    """Arrays with a row for each trajectory, or None for what is not wanted."""
+
+    y: Any
+    t: Any
+    status: Any
+    success: Any
+    steps: Any
+    rejected: Any
+    dy_dp: Any
+    dy_dy0: Any
+    events: tuple[Occurrences, ...]
+
+    def map(self, function: Callable[[Any], Any]) -> "Results":
+        arrays: list[Any] = [None if array is None else function(array) for array in self[:-1]]
+        events = tuple(Occurrences(*map(function, event)) for event in self.events)
+        return Results._make([*arrays, events])
+
+    def arrays(self) -> list[Any]:
+        events = [array for event in self.events for array in event]
+        return [array for array in self[:-1] if array is not None] + events
