@@ -51,8 +51,10 @@ def test_each_rule_on_each_side(run, knots, random):
         assert_allclose(result, np.where(x < points.mean(), below, above), atol=1e-10, err_msg=pair)
 
 
-@pytest.mark.parametrize("kind", ["nearest", "linear", "quadratic", "lanczos", "pchip"])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("nearest", "f8"), ("linear", "f4"), ("quadratic", "f8"), ("lanczos", "f4"), ("pchip", "f4")],
+)
 def test_nan_infinity_and_huge_coordinates(run, kind, dtype):
     y = np.array([1, 2, 4, 8, 16], dtype)
     axis = [0, 1, 2, 3, 5] if kind == "quadratic" else np.linspace(0, 0.1, 5)

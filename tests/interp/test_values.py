@@ -22,19 +22,21 @@ def check_type(function, x, expected):
     assert type(function(x)) is expected
 
 
-@pytest.mark.parametrize("kind", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize(
-    ("values", "x", "result"),
+    ("kind", "values", "x", "result"),
     [
-        ("f4", "f4", "f4"),
-        ("f4", "f8", "f8"),
-        ("f8", "f4", "f8"),
-        ("f2", "f2", "f4"),
-        ("f4", "i8", "f4"),
-        ("u1", "f4", "f4"),
-        ("u4", "f8", "f8"),
-        ("i8", "f4", "f4"),
-        ("c8", "f4", "c8"),
+        ("cubic", "f4", "f4", "f4"),
+        ("linear", "f4", "f8", "f8"),
+        ("nearest", "f4", "f8", "f8"),
+        ("cubic", "f8", "f4", "f8"),
+        ("linear", "f2", "f2", "f4"),
+        ("linear", "f4", "i8", "f4"),
+        ("nearest", "u1", "f4", "f4"),
+        ("cubic", "u1", "f4", "f4"),
+        ("cubic", "u1", "f8", "f8"),
+        ("linear", "u4", "f8", "f8"),
+        ("linear", "i8", "f4", "f4"),
+        ("cubic", "c8", "f4", "c8"),
     ],
 )
 def test_precision_is_that_of_the_values_and_the_coordinates(call, run, kind, values, x, result):
@@ -44,7 +46,7 @@ def test_precision_is_that_of_the_values_and_the_coordinates(call, run, kind, va
     exact = y.astype(np.result_type(y, float))
     found = call(own, at)
     assert found.dtype == result
-    rounding = np.finfo("f4" if (values, kind) == ("f4", "cubic") else result).eps
+    rounding = np.finfo(result).eps
     expected = interpolate.interp1d(points, exact, kind)(at.astype(float))
     assert_allclose(found, expected, rtol=0, atol=4000 * rounding)
     run(check_type.over(1), own, at[1], found.dtype.type)

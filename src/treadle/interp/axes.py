@@ -43,7 +43,7 @@ class Axis(NamedTuple):
         return float(x)
 
     def folded(self, x: Any, size: int) -> Any:
-        """The coordinate after clamping, wrapping or reflecting. NaN stays, and is all that can."""
+        """The coordinate after clamping, wrapping or reflecting. NaN stays NaN."""
         low, high = self.bounds(size)
         below, above = self.below.rule, self.above.rule
         if below == above and below in ("periodic", "reflect"):
@@ -99,8 +99,16 @@ def _brought_in(rule: str, x: Any, low: Any, high: Any, end: Any) -> Any:
         return end
     span = high - low
     if rule == "periodic":
-        x = low + (x - low) % span
+        x = low + _remainder(x - low, span)
     else:
-        offset = (x - low) % (2 * span)
+        offset = _remainder(x - low, 2 * span)
         x = low + (2 * span - offset if offset > span else offset)
-    return high if x > high else x  # The sum may have rounded up.
+    return high if x > high else low if x < low else x  # Rounding may have left it outside.
+
+
+def _remainder(x: Any, period: Any) -> Any:
+    """`%` of floats calls the C library for each lane, to keep digits that `x` has lost already."""
+    if isinstance(x, int):
+        return x % period
+    turns = x / period
+    return x - type(turns)(np.floor(turns)) * period

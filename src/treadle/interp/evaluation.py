@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from treadle.interp.whole_arrays import evaluate
 from treadle.language.derivatives import jacobian
 from treadle.language.items import Const
 from treadle.language.overloads import overload
@@ -26,21 +25,26 @@ class Interpolant:
 
     def __call__(self, *coordinates: Any) -> Any:
         """The value at a point, or at each of the points that arrays broadcast to."""
-        return evaluate(self, self._unpacked(coordinates), 0)
+        return self._evaluate(self._unpacked(coordinates), 0)
 
     def gradient(self, *coordinates: Any) -> Any:
         """The derivative along each axis. The result's first index is that axis."""
-        return evaluate(self, self._unpacked(coordinates), 1)
+        return self._evaluate(self._unpacked(coordinates), 1)
 
     def hessian(self, *coordinates: Any) -> Any:
         """The second derivatives. The result's first two indices are the axes."""
-        return evaluate(self, self._unpacked(coordinates), 2)
+        return self._evaluate(self._unpacked(coordinates), 2)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"an interpolator is immutable, so `{name}` cannot be set")
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"an interpolator is immutable, so `{name}` cannot be deleted")
+
+    def _evaluate(self, coordinates: tuple[Any, ...], order: int) -> Any:
+        from treadle.interp.whole_arrays import evaluate  # Kernels alone need none of its imports.
+
+        return evaluate(self, coordinates, order)
 
     def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
         raise NotImplementedError

@@ -18,7 +18,6 @@ from treadle.interp.axes import Axis, End
 from treadle.interp.evaluation import Interpolant, in_kernels, nan_at, spread
 from treadle.interp.knots import Listed
 from treadle.interp.tables import Table
-from treadle.interp.whole_arrays import evaluate
 from treadle.language.items import Const, unchecked
 from treadle.language.values import unroll, vector
 
@@ -82,7 +81,7 @@ class Pieces(_InDoublePrecision):
         """The value, or the derivative of order `nu`."""
         derived = copy.copy(self)
         vars(derived)["_nu"] = nu
-        result = evaluate(derived, (x,), 0)
+        result = derived._evaluate((x,), 0)
         if not self._axis:
             return result
         rank = result.ndim - len(self._value_shape)

@@ -33,24 +33,40 @@ class Table(Interpolant):
 
     def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
         shape = () if len(component) else self._value_shape
-        point, sizes = self._folded(point), self._table.shape
+        point = self._folded(point)
+        # On a CPU, two arms take fewer blends than an early return.
         if self._covers(point):
-            stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
-            result = _contract(
-                self._rising(self._table), stencils, (), component, shape, self._weak
-            )
+            result = self._inside(point, component, shape)
         else:
             result = self._outside(point, component, shape)
         return result
+
+    def _inside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
+        table, stencils, weak = self._rising(self._table), self._stencils(point), self._weak
+        promotes = weak or table.dtype == np.float16
+
+        def entry(index: tuple[int, ...]) -> Any:
+            with unchecked():
+                found = table[index + component]
+            found = vector(found, shape) if shape else found
+            return _promoted(found, weak) if promotes else found
+
+        # A sum that starts in its final type has its loop compiled only once.
+        like = (_promoted(table.dtype.type(0), weak) if promotes else table.dtype.type(0)) * 1.0
+        zero = spread(type(sum([weights[0] for _, weights in stencils], like))(0), shape)
+        return _contract(entry, stencils, (), zero, min(math.prod(shape), 16))
+
+    def _stencils(self, point: tuple[Any, ...]) -> tuple[Stencil, ...]:
+        sizes = self._table.shape
+        return tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
 
     def _outside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
         return spread(self._beyond(point), shape)
 
     def _add_adjoint(self, into: Any, weight: Any, point: tuple[Any, ...]) -> None:
-        point, sizes = self._folded(point), self._table.shape
+        point = self._folded(point)
         if self._covers(point):
-            stencils = tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
-            _scatter(self._rising(into), stencils, (), weight)
+            _scatter(self._rising(into), self._stencils(point), (), weight)
         else:
             self._beyond(point)
 
@@ -89,39 +105,28 @@ class Table(Interpolant):
         return result
 
 
-def _loads(stencils: tuple[Stencil, ...], shape: tuple[int, ...]) -> int:
-    return math.prod([len(indices) for indices, _ in stencils]) * min(math.prod(shape), 16)
+def _loads(stencils: tuple[Stencil, ...]) -> int:
+    return len(stencils[0][0]) * _loads(stencils[1:]) if stencils else 1
 
 
-def _contract(
-    table: Any,
-    stencils: tuple[Stencil, ...],
-    index: tuple[int, ...],
-    component: tuple[int, ...],
-    shape: Any,
-    weak: bool,
-) -> Any:
-    if len(stencils) == 0:
-        with unchecked():
-            entry = table[index + component]
-        return _promoted(entry if len(shape) == 0 else vector(entry, shape), weak)
+def _contract(entry: Any, stencils: tuple[Stencil, ...], index: Any, zero: Any, width: int) -> Any:
+    """The weighted sum of `entry` over the axes that `index` has not fixed yet."""
     (indices, weights), rest = stencils[0], stencils[1:]
-    if len(rest) > 0 and _loads(stencils, shape) > _UNROLLED_LOADS:
-        total = spread(0.0, shape)
+    if len(rest) > 0 and _loads(stencils) * width > _UNROLLED_LOADS:
+        total = zero
         for k in range(len(indices)):
-            inner = _contract(table, rest, (*index, indices[k]), component, shape, weak)
-            total = total + weights[k] * inner
+            total = total + weights[k] * _contract(entry, rest, (*index, indices[k]), zero, width)
         return total
-    total = weights[0] * _contract(table, rest, (*index, indices[0]), component, shape, weak)
-    for k in unroll(range(1, len(indices))):
-        inner = _contract(table, rest, (*index, indices[k]), component, shape, weak)
-        total = total + weights[k] * inner
+    for k in unroll(range(len(indices))):
+        inner = (*index, indices[k])
+        term = weights[k] * (_contract(entry, rest, inner, zero, width) if rest else entry(inner))
+        total = total + term if k else term
     return total
 
 
 def _promoted(entry: Any, weak: bool) -> Any:
     if not weak:
-        return entry.astype(np.float32) if entry.dtype == np.float16 else entry
+        return entry.astype(np.float32)
     if not isinstance(entry, np.ndarray):
         return entry if isinstance(entry, int) else float(entry)
     flat = entry.ravel()
@@ -133,7 +138,7 @@ def _scatter(into: Any, stencils: tuple[Stencil, ...], index: tuple[int, ...], w
         atomic_add(into, index, weight)
         return
     indices, weights = stencils[0]
-    if _loads(stencils, ()) > _UNROLLED_LOADS:
+    if _loads(stencils) > _UNROLLED_LOADS:
         for k in range(len(indices)):
             _scatter(into, stencils[1:], (*index, indices[k]), weights[k] * weight)
     else:
