@@ -1,6 +1,7 @@
 """Generated kernels are kept on disk and in bundles, as users' kernels are."""
 
 import ast
+import linecache
 
 import numpy as np
 import pytest
@@ -60,6 +61,13 @@ def test_a_digest_is_the_same_in_every_version_of_python():
         "def f(x):\n for a, b in x:\n  print(f'''{a:>3} \"{b!r}\" {g(\"'\")}''', lambda: 0)"
     )
     assert source_digest(function) == "62470845ced64acb4a12e62e0034b1fe"
+
+
+def test_the_text_outlives_the_line_cache():
+    fill, out = tr.kernel(generated("def fill(x):\n x[tr.index()] = 41")), np.zeros(1)
+    linecache.clearcache()
+    fill(out)
+    assert out[0] == 41
 
 
 def test_nothing_is_executed_to_make_a_function():

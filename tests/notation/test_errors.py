@@ -33,6 +33,7 @@ FAULTS = [
     ("y[i] += x[i]", {"x": X3}),
     ("y[i] = x[i]", {"y": np.arange(3), "x": X3}),
     ("y[i] = x[i]", {"y": np.broadcast_to(1.0, 3), "x": X3}),
+    ("y[i] = x[i]", {"y": np.frombuffer(bytes(24)), "x": X3}),
     ("s += x[i]", {"s": 0.0, "x": X3}),
     ("y[i] = a * x[i]", {"x": X3}),
     ("y[i] = sqr(x[i])", {"x": X3}),

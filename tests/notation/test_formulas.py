@@ -244,3 +244,10 @@ def test_a_formula_can_be_pickled():
 def test_names_that_kernels_use_are_free(compute):
     found = compute("range[é] = min[é] * int[k]", min=W, int=X)
     assert_allclose(found, W * X.sum())
+
+
+def test_cupy_arrays_in_give_cupy_arrays_out(gpu):
+    cupy = pytest.importorskip("cupy")
+    found = tr.compute("y[i] = A[i,j] * f(j)", A=cupy.asarray(A), f=Table(cupy.asarray(X)))
+    assert isinstance(found, cupy.ndarray)
+    assert_allclose(found.get(), A @ X[:5])

@@ -159,6 +159,16 @@ def test_little_is_allocated():
     assert peak < x.nbytes / 100
 
 
+def test_pairs_of_bodies_are_not_stored(compute, capsys):
+    p = uniform(400, 3)
+    text = "F[i,c] = (p[j,c] - p[i,c]) / (sum((p[j,k] - p[i,k])**2) + 0.1)**1.5"
+    tr.formula(text).explain(p=p)
+    assert "temporary" not in capsys.readouterr().out
+    apart = p - p[:, None]
+    right = (apart / ((apart**2).sum(2, keepdims=True) + 0.1) ** 1.5).sum(1)
+    assert_allclose(compute(text, p=p), right)
+
+
 def test_the_largest_tiles_of_a_gpu(gpu):
     a, b = uniform(1500, 50, dtype=np.float32), uniform(50, 1450, dtype=np.float32)
     left, right = tr.to((a, b), gpu)

@@ -14,6 +14,7 @@ from typing import Any
 # Outside the `treadle` package, whose functions count by name alone.
 _MODULE = "treadle_generated"
 _PREFIX = "<generated "
+_TEXT = "__treadle_text__"
 
 
 def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> types.FunctionType:
@@ -27,15 +28,23 @@ def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> t
     digest = hashlib.blake2b(repr(_structure(definition)).encode(), digest_size=16).hexdigest()
     name = f"{_PREFIX}{digest}>"
     text = ast.unparse(ast.fix_missing_locations(definition)) + "\n"
-    # With no modification time, `linecache.checkcache` leaves the entry alone.
-    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
     module = compile(text, name, "exec", dont_inherit=True)
     code = next(
         constant
         for constant in module.co_consts
         if isinstance(constant, types.CodeType) and constant.co_name == definition.name
     )
-    return types.FunctionType(code, {**bindings, "__name__": _MODULE})
+    function = types.FunctionType(code, {**bindings, "__name__": _MODULE, _TEXT: text})
+    register_text(function)
+    return function
+
+
+def register_text(function: types.FunctionType) -> None:
+    """Put a generated function's text in the line cache, which anyone may have cleared."""
+    name, text = function.__code__.co_filename, function.__globals__.get(_TEXT)
+    if text is not None:
+        # With no modification time, `linecache.checkcache` leaves the entry alone.
+        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
 
 
 def generated_digest(function: types.FunctionType) -> str | None:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from treadle.capture.fingerprints import code_digest, is_versioned
-from treadle.capture.generated import generated_digest
+from treadle.capture.generated import generated_digest, register_text
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -26,6 +26,7 @@ class NoSourceError(Exception):
 def definition_of(function: types.FunctionType, rewritten: bool = False) -> Definition:
     """The `def` or `lambda` behind `function`, which the interpreter may have `rewritten`."""
     code, namespace = function.__code__, function.__globals__
+    register_text(function)
     text = ""
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, namespace))

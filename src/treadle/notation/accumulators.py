@@ -76,8 +76,7 @@ def combination(script: Script, node: Reduce, first: Sequence[str], second: Sequ
         return script.call(pick, *first, *second)
     if node.function:
         called = f"{script.argument(node.function)}({first[0]}, {second[0]})"
-        held = script.call(routines.fitting, called, script.outside(node.kind))
-        return converted(script, held, node.kind)
+        return converted(script, called, node.kind)
     if node.operation in _SYMBOLS:
         return f"{first[0]} {_SYMBOLS[node.operation]} {second[0]}"
     return extreme(script, node.operation, node.kind, first[0], second[0])

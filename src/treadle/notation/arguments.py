@@ -8,7 +8,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable, refusal
 from treadle.notation import kinds
-from treadle.notation.callables import held_arrays, maker_of, result_kind
+from treadle.notation.callables import Probe, held_arrays, maker_of, probe_for
 from treadle.notation.kinds import Kind
 from treadle.notation.routines import NUMBER_TYPES
 from treadle.notation.syntax import Syntax
@@ -83,7 +83,7 @@ class Arguments:
                 raise TypeError(f"`{name}` was passed, but is not in the formula")
             self.add(name, value)
         self.place = common_place(given)
-        self._results: dict[Hashable, Kind | None] = {}
+        self.results: dict[Hashable, tuple[Probe, Kind | None]] = {}
 
     def add(self, name: str, value: Any) -> None:
         view = adapted(value)
@@ -119,9 +119,10 @@ class Arguments:
     def result_of(self, name: str, operands: Sequence[Node]) -> Kind | None:
         """The kind that a passed function returns, or None if that is not one number."""
         key = (name, *((o.kind, o.value) if isinstance(o, Constant) else o.kind for o in operands))
-        if key not in self._results:
-            self._results[key] = result_kind(self.functions[name], operands)
-        return self._results[key]
+        if key not in self.results:
+            probe = probe_for(name, operands)
+            self.results[key] = probe, probe.result(self.functions[name])
+        return self.results[key][1]
 
 
 def number_kind(number: Any) -> Kind:
@@ -141,6 +142,6 @@ def common_place(given: Mapping[str, Any]) -> Place:
             other = next(n for n, v in given.items() if place_of([v]).device == place.device)
             raise ValueError(
                 f"`{name}` is on {own} and `{other}` is on {place.device}, but a formula's arrays "
-                f'must be on one device.\nMove it with tr.to({name}, "{place.device}").'
+                f'must be on one device.\nMove it with tr.to(..., "{place.device}").'
             )
     return place

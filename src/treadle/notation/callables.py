@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from treadle.notation.tree import Constant, Node
 from treadle.runtime import rehearsal
 from treadle.runtime.transfer import arrays_in
 
+_KINDS = (None, *(kinds.BOOL if kind is bool else kind for kind in NUMBER_TYPES))
 _ATOMS = frozenset({*NUMBER_TYPES, str, type, type(None)})
 # How to look into an instance of each class that has been met, by edition of `tr.adapt`.
 _STRUCTURES: dict[tuple[type, int], str] = {}
@@ -76,25 +77,35 @@ def maker_of(function: Any) -> object:
     return function.__name__ if cls is types.BuiltinFunctionType or cls is np.ufunc else cls
 
 
-def result_kind(function: Any, operands: Sequence[Node]) -> Kind | None:
-    """The kind that a function returns, or None if that is not one number. It is not called."""
-    samples = tuple(operand.kind(1) for operand in operands)
-    literals = tuple(o.value if isinstance(o, Constant) else None for o in operands)
-    found = np.zeros(len(NUMBER_TYPES), bool)
-    token = rehearsal.planned_for.set("host")
-    try:
-        _mark_result.over(1)(found, function, samples, literals)
-    finally:
-        rehearsal.planned_for.reset(token)
-    kind = NUMBER_TYPES[found.argmax()] if found.any() else None
-    return kinds.BOOL if kind is bool else kind
+class Probe(NamedTuple):
+    """A call of a passed function, by its operands' types and those of them that are literals."""
+
+    name: str
+    samples: tuple[Any, ...]
+    literals: tuple[Any, ...]
+
+    def result(self, function: Any) -> Kind | None:
+        """The kind that it returns, or None if that is not one number. The call is not made."""
+        found = np.zeros(1, np.uint8)
+        token = rehearsal.planned_for.set("host")
+        try:
+            _report_result.over(1)(found, function, self.samples, self.literals)
+        finally:
+            rehearsal.planned_for.reset(token)
+        return _KINDS[found.item()]
+
+
+def probe_for(name: str, operands: Sequence[Node]) -> Probe:
+    literals = (operand.value if isinstance(operand, Constant) else None for operand in operands)
+    return Probe(name, tuple(operand.kind(1) for operand in operands), tuple(literals))
 
 
 @kernel
-def _mark_result(found: Any, function: Any, samples: Any, literals: Const) -> None:
+def _report_result(found: Any, function: Any, samples: Any, literals: Const) -> None:
     pairs = zip(samples, literals, strict=True)
     value = example(
         function, *[sample if literal is None else literal for sample, literal in pairs]
     )
     for position, kind in enumerate(NUMBER_TYPES):
-        found[position] = type(value) is kind
+        if type(value) is kind:
+            found[0] = position + 1

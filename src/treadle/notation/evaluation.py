@@ -26,6 +26,13 @@ class Evaluation:
         self._syntax, self._names = syntax, [*given]
         self._place, self._layouts = arguments.place, arguments.arrays
         self._equation = equation = lower(syntax, arguments)
+        self.results = [*arguments.results.values()]
+        if 0 not in equation.output.shape and any(
+            size > 1 and not stride for size, stride in zip(*equation.output[:2], strict=True)
+        ):
+            raise ValueError(
+                f"`{syntax.output}` is a broadcast view, but is the output. Pass a copy."
+            )
         self._output = self._names.index(syntax.output) if syntax.output in given else None
         self._is_number = not equation.output.shape and self._place == ("cpu", "")
         self._plan = self._planned(through_copy=False)

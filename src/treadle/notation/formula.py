@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from treadle.errors import CompileError
 from treadle.notation.arguments import viewed
 from treadle.notation.evaluation import Evaluation
 from treadle.notation.syntax import parse
@@ -63,31 +62,32 @@ class Formula:
 
             return tracked(self, self._syntax.output, arguments)
 
-        def run(evaluation: Evaluation) -> Any:
-            if quick_key is not None and not rehearsal.active:
-                _keep(self._quick, quick_key, evaluation)
-            return evaluation.run(values, arguments)
+        evaluation = self._known(key, arguments) or self._new(key, Evaluation, arguments)
+        if quick_key is not None and not rehearsal.active:
+            _keep(self._quick, quick_key, evaluation)
+        return evaluation.run(values, arguments)
 
-        return self._with_plan(key, lambda: Evaluation(self._syntax, arguments), run)
-
-    def _with_plan(
-        self, key: Hashable, make: Callable[[], _Plan], run: Callable[[_Plan], Any]
-    ) -> Any:
+    def _known(self, key: Hashable, arguments: dict[str, Any]) -> Any:
+        """A function's result may change type with any global or field, so it is asked again."""
         plan = None if rehearsal.active else self._plans.get(key)
-        if plan is not None:
-            try:
-                return run(plan)
-            except CompileError:
-                pass  # A function returns another type than it did. Any other fault will recur.
-        plan = _within_stack(make)
+        for probe, kind in plan.results if plan else ():
+            if probe.result(arguments[probe.name]) is not kind:
+                return None
+        return plan
+
+    def _new(self, key: Hashable, make: Callable[..., _Plan], *arguments: Any) -> _Plan:
+        try:
+            plan = make(self._syntax, *arguments)
+        except RecursionError:
+            raise ValueError("the formula is nested too deeply to plan: split it in two") from None
         if not rehearsal.active:
             _keep(self._plans, key, plan)
-        return run(plan)
+        return plan
 
     def explain(self, /, **arguments: Any) -> None:
         """Print the ranges of the indices and the plan for these arguments, without running it."""
-        evaluation = _within_stack(lambda: Evaluation(self._syntax, arguments))
-        print(evaluation.describe(viewed(arguments, self._syntax.subscripting)[1]))
+        key, values, _ = viewed(arguments, self._syntax.subscripting)
+        print(self._new(key, Evaluation, arguments).describe(values))
 
     def vjp(
         self, cotangent: Any, names: Iterable[str] | None = None, /, **arguments: Any
@@ -102,12 +102,11 @@ class Formula:
         if is_rehearsing():
             return rehearse(self.vjp, cotangent, wanted, **arguments)
         key, values, _ = viewed({**arguments, COTANGENT: cotangent}, self._syntax.subscripting)
-        found: dict[str, Any] = self._with_plan(
-            (key, wanted, *Gradients.looks_of(values)),
-            lambda: Gradients(self._syntax, arguments, cotangent, wanted),
-            lambda gradients: gradients.run(values),
+        key = (key, wanted, *Gradients.looks_of(values))
+        gradients: Gradients = self._known(key, arguments) or self._new(
+            key, Gradients, arguments, cotangent, wanted
         )
-        return found
+        return gradients.run(values)
 
 
 def _needs_gradients(arrays: list[Any]) -> bool:
@@ -119,13 +118,6 @@ def _keep(plans: dict[Hashable, Any], key: Hashable, plan: object) -> None:
     if len(plans) >= _PLANS_KEPT:
         plans.clear()
     plans[key] = plan
-
-
-def _within_stack(make: Callable[[], _Plan]) -> _Plan:
-    try:
-        return make()
-    except RecursionError:
-        raise ValueError("the formula is nested too deeply to plan: split it in two") from None
 
 
 _remembered = functools.lru_cache(maxsize=_FORMULAS_KEPT)(Formula)

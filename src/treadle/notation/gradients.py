@@ -9,7 +9,7 @@ from treadle.capture.adapters import adapted
 from treadle.notation import kinds, tree
 from treadle.notation.adjoints import Backward, Region
 from treadle.notation.arguments import ARRAYS, Arguments, Layout, common_place, number_kind, packed
-from treadle.notation.lowering import lower
+from treadle.notation.lowering import Equation, lower
 from treadle.notation.planner import Planner
 from treadle.notation.syntax import Syntax
 from treadle.notation.tree import Access, Call, Index, Node, Scalar
@@ -45,6 +45,7 @@ class Gradients:
                 f"only a real float output has gradients, and `{syntax.output}` is {output.dtype}"
             )
             raise TypeError(cause)
+        self.results = [*arguments.results.values()]
         layouts = _differentiable(arguments)
         for name in wanted or ():
             if name not in layouts:
@@ -54,11 +55,7 @@ class Gradients:
                 )
         self._names = list(layouts if wanted is None else dict.fromkeys(wanted))
         arguments.add(COTANGENT, cotangent)
-        place = common_place(
-            {**given, "cotangent": cotangent}
-            if "cotangent" not in given
-            else {**given, COTANGENT: cotangent}
-        )
+        place = common_place({**given, "the cotangent": cotangent})
         self._gives_numbers = place == ("cpu", "")
         self._planner = planner = Planner(place, arguments.arrays)
         for name in self._names:
@@ -80,7 +77,7 @@ class Gradients:
             array = adjoint_array(value) if callable(value) else None
             yield None if array is None else (tuple(array.shape), adapted(array).dtype)
 
-    def _keep_old(self, syntax: Syntax, arguments: Arguments, equation: Any) -> None:
+    def _keep_old(self, syntax: Syntax, arguments: Arguments, equation: Equation) -> None:
         """The old contents of a passed output count wherever they are not overwritten."""
         name, layout = _gradient(syntax.output), equation.output
         axes = [Index(f"axis {axis}", size) for axis, size in enumerate(layout.shape)]

@@ -1,6 +1,7 @@
 """Turns assignments into steps: decides what is worth storing, and has each stage scheduled."""
 
 from collections.abc import Sequence
+from math import prod
 
 from treadle.notation import blas, contraction, kinds, scatter, stages, tree
 from treadle.notation.arguments import Layout, packed
@@ -13,6 +14,8 @@ from treadle.ops.places import Place
 
 # A shorter reduction is not worth a stage of its own just to spread it over more items.
 _LONG = 256
+_SMALL_ARRAY = 2**16
+_GREAT_SAVING = 16
 
 
 class Planner:
@@ -189,15 +192,14 @@ class _Lifter:
         )
 
     def is_worth_storing(self, node: Reduce, loops: tuple[Index, ...], is_outer: bool) -> bool:
-        outputs = tree.points(node.free)
+        outputs, terms, own = tree.points(node.free), tree.points(node.indices), self.stage.indices
+        repeats = tree.points(loops) // max(outputs, 1)
         # An item computes by itself, ahead of its loops, what depends on nothing but its outputs.
-        hoisted = node.safe and set(node.free) == set(self.stage.indices) - set(
-            loops[len(self.stage.indices) :]
-        )
-        if tree.points(loops) > outputs and not (
-            hoisted and outputs == tree.points(self.stage.indices)
-        ):
-            return True
+        hoisted = node.safe and set(node.free) == set(own) and not set(own) & {*loops[len(own) :]}
+        if repeats > 1 and not hoisted:
+            # Storing the distances of all pairs of bodies would save little, and fill the memory.
+            largest = max(prod(layout.shape) for layout in self.planner.layouts.values())
+            return outputs <= max(largest, _SMALL_ARRAY) or min(repeats, terms) >= _GREAT_SAVING
         if is_outer and not self.has_main:
             return False
-        return outputs < self.planner.tuning.busy and tree.points(node.indices) >= _LONG
+        return outputs < self.planner.tuning.busy and terms >= _LONG

@@ -29,20 +29,6 @@ def wrapped(subscript: Any, size: Any) -> Any:
     return subscript % size
 
 
-def returning(value: Any, kind: Any) -> Any:
-    """A function's result. If its type is no longer the plan's, this does not compile."""
-    if type(value) is not kind and not (type(value) is bool and kind is np.bool_):
-        return kind.was_the_result_type
-    return value
-
-
-def fitting(value: Any, kind: Any) -> Any:
-    """The same for a result that may be of any type that `kind` absorbs."""
-    if type(value + kind(0)) is not type(kind(0) + kind(0)):
-        return kind.was_the_result_type
-    return value
-
-
 def larger(first: Any, second: Any) -> Any:
     return np.maximum(first, second)
 

@@ -149,12 +149,7 @@ class Writer(Script):
             self.line(f"{function}.add_adjoint({self.argument(node.into)}, {', '.join(operands)})")
             return "None"
         called = f"{function}({', '.join(operands)})"
-        # The compiler may fold such an operand, and then find a narrower type than the plan did.
-        folds = any(n.operands and _has_only_literals(n) for n in node.operands)
-        held = self.call(
-            routines.fitting if folds else routines.returning, called, self.outside(node.kind)
-        )
-        return self.let(converted(self, held, node.kind))
+        return self.let(converted(self, called, node.kind))
 
     def _slope(self, node: Slope, operands: list[str]) -> str:
         if node.is_passed:
@@ -262,10 +257,6 @@ def _key(node: Node, point: Point) -> tuple[object, ...]:
 
 def _tuple(items: Sequence[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
-
-
-def _has_only_literals(root: Node) -> bool:
-    return all(isinstance(node, Constant | Apply | Choice) for node in tree.walk(root))
 
 
 def _is_small(node: Node) -> bool:
