@@ -106,6 +106,8 @@ def test_autograd_reaches_the_values_and_the_coordinates(device):
     assert own(x.detach()).tolist() == [0.5, 5]
     with pytest.raises(ValueError, match="detach"):
         Interpolator(values, kind="pchip")
+    with pytest.raises(ValueError, match="axis 0: there are no gradients for knots"):
+        Interpolator(np.ones(3), values)
     values.data = values.data[:1]
     with pytest.raises(ValueError, match="changed its shape"):
         own(0.0)

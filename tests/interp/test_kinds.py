@@ -136,6 +136,13 @@ def test_knots_that_span_many_magnitudes(call, random, scale):
         )
 
 
+def test_float32_coordinates_far_from_zero_lose_only_their_own_rounding(call, random):
+    points = 1000 + np.cumsum(random.uniform(0.05, 0.2, 30))
+    y, x = (300 + np.sin(points)).astype(np.float32), points[1:-1].astype(np.float32) + 0.01
+    expected = interpolate.CubicSpline(points, y.astype(float))(x)
+    assert_allclose(call(Interpolator(y, points, "cubic"), x), expected, rtol=0, atol=3e-4)
+
+
 def test_nearly_even_knots_are_not_taken_for_even_ones(call, random):
     y = random.random(50)
     rounded = np.linspace(0, 1, 50, dtype=np.float32)

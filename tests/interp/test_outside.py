@@ -76,6 +76,20 @@ def test_nan_wins_over_errors_and_fills_and_reaches_every_derivative(call):
             assert np.isnan(call(function, y, x)).all()
 
 
+def test_a_fill_of_nan_has_no_slope_and_any_other_is_flat(run):
+    found = table_of(run, [Interpolator([1, 3], outside=(np.nan, 5))], np.array([-1, 0.5, 2]))
+    assert_array_equal(found[0], [[np.nan, 2, 5], [np.nan, 2, 0]])
+
+
+def test_integer_coordinates_wrap_and_reflect(call):
+    y, x = np.array([3, 1, 4, 1.5, 3]), np.arange(-8, 13)
+    for rule, expected in (
+        ("periodic", np.r_[np.tile(y[:-1], 5), 3]),
+        ("reflect", np.pad(y, 8, "reflect")),
+    ):
+        assert_array_equal(call(Interpolator(y, kind="exact", outside=rule), x), expected)
+
+
 def test_an_error_shows_the_coordinate_and_the_range(call, run):
     own = Interpolator(np.ones((4, 4)), (None, [1.5, 2, 4, 8]), "cubic", (0.0, ("clamp", "error")))
     assert_allclose(call(own, np.array([-1, 1.0]), np.array([2, -5.0])), [0, 1])

@@ -207,6 +207,7 @@ FOUR = np.ones((4, 4))
             {"kind": ("next", "cubic")},
             r"axis 1: .*values\[2, 2\] is inf",
         ),
+        (np.float32([3e38, -3e38] * 3), {"kind": "cubic"}, "overflow float32"),
         ([1, np.nan, 2], {"kind": "pchip"}, "axis 0: .*finite"),
         (
             np.eye(4),

@@ -11,10 +11,15 @@ from treadle.language.items import Const
 
 
 class End(NamedTuple):
-    """`rule` is a word of `outside`, "fill", or "extend" to continue the last polynomial."""
+    """`rule` is a word of `outside`, "fill", "nan", or "extend" to continue the last polynomial."""
 
     rule: str
     fill: Any = None
+
+
+def filled_with(number: Any) -> End:
+    """NaN has a rule of its own, since its derivatives are NaN and not zero."""
+    return End("nan") if isinstance(number, float) and number != number else End("fill", number)
 
 
 class Axis(NamedTuple):
@@ -68,12 +73,12 @@ class Axis(NamedTuple):
         if (self.below.rule == "error" and x < low) or (self.above.rule == "error" and x > high):
             raise ValueError(f"{x} is outside the range {low} to {high} of axis {number}")
 
-    def filled(self, x: Any, size: int, otherwise: Any) -> Any:
+    def filled(self, x: Any, size: int, nan: Any, otherwise: Any) -> Any:
         low, high = self.bounds(size)
-        if self.below.rule == "fill" and x < low:
-            return self.below.fill
-        if self.above.rule == "fill" and x > high:
-            return self.above.fill
+        if self.below.rule in ("fill", "nan") and x < low:
+            return nan if self.below.rule == "nan" else self.below.fill
+        if self.above.rule in ("fill", "nan") and x > high:
+            return nan if self.above.rule == "nan" else self.above.fill
         return otherwise
 
     def stencil(self, x: Any, size: int) -> Stencil:

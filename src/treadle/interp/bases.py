@@ -87,9 +87,10 @@ class Spline(NamedTuple):
             carried = 0.0
             for j in unroll(range(order)):
                 left, right = near[degree + j - order], near[degree + j]
-                share = weights[j] / (right - left)
-                raised = (*raised, carried + (right - x) * share)
-                carried = (x - left) * share
+                # Splitting by difference keeps the sum at 1 even where float32 rounds the knots.
+                onward = weights[j] * ((x - left) / (right - left))
+                raised = (*raised, carried + (weights[j] - onward))
+                carried = onward
             weights = (*raised, carried)
         return _run(cell, weights)
 

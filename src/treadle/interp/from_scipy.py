@@ -14,7 +14,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import Unusable
 from treadle.interp import bases
-from treadle.interp.axes import Axis, End
+from treadle.interp.axes import Axis, End, filled_with
 from treadle.interp.evaluation import Interpolant, in_kernels, nan_at, spread
 from treadle.interp.knots import Listed
 from treadle.interp.tables import Table
@@ -136,14 +136,14 @@ def from_regular_grid(given: Any) -> Grid | Unusable:
         )
     fill, fill_array = given.fill_value, None
     if given.bounds_error or fill is None:
-        end, fill = _ERROR if given.bounds_error else _EXTEND, None
+        end = _ERROR if given.bounds_error else _EXTEND
     else:
         if not isinstance(fill, float):
             fill = np.asarray(fill)
             if fill.ndim:
                 fill_array = np.broadcast_to(fill, table.shape[len(grid) :])
             fill = 0.0 if fill.ndim else fill.item() + 0.0
-        end = End("fill", fill)
+        end = filled_with(fill)
 
     # Any grid may be even, and a wrong guess at a cell costs little beside the search that follows.
     if spline is None:
@@ -163,7 +163,7 @@ def from_regular_grid(given: Any) -> Grid | Unusable:
         _table=table,
         _axes=tuple(axes),
         _weak=table.dtype.kind in "biu",
-        _fill=fill,
+        _fill=end.fill,
         _fill_array=fill_array,
         _ndim=len(axes),
         _value_shape=table.shape[len(axes) :],

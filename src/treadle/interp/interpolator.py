@@ -8,7 +8,15 @@ from treadle.interp import bases
 from treadle.interp.axes import Axis, End
 from treadle.interp.evaluation import in_kernels
 from treadle.interp.knots import Counting, Even, Listed
-from treadle.interp.settings import DEGREES, HERMITE, STEPS, Setting, numbers_in, read_settings
+from treadle.interp.settings import (
+    DEGREES,
+    HERMITE,
+    STEPS,
+    Setting,
+    numbers_in,
+    read_settings,
+    require_detached,
+)
 from treadle.interp.tables import Table
 from treadle.ops.places import place_of
 from treadle.runtime.transfer import to
@@ -55,15 +63,15 @@ class Interpolator(Table):
         ]
         solves = any(kind in DEGREES or kind in HERMITE for kind in kinds)
         # Autograd has to find the tensor itself. Of other arrays, a view's shape cannot be changed.
-        tracked = getattr(given, "requires_grad", False)
-        table = given if tracked else values[...]
+        is_tensor = hasattr(given, "requires_grad") and not solves
+        table = given if is_tensor else values[...]
         if solves:
-            if tracked:
-                raise ValueError(
-                    "coefficients that are solved for have no gradient: pass `values.detach()`"
-                )
-            solved = _solved(to(values, "cpu"), slopes, settings, planned, dtype)
-            table = np.ascontiguousarray(solved, dtype)
+            require_detached(given, "the values of a kind that keeps its own table")
+            with np.errstate(over="ignore", invalid="ignore"):
+                solved = _solved(to(values, "cpu"), slopes, settings, planned, dtype)
+                table = np.ascontiguousarray(solved, dtype)
+            if not np.isfinite(table).all():
+                raise ValueError(f"the coefficients overflow {dtype}: rescale the values")
             planned = [axis._replace(descending=False) for axis in planned]
         vars(self).update(
             _table=to(table, device),
@@ -73,7 +81,7 @@ class Interpolator(Table):
             _ndim=len(settings),
             _value_shape=values.shape[len(settings) :],
             _kinds=kinds,
-            _tensor_shape=values.shape if tracked else None,
+            _tensor_shape=values.shape if is_tensor else None,
             adjoint_of=None if solves else "_table",
         )
 
@@ -134,7 +142,7 @@ def _plan_axis(number: int, setting: Setting, count: int, dtype: np.dtype[Any]) 
 
 def _common_fill(axes: list[Axis]) -> Any:
     fills = [end.fill for axis in axes for end in (axis.below, axis.above)]
-    return fills[0] if len(set(map(repr, fills))) == 1 else None  # By text, since NaN is common.
+    return fills[0] if len(set(fills)) == 1 else None
 
 
 def _evenness(setting: Setting, dtype: np.dtype[Any]) -> tuple[bool, bool]:
@@ -187,6 +195,7 @@ def _solved(
 
 
 def _given_slopes(given: Any, values: Any) -> Any:
+    require_detached(given, "slopes")
     slopes = to(numbers_in(given, "`slopes`"), "cpu")
     if slopes.shape != values.shape:
         raise ValueError(f"axis 0: the slopes have shape {slopes.shape}, the values {values.shape}")

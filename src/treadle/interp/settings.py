@@ -7,7 +7,7 @@ import numpy as np
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable
-from treadle.interp.axes import End
+from treadle.interp.axes import End, filled_with
 from treadle.runtime.transfer import to
 
 STEPS = ("nearest", "previous", "next", "exact")
@@ -47,6 +47,11 @@ def numbers_in(given: Any, name: str) -> Any:
     if array.dtype not in ELEMENT_TYPES:
         raise TypeError(f"{name} must hold numbers of at most double precision, not {array.dtype}")
     return array
+
+
+def require_detached(given: Any, name: str) -> None:
+    if getattr(given, "requires_grad", False):
+        raise ValueError(f"there are no gradients for {name}: pass `tensor.detach()`")
 
 
 def read_settings(values: Any, axes: Any, kind: Any, boundary: Any, outside: Any) -> list[Setting]:
@@ -109,11 +114,11 @@ def _ends(outside: Any, dtype: np.dtype[Any]) -> list[End]:
     ends = []
     for side in sides:
         if isinstance(side, numbers.Real):
-            ends.append(End("fill", float(side)))
+            ends.append(filled_with(float(side)))
         elif isinstance(side, numbers.Complex):
             if dtype.kind != "c":
                 raise ValueError(f"the fill value {side} is complex, and the values are real")
-            ends.append(End("fill", complex(side)))
+            ends.append(filled_with(complex(side)))
         else:
             _require_word(side, _RULES, "outside", " or a number")
             ends.append(End(str(side)))
@@ -134,6 +139,7 @@ def _require_points(count: int, kind: str, boundary: str, ends: list[End]) -> No
 def _knots(given: Any, count: int) -> tuple[Any, bool, float]:
     if given is None:
         return None, False, 0.0
+    require_detached(given, "knots")
     array = to(numbers_in(given, "the array of knots"), "cpu")
     if array.dtype.kind == "c":
         raise TypeError("the knots must be real")

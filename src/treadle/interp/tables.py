@@ -92,7 +92,8 @@ class Table(Interpolant):
     def _beyond(self, point: tuple[Any, ...]) -> Any:
         """NaN, an error or a fill value, in that order of precedence."""
         axes, sizes = self._axes, self._table.shape
-        result, undefined = nan_at(point), False
+        result = nan = nan_at(point)
+        undefined = False
         for x in point:
             undefined = undefined | (x != x)
         if self._fill is not None:
@@ -101,7 +102,7 @@ class Table(Interpolant):
             for n in unroll(range(self._ndim)):
                 axes[n].require_allowed(point[n], sizes[n], n)
             for n in unroll(range(self._ndim - 1, -1, -1)):
-                result = axes[n].filled(point[n], sizes[n], result)
+                result = axes[n].filled(point[n], sizes[n], nan, result)
         return result
 
 
