@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import traceback
 from dataclasses import dataclass
 
@@ -226,3 +227,26 @@ def test_texts_of_a_call_three_helpers_deep_a_missing_range_and_a_bad_index(tmp_
         """,
     )
     assert_golden("errors.txt", project.run())
+
+
+def test_fields_that_python_would_not_read_directly_are_refused():
+    class Scaled:
+        def __get__(self, instance, owner):
+            return instance.__dict__["gain"] * 1000
+
+        def __set__(self, instance, value):
+            instance.__dict__["gain"] = value
+
+    class Managed:
+        gain = Scaled()
+
+    class PerThread(threading.local):
+        gain = 1.0
+
+    def read(out, settings):
+        out[tr.index()] = settings.gain
+
+    for settings, words in [(Managed(), "managed by a Scaled"), (PerThread(), "threading.local")]:
+        settings.gain = 2.0
+        with pytest.raises(tr.CompileError, match=words):
+            tr.kernel(read)(np.zeros(1), settings)

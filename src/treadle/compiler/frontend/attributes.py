@@ -148,7 +148,14 @@ def _of_instance(context: Context, instance: Term, cls: Outside, name: str) -> T
         if name in names:
             return instance.items[names.index(name)]
     member = outside.follow(context, cls, "member", name, "global")
-    if not (isinstance(member, Outside) and isinstance(member.value, property)):
+    descriptor = member.value if isinstance(member, Outside) else None
+    outranks_field = hasattr(type(descriptor), "__set__") or hasattr(type(descriptor), "__delete__")
+    if outranks_field and not isinstance(descriptor, property | types.MemberDescriptorType):
+        context.fail(
+            f"`{name}` is managed by a {type(descriptor).__name__}, which a kernel cannot run",
+            "Make it a property, or pass its value.",
+        )
+    if not isinstance(descriptor, property):
         field = None
         if isinstance(instance, Record):
             field = instance.fields.get(name)
