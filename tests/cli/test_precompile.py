@@ -149,3 +149,33 @@ def test_a_failed_build_leaves_the_old_bundle(tmp_path, script, words):
     assert words in project.errors and (project.folder / "app.bundle").read_bytes() == old
     project.treadle("precompile", "main.py", "-o", "main.py", status=2)
     assert "overwrite" in project.errors
+
+
+def test_made_objects_bound_launches_and_changing_numbers_with_a_warm_cache(tmp_path, device):
+    project = Project(tmp_path, device)
+    project.write(
+        "main.py",
+        """
+        import collections, dataclasses
+        Pair = collections.namedtuple("Pair", "x y", defaults=[1])
+
+        @dataclasses.dataclass
+        class Point:
+            x: int
+            y: int = 2
+
+        @tr.kernel
+        def tabulate(out, function):
+            out[tr.index()] = function(Pair(0).y + Point(0).y)
+
+        out = tr.zeros(1, device=os.environ["DEVICE"])
+        never_called = tabulate.bind(out, abs)
+        for step in range(int(sys.argv[1]), 9):
+            tabulate(out, lambda x: x * step)
+        print(tr.to(out, "cpu")[0], tr.stats().compiled)
+        """,
+    )
+    project.run("3", DEVICE="cpu")
+    project.treadle("precompile", "main.py", "0", "--target", device, "-o", "app.bundle")
+    edit_manifest(project, lambda manifest: manifest["bytecode"].clear())
+    assert project.run("0", TREADLE_CACHE_DIR=str(tmp_path / "empty"), **STRICT) == "24.0 0"

@@ -210,3 +210,23 @@ def test_launches_are_captured_in_a_cupy_graph(cupy):
         graph = stream.end_capture()
         graph.launch(), graph.launch()
         assert (array == 32).all()
+
+
+def test_a_side_stream_joins_a_capture_and_leaves_it_again(torch, gpu):
+    tensor, side, graph = torch.ones(64, device=gpu), tr.Stream(), torch.cuda.CUDAGraph()
+    double.over(64, stream=side)(tensor)
+    with torch.cuda.graph(graph):
+        for _ in range(2):
+            double.over(64, stream=side)(tensor)
+            tensor += 1
+    graph.replay()
+    assert (tensor == 11).all()
+
+
+def test_a_write_follows_a_read_of_a_borrowed_array(gpu):
+    source, out = tr.full(64, 3.0, device=gpu), tr.zeros(64, device=gpu)
+    interface = types.SimpleNamespace(__cuda_array_interface__=source.__cuda_array_interface__)
+    double(interface)
+    slowly_copy.over(64, stream=tr.Stream())(out, interface, ROUNDS)
+    double.over(64, stream=tr.Stream())(interface)
+    assert set(tr.to(out, "cpu")) == {6}

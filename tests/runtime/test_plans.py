@@ -1,5 +1,6 @@
 """A launch that skips Python must still notice everything that the Python path would."""
 
+import abc
 import collections
 import enum
 import functools
@@ -313,3 +314,16 @@ def test_bind_compiles_now_and_sees_later_changes(device, settled, monkeypatch):
     settled(bound)
     with pytest.raises(tr.CompileError, match="clock"):
         step.bind(state, {})
+
+
+def test_an_abstract_class_gains_a_subclass(value_of):
+    class Fast(abc.ABC):
+        pass
+
+    class Thing:
+        def __call__(self, x):
+            return x if isinstance(self, Fast) else -x
+
+    assert value_of(Thing()) == -7
+    Fast.register(Thing)
+    assert value_of(Thing()) == 7

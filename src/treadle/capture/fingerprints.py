@@ -4,6 +4,7 @@ A fingerprint is a flat tuple of strings, ints and bools whose first item is its
 no address, file name or hash-seeded order, so it means the same in another process.
 """
 
+import _thread
 import enum
 import functools
 import hashlib
@@ -26,6 +27,7 @@ _REFUSED: dict[type, str] = {
     list: "a list|Convert it with `np.asarray(...)`, or with `tuple(...)` if it is short.",
     dict: "a dict|Use a named tuple or a dataclass.",
     set: "a set|Use a tuple or an array.",
+    _thread._local: "a threading.local|Pass its fields.",
     frozenset: "a set|Use a tuple or an array.",
     bytes: "a bytes object|View it with `np.frombuffer(...)`.",
     bytearray: "a bytearray|View it with `np.frombuffer(...)`.",
@@ -112,7 +114,10 @@ def fingerprint(value: Any, constant: bool) -> Fingerprint:
     if isinstance(value, type):
         return ("class", _class_name(value))
     if isinstance(value, types.BuiltinFunctionType | np.ufunc) or _is_numpy_function(value):
-        return ("builtin", getattr(value, "__module__", None) or "", value.__name__)
+        # Before NumPy 2.2, ufuncs have no module.
+        of_numpy = isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value
+        module = "numpy" if of_numpy else getattr(value, "__module__", None)
+        return ("builtin", module or "", value.__name__)
     if isinstance(value, enum.Enum):
         return ("object", _class_name(type(value)), value.name)
     if isinstance(value, Unusable):

@@ -53,7 +53,12 @@ def source_digest(function: types.FunctionType) -> str:
     """A hash of a function's text which, unlike one of its bytecode, suits every Python."""
     if digest := generated_digest(function):
         return digest
-    node, code = definition_of(function), function.__code__
+    code = function.__code__
+    if code.co_filename == "<string>" and code.co_name in ("__init__", "<lambda>", "__new__"):
+        # Python made it for a dataclass or a named tuple. Only its parameters are ever read.
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return f"made with {code.co_argcount} of {' '.join(names)}"
+    node = definition_of(function)
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : node.end_lineno]
     text = "\n".join(line.rstrip("\r\n") for line in lines)
     return hashlib.blake2b(

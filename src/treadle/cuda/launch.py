@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 import operator
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from treadle.cuda.parameters import Kind, Parameter, Passing
 from treadle.errors import CompileError, DeviceError
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.array import Array, make
-from treadle.runtime.cuda.device import Gpu
+from treadle.runtime.cuda.device import Gpu, when_dropped
 from treadle.runtime.cuda.ordering import Memory, using
 
 _INVALID_VALUE, _NOT_FOUND, _OUT_OF_RESOURCES, _TOO_LARGE_TO_COOPERATE = 1, 500, 701, 720
@@ -64,7 +63,7 @@ class _Handle:
     def __init__(self, gpu: Gpu, code: bytes) -> None:
         self.value = gpu.call("cuModuleLoadData", code + b"\0")
         self.variables: Array | None = None
-        weakref.finalize(self, gpu.garbage.append, ("cuModuleUnload", self.value))
+        when_dropped(self, gpu.garbage.append, ("cuModuleUnload", self.value))
 
 
 class Loaded:

@@ -21,7 +21,7 @@ from treadle.cuda.launch import Function, launch_shape, native
 from treadle.cuda.parameters import Kind, Parameter, Passing
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.array import Array
-from treadle.runtime.cuda.ordering import BLOCKING
+from treadle.runtime.cuda.ordering import BLOCKING, HANDOVERS
 
 # Takes the grid, the block, the arguments, the shared bytes and the stream.
 Shortcut = Callable[[Any, Any, Sequence[Any], int, object], bool]
@@ -33,6 +33,7 @@ _CONFIGURATION = struct.Struct("=7I4xQ16x")
 _TEMPLATE = """
 def shortcut(grid, block, args, shared, stream):
     {names}, = args
+    before = HANDOVERS.value
     try:
         queue = choose(ordinal, stream)
         handle, shape = queue._handle, launch_shape(len(grid), *grid, *block)
@@ -57,6 +58,8 @@ def shortcut(grid, block, args, shared, stream):
     finally:
         pop(None)
     spare.append(buffers)
+    if HANDOVERS.value != before:
+        {claiming}
     return True
 """
 
@@ -111,7 +114,7 @@ def make_shortcut(
 ) -> Shortcut | None:
     """For the types of `args`, which have just been launched as `values`."""
     signature, scope = function.signature, _scope(function)
-    guards, packed, libraries, recorded = [], [], {}, []
+    guards, packed, libraries, recorded, claimed = [], [], {}, [], []
     for n, (parameter, given, value) in enumerate(
         zip(signature.parameters, args, values, strict=True)
     ):
@@ -134,6 +137,8 @@ def make_shortcut(
             guards.append(f"a{n}._writable and a{n}._memory.streams == queue._alone")
         elif library == "treadle":
             guards.append(f"queue in a{n}._memory.streams")
+        if library == "treadle":
+            claimed.append(f"a{n}._memory.claim(queue, {parameter.passing == Passing.POINTER})")
         packed.append(f"p{n}")
     if BLOCKING or not libraries:  # Without an array, the current GPU has to be asked for.
         return None
@@ -142,6 +147,7 @@ def make_shortcut(
         guards=" and ".join([*libraries.values(), *guards]),
         packed=", ".join(packed),
         recording="; ".join(recorded),
+        claiming="; ".join(claimed) or "pass",
     )
     exec(_compiled(text), scope)
     shortcut: Shortcut = scope.pop("shortcut")
@@ -169,5 +175,5 @@ def _scope(function: Function) -> dict[str, Any]:
         **{"push": native("cuCtxPushCurrent"), "pop": native("cuCtxPopCurrent")},
         **{"is_capturing": native("cuStreamIsCapturing"), "launch": native("cuLaunchKernelEx")},
         **{"context": ctypes.c_void_p(gpu.context), "function": ctypes.c_void_p(function.ptr)},
-        "c_void_p": ctypes.c_void_p,
+        **{"c_void_p": ctypes.c_void_p, "HANDOVERS": HANDOVERS},
     }

@@ -92,8 +92,11 @@ class Dispatcher:
         return self._signature
 
     def launch(self, over: Range, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.run(over, self.signature.bind(self.function, args, kwargs))
+
+    def run(self, over: Range, arguments: tuple[Any, ...]) -> None:
+        """Launch with one argument for each parameter."""
         route, function = over.route, self.function
-        arguments = self.signature.bind(function, args, kwargs)
         for plan in route.plans:
             if plan(function, arguments, over.packed, over.stream):
                 if self.signature.is_plain:
@@ -109,8 +112,6 @@ class Dispatcher:
             )
             return
         program, values = self._resolve(over, call)
-        if rehearsal.active:
-            rehearsal.watch(call.request, program)
         if 0 in call.extents:
             return
         route.misses += 1
@@ -152,6 +153,8 @@ class Dispatcher:
                 "up, and guard the accesses with `if`."
             )
         placement.require_writable(program.interface, values, request.names)
+        if rehearsal.active:
+            rehearsal.watch(request, program)
         return program, values
 
     def compile_for(

@@ -61,7 +61,7 @@ class Launch(Generic[P]):
         plan = dispatcher.prepare(over, arguments)
         return Bound(
             functools.partial(plan, dispatcher.function, arguments, over.packed, over.stream),
-            functools.partial(dispatcher.launch, over, args, kwargs),
+            functools.partial(dispatcher.run, over, arguments),
         )
 
     def compile_for(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> Compilation:

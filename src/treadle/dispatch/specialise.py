@@ -18,7 +18,7 @@ from treadle.compiler.job import Geometry, Interface, Job, Options, Target
 from treadle.dispatch import placement
 from treadle.dispatch.statistics import COUNTS
 from treadle.errors import CompileError, DeviceError
-from treadle.runtime import system
+from treadle.runtime import rehearsal, system
 from treadle.runtime.devices import OPENED, Device, find_gpu
 from treadle.runtime.program import Program
 from treadle.targets import toolchain
@@ -161,7 +161,8 @@ class Variants:
         if history.latest is not None:
             history.changing |= changed_numbers(history.latest.reads, request.roots)
         # Line information names places in today's files, which stored code need not.
-        stored = None if request.options.line_info else _stored(request)
+        # A rehearsal must see for itself which captured numbers change.
+        stored = None if request.options.line_info or rehearsal.active else _stored(request)
         device, program, values = stored or _compiled(request, history.changing)
         history.latest = program.interface
         for observe in OBSERVERS:

@@ -154,3 +154,28 @@ def test_the_sanitizer_names_the_python_line(gpu, tmp_path):
     project.write("main.py", WILD, "wild_store.over(1)(out, int(sys.argv[1]))\n")
     assert "ERROR SUMMARY: 0" in project.treadle("sanitize", "main.py", "1")
     assert "main.py:7" in project.treadle("sanitize", "main.py", str(2**27), status=1)
+
+
+def test_threads_write_halves_of_one_array_on_their_own_streams(gpu):
+    array, sources = tr.zeros(128, device=gpu), [tr.full(64, n + 0.0, device=gpu) for n in range(9)]
+
+    def write(half, stream, source):
+        for _ in range(20):
+            slowly_copy.over(64, stream=stream)(half, source, ROUNDS // 300)
+
+    streams = tr.Stream(), tr.Stream()
+    for n, source in enumerate(sources):
+        jobs = zip((array[:64], array[64:]), streams, (source, source))
+        threads = [threading.Thread(target=write, args=job) for job in jobs]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        assert set(tr.to(array, "cpu")) == {n}
+
+
+def test_a_kernel_can_be_launched_at_exit(gpu, tmp_path):
+    project = Project(tmp_path)
+    late = "lambda: (tr.synchronize(), tame.over(3, stream=s)(out), print(tr.to(out, 'cpu')))"
+    project.write(
+        "main.py", f"import atexit; atexit.register({late})", WILD, "s = tr.Stream(); tame(out)"
+    )
+    assert project.run() == "[2. 2. 2.]" and project.errors == ""

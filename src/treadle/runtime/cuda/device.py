@@ -6,7 +6,8 @@ import contextlib
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from treadle.compiler.job import Geometry, Interface, Target
@@ -41,6 +42,11 @@ def gpu(ordinal: int) -> "Gpu":
     return _opened[ordinal]
 
 
+def when_dropped(owner: object, note: Callable[[Any], None], what: object) -> None:
+    """Call `note(what)` once `owner` has gone. What is alive at exit may still be used."""
+    weakref.finalize(owner, note, what).atexit = False
+
+
 class Gpu:
     """All work is done in the primary context, which other libraries share."""
 
@@ -54,6 +60,7 @@ class Gpu:
         # Driver calls to make once the GPU is idle. Finalizers may run on any thread, inside
         # any call and at exit, so all that they do is leave a note.
         self.garbage: collections.deque[tuple[Any, ...]] = collections.deque()
+        self.dropped_events: collections.deque[Any] = collections.deque()
         self._settling = threading.RLock()
         if not ordinal and not int(driver.call("cuCtxGetCurrent")):
             driver.call("cuCtxSetCurrent", self.context)  # As any other library's first call does.

@@ -42,6 +42,7 @@ def capsule(
     # NumPy makes the capsule, since its deleter is native code: safe on any thread and at exit.
     layout = (array.dtype, array.shape, array.strides)
     host = layouts.array_at(array._pointer, *layout, array._memory, array._writable)
+    host = host.view(layouts.Layout)  # A debugger that shows it must not read it.
     made = _made_by_numpy(host, max_version)
     tensor, _ = dlpack.opened(made)
     tensor.device_type, tensor.device_id = array.__dlpack_device__()

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import itertools
 import math
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from treadle.capture.arrays import DeviceArray, alignment_of
 from treadle.compiler.job import GPU_WORDS, TABLE_BYTES, Geometry, Interface
 from treadle.runtime.cuda import driver, streams
-from treadle.runtime.cuda.device import Gpu
+from treadle.runtime.cuda.device import Gpu, when_dropped
 from treadle.runtime.cuda.ordering import BLOCKING, using
 from treadle.runtime.program import Program, site_of
 
@@ -48,7 +47,7 @@ class CudaProgram(Program):
         self._gpu = gpu
         with gpu.current():
             module = driver.call("cuModuleLoadData", code + b"\0")
-            weakref.finalize(self, gpu.garbage.append, ("cuModuleUnload", module))
+            when_dropped(self, gpu.garbage.append, ("cuModuleUnload", module))
             self._function = int(
                 driver.call("cuModuleGetFunction", module, interface.entry.encode())
             )
@@ -65,7 +64,7 @@ class CudaProgram(Program):
         key = tuple(map(id, sources.values()))
         if key not in self._numbers:
             number = faults.enrol(functools.partial(site_of, self.interface.failures, sources))
-            weakref.finalize(self, faults.retire, number)
+            when_dropped(self, faults.retire, number)
             self._numbers[key] = number
         printout = faults.printout.address if faults.printout else 0
         return faults.claim, faults.record, printout, self._numbers[key]

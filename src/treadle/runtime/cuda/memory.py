@@ -122,10 +122,10 @@ class Allocation(Memory):
         self._pool = POOLS[device]
         self._pool.users[self.address] = self.streams
 
-    def claim(self, stream: Stream, writing: bool) -> None:
-        super().claim(stream, writing)
+    def _hand_to(self, streams: tuple[Stream, ...]) -> None:
+        self.streams = streams
         if hasattr(self, "_pool"):
-            self._pool.users[self.address] = self.streams
+            self._pool.users[self.address] = streams
 
     def __del__(self) -> None:
         if hasattr(self, "_pool"):

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,10 @@ BLOCKING = os.environ.get("TREADLE_BLOCKING") == "1"
 
 # How many launches may be holding other libraries' arrays before the next one waits.
 _HELD_LIMIT = 32
+
+# Rises whenever memory passes to other streams. If it has risen between a launch's claims and
+# its queueing, the new streams may not have waited for it, and so the launch claims again.
+HANDOVERS = ctypes.c_uint64()
 
 _claiming = threading.RLock()
 _held: collections.deque[tuple[Stream, Any, list["Memory"]]] = collections.deque()
@@ -32,13 +37,28 @@ class Memory:
         self.shared = False  # whether streams that Treadle does not know of may use it
 
     def claim(self, stream: Stream, writing: bool) -> None:
-        if writing:
-            for other in self.streams:
-                stream.wait(other)
-            self.streams = stream._alone
-        elif stream not in self.streams:
-            stream.wait(self.streams[0])
-            self.streams = (*self.streams, stream)
+        """Make `stream` wait for the work that it must follow."""
+        with _claiming:
+            earlier = now = self.streams
+            if earlier is stream._alone or (stream in earlier and not writing):
+                return
+            self.streams = ()  # Meanwhile no plan's guard holds.
+            HANDOVERS.value += 1
+            try:
+                for other in earlier if writing else earlier[:1]:
+                    _follow(stream, other)
+                now = stream._alone if writing else (*earlier, stream)
+            finally:
+                self._hand_to(now)
+
+    def _hand_to(self, streams: tuple[Stream, ...]) -> None:
+        self.streams = streams
+
+    def claim_to_read(self, stream: Stream) -> None:
+        self.claim(stream, False)
+
+    def claim_to_write(self, stream: Stream) -> None:
+        self.claim(stream, True)
 
 
 class Borrowed(Memory):
@@ -54,7 +74,13 @@ class Borrowed(Memory):
         self.streams = home._alone if ordered else ()
 
     def claim(self, stream: Stream, writing: bool) -> None:
-        stream.wait(self.home)
+        _follow(stream, self.home)
+
+
+def _follow(stream: Stream, other: Stream) -> None:
+    """A graph cannot wait for work outside it, and outside work that waited would be drawn in."""
+    if other is not stream and other._is_capturing() == stream._is_capturing():
+        stream.wait(other)
 
 
 @contextlib.contextmanager
@@ -62,30 +88,36 @@ def using(
     stream: Stream, read: Iterable[DeviceArray], written: Iterable[DeviceArray], code: object = None
 ) -> Iterator[None]:
     """Surrounds the queueing of work on a stream. The GPU's context is current inside."""
-    device = stream._gpu
+    device, read = stream._gpu, list(read)
     claims = {array._memory: False for array in read} | {array._memory: True for array in written}
-    if stream._is_capturing():  # Nothing runs now, and a graph cannot wait for work outside it.
+    borrowed = [memory for memory in claims if isinstance(memory, Borrowed)]
+    for home in {memory.home for memory in borrowed}:
+        if home is not stream and home._is_capturing():  # The work belongs in its graph.
+            stream.wait(home)
+    capturing = stream._is_capturing()
+    if capturing:
         _captured.add(code)
         for memory in claims:
             memory.shared = True
-        with device.current():
-            yield
-        return
-    device.tidy()
-    release_finished(_HELD_LIMIT)
+    else:
+        device.tidy()
+        release_finished(_HELD_LIMIT)
     with device.current():
-        with _claiming:
-            for memory, writing in claims.items():
-                memory.claim(stream, writing)
+        for memory, writing in claims.items():
+            memory.claim(stream, writing)
         yield
-        borrowed = [memory for memory in claims if isinstance(memory, Borrowed)]
-        for home in {memory.home for memory in borrowed if memory.streams or claims[memory]}:
-            home.wait(stream)
-        if not all(memory.streams for memory in borrowed):
+        # Memory that nothing can write needs no more ordering, unless its library frees in order.
+        fixed = {a._memory for a in read if not (a._writable or a._memory.streams)}
+        for memory, writing in claims.items():
+            if not isinstance(memory, Borrowed):
+                memory.claim(stream, writing)  # Another thread may have taken it since.
+        for home in {memory.home for memory in borrowed if memory not in fixed}:
+            _follow(home, stream)
+        if not capturing and not all(memory.streams for memory in borrowed):
             event = driver.call("cuEventCreate", driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
             driver.call("cuEventRecord", event, stream._handle)
             _held.append((stream, event, [*borrowed]))
-    if BLOCKING:
+    if BLOCKING and not capturing:
         stream.synchronize()
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from treadle.capture.arrays import DeviceArray
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.device import Gpu
-from treadle.runtime.cuda.ordering import Memory
+from treadle.runtime.cuda.ordering import HANDOVERS, Memory
 from treadle.runtime.plans.assembler import LOW_HALF, STREAM, Assembler
 
 
@@ -37,6 +37,8 @@ def plan_launch(
         stream = code.apply(functools.partial(streams.choose, gpu.ordinal), STREAM)
         alone = code.attribute(stream, "_alone")
         handle = code.call("PyLong_AsVoidPtr", code.attribute(stream, "_handle"))
+    handovers = code.number(ctypes.addressof(HANDOVERS))
+    before = code.load(handovers, 0)
     for array, written in arrays.items():
         users = code.slot(code.slot(array, DeviceArray, "_memory"), Memory, "streams")
         if written:
@@ -64,8 +66,12 @@ def plan_launch(
     status = code.launch(launch, code.number(function), *shape, zero, handle, parameters, zero)
     if not is_current:
         ask("cuCtxPopCurrent")
-    code.compare(status, zero, LOW_HALF, agree=False)
-    code.apply(_raise_failure, code.take("PyLong_FromLongLong", status))
+    code.emit("doubt", before, code.load(handovers, 0), status)
+    code.apply(_check_status, code.take("PyLong_FromLongLong", status))
+    for array, written in arrays.items():
+        memory = code.slot(array, DeviceArray, "_memory")
+        claim = code.attribute(memory, "claim_to_write" if written else "claim_to_read")
+        code.take("PyObject_CallOneArg", claim, stream)
 
 
 def _expect_default(code: Assembler, gpu: Gpu) -> bool:
@@ -94,5 +100,6 @@ def _expect_default(code: Assembler, gpu: Gpu) -> bool:
     return True
 
 
-def _raise_failure(status: int) -> None:
-    raise driver.failure("cuLaunchKernel", status & LOW_HALF)
+def _check_status(status: int) -> None:
+    if status & LOW_HALF:
+        raise driver.failure("cuLaunchKernel", status & LOW_HALF)

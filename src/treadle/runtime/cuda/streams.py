@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Self
 
 from treadle.runtime.cuda import driver
-from treadle.runtime.cuda.device import Gpu, gpu
+from treadle.runtime.cuda.device import Gpu, gpu, when_dropped
 from treadle.runtime.devices import find_gpu
 
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2
@@ -29,12 +29,15 @@ class Event:
 
     def __init__(self, stream: "Stream", /) -> None:
         self._gpu = stream._gpu
-        self._handle = self._gpu.call("cuEventCreate", 0)
+        try:
+            self._handle = self._gpu.dropped_events.pop()  # Recording again replaces its past.
+        except IndexError:
+            self._handle = self._gpu.call("cuEventCreate", 0)
         self._gpu.call("cuEventRecord", self._handle, stream.handle)
 
     def __del__(self) -> None:
         if hasattr(self, "_handle"):
-            self._gpu.garbage.append(("cuEventDestroy", self._handle))
+            self._gpu.dropped_events.append(self._handle)
 
     def done(self) -> bool:
         """Whether the work before the event has finished."""
@@ -62,7 +65,7 @@ class Stream:
         if place is None:
             raise ValueError(f"a stream belongs to a GPU, and {device!r} is the CPU")
         handle = int(place.call("cuStreamCreate", _NON_BLOCKING))
-        weakref.finalize(self, place.garbage.append, ("cuStreamDestroy", handle))
+        when_dropped(self, place.garbage.append, ("cuStreamDestroy", handle))
         self._attach(place, handle)
 
     def _attach(self, place: Gpu, handle: int) -> None:

@@ -22,7 +22,7 @@ LOW_HALF = 2**32 - 1
 
 _WORD = 2**64 - 1
 _INSTRUCTIONS = (
-    *("move", "locate", "load", "compare", "expect", "integer"),
+    *("move", "locate", "load", "compare", "doubt", "expect", "integer"),
     *("call", "take", "borrow", "describe", "launch", "stop"),
 )
 _FASTCALL = 0x80

@@ -61,10 +61,16 @@ class Guards:
                 value, register = convert(value), code.apply(convert, register)
             if fingerprint(value, read.constant) != read.found:
                 raise ChangedError
-            if read.step not in ("class", "is", *CLASS_FACTS):
+            if not self._is_settled(read):
                 self._guard(read, value, register)
             self.values.append(value)
             self.registers.append(register)
+
+    def _is_settled(self, read: Read) -> bool:
+        """Whether the guards so far fix a step's answer. An abstract class can gain subclasses."""
+        if read.step == "subclass" and type(self.values[read.key]) is not type:
+            return False
+        return read.step in ("class", "is", *CLASS_FACTS)
 
     def _follow(self, read: Read, roots: Sequence[Any]) -> tuple[Any, int]:
         code, step, key = self.code, read.step, read.key
@@ -75,8 +81,9 @@ class Guards:
         value = STEPS[step](parent, self.values[key] if step in RELATIONS else key)
         if step == "is":
             code.compare(start, self.registers[key], agree=value)
-        if step in ("class", "is", *CLASS_FACTS):  # The guards so far have fixed the answer.
+        if self._is_settled(read):
             return value, code.object(value)
+        key = self.values[key] if step in RELATIONS else key
         register = self._step(step, key, parent, start, value)
         return value, register or code.apply(functools.partial(_take_step, step, key), start)
 

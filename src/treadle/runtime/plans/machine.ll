@@ -84,6 +84,19 @@ define ptr @compare(ptr %frame, ptr %at) nounwind {
   ret ptr %next
 }
 
+; result, first, second, status: goes on unless they agree and the low half of the status is zero
+define ptr @doubt(ptr %frame, ptr %at) nounwind {
+  %first = call i64 @get(ptr %frame, ptr %at, i64 2)
+  %second = call i64 @get(ptr %frame, ptr %at, i64 3)
+  %status = call i64 @get(ptr %frame, ptr %at, i64 4)
+  %apart = xor i64 %first, %second
+  %failed = shl i64 %status, 32
+  %word = or i64 %apart, %failed
+  %good = icmp ne i64 %word, 0
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 5, i1 %good)
+  ret ptr %next
+}
+
 ; result, address, offset, expected, mask: `load`, and go on if they agree under the mask
 define ptr @expect(ptr %frame, ptr %at) nounwind {
   call ptr @load(ptr %frame, ptr %at)
