@@ -3,6 +3,7 @@
 import functools
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -251,3 +252,11 @@ def test_cupy_arrays_in_give_cupy_arrays_out(gpu):
     found = tr.compute("y[i] = A[i,j] * f(j)", A=cupy.asarray(A), f=Table(cupy.asarray(X)))
     assert isinstance(found, cupy.ndarray)
     assert_allclose(found.get(), A @ X[:5])
+
+
+def test_threads_do_not_share_temporaries(device):
+    total = tr.formula("s = x[i] / max(x[j])")
+    arrays = [tr.to(np.arange(1.0, 200_001) ** (1 / n), device) for n in range(1, 5)] * 25
+    alone = [float(total(x=x)) for x in arrays]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda x: float(total(x=x)), arrays)) == alone

@@ -76,7 +76,10 @@ def test_transposed_operands(planned):
     square, oblong = uniform(131, 131, dtype=np.float32), uniform(70, 99)
     found = planned("turned", "s = X[i,j] * log(X[j,i])", X=square)
     assert_allclose(found, (square * np.log(square.T.astype(float))).sum(), rtol=1e-4)
-    assert_array_equal(planned("blocks", "T[j,i] = A[i,j]", A=oblong), oblong.T)
+    assert_array_equal(planned("turned", "T[j,i] = A[i,j]", A=oblong), oblong.T)
+    stack, old = uniform(2, 65, 130), uniform(2, 130, 65)
+    found = planned("turned", "T[b,j,i] += A[b,i,j] * T[b,j,i]", A=stack, T=old.copy())
+    assert_allclose(found, old + stack.mT * old)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -108,6 +111,17 @@ def test_stencils_are_peeled(planned, boundary, mode):
     text = f"y[i,j] = w[a,b] * x[{boundary}(i+a-2), {boundary}(j+b-1)]"
     found = planned("peeled off 2 <= i < 35 and 1 <= j < 49", text, x=x, w=w)
     assert_allclose(found, ndimage.correlate(x, w, mode=mode))
+
+
+@pytest.mark.parametrize(("boundary", "mode"), [("clamp", "nearest"), ("pad", "constant")])
+def test_the_gradients_of_a_stencil(eagerly, boundary, mode):
+    x, w, cotangent = uniform(20, 170), uniform(3, 3), uniform(20, 170)
+    text = f"y[i,j] = w[a,b] * x[{boundary}(i+a-1), {boundary}(j+b-1)]"
+    found = eagerly.vjp(text, cotangent, x=x, w=w)
+    step_x, step_w = uniform(20, 170), uniform(3, 3)
+    for name, step, pair in (("x", step_x, (step_x, w)), ("w", step_w, (x, step_w))):
+        right = (ndimage.correlate(*pair, mode=mode) * cotangent).sum()
+        assert_allclose((found[name] * step).sum(), right, rtol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])

@@ -127,10 +127,17 @@ def _overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
         both = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
         return both and np.may_share_memory(first, second)
-    from treadle.runtime.cuda.copies import bounds_of
+    low, high = _reach(first.shape, first.strides, first.dtype.itemsize)
+    start, end = _reach(second.shape, second.strides, second.dtype.itemsize)
+    distance: int = second._pointer - first._pointer
+    return low < distance + end and distance + start < high
 
-    (low, high), (start, end) = bounds_of(first), bounds_of(second)
-    return low < end and start < high
+
+@functools.lru_cache(maxsize=256)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> tuple[int, int]:
+    """The bytes that an array spans, counted from its first element."""
+    spans = [max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + item_size
 
 
 def _start_together(first: Any, second: Any) -> bool:

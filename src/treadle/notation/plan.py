@@ -1,6 +1,8 @@
 """A plan: the arrays to make and the steps to run, for calls whose arguments look alike."""
 
+import collections
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +14,11 @@ from treadle.notation import blas
 from treadle.notation.arguments import Layout
 from treadle.notation.stages import Launch
 from treadle.ops.places import Place
+from treadle.runtime import rehearsal
+from treadle.runtime.cuda import streams
+
+# Allocating on a GPU takes longer than a launch, so a plan keeps temporaries up to this size.
+_KEPT_BYTES = 2**16
 
 
 class Clear(NamedTuple):
@@ -55,6 +62,9 @@ class Plan:
                 (place.scratch, temporaries.values()),
             )
         )
+        size = sum(math.prod(a.shape) * a.dtype.itemsize for a in temporaries.values())
+        self._is_small = size <= _KEPT_BYTES
+        self._spare: collections.deque[list[Any]] = collections.deque(maxlen=1)
         self._ready = [self._prepared(step) for step in steps]
 
     def _prepared(self, step: Step) -> _Ready:
@@ -83,11 +93,29 @@ class Plan:
             *self._integers,
             *(map(adapted, results) if self._is_foreign else results),
         ]
-        for make in self._scratch:
-            values.append(make())
+        scratch = None
+        if self._scratch:
+            reuses = self._is_small and not self._is_capturing()
+            scratch = (reuses and self._take_spare()) or [make() for make in self._scratch]
+            values += scratch
         for run, arguments in self._ready:
             run(*arguments(values))
+        if scratch and reuses:
+            self._spare.append(scratch)
         return results
+
+    def _take_spare(self) -> list[Any] | None:
+        """While a call has them, other threads make their own."""
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return None
+
+    def _is_capturing(self) -> bool:
+        """A CUDA graph may be replayed at any time, so it must have temporaries to itself."""
+        if not self.place.is_gpu or rehearsal.active:
+            return False
+        return streams.choose(int(self.place.device.partition(":")[2]))._is_capturing()
 
     def describe(self, output: str) -> list[str]:
         lines = [self._described(step).replace("_output", output) for step in self.steps]

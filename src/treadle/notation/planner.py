@@ -9,7 +9,7 @@ from treadle.notation.kinds import Kind
 from treadle.notation.plan import Clear, Multiply, Plan, Step, shown
 from treadle.notation.schedules import choice
 from treadle.notation.stages import Launch, Stage
-from treadle.notation.tree import Access, Choice, Constant, Index, Node, Reduce
+from treadle.notation.tree import Access, Apply, Choice, Constant, Index, Node, Reduce
 from treadle.ops.places import Place
 
 # A shorter reduction is not worth a stage of its own just to spread it over more items.
@@ -65,10 +65,14 @@ class Planner:
         repeats = not set(indices) <= set(stages.determined(target))
         if repeats and not (adds or is_new):
             self.zero(target, indices, guard)
+        if repeats and (parts := scatter.apart_from_edges(target)) is not None:
+            inner, inside = parts
+            self.assign(inner, value, indices, tree.both(guard, inside), adds=True)
+            guard, is_new = tree.both(guard, Apply("invert", kinds.BOOL, (inside,))), False
         if adds or repeats or is_new:
             shape = self.layouts[target.name].shape
             target, value, indices, guard = scatter.gathered(target, value, indices, guard, shape)
-            if target.safe and guard is not None:
+            if target.safe and guard is not None and stages.is_linear(target):
                 value, guard = Choice(guard, value, tree.cast(Constant(0), value.kind)), None
         kept = tree.free_in((target, guard or target))
         value = tree.summed([index for index in indices if index not in kept], value)
@@ -196,7 +200,10 @@ class _Lifter:
         repeats = tree.points(loops) // max(outputs, 1)
         # An item computes by itself, ahead of its loops, what depends on nothing but its outputs.
         hoisted = node.safe and set(node.free) == set(own) and not set(own) & {*loops[len(own) :]}
-        if repeats > 1 and not hoisted:
+        # No schedule speeds up the reductions of a scatter, or those in the target's subscripts.
+        target = self.stage.target
+        scatters = target is None or not self.stage.exclusive or node in tree.walk(target)
+        if (repeats > 1 and not (hoisted and terms < _GREAT_SAVING)) or (scatters and is_outer):
             # Storing the distances of all pairs of bodies would save little, and fill the memory.
             largest = max(prod(layout.shape) for layout in self.planner.layouts.values())
             return outputs <= max(largest, _SMALL_ARRAY) or min(repeats, terms) >= _GREAT_SAVING

@@ -40,6 +40,20 @@ def gathered(
     return target, value, indices, guard
 
 
+def apart_from_edges(target: Access) -> tuple[Access, Node] | None:
+    """For a stencil's `wrap` or `clamp`: the target without them, and where that is the same."""
+    subscripts, inside = list(target.operands), None
+    for axis, subscript in enumerate(subscripts):
+        form = stages.form_of(subscript)
+        if form is None:
+            return None
+        if linear(subscript) is None:
+            inside = tree.both(inside, Apply("inside", BOOL, subscript.operands))
+            subscripts[axis] = Apply("guarded", int, subscript.operands[:1])
+    is_stencil = len(target.free) > len(subscripts)
+    return (target.with_operands(subscripts), inside) if inside and is_stencil else None
+
+
 def _expression(form: Linear) -> Node:
     total: Node | None = Known(form.offset) if form.offset else None
     for index, coefficient in form.terms.items():

@@ -113,3 +113,7 @@ def same_place(first: Access, second: Access, layouts: Layouts) -> bool:
     forms = [list(map(linear, access.operands)) for access in (first, second)]
     alike = layouts[first.name] == layouts[second.name]
     return alike and None not in forms[0] and forms[0] == forms[1]
+
+
+def is_linear(access: Access) -> bool:
+    return None not in map(linear, access.operands)

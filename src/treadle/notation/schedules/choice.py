@@ -7,10 +7,12 @@ from typing import NamedTuple, Protocol
 from treadle.notation import kinds, stages, tree
 from treadle.notation.accumulators import state_kinds
 from treadle.notation.kinds import Kind
+from treadle.notation.linear import linear
 from treadle.notation.schedules import items
 from treadle.notation.schedules.chunks import Chunks
 from treadle.notation.schedules.spread import Spread, in_teams, spread
 from treadle.notation.schedules.tiles import Panel, Tiling, tiled
+from treadle.notation.schedules.turning import Turning, transposing
 from treadle.notation.stages import Launch, Layouts, Stage, accesses, step, weight
 from treadle.notation.tree import Access, Index, Node, Reduce
 
@@ -86,6 +88,14 @@ class _Chooser:
         work = 2 + loads(self.inner) + loads(self.outer) / self.terms
         if lane not in self.stage.indices:
             return work * _waste(lane.size, 32) * (1 + self.tuning.combining / self.terms)
+        # Boundaries cannot be peeled off an axis that is all edge.
+        edges = (
+            subscript
+            for access in self.inner
+            for subscript in access.operands
+            if lane in subscript.free and (linear(subscript) is None or not subscript.safe)
+        )
+        work += 4 * (lane.size < 16 and any(edges))
         return work * _waste(lane.size, self.tuning.lanes if self.outputs >= 32 else 32) + (
             100 if lane.size == 1 else 0
         )
@@ -129,44 +139,43 @@ class _Chooser:
         return owners if crowded or tree.points(owners) >= self.tuning.lanes else None
 
     def without_loops(self) -> Launch:
-        """A transposition goes block by block, so that both sides use whole cache lines."""
-        *others, lane = self.axes or [Index("")]
-        across, _ = self.crossing(self.outer, lane, others)
-        if across is None:
-            return items.plain(self.stage, self.axes)
-        axes = [*(axis for axis in others if axis is not across), across, lane]
-        block = (8, 32) if self.planner.is_gpu else (32, 32)
-        return items.plain(self.stage, axes, (*[1] * (len(axes) - 2), *block))
+        is_plain = self.stage.guard is None and weight(self.stage.value) <= 10 * _LIGHT
+        if self.axes and is_plain:
+            reads = _certain_accesses(self.stage.value)
+            if (turning := self.turning(reads, self.axes[-1], self.axes[:-1])) is not None:
+                return transposing(self.stage._replace(indices=tuple(self.axes)), turning)
+        return items.plain(self.stage, self.axes)
 
-    def crossing(
+    def turning(
         self, among: Sequence[Access], lane: Index, others: Sequence[Index]
-    ) -> tuple[Index | None, list[Access]]:
-        """Another index along which the accesses that the lanes stride through are contiguous."""
+    ) -> Turning | None:
+        """For the accesses that the lanes stride through, if another index is contiguous there."""
+        is_gpu = self.planner.is_gpu
         for other in others if lane.size >= 64 else ():
             found = [
                 access
                 for access in among
                 if step(access, lane, self.layouts) >= 64 and step(access, other, self.layouts) == 1
             ]
-            if found and other.size >= 64:
-                return other, found
-        return None, []
+            element = sum(kinds.dtype_of(access.kind).itemsize for access in found)
+            for width in (32,) if is_gpu else (64, 32):
+                if found and other.size >= 64 and width * (width + 1) * element <= _TURNED_BYTES:
+                    return Turning(lane, other, found, 8 if is_gpu else 16, width)
+        return None
 
     def in_groups(self, main: Reduce, lane: Index) -> None:
         is_gpu = self.planner.is_gpu
         others = [index for index in main.indices if index is not lane]
-        across, crossing = self.crossing(_certain_accesses(main), lane, others)
-        element = sum(kinds.dtype_of(access.kind).itemsize for access in crossing)
-        if across is not None and 32 * 33 * element <= _TURNED_BYTES:
-            width = 64 if not is_gpu and 64 * 65 * element <= _TURNED_BYTES else 32
-            how = Spread(main, lane, width, 8 if is_gpu else 16, 1, across, crossing)
+        turning = self.turning(_certain_accesses(*main.term), lane, others)
+        if turning is not None:
+            how = Spread(main, lane, turning.width, turning=turning)
         else:
             width = 256 if is_gpu and lane.size >= 1024 else 32
             repeats = 0 if weight(*main.term) > _LIGHT else 4 if is_gpu else 1
-            how = Spread(main, lane, width, 1, repeats)
+            how = Spread(main, lane, width, repeats)
         share = self.outputs * self.terms // (8 * self.tuning.busy)
         small = self.outputs * self.terms < self.tuning.worth_splitting
-        budget = min(self.tuning.terms_per_item, 64) if how.across else self.tuning.terms_per_item
+        budget = min(self.tuning.terms_per_item, 64) if turning else self.tuning.terms_per_item
         chunks = how.chunks(budget if small else min(max(share, 8), budget))
         part = Index("part", chunks.count)
         partials = self.partials(main, (*self.stage.indices, part)) if chunks.count > 1 else []
@@ -247,7 +256,7 @@ class _Chooser:
         if (rounds and self.terms > _TILED_TERMS) or weight(*main.term) > 10 * _LIGHT:
             return None
         inner = max(reversed(main.indices), key=lambda index: min(index.size, 64))
-        operands = [access for access in _certain_accesses(main) if inner in access.free]
+        operands = [access for access in _certain_accesses(*main.term) if inner in access.free]
         wide = [axis for axis in self.axes if axis.size >= 32]
         pairs = [(row, column) for column in wide[::-1] for row in wide[::-1] if row is not column]
         for row, column in pairs if inner.size >= 16 else ():
@@ -290,9 +299,9 @@ class _Chooser:
         return None
 
 
-def _certain_accesses(reducer: Reduce) -> list[Access]:
-    """Those that every term makes, whose subscripts need nothing but the indices."""
-    nodes: list[Node] = [*tree.walk(*reducer.term, into=tree.certain)]
+def _certain_accesses(*roots: Node) -> list[Access]:
+    """Those that are always made, whose subscripts need nothing but the indices."""
+    nodes: list[Node] = [*tree.walk(*roots, into=tree.certain)]
     return [n for n in nodes if isinstance(n, Access) and n.safe and len(accesses(n)) == 1]
 
 

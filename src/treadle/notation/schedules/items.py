@@ -24,7 +24,7 @@ def _described(stage: Stage, axes: Sequence[Index], looped: Sequence[Index] = ()
     return text + (f", looping over {names(loops)}" if loops else "")
 
 
-def plain(stage: Stage, axes: Sequence[Index], group: tuple[int, ...] | None = None) -> Launch:
+def plain(stage: Stage, axes: Sequence[Index]) -> Launch:
     """`axes` are the range's, and the stage's other indices are loops."""
     writer, looped = Writer(), [index for index in stage.indices if index not in axes]
     point, interior = _positions(writer, axes), peeled(stage)
@@ -39,9 +39,8 @@ def plain(stage: Stage, axes: Sequence[Index], group: tuple[int, ...] | None = N
             with writer.block("else"):
                 writer.store(stage, point)
             description += f"; {interior.describe()}"
-    description += f"; in blocks of {group[-2]} x {group[-1]}" if group else ""
     description += "; atomic additions" if stage.mode == "atomic" else ""
-    return writer.launch(tuple(axis.size for axis in axes) or (1,), group, description)
+    return writer.launch(tuple(axis.size for axis in axes) or (1,), None, description)
 
 
 def in_rows(

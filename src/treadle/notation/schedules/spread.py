@@ -1,7 +1,6 @@
 """Spreads an output's reduction over the items of a group, which then combine their results."""
 
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -9,39 +8,43 @@ from treadle.language.groups import barrier, group_index, local_index, shared
 from treadle.notation import kinds, tree
 from treadle.notation.accumulators import Accumulator, combination, converted, state_kinds
 from treadle.notation.schedules.chunks import Chunks, digits, store_state
+from treadle.notation.schedules.peeling import peeled
+from treadle.notation.schedules.turning import Turning, visit_tile
 from treadle.notation.stages import Launch, Stage, names
-from treadle.notation.tree import Access, Index, Reduce
+from treadle.notation.tree import Access, Index, Node, Reduce
 from treadle.notation.writer import Bounds, Point, Shifted, Writer
 
 _TEAMS = (8, 16)
 
 
 class Spread(NamedTuple):
-    """A group has `rows` of `width` items, of which each takes `repeats` terms at once, untested.
+    """A group has a row of `width` items, each of which takes `repeats` terms at once, untested.
 
-    With no repeats every term is tested against the end of the range, and compiled only once.
-    The `crossing` accesses are contiguous along `across`, not along `lane`. They are read in square
-    tiles, and turned in shared memory.
+    With no repeats, every term is tested against the end of the range, and compiled only once.
+    With `turning`, the group has its shape, and takes a tile at a time.
     """
 
     reducer: Reduce
     lane: Index
     width: int
-    rows: int = 1
-    repeats: int = 1
-    across: Index | None = None
-    crossing: Sequence[Access] = ()
+    repeats: int = 0
+    turning: Turning | None = None
 
     @property
-    def order(self) -> list[Index]:
-        inner = [self.across, self.lane] if self.across else [self.lane]
-        return [*(index for index in self.reducer.indices if index not in inner), *inner]
+    def rows(self) -> int:
+        return self.turning.rows if self.turning else 1
+
+    @property
+    def inner(self) -> list[Index]:
+        return [self.turning.across, self.lane] if self.turning else [self.lane]
+
+    @property
+    def outer(self) -> list[Index]:
+        return [index for index in self.reducer.indices if index not in self.inner]
 
     def chunks(self, terms_per_item: int) -> Chunks:
-        if self.across is None:
-            return Chunks(self.order, terms_per_item, {self.lane: self.width})
-        tiles = terms_per_item * self.rows // self.width
-        return Chunks(self.order, tiles, {self.lane: self.width, self.across: self.width})
+        steps = terms_per_item * self.rows // self.width if self.turning else terms_per_item
+        return Chunks([*self.outer, *self.inner], steps, dict.fromkeys(self.inner, self.width))
 
 
 def spread(
@@ -60,11 +63,11 @@ def spread(
         bounds = {index: ("0", writer.size(index)) for index in reducer.indices}
     writer.hoist(reducer.term, reducer.indices, point)
     total = Accumulator(writer, reducer)
-    with writer.loops(how.order[: -2 if how.across else -1], bounds) as outer:
-        if how.across is None:
+    with writer.loops(how.outer, bounds) as outer:
+        if how.turning is None:
             _along_lanes(writer, how, total, {**point, **outer}, bounds, x)
         else:
-            _by_tiles(writer, how, how.across, total, {**point, **outer}, bounds, (y, x))
+            _by_tiles(writer, how.turning, total, {**point, **outer}, bounds, (y, x))
     own = writer.let(f"{y} * {how.width} + {x}") if how.rows > 1 else x
     _combine(writer, total, own, how.rows * how.width)
     with writer.block(f"if {own} == 0"):
@@ -76,11 +79,9 @@ def spread(
     groups = tree.points(axes)
     description = f"a group of {how.rows * how.width} items"
     description += f" for each ({names(reversed(axes))})" if axes else ""
-    description += f", lanes along {how.lane.name}, looping over {names(how.order)}"
+    description += f", lanes along {how.lane.name}, looping over {names(how.outer + how.inner)}"
     description += f" in {chunks.count} parts" if partials else ""
-    description += (
-        f"; {how.width} x {how.width} tiles turned in shared memory" if how.across else ""
-    )
+    description += f"; {how.turning.describe()}" if how.turning else ""
     return writer.launch((how.rows, groups * how.width), (how.rows, how.width), description)
 
 
@@ -117,68 +118,48 @@ def _along_lanes(
     writer: Writer, how: Spread, total: Accumulator, point: Point, bounds: Bounds, x: str
 ) -> None:
     start, stop = bounds[how.lane]
+    interior = peeled(Stage(None, how.reducer.body, how.reducer.indices))
+
+    def add(points: Sequence[Point]) -> None:
+        def terms(body: Node) -> None:
+            parts = (body, *how.reducer.term[1:])
+            for term in [[writer.value(part, here) for part in parts] for here in points]:
+                total.add(term)
+
+        if interior is None:
+            return terms(how.reducer.body)
+        with writer.block(f"if {interior.test(writer, points[0], points[-1])}"):
+            terms(interior.stage.value)
+        with writer.block("else"):
+            return terms(how.reducer.body)
+
     rest, length = start, how.repeats * how.width
     if length:
         rest = writer.bounded(f"{stop} - ({stop} - {start}) % {length}", how.lane.size)
         with writer.loop(start, rest, length) as block:
             first = writer.let(f"{block} + {x}")
-            points = [{**point, how.lane: Shifted(first, n)} for n in range(0, length, how.width)]
-            for term in [[writer.value(part, at) for part in how.reducer.term] for at in points]:
-                total.add(term)
+            add([{**point, how.lane: Shifted(first, n)} for n in range(0, length, how.width)])
     with writer.loop(rest, stop, how.width) as block:
         first = writer.let(f"{block} + {x}")
         with writer.block(f"if {first} < {stop}"):
-            here = {**point, how.lane: Shifted(first)}
-            total.add([writer.value(part, here) for part in how.reducer.term])
+            add([{**point, how.lane: Shifted(first)}])
 
 
 def _by_tiles(
     writer: Writer,
-    how: Spread,
-    across: Index,
+    how: Turning,
     total: Accumulator,
     point: Point,
     bounds: Bounds,
-    own: tuple[str, str],
+    own: Sequence[str],
 ) -> None:
-    (y, x), lane, width = own, how.lane, how.width
-    # The extra column keeps the elements of a column in different banks.
-    tiles = {
-        access: writer.variable(
-            writer.call(shared, (width, width + 1), writer.outside(access.kind))
-        )
-        for access in how.crossing
-    }
+    def add(here: Point) -> None:
+        total.add([writer.value(part, here) for part in total.node.term])
 
-    def fill(row: str, here: Point) -> None:
-        for access, tile in tiles.items():
-            writer.line(f"{tile}[{row}, {x}] = {writer.value(access, here)}", checks=False)
-
-    def add(row: str, here: Point) -> None:
-        for access, tile in tiles.items():
-            writer.settle(access, here, writer.let(f"{tile}[{x}, {row}]", checks=False))
-        total.add([writer.value(part, here) for part in how.reducer.term])
-
-    def visit(action: Callable[[str, Point], None], corner: dict[Index, str], whole: bool) -> None:
-        """The rows of a tile run along the first index of its corner."""
-        with writer.loop(0, width, how.rows) as step, contextlib.ExitStack() as edge:
-            row = writer.let(f"{step} + {y}")
-            at = {
-                i: writer.let(f"{corner[i]} + {n}") for i, n in zip(corner, (row, x), strict=True)
-            }
-            if not whole:
-                test = " & ".join(f"({at[index]} < {bounds[index][1]})" for index in at)
-                edge.enter_context(writer.block(f"if {test}"))
-            action(row, {**point, **{index: Shifted(at[index]) for index in at}})
-
-    with writer.loop(*bounds[across], width) as top, writer.loop(*bounds[lane], width) as left:
-        corners = {lane: left, across: top}, {across: top, lane: left}
-        fits = " & ".join(f"({at} + {width} <= {bounds[i][1]})" for i, at in corners[0].items())
-        for action, corner in zip((fill, add), corners, strict=True):
-            for header in (f"if {fits}", "else"):
-                with writer.block(header):
-                    visit(action, corner, header != "else")
-            writer.line(writer.call(barrier))
+    rows, columns = bounds[how.across], bounds[how.lane]
+    with writer.loop(*rows, how.width) as top, writer.loop(*columns, how.width) as left:
+        spans = {how.lane: (left, columns[1]), how.across: (top, rows[1])}
+        visit_tile(writer, how, point, spans, own, add)
 
 
 def _combine(writer: Writer, total: Accumulator, own: str, count: int, kept: int = 1) -> None:
