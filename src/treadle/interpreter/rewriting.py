@@ -136,7 +136,10 @@ class _Rewriter(ast.NodeTransformer):
         key = (f"{name}=", span_of(self.file, node))
         value = _operation("joined", node, key, ast.Name(name, ast.Load()))
         assignment = ast.Assign([ast.Name(name, ast.Store())], value)
-        statement = ast.If(_operation("is_typed", node, key), [assignment], [])
+        # An unrolled loop may be empty in one call of a helper, and set its variables in another.
+        unset = ast.ExceptHandler(ast.Name("NameError", ast.Load()), None, [ast.Pass()])
+        attempt = ast.Try([assignment], [unset], [], [])
+        statement = ast.If(_operation("is_typed", node, key), [attempt], [])
         for part in ast.walk(statement):  # With no line, it is nowhere for a debugger to stop.
             vars(part).update(dict.fromkeys(part._attributes, -1))
         return statement
