@@ -110,13 +110,13 @@ def together(request, monkeypatch):
     used, solve_batch = [], scheduling.solve_batch
 
     def noted(*args):
-        used.append((args[3].device, threading.get_ident()))
+        used.append((args[3], threading.get_ident()))
         return solve_batch(*args)
 
     monkeypatch.setattr(scheduling, "solve_batch", noted)
     monkeypatch.setattr(scheduling, "_HEAD_START", 1e-9)
     if request.param == "two lanes":
-        monkeypatch.setattr(places, "chosen", lambda device: [HOST, HOST])
+        monkeypatch.setattr(places, "chosen", lambda device: [HOST, Place("cpu", "twin")])
     else:
         request.getfixturevalue("gpu")
     return {"device": ["cuda", "cpu"], "batch": 20}, used
@@ -125,7 +125,7 @@ def together(request, monkeypatch):
 def test_devices_share_one_queue(together):
     options, used = together
     check(solve(**options))
-    assert {device for device, _ in used} == set(tr.devices()[:2]) or len(set(used)) == 2
+    assert len({place for place, _ in used}) == 2
     assert threading.get_ident() not in {thread for _, thread in used}
     sol = solve(statistics=True, output=lambda t, y, rate: y[-1, 1], **options)
     assert sol.statistics.variance == pytest.approx(EXACT[:, -1, 1].var(), rel=1e-7)

@@ -61,6 +61,22 @@ def test_a_root_on_a_step_boundary_counts_once(place):
     np.testing.assert_allclose(sol.y[:, 0], [1.9, 2, math.nan])
 
 
+def test_an_action_that_passes_through_runs_once(place):
+    """Also where the root is the end of the span, or the state moves by a rounding unit a step."""
+
+    def level(t, y, speed):
+        return y[0] - 1000
+
+    events = [ode.Event(level, lambda t, y, speed: (y[0], y[1] + 1)), ode.Event(level)]
+    y0, speeds = (
+        np.float32([[999, 0], [999, 0], [999.99, 0], [1000, 0]]),
+        np.array([1, 1, 2e-4, 1e-3]),
+    )
+    span, options = (0, [1, 3, 99, 9]), {"events": events, "dt": 0.25, "device": place}
+    sol = ode.solve(lambda t, y, speed: (speed, 0), span, y0, speeds, **options)
+    assert sol.y[:, 1].tolist() == sol.events[1].count.tolist() == [1, 1, 1, 0]
+
+
 def fall(t, y, p):
     return y[1], -9.81
 
@@ -113,5 +129,7 @@ def test_bad_events(place):
         ode.Event(cubic, keep=-1)
     with pytest.raises(TypeError, match="action of `At` must be a function"):
         ode.At([1.0], 5)
+    with pytest.raises(TypeError, match="must return a number that crosses zero"):
+        ode.solve(unit, (0, 1), [0], dt=1, events=lambda t, y, p: y[0] > 0, device=place)
     with pytest.raises(ValueError, match=r"an action returns 2 value\(s\) for 1 state"):
         ode.solve(unit, (0, 1), [0], dt=1, events=ode.At(0, lambda t, y, p: (1, 2)), device=place)

@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 
 import treadle as tr
 from treadle import ode
-from treadle.ode import Status
+from treadle.ode import Status, batches
 
 SQUARE, ROOT, DECAY, FAST, UNIT = range(5)
 
@@ -73,6 +73,15 @@ def test_fixed_steps_in_float32(device):
     assert np.isnan(sol.y).all() and 0.5 <= sol.t[1] <= 2
 
 
+def test_many_fixed_steps_fail_at_the_step_that_goes_wrong(place):
+    cases = [(ROOT, 1, 0, 3), (DECAY, 1, 0, 3), (DECAY, 1, 0, 5), (DECAY, 1, 0, 0.32)]
+    with pytest.warns(ode.FailureWarning):
+        sol = solve(cases, place, np.float32, dt=0.01, max_steps=300)
+    assert sol.status.tolist() == [Status.NOT_FINITE, Status.DONE, Status.TOO_MANY_STEPS, 0]
+    assert sol.t[0] == pytest.approx(2, abs=0.021) and sol.steps[1:].tolist() == [300, 300, 32]
+    assert sol.y[[1, 3], 0] == pytest.approx(np.exp([-3, -0.32]), rel=1e-5)
+
+
 def test_adaptive_steps_in_float32_and_a_longest_step(place):
     cases = [(UNIT, 0, 2**24, 2**24 + 64), (DECAY, 1, 0, 3), (UNIT, 0, 0, 400), (DECAY, 0, 0, 1)]
     sol = solve(cases, place, np.float32, max_step=4.0, atol=0)
@@ -123,6 +132,14 @@ def test_one_trajectory_with_shared_objects(place):
     assert sol.y.shape == (2,) and sol.t == 4 and sol.status == Status.DONE and sol.success
 
 
+def test_a_solve_runs_in_the_interpreter(monkeypatch):
+    monkeypatch.setenv("TREADLE_INTERPRET", "1")
+    monkeypatch.setattr(batches, "integrate", tr.kernel(batches.integrate.__wrapped__))
+    before = tr.stats().compiled
+    sol = ode.solve(several, (0, 0.2), [1.0], DECAY, t_eval=[0.1])
+    assert sol.y[0, 0] == pytest.approx(math.exp(-0.1)) and tr.stats().compiled == before
+
+
 def test_no_trajectories(place):
     empty = tr.to(np.zeros(0), place)
     sol = ode.solve(several, (empty, empty), empty[:, None], empty, **ADAPTIVE)
@@ -132,6 +149,8 @@ def test_no_trajectories(place):
 def test_a_right_side_of_the_wrong_length(place):
     with pytest.raises(ValueError, match=r"f returns 2 derivative\(s\) for 3 state\(s\)"):
         ode.solve(lambda t, y, p: (y[1], y[0]), (0, 1), [1, 2, 3], device=place)
+    with pytest.raises(TypeError, match="returns None"):
+        ode.solve(lambda t, y, p: None, (0, 1), [1, 2, 3], device=place)
 
 
 @pytest.mark.parametrize(
@@ -163,6 +182,7 @@ def test_a_right_side_of_the_wrong_length(place):
         (TypeError, "max_steps must be an int", {"max_steps": 1.5}),
         (TypeError, "y0 is complex", {"y0": [1j]}),
         (TypeError, "y0 is float16", {"y0": np.ones(1, "f2")}),
+        (TypeError, "f takes 3 argument.s., but is called with 4", {"args": (1,)}),
         (TypeError, "args must be a tuple", {"args": np.ones(3)}),
         (TypeError, "for sensitivities, p must be", {"sensitivity": "p"}),
         (TypeError, "an event's condition must be a function", {"events": [1.0]}),

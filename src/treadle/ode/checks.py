@@ -1,6 +1,7 @@
 """Checks single arguments of a solve, and converts them."""
 
 import operator
+import types
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,24 @@ from treadle.runtime.transfer import to
 
 # Counts of steps and events are held in int32.
 GREATEST_COUNT = 2**31 - 1
+_STARRED = 0x04  # the flag of a function that has *args
 
 
 def require_function(value: Any, name: str) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+
+
+def require_signature(function: Any, name: str, extra: int) -> None:
+    """Catches SciPy's `f(t, y)` here, where the message can say what is passed."""
+    require_function(function, name)
+    if isinstance(function, types.FunctionType):
+        code = function.__code__
+        if code.co_argcount < 3 + extra and not code.co_flags & _STARRED:
+            raise TypeError(
+                f"{name} takes {code.co_argcount} argument(s), but is called with {3 + extra}: "
+                "(t, y, p, *args). It gets p even if that is None."
+            )
 
 
 def whole(value: Any, name: str, least: int, greatest: int = GREATEST_COUNT) -> int:

@@ -234,12 +234,13 @@ def pose(
     noise: Any = None,
     seed: int = 0,
 ) -> Problem:
-    checks.require_function(f, "f")
-    if output is not None:
-        checks.require_function(output, "output")
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}: write args=(value,)")
     real, events = given.real, listed(events)
+    optional = [("noise", noise), ("output", output), *(("an action", e.action) for e in events)]
+    optional += [("a condition", event.condition) for event in events if isinstance(event, Event)]
+    for name, function in [("f", f), *(pair for pair in optional if pair[1] is not None)]:
+        checks.require_signature(function, name, len(args))
     t_eval = None if t_eval is None else checks.times(t_eval, "t_eval", real)
     saves = None if t_eval is None else _saves(given, t_eval)
     timed = [
@@ -262,4 +263,6 @@ def pose(
     sizes = p_size, by_p, by_y0
     model = Model(f, tuple(args), real, given.size, steps, *happenings, mass, noise, seed, *sizes)
     count = 1 if given.trajectories is None else given.trajectories
+    if output is not None and not count:
+        raise ValueError("an output function needs at least one trajectory, to find its width")
     return Problem(model, given.inputs._replace(p=p), given.swept, 0, count, kept, t_eval, output)

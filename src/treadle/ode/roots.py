@@ -23,7 +23,7 @@ class Watch(NamedTuple):
     values: Any
     sides: Any  # the side of zero that each is on, or 0 if it has not left zero yet
     counts: Any
-    acted: Any  # the clock when its action last ran
+    acted: Any  # the clock when it last interrupted a step, or happened with one that did
     stride: Any
 
 
@@ -60,11 +60,15 @@ class Finder:
             reach *= 4
         return Watch(values, sides, watch.counts, watch.acted, self.real(0))
 
-    def _margins(self, sides: Any, values: Any) -> Any:
-        """Positive until a function reaches zero in a direction that counts."""
+    def _margins(self, sides: Any, first: Any, values: Any) -> Any:
+        """Positive until a function, coming from `first`, reaches zero in a direction that counts.
+
+        One that is only heading for its side has not crossed back, nor has one still at zero.
+        """
         directions = np.array([root.direction for root in self.roots], self.real)
-        armed = (sides != 0) & (sides * directions <= 0) & (values == values)
-        return np.where(armed, sides * values, math.inf)
+        armed = (sides != 0) & (sides * directions <= 0) & (sides * first >= 0)
+        moved = (values == values) & ((first != 0) | (values != 0))
+        return np.where(armed & moved, sides * values, math.inf)
 
     def scan(self, watch: Watch, curve: Curve) -> Any:
         """Go along a step, to its end or to an event that interrupts it.
@@ -79,13 +83,13 @@ class Finder:
             before = clock
             clock = min(clock + max(min(stride, h * _COARSEST), finest), curve.end)
             ahead = self._values(clock, curve(clock))
-            if self._margins(sides, ahead).min() > 0:
+            if self._margins(sides, values, ahead).min() > 0:
                 to_root = (clock - before) * ahead / (values - ahead)
                 stride = 2 * max(min(stride, h * _COARSEST), finest)
                 stride = min(stride, 1.5 * np.where(to_root > 0, to_root, math.inf).min())
             else:
                 before, clock, ahead = self._bracket(curve, sides, before, clock, values, ahead)
-                fired = self._margins(sides, ahead) <= 0
+                fired = self._margins(sides, values, ahead) <= 0
                 sides, stride = np.where(fired, 0, sides), self.real(0)
                 counts = (counts + fired).astype(np.int32)
                 acts = fired & np.array([root.action is not None for root in self.roots])
@@ -98,13 +102,14 @@ class Finder:
                     y, status = state, EVENT if ends else RUNNING
                     piled_up = clock - acted <= 32 * np.finfo(self.real).eps * abs(clock)
                     status = STEP_UNDERFLOW if (acts & piled_up).any() else status
-                    acted = np.where(acts, clock, acted)
-            values, sides = ahead, np.where(np.abs(ahead) > 0, np.sign(ahead), sides)
+                    acted = np.where(fired, clock, acted)
+            nearing = (sides != 0) & (np.sign(ahead) * (ahead - values) <= 0)
+            values, sides = ahead, np.where((np.abs(ahead) > 0) & ~nearing, np.sign(ahead), sides)
         return Watch(values, sides, counts, acted, stride), clock, y, interrupted, status
 
     def _bracket(self, curve: Curve, sides: Any, low: Any, high: Any, first: Any, last: Any) -> Any:
         """Close in on the first crossing, by the Illinois method with bisection as a safeguard."""
-        above, below = self._margins(sides, first).min(), self._margins(sides, last).min()
+        above, below = (self._margins(sides, first, ends).min() for ends in (first, last))
         moved = 0
         for iteration in range(_ITERATIONS):
             resolution = np.finfo(self.real).eps * max(abs(low), abs(high))
@@ -114,7 +119,7 @@ class Finder:
             share = share if 0 < share <= 1 and iteration % 4 != 3 else 0.5
             clock = min(max(low + share * (high - low), low + resolution), high - resolution)
             values = self._values(clock, curve(clock))
-            margin = self._margins(sides, values).min()
+            margin = self._margins(sides, first, values).min()
             if margin > 0:
                 low, above, below, moved = clock, margin, below / 2 if moved < 0 else below, -1
             else:

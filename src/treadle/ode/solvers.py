@@ -16,6 +16,7 @@ from treadle.ode.progress import Progress
 from treadle.ode.scheduling import solve_here
 from treadle.ode.solution import FailureWarning, Solution, Status
 from treadle.ops.places import Place, library_call, place_of
+from treadle.runtime import rehearsal
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TROUBLES = {
@@ -149,7 +150,7 @@ def _run(
     into = Gathering(problem, home, keeps, None if sink is None else pour, bool(statistics))
     bar = Progress(problem.trajectories, progress)
     try:
-        if client is not None:
+        if client is not None and not rehearsal.active:
             from treadle.ode.cluster import solve_on_cluster
 
             solve_on_cluster(problem, client, device or "auto", into, batch, bar.advance)

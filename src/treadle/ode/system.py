@@ -12,6 +12,8 @@ from treadle.ode.model import Inputs, Model
 
 def as_vector(result: Any, real: Any) -> Any:
     """What a user's function returned, as a vector or a matrix."""
+    if result is None:
+        raise TypeError("a function given to the solver returns None: it must return its numbers")
     if isinstance(result, (int, float, np.number)):
         return np.array([result], real)
     return np.array(result, real)
@@ -75,7 +77,10 @@ class System:
         return factorised(shift, self._mass(0), matrix)
 
     def value(self, condition: Any, t: Any, y: Any, p: Any) -> Any:
-        return self.model.real(condition(t, y, p, *self.model.args))
+        value = condition(t, y, p, *self.model.args)
+        if isinstance(value, (bool, np.bool_)) or not isinstance(value, (int, float, np.number)):
+            raise TypeError("an event's condition must return a number that crosses zero")
+        return self.model.real(value)
 
     def changed(self, action: Any, t: Any, y: Any, p: Any) -> Any:
         model = self.model

@@ -30,6 +30,9 @@ from treadle.ode.saving import Saver, Timetable, store
 from treadle.ode.sensitivities import Sensitive
 from treadle.ode.steppers.stages import Curve, Interval
 from treadle.ode.system import System, parameters
+from treadle.ode.tableaus import Explicit
+
+_SPRINT = 16
 
 
 class Parts(NamedTuple):
@@ -140,6 +143,10 @@ def _leg(parts: Parts, now: Progress, y: Any, stop: Any) -> Progress:
     if finder is not None:
         watch = finder.restart(watch, clock, y, velocity, control.plan(memory, clock, stop).h)
     while status == RUNNING:
+        if _can_sprint(parts, y):
+            save = math.inf if saver is None else cursor[1]
+            here = (clock, start, y, rate, steps, memory)
+            clock, start, y, rate, steps, memory = _sprint(parts, here, stop, save)
         if steps + rejected >= model.stepping.max_steps:
             status = TOO_MANY_STEPS
             break
@@ -168,3 +175,34 @@ def _leg(parts: Parts, now: Progress, y: Any, stop: Any) -> Progress:
         if plan.arrives or interrupted:
             break
     return Progress(clock, y, status, steps, rejected, memory, cursor, watch)
+
+
+def _can_sprint(parts: Parts, y: Any) -> Any:
+    """Whether a step is so cheap that the tests around it count. A sprint compiles it again."""
+    tableau = parts.method.tableau
+    cheap = isinstance(tableau, Explicit) and len(tableau.a) <= 6 and y.size <= 8
+    return cheap and not parts.control.adapts and parts.finder is None
+
+
+def _sprint(parts: Parts, here: Any, stop: Any, save: Any) -> Any:
+    """Take fixed steps in blocks, for as long as nothing is due within the next block.
+
+    A block that does not end finite is dropped, so that single steps find where it went wrong.
+    """
+    system, method, control, _, _, sign = parts
+    clock, start, y, rate, steps, (origin, count) = here
+    while steps + _SPRINT <= system.model.stepping.max_steps:
+        last = control.plan((origin, count + (_SPRINT - 1)), clock, stop)
+        if last.arrives or last.end >= save:
+            break
+        begin, state, slope = start, y, rate
+        for n in range(_SPRINT):
+            end = origin + (count + (n + 1)) * control.dt
+            interval = Interval(sign * begin, sign * end, sign * control.dt, steps + n)
+            step = method.step(method.tableau, system, interval, state, slope, control)
+            begin, state, slope = end, step.y, step.rate
+        if not is_finite(state):
+            break
+        clock, start, y, rate = last.end, last.end, state, slope
+        steps, count = steps + _SPRINT, count + _SPRINT
+    return clock, start, y, rate, steps, (origin, count)
