@@ -1,0 +1,151 @@
+"""ODE ensembles beside Numba, plain CUDA and diffrax: `python benchmarks/ensembles.py [name ...]`.
+
+Treadle's time is that of the whole `solve` call. Where steps adapt, its tolerance is first
+tightened until its error is no greater than the peer's.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import timing
+
+import treadle as tr
+from treadle import ode
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+_CHECKED = 32
+
+
+def lorenz(t, y, rho):
+    return 10 * (y[1] - y[0]), y[0] * (rho - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]
+
+
+def robertson(t, y, k):
+    slow, fast = k * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+    return -slow, slow - fast, fast
+
+
+def _solver(f, end, p, **options):
+    return partial(ode.solve, f, (0.0, end), np.array([1, 0, 0], p.dtype), p, **options)
+
+
+def _sample(y):
+    return tr.to(y, "cpu")[:: len(y) // _CHECKED]
+
+
+def _reference(f, end, p):
+    from scipy.integrate import solve_ivp
+
+    options = {"method": "DOP853" if f is lorenz else "LSODA", "rtol": 1e-13, "atol": 1e-16}
+    cases = _sample(p).tolist()
+    return np.array(
+        [solve_ivp(f, (0, end), [1, 0, 0], args=(x,), **options).y[:, -1] for x in cases]
+    )
+
+
+def _compare(name, own, label, theirs, result, expected, tolerances=None):
+    def error(y):
+        return np.linalg.norm(_sample(y) - expected) / np.linalg.norm(expected)
+
+    theirs()
+    peer, note = error(result()), ""
+    for scale in 0.8 ** np.arange(30) if tolerances else ():
+        own = partial(own, rtol=scale * tolerances[0], atol=scale * tolerances[1])
+        note = f" at {scale:.2f} of the tolerances"
+        if error(own().y) <= peer:
+            break
+    print(f"{name}: error {error(own().y):.2e}{note}; {label} {peer:.2e}")
+    contenders = {
+        "Treadle": (own, lambda: _sample(own().y)),
+        label: (theirs, lambda: _sample(result())),
+    }
+    timing.compare(name, contenders, expected, min(2 * peer, 1e-4))
+
+
+def cpu(n=2**16):
+    from baselines import lorenz_with_numba as peer
+
+    for name, real, options, tolerances, run, settings in (
+        ("Lorenz fixed", np.float32, {"dt": 1e-3}, None, peer.fixed, (np.float32(1e-3), 1000)),
+        ("Lorenz adaptive", np.float64, {}, (1e-8, 1e-8), peer.adaptive, (1e-8,)),
+    ):
+        rhos, out = np.linspace(0, 21, n, dtype=real), np.zeros((n, 3), real)
+        own = _solver(lorenz, 1.0, rhos, method="dopri5", **options)
+        theirs, expected = partial(run, out, rhos, *settings), _reference(lorenz, 1, rhos)
+        _compare(name, own, "Numba", theirs, out.view, expected, tolerances)
+
+
+def gpu(n=2**20):
+    import cupy
+
+    plain = cupy.RawModule(code=(Path(__file__).parent / "baselines" / "kernels.cu").read_text())
+
+    def launch(method, *args):
+        plain.get_function(f"lorenz_{method}")((n // 128,), (128,), args)
+        cupy.cuda.Device().synchronize()
+
+    for name, real, method, options, tolerances, settings in (
+        ("Lorenz fixed", "f4", "tsit5", {"dt": 1e-3}, None, (np.float32(1e-3), np.int32(1000))),
+        ("Lorenz adaptive", "f8", "dopri5", {}, (1e-8, 1e-8), (np.float64(1e-8),)),
+    ):
+        rhos, out = np.linspace(0, 21, n, dtype=real), cupy.zeros((n, 3), real)
+        own = _solver(lorenz, 1.0, tr.to(rhos, "cuda"), method=method, **options)
+        theirs = partial(launch, method, out, cupy.asarray(rhos), np.int32(n), *settings)
+        _compare(name, own, "CUDA", theirs, out.get, _reference(lorenz, 1, rhos), tolerances)
+
+
+def stiff(n=2**16):
+    from baselines import ensembles_with_diffrax as peer
+
+    rates = np.linspace(0.02, 0.06, n)
+    own = _solver(robertson, 1e5, tr.to(rates, "auto"), method="rodas5p")
+    theirs = partial(peer.robertson, peer.on_device(rates))
+    result, expected = np.array(theirs()), _reference(robertson, 1e5, rates)
+    _compare("Robertson", own, "diffrax", theirs, result.view, expected, (1e-6, 1e-10))
+
+
+def together():
+    """With inputs and results on the host."""
+    for n, dt in ((2**20, 1e-3), (2**24, 1e-3), (2**22, 1e-4)):
+        rhos = np.linspace(0, 21, n, dtype=np.float32)
+        contenders = {}
+        for label, device in (("GPU and CPU", ["cuda", "cpu"]), ("GPU", "cuda")):
+            run = _solver(lorenz, 1.0, rhos, dt=dt, device=device)
+            contenders[label] = (run, lambda run=run: _sample(run().y))
+        timing.compare(f"{n:,} by {dt}", contenders, _reference(lorenz, 1, rhos), 1e-4)
+
+
+def first():
+    """The first call in a new process with empty caches, after imports and the device's start."""
+    for library in ("Treadle", "diffrax"):
+        with tempfile.TemporaryDirectory() as cache:
+            environment = {**os.environ, "TREADLE_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+            subprocess.run(
+                [sys.executable, __file__, "--first", library], env=environment, check=True
+            )
+
+
+def _first_call(library):
+    rhos = np.linspace(0, 21, 1024)
+    if library == "Treadle":
+        run = _solver(lorenz, 1.0, tr.to(rhos, "auto"), rtol=1e-8, atol=1e-8)
+    else:
+        from baselines import ensembles_with_diffrax as peer
+
+        run = partial(peer.lorenz, peer.on_device(rhos).block_until_ready())
+    start = time.perf_counter()
+    run()
+    print(f"first solve    {library} {time.perf_counter() - start:.2f} s", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--first"]:
+        _first_call(sys.argv[2])
+    else:
+        timing.run_chosen([cpu, gpu, stiff, together, first])
