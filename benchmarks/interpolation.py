@@ -82,7 +82,7 @@ def cubic(count=4_000_000):
 
 def memory(count=4_000_000):
     own, _, points, _ = _volume_problem(count, 3, np.float64)
-    own(*points)
+    own(*points), own(*points)
     tracemalloc.start()
     output = own(*points).nbytes
     peak = tracemalloc.get_traced_memory()[1]

@@ -18,10 +18,13 @@ Run = Callable[[], object]
 def wall_seconds(run: Run) -> float:
     """Time one call, once the previous contender's threads have stopped spinning."""
     time.sleep(0.15)
-    run()
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+    for _ in range(2):  # The first wakes the threads, which is nothing beside a long call.
+        start = time.perf_counter()
+        run()
+        seconds = time.perf_counter() - start
+        if seconds > 0.5:
+            break
+    return seconds
 
 
 def compare(

@@ -157,7 +157,8 @@ def test_one_of_two_is_chosen_at_run_time(run):
 def test_only_the_output_is_allocated(random):
     own = Interpolator(random.random((64, 64)), kind="cubic")
     y, x = np.linspace(0, 63, 500)[:, None], np.linspace(0, 63, 1000)
-    own(y, x)
+    for _ in range(2):  # The first compiles, and the second makes a plan.
+        own(y, x)
     tracemalloc.start()
     try:
         size = own(y, x).nbytes

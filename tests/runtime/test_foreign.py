@@ -22,6 +22,7 @@ def copy(out, source):
 
 @pytest.fixture
 def torch():
+    gc.collect()  # An earlier test's CuPy graph would spoil a capture if it were freed in one.
     return pytest.importorskip("torch")
 
 
