@@ -101,10 +101,11 @@ def test_builtins_are_out_of_reach():
             "a0 = 1\n" + "".join(f"a{n + 1} = a{n} * a{n}\n" for n in range(101)) + "y = a101",
             "deep",
         ),
+        ("y[i] = " + "0 if x[i] else " * 70 + "1", "64 deep"),
         ("y = " + " * ".join(f"x[i{n}]" for n in range(13)), "12 indices"),
         ("y = x[4611686018427387904 * i + j]", "range|2\\*\\*60"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_limits(text, limit):
     with pytest.raises(ValueError, match=limit):
@@ -115,6 +116,14 @@ def test_locals_are_shared_not_written_out():
     lines = "".join(f"a{n + 1} = (a{n} + a{n}) / 2\n" for n in range(30))
     function = tr.formula(f"a0 = x[i]\n{lines}y[i] = a30")
     assert function(x=X3).tolist() == function.vjp(X3, x=X3)["x"].tolist() == [1, 1, 1]
+
+
+def test_a_chain_of_conditions_does_not_double_at_each_link():
+    lines = "".join(f"a{n + 1} = 2 * a{n} if x[i] > {n} else -a{n}\n" for n in range(20))
+    function, x = tr.formula(f"a0 = x[i]\n{lines}y[i] = a20"), np.array([1.5, 2.5, 30])
+    slopes = np.array([4.0, -8, 2**20])
+    assert function(x=x).tolist() == (slopes * x).tolist()
+    assert function.vjp(X3, x=x)["x"].tolist() == slopes.tolist()
 
 
 def test_a_bad_gather_points_into_the_formula(compute):

@@ -72,6 +72,7 @@ CASES = [
         "y[i] = f(x[i], 2) * f(x[i], 1+1) * max(x[i], 0.5) + atan2(x[i], a)",
         {"x": X, "f": soft, "a": 0.4},
     ),
+    ("d = sum(A[i,k] * x[i])\ny[i] = d * d if d > 2 else d / a", {"A": A, "x": X[:4], "a": 3.0}),
     ("c[i+j] = x[i] * w[j]", {"x": X, "w": W}),
     ("h[p[i]] = h[i] * A[i,k]", {"h": X, "p": PICKS, "A": A, "i": range(4)}),
     ("x[i] += sin(x[i-1])", {"x": X}),

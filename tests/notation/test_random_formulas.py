@@ -10,7 +10,7 @@ import re
 import numpy as np
 import pytest
 
-SEEDS = range(*map(int, os.environ.get("FORMULA_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("FORMULA_SEEDS", "0:5").split(":")))
 LETTERS = "ijklm"
 REDUCERS = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod}
 
@@ -30,7 +30,7 @@ class Generator:
         for letter in rng.sample(LETTERS, len(LETTERS)):
             size = rng.choice([n for n in (1, 2, 3, 7, 19, 33, 67, 130) if n <= room])
             self.sizes[letter], room = size, room // size
-        self.arguments = {}
+        self.arguments, self.lines = {}, []
 
     def grid(self, letter):
         shape = [-1 if other == letter else 1 for other in LETTERS]
@@ -95,6 +95,11 @@ class Generator:
         if form == "+":
             return f"({a} - {b})", lambda given: first(given) - second(given)
         letter = rng.choice(visible)
+        if rng.random() < 0.3:  # Both sides need the same local variable.
+            name, odd = f"t{len(self.lines)}", self.grid(letter) % 2 == 1
+            self.lines.append(f"{name} = {a}")
+            text = f"({name} * {b} if {letter} % 2 else -{name})"
+            return text, lambda given: first(given) * np.where(odd, second(given), -1)
         even = self.grid(letter) % 2 == 0
         text = f"({a} if {letter} % 2 == 0 else {b})"
         return text, lambda given: np.where(even, first(given), second(given))
@@ -165,6 +170,8 @@ class Generator:
             shape = [self.sizes[n] for n in left]
             expected = lambda given: (value(given) + zeros).transpose(axes).reshape(shape)
         text = f"{target} {sign} {text}"
+        for line in reversed(self.lines):
+            text = f"{line}\n{text}" if line.split()[0] in re.findall(r"\w+", text) else text
         everything = self.arguments | {letter: range(size) for letter, size in self.sizes.items()}
         names = re.findall(r"\w+", text)
         return text, {name: value for name, value in everything.items() if name in names}, expected

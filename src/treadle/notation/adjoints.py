@@ -1,7 +1,7 @@
 """The chain rule, from a formula's value back to the elements, numbers and calls that it uses."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from treadle.notation import kinds, tree
@@ -57,33 +57,31 @@ class Backward:
                     raise TypeError("gradients cannot pass through complex numbers")
         return known[root]
 
-    def propagate(self, root: Node, seed: Node, region: Region) -> None:
+    def propagate(
+        self, root: Node, seed: Node, region: Region, stops: Collection[Node] = ()
+    ) -> dict[Node, Node]:
+        """Returns the adjoints that arrive at `stops`, which are not followed further."""
         if not self.is_active(root):
-            return
+            return {}
         self._regions += 1
         if self._regions > _REGION_LIMIT:
             raise ValueError(
                 f"a gradient can pass through at most {_REGION_LIMIT:,} branches and reducers"
             )
         adjoints = {root: seed}
-        for node in reversed(list(tree.walk(root, into=tree.certain))):
-            if node in adjoints:
+        order = list(tree.walk(root, into=lambda n: () if n in stops else tree.unavoidable(n)))
+        for node in reversed(order):
+            if node in adjoints and node not in stops:
                 for operand, share in self._shares(node, adjoints[node], region):
                     earlier = adjoints.get(operand)
                     adjoints[operand] = binary("+", earlier, share) if earlier else share
+        return {node: adjoints[node] for node in stops if node in adjoints}
 
     def _shares(self, node: Node, adjoint: Node, region: Region) -> Iterator[tuple[Node, Node]]:
         if isinstance(node, Access | Scalar | Call) and node.name in self.wanted:
             self._contribute(node, adjoint, region)
         if isinstance(node, Choice):
-            condition, then, otherwise = node.operands
-            for test, branch in (
-                (condition, then),
-                (Apply("invert", BOOL, (condition,)), otherwise),
-            ):
-                self.propagate(
-                    branch, adjoint, region._replace(guard=tree.both(region.guard, test))
-                )
+            yield from self._choice(node, adjoint, region)
         elif isinstance(node, Reduce):
             self._reducer(node, adjoint, region)
         elif isinstance(node, Apply | Call):
@@ -101,6 +99,18 @@ class Backward:
             adjoint = binary("+", self.contributions[position][1], adjoint)
         self.contributions[position : position + 1] = [(leaf, adjoint, region)]
 
+    def _choice(self, node: Choice, adjoint: Node, region: Region) -> Iterator[tuple[Node, Node]]:
+        condition, *branches = node.operands
+        tests = (condition, Apply("invert", BOOL, (condition,)))
+        then, otherwise = (
+            self.propagate(
+                branch, adjoint, region._replace(guard=tree.both(region.guard, test)), node.shared
+            )
+            for test, branch in zip(tests, branches, strict=True)
+        )
+        for needed in then | otherwise:
+            yield needed, Choice(condition, then.get(needed, _ZERO), otherwise.get(needed, _ZERO))
+
     def _reducer(self, node: Reduce, adjoint: Node, region: Region) -> None:
         if node.function:
             raise TypeError(f"gradients cannot pass through `reduce({node.function}, ...)`")
@@ -112,13 +122,14 @@ class Backward:
         indices = tuple(index for index in region.indices if index in node.free)
         if node.operation in ("max", "min"):
             (body,) = tree.substituted([node.body], _winner(node))
-            return self.propagate(body, adjoint, Region(indices, guard))
+            self.propagate(body, adjoint, Region(indices, guard))
+            return
         # The adjoint may hold this very reduction, so the loops over its terms get new indices.
         fresh = {index: Index(index.name, index.size) for index in node.indices}
         (body,) = tree.substituted([node.body], fresh)
         if node.operation == "prod":
             adjoint = binary("*", adjoint, _other_factors(node, body))
-        return self.propagate(body, adjoint, Region((*indices, *fresh.values()), guard))
+        self.propagate(body, adjoint, Region((*indices, *fresh.values()), guard))
 
 
 def _unless(guard: Node, value: Node) -> Node:

@@ -200,6 +200,8 @@ class _Checker:
         if not set(keywords) <= {"over", "init", "fill"} or len(set(keywords)) < len(keywords):
             cause = "the only keywords in a formula are `over`, `init` and `fill`, once each"
             raise self.source.error(cause, call)
+        if named_indices(call) == []:
+            raise self.source.error("`over` takes an index, or a tuple of indices", call)
         for index in named_indices(call) or ():
             if not isinstance(index, ast.Name) or index.id in self.locals:
                 raise self.source.error("`over` takes an index, or a tuple of indices", index)

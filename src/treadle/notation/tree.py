@@ -141,6 +141,13 @@ class Choice(Node):
         kind = kinds.joined(then.kind, otherwise.kind)
         super().__init__(kind, (cast(condition, BOOL), cast(then, kind), cast(otherwise, kind)))
 
+    def _attach(self, operands: Sequence[Node]) -> None:
+        super()._attach(operands)
+        # What both values need is computed ahead, or a chain of choices would double at each link.
+        second = set(walk(operands[2], into=unavoidable))
+        found = walk(operands[1], into=lambda node: () if node in second else unavoidable(node))
+        self.shared = [node for node in found if node in second and node.operands]
+
 
 class Reduce(Node):
     """A reduction of `body`. `function` names the user's own, for the operation "reduce".
@@ -246,6 +253,11 @@ def certain(node: Node) -> Sequence[Node]:
     if isinstance(node, Reduce):
         return node.operands[len(node.term) :]
     return node.operands[:1] if isinstance(node, Choice) else node.operands
+
+
+def unavoidable(node: Node) -> Sequence[Node]:
+    """The same, with what a choice needs either way."""
+    return (*certain(node), *node.shared) if isinstance(node, Choice) else certain(node)
 
 
 def outer_reducers(*roots: Node) -> list[Reduce]:

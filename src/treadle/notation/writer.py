@@ -163,6 +163,8 @@ class Writer(Script):
 
     def _choice(self, node: Choice, point: Point) -> str:
         condition, result = self.value(node.operands[0], point), self.fresh()
+        for needed in node.shared:
+            self.value(needed, point)
         for header, operand in zip((f"if {condition}", "else"), node.operands[1:], strict=True):
             with self.block(header):
                 self.line(f"{result} = {self.value(operand, point)}")
