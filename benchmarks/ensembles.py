@@ -49,6 +49,17 @@ def _reference(f, end, p):
     )
 
 
+def _seconds(run):
+    """As `timing.wall_seconds`, but a long call needs no warming up."""
+    time.sleep(0.05)
+    for _ in range(2):
+        start = time.perf_counter()
+        run()
+        if (seconds := time.perf_counter() - start) > 0.1:
+            break
+    return seconds
+
+
 def _compare(name, own, label, theirs, result, expected, tolerances=None):
     def error(y):
         return np.linalg.norm(_sample(y) - expected) / np.linalg.norm(expected)
@@ -65,7 +76,7 @@ def _compare(name, own, label, theirs, result, expected, tolerances=None):
         "Treadle": (own, lambda: _sample(own().y)),
         label: (theirs, lambda: _sample(result())),
     }
-    timing.compare(name, contenders, expected, min(2 * peer, 1e-4))
+    timing.compare(name, contenders, expected, min(2 * peer, 1e-4), _seconds)
 
 
 def cpu(n=2**16):
@@ -118,7 +129,7 @@ def together():
         for label, device in (("GPU and CPU", ["cuda", "cpu"]), ("GPU", "cuda")):
             run = _solver(lorenz, 1.0, rhos, dt=dt, device=device)
             contenders[label] = (run, lambda run=run: _sample(run().y))
-        timing.compare(f"{n:,} by {dt}", contenders, _reference(lorenz, 1, rhos), 1e-4)
+        timing.compare(f"{n:,} by {dt}", contenders, _reference(lorenz, 1, rhos), 1e-4, _seconds)
 
 
 def first():
