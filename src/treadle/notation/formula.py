@@ -130,4 +130,4 @@ def formula(text: str, /) -> Formula:
 
 def compute(text: str, /, **arguments: Any) -> Any:
     """Compute a formula such as "y[i] = A[i,k] * x[k]" from the arrays given by name."""
-    return formula(text)(**arguments)
+    return (_remembered(text) if type(text) is str else Formula(text))(**arguments)

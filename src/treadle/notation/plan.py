@@ -87,7 +87,7 @@ class Plan:
 
     def run(self, values: list[Any]) -> list[Any]:
         """The results, given the arguments as kernels see them."""
-        results = [make() for make in self._results]
+        results: list[Any] = [*map(operator.call, self._results)]
         values = [
             *values,
             *self._integers,

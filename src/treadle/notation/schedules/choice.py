@@ -1,7 +1,7 @@
 """Chooses a stage's schedule from its sizes and strides, never from the machine that plans."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import NamedTuple, Protocol
 
 from treadle.notation import kinds, stages, tree
@@ -83,7 +83,7 @@ class _Chooser:
 
         def loads(among: Sequence[Access]) -> float:
             steps = (step(access, lane, self.layouts) for access in among)
-            return sum(min(distance, 1) if distance <= 1 else 5 for distance in steps)
+            return sum(distance if distance <= 1 else 5 for distance in steps)
 
         work = 2 + loads(self.inner) + loads(self.outer) / self.terms
         if lane not in self.stage.indices:
@@ -96,9 +96,8 @@ class _Chooser:
             if lane in subscript.free and (linear(subscript) is None or not subscript.safe)
         )
         work += 4 * (lane.size < 16 and any(edges))
-        return work * _waste(lane.size, self.tuning.lanes if self.outputs >= 32 else 32) + (
-            100 if lane.size == 1 else 0
-        )
+        lanes = self.tuning.lanes if self.outputs >= 32 else 32
+        return work * _waste(lane.size, lanes) if lane.size > 1 else inf
 
     def choose(self) -> None:
         main, stage = self.main, self.stage
