@@ -58,6 +58,9 @@ def devices() -> list[str]:
 
 def find_gpu(device: str) -> Gpu | None:
     """The GPU that a device name stands for, or None for the CPU."""
+    for opened in () if rehearsal.active else OPENED:
+        if opened.name == device:
+            return opened
     kind, colon, number = device.partition(":") if isinstance(device, str) else ("", "", "")
     numbered = kind == "cuda" and number.isascii() and number.isdigit() and len(number) <= 6
     if not (numbered if colon else kind in ("cpu", "cuda", "auto")):

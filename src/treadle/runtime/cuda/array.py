@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from treadle.capture.arrays import DeviceArray, refusal
+from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, refusal
 from treadle.runtime import layouts
 from treadle.runtime.cuda import copies, streams
 from treadle.runtime.cuda.device import Gpu, gpu
@@ -250,7 +250,8 @@ def require_supported(array: np.ndarray[Any, Any]) -> None:
 
 def allocate(device: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """A C-ordered array with unspecified contents."""
-    require_supported(np.empty(0, dtype))
+    if dtype not in ELEMENT_TYPES:
+        require_supported(np.empty(0, dtype))
     size = math.prod(shape) * dtype.itemsize
     if size >= 2**62:
         raise MemoryError(f"cannot allocate {size:,} bytes on {device.name}")

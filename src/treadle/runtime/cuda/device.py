@@ -2,12 +2,11 @@
 
 import atexit
 import collections
-import contextlib
 import ctypes
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from treadle.compiler.job import Geometry, Interface, Target
@@ -47,6 +46,17 @@ def when_dropped(owner: object, note: Callable[[Any], None], what: object) -> No
     weakref.finalize(owner, note, what).atexit = False
 
 
+class _Current:
+    def __init__(self, context: Any) -> None:
+        self._context, self._pop = context, driver.api().cuCtxPopCurrent
+
+    def __enter__(self) -> None:
+        driver.call("cuCtxPushCurrent", self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        self._pop()
+
+
 class Gpu:
     """All work is done in the primary context, which other libraries share."""
 
@@ -56,7 +66,8 @@ class Gpu:
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
         self.capability = 10 * major + minor
         self.target = cuda_target(self.capability)
-        self.context = int(driver.call("cuDevicePrimaryCtxRetain", self._handle))
+        context = driver.call("cuDevicePrimaryCtxRetain", self._handle)
+        self.context, self._current = int(context), _Current(context)
         # Driver calls to make once the GPU is idle. Finalizers may run on any thread, inside
         # any call and at exit, so all that they do is leave a note.
         self.garbage: collections.deque[tuple[Any, ...]] = collections.deque()
@@ -80,18 +91,13 @@ class Gpu:
         key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(driver.call("cuDeviceGetAttribute", key, self._handle))
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        """Make this GPU's context current, and put the thread's own back afterwards."""
-        driver.call("cuCtxPushCurrent", self.context)
-        try:
-            yield
-        finally:
-            driver.api().cuCtxPopCurrent()
+    def current(self) -> "_Current":
+        """Makes this GPU's context current, and puts the thread's own back afterwards."""
+        return self._current
 
     def call(self, function: str, *arguments: Any) -> Any:
         """`driver.call` in this GPU's context."""
-        with self.current():
+        with self._current:
             return driver.call(function, *arguments)
 
     def synchronize(self) -> None:

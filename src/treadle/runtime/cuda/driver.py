@@ -74,7 +74,8 @@ def is_usable() -> bool:
 
 def call(function: str, *arguments: Any) -> Any:
     """Call a driver function, and return what it gives besides its status."""
-    status, *results = getattr(api(), function)(*arguments)
+    bindings = _start() if _owner == system.FORKS.value else api()
+    status, *results = getattr(bindings, function)(*arguments)
     if status == _OUT_OF_MEMORY:
         raise MemoryError(f"the GPU is out of memory (in {function})")
     if status:

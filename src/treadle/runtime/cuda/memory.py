@@ -17,6 +17,8 @@ from treadle.runtime.devices import OPENED
 _KEPT_SHARE = 16
 # Freeing shared memory waits for the whole GPU, so it is put off until there is this much.
 _SHARED_BYTES = 1 << 28
+# Blocks that are kept for the next request of their size on their stream, to save driver calls.
+_SPARE_BYTES, _SPARE_SIZES = 1 << 28, 256
 _PORTABLE = 1
 
 
@@ -28,7 +30,9 @@ class Pool:
         self.dropped: collections.deque[tuple[int, int, bool]] = collections.deque()
         # Held here, so that the collector never takes a stream together with a block that needs it.
         self.users: dict[int, tuple[Stream, ...]] = {}
-        self._put_off = 0
+        self._spare: dict[tuple[int, Stream], list[int]] = {}
+        self._spare_bytes = self._put_off = 0
+        self._lock = threading.RLock()
         self._handle = None
         if device.attribute("MEMORY_POOLS_SUPPORTED"):
             api = driver.api()
@@ -44,6 +48,10 @@ class Pool:
     def allocate(self, size: int, stream: Stream) -> int:
         self.collect()
         self.device.tidy()
+        with self._lock:
+            if self._spare.get((size, stream)):
+                self._spare_bytes -= size
+                return self._spare[size, stream].pop()
         for last_try in (False, True):
             try:
                 if self._handle is None:
@@ -59,30 +67,46 @@ class Pool:
             f"cannot allocate {size:,} bytes on {self.device.name}: {free:,} of {total:,} are free"
         )
 
-    def collect(self) -> None:
-        """Free what has been dropped."""
-        while True:
-            try:
+    def collect(self, keeping: bool = True) -> None:
+        """Free what has been dropped, apart from some spare blocks if `keeping`."""
+        with self._lock:
+            while self.dropped:
                 address, size, shared = self.dropped.popleft()
-            except IndexError:
-                break
-            streams = self.users.pop(address)
-            if self._handle and not shared and not any(s._is_capturing() for s in streams):
-                for other in streams:
-                    streams[0].wait(other)
-                self.device.call("cuMemFreeAsync", address, streams[0]._handle)
-            else:
-                idle = ("cuMemFreeAsync", address, 0) if self._handle else ("cuMemFree", address)
-                self.device.garbage.append(idle)
-                self._put_off += size
+                streams = self.users.pop(address)
+                if shared or len(streams) > 1 or size > _SPARE_BYTES // 2:
+                    self._free(address, size, () if shared else streams)
+                    continue
+                if self._spare_bytes + size > _SPARE_BYTES or len(self._spare) > _SPARE_SIZES:
+                    self._free_spare()
+                self._spare.setdefault((size, streams[0]), []).append(address)
+                self._spare_bytes += size
+            if not keeping:
+                self._free_spare()
         if self._put_off > _SHARED_BYTES:
             self._put_off = 0
             self.device.synchronize()
 
+    def _free_spare(self) -> None:
+        spare, self._spare, self._spare_bytes = self._spare, {}, 0
+        for (size, stream), addresses in spare.items():
+            for address in addresses:
+                self._free(address, size, (stream,))
+
+    def _free(self, address: int, size: int, streams: tuple[Stream, ...]) -> None:
+        """No streams means that any stream may be using it."""
+        if self._handle and streams and not any(stream._is_capturing() for stream in streams):
+            for other in streams:
+                streams[0].wait(other)
+            self.device.call("cuMemFreeAsync", address, streams[0]._handle)
+        else:
+            idle = ("cuMemFreeAsync", address, 0) if self._handle else ("cuMemFree", address)
+            self.device.garbage.append(idle)
+            self._put_off += size
+
     def empty(self) -> None:
         """Give all unused memory back to the driver."""
         release_finished(0)
-        self.collect()
+        self.collect(keeping=False)
         for _ in range(2):  # The first may queue the freeing of shared memory.
             self.device.synchronize()
         if self._handle is not None:
@@ -135,7 +159,7 @@ class Allocation(Memory):
 def settle(device: Gpu) -> None:
     """Wait for a GPU, and free all that has been dropped."""
     if device in POOLS:
-        POOLS[device].collect()
+        POOLS[device].collect(keeping=False)
     device.synchronize()
     release_finished(0)
 
