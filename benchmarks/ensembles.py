@@ -1,7 +1,7 @@
 """ODE ensembles beside Numba, plain CUDA and diffrax: `python benchmarks/ensembles.py [name ...]`.
 
-Treadle's time is that of the whole `solve` call. Where steps adapt, its tolerance is first
-tightened until its error is no greater than the peer's.
+Treadle's time is that of the whole `solve` call. Where steps adapt, its tolerance is the
+loosest, in steps of 20%, at which its error is no greater than the peer's.
 """
 
 import os
@@ -66,7 +66,7 @@ def _compare(name, own, label, theirs, result, expected, tolerances=None):
 
     theirs()
     peer, note = error(result()), ""
-    for scale in 0.8 ** np.arange(30) if tolerances else ():
+    for scale in 0.8 ** np.arange(-4, 30) if tolerances else ():
         own = partial(own, rtol=scale * tolerances[0], atol=scale * tolerances[1])
         note = f" at {scale:.2f} of the tolerances"
         if error(own().y) <= peer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
@@ -43,6 +44,14 @@ class Device(Protocol):
         """Loadable code from what the target's back end generated."""
 
     def load(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> Program: ...
+
+
+@functools.cache
+def gpu_arrays() -> Any:
+    """`cuda/array.py`. An import statement would cost a microsecond at each call."""
+    from treadle.runtime.cuda import array
+
+    return array
 
 
 def devices() -> list[str]:
@@ -104,9 +113,7 @@ def empty(
     if pinned and device != "cpu":
         raise ValueError('only host memory can be pinned: use device="cpu"')
     if place is not None:
-        from treadle.runtime.cuda.array import allocate
-
-        return allocate(place, sizes, np.dtype(dtype))
+        return gpu_arrays().allocate(place, sizes, np.dtype(dtype))
     array = np.empty(sizes, dtype)
     if pinned and not rehearsal.active:
         from treadle.runtime.cuda.memory import pinned_like
@@ -126,14 +133,13 @@ def full(
     shape: Shape, fill_value: Any, dtype: DTypeLike | None = None, *, device: str = "cpu"
 ) -> Any:
     """An array filled with one number, whose type it takes unless `dtype` is given."""
-    if np.ndim(fill_value):
+    element = np.asarray(fill_value)
+    if element.ndim:
         raise ValueError("tr.full takes one number; use tr.to to copy an array")
-    element = np.full((), fill_value, dtype)
+    element = element if dtype is None else np.full((), fill_value, dtype)
     array = empty(shape, element.dtype, device=device)
     if isinstance(array, np.ndarray):
         array[...] = element
     else:
-        from treadle.runtime.cuda.copies import fill
-
-        fill(array, element)
+        gpu_arrays().copies.fill(array, element)
     return array

@@ -1,5 +1,6 @@
 """NumPy arrays over memory that NumPy does not own, or that the host cannot read at all."""
 
+import functools
 import types
 from typing import Any
 
@@ -36,6 +37,7 @@ def layout(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...
     return array_at(ORIGIN, dtype, shape, strides).view(Layout)
 
 
+@functools.lru_cache(maxsize=256)
 def packed_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a C-ordered array."""
     strides = [dtype.itemsize]

@@ -13,7 +13,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import AnyArray, DeviceArray, Unusable, refusal
 from treadle.runtime import rehearsal
-from treadle.runtime.devices import find_gpu
+from treadle.runtime.devices import find_gpu, gpu_arrays
 
 _NESTING_LIMIT = 100
 _LEAVES = (
@@ -38,6 +38,8 @@ def to(obj: Any, device: str) -> Any:
     returned itself. Module globals are not followed.
     """
     mover = _Mover(device)
+    if isinstance(obj, DeviceArray):
+        return mover.move_array(obj) if mover.must_move(obj, False) else obj
     mover.survey(obj)
     return mover.move(obj, 0)
 
@@ -161,13 +163,11 @@ class _Mover:
         return new
 
     def move_array(self, array: Any) -> Any:
-        from treadle.runtime.cuda.array import download, upload
-
-        host = array if isinstance(array, np.ndarray) else download(array)
+        host = array if isinstance(array, np.ndarray) else gpu_arrays().download(array)
         if rehearsal.active:
             host = np.array(host, order="C")
             return host if self.to_host else rehearsal.stand_in(host)
-        return host if self.gpu is None else upload(self.gpu, host)
+        return host if self.gpu is None else gpu_arrays().upload(self.gpu, host)
 
     def rebuild_function(self, key: int, old: types.FunctionType, depth: int) -> types.FunctionType:
         moving = {n: value for n, value in _cells(old).items() if id(value) in self.affected}

@@ -270,5 +270,6 @@ def upload(device: Gpu, host: np.ndarray[Any, Any]) -> Array:
 
 def download(array: Array) -> np.ndarray[Any, Any]:
     """A C-ordered host copy, made after earlier launches have finished without an exception."""
-    sparse = copies.span_of(array) > max(4 * array.nbytes, copies.FETCHED_SPAN)
+    span = 0 if copies.is_packed(array) else copies.span_of(array)
+    sparse = span > copies.FETCHED_SPAN and span > 4 * array.nbytes
     return copies.download(array.copy() if sparse else array)

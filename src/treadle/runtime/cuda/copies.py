@@ -32,7 +32,10 @@ def span_of(array: DeviceArray) -> int:
 
 def is_packed(array: DeviceArray) -> bool:
     """Whether it is C-ordered, with no gaps."""
-    axes = zip(array.shape, array.strides, packed_strides(array.dtype, array.shape), strict=True)
+    strides = packed_strides(array.dtype, array.shape)
+    if strides == array.strides:
+        return True
+    axes = zip(array.shape, array.strides, strides, strict=True)
     return 0 in array.shape or all(size == 1 or stride == packed for size, stride, packed in axes)
 
 

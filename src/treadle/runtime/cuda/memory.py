@@ -46,7 +46,8 @@ class Pool:
             device.call("cuMemPoolSetAttribute", self._handle, threshold, kept)
 
     def allocate(self, size: int, stream: Stream) -> int:
-        self.collect()
+        if self.dropped:
+            self.collect()
         self.device.tidy()
         with self._lock:
             if self._spare.get((size, stream)):
