@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 
 import treadle as tr
 from treadle import ode
+from treadle.interp import Interpolator
 from treadle.ode import Status, batches
 
 SQUARE, ROOT, DECAY, FAST, UNIT = range(5)
@@ -116,8 +117,6 @@ class Spring(NamedTuple):
 
 
 def test_one_trajectory_with_shared_objects(place):
-    from treadle.interp import Interpolator
-
     knots = np.linspace(0, 4, 9)
     forces = np.cos(knots**2)
 
@@ -130,6 +129,17 @@ def test_one_trajectory_with_shared_objects(place):
     expected = solve_ivp(driven, (0, 4), (1, 0), args=args, rtol=1e-12, atol=1e-13).y[:, -1]
     np.testing.assert_allclose(sol.y, expected, atol=1e-8)
     assert sol.y.shape == (2,) and sol.t == 4 and sol.status == Status.DONE and sol.success
+
+
+def tabulated(t, y, p, table):
+    return table(t)
+
+
+@pytest.mark.parametrize("t_span", [(0.3, 0.9), (0.9, 0.3), (-0.1, 0.2)])
+def test_a_table_need_only_cover_the_span(place, t_span):
+    args = (Interpolator([1e-4, 3e-4], sorted(t_span)),)
+    sol = ode.solve(tabulated, t_span, [1.0], args=args, device=place)
+    assert sol.y[0] == pytest.approx(1 + 2e-4 * (t_span[1] - t_span[0]), rel=1e-12)
 
 
 def test_a_solve_runs_in_the_interpreter(monkeypatch):

@@ -134,7 +134,8 @@ def _leg(parts: Parts, now: Progress, y: Any, stop: Any) -> Progress:
     velocity = system.velocity(rate)
 
     def curvature(h: Any) -> Any:
-        ahead = system.rate(sign * (start + h), y + sign * h * velocity)
+        later = min(start + h, _inside(model, stop, -1))  # The sum may round to past the stop.
+        ahead = system.rate(sign * later, y + sign * h * velocity)
         return (system.velocity(ahead) - velocity) * (1 / h)
 
     memory, status = control.restart(memory, clock, stop, (y, velocity, curvature))
