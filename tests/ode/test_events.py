@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from treadle import ode
+from treadle.interp import Interpolator
 from treadle.ode import Status
 
 
@@ -120,6 +121,18 @@ def test_a_reset_and_doses(device):
     np.testing.assert_allclose(sol.events[0].t[1:, :4], np.outer(periods, [1, 2, 3, 4]), rtol=1e-8)
     levels = sum(np.exp(dose - times) * (times > dose) for dose in (0, 1, 1, 2))
     np.testing.assert_allclose(sol.y[..., 1], [levels] * 3, rtol=1e-8)
+
+
+def test_a_condition_is_not_sampled_past_the_span(place):
+    def rate(t, y, p, table):
+        return 1.0
+
+    event = ode.Event(lambda t, y, p, table: table(t), lambda t, y, p, table: y + 10)
+    for samples, count in [([0.0, 0.0], 0), ([-1.0, 0.0], 1)]:
+        args = (Interpolator(samples),)
+        sol = ode.solve(rate, (0, 1), [0], args=args, dt=0.5, events=event, device=place)
+        assert sol.status == Status.DONE and sol.events[0].count == count
+        assert sol.y[0] == pytest.approx(1 + 10 * count)
 
 
 def test_bad_events(place):

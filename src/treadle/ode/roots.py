@@ -41,18 +41,20 @@ class Finder:
         state = system.state(y)
         return np.array([system.value(root.condition, t, state, system.p) for root in self.roots])
 
-    def restart(self, watch: Watch, clock: Any, y: Any, velocity: Any, h: Any) -> Watch:
+    def restart(self, watch: Watch, clock: Any, y: Any, velocity: Any, h: Any, end: Any) -> Watch:
         """Find the sides after the state has been set.
 
         A function at zero, or whose action has just run, is on the side that it is heading for.
         So a ball that bounces stays above the floor, and what passes through is not met again.
+        Nothing is sampled past `end`, where the user's tables may stop.
         """
         values = self._values(clock, y)
         unsure = (values == 0) | (watch.acted == clock)
         sides = np.where(values == values, np.sign(values), 0)
         reach = max(h * _FINEST, 4 * np.finfo(self.real).eps * abs(clock))
+        sides = np.where(unsure & (clock + reach > end), 0, sides)
         for _ in range(6):
-            if not unsure.any():
+            if not unsure.any() or clock + reach > end:
                 break
             ahead = self._values(clock + reach, y + self.sign * reach * velocity)
             clear = unsure & (ahead != values) & (np.abs(ahead) > 0)

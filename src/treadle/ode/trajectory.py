@@ -110,7 +110,7 @@ def _legs(parts: Parts, now: Progress, end: Any) -> Progress:
                 position += 1
             moved, stop = (*moved, position), min(stop, table.clock(position))
         positions = moved
-        now = _leg(parts, now, y, stop)
+        now = _leg(parts, now, y, stop, end)
         status = DONE if now.status == RUNNING and now.clock >= end else now.status
         now = Progress(now.clock, now.y, status, *now[3:])
         if len(model.timed) + len(model.roots) == 0:
@@ -126,7 +126,7 @@ def _inside(model: Model, clock: Any, direction: int) -> Any:
     )
 
 
-def _leg(parts: Parts, now: Progress, y: Any, stop: Any) -> Progress:
+def _leg(parts: Parts, now: Progress, y: Any, stop: Any, finish: Any) -> Progress:
     system, method, control, saver, finder, sign = parts
     clock, _, status, steps, rejected, memory, cursor, watch = now
     model, start = system.model, _inside(system.model, clock, 1)
@@ -142,7 +142,8 @@ def _leg(parts: Parts, now: Progress, y: Any, stop: Any) -> Progress:
     if not (is_finite(y) and is_finite(rate)):
         status = NOT_FINITE
     if finder is not None:
-        watch = finder.restart(watch, clock, y, velocity, control.plan(memory, clock, stop).h)
+        h = control.plan(memory, clock, stop).h
+        watch = finder.restart(watch, clock, y, velocity, h, finish)
     while status == RUNNING:
         if _can_sprint(parts, y):
             save = math.inf if saver is None else cursor[1]
