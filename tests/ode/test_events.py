@@ -135,6 +135,16 @@ def test_a_condition_is_not_sampled_past_the_span(place):
         assert sol.y[0] == pytest.approx(1 + 10 * count)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_save_at_a_root_comes_before_its_action(place, sign):
+    times = roots = sign * np.arange(1, 30) / 10
+    for terminal, later in [(False, times + 10), (True, math.nan)]:
+        event = ode.Event(lambda t, y, p: t - p, lambda t, y, p: y + 10, terminal=terminal)
+        sol = ode.solve(unit, (0, 3 * sign), [0], roots, t_eval=times, events=event, device=place)
+        expected = np.where(abs(times) <= abs(roots)[:, None], times, later)
+        np.testing.assert_allclose(sol.y[..., 0], expected, atol=1e-12)
+
+
 def test_bad_events(place):
     with pytest.raises(ValueError, match="direction must be -1, 0 or 1"):
         ode.Event(cubic, direction=2)

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from treadle.ode.model import Model, Results
 
 
@@ -60,6 +62,11 @@ class Saver:
             position += 1
             clock = self.timetable.clock(position)
         return position, clock
+
+    def save_before_action(self, cursor: Any, reached: Any, curve: Any) -> Any:
+        """An action runs just short of its root, but a save at the root must still come first."""
+        root = min(reached + 4 * np.finfo(self.model.real).eps * abs(reached), curve.end)
+        return self.save(cursor, root, lambda clock: curve(min(clock, reached)))
 
     def blank(self, first: Any, last: Any, y: Any) -> None:
         for position in range(first, last):

@@ -171,8 +171,10 @@ def _leg(parts: Parts, now: Progress, y: Any, stop: Any, finish: Any) -> Progres
                 watch, reached, state, interrupted, status = finder.scan(watch, curve)
                 if control.adapts and interrupted:
                     memory = control.cut_short(memory, plan, reached - clock)
-            if saver is not None:
+            if saver is not None and finder is None:
                 cursor = saver.save(cursor, reached, curve)
+            elif saver is not None:
+                cursor = saver.save_before_action(cursor, reached, curve)
         clock, start, y, rate, steps = reached, reached, state, step.rate, steps + 1
         if plan.arrives or interrupted:
             break
