@@ -103,6 +103,15 @@ def test_the_first_of_equal_extremes_takes_the_gradient(compute):
     assert found.tolist() == [0, 2, 0] and found.dtype == np.float32
 
 
+@pytest.mark.parametrize("chosen", ["max(A[i,k])", "A[i,clamp(i)]"])
+def test_what_a_condition_skips_has_a_gradient_of_zero(compute, chosen):
+    # The first call leaves ones in the memory that the second is likely to be given.
+    for c in (np.ones(3, bool), np.array([True, False, True])):
+        found = compute.vjp(f"y[i] = {chosen} if c[i] else 0.0", np.ones(3), A=A[:3, :1], c=c)
+        assert found["A"].ravel().tolist() == c.tolist()
+        del found
+
+
 def test_choosing_gradients():
     product = tr.formula("s = x[i] * y[i] * n")
     assert list(product.vjp(1.0, ["y"], x=X, y=X, n=2)) == ["y"]

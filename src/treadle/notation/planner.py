@@ -79,7 +79,7 @@ class Planner:
         stage = Stage(target, value, kept, "add" if adds or repeats else "set", guard)
         if not set(kept) <= set(stages.determined(target)):
             stage = stage._replace(mode="atomic", exclusive=False)
-        if is_new and stages.covers(target, self.layouts):
+        if is_new and guard is None and stages.covers(target, self.layouts):
             self._unwritten.remove(target.name)
             stage = stage._replace(mode="set")
         self.clear(target.name)
