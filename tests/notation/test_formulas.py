@@ -193,6 +193,15 @@ def test_the_right_side_is_computed_first(device):
     assert_array_equal(square, np.linalg.matrix_power(old.reshape(10, 10), 2).ravel())
 
 
+def test_integer_literals_do_not_wrap(compute):
+    x = np.array([1.0, 2.0])
+    found = compute("y[i] = x[i] * (2**63 - 1) / (10**20 // 10**3) + x[-2**63 % 3]", x=x)
+    assert np.allclose(found, x * (2**63 - 1) / 10**17 + x[1])
+    for large in ("2**64", "(1 << 64)", "9**9**9**9", "(n * n)"):
+        with pytest.raises(ValueError, match="must fit in int64"):
+            compute(f"n = 2**32\ny[i] = n * x[i] / {large}", x=x)
+
+
 def test_empty_ranges(compute):
     nothing = np.zeros((2, 0))
     assert compute("y[i] = A[i,j]", A=nothing).tolist() == [0, 0]

@@ -10,6 +10,7 @@ from treadle.notation import kinds, tree
 from treadle.notation.arguments import Arguments, number_kind
 from treadle.notation.functions import BOUNDARIES, BUILT_IN, CASTS, CONSTANTS, FUNCTIONS
 from treadle.notation.kinds import BOOL, Kind
+from treadle.notation.literals import Literals
 from treadle.notation.scopes import find_scopes
 from treadle.notation.syntax import OPERATORS, Syntax, name_of, subscripts_of, within
 from treadle.notation.tree import Access, Apply, Call, Choice, Constant, Index, Node, Reduce, cast
@@ -57,6 +58,7 @@ class _Checker:
         self.uses: dict[Node, list[Use]] = {}
         self.reducers: dict[Node, ast.expr] = {}
         self.locals: dict[tuple[object, ...], Node] = {}
+        self.literals = Literals(syntax)
         self.count = 0
 
     def formula(self) -> Checked:
@@ -98,6 +100,8 @@ class _Checker:
         self.count += 1
         if self.count > _NODE_LIMIT:
             raise self.source.error(f"a formula can have at most {_NODE_LIMIT:,} operations", node)
+        if (whole := self.literals.integer(node)) is not None:
+            return Constant(whole)
         match node:
             case ast.Constant(value):
                 return Constant(value)
