@@ -202,6 +202,12 @@ def test_integer_literals_do_not_wrap(compute):
             compute(f"n = 2**32\ny[i] = n * x[i] / {large}", x=x)
 
 
+def test_boundaries_take_all_of_a_uint64(compute):
+    x, hashes = np.array([1, 2, 3]), np.array([2**64 - 1, 2**63, 1], np.uint64)
+    found = compute("y[i] = 10 * x[wrap(h[i])] + x[clamp(h[i])]", x=x, h=hashes)
+    assert np.array_equal(found, 10 * x[hashes % 3] + x[np.minimum(hashes, 2)])
+
+
 def test_empty_ranges(compute):
     nothing = np.zeros((2, 0))
     assert compute("y[i] = A[i,j]", A=nothing).tolist() == [0, 0]

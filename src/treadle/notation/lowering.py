@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from treadle.notation import kinds, tree
 from treadle.notation.arguments import Arguments, Layout, packed
 from treadle.notation.checking import Checked, Use, check, extreme
@@ -89,6 +91,12 @@ class _Lowering:
             return subscript
         if use.boundary == "pad":
             return Apply("guarded", int, (cast(subscript, int),))
+        if use.boundary and subscript.kind is np.uint64:  # As an int, it might be negative.
+            size = cast(self.size(use), np.uint64)
+            wraps = use.boundary == "wrap"
+            subscript = (
+                tree.binary("%", subscript, size) if wraps else extreme("min", subscript, size)
+            )
         if use.boundary:
             return Apply(use.boundary, int, (cast(subscript, int), self.size(use)))
         form = linear(subscript)
