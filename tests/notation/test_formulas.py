@@ -208,6 +208,14 @@ def test_boundaries_take_all_of_a_uint64(compute):
     assert np.array_equal(found, 10 * x[hashes % 3] + x[np.minimum(hashes, 2)])
 
 
+def test_a_new_output_of_a_scatter_widens_as_a_sum_does(compute):
+    pixels, flags = np.array([200, 100, 3, 4], np.uint8), np.array([True, False, True])
+    binned = compute("y[i//2] = x[i]", x=pixels)
+    assert binned.tolist() == [300, 7] and binned.dtype == pixels.sum().dtype
+    assert compute("c[i+j] = a[i] & a[j]", a=flags).tolist() == [1, 0, 2, 0, 1]
+    assert compute("y[2*i] = x[i]", x=pixels).dtype == np.uint8
+
+
 def test_empty_ranges(compute):
     nothing = np.zeros((2, 0))
     assert compute("y[i] = A[i,j]", A=nothing).tolist() == [0, 0]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treadle.notation import kinds, tree
+from treadle.notation import kinds, stages, tree
 from treadle.notation.arguments import Arguments, Layout, packed
 from treadle.notation.checking import Checked, Use, check, extreme
 from treadle.notation.kinds import BOOL
@@ -37,11 +37,15 @@ def lower(syntax: Syntax, arguments: Arguments) -> Equation:
     for index, values in ranges.items():
         index.size = len(values)
     _require_countable(checked.value, tree.points(checked.left))
-    output = arguments.arrays.get(syntax.output)
-    output = output or packed(shape, kinds.dtype_of(checked.target.kind))
     lowering = _Lowering(syntax, arguments, checked, ranges)
     target, value = tree.rewritten([checked.target, checked.value], lowering.rule)
     assert isinstance(target, Access)
+    output = arguments.arrays.get(syntax.output)
+    repeats = not set(checked.left) <= set(stages.determined(target))
+    if output is None and repeats and kinds.is_integer(target.kind):
+        wide = kinds.kind_for(kinds.dtype_of(kinds.accumulating(target.kind)))
+        target, value = Access(OUTPUT, wide, target.operands), cast(value, wide)
+    output = output or packed(shape, kinds.dtype_of(target.kind))
     return Equation(target, value, tuple(checked.left), lowering.guard, output, ranges)
 
 
