@@ -216,6 +216,15 @@ def test_a_new_output_of_a_scatter_widens_as_a_sum_does(compute):
     assert compute("y[2*i] = x[i]", x=pixels).dtype == np.uint8
 
 
+@pytest.mark.parametrize(
+    "right",
+    ["max(x[k], init=-1)", "min(x[0], 2**40)", "x[0] if x[1] else -1", "x[pad(2, fill=-1)]"],
+)
+def test_a_literal_must_fit_the_unsigned_type_that_it_meets(right):
+    with pytest.raises(ValueError, match="does not fit in uint32"):
+        tr.compute(f"s = {right}", x=np.array([1, 2], np.uint32))
+
+
 def test_empty_ranges(compute):
     nothing = np.zeros((2, 0))
     assert compute("y[i] = A[i,j]", A=nothing).tolist() == [0, 0]

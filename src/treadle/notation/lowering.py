@@ -40,6 +40,7 @@ def lower(syntax: Syntax, arguments: Arguments) -> Equation:
     lowering = _Lowering(syntax, arguments, checked, ranges)
     target, value = tree.rewritten([checked.target, checked.value], lowering.rule)
     assert isinstance(target, Access)
+    _require_literals_to_fit(syntax, target, value)
     output = arguments.arrays.get(syntax.output)
     repeats = not set(checked.left) <= set(stages.determined(target))
     if output is None and repeats and kinds.is_integer(target.kind):
@@ -53,6 +54,17 @@ def _require_countable(value: Node, outputs: int) -> None:
     terms = (tree.points((*n.indices, *n.free)) for n in tree.walk(value) if isinstance(n, Reduce))
     if max(outputs, *terms, 0) > _POINT_LIMIT:
         raise ValueError("a formula's loops can have at most 2**62 points")
+
+
+def _require_literals_to_fit(syntax: Syntax, *roots: Node) -> None:
+    """Where an unsigned number and a literal are alternatives, the result is unsigned."""
+    for node in tree.walk(*roots):
+        if isinstance(node, Apply) and node.operation == "cast":
+            literal, dtype = node.operands[0], kinds.dtype_of(node.kind)
+            if isinstance(literal, Constant) and dtype.kind == "u":
+                if not 0 <= literal.value <= np.iinfo(dtype).max:
+                    cause = f"{literal.value} does not fit in {dtype}, the type that it meets"
+                    raise syntax.source.error(cause, None, "Convert that value with `int(...)`.")
 
 
 class _Lowering:
