@@ -225,6 +225,12 @@ def test_a_literal_must_fit_the_unsigned_type_that_it_meets(right):
         tr.compute(f"s = {right}", x=np.array([1, 2], np.uint32))
 
 
+def test_a_negative_number_is_less_than_any_unsigned_one(compute):
+    x, z = np.array([1, 2], np.uint32), np.array([-1, 5], np.int8)
+    assert compute("y[i] = max(x[i], z[i])", x=x, z=z).tolist() == [1, 5]
+    assert compute("s = max(x[i], init=c)", x=x, c=-1) == 2
+
+
 def test_empty_ranges(compute):
     nothing = np.zeros((2, 0))
     assert compute("y[i] = A[i,j]", A=nothing).tolist() == [0, 0]

@@ -323,7 +323,13 @@ class _Checker:
 def extreme(name: str, first: Node, second: Node) -> Node:
     """The larger or the smaller of two numbers."""
     kind = kinds.joined(first.kind, second.kind)
-    return Apply(name, kind, (cast(first, kind), cast(second, kind)))
+    operands = [first, second]
+    if name == "max" and kinds.dtype_of(kind).kind == "u":
+        # A negative number must lose, and would win once it was unsigned.
+        for position, operand in enumerate(operands):
+            if kinds.dtype_of(operand.kind).kind == "i" and not isinstance(operand, Constant):
+                operands[position] = extreme(name, operand, Constant(0))
+    return Apply(name, kind, [cast(operand, kind) for operand in operands])
 
 
 def _applied(name: str, operands: list[Node]) -> Node:
