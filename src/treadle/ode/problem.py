@@ -85,9 +85,18 @@ def _span(t_span: Any, real: Any) -> tuple[Any, Any]:
         if array.ndim not in (1, 2) or array.shape[-1] != 2:
             raise ValueError(f"t_span must have shape (2,) or (trajectories, 2), not {array.shape}")
         t_span = array[..., 0], array[..., 1]
+    elif isinstance(t_span, list) and t_span and all(map(_is_pair, t_span)):
+        raise ValueError(
+            "t_span is a list of pairs, which is ambiguous: pass an array with a span in each row, "
+            "or the tuple (starts, ends)"
+        )
     if len(t_span) != 2:
         raise ValueError(f"t_span must be a start and an end, but it has {len(t_span)} items")
     return _limit(t_span[0], real), _limit(t_span[1], real)
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
 
 
 def _limit(value: Any, real: Any) -> Any:
