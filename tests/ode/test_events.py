@@ -145,6 +145,11 @@ def test_a_save_at_a_root_comes_before_its_action(place, sign):
         np.testing.assert_allclose(sol.y[..., 0], expected, atol=1e-12)
 
 
+def test_terminal_may_be_a_numpy_bool(place):
+    times, sol = found((0, 10), 0.0, place, watched(terminal=np.True_))
+    assert times == pytest.approx([1]) and sol.status == Status.EVENT
+
+
 def test_bad_events(place):
     with pytest.raises(ValueError, match="direction must be -1, 0 or 1"):
         ode.Event(cubic, direction=2)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
 from treadle.ode.checks import require_function, whole
 
 
@@ -29,7 +31,8 @@ class Event:
             require_function(self.action, "an event's action")
         if self.direction not in (-1, 0, 1):
             raise ValueError(f"an event's direction must be -1, 0 or 1, not {self.direction!r:.40}")
-        whole(self.terminal, "terminal", 0)
+        if not isinstance(self.terminal, np.bool_):
+            whole(self.terminal, "terminal", 0)
         if self.keep is not None:
             whole(self.keep, "keep", 0)
 
