@@ -182,3 +182,10 @@ def test_a_bundle_built_without_a_gpu_serves_a_solve(tmp_path, place):
     project.treadle("precompile", "main.py", *targets, "-o", "app.bundle", CUDA_VISIBLE_DEVICES="")
     strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1", "DEVICE": place}
     assert project.run(TREADLE_CACHE_DIR=str(tmp_path / "empty"), **strict) == "0"
+
+
+def test_the_mean_of_an_infinite_output(place):
+    p = np.array([[1, 1, np.inf, 1], [np.inf, -np.inf, -np.inf, 2], [3, 3, 3, 3]])
+    options = {"dt": 1, "output": lambda t, y, p: p, "statistics": True, "device": place}
+    sol = ode.solve(lambda t, y, p: 0.0, (0, 1), [0], p, **options)
+    np.testing.assert_allclose(sol.statistics.mean, [np.inf, -np.inf, np.nan, 2])

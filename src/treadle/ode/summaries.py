@@ -89,4 +89,6 @@ def merged(parts: Any) -> Any:
 def statistics(total: Any) -> Statistics:
     count = total[0]
     mean, squares, least, greatest = np.where(count > 0, total[1:], math.nan)
+    with np.errstate(invalid="ignore", over="ignore"):  # Running means turn an infinity into NaN.
+        mean = np.where(np.isinf(least) | np.isinf(greatest), least + greatest, mean)[()]
     return Statistics(count.astype(np.int64), mean, squares / np.maximum(count, 1), least, greatest)
