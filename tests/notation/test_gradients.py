@@ -112,6 +112,11 @@ def test_what_a_condition_skips_has_a_gradient_of_zero(compute, chosen):
         del found
 
 
+@pytest.mark.parametrize("text", ["s = max(x[i], init=0.0)", "s = min(x[0], x[1], x[2])"])
+def test_a_nan_that_wins_takes_the_gradient(compute, text):
+    assert compute.vjp(text, 1.0, x=np.array([1, np.nan, 3]))["x"].tolist() == [0, 1, 0]
+
+
 def test_choosing_gradients():
     product = tr.formula("s = x[i] * y[i] * n")
     assert list(product.vjp(1.0, ["y"], x=X, y=X, n=2)) == ["y"]

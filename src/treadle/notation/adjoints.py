@@ -192,7 +192,9 @@ def _share(node: Apply | Call, position: int, adjoint: Node) -> Node | None:
             logarithm = Apply("log", node.kind, (cast(first, node.kind),))
             return _unless(binary("!=", first, _ZERO), times(binary("*", node, logarithm)))
         case "max" | "min", _:
-            second_wins = binary(">" if node.operation == "max" else "<", last, first)
+            # A NaN wins, as it does in the value.
+            holds = binary(">=" if node.operation == "max" else "<=", first, last)
+            second_wins = Apply("invert", BOOL, (binary("|", holds, binary("!=", first, first)),))
             wins = second_wins if position else Apply("invert", BOOL, (second_wins,))
             return _unless(wins, adjoint)
         case "abs", _:
