@@ -126,6 +126,15 @@ def test_float_sums_are_as_accurate_as_pairwise_ones_and_repeat(call, dtype, add
         assert total == call(tr.reduce, add, x)
 
 
+def test_the_result_of_another_function_holds_init(call):
+    def larger(a, b):
+        return a if a > b else b
+
+    pixels = np.array([200, 3], np.uint8)
+    assert_same(call(tr.reduce, larger, pixels, init=-1), np.int16(200))
+    assert_same(call(tr.scan, larger, pixels, init=70_000), np.full(2, 70_000, np.int32))
+
+
 def test_running_sums_do_not_stall(call):
     x = np.full(1 << 20, 0.1, np.float32)
     assert_allclose(call(tr.scan, operator.add, x), x.cumsum(dtype=float), rtol=2e-6)

@@ -59,6 +59,17 @@ def _start(init: Any, types: ResultTypes) -> Sequence[Any]:
     return parts
 
 
+def _holding(dtype: np.dtype[Any], number: Any) -> np.dtype[Any]:
+    """A Python int takes the type that it meets, unless that is too narrow for it."""
+    if isinstance(number, int) and dtype.kind in "iu":
+        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            for wider in map(np.dtype, ("i2", "i4", "i8")):
+                limits = np.iinfo(wider)
+                if np.can_cast(dtype, wider) and limits.min <= number <= limits.max:
+                    return np.dtype(wider)
+    return dtype
+
+
 def _settled(function: Any, types: ResultTypes) -> tuple[np.dtype[Any], ...]:
     """The narrowest types that hold the values, and all that `function` makes of them."""
     dtypes = types.dtypes
@@ -104,6 +115,8 @@ def problem_of(name: str, function: Any, x: Any, init: Any, mapping: Any) -> Pro
         types = types._replace(dtypes=tuple(map(np.result_type, types.dtypes, start)))
     ufunc = _COMMUTING.get(id(function)) if types.single else None
     if ufunc is None:
+        if start:
+            types = types._replace(dtypes=tuple(map(_holding, types.dtypes, start)))
         dtypes = working = _settled(function, types)
     else:
         function, dtypes = ufunc, (_as_numpy_does(ufunc, types.dtypes[0]),)
