@@ -124,6 +124,8 @@ def test_choosing_gradients():
         product.vjp(1.0, ["n"], x=X, y=X, n=2)
     with pytest.raises(ValueError, match=r"output has shape \(\), but the cotangent has shape"):
         product.vjp(X, x=X, y=X, n=2)
+    with pytest.raises(TypeError, match="the cotangent is of type list"):
+        product.vjp([1.0], x=X, y=X, n=2)
 
 
 @pytest.mark.parametrize(

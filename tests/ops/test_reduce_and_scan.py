@@ -187,6 +187,7 @@ def test_nothing_to_combine(call):
         (lambda x: tr.scan(max, 3), TypeError, "needs an array"),
         (lambda x: tr.reduce(max, x, 1), np.exceptions.AxisError, "axis 1 is out of bounds"),
         (lambda x: tr.scan(max, x, -2), np.exceptions.AxisError, "axis -2 is out of bounds"),
+        (lambda x: tr.scan(max, x, (0,)), TypeError, "`axis` must be an int or None"),
         (lambda x: tr.reduce(max, x, (0, 0)), ValueError, "repeated axis"),
         (lambda x: tr.reduce(max, x, init=(1, 2)), TypeError, "`init` must be a number"),
         (lambda x: tr.reduce(max, (x, x), init=0), TypeError, "a tuple of 2 numbers"),

@@ -110,7 +110,8 @@ class Arguments:
             )
         if reason is not None:
             what, _, remedy = reason.partition("|")
-            raise TypeError(f"`{name}` is {what}, which a formula cannot use. {remedy}")
+            shown = f"the {name[1:]}" if name.startswith("_") else f"`{name}`"
+            raise TypeError(f"{shown} is {what}, which a formula cannot use. {remedy}")
 
     @property
     def values(self) -> set[str]:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.capture.adapters import adapted
@@ -186,6 +187,8 @@ def scan(
     With no axis, `x` is flattened first, as in `np.cumsum`.
     """
     problem = problem_of("tr.scan", function, x, init, map)
+    if not (axis is None or isinstance(axis, int | np.integer)):
+        raise TypeError(f"`axis` must be an int or None, not {axis!r:.40}")
     if axis is None:
         problem, axis = _flattened(problem), 0
     axis = normalize_axis_index(axis, len(problem.shape))
