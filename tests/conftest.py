@@ -1,6 +1,7 @@
 """Runs behaviour tests on every device present, and assembles their kernels if no GPU is."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 os.environ["TREADLE_VERIFY"] = "1"
 _CACHE = tempfile.TemporaryDirectory(prefix="treadle-tests-")
 os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
+
+# A shell starts background jobs with Ctrl-C ignored, and Python leaves it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from assembling import assemble  # noqa: E402
 
