@@ -96,6 +96,12 @@ def test_add_adjoint_in_a_kernel(run):
         run(spread_one.over(1), np.zeros((4, 2)), spline, 1.0)
 
 
+def test_gradients_for_float16_values_are_gathered_wider(device):
+    arguments = tr.to({"f": Interpolator(np.ones(2, np.float16)), "t": np.zeros(3000)}, device)
+    found = tr.formula("s = f(t[i])").vjp(1.0, ["f"], **arguments)
+    assert tr.to(found["f"], "cpu").tolist() == [3000, 0]
+
+
 def test_autograd_reaches_the_values_and_the_coordinates(device):
     torch = pytest.importorskip("torch")
     values = torch.tensor([0.0, 2.0, 8.0], device=device, requires_grad=True)

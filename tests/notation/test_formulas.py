@@ -169,6 +169,14 @@ def test_scatter_adds_up(compute, dtype, size):
     assert_array_equal(found, 2 * np.bincount(where, minlength=size))
 
 
+def test_a_scatter_into_float16_rounds_once(eagerly):
+    where, start = np.arange(9000) % 3 // 2, np.array([8, 0, 0.1], np.float16)
+    expected = (start + np.bincount(where, minlength=3)).astype(np.float16)
+    assert_array_equal(eagerly("h[b[i]] += 1", h=start.copy(), b=where), expected, strict=True)
+    found = eagerly.vjp("s = x[b[i]]", 1.0, x=start, b=where)["x"]
+    assert_array_equal(found, np.array([6000, 3000, 0], np.float16), strict=True)
+
+
 @dataclass
 class Table:
     values: np.ndarray
@@ -229,6 +237,24 @@ def test_a_negative_number_is_less_than_any_unsigned_one(compute):
     x, z = np.array([1, 2], np.uint32), np.array([-1, 5], np.int8)
     assert compute("y[i] = max(x[i], z[i])", x=x, z=z).tolist() == [1, 5]
     assert compute("s = max(x[i], init=c)", x=x, c=-1) == 2
+    assert compute("y[i] = min(x[i], z[i])", x=x, z=z).tolist() == [-1, 2]
+    assert compute("y[i] = z[i] if i < 1 else x[i]", x=x, z=z).tolist() == [-1, 2]
+    assert compute("y[i] = min(x[i], c)", x=x, c=2**32).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("right", "dtype", "c"),
+    [
+        ("min(x[0], c)", "uint64", np.int8(-1)),
+        ("max(x[0], c)", "uint32", 2**32),
+        ("min(x[k], init=c)", "uint32", -1),
+        ("sum(x[k] if k else k + c)", "uint32", -1),
+        ("x[pad(2, fill=c)]", "uint64", -1),
+    ],
+)
+def test_any_number_must_fit_the_unsigned_type_that_it_meets(compute, right, dtype, c):
+    with pytest.raises(OverflowError, match=f"{c} does not fit in {dtype}"):
+        compute(f"s = {right}", x=np.array([1, 2], dtype), c=c)
 
 
 def test_empty_ranges(compute):

@@ -1,5 +1,6 @@
 """`vjp` against finite differences, and formulas in PyTorch's autograd."""
 
+import decimal
 import math
 from dataclasses import dataclass
 
@@ -115,6 +116,21 @@ def test_what_a_condition_skips_has_a_gradient_of_zero(compute, chosen):
 @pytest.mark.parametrize("text", ["s = max(x[i], init=0.0)", "s = min(x[0], x[1], x[2])"])
 def test_a_nan_that_wins_takes_the_gradient(compute, text):
     assert compute.vjp(text, 1.0, x=np.array([1, np.nan, 3]))["x"].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("float64", 1e160), ("float32", 1e25)])
+def test_a_product_that_is_out_of_range_still_has_gradients(compute, dtype, large):
+    small, inf, nan = 1 / large, math.inf, math.nan
+    rows = [[small, small, -3, 1], [large, -large, -3, 2], [small, small, large, large]]
+    rows += [[inf, 2, -3, 1], [inf, -inf, 2, 1], [inf, 0, 2, 1], [nan, 2, 3, 1], [0, large, 2, -5]]
+    a = np.array(rows, dtype)
+    with decimal.localcontext(traps=[]), np.errstate(over="ignore"):
+        exact = [[decimal.Decimal(x) for x in row] for row in a.tolist()]
+        others = [[math.prod(row[:n] + row[n + 1 :]) for n in range(4)] for row in exact]
+        expected = np.array(others, float).astype(dtype)
+    found = compute.vjp("y[i] = prod(A[i,j])", np.ones(len(a), dtype), A=a)["A"]
+    limits = np.finfo(dtype)
+    assert_allclose(found, expected, 1e-12 + limits.eps, limits.smallest_subnormal, strict=True)
 
 
 def test_choosing_gradients():

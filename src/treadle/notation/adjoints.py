@@ -1,8 +1,11 @@
 """The chain rule, from a formula's value back to the elements, numbers and calls that it uses."""
 
 import functools
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from treadle.notation import kinds, tree
 from treadle.notation.kinds import BOOL
@@ -128,7 +131,8 @@ class Backward:
         fresh = {index: Index(index.name, index.size) for index in node.indices}
         (body,) = tree.substituted([node.body], fresh)
         if node.operation == "prod":
-            adjoint = binary("*", adjoint, _other_factors(node, body))
+            kind = kinds.promoted(adjoint.kind, node.kind)
+            adjoint = cast(binary("*", adjoint, _other_factors(node, body)), kind)
         self.propagate(body, adjoint, Region((*indices, *fresh.values()), guard))
 
 
@@ -152,13 +156,18 @@ def _winner(node: Reduce) -> dict[Index, Node]:
 
 
 def _other_factors(node: Reduce, factor: Node) -> Node:
-    """The product of all the terms but one, which may be zero."""
-    is_zero = binary("==", node.body, _ZERO)
-    zeros = tree.summed(node.indices, is_zero)
-    rest = tree.summed(node.indices, Choice(is_zero, cast(_ONE, node.kind), node.body), "prod")
-    if_zero = _unless(binary("==", zeros, _ONE), rest)
-    otherwise = _unless(binary("==", zeros, _ZERO), binary("/", rest, factor))
-    return Choice(binary("==", factor, _ZERO), if_zero, otherwise)
+    """The product of all the terms but one, in double precision."""
+    size: Node = Apply("abs", np.float64, (cast(node.body, np.float64),))
+    nonzero, finite = binary(">", size, _ZERO), binary("<", size, Constant(math.inf))
+    size = Choice(binary("&", nonzero, finite), size, _ONE)
+    terms = (
+        Apply("log2", np.float64, (size,)),
+        binary("<", node.body, _ZERO),
+        *(Apply("invert", BOOL, (test,)) for test in (nonzero, finite)),
+    )
+    totals = [tree.summed(node.indices, size, "prod")]
+    totals += [tree.summed(node.indices, term) for term in terms]
+    return Apply("cofactor", np.float64, (cast(factor, np.float64), *totals))
 
 
 def _share(node: Apply | Call, position: int, adjoint: Node) -> Node | None:

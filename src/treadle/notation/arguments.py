@@ -12,7 +12,7 @@ from treadle.notation.callables import Probe, held_arrays, maker_of, probe_for
 from treadle.notation.kinds import Kind
 from treadle.notation.routines import NUMBER_TYPES
 from treadle.notation.syntax import Syntax
-from treadle.notation.tree import Constant, Node
+from treadle.notation.tree import Constant, Index, Node
 from treadle.ops.places import Place, place_of
 from treadle.runtime import rehearsal
 from treadle.runtime.cuda.array import Array
@@ -34,6 +34,10 @@ class Layout(NamedTuple):
     @property
     def kind(self) -> Kind:
         return kinds.kind_for(self.dtype)
+
+    def axes(self) -> list[Index]:
+        """New indices that run over all the elements."""
+        return [Index(f"axis {axis}", size) for axis, size in enumerate(self.shape)]
 
 
 def packed(shape: Sequence[int], dtype: np.dtype[Any]) -> Layout:

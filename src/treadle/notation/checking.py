@@ -6,6 +6,8 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from treadle.notation import kinds, tree
 from treadle.notation.arguments import Arguments, number_kind
 from treadle.notation.functions import BOUNDARIES, BUILT_IN, CASTS, CONSTANTS, FUNCTIONS
@@ -324,11 +326,12 @@ def extreme(name: str, first: Node, second: Node) -> Node:
     """The larger or the smaller of two numbers."""
     kind = kinds.joined(first.kind, second.kind)
     operands = [first, second]
-    if name == "max" and kinds.dtype_of(kind).kind == "u":
-        # A negative number must lose, and would win once it was unsigned.
+    if kinds.dtype_of(kind).kind == "u":
+        # A signed number that loses need not fit in the unsigned type.
+        limit = Constant(0 if name == "max" else min(np.iinfo(kind).max, 2**63 - 1))
         for position, operand in enumerate(operands):
             if kinds.dtype_of(operand.kind).kind == "i" and not isinstance(operand, Constant):
-                operands[position] = extreme(name, operand, Constant(0))
+                operands[position] = extreme(name, operand, limit)
     return Apply(name, kind, [cast(operand, kind) for operand in operands])
 
 

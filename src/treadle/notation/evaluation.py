@@ -15,7 +15,7 @@ from treadle.notation.lowering import OUTPUT, lower
 from treadle.notation.plan import Plan
 from treadle.notation.planner import Planner
 from treadle.notation.syntax import Syntax
-from treadle.notation.tree import Access, Index
+from treadle.notation.tree import Access
 
 
 class Evaluation:
@@ -59,15 +59,8 @@ class Evaluation:
             return planner.finish(self._names)
         planner.layouts[OUTPUT] = output
         if through_copy:
-            axes = [Index(f"axis {axis}", size) for axis, size in enumerate(output.shape)]
-            whole, copy = (
-                Access(OUTPUT, output.kind, axes),
-                planner.temporary("copy", output.kind, axes),
-            )
-            planner.assign(copy, whole, axes, None, adds=False)
-            inside = Access(copy.name, target.kind, target.operands)
-            planner.assign(inside, value, indices, guard, self._syntax.adds)
-            planner.assign(whole, copy, axes, None, adds=False)
+            with planner.copy_of(target, "copy", output.kind) as inside:
+                planner.assign(inside, value, indices, guard, self._syntax.adds)
         else:
             planner.assign(target, value, indices, guard, self._syntax.adds)
         return planner.finish([*self._names, OUTPUT])

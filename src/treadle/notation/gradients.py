@@ -12,7 +12,7 @@ from treadle.notation.arguments import ARRAYS, Arguments, Layout, common_place, 
 from treadle.notation.lowering import Equation, lower
 from treadle.notation.planner import Planner
 from treadle.notation.syntax import Syntax
-from treadle.notation.tree import Access, Call, Index, Node, Scalar
+from treadle.notation.tree import Access, Call, Node, Scalar
 
 COTANGENT = "_cotangent"
 
@@ -80,7 +80,7 @@ class Gradients:
     def _keep_old(self, syntax: Syntax, arguments: Arguments, equation: Equation) -> None:
         """The old contents of a passed output count wherever they are not overwritten."""
         name, layout = _gradient(syntax.output), equation.output
-        axes = [Index(f"axis {axis}", size) for axis, size in enumerate(layout.shape)]
+        axes = layout.axes()
         whole = _cotangent_at(arguments, layout, axes)
         self._planner.assign(Access(name, layout.kind, axes), whole, axes, None, adds=False)
         if not syntax.adds:
@@ -90,12 +90,13 @@ class Gradients:
     def _contribute(self, leaf: Node, adjoint: Node, region: Region) -> None:
         assert isinstance(leaf, Access | Scalar | Call)
         planner, name = self._planner, _gradient(leaf.name)
+        target = Access(name, planner.layouts[name].kind, leaf.operands)
         if isinstance(leaf, Call):
             planner.clear(name)
-            call = Call(leaf.name, leaf.kind, [adjoint, *leaf.operands], into=name)
-            planner.perform(call, region.indices, region.guard)
+            with planner.accumulating(target) as total:
+                call = Call(leaf.name, leaf.kind, [adjoint, *leaf.operands], into=total.name)
+                planner.perform(call, region.indices, region.guard)
         else:
-            target = Access(name, planner.layouts[name].kind, leaf.operands)
             planner.assign(target, adjoint, region.indices, region.guard, adds=True)
 
     def run(self, values: list[Any]) -> dict[str, Any]:

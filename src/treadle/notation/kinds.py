@@ -51,7 +51,10 @@ def _promoted(left: Kind, right: Kind) -> Kind:
 
 def joined(*kinds: Kind) -> Kind:
     """The kind of a variable that may hold any of them."""
-    return kinds[0] if len(set(kinds)) == 1 else promoted(*kinds)
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    kind = promoted(*kinds)
+    return np.int64 if kind is np.uint32 and {np.int8, np.int16, np.int32} & set(kinds) else kind
 
 
 def floating(kind: Kind) -> Kind:

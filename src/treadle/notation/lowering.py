@@ -39,32 +39,22 @@ def lower(syntax: Syntax, arguments: Arguments) -> Equation:
     _require_countable(checked.value, tree.points(checked.left))
     lowering = _Lowering(syntax, arguments, checked, ranges)
     target, value = tree.rewritten([checked.target, checked.value], lowering.rule)
+    guards = [lowering.guard] if lowering.guard else []
+    target, value, *guards = tree.rewritten([target, value, *guards], lowering.fitted)
     assert isinstance(target, Access)
-    _require_literals_to_fit(syntax, target, value)
     output = arguments.arrays.get(syntax.output)
     repeats = not set(checked.left) <= set(stages.determined(target))
     if output is None and repeats and kinds.is_integer(target.kind):
         wide = kinds.kind_for(kinds.dtype_of(kinds.accumulating(target.kind)))
         target, value = Access(OUTPUT, wide, target.operands), cast(value, wide)
     output = output or packed(shape, kinds.dtype_of(target.kind))
-    return Equation(target, value, tuple(checked.left), lowering.guard, output, ranges)
+    return Equation(target, value, tuple(checked.left), next(iter(guards), None), output, ranges)
 
 
 def _require_countable(value: Node, outputs: int) -> None:
     terms = (tree.points((*n.indices, *n.free)) for n in tree.walk(value) if isinstance(n, Reduce))
     if max(outputs, *terms, 0) > _POINT_LIMIT:
         raise ValueError("a formula's loops can have at most 2**62 points")
-
-
-def _require_literals_to_fit(syntax: Syntax, *roots: Node) -> None:
-    """Where an unsigned number and a literal are alternatives, the result is unsigned."""
-    for node in tree.walk(*roots):
-        if isinstance(node, Apply) and node.operation == "cast":
-            literal, dtype = node.operands[0], kinds.dtype_of(node.kind)
-            if isinstance(literal, Constant) and dtype.kind == "u":
-                if not 0 <= literal.value <= np.iinfo(dtype).max:
-                    cause = f"{literal.value} does not fit in {dtype}, the type that it meets"
-                    raise syntax.source.error(cause, None, "Convert that value with `int(...)`.")
 
 
 class _Lowering:
@@ -86,6 +76,22 @@ class _Lowering:
         if isinstance(node, Access):
             return self.access(node, self.checked.uses[original], original is self.checked.target)
         return self.reducer(node, original) if isinstance(node, Reduce) else node
+
+    def fitted(self, node: Node, _: Node) -> Node:
+        """Where an unsigned number and a signed one are alternatives, the signed one must fit."""
+        dtype = kinds.dtype_of(node.kind)
+        if not (isinstance(node, Apply) and node.operation == "cast" and dtype.kind == "u"):
+            return node
+        (operand,), greatest = node.operands, np.iinfo(dtype).max
+        cause = f"does not fit in {dtype}, the type that it meets"
+        remedy = "Convert the unsigned value with `int(...)` or `float(...)`."
+        if isinstance(operand, Constant | Known) and 0 <= operand.value <= greatest:
+            return node
+        if isinstance(operand, Constant):
+            raise self.source.error(f"{operand.value} {cause}", None, remedy)
+        if kinds.dtype_of(operand.kind).kind != "i":
+            return node
+        return Apply("fitted", node.kind, (operand,), f"{cause} in a formula. {remedy}")
 
     def access(self, node: Access, uses: list[Use], on_left: bool) -> Node:
         subscripts = list(map(self.subscript, uses, node.operands))

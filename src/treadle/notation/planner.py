@@ -1,7 +1,10 @@
 """Turns assignments into steps: decides what is worth storing, and has each stage scheduled."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from math import prod
+
+import numpy as np
 
 from treadle.notation import blas, contraction, kinds, scatter, stages, tree
 from treadle.notation.arguments import Layout, packed
@@ -83,7 +86,27 @@ class Planner:
             self._unwritten.remove(target.name)
             stage = stage._replace(mode="set")
         self.clear(target.name)
-        self._add(stage)
+        if stage.mode != "atomic":
+            self._add(stage)
+            return
+        with self.accumulating(target) as total:
+            self._add(stage._replace(target=total))
+
+    def accumulating(self, target: Access) -> contextlib.AbstractContextManager[Access]:
+        """Where to add terms one at a time. In float16, ones would come to no more than 2048."""
+        if self.layouts[target.name].kind is np.float16:
+            return self.copy_of(target, "total", np.float64)
+        return contextlib.nullcontext(target)
+
+    @contextlib.contextmanager
+    def copy_of(self, target: Access, role: str, kind: Kind) -> Iterator[Access]:
+        """The same place in a copy of the target's array, which is copied back afterwards."""
+        layout = self.layouts[target.name]
+        axes = layout.axes()
+        whole, copy = Access(target.name, layout.kind, axes), self.temporary(role, kind, axes)
+        self.assign(copy, whole, axes, None, adds=False)
+        yield Access(copy.name, kind, target.operands)
+        self.assign(whole, copy, axes, None, adds=False)
 
     def zero(self, target: Access, indices: Sequence[Index], guard: Node | None) -> None:
         """Items that meet at a target store the same value, so they need no atomics."""

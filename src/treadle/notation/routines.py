@@ -1,5 +1,6 @@
 """Kernel-language functions that the generated kernels call."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,35 @@ def checked(subscript: Any, size: Any, detail: Any) -> Any:
         raise IndexError(f"index {subscript} is out of bounds for size {size} on {detail}")
     position = int(subscript)
     return position + size if position < 0 else position
+
+
+def fitted(number: Any, unsigned: Any, detail: Any) -> Any:
+    converted = unsigned(number)
+    if converted != number:
+        raise OverflowError(f"{number} {detail}")
+    return converted
+
+
+def cofactor(
+    factor: Any, product: Any, logarithm: Any, negatives: Any, zeros: Any, infinities: Any
+) -> Any:
+    """The product of all factors but one, from totals over them all.
+
+    `product` and its binary `logarithm` are of the magnitudes, without zeros and infinities. A NaN
+    counts as one of each. If the two disagree, the product has underflowed or overflowed.
+    """
+    size = abs(factor)
+    has_zero, has_infinity = zeros > (not size > 0), infinities > (not size < math.inf)
+    size = size if 0 < size < math.inf else 1.0
+    if has_zero:
+        others = math.nan if has_infinity else 0.0
+    elif has_infinity:
+        others = math.inf
+    elif abs(math.log2(product) - logarithm) < 1e-9:
+        others = product / size
+    else:
+        others = math.exp2(logarithm - math.log2(size))
+    return -others if (negatives - (factor < 0)) % 2 else others
 
 
 def wrapped(subscript: Any, size: Any) -> Any:

@@ -93,6 +93,8 @@ class Apply(Node):
     inside(e, n)            whether e is in range(n)
     guarded(e)              e, which is in bounds only thanks to a condition around it
     checked(e, n)           e as a subscript; out of bounds it raises with `detail`
+    fitted(e)               e as this node's unsigned kind; if it does not fit, the same
+    cofactor(x, ...)        `routines.cofactor`
     """
 
     def __init__(
@@ -108,7 +110,7 @@ class Apply(Node):
         if self.operation in ("/", "//", "%", "**", "<<", ">>"):
             whole = all(kinds.is_integer(operand.kind) for operand in self.operands)
             return whole and not (isinstance(last, Constant | Known) and last.value > 0)
-        return self.operation in ("guarded", "checked")
+        return self.operation in ("guarded", "checked", "fitted")
 
 
 class Call(Node):

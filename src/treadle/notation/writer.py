@@ -132,6 +132,11 @@ class Writer(Script):
                 return self.call(routines.wrapped, first, last)
             case "checked":
                 return self.call(routines.checked, first, last, self.outside(node.detail))
+            case "fitted":
+                unsigned = self.outside(node.kind)
+                return self.call(routines.fitted, first, unsigned, self.outside(node.detail))
+            case "cofactor":
+                return self.call(routines.cofactor, *operands)
             case "max" | "min":
                 return extreme(self, node.operation, node.kind, first, last)
             case name if name in FUNCTIONS:

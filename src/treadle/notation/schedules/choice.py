@@ -129,7 +129,7 @@ class _Chooser:
         known = stages.determined(target)
         owners = [axis for axis in self.axes if axis in known]
         layout = self.layouts[target.name]
-        if layout.dtype.name in ("bool", "float16"):  # These have no atomic addition.
+        if layout.dtype.kind == "b":  # Bools have no atomic addition.
             return owners
         if self.planner.is_gpu:
             return None
