@@ -110,3 +110,8 @@ def test_stiff_methods_are_l_stable_with_bounded_dense_output(method):
     assert max(growth(b, 1j * y) for y in np.logspace(-2, 5, 200)) < 1 + 1e-9
     assert growth(b, -1e7) < 1e-5
     assert growth(dense[0] / 2, -1e7) < 5
+
+
+def test_only_kvaerno5_leaves_its_step():
+    outside = {m.name: c for m in methods.ORDINARY for c in m.tableau.c if not 0 <= c <= 1}
+    assert outside == {"kvaerno5": pytest.approx(1.23, abs=0.01)}
