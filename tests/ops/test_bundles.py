@@ -1,6 +1,10 @@
 """A bundle that was built from small arrays serves large ones, with no compiler."""
 
+import json
+
 from projects import Project
+
+import treadle as tr
 
 PROGRAM = """
 import operator
@@ -25,3 +29,25 @@ def test_a_bundle_has_the_kernels_for_other_sizes(tmp_path, device):
     strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
     output = project.run("1000", TREADLE_CACHE_DIR=str(tmp_path / "empty"), **strict)
     assert output == "2000000 2000 2000 1 1000000\n0 []"
+
+
+OPERATORS = """
+x = tr.to(np.arange(6, dtype=np.float32).reshape(2, 3), "cuda")
+x += np.float32(2) * x
+x[:, 0] = 1
+print(int(x[0, 1] + 1), tr.to((np.float32(4) < x).sum(), "cpu"))
+"""
+
+
+def test_a_bundle_has_the_operators_of_gpu_arrays(tmp_path):
+    project = Project(tmp_path)
+    project.write("main.py", OPERATORS)
+    arguments = "--target", "cuda:sm_75", "-o", "app.bundle", "--json", "main.py"
+    built = [
+        each["kernel"] for each in json.loads(project.treadle("precompile", *arguments))["kernels"]
+    ]
+    assert built.count("_map_on_gpu") == 4 and {"_copy", "fold_in_teams"} < set(built)
+    assert project.errors == "4 3\n"
+    if len(tr.devices()) > 1:
+        strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
+        assert project.run(TREADLE_CACHE_DIR=str(tmp_path / "empty"), **strict) == "4 3"

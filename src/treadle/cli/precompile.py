@@ -20,6 +20,7 @@ from treadle.compiler.job import TABLE_BYTES, Interface, Job, Target
 from treadle.compiler.pipeline import Compiled
 from treadle.dispatch.specialise import Request
 from treadle.errors import CompileError, DeviceError
+from treadle.ops.stand_ins import StandIn
 from treadle.runtime import rehearsal, system
 from treadle.runtime.cpu import native
 from treadle.targets import cubins, ptx
@@ -100,6 +101,8 @@ class _Watcher:
     def watching(self) -> Iterator[None]:
         rehearsal.wanted = frozenset(target.device for target in self.wanted)
         rehearsal.gpus = tuple(target for target in self.wanted if target.device == "cuda")
+        if rehearsal.gpus:
+            rehearsal.array_class = StandIn
         rehearsal.active, rehearsal.watch, rehearsal.keep = True, self.add_kernel, self.keep
         try:
             yield

@@ -16,7 +16,7 @@ from treadle.notation import kinds
 from treadle.notation.kinds import Kind
 from treadle.notation.routines import NUMBER_TYPES
 from treadle.notation.tree import Constant, Node
-from treadle.runtime import rehearsal
+from treadle.ops.places import launch_on_host
 from treadle.runtime.transfer import arrays_in
 
 _KINDS = (None, *(kinds.BOOL if kind is bool else kind for kind in NUMBER_TYPES))
@@ -87,11 +87,7 @@ class Probe(NamedTuple):
     def result(self, function: Any) -> Kind | None:
         """The kind that it returns, or None if that is not one number. The call is not made."""
         found = np.zeros(1, np.uint8)
-        token = rehearsal.planned_for.set("host")
-        try:
-            _report_result.over(1)(found, function, self.samples, self.literals)
-        finally:
-            rehearsal.planned_for.reset(token)
+        launch_on_host(_report_result.over(1), found, function, self.samples, self.literals)
         return _KINDS[found.item()]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index
+from treadle.runtime import rehearsal
 from treadle.runtime.cuda import copies
 from treadle.runtime.cuda.array import Array, download, upload
 from treadle.runtime.cuda.device import gpu
@@ -72,3 +73,21 @@ def assign(destination: Array, source: Any) -> None:
     except ValueError:
         raise ValueError(f"cannot assign shape {source.shape} to {destination.shape}") from None
     return _copy(destination, source._view(spread))
+
+
+def rehearse_assignment(destination: Any, source: Any) -> None:
+    """Have the kernels compiled that `assign` would launch if these stand-ins were on a GPU."""
+    source, packed = adapted(source), destination.flags.c_contiguous
+    if not rehearsal.is_stand_in(source):
+        source = np.asarray(source, destination.dtype, order="C")
+        if source.size == 1 and packed:
+            return
+    elif np.may_share_memory(destination, source):
+        source = source.copy()
+    is_twin = (source.shape, source.dtype) == (destination.shape, destination.dtype)
+    if is_twin and packed and source.flags.c_contiguous:
+        return
+    while source.ndim > destination.ndim and source.shape[0] == 1:
+        source = source[0, ...]
+    with rehearsal.planning_for("cuda"):
+        _copy.bind(destination, np.broadcast_to(source, destination.shape))

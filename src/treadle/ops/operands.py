@@ -116,7 +116,7 @@ def new_result(place: Place, shape: Sizes, order: Sizes, dtype: np.dtype[Any]) -
 def returned(results: Sequence[Any], single: bool) -> Any:
     """As in NumPy, a host result with no axes is a number. A rehearsal's stand-in is no such."""
     given = [
-        x[()] if type(x) is np.ndarray and not x.ndim and not rehearsal.is_stand_in(x) else x
+        x[()] if isinstance(x, np.ndarray) and not x.ndim and not rehearsal.is_stand_in(x) else x
         for x in results
     ]
     return given[0] if single else tuple(given)

@@ -64,12 +64,17 @@ def rehearse(function: Callable[_P, _Result], /, *args: _P.args, **kwargs: _P.kw
     own = "cuda" if place_of((args, kwargs)).is_gpu else "cpu"
     for kind in (*(rehearsal.wanted - {own}), own):
         moved, keywords = (args, kwargs) if kind == own else to((args, kwargs), kind)
-        token = rehearsal.planned_for.set(kind)
-        try:
+        with rehearsal.planning_for(kind):
             result = function(*moved, **keywords)
-        finally:
-            rehearsal.planned_for.reset(token)
     return result
+
+
+def launch_on_host(launch: Callable[..., None], *arguments: Any) -> None:
+    """Launch a kernel that runs on the CPU whichever device the call is planned for."""
+    if not rehearsal.active:
+        return launch(*arguments)
+    with rehearsal.planning_for("host"):
+        return launch(*arguments)
 
 
 def is_rehearsing() -> bool:

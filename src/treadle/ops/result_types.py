@@ -13,7 +13,7 @@ import numpy as np
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray
 from treadle.dispatch.kernel import kernel
 from treadle.language.primitives import example
-from treadle.runtime import rehearsal
+from treadle.ops.places import launch_on_host
 
 _CLASSES: tuple[Any, ...] = (bool, int, float, complex, *(dtype.type for dtype in ELEMENT_TYPES))
 _PART_LIMIT = 32
@@ -55,9 +55,5 @@ def result_types(function: Any, operands: Iterable[Any], role: str) -> ResultTyp
     """The types of `function(*operands)`, with one element in place of each array."""
     codes = np.zeros(2 + _PART_LIMIT, np.uint8)
     samples = tuple([_sample(x.dtype) if isinstance(x, ARRAYS) else x for x in operands])
-    token = rehearsal.planned_for.set("host")
-    try:
-        _report_types.over(1)(codes, function, samples)
-    finally:
-        rehearsal.planned_for.reset(token)
+    launch_on_host(_report_types.over(1), codes, function, samples)
     return _decoded(codes.tobytes(), role)

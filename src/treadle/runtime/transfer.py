@@ -165,7 +165,8 @@ class _Mover:
     def move_array(self, array: Any) -> Any:
         host = array if isinstance(array, np.ndarray) else gpu_arrays().download(array)
         if rehearsal.active:
-            host = np.array(host, order="C")
+            # A large view with gaps is packed by a kernel before it is fetched.
+            host = np.array(host.copy() if rehearsal.is_stand_in(host) else host, order="C")
             return host if self.to_host else rehearsal.stand_in(host)
         return host if self.gpu is None else gpu_arrays().upload(self.gpu, host)
 
