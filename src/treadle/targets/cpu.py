@@ -36,7 +36,7 @@ from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.pipeline import Emitted, verified
 from treadle.language.elementary import OVERRIDES
 from treadle.language.groups import SUBGROUP_SIZE
-from treadle.targets import toolchain
+from treadle.targets import platforms, toolchain
 from treadle.targets.intrinsics import check_intrinsics
 
 SIMD = True
@@ -134,7 +134,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
     bits = simd.register_bits
     attributes = (
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        ' "probe-stack"="inline-asm"'
+        f" {platforms.stack_probe(job.target)}"
     )
     text = w.text("define i32 @kernel(ptr %data, i64 %begin, i64 %end)", attributes)
     return Emitted(text, tuple(emitter.failures), "kernel", 0 if group else width, cost)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 from treadle.compiler.job import Target
 from treadle.errors import DeviceError
 from treadle.targets import toolchain
+from treadle.targets.platforms import platform_of
 
 if TYPE_CHECKING:
     from treadle.compiler.pipeline import Backend
@@ -35,10 +36,10 @@ def parse_target(name: str) -> Target:
         return host_target()
     if device == "cpu" and model in _PROCESSORS:
         architecture, processor, features = _PROCESSORS[model]
-        triple = toolchain.binding().get_process_triple()
-        if _platform(triple)[0] != architecture:
-            triple = f"{architecture}-unknown-linux-gnu"
-        return Target("cpu", triple, processor, features)
+        target = Target("cpu", toolchain.binding().get_process_triple(), processor, features)
+        if platform_of(target)[0] == architecture:
+            return target
+        return Target("cpu", f"{architecture}-unknown-linux-gnu", processor, features)
     capability = re.fullmatch(r"sm_([0-9]{2,3})", model)
     if device == "cuda" and capability and int(capability[1]) >= min(_PTX_VERSIONS):
         return cuda_target(int(capability[1]))
@@ -75,19 +76,17 @@ def host_target() -> Target:
     return target
 
 
-def _platform(triple: str) -> tuple[str, str]:
-    """The architecture and the operating system, without vendor or version."""
-    architecture, _, system, *_ = triple.split("-")
-    return architecture.replace("arm64", "aarch64"), system.rstrip("0123456789.")
-
-
 def features_of(target: Target) -> set[str]:
     return {feature for feature in target.features.split(",") if feature.startswith("+")}
 
 
 def _covers(host: Target, target: Target) -> bool:
-    same_platform = _platform(host.triple) == _platform(target.triple)
-    return same_platform and features_of(target) - {"+neon"} <= features_of(host)
+    if platform_of(host) != platform_of(target):
+        return False
+    # On Arm, LLVM lists only a few of the host's features, and the processor's name implies more.
+    if platform_of(host)[0] == "aarch64" and target.processor not in ("generic", host.processor):
+        return False
+    return features_of(target) - {"+neon"} <= features_of(host)
 
 
 def runs_here(target: Target) -> bool:
@@ -97,7 +96,7 @@ def runs_here(target: Target) -> bool:
 
 def baseline_of(target: Target) -> Target:
     """The least processor of a CPU target's platform."""
-    _, processor, features = _PROCESSORS[_platform(target.triple)[0].replace("_", "-")]
+    _, processor, features = _PROCESSORS[platform_of(target)[0].replace("_", "-")]
     return Target("cpu", target.triple, processor, features)
 
 

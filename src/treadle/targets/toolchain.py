@@ -8,6 +8,7 @@ from typing import Any
 
 from treadle.compiler.job import Target
 from treadle.errors import CompileError, DeviceError
+from treadle.targets import platforms
 
 _SUPPORTED = (0, 50)
 
@@ -64,10 +65,10 @@ def binding() -> Any:
 
 
 def new_machine(target: Target) -> Any:
-    options = {} if target.device == "cuda" else {"reloc": "pic", "codemodel": "small"}
+    options = {} if target.device == "cuda" else platforms.addressing(target)
     return (
         binding()
-        .Target.from_triple(target.triple)
+        .Target.from_triple(platforms.object_triple(target))
         .create_target_machine(cpu=target.processor, features=target.features, opt=2, **options)
     )
 
@@ -86,8 +87,9 @@ def generate(
     llvm = binding()
     with LOCK, llvm.create_context() as context:  # A context never frees its types and constants.
         machine = _machine(target)
-        header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        with llvm.parse_assembly(header + text, context) as module:
+        triple, routines = platforms.object_triple(target), platforms.support_routines(target, text)
+        header = f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with llvm.parse_assembly(header + text + routines, context) as module:
             module.verify()
             for library in libraries:
                 module.link_in(llvm.parse_bitcode(library, context))

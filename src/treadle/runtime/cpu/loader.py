@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,14 +20,22 @@ _library_numbers = itertools.count()
 def _linker(generation: int) -> Any:
     # JITLink puts an object's sections side by side. The default linker may put them further
     # apart than 32-bit offsets reach, and abort: CUDA's address reservations bring that about.
+    # llvmlite has no JITLink on Windows, so code for Windows uses 64-bit addresses.
     machine = toolchain.new_machine(host_target())
-    return toolchain.binding().create_lljit_compiler(machine, use_jit_link=True)
+    return toolchain.binding().create_lljit_compiler(machine, use_jit_link=sys.platform != "win32")
 
 
 def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
     """A library that maps each export to its address, and is unloaded when it is dropped."""
     with toolchain.LOCK:
-        builder = toolchain.binding().JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = toolchain.binding().JITLibraryBuilder().add_object_img(code)
+        if sys.platform == "win32":
+            from treadle.runtime.cpu import windows
+
+            for name in set(windows.undefined_symbols(code)).difference(imports):
+                builder.import_symbol(name, windows.address(name))
+        else:
+            builder.add_current_process()
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

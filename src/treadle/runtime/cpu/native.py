@@ -9,30 +9,33 @@ from typing import Any, TypeVar
 from treadle.cache import bundles, store
 from treadle.compiler.job import Target
 from treadle.runtime.cpu import loader
-from treadle.targets import toolchain
+from treadle.targets import platforms, toolchain
 from treadle.targets.names import host_target, runs_here
 
 _Object = TypeVar("_Object")
 
 PIECES = {"pool": "cpu/pool.ll", "plans": "plans/machine.ll"}
 
-# The instruction that tells a core it is in a spin loop.
+# The instruction that tells a core it is in a spin loop. Arm's `yield` takes no time on most
+# cores, where `isb` takes about as long as `pause`.
 _RELAX = {
     "x86_64": ("llvm.x86.sse2.pause", "", ""),
-    "aarch64": ("llvm.aarch64.hint", "i32", "i32 1"),
-    "arm64": ("llvm.aarch64.hint", "i32", "i32 1"),
+    "aarch64": ("llvm.aarch64.isb", "i32", "i32 15"),
 }
 
 
 def _source(piece: str) -> str:
-    with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), PIECES[piece])) as file:
+    path = os.path.join(os.path.dirname(os.path.dirname(__file__)), PIECES[piece])
+    with open(path, encoding="ascii") as file:
         return file.read()
 
 
 def build(piece: str, target: Target) -> bytes:
-    name, types, arguments = _RELAX.get(target.triple.partition("-")[0], ("llvm.donothing", "", ""))
+    architecture, _ = platforms.platform_of(target)
+    name, types, arguments = _RELAX.get(architecture, ("llvm.donothing", "", ""))
     relax = f"define internal void @relax() {{\n call void @{name}({arguments})\n ret void\n}}\n"
-    text = f"{_source(piece)}declare void @{name}({types})\n{relax}"
+    attributes = f"attributes #0 = {{ nounwind {platforms.stack_probe(target)} }}\n"
+    text = f"{_source(piece)}declare void @{name}({types})\n{relax}{attributes}"
     return toolchain.generate(target, text, ("always_inliner",), assembly=False)
 
 

@@ -241,7 +241,8 @@ define ptr @stop(ptr %frame, ptr %at) nounwind {
 ; A METH_FASTCALL function of four arguments, whose `self` is a tuple of the plan, the class
 ; `Exception`, and the objects that the plan refers to. It returns whether the kernel started.
 ; An exception before that only means a failed guard, unless it is one like KeyboardInterrupt.
-define ptr @run(ptr %self, ptr %arguments, i64 %count) nounwind "probe-stack"="inline-asm" {
+; native.py adds the attributes, which depend on the system.
+define ptr @run(ptr %self, ptr %arguments, i64 %count) #0 {
 entry:
   %bytes = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %plan = call ptr @PyBytes_AsString(ptr %bytes)
