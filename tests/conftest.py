@@ -14,6 +14,7 @@ os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from assembling import assemble  # noqa: E402
+from porting import TARGETS, other_platforms  # noqa: E402, F401
 
 import treadle as tr  # noqa: E402
 from treadle.dispatch import specialise  # noqa: E402
@@ -25,7 +26,7 @@ DEVICES = ["cpu", "cuda"] if len(tr.devices()) > 1 else ["cpu"]
 @pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     """A device name. Without a GPU, each kernel that the test compiles is also built for sm_90."""
-    if "cuda" not in DEVICES:
+    if "cuda" not in DEVICES and TARGETS != "host":
         compile_here = specialise._compiled
 
         def compile_for_both(call, changing):
