@@ -3,7 +3,7 @@
 import pytest
 
 import treadle as tr
-from treadle.ops import operands
+from treadle.ops import operands, reducing
 from treadle.ops.places import Place
 
 
@@ -19,6 +19,7 @@ def call(request, device, monkeypatch):
             pytest.skip("the GPU runs its own plans")
         monkeypatch.setattr(operands, "HOST", _HostAsGpu("cpu"))
         monkeypatch.setattr(operands, "place_of", lambda values: operands.HOST)
+        monkeypatch.setattr(reducing, "_REPEATS", {})
 
     def on_device(operation, *args, **keywords):
         args, keywords = tr.to((args, keywords), device)

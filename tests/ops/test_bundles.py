@@ -12,6 +12,7 @@ import operator
 def main(size, device):
     x, table = tr.to((np.ones((size, size), np.float32), np.array([0, 2], np.int8)), device)
     doubled = tr.elementwise(lambda a: table[int(a)] * a)(x)
+    assert tr.reduce(operator.add, tr.to(np.ones(3 * size**2, np.int8), device)) == 3 * size**2
     sums = [tr.reduce(operator.add, doubled, axis) for axis in (None, 0, 1)]
     results = (*sums, tr.reduce(lambda a, b: b, x), tr.scan(operator.add, x))
     print(*(int(np.max(result)) for result in tr.to(results, "cpu")))

@@ -105,6 +105,20 @@ def test_sums_have_numpys_types(call, dtype):
     assert_same(call(tr.scan, operator.add, x[:20]), x[:20].cumsum())
 
 
+def test_a_repeated_reduction_follows_its_arguments():
+    for _ in range(2):
+        x = RANDOM.integers(-999, 999, (3, 4, 20_000))
+        for view, axis, keep in itertools.product((x, x.T, x[..., ::2]), (None, 0, 2), (0, 1)):
+            result, expected = (
+                tr.reduce(np.add, view, axis, keepdims=keep),
+                view.sum(axis, keepdims=keep),
+            )
+            assert_same(result, expected)
+            assert type(result) is type(expected)
+        assert_same(tr.reduce(max, x, 0), x.max(0))
+        assert_same(tr.reduce(np.add, x, 0, init=1), x.sum(0) + 1)
+
+
 @one_plan
 def test_other_functions_find_their_types(call):
     x = np.array([200, 250, 3], np.uint8)

@@ -94,17 +94,34 @@ class Fold(NamedTuple):
                 target[at] = part
 
 
-@kernel
-def fold_columns(
-    targets: Any, fold: Any, sources: Any, final: bool, rows: int, span: int, extra: int
-) -> None:
-    """Each item takes `span` rows of a column. The first `extra` columns have one row more."""
+def _column(fold: Any, sources: Any, rows: int, span: int, extra: int) -> Any:
+    """This item's `span` rows of a column. The first `extra` columns have one row more."""
     outer, part, column = index()[:-2], index()[-2], index()[-1]
     first = part * span
     count = min(span, rows - first)
     ragged = first + count == rows and column < extra
-    total = fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), count, ragged)
-    fold.write(targets, index(), total, final)
+    return fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), count, ragged)
+
+
+@kernel
+def fold_columns(
+    targets: Any, fold: Any, sources: Any, final: bool, rows: int, span: int, extra: int
+) -> None:
+    """Each item gives the result for a part of a column."""
+    fold.write(targets, index(), _column(fold, sources, rows, span, extra), final)
+
+
+@kernel
+def fold_across_columns(
+    targets: Any, fold: Any, sources: Any, final: bool, rows: int, span: int, extra: int
+) -> None:
+    """The same for `LANES` columns, which are a group, and whose results are combined too."""
+    posted, lane = [shared(LANES, dtype) for dtype in fold.dtypes], local_index()[-1]
+    fold.write(posted, lane, _column(fold, sources, rows, span, extra), False)
+    barrier()
+    if lane == 0:
+        total = fold.tree([fold.stored(posted, n) for n in unroll(range(LANES))])
+        fold.write(targets, index()[:-1], total, final)
 
 
 @kernel

@@ -16,6 +16,7 @@ from treadle.ops.folding import (
     LANES,
     TILE,
     Teams,
+    fold_across_columns,
     fold_columns,
     fold_in_sweeps,
     fold_in_teams,
@@ -145,6 +146,13 @@ def _dealt(outer: Sequence[Axis], rows: Axis, inner: Axis) -> Pass:
     count, rest = divmod(rows.size, hands)
     lanes = inner._replace(size=hands * inner.size)
     dealt = _by_columns(outer, rows.scaled(count, hands), lanes, rest * inner.size)
+    if inner.size == 1:
+        return dealt._replace(
+            kernel=fold_across_columns,
+            group=(1,) * (len(dealt.extents) - 1) + (LANES,),
+            target=dealt.target[:-1],
+            leaves=dealt.leaves[:-1],
+        )
     return dealt._replace(leaves=[*dealt.leaves[:-1], (hands, True), *_leaves([inner])])
 
 
@@ -205,9 +213,11 @@ def plans_for_other_sizes(
     """Between them, these use the kernels that shorter or longer axes would."""
     axes = _fewest_axes(layout)
     for number, axis in enumerate(axes):
-        for size, last in itertools.product(
-            (2, 1 << 11, 1 << 16) if axis.reduced else (), (2, _WIDE)
-        ):
-            resized = [*axes[:-1], axes[-1]._replace(size=last)]
+        # Only a very long last axis leaves a CPU so many results that they are dealt out again.
+        sizes = (2, 1 << 11, 1 << 16, *[1 << 22] * (axis is axes[-1] and not is_gpu))
+        for size, other in itertools.product(sizes if axis.reduced else (), (2, _WIDE)):
+            resized = [
+                a if a.reduced and a is not axes[-1] else a._replace(size=other) for a in axes
+            ]
             resized[number] = axis._replace(size=size)
             yield _passes(resized, dtypes, ordered, is_gpu)

@@ -1,8 +1,8 @@
 """`tr.reduce`: combines the elements along some axes with an associative function."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -16,6 +16,8 @@ from treadle.ops.places import library_call
 from treadle.ops.result_types import ARRAYS
 from treadle.runtime import rehearsal
 from treadle.runtime.layouts import packed_strides
+
+_REPEATS_KEPT = 256
 
 
 @functools.lru_cache(maxsize=256)
@@ -37,41 +39,83 @@ def _arranged(
     return permuted, sizes, tuple(kept.index(axis) for axis in order if axis in kept)
 
 
-def _launch(
-    step: passes.Pass, targets: Sequence[Any], fold: Fold, sources: Sequence[Any], final: bool
-) -> None:
-    views = iter(step.views)
-    viewed = [restrided(x, *next(views)) if isinstance(x, ARRAYS) else x for x in sources]
-    launch = step.kernel.over(step.extents, step.group)
-    launch(tuple(targets), fold, tuple(viewed), final, *step.arguments)
+class _Step(NamedTuple):
+    """A pass that is ready to launch."""
+
+    launch: Callable[..., None]
+    fold: Fold
+    views: list[tuple[Sizes, Sizes]]
+    target: Sizes
+    arguments: tuple[Any, ...]
+
+    def run(self, targets: Sequence[Any], sources: Sequence[Any]) -> None:
+        views = iter(self.views)
+        viewed = [restrided(x, *next(views)) if isinstance(x, ARRAYS) else x for x in sources]
+        self.launch(tuple(targets), self.fold, tuple(viewed), *self.arguments)
+
+
+def _steps(problem: Problem, plan: Sequence[passes.Pass]) -> list[_Step]:
+    return [
+        _Step(
+            each.kernel.over(each.extents, each.group),
+            problem.fold if each is plan[0] else problem.later_fold,
+            each.views,
+            each.target,
+            (each is plan[-1], *each.arguments),
+        )
+        for each in plan
+    ]
 
 
 def _packed(array: Any, shape: Sizes) -> Any:
     return restrided(array, shape, packed_strides(array.dtype, shape))
 
 
-def _run(problem: Problem, plan: Sequence[passes.Pass], results: Sequence[Any]) -> None:
-    place, fold, sources = problem.place, problem.fold, problem.operands
-    narrowed = problem.dtypes != fold.dtypes
-    for step in plan:
-        final = step is plan[-1]
-        if final and not narrowed:
+def _run(problem: Problem, steps: Sequence[_Step], results: Sequence[Any]) -> None:
+    place, sources = problem.place, problem.operands
+    narrowed = problem.dtypes != problem.fold.dtypes
+    for step in steps:
+        if step is steps[-1] and not narrowed:
             targets = [_packed(result, step.target) for result in results]
         else:
-            targets = [place.scratch(step.target, dtype) for dtype in fold.dtypes]
-        _launch(step, targets, fold, sources, final)
-        fold, sources = problem.later_fold, targets
+            targets = [place.scratch(step.target, dtype) for dtype in step.fold.dtypes]
+        step.run(targets, sources)
+        sources = targets
     if narrowed:
         mapping.launch(place, mapping.unchanged, [_packed(results[0], sources[0].shape)], sources)
 
 
+class _Repeat(NamedTuple):
+    """A reduction of one NumPy array to a C-ordered one, for the next array of that layout."""
+
+    steps: list[_Step]
+    shape: Sizes
+    dtype: np.dtype[Any]
+
+    def run(self, x: Any) -> Any:
+        steps, shape, dtype = self
+        for launch, fold, (view,), target, arguments in steps:
+            source, x = restrided(x, *view), np.empty(target, dtype)
+            launch((x,), fold, (source,), *arguments)
+        return x.reshape(shape) if shape else x.flat[0]
+
+
+_REPEATS: dict[Hashable, _Repeat] = {}
+
+
+def _can_repeat(problem: Problem, result: Any) -> bool:
+    """Only the known functions last for ever, with types that no global or field can change."""
+    plain = not problem.ordered and problem.dtypes == problem.fold.dtypes
+    return plain and not problem.place.is_gpu and result.flags.c_contiguous
+
+
 def _rehearse(problem: Problem, plan: Sequence[passes.Pass]) -> None:
     """Have a plan's kernels compiled. No item runs, so the arrays need not fill their views."""
-    fold, sources = problem.fold, problem.operands
-    for step in plan:
-        targets = [_packed(problem.place.scratch((1,), t), step.target) for t in fold.dtypes]
-        _launch(step._replace(extents=(0,) * len(step.extents)), targets, fold, sources, False)
-        fold, sources = problem.later_fold, targets
+    sources = problem.operands
+    for step in _steps(problem, [each._replace(extents=(0,) * len(each.extents)) for each in plan]):
+        targets = [_packed(problem.place.scratch((1,), t), step.target) for t in step.fold.dtypes]
+        step.run(targets, sources)
+        sources = targets
 
 
 def _fill(problem: Problem, results: Sequence[Any]) -> None:
@@ -99,6 +143,12 @@ def reduce(
     first. If `x` is a tuple of arrays, they are broadcast together, and `map` takes one element of
     each. Values may be tuples of numbers, and the result is then a tuple of arrays.
     """
+    key = None
+    if type(x) is np.ndarray and init is None and map is None and not rehearsal.active:
+        if axis is None or type(axis) is int:
+            key = id(function), x.shape, x.strides, x.dtype, axis, bool(keepdims)
+            if (repeat := _REPEATS.get(key)) is not None:
+                return repeat.run(x)
     problem = problem_of("tr.reduce", function, x, init, map)
     place, shape = problem.place, problem.shape
     if not (axis is None or isinstance(axis, int | np.integer | tuple | list)):
@@ -113,7 +163,12 @@ def reduce(
         _fill(problem, views)
     elif 0 not in shape:
         needs = (arranged, problem.fold.dtypes, problem.ordered, place.is_gpu)
-        _run(problem, passes.plan(*needs), views)
+        steps = _steps(problem, passes.plan(*needs))
+        _run(problem, steps, views)
+        if key is not None and _can_repeat(problem, results[0]):
+            if len(_REPEATS) >= _REPEATS_KEPT:
+                _REPEATS.clear()
+            _REPEATS[key] = _Repeat(steps, sizes, problem.dtypes[0])
         for plan in passes.plans_for_other_sizes(*needs) if rehearsal.active else ():
             _rehearse(problem, plan)
     return returned(results, problem.fold.single)
