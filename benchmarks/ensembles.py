@@ -1,4 +1,4 @@
-"""ODE ensembles beside Numba, plain CUDA and diffrax: `python benchmarks/ensembles.py [name ...]`.
+"""ODE ensembles beside Numba, plain CUDA and diffrax.
 
 Treadle's time is that of the whole `solve` call. Where steps adapt, its tolerance is the
 loosest, in steps of 20%, at which its error is no greater than the peer's.
@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import timing
@@ -76,7 +75,7 @@ def _compare(name, own, label, theirs, result, expected, tolerances=None):
         "Treadle": (own, lambda: _sample(own().y)),
         label: (theirs, lambda: _sample(result())),
     }
-    timing.compare(name, contenders, expected, min(2 * peer, 1e-4), _seconds)
+    timing.compare(f"ODE: {name}", contenders, expected, min(2 * peer, 1e-4), _seconds)
 
 
 def cpu(n=2**16):
@@ -94,11 +93,10 @@ def cpu(n=2**16):
 
 def gpu(n=2**20):
     import cupy
-
-    plain = cupy.RawModule(code=(Path(__file__).parent / "baselines" / "kernels.cu").read_text())
+    from baselines.on_gpu import PLAIN
 
     def launch(method, *args):
-        plain.get_function(f"lorenz_{method}")((n // 128,), (128,), args)
+        PLAIN.get_function(f"lorenz_{method}")((n // 128,), (128,), args)
         cupy.cuda.Device().synchronize()
 
     for name, real, method, options, tolerances, settings in (
@@ -108,14 +106,14 @@ def gpu(n=2**20):
         rhos, out = np.linspace(0, 21, n, dtype=real), cupy.zeros((n, 3), real)
         own = _solver(lorenz, 1.0, tr.to(rhos, "cuda"), method=method, **options)
         theirs = partial(launch, method, out, cupy.asarray(rhos), np.int32(n), *settings)
-        _compare(name, own, "CUDA", theirs, out.get, _reference(lorenz, 1, rhos), tolerances)
+        _compare(name, own, "CUDA C++", theirs, out.get, _reference(lorenz, 1, rhos), tolerances)
 
 
 def stiff(n=2**16):
     from baselines import ensembles_with_diffrax as peer
 
     rates = np.linspace(0.02, 0.06, n)
-    own = _solver(robertson, 1e5, tr.to(rates, "auto"), method="rodas5p")
+    own = _solver(robertson, 1e5, tr.to(rates, "cuda"), method="rodas5p")
     theirs = partial(peer.robertson, peer.on_device(rates))
     result, expected = np.array(theirs()), _reference(robertson, 1e5, rates)
     _compare("Robertson", own, "diffrax", theirs, result.view, expected, (1e-6, 1e-10))
@@ -126,37 +124,40 @@ def together():
     for n, dt in ((2**20, 1e-3), (2**24, 1e-3), (2**22, 1e-4)):
         rhos = np.linspace(0, 21, n, dtype=np.float32)
         contenders = {}
-        for label, device in (("GPU and CPU", ["cuda", "cpu"]), ("GPU", "cuda")):
+        for label, device in (("GPU and CPU", ["cuda", "cpu"]), ("the GPU alone", "cuda")):
             run = _solver(lorenz, 1.0, rhos, dt=dt, device=device)
             contenders[label] = (run, lambda run=run: _sample(run().y))
-        timing.compare(f"{n:,} by {dt}", contenders, _reference(lorenz, 1, rhos), 1e-4, _seconds)
+        name = f"ODE: GPU and CPU, {n:,} by {dt}"
+        timing.compare(name, contenders, _reference(lorenz, 1, rhos), 1e-4, _seconds)
 
 
 def first():
     """The first call in a new process with empty caches, after imports and the device's start."""
-    for library in ("Treadle", "diffrax"):
+
+    def seconds(library):
         with tempfile.TemporaryDirectory() as cache:
             environment = {**os.environ, "TREADLE_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
-            subprocess.run(
-                [sys.executable, __file__, "--first", library], env=environment, check=True
-            )
+            command = [sys.executable, __file__, "--first", library]
+            return float(subprocess.check_output(command, env=environment))
+
+    timing.record("ODE: first solve", seconds("Treadle"), "diffrax", seconds("diffrax"))
 
 
 def _first_call(library):
     rhos = np.linspace(0, 21, 1024)
     if library == "Treadle":
-        run = _solver(lorenz, 1.0, tr.to(rhos, "auto"), rtol=1e-8, atol=1e-8)
+        run = _solver(lorenz, 1.0, tr.to(rhos, "cuda"), rtol=1e-8, atol=1e-8)
     else:
         from baselines import ensembles_with_diffrax as peer
 
         run = partial(peer.lorenz, peer.on_device(rhos).block_until_ready())
     start = time.perf_counter()
     run()
-    print(f"first solve    {library} {time.perf_counter() - start:.2f} s", flush=True)
+    print(time.perf_counter() - start)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--first"]:
         _first_call(sys.argv[2])
     else:
-        timing.run_chosen([cpu, gpu, stiff, together, first])
+        timing.run_chosen([cpu], [gpu, stiff, together, first])

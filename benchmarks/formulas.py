@@ -1,19 +1,16 @@
-"""Index notation beside its peers: `python benchmarks/formulas.py [--gpu] [workload ...]`."""
+"""Index notation beside its peers."""
 
-import sys
 import timeit
 from functools import partial
 
 import numpy as np
-import references
+import problems
 import timing
 import workloads
-from references import RANDOM, SAMPLED
+from problems import RANDOM, SAMPLED
+from timing import DEVICE, ON_GPU
 
 import treadle as tr
-
-ON_GPU = "--gpu" in sys.argv
-DEVICE = "cuda" if ON_GPU else "cpu"
 
 RADON = """
 y = zs[s] * sin(angles[t]) - zs[z] * cos(angles[t]) + mid
@@ -32,11 +29,7 @@ def _compare(name, text, arguments, peers, expected, tolerance, checked=()):
     contenders = {
         label: (run, lambda run=run: _on_host(run())[checked]) for label, run in runs.items()
     }
-    if ON_GPU:
-        from gpu import _gpu_seconds as measure
-    else:
-        measure = timing.wall_seconds
-    timing.compare(name, contenders, expected, tolerance, measure)
+    timing.compare(f"Formula: {name}", contenders, expected, tolerance)
 
 
 def entropy(n=4096):
@@ -49,7 +42,7 @@ def entropy(n=4096):
     else:
         peers = {"NumPy": lambda: (x * np.log(x.T)).sum()}
     expected = (x * np.log(x.T.astype(np.float64))).sum()
-    _compare("X log X.T", "s = X[i,j] * log(X[j,i])", {"X": x}, peers, expected, 1e-5)
+    _compare("sum of X log X.T", "s = X[i,j] * log(X[j,i])", {"X": x}, peers, expected, 1e-5)
 
 
 def convolution(n=2048):
@@ -65,7 +58,7 @@ def convolution(n=2048):
         peers = {"SciPy": partial(ndimage.correlate, x, w, mode="nearest")}
     expected = ndimage.correlate(x.astype(np.float64), w, mode="nearest")
     text = "y[i,j] = w[a,b] * x[clamp(i+a-3), clamp(j+b-3)]"
-    _compare("7 x 7", text, {"w": w, "x": x}, peers, expected, 1e-6)
+    _compare("7 x 7 correlation", text, {"w": w, "x": x}, peers, expected, 1e-6)
 
 
 def _min_plus_with_numba():
@@ -91,11 +84,11 @@ def min_plus():
     a, b = RANDOM.random((2, n, n), np.float32)
     if ON_GPU:
         import cupy
-        from gpu import PLAIN
+        from baselines.on_gpu import PLAIN
 
         arrays = (cupy.empty((n, n), np.float32), cupy.asarray(a), cupy.asarray(b))
         launch = partial(PLAIN.get_function("min_plus"), (n // 32, n // 8), (32, 8))
-        peers = {"CUDA": lambda: launch((*arrays, np.int32(n))) or arrays[0]}
+        peers = {"CUDA C++": lambda: launch((*arrays, np.int32(n))) or arrays[0]}
     else:
         peers = {"Numba": partial(_min_plus_with_numba(), a, b)}
     rows = slice(None, None, n // 8 + 1)
@@ -106,11 +99,10 @@ def min_plus():
 
 def radon():
     for n in (200, 1024 if ON_GPU else 512):
-        image, angles, zs, expected = references.radon_problem(n)
-        arguments = {"image": workloads.Bilinear(image), "angles": angles, "zs": zs, "mid": n // 2}
-        sino, *moved = tr.to((np.zeros_like(image), *arguments.values()), DEVICE)
-        peers = {"kernel": partial(_by_hand, sino, *moved)}
-        _compare(f"Radon {n}", RADON, arguments, peers, expected, 1e-4, SAMPLED)
+        problem = problems.radon(n)
+        arguments = dict(zip(("image", "angles", "zs", "mid"), problem.arguments[1:], strict=True))
+        peers = {"a Treadle kernel": partial(_by_hand, *tr.to(problem.arguments, DEVICE))}
+        _compare(problem.name, RADON, arguments, peers, problem.expected, 1e-4, SAMPLED)
 
 
 def _by_hand(sino, *arguments):
@@ -123,15 +115,18 @@ def small(calls=2000):
     text = "y[i] = A[i,k] * x[k]"
     product = tr.formula(text)
     runs = {
-        "formula": lambda: product(A=a, x=x),
-        "compute": lambda: tr.compute(text, A=a, x=x),
-        "einsum": lambda: np.einsum("ik,k->i", a, x),
+        "tr.formula": lambda: product(A=a, x=x),
+        "tr.compute": lambda: tr.compute(text, A=a, x=x),
+        "np.einsum": lambda: np.einsum("ik,k->i", a, x),
     }
-    # A thousand calls' time in milliseconds is one call's in microseconds.
-    measure = lambda run: 1000 * timeit.timeit(run, number=calls) / calls  # noqa: E731
-    timing.compare("1,000 small", {k: (r, r) for k, r in runs.items()}, a @ x, 1e-6, measure)
+    contenders = {label: (run, run) for label, run in runs.items()}
+    seconds = timing.checked_medians(
+        "small", contenders, a @ x, 1e-6, lambda run: timeit.timeit(run, number=calls) / calls
+    )
+    for own in ("tr.formula", "tr.compute"):
+        timing.record(f"Formula: 4 x 4, `{own}`", seconds[own], "`np.einsum`", seconds["np.einsum"])
 
 
 if __name__ == "__main__":
-    sys.argv = [argument for argument in sys.argv if argument != "--gpu"]
-    timing.run_chosen([entropy, convolution, min_plus, radon, *([] if ON_GPU else [small])])
+    both = [entropy, convolution, min_plus, radon]
+    timing.run_chosen([*both, small], both)

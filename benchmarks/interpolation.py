@@ -1,16 +1,13 @@
-"""`Interpolator` beside inline code, SciPy and CuPy.
-
-Run `python benchmarks/interpolation.py [workload ...]`. The GPU workloads need CuPy.
-"""
+"""`Interpolator` beside inline code, SciPy and CuPy."""
 
 import tracemalloc
 from functools import partial
 
 import numpy as np
-import references
+import problems
 import timing
 import workloads
-from references import RANDOM, SAMPLED
+from problems import RANDOM, SAMPLED
 from scipy import ndimage
 from scipy.interpolate import RegularGridInterpolator
 
@@ -21,19 +18,20 @@ SIDE = 128
 KINDS = {1: "linear", 3: "cubic"}
 
 
-def _radon(n, device, measure):
-    image, angles, zs, expected = references.radon_problem(n)
+def radon():
+    problem = problems.radon(1024 if timing.ON_GPU else 512)
+    out, inline, *rest = problem.arguments
     contenders = {}
     for label, function in (
-        ("Interpolator", Interpolator(image, outside=0.0)),
-        ("inline", workloads.Bilinear(image)),
+        ("Interpolator", Interpolator(inline.values, outside=0.0)),
+        ("inline code", inline),
     ):
-        arguments = tr.to((np.zeros_like(image), function, angles, zs, n // 2), device)
+        arguments = tr.to((out.copy(), function, *rest), timing.DEVICE)
         contenders[label] = (
             partial(workloads.radon, *arguments),
             lambda sinogram=arguments[0]: tr.to(sinogram, "cpu")[SAMPLED],
         )
-    timing.compare(f"Radon {n}", contenders, expected, 1e-4, measure)
+    timing.compare(f"Interpolator: {problem.name}", contenders, problem.expected, 1e-4)
 
 
 def _volume_problem(count, order, dtype):
@@ -55,19 +53,15 @@ def _contender(run):
     return run, lambda: tr.to(run(), "cpu")[SAMPLED]
 
 
-def radon():
-    _radon(512, "cpu", timing.wall_seconds)
-
-
 def linear(count=4_000_000):
     for dtype in (np.float64, np.float32):
         own, values, points, expected = _volume_problem(count, 1, dtype)
         theirs = RegularGridInterpolator((np.arange(SIDE),) * 3, values)
         contenders = {
             "Treadle": _contender(partial(own, *points)),
-            "RegularGridInterpolator": _contender(partial(theirs, points.T.copy())),
+            "SciPy": _contender(partial(theirs, points.T.copy())),
         }
-        timing.compare(f"linear {dtype.__name__}", contenders, expected, 1e-5)
+        timing.compare(f"Interpolator: linear, {dtype.__name__}", contenders, expected, 1e-5)
 
 
 def cubic(count=4_000_000):
@@ -75,9 +69,9 @@ def cubic(count=4_000_000):
         own, coefficients, points, expected = _volume_problem(count, 3, dtype)
         contenders = {
             "Treadle": _contender(partial(own, *points)),
-            "map_coordinates": _contender(partial(_map, ndimage, coefficients, points, 3)),
+            "SciPy": _contender(partial(_map, ndimage, coefficients, points, 3)),
         }
-        timing.compare(f"cubic {dtype.__name__}", contenders, expected, 1e-5)
+        timing.compare(f"Interpolator: cubic, {dtype.__name__}", contenders, expected, 1e-5)
 
 
 def memory(count=4_000_000):
@@ -90,16 +84,9 @@ def memory(count=4_000_000):
     print(f"{'memory':14} output {output:,} bytes, and {peak - output:,} more at the peak")
 
 
-def radon_gpu():
-    from gpu import _gpu_seconds
-
-    _radon(1024, "cuda", _gpu_seconds)
-
-
-def volume_gpu(count=2**26):
+def volume(count=2**26):
     import cupy
     from cupyx.scipy import ndimage as cupy_ndimage
-    from gpu import _gpu_seconds
 
     for order, kind in KINDS.items():
         own, coefficients, points, expected = _volume_problem(count, order, np.float32)
@@ -108,9 +95,8 @@ def volume_gpu(count=2**26):
             "Treadle": _contender(partial(tr.to(own, "cuda"), *points)),
             "cupyx": _contender(partial(_map, cupy_ndimage, coefficients, points, order)),
         }
-        timing.compare(f"{kind} 2^26", contenders, expected, 1e-5, _gpu_seconds)
+        timing.compare(f"Interpolator: {kind}, float32", contenders, expected, 1e-5)
 
 
 if __name__ == "__main__":
-    on_gpu = [radon_gpu, volume_gpu] if len(tr.devices()) > 1 else []
-    timing.run_chosen([radon, linear, cubic, memory, *on_gpu])
+    timing.run_chosen([radon, linear, cubic, memory], [radon, volume])

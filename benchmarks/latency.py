@@ -1,12 +1,8 @@
-"""The time to a first kernel, to the next, and for a launch: `python benchmarks/latency.py`.
-
-GPU workloads need CuPy, and `pytorch_launch` needs Triton.
-"""
+"""The time to a first kernel, to the next, and for a launch."""
 
 import itertools
 import os
 import runpy
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import timing
+from timing import DEVICE, ON_GPU
 
 import treadle as tr
 
@@ -25,7 +22,6 @@ SCRATCH = tempfile.TemporaryDirectory()
 NUMBERS = itertools.count(2)
 LAUNCHES = 20_000
 HOST = np.random.default_rng(0).random(1024, np.float32)
-ON_GPU = len(tr.devices()) > 1
 
 
 def _fresh(suffix=""):
@@ -37,13 +33,13 @@ os.environ.update(TREADLE_CACHE_DIR=_fresh(), CUPY_CACHE_DIR=_fresh(), CUDA_CACH
 os.environ.update(PYTHONPYCACHEPREFIX=_fresh(), PYTHONDONTWRITEBYTECODE="")
 
 
-def _report(name, contenders, unit="ms"):
-    """Each contender checks its own result, and returns seconds. Ratios are to the first."""
-    rounds = [[run() for run in contenders.values()] for _ in range(1 + timing.ROUNDS)][1:]
-    medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    for label, seconds in zip(contenders, medians, strict=True):
-        shown = seconds * {"ms": 1e3, "us": 1e6}[unit]
-        print(f"{name:19} {label:25} {shown:8.2f} {unit}  {seconds / medians[0]:5.2f}x", flush=True)
+def _report(own, peers):
+    """Each timer checks its own result, and returns seconds. `own` has one for each workload."""
+    for timer in (own | peers).values():
+        timer()
+    seconds = timing.medians(own | peers)
+    for workload, peer in itertools.product(own, peers):
+        timing.record(workload, seconds[workload], peer, seconds[peer])
 
 
 def _process(*arguments, cold=False, **variables):
@@ -54,24 +50,21 @@ def _process(*arguments, cold=False, **variables):
     return time.perf_counter() - start
 
 
-def _first_kernels(device):
-    program, bundle = (HERE / "first_kernel.py", device), _fresh()
-    _process("-m", "treadle", "precompile", *program, "--target", device, "-o", bundle)
-    bundled = {"cold": True, "TREADLE_BUNDLE": bundle, "TREADLE_NO_COMPILE": "1"}
-    return {
-        "Treadle, warm": partial(_process, *program),
-        "Treadle, from a bundle": partial(_process, *program, **bundled),
-        "Treadle, cold": partial(_process, *program, cold=True),
-    }
-
-
 def first_kernel():
-    floor = {"import numpy": partial(_process, "-c", "import numpy")}
-    _report("CPU first kernel", floor | _first_kernels("cpu"))
+    program, bundle = (HERE / "first_kernel.py", DEVICE), _fresh()
+    _process("-m", "treadle", "precompile", *program, "--target", DEVICE, "-o", bundle)
+    bundled = {"cold": True, "TREADLE_BUNDLE": bundle, "TREADLE_NO_COMPILE": "1"}
+    warm = {
+        "First kernel, warm": partial(_process, *program),
+        "First kernel, from a bundle": partial(_process, *program, **bundled),
+    }
+    cold = {"First kernel, cold": partial(_process, *program, cold=True)}
     if ON_GPU:
         peer = partial(_process, HERE / "baselines" / "first_kernel_with_cupy.py")
-        peers = {"CuPy, warm": peer, "CuPy, cold": partial(peer, cold=True)}
-        _report("GPU first kernel", peers | _first_kernels("cuda"))
+        _report(warm, {"CuPy": peer})
+        _report(cold, {"CuPy": partial(peer, cold=True)})
+    else:
+        _report(warm | cold, {"`import numpy`": partial(_process, "-c", "import numpy")})
 
 
 def _defined(text):
@@ -81,10 +74,10 @@ def _defined(text):
     return runpy.run_path(str(path))["saxpy"]
 
 
-def _time_next(make, device):
+def _time_next(make):
     """`make(number)` gives a call that has not been compiled, of `y = 2 x + y + number`."""
     number = next(NUMBERS)
-    call, (y, x) = make(number), tr.to((HOST.copy(), HOST), device)
+    call, (y, x) = make(number), tr.to((HOST.copy(), HOST), DEVICE)
     start = time.perf_counter()
     call(y, x)
     tr.synchronize()
@@ -121,14 +114,9 @@ def _cupy_saxpy(number):
 
 
 def next_kernel():
-    for device, label, peer in [
-        ("cpu", "serial Numba", _numba_saxpy),
-        ("cuda", "CuPy", _cupy_saxpy),
-    ]:
-        if device == "cpu" or ON_GPU:
-            sides = {label: peer, "Treadle": _treadle_saxpy}
-            contenders = {name: partial(_time_next, make, device) for name, make in sides.items()}
-            _report(f"{'CPU' if device == 'cpu' else 'GPU'} next kernel", contenders)
+    label, peer = ("CuPy", _cupy_saxpy) if ON_GPU else ("serial Numba", _numba_saxpy)
+    own = {"Next kernel": partial(_time_next, _treadle_saxpy)}
+    _report(own, {label: partial(_time_next, peer)})
 
 
 @tr.kernel
@@ -163,11 +151,12 @@ def _time_launches(out, call, *arguments):
     return seconds
 
 
-def _treadle_launches(a, b, c):
+def _treadle_launches():
+    a, b, c = tr.to([HOST.copy() for _ in range(3)], DEVICE)
     return {
-        "Treadle": partial(_time_launches, a, add, a, b, c),
-        "Treadle, with an object": partial(_time_launches, a, tabulate, a, Sum(b, c)),
-        "Treadle, bound": partial(_time_launches, a, add.bind(a, b, c)),
+        "Launch": partial(_time_launches, a, add, a, b, c),
+        "Launch, with an object": partial(_time_launches, a, tabulate, a, Sum(b, c)),
+        "Launch, bound": partial(_time_launches, a, add.bind(a, b, c)),
     }
 
 
@@ -180,39 +169,40 @@ def launch():
             a[i] = b[i] + c[i]
 
     arrays = [HOST.copy() for _ in range(3)]
-    peer = {"parallel Numba": partial(_time_launches, arrays[0], with_numba, *arrays)}
-    _report("CPU launch", peer | _treadle_launches(*arrays), "us")
-    if ON_GPU:
-        import cupy
+    _report(_treadle_launches(), {"Numba": partial(_time_launches, arrays[0], with_numba, *arrays)})
 
-        theirs = tuple(map(cupy.asarray, arrays))
-        kernel = _cupy_kernel("float* a, float* b, float* c", "a[i] = b[i] + c[i]")
-        peer = {"CuPy RawKernel": partial(_time_launches, theirs[0], kernel, (4,), (256,), theirs)}
-        borrowed = {"Treadle, CuPy's arrays": partial(_time_launches, theirs[0], add, *theirs)}
-        _report("GPU launch", peer | _treadle_launches(*tr.to(arrays, "cuda")) | borrowed, "us")
+
+def cupy_launch():
+    import cupy
+
+    arrays = tuple(cupy.asarray(HOST) for _ in range(3))
+    kernel = _cupy_kernel("float* a, float* b, float* c", "a[i] = b[i] + c[i]")
+    borrowed = {"Launch, CuPy's arrays": partial(_time_launches, arrays[0], add, *arrays)}
+    peer = {"CuPy": partial(_time_launches, arrays[0], kernel, (4,), (256,), arrays)}
+    _report(_treadle_launches() | borrowed, peer)
 
 
 def pytorch_launch():
-    if ON_GPU:
-        import torch
-        from baselines import with_triton
+    import torch
+    from baselines import with_triton
 
-        tensors = [torch.tensor(HOST, device="cuda") for _ in range(3)]
-        sides = {"Triton": with_triton.add[(4,)], "Treadle": add}
-        contenders = {n: partial(_time_launches, tensors[0], f, *tensors) for n, f in sides.items()}
-        _report("PyTorch launch", contenders, "us")
+    tensors = [torch.tensor(HOST, device="cuda") for _ in range(3)]
+    own, peer = (
+        partial(_time_launches, tensors[0], f, *tensors) for f in (add, with_triton.add[4,])
+    )
+    _report({"Launch, PyTorch's tensors": own}, {"Triton": peer})
 
 
 def compile_time():
     """Straight-line code with a branch in every tenth statement."""
 
-    def seconds(count, device):
+    def seconds(count):
         number = next(NUMBERS)
         steps = [f"u = u * 0.5 + x[(i + {n}) % 1024]" for n in range(count)]
         steps[9::10] = [f"u = u - {number} if u > {number + n} else u" for n in range(count // 10)]
         body = "\n ".join(("i, u = tr.index(), 0.0", *steps, "y[i] = u"))
         kernel = _defined(f"@tr.kernel\ndef saxpy(y, x):\n {body}")
-        y, x = tr.to((HOST.copy(), HOST), device)
+        y, x = tr.to((HOST.copy(), HOST), DEVICE)
         start = time.perf_counter()
         kernel(y, x)
         taken, expected = time.perf_counter() - start, 0.0
@@ -221,13 +211,14 @@ def compile_time():
         np.testing.assert_allclose(tr.to(y, "cpu"), expected, rtol=1e-5)
         return taken
 
-    for device in tr.devices()[:2]:
-        seconds(10, device)
-        for count in (100, 1000, 10_000):
-            taken = seconds(count, device)
-            each = f"{1e3 * taken / count:.2f} ms each"
-            print(f"{device:7}{count:7,} statements {taken:7.2f} s, {each}", flush=True)
+    seconds(10)
+    for count in (100, 1000, 10_000):
+        taken = seconds(count)
+        print(
+            f"{count:7,} statements {taken:7.2f} s, {1e3 * taken / count:.2f} ms each", flush=True
+        )
 
 
 if __name__ == "__main__":
-    timing.run_chosen([first_kernel, next_kernel, launch, pytorch_launch, compile_time])
+    both = [first_kernel, next_kernel, compile_time]
+    timing.run_chosen([*both, launch], [*both, cupy_launch, pytorch_launch])

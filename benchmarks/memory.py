@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import timing
+from timing import DEVICE
 from workloads import triad
 
 import treadle as tr
@@ -16,8 +17,8 @@ from treadle.runtime.cuda import driver
 from treadle.runtime.devices import find_gpu
 
 
-def free_on_gpu(device: str) -> int:
-    gpu = find_gpu(device)
+def free_on_gpu() -> int:
+    gpu = find_gpu(DEVICE)
     if gpu is None:
         return 0
     with gpu.current():
@@ -29,41 +30,39 @@ def peak_resident() -> int:
 
 
 def launches() -> None:
-    for device in tr.devices()[:2]:
-        arrays = [tr.full(2**27, 1, np.float32, device=device) for _ in range(3)]
-        for _ in range(2):  # Compile, start the threads and make the plan.
-            triad.over(2**20)(*arrays, 3.0)
+    arrays = [tr.full(2**27, 1, np.float32, device=DEVICE) for _ in range(3)]
+    for _ in range(2):  # Compile, start the threads and make the plan.
+        triad.over(2**20)(*arrays, 3.0)
+    tr.synchronize()
+    for count in (2**10, 2**20, 2**27):
+        resident, free = peak_resident(), free_on_gpu()
+        tracemalloc.start()
+        triad.over(count)(*arrays, 3.0)
+        taken = free - free_on_gpu()
         tr.synchronize()
-        for count in (2**10, 2**20, 2**27):
-            resident, free = peak_resident(), free_on_gpu(device)
-            tracemalloc.start()
-            triad.over(count)(*arrays, 3.0)
-            taken = free - free_on_gpu(device)
-            tr.synchronize()
-            _, peak = tracemalloc.get_traced_memory()
-            tracemalloc.stop()
-            print(
-                f"{device:7} {count:>11,} items: Python's peak {peak:,} bytes, "
-                f"peak resident memory +{peak_resident() - resident:,} KB, GPU +{taken:,} bytes"
-            )
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        print(
+            f"{count:>11,} items: Python's peak {peak:,} bytes, "
+            f"peak resident memory +{peak_resident() - resident:,} KB, GPU +{taken:,} bytes"
+        )
 
 
 def dropped_kernels() -> None:
-    for device in tr.devices()[:2]:
-        out, peaks = tr.zeros(100, device=device), []
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["TREADLE_CACHE_DIR"] = folder
-            for number in range(1, 2001):
-                path = Path(folder, f"kernel{number}.py")
-                text = f"def fill(a): a[tr.index()] = {number}"
-                path.write_text(f"import treadle as tr\n{text}")
-                fill = tr.kernel(runpy.run_path(str(path))["fill"])
-                for _ in range(3):
-                    fill(out)
-                assert (tr.to(out, "cpu") == number).all()
-                peaks += [peak_resident() // 1024] * (number % 250 == 0)
-        print(f"{device:7} peak resident MiB after each 250 kernels: {peaks}")
+    out, peaks = tr.zeros(100, device=DEVICE), []
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TREADLE_CACHE_DIR"] = folder
+        for number in range(1, 2001):
+            path = Path(folder, f"kernel{number}.py")
+            text = f"def fill(a): a[tr.index()] = {number}"
+            path.write_text(f"import treadle as tr\n{text}")
+            fill = tr.kernel(runpy.run_path(str(path))["fill"])
+            for _ in range(3):
+                fill(out)
+            assert (tr.to(out, "cpu") == number).all()
+            peaks += [peak_resident() // 1024] * (number % 250 == 0)
+    print(f"peak resident MiB after each 250 kernels: {peaks}")
 
 
 if __name__ == "__main__":
-    timing.run_chosen([dropped_kernels, launches])
+    timing.run_chosen([dropped_kernels, launches], [dropped_kernels, launches])

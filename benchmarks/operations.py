@@ -1,11 +1,11 @@
-"""Array operations beside their peers: `python benchmarks/operations.py [cpu] [gpu]`."""
+"""Array operations beside their peers."""
 
 import operator
 from functools import partial
 
 import numpy as np
 import timing
-from references import RANDOM, SAMPLED
+from problems import RANDOM, SAMPLED
 
 import treadle as tr
 
@@ -45,9 +45,9 @@ def _numba_kernels():
     return numba_triad, {None: total, 1: rows, 0: columns}
 
 
-def _compare(name, runs, fetch, expected, measure=timing.wall_seconds):
+def _compare(name, runs, fetch, expected):
     contenders = {label: (run, lambda run=run: fetch(run())) for label, run in runs.items()}
-    timing.compare(name, contenders, expected, 1e-3, measure)
+    timing.compare(f"Operation: {name}", contenders, expected, 1e-3)
 
 
 def cpu(n=2**13):
@@ -71,29 +71,14 @@ def cpu(n=2**13):
     _compare("row scans", runs, lambda y: y[:, -1], x.sum(1, float))
 
 
-def _gpu_seconds(run, launches=10):
-    """Time calls between events, queued behind another so that the GPU never waits."""
-    import torch
-
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    run()
-    start.record()
-    for _ in range(launches):
-        run()
-    stop.record()
-    stop.synchronize()
-    return start.elapsed_time(stop) / 1e3 / launches
-
-
 def gpu(n=2**14):
     import torch
 
-    print(torch.cuda.get_device_name())
     a, b, c = (torch.rand(n * n, device="cuda") for _ in range(3))
 
     def compare(name, own, theirs, expected, part=...):
         runs, expected = {"Treadle": own, "PyTorch": theirs}, expected.cpu().numpy()
-        _compare(name, runs, lambda y: y[part].cpu().numpy(), expected, _gpu_seconds)
+        _compare(name, runs, lambda y: y[part].cpu().numpy(), expected)
 
     own, theirs = partial(triad, b, c, 3.0, out=a), partial(torch.add, b, c, alpha=3, out=a)
     compare("triad", own, theirs, b[SAMPLED] + 3 * c[SAMPLED].double(), SAMPLED)
@@ -108,4 +93,4 @@ def gpu(n=2**14):
 
 
 if __name__ == "__main__":
-    timing.run_chosen([cpu, gpu] if len(tr.devices()) > 1 else [cpu])
+    timing.run_chosen([cpu], [gpu])

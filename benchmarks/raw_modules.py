@@ -1,4 +1,4 @@
-"""CUDA C++ modules beside CuPy's: `python benchmarks/raw_modules.py [workload ...]`."""
+"""CUDA C++ modules beside CuPy's."""
 
 import os
 import shutil
@@ -88,11 +88,7 @@ def templates():
         "warm": zip(*warm, strict=True),
     }.items():
         mine, other = statistics.median(own_times), statistics.median(their_times)
-        print(
-            f"templates, {label:14} Treadle {mine:7.3f} s  CuPy {other:7.3f} s "
-            f"(time {mine / other:.3f}x; Treadle's slowest {max(own_times):.3f} s)",
-            flush=True,
-        )
+        timing.record(f"Templates: {label}", mine, "CuPy", other)
 
 
 def fourier(qubits=28):
@@ -110,11 +106,11 @@ def fourier(qubits=28):
         expected *= phases @ low / np.sqrt(half)
         start = np.outer(high, low).reshape(-1)
         contenders = {}
-        for label, kind in (("Python", quantum.Register), ("C++", quantum.CppRegister)):
+        for label, kind in (("Python", quantum.Register), ("CUDA C++", quantum.CppRegister)):
             register = kind(start, "cuda")
             sample = partial(tr.to, register.state[: 256 * step : step], "cpu")
             contenders[label] = (partial(quantum.fourier_transform, register), sample)
-        name, tolerance = f"QFT {qubits} {dtype.__name__}", 1000 * np.finfo(dtype).eps
+        name, tolerance = f"{qubits}-qubit QFT, {dtype.__name__}", 1000 * np.finfo(dtype).eps
         timing.compare(name, contenders, expected, tolerance, _synchronized_seconds)
 
 
@@ -147,15 +143,14 @@ def launch(count=20_000):
 
     contenders = {
         "Treadle": contender(RawKernel, partial(tr.to, device="cuda")),
-        "with CuPy's arrays": contender(RawKernel, cupy.asarray),
         "CuPy": contender(cupy.RawKernel, cupy.asarray),
     }
     expected = arrays[1] + arrays[2].astype(np.float64)
-    timing.compare(f"{count:,} launches", contenders, expected, 1e-6, _synchronized_seconds)
+    timing.compare(f"{count:,} raw launches", contenders, expected, 1e-6, _synchronized_seconds)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--load"]:
         _load_templates(*sys.argv[2:])
     else:
-        timing.run_chosen([templates, fourier, launch])
+        timing.run_chosen([], [templates, fourier, launch])
