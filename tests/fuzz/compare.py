@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import traceback
 from random import Random
 from typing import NamedTuple
@@ -42,8 +43,9 @@ def check(program, device):
     except TooLong:
         return Verdict("too long")
     except tr.CompileError as error:
-        # A join that would change a literal's value is the one refusal that a program may earn.
-        status = "refused" if "cannot hold it" in str(error) else "did not compile"
+        # Changing a literal's value is the one refusal that a program may earn.
+        earned = re.search("cannot hold it|the divisor -.* does not fit", str(error))
+        status = "refused" if earned else "did not compile"
         return Verdict(status, str(error))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]

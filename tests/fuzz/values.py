@@ -137,10 +137,13 @@ for _names, _method in (
 
 
 def extreme(choose):
-    """`min` or `max`, whose result is a join of its arguments."""
+    """`min` or `max`, whose result has the kind of a join of its arguments, and never wraps."""
 
     def function(left, right):
-        return make(joined(left.kind, right.kind), choose(left, right).value)
+        kind, value = joined(left.kind, right.kind), choose(left, right).value
+        if kind in BITS and wrap(kind, int(value)) != value:
+            raise OverflowError(value)
+        return make(kind, value)
 
     return function
 

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 # Those that launch few items, and do not expect a `CompileError` for what Python can run.
 BEHAVIOUR = {
     "compiler/frontend/test_control_flow.py": "",
+    "compiler/frontend/test_exact_integers.py": "",
     "compiler/frontend/test_numbers.py": "not nan_in_maximum and not reordered",
     "compiler/frontend/test_objects_and_closures.py": "not cannot_hold",
     "language/test_bits.py": "not explained",

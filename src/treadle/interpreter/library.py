@@ -8,7 +8,7 @@ drift from the first.
 import ast
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,11 @@ from treadle.interpreter.evaluator import Evaluator, unboxed
 _JOB = Job((), (), (), Geometry(1, False, None), Target("", "", "", ""), Options())
 _CALLER = ast.Lambda(ast.arguments([], [], None, [], [], None, []), ast.Constant(None))
 
+# What the front end is told at compile time. A literal can be refused where a run-time int is not,
+# and some calls need to know sizes or integers.
+_Known: TypeAlias = Literal["literals", "nothing", "all"]
+_ATTEMPTS: tuple[_Known, ...] = ("literals", "nothing", "all")
+
 
 class UnsupportedError(CompileError):
     """The front end has no meaning for a call."""
@@ -44,7 +49,7 @@ class _Lowered(NamedTuple):
 
 def call(handler: Callable[..., Term], /, *args: Any, **kwargs: Any) -> Any:
     """Apply one of the front end's handlers to Python values."""
-    for known in (False, True):  # Some calls need to know sizes or integers at compile time.
+    for known in _ATTEMPTS:
         inputs: list[Any] = []
         forms = tuple(_form(value, known, inputs) for value in (*args, *kwargs.values()))
         lowered = _lower(handler, forms, tuple(kwargs))
@@ -73,29 +78,32 @@ def _kind_of(cls: Any) -> Kind:
     return type, cls is int or cls is float or cls is complex
 
 
-def _may_be_literal(number: Any) -> bool:
+def _may_be_literal(number: Any, known: _Known) -> bool:
     """Whether knowing a Python number could change a result, as it does for an exponent."""
+    if known == "nothing":
+        return isinstance(number, int) and not -(2**63) <= number < 2**63
     return not 64 < number < 2**63 if isinstance(number, int) else number in (-1, 2, 3, 4)
 
 
-def _form(value: Any, known: bool, inputs: list[Any]) -> tuple[Any, ...]:
+def _form(value: Any, known: _Known, inputs: list[Any]) -> tuple[Any, ...]:
     """What `_term` needs of a value. The rest of it is added to `inputs`."""
     if isinstance(value, scalars.NUMBER):
         cls = scalars.kind_of_class(type(value))
         number = cls(value)
-        if known or (cls in scalars.WEAK and _may_be_literal(number)):
+        if known == "all" or (cls in scalars.WEAK and _may_be_literal(number, known)):
             return ("constant", cls, unboxed(number), repr(number))  # The text tells -0.0 from 0.0.
         is_complex = isinstance(number, complex | np.complexfloating)
         inputs += map(unboxed, (number.real, number.imag) if is_complex else (number,))
         return ("number", cls)
     if isinstance(value, Vector) and value.dtype.names is None:
         if value.size <= vectors.REGISTER_LIMIT:
-            numbers = (_form(value.kind(number), False, inputs) for number in value.flat)
+            own: _Known = "literals" if known == "all" else known
+            numbers = (_form(value.kind(number), own, inputs) for number in value.flat)
             return ("vector", value.shape, *numbers)
         inputs.append(copy := value.copy())
         return ("stored", value.weak, ("array", copy.dtype, copy.shape, copy.strides))
     if isinstance(value, np.ndarray):
-        sizes = tuple(size if known or size == 1 else None for size in value.shape)
+        sizes = tuple(size if known == "all" or size == 1 else None for size in value.shape)
         inputs += (value, *(n for n, size in zip(value.shape, sizes, strict=True) if size is None))
         return ("array", value.dtype, sizes, value.strides)
     if isinstance(value, tuple | list | range):
@@ -148,7 +156,7 @@ def term_of(value: Any, evaluator: Evaluator) -> Term:
     """A number or an array as a term for one use, with as much known as can be."""
     given: list[Any] = []
     inputs: list[Value] = []
-    term: Term = _term(_form(value, True, given), inputs)
+    term: Term = _term(_form(value, "all", given), inputs)
     for variable, part in zip(inputs, given, strict=True):
         evaluator.supply(variable, part)
     return term

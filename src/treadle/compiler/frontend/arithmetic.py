@@ -105,7 +105,7 @@ def unary(context: Context, symbol: str, number: Scalar) -> Scalar | None:
 def _divide(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scalar) -> Term:
     type = kind[0]
     if not type.is_float:
-        if symbol != "/" and right.known is not None and right.known > type.greatest:
+        if symbol != "/" and right.weak and type.wrap(int(right.known or 0)) != (right.known or 0):
             context.fail(
                 f"the divisor {right.known} does not fit in {type.name}",
                 "Convert the dividend to a wider type, or mask it with `&`.",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from treadle.compiler.frontend import elements, flow, operators, subscripts
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import require_literal_fits
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import Array, Choice, Complex, Scalar, Term, Vector
 from treadle.compiler.ir.nodes import Address, Atomic, Value
@@ -55,6 +56,8 @@ def _element(
 
     context.written |= array.origins
     role = f"a value of `tr.atomic_{operation}`"
+    if operation in ("min", "max") and isinstance(values[0], Scalar):
+        require_literal_fits(context, values[0], array.dtype, f"`tr.atomic_{operation}`")
     numbers = [elements.cast(context, value, (array.dtype, False), role) for value in values]
     if isinstance(numbers[0], Complex):
         pairs = zip(

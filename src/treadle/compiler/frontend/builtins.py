@@ -25,7 +25,10 @@ from treadle.compiler.frontend.promotion import (
     PYTHON_INT,
     Kind,
     cast,
+    join_kinds,
     kind_of,
+    require_fits,
+    require_literal_fits,
 )
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import (
@@ -45,6 +48,7 @@ from treadle.compiler.frontend.values import (
     literal,
     text_of,
 )
+from treadle.compiler.ir.nodes import Operand
 from treadle.compiler.ir.types import BOOL, POINTER, TYPES, Type
 
 _ZERO, _EMPTY = literal(0), Tuple(())
@@ -194,6 +198,9 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
         and isinstance(other, Scalar)
         and BOOL not in (best.type, other.type)
     ):
+        for number in (best, other):
+            type = join_kinds(kind_of(best), kind_of(other))[0]
+            require_literal_fits(context, number, type, f"`{name}`")
         common = Join(context).widen("", best, other)
         common = operators.number(context, common, f"an argument of `{name}`")
         mixed_signs = {best.type.kind, other.type.kind} == {"i", "u"} and common.type.kind == "u"
@@ -201,7 +208,16 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
         if not mixed_signs or (signed.known is not None and signed.known >= 0):
             return arithmetic.apply(context, name, kind_of(common), best, other)
     better = operators.binary(context, "<" if name == "min" else ">", other, best)
-    return flow.choose(context, operators.truth(context, better), lambda: other, lambda: best)
+    return pick(context, operators.truth(context, better), other, best, f"`{name}`")
+
+
+def pick(context: Context, condition: Operand, then: Term, otherwise: Term, where: str) -> Term:
+    """One of two values. Unlike a plain join, it never wraps an integer."""
+    if isinstance(then, Scalar) and isinstance(otherwise, Scalar):
+        type = join_kinds(kind_of(then), kind_of(otherwise))[0]
+        require_fits(context, then, type, where, unless=context.let("not", condition))
+        require_fits(context, otherwise, type, where, unless=condition)
+    return flow.choose(context, condition, lambda: then, lambda: otherwise)
 
 
 def _extreme_builtin(function: Any) -> None:

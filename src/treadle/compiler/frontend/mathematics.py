@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import arithmetic, calls, elements, operators, routines
+from treadle.compiler.frontend import arithmetic, builtins, calls, elements, operators, routines
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import (
     PYTHON_FLOAT,
@@ -22,6 +22,8 @@ from treadle.compiler.frontend.promotion import (
     floating,
     kind_of,
     promote,
+    require_fits,
+    require_literal_fits,
 )
 from treadle.compiler.frontend.registry import Handler, handles
 from treadle.compiler.frontend.values import (
@@ -35,7 +37,7 @@ from treadle.compiler.frontend.values import (
     Vector,
 )
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, OPERATIONS
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 
 # IR operations under other names in `math` and in NumPy. None: it has no such function.
 _SPELLINGS: dict[str, tuple[str | None, str | None]] = {
@@ -62,7 +64,7 @@ _OPERATORS = {
 _UNARY_OPERATORS = {"negative": "-", "positive": "+", "invert": "~", "absolute": "abs"}
 
 # Functions written in `routines.py`, and what their positional arguments are brought to first:
-# one float type, one number type, Python ints, or nothing.
+# one float type, one number type (unless it would wrap what is compared), Python ints, or nothing.
 _ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
     "float": {
         **dict.fromkeys((math.degrees, np.degrees, np.rad2deg), routines.degrees),
@@ -81,12 +83,14 @@ _ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
         np.heaviside: routines.heaviside,
         np.float_power: routines.float_power,
     },
-    "number": {
+    "compared": {
         np.minimum: routines.minimum,
         np.maximum: routines.maximum,
         np.fmin: routines.fmin,
         np.fmax: routines.fmax,
         np.clip: routines.clip,
+    },
+    "number": {
         np.sign: routines.sign,
         np.reciprocal: routines.reciprocal,
         np.square: routines.square,
@@ -105,7 +109,6 @@ _ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
         **dict.fromkeys((math.ldexp, np.ldexp), routines.ldexp),
         math.log: routines.log,
         math.dist: routines.dist,
-        np.where: routines.where,
         np.logical_and: routines.logical_and,
         np.logical_or: routines.logical_or,
         np.logical_xor: routines.logical_xor,
@@ -201,17 +204,28 @@ def _operation(function: Any, name: str) -> None:
     _function(function, compute, OPERATIONS[name].arity)
 
 
+def _where(context: Context, condition: Term, x: Term, y: Term) -> Term:
+    return builtins.pick(context, operators.truth(context, condition), x, y, "`where`")
+
+
 def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
+    name = f"`{function.__name__}`"
+
     def compute(context: Context, *terms: Term, **keywords: Term) -> Term:
         if takes == "integer":
-            role = f"an argument of `{function.__name__}`"
-            terms = tuple(
-                cast(context, operators.whole_number(context, t, role), PYTHON_INT) for t in terms
-            )
+            role = f"an argument of {name}"
+            numbers = [operators.whole_number(context, term, role) for term in terms]
+            for number in numbers:
+                require_fits(context, number, INT64, name)
+            terms = tuple(cast(context, number, PYTHON_INT) for number in numbers)
         elif takes != "any":
             kind, numbers = _common_kind(context, function, terms)
             kind = floating(kind) if takes == "float" else kind
-            if takes == "float" or any(number.type != BOOL for number in numbers):
+            for number in numbers:
+                require_literal_fits(context, number, kind[0], name)
+            # Left as they are, signed and unsigned integers compare exactly.
+            exact = takes == "compared" and kind[0].kind == "u"
+            if takes == "float" or (not exact and any(n.type != BOOL for n in numbers)):
                 terms = tuple(cast(context, number, kind) for number in numbers)
         return calls.inline(context, Outside(routine), terms, keywords)
 
@@ -243,6 +257,7 @@ def _register() -> None:
         _rounding(getattr(math, name), name)
         _rounding(getattr(np, name), name)
     _rounding(np.round, "rint")
+    _function(np.where, _where, 3, mixed=True)
     _function(np.conjugate, elements.conjugate, 1)
     for arity, table in enumerate((_UNARY_OPERATORS, _OPERATORS), 1):
         for name, symbol in table.items():

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import Scalar
-from treadle.compiler.ir.nodes import Constant, Operand
+from treadle.compiler.ir.nodes import FALSE, Constant, Operand
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT32, UINT64, Type
 
@@ -77,6 +77,33 @@ def require_finite(context: Context, operand: Operand) -> None:
         context.check(number, "ValueError", "cannot convert float NaN to integer")
         finite = context.let("finite", operand)
         context.check(finite, "OverflowError", "cannot convert float infinity to integer")
+
+
+def require_literal_fits(context: Context, number: Scalar, type: Type, where: str) -> None:
+    """Refuse an integer literal that would wrap on its way to `type`."""
+    known = number.known
+    if type.is_integer and number.weak and isinstance(known, int) and type.wrap(known) != known:
+        context.fail(
+            f"{known} becomes {type.name} in {where}, which cannot hold it",
+            "Convert the other number, with `int(...)` or `float(...)`.",
+        )
+
+
+def require_fits(
+    context: Context, number: Scalar, type: Type, where: str, unless: Operand = FALSE
+) -> None:
+    """Raise `OverflowError` for an integer that would wrap on its way to `type`."""
+    own, value = number.type, number.operand
+    if not (own.is_integer and type.is_integer):
+        return
+    require_literal_fits(context, number, type, where)
+    ends = [(constant(own, type.least), value)] * (own.least < type.least)
+    ends += [(value, constant(own, type.greatest))] * (own.greatest > type.greatest)
+    for pair in (
+        ends if number.known is None or type.wrap(int(number.known)) != number.known else ()
+    ):
+        fits = context.let("or", unless, context.let("le", *pair))
+        context.check(fits, "OverflowError", value, f" does not fit in {type.name}, in {where}")
 
 
 def cast(context: Context, number: Scalar, kind: Kind) -> Scalar:

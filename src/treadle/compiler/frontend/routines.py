@@ -233,19 +233,19 @@ def heaviside(x: Any, at_zero: Any, /) -> Any:
 
 
 def minimum(x: Any, y: Any, /) -> Any:
-    return y if y != y else min(x, y)
+    return y if _is_float(y) and y != y else min(x, y)
 
 
 def maximum(x: Any, y: Any, /) -> Any:
-    return y if y != y else max(x, y)
+    return y if _is_float(y) and y != y else max(x, y)
 
 
 def fmin(x: Any, y: Any, /) -> Any:
-    return y if x != x else min(x, y)
+    return y if _is_float(x) and x != x else min(x, y)
 
 
 def fmax(x: Any, y: Any, /) -> Any:
-    return y if x != x else max(x, y)
+    return y if _is_float(x) and x != x else max(x, y)
 
 
 def clip(x: Any, low: Any, high: Any, /) -> Any:
@@ -262,10 +262,6 @@ def reciprocal(x: Any, /) -> Any:
 
 def square(x: Any, /) -> Any:
     return x * x
-
-
-def where(condition: Any, x: Any, y: Any, /) -> Any:
-    return x if condition else y
 
 
 def logical_and(x: Any, y: Any, /) -> bool:

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from treadle.compiler.frontend import (
     calls,
@@ -20,7 +20,7 @@ from treadle.compiler.frontend import (
     subscripts,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind
+from treadle.compiler.frontend.promotion import Kind, require_fits
 from treadle.compiler.frontend.small import memory
 from treadle.compiler.frontend.values import (
     NONE,
@@ -187,13 +187,22 @@ def build(context: Context, shape: tuple[int, ...], compute: Callable[[Index], T
     return birth.vector()
 
 
+def _unchanged(context: Context, kind: Kind, number: Term) -> Number:
+    """An element as a kind that the user did not ask for, so that it must not wrap."""
+    if isinstance(number, Scalar):
+        require_fits(context, number, kind[0], "a vector")
+    return elements.cast(context, number, kind)
+
+
 def from_numbers(
     context: Context, shape: tuple[int, ...], terms: Sequence[Term], kind: Kind | None = None
 ) -> Vector:
     """A new vector of the given elements, brought to one kind."""
     require_shape(context, shape)
     numbers = [elements.number(context, term, "an element of a vector") for term in terms]
-    kind = kind or functools.reduce(elements.common_kind, map(elements.kind_of, numbers))
+    if kind is None:
+        kind = functools.reduce(elements.common_kind, map(elements.kind_of, numbers))
+        numbers = [_unchanged(context, kind, number) for number in numbers]
     items = tuple(elements.cast(context, number, kind) for number in numbers)
     if len(items) <= REGISTER_LIMIT:
         return Vector(shape, items)
@@ -241,8 +250,12 @@ def concatenate(context: Context, grids: Sequence[Grid], kind: Kind | None = Non
     """Grids that agree on their other axes, one after another along the first."""
     shapes = [known_shape(context, grid) for grid in grids]
     shape = (sum(each[0] for each in shapes), *shapes[0][1:])
-    kind = kind or functools.reduce(elements.common_kind, map(kind_of, grids))
     require_shape(context, shape)
+    if kind is None:
+        kind = functools.reduce(elements.common_kind, map(kind_of, grids))
+        if kind[0].kind == "u":
+            fit = functools.partial(_unchanged, context, kind)
+            grids = [cast(Vector, elementwise(context, fit, grid)) for grid in grids]
     if math.prod(shape) <= REGISTER_LIMIT:
         numbers = [
             element(context, grid, tuple(map(integer, index)))
