@@ -43,6 +43,10 @@ from treadle.language.values import bitcast, popcount, unroll, vector
 from treadle.runtime.devices import devices, empty, full, synchronize, zeros
 
 if _TYPE_CHECKING:
+    from treadle import cuda as cuda
+    from treadle import interp as interp
+    from treadle import ode as ode
+    from treadle import random as random
     from treadle.notation.formula import Formula, compute, formula
     from treadle.ops.copying import copy_to
     from treadle.ops.mapping import elementwise
@@ -66,6 +70,8 @@ _LAZY = {
     "scan": "ops.scanning",
     "to": "runtime.transfer",
 }
+
+_LIBRARIES = ("cuda", "interp", "ode", "random")
 
 __version__ = "0.1.0"
 
@@ -134,12 +140,14 @@ __all__ = [
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *_LAZY, *_LIBRARIES})
 
 
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in _LIBRARIES:
+            return _importlib.import_module(f"treadle.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'treadle' has no attribute {name!r}")
         globals()[name] = getattr(_importlib.import_module(f"treadle.{_LAZY[name]}"), name)

@@ -85,7 +85,10 @@ def _whole(number: Any) -> int:
 
 def _is_single(dtype: Any) -> bool:
     if dtype not in (np.float32, np.float64, float):
-        raise TypeError("the dtype of a random float must be np.float32, np.float64 or float")
+        raise TypeError(
+            "the dtype of a random float must be np.float32, np.float64 or float. "
+            "For other bounds or another width, scale the result."
+        )
     return dtype in (np.float32,)
 
 

@@ -128,11 +128,11 @@ def a_name_bound_inside(x):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: print([value for value in x]), "known at compile time"),
+        (lambda x: print([value for value in x[tr.index() :]]), "known at compile time"),
         (lambda x: print([k for k in range(3) if x[k] > 0]), "run-time condition"),
         (lambda x: print([k for k in range(10**12)]), "at most 1024"),
         (lambda x: print(sum(tr.unroll(range(1025)))), "at most 1024"),
-        (lambda x: print(sum(tr.unroll(x))), "known at compile time"),
+        (lambda x: print(sum(tr.unroll(x[tr.index() :]))), "known at compile time"),
         (lambda x: print(max(x, size=2)), "`key` and `default`"),
         (a_generator_in_a_variable, "where it is used up"),
         (a_list_that_grows_in_a_loop, "list"),

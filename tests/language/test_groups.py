@@ -313,7 +313,7 @@ def test_a_group_is_needed_and_must_divide_the_range(run):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda n: tr.shared(n, np.float32), "known at compile time"),
+        (lambda n: tr.shared(n + tr.index(), np.float32), "known at compile time"),
         (lambda n: tr.shared(12289, np.float32), "limit is 49,152"),
         (lambda n: tr.private(66_000, np.float32), "limit is 262,144"),
         (lambda n: tr.shared((2, -1), np.float32), "cannot be the shape"),

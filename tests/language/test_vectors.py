@@ -408,21 +408,21 @@ def floats_into_integers(a):
 
 
 def one_row_to_another(a):
-    a[0] = a[1]
+    a[: tr.index()] = a[1 : tr.index() + 1]
 
 
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda a: print(a[0] + a[1]), "tr.vector"),
-        (lambda a: print(np.zeros(len(a))), "known at compile time"),
+        (lambda a: print(a[0, : tr.index()] + 1), "tr.vector"),
+        (lambda a: print(np.zeros(tr.index())), "known at compile time"),
         (lambda a: print(np.zeros(3) + np.zeros(4)), "3 and 4"),
         (lambda a: print(np.zeros((2, 3)) @ np.zeros(2)), "3 and 2"),
         (lambda a: print(np.zeros(10**9)), "65,536"),
         (lambda a: print(np.array([])), "65,536"),
         (lambda a: print(np.array([[1, 2], [3]])), "differ in shape"),
         (lambda a: print(1 if np.zeros(2) else 0), ".any()"),
-        (lambda a: print(a[[0, 1]]), "a list cannot be an index"),
+        (lambda a: print(a[:, [0, 1]]), "only integers before it"),
         (lambda a: print(math.sin(np.zeros(2))), "must be a number"),
         (lambda a: print(np.ones(50000).sum()), "private memory"),
         (floats_into_integers, "cannot store float64"),

@@ -83,8 +83,8 @@ def name_of(reads: Sequence[Read], position: int, root_names: Sequence[str]) -> 
     if read.step in ("global", "cell", "default"):
         return str(read.key)
     owner = name_of(reads, read.parent, root_names)
-    if read.step == "item":
-        return f"{owner}[{read.key}]"
+    if read.step in ("item", "size"):
+        return f"{owner}{'.shape' * (read.step == 'size')}[{read.key}]"
     return f"{owner}.{read.key}" if isinstance(read.key, str) else owner
 
 

@@ -126,6 +126,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "const field": _const_field,
     "field names": _field_names,
     "item": tuple.__getitem__,
+    "size": lambda array, axis: array.shape[axis],
     "keyword names": lambda partial, _: " ".join(partial.keywords),
     "keyword": lambda partial, name: partial.keywords[name],
     **RELATIONS,

@@ -201,10 +201,11 @@ def _explained(error: CompileError, over: Range, call: _Call) -> Exception:
     for rank in {1, 2, 3} - {call.request.geometry.rank} if guessed else ():
         other = call.request._replace(geometry=Geometry(rank, True, None))
         try:
-            other.compile(host_target(), stand_ins=True)
+            compiled = other.compile(host_target(), stand_ins=True)
         except (CompileError, ValueError):
             continue
-        return _needs_range(call)
+        if compiled.kernel.region.yields is not None:  # Else it raises before the faulty line.
+            return _needs_range(call)
     return error
 
 

@@ -72,7 +72,7 @@ def _position(array: Array, axis: int, given: Any, name: str) -> int:
     position, size = int(given), array.shape[axis]
     if not -size <= position < size:
         raise out_of_bounds(
-            f"index {position} is out of bounds for axis {axis} of {_called(name)} with shape "
+            f"index {position} is out of bounds for axis {axis} of {called(name)} with shape "
             f"{array.shape}"
         )
     return int(position % size)
@@ -83,7 +83,7 @@ def out_of_bounds(message: str) -> IndexError:
     return IndexError(f'{message}\n  File "{place.file}", line {place.line}')
 
 
-def _called(name: str) -> str:
+def called(name: str) -> str:
     return f"`{name}`" if name else "an array"
 
 
@@ -106,7 +106,7 @@ def store(array: Array, index: tuple[int, ...], value: Any, name: str) -> None:
 def require_writable(array: Array, name: str) -> None:
     if not array.flags.writeable:
         raise ValueError(
-            f"{_called(name)} is read-only, but the kernel stores to it. Pass a writable copy."
+            f"{called(name)} is read-only, but the kernel stores to it. Pass a writable copy."
         )
 
 

@@ -32,10 +32,10 @@ from treadle.language.overloads import INTERPRETED
 
 # These refusals are part of what the language means. Others only say what cannot be compiled.
 _BINDING_REFUSAL = re.compile(
-    "cannot hold it|objects are immutable|in place|cannot return a value| array.*kernel cannot use"
+    "objects are immutable|in place|cannot return a value| array.*kernel cannot use"
 )
 # A bare call may do what only Python can, for debugging's sake, but not compute a wrong number.
-_NUMBER_REFUSAL = re.compile("the divisor .* does not fit")
+_NUMBER_REFUSAL = re.compile("the divisor .* does not fit|.*cannot hold it")
 
 
 def interpret(

@@ -259,6 +259,9 @@ class Items:
 
     def get(self, key: Any) -> Any:
         if isinstance(self.owner, np.ndarray):
+            keys = key if isinstance(key, tuple) else (key,)
+            if any(isinstance(part, list | np.ndarray) for part in keys):
+                return library.call(subscripts.get, self.owner, key, arrays.called(self.name))
             array, index = arrays.locate(self.owner, key, self.name)
             return array if index is None else arrays.load(array, index, self.name_of(array))
         written = special(self.owner, "getitem")

@@ -15,10 +15,18 @@ def intrinsic(declaration: _Function) -> _Function:
     """Keep a declaration's signature and docstring, and refuse calls from outside a kernel."""
 
     @functools.wraps(declaration)
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"tr.{declaration.__name__}() can only be called inside a kernel")
+
+    return portable(cast(_Function, refuse))
+
+
+def portable(function: _Function) -> _Function:
+    """An intrinsic that runs as it is written outside a kernel, so that helpers can be tested."""
+
+    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         meanings = MEANINGS.get(None)
-        if meanings is None:
-            raise RuntimeError(f"tr.{declaration.__name__}() can only be called inside a kernel")
-        return meanings[declaration.__name__](*args, **kwargs)
+        return (function if meanings is None else meanings[function.__name__])(*args, **kwargs)
 
     return cast(_Function, call)

@@ -1,7 +1,9 @@
 """What cannot be compiled gives a short error at the user's line."""
 
+import itertools
 import math
 import os
+import random
 import threading
 import traceback
 from dataclasses import dataclass
@@ -127,9 +129,9 @@ def an_assignment_to_a_global(x):
     COUNTER = 1
 
 
-@fault("`sort`")
+@fault("`unique`")
 def a_whole_array_function(x):
-    np.sort(x)  # here
+    np.unique(x)  # here
 
 
 @fault("argument")
@@ -171,6 +173,60 @@ def test_the_error_is_short_and_at_the_users_line(function, words):
     assert len(rest) <= 11
     shown = "".join(traceback.format_exception(error))
     assert f"treadle{os.sep}compiler" not in shown and shown.count("Traceback") == 1
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+def unpacks_too_few(x):
+    (i,) = tr.index()
+
+
+def appends_in_a_loop(x):
+    items = []
+    for item in x:
+        items.append(item)
+
+
+def stores_what_may_be_none(x):
+    x[0, 0] = 1 if x[0, 1] else None
+
+
+def draws_without_unpacking(x):
+    x[0, 0] = np.log(tr.random.Philox(1).uniform())
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (lambda x: np.random.rand(), "Philox"),
+        (lambda x: random.gauss(0, 1), "Philox"),
+        (lambda x: GENERATOR.random(), "Philox"),
+        (lambda x: tr.random.Philox(1).random(), "`uniform`"),
+        (draws_without_unpacking, "x, rng = rng.uniform()"),
+        (lambda x: np.add.at(x, 0, 1), "tr.atomic_add"),
+        (lambda x: itertools.product(x, x), "nested `for` loops"),
+        (lambda x: itertools.count(), "nested `for` loops"),
+        (lambda x: "%f" % x[0, 0], "f-string"),  # noqa: UP031
+        (lambda x: x[0][x[0] > 0], "np.where"),
+        (unpacks_too_few, "range is 2-D"),
+        (appends_in_a_loop, "tr.unroll"),
+        (stores_what_may_be_none, "is not None"),
+    ],
+)
+def test_habits_from_numpy_and_numba_get_a_remedy(function, remedy):
+    with pytest.raises(tr.CompileError) as raised:
+        tr.kernel(function).over((2, 2))(np.zeros((2, 2)))
+    assert remedy in str(raised.value).splitlines()[-1]
+
+
+def test_a_fault_is_not_blamed_on_a_range_that_only_raises_sooner():
+    @tr.kernel
+    def draw(x):
+        x[tr.index()] = tr.random.Philox(1, tr.index()).uniform()
+
+    with pytest.raises(tr.CompileError, match="must be a number"):
+        draw(np.zeros(3))
 
 
 def test_a_compile_error_is_a_type_error():

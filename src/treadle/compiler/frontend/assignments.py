@@ -24,6 +24,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Term,
     Tuple,
+    Vector,
     literal,
 )
 
@@ -73,6 +74,8 @@ def _assign_item(
         node = nodes[-1 - len(steps)]
         key = expressions.evaluate(context, node.slice)
         context.locate(node)
+        if isinstance(owner, Vector | Array):
+            subscripts.refuse_indices(context, key)
 
         def select(key: Term) -> None:
             step = (owner, key, subscripts.name_in_messages(node.value))
@@ -124,7 +127,12 @@ def _unpack(context: Context, targets: Sequence[ast.expr], term: Term) -> Sequen
         end = len(items) - (len(targets) - 1 - stars[0])
         return (*items[: stars[0]], List(items[stars[0] : end]), *items[end:])
     if len(items) != len(targets):
-        context.fail(f"cannot unpack {len(items)} values into {len(targets)} variables")
+        operands = tuple(getattr(item, "operand", None) for item in items)
+        ranged = operands in (context.indices, context.extents)
+        context.fail(
+            f"cannot unpack {len(items)} values into {len(targets)} variables",
+            f"The launched range is {len(items)}-D. Choose another with `.over(shape)`." * ranged,
+        )
     return items
 
 

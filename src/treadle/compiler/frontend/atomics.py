@@ -35,7 +35,7 @@ def _update(context: Context, operation: str, array: Term, index: Term, *values:
         context.fail(f"{name} needs an aligned array", "Pass a copy of it.")
     address = subscripts.locate(context, array, index, "the array")
     if not isinstance(address, Address):
-        if not any(isinstance(value, Vector) for value in values):
+        if not any(isinstance(value, Vector | Array) for value in values):
             context.fail(f"{name} needs the index of one element of {array.describe()}")
         from treadle.compiler.frontend.small import memory
 

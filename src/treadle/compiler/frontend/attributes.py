@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, elements, flow, operators, outside
+from treadle.compiler.frontend import calls, elements, flow, operators, outside, remedies
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     Array,
@@ -64,9 +64,7 @@ def attribute(context: Context, owner: Term, name: str) -> Term:
         return flow.for_each_option(context, owner, lambda o: attribute(context, o, name))
     found = find(context, operators.usable(context, owner), name)
     if found is None:
-        remedy = ""
-        if isinstance(owner, Array):
-            remedy = f"In a kernel, arrays have {', '.join(_ARRAY_ATTRIBUTES)} and a few methods."
+        remedy = remedies.for_attribute(owner, name)
         context.fail(f"{owner.describe()} has no attribute `{name}` that a kernel can use", remedy)
     return found
 
@@ -90,7 +88,9 @@ def find(context: Context, owner: Term, name: str) -> Term | None:
             return bounds[("start", "stop", "step").index(name)]
         case Compound("super", (Outside() as after, instance)):
             return _inherited(context, after, instance, name)
-        case Outside(types.ModuleType()):
+        case Outside(types.ModuleType() as module):
+            if owner.read is None:  # NumPy and Treadle import some of their parts on first use.
+                hasattr(module, name)
             return outside.follow(context, owner, "field", name, "global")
         case Outside(np.dtype() | np.finfo() | np.iinfo()):
             return _library_attribute(context, owner, name)
@@ -109,8 +109,9 @@ def _of_number(number: Number, name: str) -> Term | None:
         return (
             number.imag if isinstance(number, Complex) else Scalar(constant(type, 0), number.weak)
         )
-    if name == "conjugate":
-        return Partial(Method(elements.conjugate), (number,), {})
+    if name in ("conjugate", "item"):
+        method = elements.conjugate if name == "conjugate" else elements.as_python
+        return Partial(Method(method), (number,), {})
     if name in ("bit_count", "bit_length") and type.kind in "biu":
         from treadle.compiler.frontend import bits
 

@@ -14,6 +14,7 @@ from treadle.compiler.frontend import (
     operators,
     outside,
     registry,
+    remedies,
     scopes,
     statements,
 )
@@ -32,6 +33,8 @@ from treadle.compiler.frontend.values import (
 
 CALL_DEPTH_LIMIT = 32
 _NOT_A_PLAIN_FUNCTION = 0x2A0  # the code flags of generators and coroutines
+
+_OPAQUE = ("builtins", "itertools", "numpy", "random")  # Their classes keep their state in C.
 
 
 def call(
@@ -60,17 +63,14 @@ def call(
             if isinstance(value, types.FunctionType):
                 if not outside.is_library(value) or value.__module__.startswith("treadle."):
                     return _overloaded(context, function, arguments, keywords)
-            elif isinstance(value, type) and value.__module__ not in ("builtins", "numpy"):
+            elif isinstance(value, type) and value.__module__.partition(".")[0] not in _OPAQUE:
                 return instances.construct(context, function, arguments, keywords)
     method = attributes.special_method(context, callee, "__call__")
     if method is not None:
         return call(context, method, arguments, keywords)
     if isinstance(callee, Outside) and callable(callee.value):
         name = getattr(callee.value, "__name__", type(callee.value).__name__)
-        context.fail(
-            f"`{name}` cannot be called in a kernel",
-            "A kernel can call plain Python functions, `math` and NumPy's scalar functions.",
-        )
+        context.fail(f"`{name}` cannot be called in a kernel", remedies.for_callee(callee.value))
     context.fail(f"{callee.describe()} cannot be called")
 
 

@@ -121,6 +121,10 @@ class Context:
         # Values that would be constants, were it not for these demoted numbers.
         self.steady: dict[Operand, frozenset[int]] = {}
         self.deciders: frozenset[int] = frozenset()
+        # For `sizes`: the read and axis of each size, what is made of them, and what it has fixed.
+        self.axes: dict[Operand, tuple[int, int]] = {}
+        self.formulas: dict[Operand, tuple[str, tuple[Operand, ...]]] = {}
+        self.fixed_sizes: dict[Operand, Constant] = {}
         self.at = Position("", 0, 0, 0, "", None)
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
         self.survey: Survey | None = None  # only for the interpreter
@@ -171,6 +175,8 @@ class Context:
         if arguments[0].type == FLOAT16 and operation not in _ON_FLOAT16:
             wide = (self.let("convert", argument, type=FLOAT32) for argument in arguments)
             return self.let("convert", self.let(operation, *wide, exact=True), type=type)
+        if self.fixed_sizes:
+            arguments = tuple(self.fixed_sizes.get(a, a) for a in arguments)
         folded = fold(operation, arguments, type)
         if folded is not None:
             return folded
@@ -179,7 +185,14 @@ class Context:
         self.emit(Let(result, operation, arguments, self.at, rounding))
         if self.steady and all(a in self.steady or isinstance(a, Constant) for a in arguments):
             self.steady[result] = frozenset().union(*(self.steady.get(a, ()) for a in arguments))
+        elif all(map(self._follows_from_sizes, arguments)):
+            self.formulas[result] = (operation, arguments)
         return result
+
+    def _follows_from_sizes(self, operand: Operand) -> bool:
+        if isinstance(operand, Constant):
+            return True
+        return operand in self.axes or operand in self.formulas or operand in self.steady
 
     def _rounding(self) -> str:
         if self.frames and self.frame.library and not self.frame.function.read:

@@ -5,17 +5,15 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.arrays import element_name
-from treadle.compiler.frontend import promotion
+from treadle.compiler.frontend import promotion, remedies
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind, floating, join_kinds
+from treadle.compiler.frontend.promotion import PYTHON_FLOAT, PYTHON_INT, Kind, floating, join_kinds
 from treadle.compiler.frontend.values import (
-    Array,
     Complex,
     Number,
     Refused,
     Scalar,
     Term,
-    Vector,
     literal,
 )
 from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, TYPES, Type
@@ -79,8 +77,7 @@ def real(context: Context, term: Term, role: str) -> Scalar:
             f"{role} must be a real number, not {term.describe()}",
             "Take its `.real` or its `abs`, or use `cmath` and complex arrays.",
         )
-    remedy = "Index it to get one element." if isinstance(term, Array | Vector) else ""
-    context.fail(f"{role} must be a number, not {term.describe()}", remedy)
+    context.fail(f"{role} must be a number, not {term.describe()}", remedies.for_number(term))
 
 
 def number(context: Context, term: Term, role: str) -> Number:
@@ -104,6 +101,13 @@ def cast(context: Context, term: Term, kind: Kind, role: str = "an element") -> 
             context.let("or", *(promotion.convert(context, p, BOOL) for p in term.parts()))
         )
     return promotion.cast(context, real(context, term, role), kind)
+
+
+def as_python(context: Context, term: Term, /) -> Number:
+    """`term.item()`."""
+    kind = kind_of(number(context, term, "an element"))
+    python = {"b": kind, "f": PYTHON_FLOAT, "c": (COMPLEX128, True)}
+    return cast(context, term, python.get(kind[0].kind, PYTHON_INT))
 
 
 def conjugate(context: Context, term: Term, /) -> Number:

@@ -27,6 +27,7 @@ from treadle.compiler.frontend.promotion import (
 )
 from treadle.compiler.frontend.registry import Handler, handles
 from treadle.compiler.frontend.values import (
+    NONE,
     Array,
     Choice,
     Complex,
@@ -35,9 +36,13 @@ from treadle.compiler.frontend.values import (
     Term,
     Tuple,
     Vector,
+    is_none,
+    literal,
 )
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, OPERATIONS
 from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
+
+_NO_DIGITS = literal(0)
 
 # IR operations under other names in `math` and in NumPy. None: it has no such function.
 _SPELLINGS: dict[str, tuple[str | None, str | None]] = {
@@ -65,7 +70,7 @@ _UNARY_OPERATORS = {"negative": "-", "positive": "+", "invert": "~", "absolute":
 
 # Functions written in `routines.py`, and what their positional arguments are brought to first:
 # one float type, one number type (unless it would wrap what is compared), Python ints, or nothing.
-_ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
+_ROUTINES: dict[str, dict[Any, Any]] = {
     "float": {
         **dict.fromkeys((math.degrees, np.degrees, np.rad2deg), routines.degrees),
         **dict.fromkeys((math.radians, np.radians, np.deg2rad), routines.radians),
@@ -88,7 +93,6 @@ _ROUTINES: dict[str, dict[Any, Callable[..., Any]]] = {
         np.maximum: routines.maximum,
         np.fmin: routines.fmin,
         np.fmax: routines.fmax,
-        np.clip: routines.clip,
     },
     "number": {
         np.sign: routines.sign,
@@ -248,6 +252,36 @@ def _operator(name: str, symbol: str, arity: int) -> None:
     _function(getattr(np, name), lambda context, *terms: apply(context, symbol, *terms), arity)
 
 
+@handles(np.clip)
+def _clip(
+    context: Context,
+    a: Term,
+    a_min: Term = NONE,
+    a_max: Term = NONE,
+    *,
+    min: Term = NONE,
+    max: Term = NONE,
+) -> Term:
+    for function, bounds in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
+        for bound in bounds:
+            a = a if is_none(bound) else calls.call(context, Outside(function), (a, bound))
+    return a
+
+
+@handles(np.round, np.around)
+def _round(context: Context, a: Term, decimals: Term = _NO_DIGITS) -> Term:
+    if isinstance(a, Vector | Array | Tuple | Choice):
+        from treadle.compiler.frontend.small import vectors
+
+        return vectors.universal(context, np.round, (a, decimals))
+    number = operators.number(context, a, "the argument of `round`")
+    if computing(kind_of(number)) == kind_of(number):
+        number = cast(context, number, (number.type, False))
+    if operators.known_integer(context, decimals, "the number of digits"):
+        return calls.call(context, Outside(round), (number, decimals))
+    return calls.call(context, Outside(np.rint), (number,)) if number.type.is_float else number
+
+
 def _register() -> None:
     for name, spellings in _SPELLINGS.items():
         for module, spelling in zip((math, np), spellings, strict=True):
@@ -256,7 +290,6 @@ def _register() -> None:
     for name in ("floor", "ceil", "trunc"):
         _rounding(getattr(math, name), name)
         _rounding(getattr(np, name), name)
-    _rounding(np.round, "rint")
     _function(np.where, _where, 3, mixed=True)
     _function(np.conjugate, elements.conjugate, 1)
     for arity, table in enumerate((_UNARY_OPERATORS, _OPERATORS), 1):

@@ -14,6 +14,9 @@ from treadle.compiler.frontend import (
     flow,
     iteration,
     outside,
+    remedies,
+    routines,
+    sizes,
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
@@ -34,6 +37,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     Vector,
     literal,
+    text_of,
 )
 from treadle.compiler.ir.nodes import FALSE, TRUE, Operand, integer
 from treadle.compiler.ir.types import BOOL
@@ -75,14 +79,13 @@ def whole_number(context: Context, term: Term, role: str) -> Scalar:
 
 def known_integer(context: Context, term: Term, role: str) -> int:
     """The term as an integer that is known at compile time."""
-    whole = whole_number(context, term, role)
-    context.pin(whole.operand)
-    if whole.known is None:
+    known = sizes.fixed(context, whole_number(context, term, role).operand)
+    if known is None:
         context.fail(
             f"{role} must be known at compile time",
-            "Use a literal, a global, or a parameter annotated with `tr.Const`.",
+            "Use a literal, a global, an array's size, or a parameter annotated with `tr.Const`.",
         )
-    return int(whole.known)
+    return known
 
 
 def truth(context: Context, term: Term) -> Operand:
@@ -166,7 +169,12 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
             or _built_in(context, symbol, left, right)
         )
     if result is None:
-        context.fail(f"`{symbol}` does not apply to {left.describe()} and {right.describe()}")
+        context.fail(
+            f"`{symbol}` does not apply to {left.describe()} and {right.describe()}",
+            "Use an f-string."
+            if text_of(left) is not None
+            else remedies.for_number(left) or remedies.for_number(right),
+        )
     return result
 
 
@@ -263,7 +271,12 @@ def contains(context: Context, container: Term, item: Term) -> Term:
     result = _call_special(context, container, "contains", item)
     if result is not None:
         return Scalar(truth(context, result))
+    is_line = isinstance(container, Vector | Array) and len(container.shape) == 1
+    if is_line and isinstance(item, Scalar | Complex):
+        return calls.routine(context, routines.contains, container, item)
     if not isinstance(usable(context, container), Tuple):
-        context.fail(f"`in` needs a tuple, not {container.describe()}", "Write the loop.")
+        context.fail(
+            f"`in` needs a tuple or a 1-D array, not {container.describe()}", "Write the loop."
+        )
     matches = (truth(context, binary(context, "==", item, part)) for part in container.parts())
     return Scalar(functools.reduce(functools.partial(context.let, "or"), [FALSE, *matches]))

@@ -178,6 +178,7 @@ def _array(context: Context, value: Any, found: Fingerprint, read: int) -> Array
 
     pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER)
     shape = tuple(supplied("shape", axis, 0) for axis in range(rank))
+    context.axes.update({size: (read, axis) for axis, size in enumerate(shape)})
     strides = tuple(
         integer(type.size) if unit_stride and axis == rank - 1 else supplied("stride", axis, None)
         for axis in range(rank)

@@ -97,13 +97,14 @@ def require_fits(
     if not (own.is_integer and type.is_integer):
         return
     require_literal_fits(context, number, type, where)
-    ends = [(constant(own, type.least), value)] * (own.least < type.least)
-    ends += [(value, constant(own, type.greatest))] * (own.greatest > type.greatest)
-    for pair in (
-        ends if number.known is None or type.wrap(int(number.known)) != number.known else ()
-    ):
-        fits = context.let("or", unless, context.let("le", *pair))
-        context.check(fits, "OverflowError", value, f" does not fit in {type.name}, in {where}")
+    if number.known is not None and type.least <= number.known <= type.greatest:
+        return
+    least, greatest = max(own.least, type.least), min(own.greatest, type.greatest)
+    if (least, greatest) != (own.least, own.greatest):
+        above = context.let("le", constant(own, least), value)
+        fits = context.let("and", above, context.let("le", value, constant(own, greatest)))
+        message = f" does not fit in {type.name}, in {where}"
+        context.check(context.let("or", unless, fits), "OverflowError", value, message)
 
 
 def cast(context: Context, number: Scalar, kind: Kind) -> Scalar:

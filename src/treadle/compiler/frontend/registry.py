@@ -24,7 +24,7 @@ _ON_DEMAND = {
     "cmath": ("complexes.functions",),
     "numpy": (
         *("small.functions", "small.reductions", "small.linear_algebra"),
-        *("complexes.functions", "bits"),
+        *("complexes.functions", "bits", "small.sequences"),
     ),
     "numpy.linalg": ("small.linear_algebra",),
     "treadle.language.derivatives": ("derivatives.functions",),

@@ -25,6 +25,13 @@ def fold(items: Any, state: Any, step: Any, stop: Any) -> Any:
     return state
 
 
+def contains(items: Any, wanted: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item == wanted:
+            return True
+    return False
+
+
 def product(items: Any, /, *, start: Any = 1) -> Any:
     for item in items:
         start = start * item
@@ -246,10 +253,6 @@ def fmin(x: Any, y: Any, /) -> Any:
 
 def fmax(x: Any, y: Any, /) -> Any:
     return y if _is_float(x) and x != x else max(x, y)
-
-
-def clip(x: Any, low: Any, high: Any, /) -> Any:
-    return minimum(maximum(x, low), high)
 
 
 def sign(x: Any, /) -> Any:

@@ -47,6 +47,22 @@ def is_record(term: Term) -> bool:
     return isinstance(term, Array) and not term.shape and term.dtype.kind == "V"
 
 
+def holds_indices(term: Term) -> bool:
+    """Whether a subscript, or an item of one, has what NumPy calls an advanced index."""
+    if type(term) is Tuple:
+        return any(type(item) is not Tuple and holds_indices(item) for item in term.items)
+    return isinstance(term, List | Vector) or (isinstance(term, Array) and bool(term.shape))
+
+
+def refuse_indices(context: Context, key: Term) -> None:
+    """For a subscript that is stored to."""
+    if holds_indices(key):
+        context.fail(
+            "a kernel can read through an array of indices, but cannot store through one",
+            "Store one element at a time, in a loop.",
+        )
+
+
 def _selects_field(owner: Term, key: Term) -> bool:
     if is_record(owner):
         return not (isinstance(key, Tuple) or is_ellipsis(key))
@@ -61,6 +77,10 @@ def get(context: Context, owner: Term, key: Term, name: str = "an array") -> Ter
         from treadle.compiler.frontend import records
 
         return records.get(context, owner, key)
+    if isinstance(owner, Vector | Array) and holds_indices(key):
+        from treadle.compiler.frontend.small import indexing
+
+        return indexing.gather(context, owner, key, name)
     if isinstance(owner, Vector):
         from treadle.compiler.frontend.small import indexing
 
@@ -213,8 +233,7 @@ def is_ellipsis(term: Term) -> bool:
 
 def split_key(context: Context, key: Term, rank: int, name: str) -> tuple[list[Term], int]:
     """The items of a subscript, and how many axes they leave out."""
-    if isinstance(key, List):
-        context.fail("a list cannot be an index in a kernel", "Index one element at a time.")
+    refuse_indices(context, key)
     keys = list(key.items) if isinstance(key, Tuple) else [key]
     used = sum(not is_none(k) and not is_ellipsis(k) for k in keys)
     if used > rank or sum(map(is_ellipsis, keys)) > 1:

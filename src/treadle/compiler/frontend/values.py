@@ -148,6 +148,8 @@ class Tuple(Term):
         return Tuple(tuple(parts), self.cls)
 
     def describe(self) -> str:
+        if self.cls is not None:
+            return f"a named tuple of class {self.cls.value.__name__}"
         return f"a tuple of {len(self.items)}"
 
 

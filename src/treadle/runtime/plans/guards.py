@@ -70,7 +70,7 @@ class Guards:
         """Whether the guards so far fix a step's answer. An abstract class can gain subclasses."""
         if read.step == "subclass" and type(self.values[read.key]) is not type:
             return False
-        return read.step in ("class", "is", *CLASS_FACTS)
+        return read.step in ("class", "is", "size", *CLASS_FACTS)
 
     def _follow(self, read: Read, roots: Sequence[Any]) -> tuple[Any, int]:
         code, step, key = self.code, read.step, read.key
@@ -81,6 +81,8 @@ class Guards:
         value = STEPS[step](parent, self.values[key] if step in RELATIONS else key)
         if step == "is":
             code.compare(start, self.registers[key], agree=value)
+        elif step == "size":
+            code.expect(self.layouts[read.parent].shape + key, value)
         if self._is_settled(read):
             return value, code.object(value)
         key = self.values[key] if step in RELATIONS else key

@@ -183,7 +183,10 @@ def flat_position(context: Context, index: Index, sizes: tuple[Operand, ...]) ->
 def _reshape(context: Context, a: Term, /, first: Term, *rest: Term) -> Term:
     vector = as_grid(context, a, "reshape")
     if not isinstance(vector, Vector):
-        context.fail("a kernel can reshape vectors, but not arrays", vectors.FIX_THE_SIZE)
+        context.fail(
+            "a kernel can reshape vectors, but not arrays",
+            "Reshape it before the launch, or reshape a `.copy()` of a small part.",
+        )
     given = vectors.shape_from(context, Tuple((first, *rest)) if rest else first)
     try:
         shape = np.empty(vector.shape, bool).reshape(given).shape

@@ -11,8 +11,18 @@ import numpy as np
 from treadle.compiler.frontend import elements, operators, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.small import memory, vectors
-from treadle.compiler.frontend.values import Array, Compound, Number, Scalar, Term, Vector, is_none
+from treadle.compiler.frontend.values import (
+    Array,
+    Compound,
+    Number,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+    is_none,
+)
 from treadle.compiler.ir.nodes import TRUE, Constant, Operand, integer
+from treadle.compiler.ir.types import BOOL
 
 
 def _candidates(
@@ -48,10 +58,9 @@ def _candidates(
 def _from_storage(context: Context, vector: Vector, view: Term) -> Term:
     if not isinstance(view, Array) or not view.shape:
         return elements.cast(context, vectors.element(context, view, ()), vectors.kind_of(vector))
-    for size in view.shape:
-        operators.known_integer(context, Scalar(size), f"a slice of {vector.describe()}")
-    shape = vectors.known_shape(context, view)
-    whole = replace(vector, shape=shape, storage=view)
+    role = f"a slice of {vector.describe()}"
+    shape = tuple(operators.known_integer(context, Scalar(size), role) for size in view.shape)
+    whole = replace(vector, shape=shape, storage=replace(view, shape=tuple(map(integer, shape))))
     if math.prod(shape) > vectors.REGISTER_LIMIT:
         return whole
     return vectors.view_of(vector, vectors.copy(context, whole))
@@ -79,6 +88,35 @@ def get(context: Context, vector: Vector, key: Term, name: str) -> Term:
     if not positions.shape:
         return items[0]
     return vectors.view_of(vector, vectors.from_numbers(context, positions.shape, items))
+
+
+def gather(context: Context, owner: Term, key: Term, name: str) -> Term:
+    """`owner[..., indices, ...]`, a copy. Only integers may come before the array of indices."""
+    keys = key.items if type(key) is Tuple else (key,)
+    position, *others = [n for n, each in enumerate(keys) if subscripts.holds_indices(each)]
+    before, after = keys[:position], keys[position + 1 :]
+    if others or not all(isinstance(each, Scalar) for each in before):
+        context.fail(
+            "a subscript can have one array of indices, with only integers before it",
+            "Index one axis at a time, or write the loop.",
+        )
+    indices = vectors.copy(context, keys[position])
+    assert isinstance(indices, Vector)
+    if vectors.kind_of(indices)[0] == BOOL:
+        context.fail(
+            "a mask cannot be an index in a kernel, since the size of the result is not known",
+            "Use `np.where(mask, x, 0)`, or a loop with an `if`.",
+        )
+    rank = len(indices.shape)
+
+    def selected(index: vectors.Index) -> Term:
+        chosen = vectors.element(context, indices, index)
+        return subscripts.get(context, owner, Tuple((*before, chosen, *after)), name)
+
+    shape = indices.shape + vectors.known_shape(context, selected((integer(0),) * rank))
+    return vectors.build(
+        context, shape, lambda index: vectors.element(context, selected(index[:rank]), index[rank:])
+    )
 
 
 def replaced(context: Context, vector: Vector, key: Term, value: Term, name: str) -> Vector:

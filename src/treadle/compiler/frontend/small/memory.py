@@ -18,7 +18,7 @@ from treadle.compiler.frontend.values import (
     Term,
     Vector,
 )
-from treadle.compiler.ir.nodes import TRUE, Address, Assume, Constant, Operand, integer
+from treadle.compiler.ir.nodes import TRUE, Address, Assume, Operand, integer
 from treadle.compiler.ir.types import Type
 
 
@@ -92,13 +92,7 @@ def apart_from(context: Context, target: Array, source: Term) -> Term:
     if not isinstance(source, Array) or target.pointer in context.vector_memory:
         return source
     pairs = zip(source.shape, target.shape[len(target.shape) - len(source.shape) :], strict=True)
-    shape = tuple(own if isinstance(own, Constant) else other for own, other in pairs)
-    for size in shape:
-        context.pin(size)
-        if not isinstance(size, Constant):
-            context.fail(
-                "a kernel cannot assign one array to another of unknown size", vectors.FIX_THE_SIZE
-            )
+    shape = tuple(vectors.better_known(context, own, other) for own, other in pairs)
     return vectors.copy(context, replace(source, shape=shape))
 
 
@@ -115,6 +109,7 @@ def at_each_address(
     context: Context, target: Array, values: Sequence[Term], compute: Callable[..., Term]
 ) -> Term:
     """The vector of `compute(address, *elements)`, for values that have the shape of `target`."""
+    values = [vectors.copy(context, v) if isinstance(v, Array) else v for v in values]
     shape = vectors.known_sizes(context, vectors.broadcast(context, values))
     if len(shape) != len(target.shape):
         context.fail(f"a value of shape {shape} does not match {target.describe()}")

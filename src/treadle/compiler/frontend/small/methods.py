@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from treadle.compiler.frontend import attributes, calls, elements, iteration
+from treadle.compiler.frontend import attributes, calls, elements, iteration, subscripts
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_FLOAT, PYTHON_INT
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.small.vectors import Grid
 from treadle.compiler.frontend.values import (
@@ -27,6 +26,7 @@ from treadle.compiler.ir.nodes import integer
 _FUNCTIONS = (
     *("copy", "astype", "reshape", "ravel", "transpose", "conj", "conjugate", "clip", "round"),
     *("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "dot", "trace"),
+    *("var", "std", "cumsum", "searchsorted"),
 )
 
 
@@ -36,6 +36,8 @@ def attribute(context: Context, grid: Grid, name: str) -> Term | None:
         return Partial(Outside(getattr(np, name)), (grid,), {})
     if name in ("flatten", "tolist"):
         return Partial(Method(_flatten if name == "flatten" else _to_list), (grid,), {})
+    if name == "fill" and isinstance(grid, Array):
+        return Partial(Method(subscripts.fill), (grid,), {})
     if name in ("real", "imag"):
         return _part(context, grid, name)
     if isinstance(grid, Array):
@@ -70,6 +72,4 @@ def _flatten(context: Context, grid: Grid, /) -> Term:
 def _to_list(context: Context, term: Term, /) -> Term:
     if isinstance(term, Vector | Array):
         return List(tuple(_to_list(context, row) for row in iteration.unpack(context, term)))
-    kind = elements.kind_of(elements.number(context, term, "an element"))
-    python = {"b": kind, "f": PYTHON_FLOAT, "c": (elements.COMPLEX128, True)}
-    return elements.cast(context, term, python.get(kind[0].kind, PYTHON_INT))
+    return elements.as_python(context, term)

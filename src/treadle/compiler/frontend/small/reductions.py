@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.compiler.frontend import (
+    builtins,
     elements,
     flow,
     operators,
@@ -76,9 +77,39 @@ def _mean(context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], 
         whole = isinstance(term, Scalar) and not term.type.is_float
         return operators.binary(context, "*", term, literal(1.0)) if whole else term
 
+    return operators.binary(
+        context, "/", accumulate(context, "+", sizes, real), _count(context, sizes)
+    )
+
+
+def _count(context: Context, sizes: tuple[Operand, ...]) -> Term:
     count = Scalar(functools.reduce(functools.partial(context.let, "mul"), sizes), True)
-    divisor = elements.cast(context, count, (FLOAT64, True))
-    return operators.binary(context, "/", accumulate(context, "+", sizes, real), divisor)
+    return elements.cast(context, count, (FLOAT64, True))
+
+
+def _spread(ddof: Term, root: bool) -> Reducer:
+    """The variance, or its square root, in two passes."""
+
+    def reduce(context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], Term]) -> Term:
+        binary, mean = functools.partial(operators.binary, context), _mean(context, sizes, item)
+
+        def square(index: Index) -> Term:
+            distance = binary("-", item(index), mean)
+            squares = [binary("*", part, part) for part in distance.parts() or (distance,)]
+            return functools.reduce(functools.partial(binary, "+"), squares)
+
+        freedom = binary("-", _count(context, sizes), ddof)
+        divisor = builtins.extreme(context, "max", freedom, _ZERO)
+        variance = binary("/", accumulate(context, "+", sizes, square), divisor)
+        return vectors.apply(context, np.sqrt, variance) if root else variance
+
+    return reduce
+
+
+def _count_nonzero(
+    context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], Term]
+) -> Term:
+    return accumulate(context, "+", sizes, lambda i: Scalar(operators.truth(context, item(i))))
 
 
 def _logical(symbol: str) -> Reducer:
@@ -141,22 +172,38 @@ def along(context: Context, grid: Grid, axis: Term, reduce: Reducer) -> Term:
     return vectors.build(context, kept, line)
 
 
+def _reduced(
+    context: Context, name: str, a: Term, axis: Term, reduce: Reducer, rounds: bool
+) -> Term:
+    if isinstance(a, Choice):
+        return flow.for_each_option(
+            context, a, lambda option: _reduced(context, name, option, axis, reduce, rounds)
+        )
+    number = isinstance(a, Scalar | Complex) or (isinstance(a, Array) and not a.shape)
+    a = Tuple((vectors.element(context, a, ()),)) if number else a
+    grid = as_grid(context, a, f"np.{name}")
+
+    def finished(*arguments: Any) -> Term:
+        total = reduce(*arguments)
+        return rounded(context, total, grid) if rounds else total
+
+    return along(context, grid, axis, finished)
+
+
 def _reduction(function: Any, reduce: Reducer, rounds: bool) -> None:
     @handles(function)
     def handler(context: Context, a: Term, axis: Term = NONE) -> Term:
-        if isinstance(a, Choice):
-            return flow.for_each_option(context, a, lambda option: handler(context, option, axis))
-        number = isinstance(a, Scalar | Complex) or (isinstance(a, Array) and not a.shape)
-        a = Tuple((vectors.element(context, a, ()),)) if number else a
-        grid = as_grid(context, a, f"np.{function.__name__}")
-
-        def finished(*arguments: Any) -> Term:
-            total = reduce(*arguments)
-            return rounded(context, total, grid) if rounds else total
-
-        return along(context, grid, axis, finished)
+        return _reduced(context, function.__name__, a, axis, reduce, rounds)
 
 
+def _statistic(function: Any, root: bool) -> None:
+    @handles(function)
+    def handler(context: Context, a: Term, axis: Term = NONE, *, ddof: Term = _ZERO) -> Term:
+        return _reduced(context, function.__name__, a, axis, _spread(ddof, root), rounds=True)
+
+
+_statistic(np.var, root=False)
+_statistic(np.std, root=True)
 _reduction(np.sum, _arithmetic("+"), rounds=True)
 _reduction(np.prod, _arithmetic("*"), rounds=True)
 _reduction(np.mean, _mean, rounds=True)
@@ -165,6 +212,7 @@ _EXACT: dict[Any, Reducer] = {
     **dict.fromkeys((np.max, np.amax), extreme(">=")),
     np.argmin: extreme("<=", wants_position=True),
     np.argmax: extreme(">=", wants_position=True),
+    np.count_nonzero: _count_nonzero,
     np.any: _logical("|"),
     np.all: _logical("&"),
 }

@@ -17,10 +17,12 @@ from treadle.compiler.frontend import (
     flow,
     iteration,
     operators,
+    remedies,
     subscripts,
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind, require_fits
+from treadle.compiler.frontend.sizes import can_fix, fixed
 from treadle.compiler.frontend.small import memory
 from treadle.compiler.frontend.values import (
     NONE,
@@ -42,7 +44,6 @@ SIZE_LIMIT = 1 << 16
 _RANK_LIMIT = 8
 _CARRIED = "<carried>"
 DOES_NOT_FIT = "the value does not fit where it is stored"
-FIX_THE_SIZE = "Copy it to a vector of fixed size with `tr.vector(row, n)`, or write the loop."
 
 Grid: TypeAlias = Vector | Array
 Index: TypeAlias = tuple[Operand, ...]
@@ -62,14 +63,16 @@ def kind_of(grid: Grid) -> Kind:
 
 
 def known_sizes(context: Context, sizes: Sequence[Operand]) -> tuple[int, ...]:
+    known = []
     for size in sizes:
-        context.pin(size)
-        if not isinstance(size, Constant):
+        number = fixed(context, size)
+        if number is None:
             context.fail(
-                "the size of this array is not known at compile time, so it is no vector",
-                FIX_THE_SIZE,
+                "the size of this view is not known at compile time, so it is no vector",
+                "Copy it with `tr.vector(view, shape)`, which checks its size, or write the loop.",
             )
-    return tuple(int(size.value) for size in sizes if isinstance(size, Constant))
+        known.append(number)
+    return tuple(known)
 
 
 def known_shape(context: Context, term: Term) -> tuple[int, ...]:
@@ -230,7 +233,8 @@ def copy(context: Context, source: Term, kind: Kind | None = None) -> Term:
     grids = [operand(context, row) for row in rows]
     shapes = {known_shape(context, grid) for grid in grids}
     if len(shapes) > 1:
-        context.fail(f"these rows differ in shape: {', '.join(map(str, sorted(shapes)))}")
+        listed = ", ".join(map(str, sorted(shapes)))
+        context.fail(f"these rows differ in shape: {listed}", remedies.for_number(source))
     if shapes == {()}:
         return from_numbers(context, (len(rows),), [element(context, g, ()) for g in grids], kind)
     stacked = [with_axis(grid) for grid in grids if isinstance(grid, Vector | Array)]
@@ -287,7 +291,12 @@ def require_equal(context: Context, first: Operand, second: Operand, what: str) 
     if context.frame.checks and first != second:
         same = context.let("eq", first, second)
         context.check(same, "ValueError", f"{what}: sizes ", first, " and ", second, " differ")
-    return first if isinstance(first, Constant) else second
+    return better_known(context, first, second)
+
+
+def better_known(context: Context, first: Operand, second: Operand) -> Operand:
+    """Of two sizes that are equal, a constant, or else one that can be compiled in."""
+    return max(second, first, key=lambda size: (isinstance(size, Constant), can_fix(context, size)))
 
 
 def broadcast(context: Context, terms: Sequence[Term]) -> tuple[Operand, ...]:

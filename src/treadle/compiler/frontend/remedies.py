@@ -1,0 +1,86 @@
+"""What to suggest when a kernel reaches for something that NumPy and Numba users are used to."""
+
+import types
+
+from treadle.compiler.frontend.values import (
+    Array,
+    Choice,
+    List,
+    Outside,
+    Term,
+    Tuple,
+    Vector,
+    is_none,
+)
+
+_RANDOM = (
+    "Draw random numbers from `rng = tr.random.Philox(seed, tr.index())`, as in "
+    "`x, rng = rng.uniform()`."
+)
+_LOOPS = "Write nested `for` loops over ranges."
+_GENERATOR = "Use a generator expression or a loop."
+_BY_PACKAGE = {
+    **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
+    "itertools": _LOOPS,
+    "treadle.dispatch": "Move the shared code to a plain function, which both kernels can call.",
+}
+_BY_NAME = {
+    **dict.fromkeys(("ndindex", "ndenumerate", "nditer"), _LOOPS),
+    **dict.fromkeys(("map", "filter"), _GENERATOR),
+    "sorted": "Use `np.sort`.",
+    "fsum": "Use `sum`.",
+    **{name: f"Use `math.{name}`." for name in ("erf", "erfc", "gamma")},
+    "gammaln": "Use `math.lgamma`.",
+}
+
+
+def _by_origin(value: object) -> str:
+    """A bound method goes by its owner's class."""
+    if isinstance(value, types.BuiltinMethodType | types.MethodType):
+        value = value.__self__
+    named = value.__name__ if isinstance(value, types.ModuleType) else None
+    module = f"{named or getattr(value, '__module__', None) or type(value).__module__}."
+    return next((text for name, text in _BY_PACKAGE.items() if module.startswith(f"{name}.")), "")
+
+
+def for_callee(function: object) -> str:
+    """For a function or a class that a kernel cannot call."""
+    return (
+        _by_origin(function)
+        or _BY_NAME.get(getattr(function, "__name__", ""))
+        or "A kernel can call plain Python functions, `math`, and NumPy's functions of numbers "
+        "and small vectors."
+    )
+
+
+def _is_generator(term: Term) -> bool:
+    cls = term.cls if isinstance(term, Tuple) else None
+    return cls is not None and cls.value.__module__ == "treadle.random"
+
+
+def for_attribute(owner: Term, name: str) -> str:
+    """For an attribute that a kernel cannot find."""
+    if _is_generator(owner):
+        return "Its methods are `uniform`, `normal`, `integer` and `block`."
+    if isinstance(owner, Array):
+        return "In a kernel, arrays have shape, ndim, size, dtype, itemsize, T and a few methods."
+    if isinstance(owner, Outside):
+        atomic = "Use `tr.atomic_add(array, index, value)`, or another of the atomics."
+        return atomic if name == "at" else _by_origin(owner.value)
+    if name == "append" and any(isinstance(term, List) for term in (owner, *owner.parts())):
+        return (
+            "A list's length must be known at compile time. Loop over `tr.unroll(range(n))`, or "
+            "fill in `np.zeros(n)`."
+        )
+    return ""
+
+
+def for_number(term: Term) -> str:
+    """For something else where a number is needed."""
+    if isinstance(term, Array | Vector):
+        return "Index it to get one element."
+    if isinstance(term, Choice) and any(map(is_none, term.options)):
+        return "Test it with `is not None` first, or start from a number such as -1."
+    if _is_generator(term) or any(map(_is_generator, term.parts())):
+        return "A Philox returns its next state too: write `x, rng = rng.uniform()`."
+    return ""

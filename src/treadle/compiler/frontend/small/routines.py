@@ -1,0 +1,102 @@
+"""NumPy's functions of sequences, in the kernel language. Some change the copy that they get."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treadle.language.values import unroll
+
+
+def _steps(vector: Any, *bounds: int) -> Any:
+    """Constant indices keep a small vector in registers."""
+    return unroll(range(*bounds)) if len(vector) <= 16 else range(*bounds)
+
+
+def _precedes(x: Any, y: Any) -> Any:
+    """NumPy's order, in which NaN comes last."""
+    return (x < y) | ((y != y) & (x == x))
+
+
+def sort(vector: Any) -> Any:
+    for end in _steps(vector, 1, len(vector)):
+        for k in _steps(vector, end, 0, -1):
+            x, y = vector[k - 1], vector[k]
+            vector[k - 1], vector[k] = (y, x) if _precedes(y, x) else (x, y)
+    return vector
+
+
+def median(vector: Any) -> Any:
+    ordered, count = sort(vector), len(vector)
+    middle = np.mean(ordered[(count - 1) // 2 : count // 2 + 1])
+    return math.nan if ordered[-1] != ordered[-1] else middle
+
+
+def cumulative_sum(vector: Any) -> Any:
+    for k in _steps(vector, 1, len(vector)):
+        vector[k] += vector[k - 1]
+    return vector
+
+
+def difference(vector: Any) -> Any:
+    return vector[1:] - vector[:-1]
+
+
+def search_sorted(table: Any, right: bool, value: Any) -> int:
+    low, high = 0, len(table)
+    while low < high:
+        middle = (low + high) >> 1
+        entry = table[middle]
+        beyond = not _precedes(value, entry) if right else _precedes(entry, value)
+        low, high = (middle + 1, high) if beyond else (low, middle)
+    return low
+
+
+def interpolate(points: Any, values: Any, left: Any, right: Any, at: Any) -> Any:
+    if len(points) != len(values) or len(points) == 0:
+        raise ValueError("np.interp needs as many values as points, and at least one")
+    x, last = np.float64(at), len(points) - 1
+    if x != x and last > 0:
+        return x
+    if x < points[0]:
+        return np.float64(values[0] if left is None else left)
+    if x > points[last]:
+        return np.float64(values[last] if right is None else right)
+    k = search_sorted(points, True, x) - 1
+    start, first = np.float64(points[k]), np.float64(values[k])
+    if k == last or x == start:
+        return first
+    end, second = np.float64(points[k + 1]), np.float64(values[k + 1])
+    slope = (second - first) / (end - start)
+    result = slope * (x - start) + first
+    if result != result:  # One of the values may be infinite.
+        result = slope * (x - end) + second
+    return first if result != result and first == second else result
+
+
+def polynomial(coefficients: Any, x: Any) -> Any:
+    total = 0
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
+
+
+def evenly_spaced(start: Any, stop: Any, gaps: int, k: int) -> Any:
+    return stop * 1.0 if k == gaps else k * ((stop * 1.0 - start) / gaps) + start
+
+
+def is_close(rtol: Any, atol: Any, equal_nan: Any, a: Any, b: Any) -> Any:
+    near = abs(a * 1.0 - b) <= atol + rtol * abs(b) and np.isfinite(b)
+    return bool(near or a == b or (equal_nan and a != a and b != b))
+
+
+def nan_to_number(nan: Any, positive: Any, negative: Any, x: Any) -> Any:
+    if isinstance(x, (complex, np.complexfloating)):
+        real = nan_to_number(nan, positive, negative, x.real)
+        return type(x)(real, nan_to_number(nan, positive, negative, x.imag))
+    if not isinstance(x, (float, np.floating)):
+        return x
+    most = np.finfo(type(x)).max
+    high, low = most if positive is None else positive, -most if negative is None else negative
+    like = type(x)
+    return like(nan) if x != x else like(high) if x > most else like(low) if x < -most else x
