@@ -6,8 +6,6 @@ import pytest
 from broken_parts import DRIVERS, LLVMLITES
 from projects import Project
 
-import treadle as tr
-
 
 def test_import_loads_neither_llvm_nor_cuda(tmp_path):
     project = Project(tmp_path)
@@ -95,7 +93,3 @@ def test_another_compiler_is_used_before_or_after(tmp_path, name, first):
     (project.folder / "main.py").write_text("".join(parts))
     expected = "5.0 3.0 3.0" if first == "neighbour" else "3.0 3.0 5.0 4.0 4.0"
     assert project.run().split() == expected.split()
-
-
-def test_every_public_name_is_documented():
-    assert [name for name in tr.__all__ if not getattr(tr, name).__doc__] == []

@@ -1,7 +1,7 @@
 """Compiles plain Python functions into kernels for CPUs (threads and SIMD) and NVIDIA GPUs."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from treadle.cache.bundles import load_bundle
 from treadle.capture.adapters import adapt
@@ -42,7 +42,7 @@ from treadle.language.overloads import inline_ptx, llvm_intrinsic, overload
 from treadle.language.values import bitcast, popcount, unroll, vector
 from treadle.runtime.devices import devices, empty, full, synchronize, zeros
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from treadle import cuda as cuda
     from treadle import interp as interp
     from treadle import ode as ode
@@ -140,10 +140,10 @@ __all__ = [
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY, *_LIBRARIES})
+    return sorted([*__all__, *_LIBRARIES, "__version__"])
 
 
-if not _TYPE_CHECKING:
+if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in _LIBRARIES:

@@ -15,6 +15,10 @@ _WORD = 2**32 - 1
 _GREATEST = 2**63 - 1
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 class Philox(NamedTuple):
     """A place in a stream of Philox4x32-10 random numbers. Each field counts modulo 2**64.
 
@@ -25,8 +29,11 @@ class Philox(NamedTuple):
     """
 
     seed: int | np.integer[Any]
+    """Chooses the key."""
     stream: int | np.integer[Any] = 0
+    """Chooses one of the seed's independent sequences. Give each item its own."""
     counter: int | np.integer[Any] = 0
+    """The place in that sequence, in blocks of 128 bits."""
 
     def block(self) -> tuple[tuple[int, int, int, int], "Philox"]:
         """Four random ints of 32 bits each."""

@@ -30,8 +30,11 @@ class DeviceArray:
     _pointer: int
     _writable: bool
     dtype: np.dtype[Any]
+    """The type of the elements."""
     shape: tuple[int, ...]
+    """The size of each axis."""
     strides: tuple[int, ...]
+    """The bytes from one element to the next, along each axis."""
 
 
 class Unusable:

@@ -4,3 +4,7 @@ from treadle.cuda.kernel import RawKernel
 from treadle.cuda.module import RawModule
 
 __all__ = ["RawKernel", "RawModule"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,7 @@
 """`RawKernel`: one kernel of a CUDA C++ source."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, TextIO
+from typing import Any, Protocol, Self, TextIO
 
 import numpy as np
 
@@ -21,6 +21,14 @@ from treadle.runtime.cuda.device import gpu
 _SHORTCUT_LIMIT = 32
 
 
+class LoadedKernel(Protocol):
+    """A kernel that the driver has loaded on one GPU."""
+
+    @property
+    def ptr(self) -> int:
+        """The `CUfunction`."""
+
+
 class _Attribute:
     """One of the driver's attributes of the kernel on the current GPU."""
 
@@ -31,13 +39,13 @@ class _Attribute:
         self._name = name
 
     def __get__(self, kernel: "RawKernel | None", owner: type) -> int:
-        return self if kernel is None else kernel.kernel.get(self._name)  # type: ignore[return-value]
+        return self if kernel is None else kernel._current().get(self._name)  # type: ignore[return-value]
 
     def __set__(self, kernel: "RawKernel", value: int) -> None:
         if not self._settable:
             raise AttributeError(f"a kernel's {self._name} cannot be set")
         if not rehearsal.active:
-            kernel.kernel.set(self._name, value)
+            kernel._current().set(self._name, value)
 
 
 class RawKernel:
@@ -48,16 +56,39 @@ class RawKernel:
 
     __module__ = "treadle.cuda"
 
+    name: str
+    """The kernel's name in the source."""
+    code: str | None
+    """The source, or None if the code comes from a file."""
+    file_path: str | None
+    """The cubin, PTX or fatbin file, or None if there is a source."""
+    options: tuple[str, ...]
+    """The compiler's options."""
+    backend: str
+    """The compiler, which is "nvrtc" or "nvcc"."""
+    enable_cooperative_groups: bool
+    """Whether launches are cooperative, so that a whole grid can synchronise."""
+
     max_threads_per_block = _Attribute()
+    """The most threads that a block of this kernel can have."""
     shared_size_bytes = _Attribute()
+    """The static shared memory of a block."""
     const_size_bytes = _Attribute()
+    """The constant memory that it uses."""
     local_size_bytes = _Attribute()
+    """The local memory of a thread."""
     num_regs = _Attribute()
+    """The registers of a thread."""
     ptx_version = _Attribute()
+    """The virtual architecture that it was compiled for, such as 90."""
     binary_version = _Attribute()
+    """The GPU generation of its machine code, such as 90."""
     cache_mode_ca = _Attribute()
+    """Whether it was compiled to cache loads at all levels."""
     max_dynamic_shared_size_bytes = _Attribute(settable=True)
+    """The most `shared_mem` that a launch may ask for. It can be set."""
     preferred_shared_memory_carveout = _Attribute(settable=True)
+    """The percentage of the L1 cache wanted as shared memory. It can be set."""
 
     def __init__(
         self,
@@ -70,8 +101,7 @@ class RawKernel:
         enable_cooperative_groups: bool = False,
         jitify: bool | None = None,
     ) -> None:
-        self.code: str | None = code
-        self.file_path: str | None = None
+        self.code, self.file_path = code, None
         self.options, self.backend = strings(options, "options"), backend
         self.enable_cooperative_groups = enable_cooperative_groups
         recipe = make_recipe(code, self.options, backend, translate_cucomplex, jitify)
@@ -157,8 +187,11 @@ class RawKernel:
         self._origin.prepare(self.name, log_stream, target)
 
     @property
-    def kernel(self) -> Function:
+    def kernel(self) -> LoadedKernel:
         """The kernel on the current GPU. Its `ptr` is the `CUfunction`."""
+        return self._current()
+
+    def _current(self) -> Function:
         if rehearsal.active:
             raise DeviceError(
                 f"`treadle precompile` uses no GPU, so `{self.name}` has no attributes to read"

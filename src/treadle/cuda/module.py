@@ -27,6 +27,19 @@ class RawModule:
 
     __module__ = "treadle.cuda"
 
+    code: str | None
+    """The source, or None if the code comes from a file."""
+    file_path: str | None
+    """The cubin, PTX or fatbin file, or None if there is a source."""
+    options: tuple[str, ...]
+    """The compiler's options."""
+    backend: str
+    """The compiler, which is "nvrtc" or "nvcc"."""
+    enable_cooperative_groups: bool
+    """Whether launches are cooperative, so that a whole grid can synchronise."""
+    name_expressions: tuple[str, ...] | None
+    """The template instances and other C++ names that `compile` builds."""
+
     def __init__(
         self,
         code: str | None = None,

@@ -29,11 +29,14 @@ _PLAN_COST = 16
 
 
 class Compilation(NamedTuple):
-    """A kernel as text: Treadle's typed IR, LLVM IR, and PTX or native assembly."""
+    """A compiled kernel as text."""
 
     ir: str
+    """Treadle's typed IR, after its passes."""
     llvm: str
+    """LLVM IR, before LLVM's own passes."""
     asm: str
+    """PTX for a GPU, or native assembly."""
 
 
 def no_plan(*call: object) -> bool:

@@ -37,6 +37,7 @@ class Bound:
         self._plan, self._fallback = plan, fallback
 
     def __call__(self) -> None:
+        """Run the kernel."""
         if not self._plan():
             self._fallback()
 
@@ -48,6 +49,7 @@ class Launch(Generic[P]):
         self._dispatcher, self._range = dispatcher, over
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Run the kernel where its arrays are. On a GPU this returns before it has finished."""
         over = self._range
         if kwargs or not over.route.first(
             self._dispatcher.function, args, over.packed, over.stream

@@ -7,11 +7,14 @@ COUNTS: collections.Counter[str] = collections.Counter()
 
 
 class Stats(NamedTuple):
-    """How many kernels were compiled, loaded from the disk cache, and loaded from bundles."""
+    """Where this process's kernels came from, counting those of Treadle's libraries."""
 
     compiled: int
+    """Kernels that this process has compiled."""
     disk_hits: int
+    """Kernels that it found in the disk cache."""
     bundle_hits: int
+    """Kernels that it found in a bundle."""
 
 
 def stats() -> Stats:

@@ -3,3 +3,7 @@
 from treadle.interp.interpolator import Interpolator
 
 __all__ = ["Interpolator"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,6 @@
 """`Interpolator`: chooses the knots and the basis of each axis, and prepares the table."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,8 @@ class Interpolator(Table):
 
     __module__ = "treadle.interp"
 
-    # For `vjp` of a formula: the attribute that `add_adjoint` gives gradients for, if any.
     adjoint_of: str | None
+    """For `vjp` of a formula: the attribute that `add_adjoint` gives gradients for, if any."""
     _kinds: tuple[str, ...]
     _tensor_shape: tuple[int, ...] | None
 
@@ -43,10 +44,10 @@ class Interpolator(Table):
         self,
         values: Any,
         axes: Any = None,
-        kind: Any = "linear",
-        outside: Any = "error",
+        kind: str | Sequence[str] = "linear",
+        outside: str | complex | np.number[Any] | Sequence[Any] = "error",
         *,
-        boundary: Any = "not-a-knot",
+        boundary: str | Sequence[str] = "not-a-knot",
         slopes: Any = None,
     ) -> None:
         given, values = values, numbers_in(values, "`values`")

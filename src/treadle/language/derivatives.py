@@ -1,12 +1,17 @@
 """Forward-mode derivatives of functions, inside kernels."""
 
+# mypy: disable-error-code="empty-body"
+
+from collections.abc import Callable
 from typing import Any
 
 from treadle.language.intrinsic import intrinsic
 
 
 @intrinsic
-def jvp(function: Any, primals: Any, tangents: Any) -> Any:
+def jvp(
+    function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[Any, Any]:
     """`function(*primals)`, and its derivative in the direction `tangents`, in the same structure.
 
     Both tuples have one entry for each argument. An argument is constant if it is an integer, or
@@ -15,5 +20,5 @@ def jvp(function: Any, primals: Any, tangents: Any) -> Any:
 
 
 @intrinsic
-def jacobian(function: Any, x: Any) -> Any:
+def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
     """The derivative of `function(x)` by a number, a tuple or a small vector. Rows are outputs."""

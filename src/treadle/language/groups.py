@@ -4,9 +4,19 @@ A launch with `group=` splits its range into groups of that shape. In row-major 
 of 32 items in a group is a subgroup, on every device.
 """
 
-from typing import Any
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle.language.intrinsic import intrinsic
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
+
+_Value = TypeVar("_Value")
 
 SUBGROUP_SIZE = 32
 
@@ -27,12 +37,12 @@ def group_size() -> Any:
 
 
 @intrinsic
-def shared(shape: Any, dtype: Any) -> Any:
+def shared(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """An array that the items of a group share, of a constant shape, with unspecified contents."""
 
 
 @intrinsic
-def private(shape: Any, dtype: Any) -> Any:
+def private(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """An array of this item's own, of a constant shape, with unspecified contents."""
 
 
@@ -47,12 +57,12 @@ def group_sum(value: Any) -> Any:
 
 
 @intrinsic
-def group_min(value: Any) -> Any:
+def group_min(value: _Value) -> _Value:
     """The least `value` in the group, or NaN if there is one. It contains barriers."""
 
 
 @intrinsic
-def group_max(value: Any) -> Any:
+def group_max(value: _Value) -> _Value:
     """The greatest `value` in the group, or NaN if there is one. It contains barriers."""
 
 
@@ -65,30 +75,30 @@ def group_scan(value: Any, exclusive: bool = False) -> Any:
 
 
 @intrinsic
-def subgroup_size() -> Any:
+def subgroup_size() -> int:
     """32, on every device."""
 
 
 @intrinsic
-def subgroup_lane() -> Any:
+def subgroup_lane() -> int:
     """This item's position in its subgroup, from 0 to 31."""
 
 
 @intrinsic
-def subgroup_shuffle(value: Any, lane: Any) -> Any:
+def subgroup_shuffle(value: _Value, lane: int | np.integer[Any]) -> _Value:
     """The `value` of the item at `lane % 32` in this subgroup. All its items must make the call."""
 
 
 @intrinsic
-def subgroup_ballot(condition: Any) -> Any:
+def subgroup_ballot(condition: object) -> np.uint32:
     """A uint32 whose bit k says whether the condition holds for lane k of this subgroup."""
 
 
 @intrinsic
-def subgroup_any(condition: Any) -> Any:
+def subgroup_any(condition: object) -> bool:
     """Whether the condition holds for some item of this subgroup."""
 
 
 @intrinsic
-def subgroup_all(condition: Any) -> Any:
+def subgroup_all(condition: object) -> bool:
     """Whether the condition holds for every item of this subgroup."""

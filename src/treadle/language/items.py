@@ -7,6 +7,7 @@ from treadle.language.intrinsic import intrinsic
 
 if TYPE_CHECKING:
     Const: TypeAlias = Any
+    """Annotates a kernel parameter or a field whose value is known at compile time."""
 else:
 
     class Const:

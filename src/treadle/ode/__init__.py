@@ -16,3 +16,7 @@ __all__ = [
     "solve",
     "solve_sde",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

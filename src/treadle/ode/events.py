@@ -11,19 +11,19 @@ from treadle.ode.checks import require_function, whole
 
 @dataclass(frozen=True)
 class Event:
-    """Happens where `condition(t, y, p, *args)` crosses zero.
-
-    `action(t, y, p, *args)` returns the state to go on from. `direction` is 1 for only rising
-    crossings and -1 for only falling ones. `terminal` ends the trajectory at the first, or if it
-    is an int, at that occurrence. The first `keep` are stored: by default 16, or `terminal`.
-    """
+    """Happens where `condition(t, y, p, *args)` crosses zero."""
 
     condition: Callable[..., Any]
+    """A function of `(t, y, p, *args)` that returns a number."""
     action: Callable[..., Any] | None = None
+    """A function of the same, which returns the state to go on from."""
     _: KW_ONLY
     direction: int = 0
+    """1 for only rising crossings, -1 for only falling ones, and 0 for both."""
     terminal: bool | int = False
+    """True ends the trajectory at the first occurrence, and an int at that occurrence."""
     keep: int | None = None
+    """How many occurrences are stored, from the first: by default `terminal`, or else 16."""
 
     def __post_init__(self) -> None:
         require_function(self.condition, "an event's condition")
@@ -42,7 +42,9 @@ class At:
     """At each of `times`, replaces the state with `action(t, y, p, *args)`."""
 
     times: Any
+    """The times, which all trajectories share. Steps stop at them."""
     action: Callable[..., Any]
+    """A function of `(t, y, p, *args)` that returns the state to go on from."""
 
     def __post_init__(self) -> None:
         require_function(self.action, "the action of `At`")

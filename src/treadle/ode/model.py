@@ -72,14 +72,14 @@ class Inputs(NamedTuple):
 
 
 class Occurrences(NamedTuple):
-    """When one event happened to each trajectory. Unused places in `t` and `y` hold NaN.
-
-    `count` includes those past the event's `keep`, which are not stored.
-    """
+    """When one event happened to each trajectory. Unused places in `t` and `y` hold NaN."""
 
     t: Any
+    """The times, of shape `(n, keep)`."""
     y: Any
+    """The states before any action, of shape `(n, keep, d)`."""
     count: Any
+    """How often it happened, counting those past the event's `keep`, which are not stored."""
 
 
 class Results(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from treadle.ode import checks, methods, places, summaries
 from treadle.ode.batches import Finished, Gathering
+from treadle.ode.events import At, Event
 from treadle.ode.model import Results
 from treadle.ode.problem import Problem, ensemble, mass_matrix, method_named, pose, stepping
 from treadle.ode.progress import Progress
@@ -26,6 +27,7 @@ _TROUBLES = {
 }
 
 Sink = Callable[[slice, Solution], object]
+Events = Event | At | Callable[..., Any] | Sequence[Event | At | Callable[..., Any]]
 
 
 @library_call
@@ -40,7 +42,7 @@ def solve(
     atol: Any = None,
     dt: float | None = None,
     t_eval: Any = None,
-    events: Any = None,
+    events: Events | None = None,
     device: str | Sequence[str] | None = None,
     *,
     t_stops: Any = None,
@@ -91,7 +93,7 @@ def solve_sde(
     seed: int | None = None,
     trajectories: int | None = None,
     t_eval: Any = None,
-    events: Any = None,
+    events: Events | None = None,
     device: str | Sequence[str] | None = None,
     t_stops: Any = None,
     max_steps: int | None = None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeAlias, overload
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from treadle.errors import DeviceError
 from treadle.runtime import rehearsal
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+    from numpy.typing import DTypeLike, NDArray
 
     from treadle.compiler.job import Geometry, Interface, Target
     from treadle.runtime.cuda.device import Gpu
@@ -102,6 +102,12 @@ def as_shape(shape: Shape, role: str = "a shape") -> tuple[int, ...]:
     return sizes
 
 
+@overload
+def empty(
+    shape: Shape, dtype: DTypeLike = ..., *, device: Literal["cpu"] = ..., pinned: bool = ...
+) -> NDArray[Any]: ...
+@overload
+def empty(shape: Shape, dtype: DTypeLike = ..., *, device: str, pinned: bool = ...) -> Any: ...
 def empty(
     shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu", pinned: bool = False
 ) -> Any:
@@ -122,6 +128,12 @@ def empty(
     return rehearsal.stand_in(array) if rehearsal.active and device != "cpu" else array
 
 
+@overload
+def zeros(
+    shape: Shape, dtype: DTypeLike = ..., *, device: Literal["cpu"] = ...
+) -> NDArray[Any]: ...
+@overload
+def zeros(shape: Shape, dtype: DTypeLike = ..., *, device: str) -> Any: ...
 def zeros(shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu") -> Any:
     """An array of zeros on a device."""
     if device == "cpu":
@@ -129,6 +141,12 @@ def zeros(shape: Shape, dtype: DTypeLike = np.float64, *, device: str = "cpu") -
     return full(shape, np.zeros((), dtype), device=device)
 
 
+@overload
+def full(
+    shape: Shape, fill_value: Any, dtype: DTypeLike | None = ..., *, device: Literal["cpu"] = ...
+) -> NDArray[Any]: ...
+@overload
+def full(shape: Shape, fill_value: Any, dtype: DTypeLike | None = ..., *, device: str) -> Any: ...
 def full(
     shape: Shape, fill_value: Any, dtype: DTypeLike | None = None, *, device: str = "cpu"
 ) -> Any:

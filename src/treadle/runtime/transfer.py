@@ -6,7 +6,7 @@ import enum
 import functools
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from treadle.capture.adapters import adapted
 from treadle.capture.arrays import AnyArray, DeviceArray, Unusable, refusal
 from treadle.runtime import rehearsal
 from treadle.runtime.devices import find_gpu, gpu_arrays
+
+_Object = TypeVar("_Object")
 
 _NESTING_LIMIT = 100
 _LEAVES = (
@@ -30,6 +32,12 @@ _LEAVES = (
 )
 
 
+@overload
+def to(obj: AnyArray, device: Literal["cpu"]) -> np.ndarray[Any, Any]: ...
+@overload
+def to(obj: AnyArray | tuple[Any, ...] | list[Any] | dict[Any, Any], device: str) -> Any: ...
+@overload
+def to(obj: _Object, device: str) -> _Object | Any: ...
 def to(obj: Any, device: str) -> Any:
     """`obj` with its arrays on `device`: "cpu", "cuda", "cuda:N", or "auto" for a GPU if any.
 
