@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import contextlib
 import copy
 import functools
 import hashlib
@@ -39,6 +40,12 @@ def definition_of(function: types.FunctionType, rewritten: bool = False) -> Defi
             break
         del linecache.cache[code.co_filename]
     if not text:
+        from treadle.capture.notebooks import timed_texts
+
+        for candidate in timed_texts(code.co_filename):
+            with contextlib.suppress(NoSourceError):  # Another cell's lambdas may be in the way.
+                if found := _find(candidate, function, False):
+                    return found
         raise NoSourceError(
             f"the source of `{code.co_name}` is not available (it comes from {code.co_filename})",
             "Define it in a file or a notebook cell.",

@@ -1,25 +1,38 @@
 """Lays out a `CompileError`: the cause, the user's line, the calls that led there, a remedy."""
 
 import linecache
+import os
 
+from treadle.capture.notebooks import cell_name
 from treadle.compiler.ir.nodes import Position
 from treadle.errors import CompileError
 
 _CALLERS_SHOWN = 5
+_TREADLE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def compile_error(cause: str, at: Position, remedy: str = "") -> CompileError:
     """The error for a fault at a position."""
-    lines = [cause, f'  File "{at.file}", line {at.line}, in {at.function}', *_excerpt(at)]
-    callers = []
-    caller = at.caller
-    while caller is not None:
-        callers.append(f'  called from "{caller.file}", line {caller.line}, in {caller.function}')
-        caller = caller.caller
+    chain = [at]
+    while chain[-1].caller is not None:
+        chain.append(chain[-1].caller)
+    lines = [cause, f"  {_place(at, 'File ')}", *_excerpt(at)]
+    callers = [f"  called from {_place(caller)}" for caller in chain[1:]]
+    own = next((n for n, position in enumerate(chain) if "-packages" not in position.file), 0)
+    if own and not any(position.file.startswith(_TREADLE) for position in chain[:own]):
+        remedy = (
+            f"Your call at {_place(chain[own])} goes into an installed package, whose "
+            f"`{chain[own - 1].function}` may not be written for kernels.\n{remedy}"
+        ).strip()
     if len(callers) > _CALLERS_SHOWN:
         hidden = len(callers) - _CALLERS_SHOWN + 1
         callers[_CALLERS_SHOWN - 2 : -1] = [f"  ... through {hidden} more calls"]
     return CompileError("\n".join(filter(None, [*lines, *callers, remedy])))
+
+
+def _place(at: Position, label: str = "") -> str:
+    source = cell_name(at.file) or f'{label}"{at.file}"'
+    return f"{source}, line {at.line}, in {at.function}"
 
 
 def _excerpt(at: Position) -> list[str]:

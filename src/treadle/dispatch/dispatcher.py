@@ -95,10 +95,12 @@ class Dispatcher:
         return self._signature
 
     def launch(self, over: Range, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        __tracebackhide__ = True  # from IPython and pytest
         self.run(over, self.signature.bind(self.function, args, kwargs))
 
     def run(self, over: Range, arguments: tuple[Any, ...]) -> None:
         """Launch with one argument for each parameter."""
+        __tracebackhide__ = True
         route, function = over.route, self.function
         for plan in route.plans:
             if plan(function, arguments, over.packed, over.stream):

@@ -1,6 +1,7 @@
 """What a loaded kernel does on any device: pack its launch data, and raise its failures."""
 
 import builtins
+import linecache
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -45,8 +46,13 @@ class Site(NamedTuple):
         return "".join(texts)
 
     def error(self, payload: Sequence[int]) -> BaseException:
-        text = self.text(payload)
-        place = f'File "{self.file}", line {self.line}'
+        from treadle.capture.notebooks import cell_name
+
+        text, place = self.text(payload), f'File "{self.file}", line {self.line}'
+        if cell := cell_name(self.file):  # It may have been edited since, so show the line too.
+            place = (
+                f"{cell}, line {self.line}\n    {linecache.getline(self.file, self.line).strip()}"
+            )
         if self.exception is IndexError:
             return IndexError(f"{text}\n  {place}")
         try:

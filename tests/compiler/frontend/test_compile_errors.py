@@ -229,6 +229,16 @@ def test_a_fault_is_not_blamed_on_a_range_that_only_raises_sooner():
         draw(np.zeros(3))
 
 
+def test_a_fault_in_an_installed_package_names_the_users_call():
+    from scipy.special import logsumexp
+
+    def total(x):
+        x[0] = logsumexp(x)  # here
+
+    text = str(error_of(total, np.zeros(3)))
+    assert f"line {line_of(total, '# here')}, in total goes into an installed package" in text
+
+
 def test_a_compile_error_is_a_type_error():
     assert issubclass(tr.CompileError, TypeError)
 

@@ -1,0 +1,59 @@
+"""What only a running IPython knows about source: the names of cells, and the text under magics."""
+
+import ast
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+# The files of code that `%time`, `%timeit` and `%prun` compile without keeping its text.
+_TIMED_FILES = (
+    "<timed exec>",
+    "<timed eval>",
+    "<magic-timeit>",
+    "<magic-timeit-setup>",
+    "<string>",
+)
+_TIMING_MAGIC = re.compile(r"\.run_(cell|line)_magic\('(time|timeit|prun)'")
+_OPTION_WORDS = 12
+
+
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython, "get_ipython", lambda: None)()
+
+
+def cell_name(file: str) -> str | None:
+    """Such as `Cell In[3]`, if a file's name stands for a cell."""
+    describe = getattr(getattr(_shell(), "compile", None), "format_code_name", None)
+    words = describe and describe(file)
+    return " ".join(words) if words else None
+
+
+def timed_texts(file: str) -> Iterator[str]:
+    """What code from this file may have been compiled from, latest first. The caller must check."""
+    shell = _shell()
+    if file not in _TIMED_FILES or getattr(shell, "history_manager", None) is None:
+        return
+    for cell in filter(_TIMING_MAGIC.search, reversed(shell.history_manager.input_hist_parsed)):
+        for line, *texts in _magic_arguments(cell):
+            for options in range(_OPTION_WORDS):  # The statement follows the magic's own options.
+                texts += line.split(None, options)[options:]
+            for text in texts:
+                with contextlib.suppress(SyntaxError):
+                    yield shell.input_transformer_manager.transform_cell(text)
+
+
+def _magic_arguments(cell: str) -> Iterator[list[str]]:
+    """The line, and any body, of each magic in a cell that IPython has turned into Python."""
+    try:
+        tree = ast.parse(cell)
+    except SyntaxError:
+        return
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Attribute(_, "run_cell_magic" | "run_line_magic"), [_, *given]):
+                texts = [getattr(each, "value", None) for each in given]
+                if texts and all(isinstance(text, str) for text in texts):
+                    yield list(map(str, texts))
