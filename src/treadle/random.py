@@ -86,7 +86,10 @@ class Philox(NamedTuple):
 
 def _whole(number: Any) -> int:
     if not isinstance(number, (int, np.integer)):
-        raise TypeError("the seed, stream, counter and bounds of a Philox must be integers")
+        raise TypeError(
+            "the seed, stream, counter and bounds of a Philox must be integers. "
+            "In a 2-D range, use `i * columns + j` as the stream."
+        )
     return int(number)
 
 

@@ -88,6 +88,20 @@ def test_functions_with_options_are_as_numpy(run, dtype):
     assert_as_python(run, compute, rows, odd, items=ITEMS, rtol=np.finfo(dtype).eps * 4)
 
 
+def test_stacking_is_as_numpy(run):
+    def compute(i, blocks):
+        block, ones = blocks[i], np.ones(3)
+        wide = np.column_stack([ones, block])
+        wide[0, 1] = i
+        return (
+            *(*wide.ravel(), *np.hstack((block, 2 * block))[1], *np.hstack([i, ones, block[0]])),
+            *(*np.vstack([block, block[0]])[:, 1], *np.vstack((ones,) * 6).shape),
+            np.column_stack((block,) * 3)[2, 3],
+        )
+
+    assert_as_python(run, compute, RANDOM.normal(size=(ITEMS, 3, 2)), items=ITEMS)
+
+
 def test_helpers_that_use_vectors_and_bits_run_outside_a_kernel_as_numpy(run):
     def compute(i, rows):
         doubled = [2 * x for x in tr.unroll(tr.vector(rows[i], 2))]

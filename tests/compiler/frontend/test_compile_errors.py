@@ -223,10 +223,22 @@ def test_habits_from_numpy_and_numba_get_a_remedy(function, remedy):
 def test_a_fault_is_not_blamed_on_a_range_that_only_raises_sooner():
     @tr.kernel
     def draw(x):
+        assert isinstance(tr.index(), int)
         x[tr.index()] = tr.random.Philox(1, tr.index()).uniform()
 
     with pytest.raises(tr.CompileError, match="must be a number"):
         draw(np.zeros(3))
+
+
+def test_a_stream_of_the_wrong_type_is_refused_at_the_users_line():
+    @tr.kernel
+    def flip(spins):
+        i, j = tr.index()
+        if (i + j) % 2:
+            spins[i, j] = tr.random.Philox(1, (i, j)).uniform()[0]  # here
+
+    with pytest.raises(tr.CompileError, match=r"i \* columns \+ j.*\n.*\n.*# here"):
+        flip(np.zeros((2, 2)))
 
 
 def test_a_fault_in_an_installed_package_names_the_users_call():

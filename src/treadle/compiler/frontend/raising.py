@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from treadle.compiler.frontend import expressions, flow, messages, outside
 from treadle.compiler.frontend.context import Context, Left
-from treadle.compiler.frontend.values import Outside
+from treadle.compiler.frontend.values import Outside, text_of
 from treadle.compiler.ir.nodes import FALSE
 
 
@@ -21,6 +21,9 @@ def raise_statement(context: Context, node: ast.Raise) -> NoReturn:
         context.fail(
             "an exception raised in a kernel takes one message at most", "Use an f-string."
         )
+    if cls.value is TypeError and context.frame.function.value.__module__ == "treadle.random":
+        # Types are known now. Left to run time, this would hide the rest of the branch.
+        context.fail(text_of(expressions.evaluate(context, call.args[0])) or "")
     exception = cls.value.__name__ if cls.read is None else cls.read
     _raise(context, node, exception, call.args[0] if call.args else None)
 

@@ -1,5 +1,6 @@
 """NumPy's functions that make and reshape small vectors."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from treadle.compiler.frontend.values import (
     NONE,
     Array,
     Choice,
+    Complex,
     Scalar,
     Term,
     Tuple,
@@ -164,8 +166,34 @@ def _concatenate(context: Context, arrays: Term, /) -> Term:
 handles(np.stack)(lambda context, arrays: vectors.copy(context, arrays))
 
 
+def _joined(context: Context, arrays: Term, prepare: Callable[[Grid], Term]) -> Term:
+    """`np.concatenate`, of numbers as vectors of one element, and of prepared grids."""
+    items = iteration.unpack(context, arrays)
+    lines = (Tuple((item,)) if isinstance(item, Scalar | Complex) else item for item in items)
+    grids = (as_grid(context, line, "np.concatenate") for line in lines)
+    return _concatenate(context, Tuple(tuple(map(prepare, grids))))
+
+
+def _as_rows(grid: Grid) -> Grid:
+    return vectors.with_axis(grid) if len(vectors.sizes_of(grid)) == 1 else grid
+
+
+def _side_by_side(context: Context, arrays: Term, prepare: Callable[[Grid], Term]) -> Term:
+    def turned(grid: Grid) -> Term:
+        if len(vectors.sizes_of(grid)) > 2:
+            context.fail("in a kernel, `np.hstack` and `np.column_stack` take one or two axes")
+        return prepare(_transpose(context, grid))
+
+    return _transpose(context, _joined(context, arrays, turned))
+
+
+handles(np.vstack)(lambda context, tup: _joined(context, tup, _as_rows))
+handles(np.hstack)(lambda context, tup: _side_by_side(context, tup, lambda grid: grid))
+handles(np.column_stack)(lambda context, tup: _side_by_side(context, tup, _as_rows))
+
+
 @handles(np.transpose)
-def _transpose(context: Context, a: Term) -> Term:
+def _transpose(context: Context, a: Term) -> Grid:
     grid = as_grid(context, a, "np.transpose")
     if isinstance(grid, Vector):
         return vectors.transposed(context, grid)
