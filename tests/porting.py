@@ -35,7 +35,7 @@ PLATFORMS = {
 _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor
 fma fmax fmin fmod hypot lgamma log log10 log1p log2 nearbyint nextafter pow remainder sin sinh
 tan tanh tgamma trunc""".split()
-_C99 = {*_MATH, *(name + "f" for name in _MATH), "memcpy", "memmove", "memset"}
+_C99 = {*_MATH, *(name + "f" for name in _MATH), "memcpy", "memmove", "memset", "malloc", "free"}
 # The routines of a C compiler's own library, such as `__truncsfhf2`, are not among them.
 SUPPLIED = {
     "linux": _C99 | {"sincos", "sincosf", "roundeven", "roundevenf"},

@@ -1,6 +1,8 @@
 """The benchmark kernels give NumPy's answers."""
 
 import numpy as np
+import problems
+import pytest
 from scipy.ndimage import map_coordinates
 from workloads import Bilinear, mandelbrot, radon, triad
 
@@ -32,3 +34,20 @@ def test_mandelbrot(run):
         expected += inside
         z[inside] = z[inside] ** 2 + c[inside]
     np.testing.assert_array_equal(counts, expected)
+
+
+SMALL = {
+    problems.black_scholes: (1001,),
+    problems.stencil: (67,),
+    problems.sparse_product: (1001,),
+    problems.ray_march: (131,),
+    problems.deposit: (20_001, 20),
+}
+
+
+@pytest.mark.parametrize("make", SMALL, ids=lambda make: make.__name__)
+def test_the_other_workloads(run, make):
+    problem = make(*SMALL[make])
+    out, *_ = run(problem.launch(), *problem.arguments)
+    error = np.linalg.norm(out[problem.checked] - problem.expected)
+    assert error <= problem.tolerance * np.linalg.norm(problem.expected)

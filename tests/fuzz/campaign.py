@@ -19,14 +19,18 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from fuzz.compare import NOT_RUN, Verdict, check  # noqa: E402
+from fuzz.compare import NOT_RUN, Verdict, check, nearest_width  # noqa: E402
 from fuzz.programs import generate  # noqa: E402
 from fuzz.shrink import report, shrink  # noqa: E402
 
 _PATIENCE = 30  # seconds for one program
 
 
-def _serve(connection, device):
+def _serve(connection, device, lanes):
+    if lanes:
+        from treadle.targets import widths
+
+        widths.default_width = nearest_width(lanes)
     while (request := connection.recv()) is not None:
         program = generate(request) if isinstance(request, int) else request
         try:
@@ -40,15 +44,17 @@ def _serve(connection, device):
 class Worker:
     """A process that checks programs, and is replaced when it dies."""
 
-    def __init__(self, device):
-        self.device, self.process = device, None
+    def __init__(self, device, lanes):
+        self.settings, self.process = (device, lanes), None
 
     def check(self, request):
         """The verdict on a program or a seed, and its source if the process survived."""
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, self.device), daemon=True)
+            self.process = context.Process(
+                target=_serve, args=(theirs, *self.settings), daemon=True
+            )
             self.process.start()
             theirs.close()
         try:
@@ -127,6 +133,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--programs", type=int, default=200, help="how many distinct ones to run")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument("--lanes", type=int, default=0, help="of a CPU vector, if not the default")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
@@ -137,7 +144,7 @@ def main():
         parser.error("--workers and --programs must be at least 1")
 
     began, campaign = time.monotonic(), Campaign(options)
-    workers = [Worker(options.device) for _ in range(options.workers)]
+    workers = [Worker(options.device, options.lanes) for _ in range(options.workers)]
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(workers)) as threads:
         os.environ.update(TREADLE_CACHE_DIR=cache, TREADLE_VERIFY="1", OPENBLAS_NUM_THREADS="1")
         os.environ.setdefault("TREADLE_THREADS", "2")

@@ -12,6 +12,7 @@ from fuzz.inputs import arguments, contents
 from fuzz.oracle import RAISED, Oracle, TooLong
 
 import treadle as tr
+from treadle.targets.widths import possible_widths
 
 
 class Verdict(NamedTuple):
@@ -34,6 +35,11 @@ def load(source, name):
     namespace = {"__name__": "generated"}
     exec(compile(source, name, "exec"), namespace)
     return tr.kernel(fma=False)(namespace["kernel"])
+
+
+def nearest_width(lanes):
+    """Stands in for `widths.default_width`."""
+    return lambda kernel, _: min(possible_widths(kernel), key=lambda width: abs(width - lanes))
 
 
 def check(program, device):

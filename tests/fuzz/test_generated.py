@@ -1,10 +1,12 @@
 """Generated kernels compute, bit for bit, what CPython does."""
 
 import pytest
-from fuzz.compare import NOT_RUN, check
+from fuzz.compare import NOT_RUN, check, nearest_width
 from fuzz.programs import generate
 from fuzz.shrink import report, shrink
 from hypothesis import HealthCheck, Phase, assume, given, seed, settings, strategies
+
+from treadle.targets import widths
 
 
 @pytest.mark.parametrize("batch", range(4))
@@ -28,6 +30,14 @@ def test_generated_kernels_match_cpython(device, batch):
             pytest.fail(report(smaller, check(smaller, device)), pytrace=False)
 
     matches()
+
+
+@pytest.mark.parametrize("lanes", [1, 4, 64])
+def test_other_numbers_of_lanes_match_too(lanes, monkeypatch):
+    monkeypatch.setattr(widths, "default_width", nearest_width(lanes))
+    verdicts = [check(generate(100 * lanes + seed), "cpu") for seed in range(10)]
+    assert [verdict for verdict in verdicts if verdict.failed] == []
+    assert sum(verdict.status == "agreed" for verdict in verdicts) > 4
 
 
 def test_kernels_that_are_split_into_functions_match_too(device, monkeypatch):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +54,29 @@ def address_of(array: AnyArray) -> int:
         return array._pointer
     address: int = array.ctypes.data
     return address
+
+
+def bounds_of(array: AnyArray) -> tuple[int, int]:
+    """The address of its first byte, and the one after its last."""
+    start = address_of(array)
+    if 0 in array.shape:
+        return start, start
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = (sum(extreme(reach, 0) for reach in reaches) for extreme in (min, max))
+    return start + low, start + high + array.dtype.itemsize
+
+
+def clusters_of(arrays: Iterable[AnyArray]) -> list[list[Any]]:
+    """The arrays that are not empty, with those whose bounds overlap put together."""
+    clusters: list[list[AnyArray]] = []
+    end = 0
+    for array in sorted((a for a in arrays if 0 not in a.shape), key=bounds_of):
+        low, high = bounds_of(array)
+        if low >= end:
+            clusters.append([])
+        clusters[-1].append(array)
+        end = max(end, high)
+    return clusters
 
 
 def element_name(dtype: np.dtype[Any]) -> str | None:

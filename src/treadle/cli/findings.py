@@ -21,7 +21,7 @@ from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
 from treadle.compiler.ir.traversal import definitions, operands, regions, results
 from treadle.compiler.ir.types import FLOAT64
 from treadle.compiler.job import Target
-from treadle.compiler.passes.lanes import Lanes, find_lanes
+from treadle.compiler.passes.lanes import Lanes
 
 _INTEGER_DIVISIONS = ("floordiv", "mod", "quotient", "rest")
 # These move or convert a number. A Python float on its way to float32 passes through them.
@@ -57,8 +57,7 @@ def examine(kernel: Kernel, target: Target, whole_groups: bool) -> tuple[int | N
     if target.device == "cpu":
         from treadle.targets.cpu import vector_form
 
-        kernel, width = vector_form(kernel, target, whole_groups)
-        lanes = find_lanes(kernel)
+        kernel, lanes, width = vector_form(kernel, target, whole_groups)
     lets = definitions(kernel.region)
     guards = {value for value, let in lets.items() if let.operation == "all_lanes"}
     lines: dict[tuple[str, int], Line] = {}

@@ -14,6 +14,7 @@ from treadle.compiler.job import Failure, Interface, Job, Target
 from treadle.compiler.passes.advance_checks import advance_checks
 from treadle.compiler.passes.barriers import check_barriers
 from treadle.compiler.passes.check_memory import check_memory
+from treadle.compiler.passes.find_totals import find_totals
 from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
 from treadle.compiler.passes.hoist import hoist
@@ -34,6 +35,7 @@ class Emitted(NamedTuple):
     entry: str
     lanes: int
     cost: int
+    by_group: bool
 
 
 class Backend(Protocol):
@@ -44,8 +46,11 @@ class Backend(Protocol):
     def overrides(self, target: Target) -> Mapping[str, Callable[..., Any]]:
         """Kernel-language versions of library functions, by names such as `exp_float32`."""
 
-    def emit(self, job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
-        """Wrap the kernel in the target's entry point."""
+    def choices(self, job: Job, kernel: Kernel) -> tuple[int, ...]:
+        """The values of `lanes` that are worth timing."""
+
+    def emit(self, job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
+        """Wrap the kernel in the target's entry point. With `lanes` 0 the target chooses."""
 
     def generate(self, job: Job, llvm: str, assembly: bool) -> bytes:
         """Machine code that the device's runtime can load, or its text."""
@@ -68,11 +73,13 @@ def compile_job(
     names: list[str],
     changing: Collection[Path] = (),
     stand_ins: bool | Callable[[Recorder, int], bool] = False,
+    lanes: int = 0,
 ) -> Compiled:
     """Compile the function `roots[0]` for the arguments after it.
 
     `changing` are captured numbers to pass at launch. `stand_ins` says that all arrays, or those
-    that it accepts, are to be taken as on the target's device.
+    that it accepts, are to be taken as on the target's device. `lanes` is no part of the job,
+    since code for any number of them serves the same calls.
     """
     times = [time.perf_counter()]
     lowered, recorder = _lower(job, backend, roots, names, set(changing))
@@ -82,10 +89,12 @@ def compile_job(
     for position, read in enumerate(reads if stand_ins else ()):
         if read.found[0] == "array" and (not callable(stand_ins) or stand_ins(recorder, position)):
             reads[position] = read._replace(found=(*read.found[:-1], job.target.device))
-    if job.target.device != "cpu":
+    if job.target.device == "cpu":
+        kernel = find_totals(kernel, lowered.kernel.parameters, recorder.values)
+    else:
         kernel = _mark_tables(kernel, recorder)
     times.append(time.perf_counter())
-    emitted = backend.emit(job, kernel, lowered.whole_groups)
+    emitted = backend.emit(job, kernel, lowered.whole_groups, lanes)
     times.append(time.perf_counter())
     slots = tuple(parameter.slot for parameter in kernel.parameters)
     used = {slot.read for slot in slots}
@@ -104,6 +113,7 @@ def compile_job(
         entry=emitted.entry,
         lanes=emitted.lanes,
         cost=emitted.cost,
+        by_group=emitted.by_group,
     )
     stages = enumerate(("front end", "passes", "emission"))
     seconds = {stage: times[n + 1] - times[n] for n, stage in stages}

@@ -1,5 +1,6 @@
 """The Python path of a launch: everything that happens when no plan fits."""
 
+import math
 import os
 import struct
 import types
@@ -37,6 +38,19 @@ class Compilation(NamedTuple):
     """LLVM IR, before LLVM's own passes."""
     asm: str
     """PTX for a GPU, or native assembly."""
+
+
+class Tuning(NamedTuple):
+    """What `tune` chose."""
+
+    lanes: int | None
+    """The items in a CPU's vector, or None on a GPU."""
+    group: tuple[int, ...] | None
+    """The shape of the groups. On a CPU it is None unless the launch gave one."""
+    seconds: float
+    """The least time that the chosen form took."""
+    default_seconds: float
+    """The least time that Treadle's default took."""
 
 
 def no_plan(*call: object) -> bool:
@@ -132,6 +146,18 @@ class Dispatcher:
             return no_plan
         call = self._call(over, arguments)
         return self._plan(over, call, self._resolve(over, call)[0])
+
+    def tune(self, over: Range, arguments: tuple[Any, ...]) -> Tuning:
+        from treadle.dispatch.tuning import tune
+
+        self.prepare(over, arguments)
+        if self._interpreted or rehearsal.active:  # No time would mean anything.
+            return Tuning(None, None, math.nan, math.nan)
+        call = self._call(over, arguments)
+        tuning = Tuning(*tune(self._variants, call.request, call.extents, over.stream))
+        for route in list(self._routes.values()):
+            route.first, route.plans, route.misses = no_plan, (), 0
+        return tuning
 
     def _plan(self, over: Range, call: _Call, program: Program) -> "Plan":
         from treadle.runtime.plans.planner import make_plan

@@ -10,7 +10,7 @@ from typing import Any, Generic, NoReturn, ParamSpec, overload
 
 from treadle.capture.arrays import NARROW_LIMIT
 from treadle.compiler.job import Options
-from treadle.dispatch.dispatcher import Compilation, Dispatcher, Range
+from treadle.dispatch.dispatcher import Compilation, Dispatcher, Range, Tuning
 from treadle.runtime.devices import Shape, as_shape
 from treadle.targets import toolchain
 
@@ -65,6 +65,16 @@ class Launch(Generic[P]):
             functools.partial(plan, dispatcher.function, arguments, over.packed, over.stream),
             functools.partial(dispatcher.run, over, arguments),
         )
+
+    def tune(self, /, *args: P.args, **kwargs: P.kwargs) -> Tuning:
+        """Time this launch with each number of CPU lanes or shape of GPU group, and keep the best.
+
+        It runs on duplicates, so the arrays do not change. Later launches with arguments of the
+        same types use the result, in other processes too.
+        """
+        dispatcher = self._dispatcher
+        arguments = dispatcher.signature.bind(dispatcher.function, args, kwargs)
+        return dispatcher.tune(self._range, arguments)
 
     def compile_for(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> Compilation:
         """Compile for "cpu", "cpu:x86-64-v3", "cuda:sm_90" and so on, without running.

@@ -66,13 +66,16 @@ class Request(NamedTuple):
         target: Target,
         changing: set[Path] | None = None,
         stand_ins: bool | Callable[[Recorder, int], bool] = False,
+        lanes: int = 0,
     ) -> "Compiled":
         with toolchain.LOCK, _without_collections():
             from treadle.compiler.pipeline import compile_job
 
             job, backend = self.job(target), backend_for(target)
             try:
-                return compile_job(job, backend, self.roots, self.names, changing or (), stand_ins)
+                return compile_job(
+                    job, backend, self.roots, self.names, changing or (), stand_ins, lanes
+                )
             except CompileError as error:
                 message = str(error)
             except RecursionError:  # The caller has left the passes too little of Python's stack.
@@ -109,11 +112,15 @@ def _cpu() -> Device:
     return Cpu()
 
 
+def device_named(name: str) -> Device:
+    return find_gpu(name) or _cpu()
+
+
 def _likely_devices(roots: Sequence[Any]) -> list[Device]:
     """Only compiling tells which arrays a kernel uses, but those passed directly always count."""
     for root in map(adapted, roots):
         if isinstance(root, DeviceArray):
-            return [find_gpu(f"cuda:{root._ordinal}") or _cpu()]
+            return [device_named(f"cuda:{root._ordinal}")]
     return [_cpu(), *(gpu for gpu in OPENED if gpu.is_usable)]
 
 
@@ -136,6 +143,11 @@ class Variants:
             with toolchain.LOCK:  # Another thread may be compiling this very variant.
                 found = self._in_memory(request) or self._load(request)
         return found
+
+    def replace(self, old: Program, new: Program) -> None:
+        """Serve the calls of one program with another."""
+        with toolchain.LOCK:
+            self._loaded = tuple((*v[:2], new) if v[2] is old else v for v in self._loaded)
 
     def _in_memory(self, request: Request) -> tuple[Program, list[Any]] | None:
         loaded = self._loaded
@@ -221,15 +233,24 @@ def _why_compiled(request: Request, device: Device) -> str:
     return misses.explain(precedents, today, request.roots, request.names)
 
 
-def _compiled(request: Request, changing: set[Path]) -> _Found:
+def remember(request: Request, device: Device, entry: kernels.Entry) -> None:
+    """Put compiled code in the disk cache."""
     from treadle.cache import misses
 
+    job = request.job(device.target)
+    if not job.options.line_info:
+        label = f"{request.names[0]} for {job.target.device}:{job.target.processor}"
+        kernels.save(kernels.group_of(job, device.tools), entry, label)
+        misses.note(request.roots[0], job, kernels.versions(device.tools), entry.interface.reads)
+
+
+def _compiled(request: Request, changing: set[Path]) -> _Found:
     name, logging = request.names[0], os.environ.get("TREADLE_LOG") == "1"
     device, clock = _likely_devices(request.roots)[0], _Clock()
     compiled = request.compile(device.target, changing)
     place = placement.device_name(compiled.interface, compiled.values, request.names)
     if place != device.name:
-        device = find_gpu(place) or _cpu()
+        device = device_named(place)
         compiled = request.compile(device.target, changing)
     clock.lap("imports", compiled.seconds)
     reason = _why_compiled(request, device) if logging or not toolchain.may_compile() else ""
@@ -240,14 +261,13 @@ def _compiled(request: Request, changing: set[Path]) -> _Found:
     entry = kernels.Entry(compiled.interface, device.assemble(generated))
     program = device.load(name, request.geometry, *entry)
     clock.lap("load")
-    if not job.options.line_info:
-        label = f"{name} for {job.target.device}:{job.target.processor}"
-        kernels.save(kernels.group_of(job, device.tools), entry, label)
-        misses.note(request.roots[0], job, kernels.versions(device.tools), entry.interface.reads)
+    remember(request, device, entry)
     clock.lap("store")
     COUNTS["compiled"] += 1
     if logging:
-        print(f"treadle: compiled {name} for {device.name}: {reason} ({clock})", file=sys.stderr)
+        serial = device.name == "cpu" and entry.interface.lanes == 1
+        name += f" for {device.name}" + ", one item at a time" * serial
+        print(f"treadle: compiled {name}: {reason} ({clock})", file=sys.stderr)
     return _Found(device, program, compiled.values)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import DeviceArray, address_of
+from treadle.capture.arrays import DeviceArray, address_of, bounds_of, clusters_of
 from treadle.runtime.cuda import copies
 
 # GPUs share one address space, so an address alone says which memory is meant.
@@ -22,20 +22,11 @@ class Mirrors:
     def __init__(self, values: Iterable[Any]) -> None:
         self._spans: list[tuple[int, int]] = []
         self._copies: dict[_Layout, tuple[Any, np.ndarray[Any, Any], bytes]] = {}
-        clusters: list[list[DeviceArray]] = []
-        end = 0
-        arrays = (v for v in values if isinstance(v, DeviceArray) and 0 not in v.shape)
-        for array in sorted(arrays, key=copies.bounds_of):
-            low, high = copies.bounds_of(array)
-            if low >= end:
-                clusters.append([])
-            clusters[-1].append(array)
-            end = max(end, high)
-        for cluster in clusters:
+        for cluster in clusters_of(value for value in values if isinstance(value, DeviceArray)):
             self._download(cluster)
 
     def _download(self, cluster: list[Any]) -> None:
-        lows, highs = zip(*map(copies.bounds_of, cluster), strict=True)
+        lows, highs = zip(*map(bounds_of, cluster), strict=True)
         low, high = min(lows), max(highs)
         if any(start < high and low < stop for start, stop in self._spans):
             raise ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import bounds_of
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index
 from treadle.runtime import rehearsal
@@ -61,7 +62,7 @@ def assign(destination: Array, source: Any) -> None:
         if host.size == 1 and copies.is_packed(destination):
             return copies.fill(destination, host)
         source = upload(gpu(destination._ordinal), host)
-    (low, high), (start, end) = copies.bounds_of(destination), copies.bounds_of(source)
+    (low, high), (start, end) = bounds_of(destination), bounds_of(source)
     if low < end and start < high:
         source = source.copy()
     if _is_twin(destination, source) and copies.is_packed(source):

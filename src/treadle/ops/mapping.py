@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray, address_of
+from treadle.capture.arrays import DeviceArray, address_of, bounds_of
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index, unchecked
 from treadle.ops.operands import (
@@ -25,7 +25,6 @@ from treadle.ops.operands import (
 )
 from treadle.ops.places import Place, library_call
 from treadle.ops.result_types import ARRAYS, ResultTypes, result_types
-from treadle.runtime.cuda.copies import bounds_of
 
 # A GPU needs several loads in flight from each item to fill its memory bus. The items of a
 # subgroup take neighbouring elements, this many times over.

@@ -94,6 +94,10 @@ class Program:
         """The numbers that spread a range over the device, or None if one call cannot run it."""
         raise NotImplementedError
 
+    def group_for(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
+        """The shape of the groups in which a range runs, if the device makes any."""
+        return self.geometry.group
+
     def suits_a_plan(self, values: list[Any]) -> bool:
         return not self.prints
 

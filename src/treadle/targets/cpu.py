@@ -1,50 +1,53 @@
 """The CPU target: an entry point that runs vectors of items, compiled to an object file.
 
-The entry is `i32 kernel(ptr data, i64 begin, i64 end)`. It runs the numbered vectors from
-`begin` up to `end`, counted along the last axis and then row by row, and returns 1 on failure.
-A kernel that uses its groups numbers those instead. `data` holds the failure record and then
-the slots.
+The entry runs the numbered vectors from `begin` up to `end`, counted along the last axis and then
+row by row, and returns 1 on failure. A kernel that uses its groups numbers those instead. `data`
+holds the failure record and then the slots. Unless `next` is null, it points to the counter from
+which threads take `chunk` numbers at a time, up to `units`. A kernel with totals takes the rest of
+its chunks from there itself, so that each thread makes one copy of them.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 from treadle.compiler.ir.nodes import (
     Check,
     Constant,
-    Effect,
     Group,
     Kernel,
     Let,
-    Load,
     Loop,
     Region,
-    Store,
 )
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import operands, results, walk
-from treadle.compiler.job import RECORD_WORDS, Job, Target
+from treadle.compiler.job import Job, Target
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.vector import VectorEmitter
-from treadle.compiler.llvm.vector_effects import CpuEmitter
+from treadle.compiler.llvm.vector_effects import DATA, CpuEmitter
 from treadle.compiler.llvm.vector_memory import Simd
-from treadle.compiler.llvm.writer import Register, listed
+from treadle.compiler.llvm.writer import Register, Writer, listed
 from treadle.compiler.passes.lanes import Lanes, find_lanes
 from treadle.compiler.passes.prune import prune
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.pipeline import Emitted, verified
 from treadle.language.elementary import OVERRIDES
-from treadle.language.groups import SUBGROUP_SIZE
-from treadle.targets import platforms, toolchain
+from treadle.targets import platforms, toolchain, widths
 from treadle.targets.intrinsics import check_intrinsics
 
 SIMD = True
+
+_HEADER = "define i32 @kernel(ptr %data, i64 %begin, i64 %end, ptr %next, i64 %chunk, i64 %units)"
+_Span: TypeAlias = tuple[Register, Register]
 
 # The IR is already optimised, so LLVM only has to tidy the stack slots and branches away.
 _PASSES = ("sroa", "simplify_cfg", "sinking", "dead_code_elimination")
 # A loop-free kernel up to this size gets an unmasked copy for whole vectors.
 _DUPLICATED_SIZE = 60
+# One up to this size does once for each row what is the same along it.
+_SETTLED_SIZE = 400
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
@@ -62,32 +65,6 @@ def _simd(target: Target) -> Simd:
     return Simd(256 if "+avx" in features else 128, False, False)
 
 
-def _width(kernel: Kernel, simd: Simd) -> int:
-    """A register of float32, or more where a loop would otherwise wait on its own results."""
-    statements = list(walk(kernel.region))
-    if any(isinstance(s, Effect) and s.operation in ("shuffle", "ballot") for s in statements):
-        return SUBGROUP_SIZE
-    width, lanes = simd.register_bits // 32, find_lanes(kernel)
-    loops = [statement for statement in statements if isinstance(statement, Loop)]
-    if loops and all(_is_light(loop, lanes) for loop in loops):
-        width = SUBGROUP_SIZE if kernel.group else 2 * width
-    if kernel.group is not None:
-        # A vector that stays within one row of the group can use contiguous accesses.
-        row, total = (1, *kernel.group.shape)[-1], math.prod(kernel.group.shape)
-        fitting = 1 << (row - 1).bit_length() if row == total else row & -row
-        width = min(width, max(fitting, 4)) if fitting >= 4 or row == total else width
-    return width
-
-
-def _is_light(loop: Loop, lanes: Lanes) -> bool:
-    """Whether a loop leaves registers and load ports free for a second vector."""
-    carried = sum(value.type.bits for value in loop.carried if lanes.step(value) is None)
-    return carried <= 4 * 32 and not any(
-        isinstance(statement, Load | Store) and lanes.byte_step(statement.address) is None
-        for statement in walk(loop.region)
-    )
-
-
 def _cost(kernel: Kernel) -> int:
     statements = list(walk(kernel.region))
     if any(isinstance(statement, Loop) for statement in statements):
@@ -95,32 +72,36 @@ def _cost(kernel: Kernel) -> int:
     return 1 + sum(20 if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements)
 
 
-def vector_form(kernel: Kernel, target: Target, whole_groups: bool) -> tuple[Kernel, int]:
-    """The kernel as it is emitted, and the number of items in each vector."""
-    width = _width(kernel, _simd(target))
+def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
+    return widths.possible_widths(kernel)
+
+
+def vector_form(
+    kernel: Kernel, target: Target, whole_groups: bool, width: int = 0
+) -> tuple[Kernel, Lanes, int]:
+    """The kernel as it is emitted, how its values vary, and the number of items in each vector."""
+    width = width or widths.default_width(kernel, _simd(target).register_bits)
     if kernel.group is not None:
         from treadle.compiler.passes.fission import split_into_item_loops
 
         looped = prune(simplify(verified(split_into_item_loops(kernel, width, whole_groups))))
         kernel = verified(looped._replace(parameters=kernel.parameters))
-    return kernel, width
+    return kernel, find_lanes(kernel) if width > 1 else Lanes({}, set()), width
 
 
-def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
+def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     simd, cost, group = _simd(job.target), _cost(kernel), kernel.group
-    kernel, width = vector_form(kernel, job.target, whole_groups)
+    kernel, steps, width = vector_form(kernel, job.target, whole_groups, lanes)
     if group is not None:
         cost *= -(-math.prod(group.shape) // width)
-    emitter = CpuEmitter(
-        kernel, find_lanes(kernel), width, simd, check_intrinsics(kernel, job.target, width)
-    )
+    emitter = CpuEmitter(kernel, steps, width, simd, check_intrinsics(kernel, job.target, width))
     emitter.registers[kernel.seat] = Register("i64", "0")
-    w, data = emitter.writer, Register("ptr", "%data")
-    emitter.load_parameters(kernel, w.offset(data, 8 * RECORD_WORDS))
-    if group is None:
-        _run_vectors(emitter, kernel, duplicate=0 < cost <= _DUPLICATED_SIZE)
-    else:
-        _run_groups(emitter, kernel, group)
+    w, data = emitter.writer, DATA
+    with _chunks(w, greedy=bool(kernel.footprints)) as span:
+        if group is None:
+            _run_vectors(emitter, kernel, span, duplicate=0 < cost <= _DUPLICATED_SIZE)
+        else:
+            _run_groups(emitter, kernel, span, group)
     emitter.leave(0)
     if emitter.report:
         w.start(FAILED)
@@ -136,14 +117,34 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         f" {platforms.stack_probe(job.target)}"
     )
-    text = w.text("define i32 @kernel(ptr %data, i64 %begin, i64 %end)", attributes)
-    return Emitted(text, tuple(emitter.failures), "kernel", 0 if group else width, cost)
+    text = w.text(_HEADER, attributes)
+    return Emitted(text, tuple(emitter.failures), "kernel", width, cost, bool(group))
 
 
-def _run_groups(emitter: VectorEmitter, kernel: Kernel, group: Group) -> None:
+@contextlib.contextmanager
+def _chunks(w: Writer, greedy: bool) -> Iterator[_Span]:
+    """The numbers to run. If `greedy`, what is emitted inside runs again for further chunks."""
+    given = Register("i64", "%begin"), Register("i64", "%end")
+    if not greedy:
+        yield given
+        return
+    begin, end = w.slot("i64"), w.slot("i64")
+    w.store(begin, given[0])
+    w.store(end, given[1])
+    w.start("taken")
+    yield w.load(begin), w.load(end)
+    w.proceed_if(w.compare("icmp ne", Register("ptr", "%next"), "null"), "exhausted")
+    first = w.value("i64", "atomicrmw add ptr %next, i64 %chunk monotonic")
+    w.store(begin, first)
+    w.store(end, w.intrinsic("umin", w.binary("add", first, "%chunk"), Register("i64", "%units")))
+    w.branch(w.compare("icmp ult", first, "%units"), "taken", "exhausted")
+    w.start("exhausted")
+
+
+def _run_groups(emitter: VectorEmitter, kernel: Kernel, span: _Span, group: Group) -> None:
     w = emitter.writer
     counter = w.slot("i64")
-    w.store(counter, "%begin")
+    w.store(counter, span[0])
     w.start("group")
     rest = current = w.load(counter)
     for number, extent, size in reversed(
@@ -157,7 +158,7 @@ def _run_groups(emitter: VectorEmitter, kernel: Kernel, group: Group) -> None:
     emitter.run(kernel.region, emitter.masks.everyone)
     following = w.binary("add", current, 1)
     w.store(counter, following)
-    w.proceed_if(w.compare("icmp uge", following, "%end"), "group")
+    w.proceed_if(w.compare("icmp uge", following, span[1]), "group")
 
 
 def _after_prologue(emitter: VectorEmitter, kernel: Kernel) -> Region:
@@ -174,13 +175,13 @@ def _after_prologue(emitter: VectorEmitter, kernel: Kernel) -> Region:
     return Region(body[count:], kernel.region.yields)
 
 
-def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> None:
+def _run_vectors(emitter: VectorEmitter, kernel: Kernel, span: _Span, duplicate: bool) -> None:
     w, width = emitter.writer, emitter.width
     region = _after_prologue(emitter, kernel)
     extents = [emitter.scalar(extent) for extent in kernel.extents] or [Register("i64", "1")]
-    begin, end = Register("i64", "%begin"), Register("i64", "%end")
+    begin, end = span
     if len(extents) == 1:
-        _run_row(emitter, kernel, region, (begin, end), extents[-1], duplicate)
+        _run_row(emitter, kernel, region, span, extents[-1], duplicate)
         return
     per_row = w.binary("udiv", w.binary("add", extents[-1], width - 1), width)
     next_vector = w.slot("i64")
@@ -192,9 +193,11 @@ def _run_vectors(emitter: VectorEmitter, kernel: Kernel, duplicate: bool) -> Non
         outermost = index is kernel.indices[0]
         emitter.registers[index] = row if outermost else w.binary("urem", row, extent)
         row = w.binary("udiv", row, extent)
+    if 0 < _cost(kernel) <= _SETTLED_SIZE:
+        emitter.settle(region, list(emitter.registers))
     count = w.intrinsic("umin", w.binary("sub", per_row, within), w.binary("sub", end, first))
-    span = (within, w.binary("add", within, count))
-    _run_row(emitter, kernel, region, span, extents[-1], duplicate)
+    vectors = (within, w.binary("add", within, count))
+    _run_row(emitter, kernel, region, vectors, extents[-1], duplicate)
     following = w.binary("add", first, count)
     w.store(next_vector, following)
     w.proceed_if(w.compare("icmp uge", following, end), "row")
@@ -204,7 +207,7 @@ def _run_row(
     emitter: VectorEmitter,
     kernel: Kernel,
     region: Region,
-    vectors: tuple[Register, Register],
+    vectors: _Span,
     length: Register,
     duplicate: bool,
 ) -> None:
@@ -212,7 +215,7 @@ def _run_row(
     w, width = emitter.writer, emitter.width
     column, stop = w.slot("i64"), w.intrinsic("umin", w.binary("mul", vectors[1], width), length)
     w.store(column, w.binary("mul", vectors[0], width))
-    for masked in (False, True) if duplicate else (True,):
+    for masked in (False,) if width == 1 else (False, True) if duplicate else (True,):
         head, after = w.label("vector"), w.label("after")
         w.start(head)
         start = w.load(column)

@@ -24,13 +24,21 @@ from treadle.targets.intrinsics import check_intrinsics
 SIMD = False
 
 _DEFAULT_THREADS = 256
+_THREADS = (64, 128, 256, 512, 1024)
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
     return dict.fromkeys(("pow_float32", "pow_float64"), whole_power.pow)
 
 
-def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
+def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
+    if job.geometry.group is not None:
+        return ()
+    (most, *_) = job.options.launch_bounds or (_THREADS[-1],)
+    return tuple(threads for threads in _THREADS if threads <= most)
+
+
+def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
     emitter = GpuEmitter(kernel, job.options.line_info)
     w = emitter.writer
@@ -45,7 +53,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
     if any(parameter.slot.part == "table" for parameter in kernel.parameters):
         parameters.append(by_value.format(TABLE_BYTES, "tables"))
     most, groups = job.options.launch_bounds or (_DEFAULT_THREADS, 0)
-    threads, name = math.prod(job.geometry.group or (most,)), entry_name(kernel.name)
+    threads, name = math.prod(job.geometry.group or (lanes or most,)), entry_name(kernel.name)
     limits = {"minctasm": groups, "maxntid": threads}
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
         limits = {"maxnreg": min(job.options.max_registers, ptx.registers_for(threads))}
@@ -57,7 +65,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool) -> Emitted:
 
         text = with_line_info(text, name)
     loops = any(isinstance(statement, Loop) for statement in walk(kernel.region))
-    return Emitted(text, tuple(emitter.failures), name, threads, cost=0 if loops else 1)
+    return Emitted(text, tuple(emitter.failures), name, threads, 0 if loops else 1, False)
 
 
 def entry_name(name: str) -> str:

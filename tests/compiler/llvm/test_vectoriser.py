@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from golden import assert_golden
 from oracle import ITEMS, assert_as_python
-from workloads import Bilinear, radon
+from workloads import Bilinear, radon, sparse_product
 
 import treadle as tr
 
@@ -110,6 +110,43 @@ def test_lanes_that_are_off_neither_store_nor_raise(run):
     x = np.arange(ITEMS) % 4
     out, _ = run(masked.over(ITEMS - 2), np.full(ITEMS, -1), x)
     assert out.tolist() == [60 // v if v else -1 for v in x[:-2]] + [-1, -1]
+
+
+def test_only_light_walks_along_lists_run_one_item_at_a_time():
+    def forces(out, starts, others, x):
+        i = tr.index()
+        for k in range(starts[i], starts[i + 1]):
+            out[i] += 1 / (x[others[k]] - x[i])
+
+    assert (
+        " x float>" not in sparse_product.compile_for(AVX2, LINE, WHOLES, WHOLES, LINE, LINE).llvm
+    )
+    assert " x float>" in compiled(forces, LINE, WHOLES, WHOLES, LINE).llvm
+
+
+def test_one_item_at_a_time_wraps_and_checks_its_indices(run):
+    starts, values = np.array([-3, 0, 2, 3]), np.array([1.0, 2.0, 3.0])
+    y, *_ = run(sparse_product, np.zeros(3), starts, np.array([-1, 0, -2]), values, 10 * values)
+    assert y.tolist() == [110, 50, 60]
+    with pytest.raises(IndexError, match="-4"):
+        run(sparse_product, np.zeros(3), starts, np.array([-1, -4, 0]), values, values)
+
+
+def test_a_loop_that_leaps_fetches_ahead(run):
+    def totals(i, x):
+        total = 0
+        for k in range(i, len(x), tr.extent()):
+            total += x[k]
+        return (total,)
+
+    def store(out, x):
+        out[tr.index()] = totals(tr.index(), x)[0]
+
+    assert "prefetch" in compiled(store, LINE, LINE).llvm
+    assert "prefetch" not in compiled(row_sums, LINE, SQUARE).llvm
+    x = np.arange(1000)
+    out, _ = run(tr.kernel(store), np.zeros(ITEMS, int), x)
+    assert out.tolist() == [x[i::ITEMS].sum() for i in range(ITEMS)]
 
 
 @pytest.mark.parametrize("function", [scale, row_sums])

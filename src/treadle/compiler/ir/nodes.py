@@ -233,6 +233,20 @@ class Buffer(NamedTuple):
     copies: int = 1
 
 
+class Footprint(NamedTuple):
+    """The memory of an array that the launch supplies.
+
+    It is a *total* if the kernel only adds numbers of the type `summed` to it, atomically, and
+    ignores the old values.
+    """
+
+    pointer: Value
+    shape: tuple[Operand, ...]
+    strides: tuple[Operand, ...]
+    item_size: int
+    summed: Type | None
+
+
 class Group(NamedTuple):
     """An item's place when the range is split into groups of `shape`."""
 
@@ -256,6 +270,7 @@ class Kernel(NamedTuple):
     group: Group | None
     buffers: tuple[Buffer, ...]
     region: Region
+    footprints: tuple[Footprint, ...] = ()  # of all the arrays, if any is a total
 
     @property
     def item_inputs(self) -> tuple[Value, ...]:

@@ -136,9 +136,25 @@ def with_regions(statement: Statement, rewrite: Callable[[Region], Region]) -> S
     return statement
 
 
+def uses(region: Region) -> Iterator[Operand]:
+    """Each operand and each yield in a region, at any depth."""
+    yield from region.yields or ()
+    for statement in region.body:
+        yield from operands(statement)
+        for inner in regions(statement):
+            yield from uses(inner)
+
+
 def definitions(region: Region) -> dict[Operand, Let]:
     """The `Let` behind each value that has one."""
     return {s.result: s for s in walk(region) if isinstance(s, Let)}
+
+
+def source_of(index: Operand, lets: Mapping[Operand, Let]) -> Operand:
+    """What an index was before it changed its width or had a negative value wrapped."""
+    while index in lets and lets[index].operation in ("convert", "fit", "wrap"):
+        index = lets[index].arguments[0]
+    return index
 
 
 def split_offset(operand: Operand, lets: Mapping[Operand, Let]) -> tuple[Operand, int]:

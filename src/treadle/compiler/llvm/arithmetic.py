@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from treadle.compiler.ir.nodes import Constant, Let
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Type
 from treadle.compiler.llvm.writer import (
     Register,
     Writer,
@@ -48,6 +48,8 @@ class Arithmetic:
         self.writer = writer
         self.lanes = lanes
         self._library_prefix = library_prefix
+        # For an int64 made from a float: whether it fits 32 bits, and that float.
+        self._truncated: dict[Register, tuple[Register, Register]] = {}
 
     def type(self, type: Type) -> str:
         return vector_type(scalar_type(type), self.lanes)
@@ -138,6 +140,8 @@ class Arithmetic:
             return self._convert(w.cast("fpext", value, self.type(FLOAT32)), FLOAT32, type, fits)
         if source.is_float and type.is_float:
             return w.cast("fpext" if type.bits > source.bits else "fptrunc", value, wanted)
+        if type.is_float and source == INT64 and self.lanes > 1 and value in self._truncated:
+            return self._back_to_float(value, wanted)
         if type.is_float:
             return w.cast("sitofp" if source.kind == "i" else "uitofp", value, wanted)
         if source.is_float:
@@ -181,6 +185,21 @@ class Arithmetic:
         rest = w.binary("fsub", real, w.binary("fmul", turns, self.number(FLOAT64, 2.0**64)))
         top = w.compare("fcmp oeq", rest, self.number(FLOAT64, 2.0**63))
         w.store(result, w.select(top, self.number(type, type.least), self._truncate(rest, wanted)))
+        w.start(done)
+        whole = w.load(result)
+        self._truncated[whole] = small, value
+        return whole
+
+    def _back_to_float(self, whole: Register, wanted: str) -> Register:
+        """As in `x - int(x)`. Few processors convert vectors of int64."""
+        w, (small, source) = self.writer, self._truncated[whole]
+        result, large, done = w.slot(wanted), w.label("large"), w.label("converted")
+        w.proceed_if(small, large, likely=True)
+        narrow = self._truncate(source, vector_type("i32", self.lanes))
+        w.store(result, w.cast("sitofp", narrow, wanted))
+        w.jump(done)
+        w.start(large)
+        w.store(result, w.cast("sitofp", whole, wanted))
         w.start(done)
         return w.load(result)
 

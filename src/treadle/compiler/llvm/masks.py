@@ -9,10 +9,11 @@ class Masks:
     LLVM would otherwise pack each `<N x i1>` that crosses a branch, and unpack it again.
     """
 
-    def __init__(self, writer: Writer, lanes: int, mask_registers: bool) -> None:
+    def __init__(self, writer: Writer, lanes: int, register_bits: int) -> None:
+        """`register_bits` is 0 where there are mask registers."""
         self._writer = writer
-        self._lanes = lanes
-        self.element = element = "i1" if mask_registers else "i32"
+        self._lanes, self._register_lanes = lanes, register_bits // 32 or lanes
+        self.element = element = "i32" if register_bits else "i1"
         self.type = vector_type(element, lanes)
         self.bits_type = vector_type("i1", lanes)
         self.everyone = repeated(element, -1, lanes)
@@ -32,7 +33,7 @@ class Masks:
         return self._writer.cast("sext", bits, self.type)
 
     def bits(self, mask: Register) -> Register:
-        if mask.type == self.bits_type:
+        if mask.type.endswith(" i1>"):
             return mask
         return self._writer.compare("icmp slt", mask, "zeroinitializer")
 
@@ -46,14 +47,23 @@ class Masks:
         """One integer with a bit for each lane."""
         return self._writer.cast("bitcast", self.bits(mask), f"i{self._lanes}")
 
+    def _folded(self, opcode: str, mask: Register) -> Register:
+        """Packed, once its registers have been combined into one."""
+        w, lanes = self._writer, self._lanes
+        while lanes > self._register_lanes:
+            lanes //= 2
+            low, high = (w.shuffle(mask, None, range(start, start + lanes)) for start in (0, lanes))
+            mask = w.binary(opcode, low, high)
+        return w.cast("bitcast", self.bits(mask), f"i{lanes}")
+
     def any(self, mask: Register) -> Register:
-        return self._writer.compare("icmp ne", self.packed(mask), 0)
+        return self._writer.compare("icmp ne", self._folded("or", mask), 0)
 
     def none(self, mask: Register) -> Register:
-        return self._writer.compare("icmp eq", self.packed(mask), 0)
+        return self._writer.compare("icmp eq", self._folded("or", mask), 0)
 
     def all(self, mask: Register) -> Register:
-        return self._writer.compare("icmp eq", self.packed(mask), -1)
+        return self._writer.compare("icmp eq", self._folded("and", mask), -1)
 
     def first(self, mask: Register) -> Register:
         """The number of the lowest lane that is on."""

@@ -1,14 +1,9 @@
-"""Emits a kernel's statements for a vector of items, one to a SIMD lane.
+"""Emits the control flow of a vector of items. Where lanes part, both ways run under masks."""
 
-Uniform values are scalars. An affine value is the scalar of lane 0, spread out where a vector
-is needed. Where lanes part, both ways run under masks. One rule makes the rest simple: loads,
-stores and checks run only while some lane is on, so uniform ones need no mask.
-"""
-
+import itertools
 from collections.abc import Sequence
 
 from treadle.compiler.ir.nodes import (
-    Address,
     Block,
     Check,
     If,
@@ -17,37 +12,31 @@ from treadle.compiler.ir.nodes import (
     Let,
     Load,
     Loop,
-    Operand,
     Region,
     Statement,
     Store,
     Value,
 )
 from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import operands, regions, results, walk
-from treadle.compiler.ir.types import BOOL, Type
-from treadle.compiler.llvm.arithmetic import Arithmetic
-from treadle.compiler.llvm.masks import Masks
-from treadle.compiler.llvm.scalar import ScalarEmitter
-from treadle.compiler.llvm.vector_memory import Place, Simd, VectorMemory
-from treadle.compiler.llvm.writer import Register, listed, memory_type, vector_type
+from treadle.compiler.ir.traversal import regions, results, walk
+from treadle.compiler.llvm.vector_memory import Simd
+from treadle.compiler.llvm.vector_values import VectorValues
+from treadle.compiler.llvm.writer import Register
 from treadle.compiler.passes.lanes import Lanes
+from treadle.compiler.passes.leaps import find_leaps
 
 # An arm of up to this many cheap operations runs without first testing for an empty mask.
 _UNGUARDED_SIZE = 10
+# An arm of up to this many statements may get a second copy, for when all lanes take it.
+_COPIED_SIZE = 120
 
 
-class VectorEmitter(ScalarEmitter):
+class VectorEmitter(VectorValues):
     def __init__(self, lanes: Lanes, width: int, simd: Simd) -> None:
-        super().__init__()
-        self.lanes, self.width = lanes, width
-        self.vectors = Arithmetic(self.writer, width, "")
-        self.masks = Masks(self.writer, width, simd.mask_registers)
-        self.memory = VectorMemory(self.writer, self.masks, width, simd)
+        super().__init__(lanes, width, simd)
         self._resume = ""  # where to go when the last lane is switched off
+        self._in_loop = False
         self._arrived: dict[Label, Register] = {}
-        self._offsets: dict[object, Register] = {}  # since the last branch or change of mask
-        self._spread: dict[Operand, Register] = {}
         self._exits: dict[Statement, frozenset[Label]] = {}
 
     def run(self, region: Region, mask: Register) -> None:
@@ -56,127 +45,6 @@ class VectorEmitter(ScalarEmitter):
         self.masks.activate(mask)
         self.region(region, (), [], self._resume)
         self.writer.start(self._resume)
-
-    def uniform(self, given: Sequence[Operand]) -> bool:
-        return all(self.lanes.step(operand) == 0 for operand in given)
-
-    def vector(self, operand: Operand) -> Register:
-        step, value = self.lanes.step(operand), self.scalar(operand)
-        if step is None:
-            return value
-        if operand in self._spread:
-            return self._spread[operand]
-        if operand.type == BOOL:
-            return self.writer.splat(
-                self.writer.cast("sext", value, self.masks.element), self.width
-            )
-        spread = self.writer.splat(value, self.width)
-        if step == 0:
-            return spread
-        return self.writer.binary(
-            "add", spread, listed(value.type, (step * k for k in range(self.width)))
-        )
-
-    def register_type(self, value: Value) -> str:
-        if self.lanes.step(value) is not None:
-            return super().register_type(value)
-        return self.masks.type if value.type == BOOL else self.vectors.type(value.type)
-
-    def as_value(self, operand: Operand, value: Value) -> Register:
-        return self.vector(operand) if self.lanes.step(value) is None else self.scalar(operand)
-
-    def let(self, let: Let) -> None:
-        masks, arguments = self.masks, let.arguments
-        if let.operation == "all_lanes" and not self.uniform(arguments):
-            self.expected.add(let.result)
-            result = masks.none(masks.without(masks.active, self.vector(arguments[0])))
-        elif self.lanes.step(let.result) is not None:
-            return super().let(let)
-        elif let.operation in ("and", "or", "xor") and let.result.type == BOOL:
-            result = self.writer.binary(let.operation, *map(self.vector, arguments))
-        elif let.operation == "not":
-            result = masks.without(masks.everyone, self.vector(arguments[0]))
-        else:
-            result = self.vectors.emit(let, [*map(self.plain_vector, arguments)])
-            result = masks.held(result) if let.result.type == BOOL else result
-        self.registers[let.result] = result
-        return None
-
-    def plain_vector(self, operand: Operand) -> Register:
-        """A vector in which bools are `i1`."""
-        return (
-            self.masks.bits(self.vector(operand)) if operand.type == BOOL else self.vector(operand)
-        )
-
-    def pointer(self, address: Address) -> Register:
-        """The address of lane 0, which may be switched off and so be out of bounds."""
-        w, pointer = self.writer, self.scalar(address.pointer)
-        for index, stride in zip(address.indices, address.strides, strict=True):
-            pointer = w.offset(
-                pointer,
-                w.binary("mul", self.resized(self.scalar(index), "i64"), self.scalar(stride)),
-            )
-        return pointer
-
-    def place(self, address: Address, type: Type) -> Place:
-        w, step = self.writer, self.lanes.byte_step(address)
-        offsets = None
-        if step is None:
-            terms = list(zip(address.indices, address.strides, strict=True))
-            shared = [term for term in terms if self.uniform(term)]
-            address = address._replace(
-                indices=tuple(index for index, _ in shared), strides=tuple(s for _, s in shared)
-            )
-            width = vector_type("i32" if address.narrow else "i64", self.width)
-            moving = tuple(term for term in terms if not self.uniform(term))
-            offsets = self._offsets.get((width, moving))
-            if offsets is None:
-                offsets = Register(width, "zeroinitializer")
-                for term in moving:
-                    index, stride = (self.resized(self.vector(part), width) for part in term)
-                    offsets = w.binary("add", offsets, w.binary("mul", index, stride))
-                self._offsets[width, moving] = offsets
-        alignment = type.size if address.aligned else 1
-        return Place(self.pointer(address), step, offsets, memory_type(type), type.size, alignment)
-
-    def load(self, load: Load) -> None:
-        if self.uniform(operands(load)):
-            return super().load(load)
-        type = load.results[0].type
-        loaded = self.memory.load(self.place(load.address, type), len(load.results))
-        if type == BOOL:
-            loaded = [
-                self.masks.held(self.writer.compare("icmp ne", v, "zeroinitializer"))
-                for v in loaded
-            ]
-        return self.registers.update(zip(load.results, loaded, strict=True))
-
-    def store(self, store: Store) -> None:
-        if self.uniform(operands(store)):
-            return super().store(store)
-        type = store.value.type
-        held = vector_type(memory_type(type), self.width)
-        value = self.writer.cast("zext", self.plain_vector(store.value), held)
-        return self.memory.store(self.place(store.address, type), value)
-
-    def failing(self, check: Check) -> Register:
-        return self.masks.without(self.masks.active, self.vector(check.condition))
-
-    def passes(self, check: Check) -> Register:
-        if self.uniform([check.condition]):
-            return super().passes(check)
-        return self.masks.none(self.failing(check))
-
-    def payload(self, check: Check) -> list[Register]:
-        if self.uniform(check.payload):
-            return super().payload(check)
-        lane = self.masks.first(self.failing(check))
-        return [
-            self.scalar(value)
-            if self.uniform([value])
-            else self.writer.extract(self.plain_vector(value), lane)
-            for value in check.payload
-        ]
 
     def exits(self, statement: Statement) -> frozenset[Label]:
         """The masked blocks around a statement that lanes may leave it for."""
@@ -189,15 +57,6 @@ class VectorEmitter(ScalarEmitter):
             own = {statement.label} if isinstance(statement, Block) else set()
             self._exits[statement] = frozenset[Label]().union(*inside) - own
         return self._exits[statement]
-
-    def statements(self, body: Sequence[Statement]) -> None:
-        self._forget_offsets()
-        super().statements(body)
-        self._forget_offsets()
-
-    def _forget_offsets(self) -> None:
-        self._offsets.clear()
-        self.memory.lane_offsets.clear()
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, If | Block | Loop):
@@ -214,6 +73,8 @@ class VectorEmitter(ScalarEmitter):
         if self.uniform([branch.condition]):
             return super().branch(branch)
         masks, entering, condition = self.masks, self.masks.active, self.vector(branch.condition)
+        if self._in_loop and _is_heavy_exit(branch):
+            return self.rare_exit(branch.then, entering, condition)
         then, first = self.arm(branch.then, masks.both(entering, condition), branch.results)
         otherwise, second = self.arm(
             branch.otherwise, masks.without(entering, condition), branch.results
@@ -223,6 +84,18 @@ class VectorEmitter(ScalarEmitter):
         if self.exits(branch):
             return self.carry_on(self.writer.binary("or", first, second))
         return masks.activate(entering)
+
+    def rare_exit(self, way_out: Region, entering: Register, condition: Register) -> None:
+        """On most turns of a loop no lane leaves, and testing for that is cheaper than parking."""
+        w, masks, (jump,) = self.writer, self.masks, way_out.body
+        assert isinstance(jump, Jump)
+        leaving, some, onward = masks.both(entering, condition), w.label("leave"), w.label("stay")
+        w.branch(masks.none(leaving), onward, some, likely=True)
+        w.start(some)
+        masks.activate(leaving)
+        self.arrive(jump)
+        self.carry_on(masks.without(entering, condition))
+        w.start(onward)
 
     def arm(
         self, arm: Region, mask: Register, results: Sequence[Value]
@@ -240,13 +113,36 @@ class VectorEmitter(ScalarEmitter):
         survivors, reached, end = w.slot(masks.type), w.label("reached"), w.label("rejoin")
         w.store(survivors, masks.nobody)
         outer, self._resume = self._resume, end
+        in_tail = self.memory.in_tail
+        if self.gains_from_no_mask(arm):
+            partial = w.label("partial")
+            w.proceed_if(masks.all(mask), partial, likely=True)
+            masks.activate(masks.everyone)
+            self.region(arm, results, slots, reached)
+            w.start(partial)
+            masks.activate(mask)
+            self.memory.in_tail = True
         w.proceed_if(masks.any(mask), end)
         self.region(arm, results, slots, reached)
+        self.memory.in_tail = in_tail
         w.start(reached)
         w.store(survivors, masks.active)
         w.start(end)
         self._resume = outer
         return [*map(w.load, slots)], w.load(survivors)
+
+    def gains_from_no_mask(self, arm: Region) -> bool:
+        """Whether one test for a full vector can replace those of several contiguous accesses."""
+        if self.memory.simd.mask_registers or self.memory.in_tail:
+            return False
+        inside = [*itertools.islice(walk(arm), _COPIED_SIZE + 1)]
+        steps = (self.lanes.byte_step(s.address) for s in inside if isinstance(s, Load | Store))
+        together = all(
+            isinstance(s, Let | Load | Store | Check)
+            or (isinstance(s, If) and self.uniform([s.condition]))
+            for s in inside
+        )
+        return together and len(inside) <= _COPIED_SIZE and sum(map(bool, steps)) > 2
 
     def zeroed(self, values: Sequence[Value]) -> list[Register]:
         slots = self.slots(values)
@@ -274,17 +170,13 @@ class VectorEmitter(ScalarEmitter):
         return masks.activate(entering)
 
     def loop(self, loop: Loop) -> None:
-        """Spread invariants over the lanes first. LLVM does not, when registers are scarce."""
         inside, outer = list(walk(loop.region)), self._spread
         own = {v for s in (loop, *inside) for v in (*results(s), *getattr(s, "carried", ()))}
-        self._spread = dict(outer)
-        for statement in inside:
-            if isinstance(statement, Let) and self.lanes.step(statement.result) is None:
-                for operand in statement.arguments:
-                    if isinstance(operand, Value) and operand not in own:
-                        self._spread[operand] = self.vector(operand)
+        self._spread_invariants(inside, lambda value: value not in own)
+        self._leaps |= find_leaps(loop, self.lanes)
+        nested, self._in_loop = self._in_loop, True
         super().loop(loop)
-        self._spread = outer
+        self._spread, self._in_loop = outer, nested
 
     def arrive(self, jump: Jump) -> None:
         """Park the active lanes, with their results, at the end of a masked block."""
@@ -299,6 +191,14 @@ class VectorEmitter(ScalarEmitter):
             return super().jump(jump)
         self.arrive(jump)
         return self.writer.jump(self._resume)
+
+
+def _is_heavy_exit(branch: If) -> bool:
+    """Whether it is just `if ...: break`, with more to hand over than one 32-bit number."""
+    match branch:
+        case If((), _, Region([Jump(_, values)]), Region([], ())):
+            return sum(value.type.bits for value in values) > 32
+    return False
 
 
 def _is_harmless(statement: Statement) -> bool:

@@ -1,5 +1,6 @@
 """Atomics, printing, intrinsics and subgroup operations for a vector of items."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 
 from treadle.compiler.ir.nodes import (
@@ -9,19 +10,25 @@ from treadle.compiler.ir.nodes import (
     Constant,
     Effect,
     Kernel,
+    Let,
     Operand,
     Value,
 )
+from treadle.compiler.ir.traversal import uses
 from treadle.compiler.ir.types import BOOL
 from treadle.compiler.job import RECORD_WORDS, Failure
 from treadle.compiler.llvm import atomics
+from treadle.compiler.llvm.totals import Totals
 from treadle.compiler.llvm.vector import VectorEmitter
 from treadle.compiler.llvm.vector_memory import Place, Simd
 from treadle.compiler.llvm.writer import Register, memory_type, vector_type
 from treadle.compiler.passes.lanes import Lanes
 
+DATA = Register("ptr", "%data")
+
 # Some systems give a thread only 512 KB of stack, so larger buffers go on the heap.
 _STACK_BYTES = 192 * 1024
+_BATCH = 8
 
 
 class CpuEmitter(VectorEmitter):
@@ -39,6 +46,9 @@ class CpuEmitter(VectorEmitter):
         self._vector_intrinsics = vector_intrinsics
         self._own_memory = {buffer.pointer for buffer in kernel.buffers}
         self._heap: Register | None = None
+        self._region = kernel.region
+        self.load_parameters(kernel, self.writer.offset(DATA, 8 * RECORD_WORDS))
+        self._totals = Totals(self.writer, kernel.footprints, self.scalar)
         sizes = {buffer: -(-buffer.size * buffer.copies // 64) * 64 for buffer in kernel.buffers}
         if sum(sizes.values()) > _STACK_BYTES:
             self._allocate(sizes)
@@ -59,54 +69,76 @@ class CpuEmitter(VectorEmitter):
         for buffer, size in sizes.items():
             self.registers[buffer.pointer], place = place, w.offset(place, size)
 
+    @functools.cached_property
+    def _used(self) -> set[Operand]:
+        return set(uses(self._region))
+
     def leave(self, status: int) -> None:
         """Return from the entry point."""
+        self._totals.finish()
         if self._heap is not None:
             self.writer.call("void", "free", self._heap)
         self.writer.end(f"ret i32 {status}")
+
+    def let(self, let: Let) -> None:
+        """With one lane, a branch that is never taken wraps an index faster than a select."""
+        if self.width > 1 or let.operation != "wrap" or let.result in self._settled:
+            return super().let(let)
+        w, (index, size) = self.writer, map(self.scalar, let.arguments)
+        result, negative, done = w.slot(index.type), w.label("negative"), w.label("wrapped")
+        w.store(result, index)
+        w.branch(w.compare("icmp ult", index, size), done, negative, likely=True)
+        w.start(negative)
+        w.store(result, self.scalars.emit(let, [index, size]))
+        w.start(done)
+        self.registers[let.result] = w.load(result)
+        return None
 
     def each_lane(
         self,
         inputs: Sequence[Operand | Register],
         results: Sequence[Value],
         run: Callable[[list[Register]], Register | None],
+        batch: int = 1,
     ) -> None:
-        """Call `run` on the scalars of each active lane, in order, and gather what it gives."""
+        """Call `run` on the scalars of each active lane, in order, and gather what it gives.
+
+        If all lanes are on, the scalars of `batch` of them are fetched before the first runs.
+        """
         w, masks = self.writer, self.masks
-        sources: list[tuple[Register, bool]] = []
-        for item in inputs:
-            if not isinstance(item, Register) and self.uniform([item]):
-                sources.append((self.scalar(item), False))
-                continue
-            vector = item if isinstance(item, Register) else self.plain_vector(item)
-            is_bool = vector.type == masks.bits_type
-            vector = w.cast("zext", vector, vector_type("i8", self.width)) if is_bool else vector
-            sources.append((w.slot(vector.type), is_bool))
-            w.store(sources[-1][0], vector)
+        if self.width == 1:
+            given = run([i if isinstance(i, Register) else self.scalar(i) for i in inputs])
+            self.registers.update({value: given for value in results if given is not None})
+            return
+        sources = [*map(self._stored, inputs)]
         outputs = [w.slot(vector_type(memory_type(value.type), self.width)) for value in results]
         for output in outputs:
             w.store(output, "zeroinitializer")
-        waiting, again, done = w.slot(f"i{self.width}"), w.label("turn"), w.label("served")
+
+        def serve(lanes: list[Register]) -> None:
+            fetched = [[source(lane) for source in sources] for lane in lanes]
+            for lane, scalars in zip(lanes, fetched, strict=True):
+                given = run(scalars)
+                for place in (self._element(output, lane) for output in outputs):
+                    assert given is not None
+                    w.store(place, w.cast("zext", given, place.type))
+
+        partial, again, done = w.label("partial"), w.label("turn"), w.label("served")
+        if batch > 1:
+            w.proceed_if(masks.all(masks.active), partial, likely=True)
+            counter, more = w.slot("i64"), w.label("batch")
+            w.store(counter, "0")
+            w.start(more)
+            first = w.load(counter)
+            serve([w.binary("add", first, n) for n in range(batch)])
+            w.store(counter, following := w.binary("add", first, batch))
+            w.branch(w.compare("icmp ult", following, self.width), more, done)
+        w.start(partial)
+        waiting = w.slot(f"i{self.width}")
         w.store(waiting, masks.packed(masks.active))
         w.start(again)
         bits = w.load(waiting)
-        lane = w.cast("zext", w.intrinsic("cttz", bits, Register("i1", "true")), "i64")
-
-        def element(slot: Register) -> Register:
-            type = slot.type.partition(" x ")[2][:-1]
-            place = w.value("ptr", f"getelementptr {type}, ptr {slot.name}, {lane}")
-            return place._replace(type=type)
-
-        scalars = [w.load(element(s)) if s.type.startswith("<") else s for s, _ in sources]
-        given = run(
-            [
-                w.cast("trunc", s, "i1") if b else s
-                for s, (_, b) in zip(scalars, sources, strict=True)
-            ]
-        )
-        for place in map(element, outputs):
-            assert given is not None
-            w.store(place, w.cast("zext", given, place.type))
+        serve([w.cast("zext", w.intrinsic("cttz", bits, Register("i1", "true")), "i64")])
         rest = w.binary("and", bits, w.binary("sub", bits, 1))
         w.store(waiting, rest)
         w.branch(w.compare("icmp ne", rest, 0), again, done)
@@ -114,20 +146,49 @@ class CpuEmitter(VectorEmitter):
         for value, output in zip(results, outputs, strict=True):
             self.keep(value, w.load(output))
 
+    def _stored(self, item: Operand | Register) -> Callable[[Register], Register]:
+        """Put a vector in memory, and return what fetches a lane of it."""
+        w = self.writer
+        if not isinstance(item, Register) and self.uniform([item]):
+            return lambda lane: self.scalar(item)
+        vector = item if isinstance(item, Register) else self.plain_vector(item)
+        element = vector.type.partition(" x ")[2][:-1]
+        vector = (
+            w.cast("zext", vector, vector_type("i8", self.width)) if element == "i1" else vector
+        )
+        w.store(slot := w.slot(vector.type), vector)
+        return lambda lane: w.cast("trunc", w.load(self._element(slot, lane)), element)
+
+    def _element(self, slot: Register, lane: Register) -> Register:
+        type = slot.type.partition(" x ")[2][:-1]
+        place = self.writer.value("ptr", f"getelementptr {type}, ptr {slot.name}, {lane}")
+        return place._replace(type=type)
+
     def keep(self, value: Value, vector: Register) -> None:
         if value.type == BOOL:
             vector = self.masks.held(self.writer.compare("icmp ne", vector, "zeroinitializer"))
         self.registers[value] = vector
 
     def atomic(self, atomic: Atomic) -> None:
-        # One thread runs a whole group, so its shared memory needs no locked instructions.
-        scope = None if atomic.address.pointer in self._own_memory else ""
-        pointers = self.memory.pointers(self.place(atomic.address, atomic.result.type))
-        self.each_lane(
-            [pointers, *atomic.arguments],
-            [atomic.result],
-            lambda scalars: atomics.update(self.writer, atomic, scalars[0], scalars[1:], scope),
-        )
+        w, array = self.writer, atomic.address.pointer
+        place = self.place(atomic.address, atomic.result.type)
+        results = [atomic.result] if atomic.result in self._used else []
+
+        def update(base: Register, locked: bool) -> None:
+            def one(scalars: list[Register]) -> Register:
+                pointer = scalars[0] if base.type != "ptr" else w.offset(base, scalars[0])
+                return atomics.update(w, atomic, pointer, scalars[1:], "" if locked else None)
+
+            offsets = Register("i64", "0") if self.width == 1 else self.memory.offsets(place)
+            where = offsets if base.type == "ptr" else w.offset(base, offsets)
+            # An integer update is so short that the loop would show. Floats gain nothing.
+            batch = 1 if locked or atomic.result.type.is_float else min(self.width, _BATCH)
+            self.each_lane([where, *atomic.arguments], results, one, batch)
+
+        if array in self._totals:
+            self._totals.add(array, place.base, self.width, update)
+        else:  # One thread runs a whole group, so its shared memory needs no locked instructions.
+            update(place.base, array not in self._own_memory)
 
     def effect(self, effect: Effect) -> None:
         w, arguments = self.writer, effect.arguments
@@ -160,7 +221,5 @@ class CpuEmitter(VectorEmitter):
         record = Register("ptr", w.slot(f"[{RECORD_WORDS} x i64]").name)
         for position, word in enumerate(self.record(effect.detail, scalars)):
             w.do(f"store {word}, {w.offset(record, 8 * position)}")
-        printer = w.value(
-            "ptr", f"load ptr, {w.offset(Register('ptr', '%data'), 8 * (RECORD_WORDS - 1))}"
-        )
+        printer = w.value("ptr", f"load ptr, {w.offset(DATA, 8 * (RECORD_WORDS - 1))}")
         w.do(f"call void {printer.name}({record})")

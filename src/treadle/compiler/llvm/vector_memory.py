@@ -9,6 +9,8 @@ from typing import NamedTuple
 from treadle.compiler.llvm.masks import Masks
 from treadle.compiler.llvm.writer import Register, Writer, listed, mangled, vector_type
 
+_LEAPS_AHEAD = 4
+
 
 class Simd(NamedTuple):
     """What a processor's vector unit offers."""
@@ -45,7 +47,7 @@ class VectorMemory:
             element = place.element if count == 1 else f"i{8 * total}"
             type = vector_type(element, self.lanes)
             arguments = (
-                _aligned(self.pointers(place), place),
+                _aligned(self._pointers(place), place),
                 self._active_bits(),
                 Register(type, "zeroinitializer"),
             )
@@ -60,11 +62,18 @@ class VectorMemory:
             w.shuffle(together, None, range(n, count * self.lanes, count)) for n in range(count)
         ]
 
+    def prefetch(self, place: Place, leap: Register) -> None:
+        """Ask for what a contiguous load will read some leaps from now. It cannot fault."""
+        w, settings = self.writer, [Register("i32", n) for n in ("0", "3", "1")]  # read, keep, data
+        ahead = w.offset(place.base, w.binary("mul", leap, _LEAPS_AHEAD))
+        for line in range(0, self.lanes * place.size, 64):
+            w.call("void", "llvm.prefetch.p0", w.offset(ahead, line), *settings)
+
     def store(self, place: Place, value: Register) -> None:
         w = self.writer
         if place.step not in (place.size, -place.size):
             name = f"llvm.masked.scatter.{mangled(value.type)}.v{self.lanes}p0"
-            w.call("void", name, value, _aligned(self.pointers(place), place), self._active_bits())
+            w.call("void", name, value, _aligned(self._pointers(place), place), self._active_bits())
             return
         pointer, value = self._lowest(place), self._ascending(place, value)
         partial, done = w.label("partial"), w.label("stored")
@@ -116,15 +125,15 @@ class VectorMemory:
     def _active_bits(self) -> Register:
         return self.masks.bits(self.masks.active)
 
-    def _offsets(self, place: Place) -> Register:
+    def offsets(self, place: Place) -> Register:
         return place.offsets or listed("i64", ((place.step or 0) * k for k in range(self.lanes)))
 
-    def pointers(self, place: Place) -> Register:
-        return self.writer.offset(place.base, self._offsets(place))
+    def _pointers(self, place: Place) -> Register:
+        return self.writer.offset(place.base, self.offsets(place))
 
     def _load_each_lane(self, place: Place, count: int) -> Register:
         """Unmasked scalar loads, which beat the gather instruction on many processors."""
-        w, base, offsets = self.writer, place.base, self._offsets(place)
+        w, base, offsets = self.writer, place.base, self.offsets(place)
         if offsets not in self.lane_offsets:
             self.lane_offsets[offsets] = self._taken_apart(offsets)
         starts = [base] * self.lanes if base.type == "ptr" else self._taken_apart(base)

@@ -35,7 +35,7 @@ class CpuProgram(Program):
 
     def _units(self, extents: tuple[int, ...]) -> int:
         """How many vectors or groups a range holds."""
-        if not self.interface.lanes:
+        if self.interface.by_group:
             pairs = zip(extents, self.geometry.group or (), strict=True)
             return math.prod(-(-n // size) for n, size in pairs)
         return math.prod(extents[:-1]) * -(-extents[-1] // self.interface.lanes) if extents else 1

@@ -31,7 +31,7 @@ run:
   %full = add i64 %begin, %chunk
   %more = icmp ult i64 %full, %units
   %end = select i1 %more, i64 %full, i64 %units
-  %status = call i32 %kernel(ptr %data, i64 %begin, i64 %end)
+  %status = call i32 %kernel(ptr %data, i64 %begin, i64 %end, ptr %job, i64 %chunk, i64 %units)
   %passed = icmp eq i32 %status, 0
   br i1 %passed, label %done, label %failed
 done:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import DeviceArray
+from treadle.capture.arrays import DeviceArray, bounds_of
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.ordering import using
 from treadle.runtime.layouts import packed_strides
@@ -14,15 +14,6 @@ from treadle.runtime.layouts import packed_strides
 FETCHED_SPAN = 1 << 24
 
 _FILLS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD32Async"}
-
-
-def bounds_of(array: DeviceArray) -> tuple[int, int]:
-    """The address of its first byte, and the one after its last."""
-    if 0 in array.shape:
-        return array._pointer, array._pointer
-    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    low, high = (sum(extreme(reach, 0) for reach in reaches) for extreme in (min, max))
-    return array._pointer + low, array._pointer + high + array.dtype.itemsize
 
 
 def span_of(array: DeviceArray) -> int:

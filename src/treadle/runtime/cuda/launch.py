@@ -22,14 +22,17 @@ if TYPE_CHECKING:
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
-def default_group(extents: tuple[int, ...], has_loops: bool, threads: int) -> tuple[int, int]:
+def default_group(
+    extents: tuple[int, ...], has_loops: bool, threads: int, across: int = 0
+) -> tuple[int, int]:
     """Threads along the last axis and the one before it.
 
     A kernel without loops streams memory, and wants long rows. One with loops usually revisits
-    what its neighbours read, and a square tile keeps more of that in the cache.
+    what its neighbours read, and a square tile keeps more of that in the cache. Tuning may
+    have found a better number `across`.
     """
     rows, columns = (1, 1, *extents)[-2:]
-    across = min(16 if has_loops else threads, threads, _round_up(columns))
+    across = min(across or (16 if has_loops else threads), threads, _round_up(columns))
     down = min(threads // across, _round_up(rows))
     return min(threads // down, _round_up(columns)), down
 
@@ -78,13 +81,18 @@ class CudaProgram(Program):
             content[offsets[read] : end] = values[read].tobytes()
         return content, offsets
 
-    def _grid(self, extents: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, int]]:
-        group = self.geometry.group
+    def _threads(self, extents: tuple[int, ...]) -> tuple[int, int]:
+        chosen, group = self.interface, self.geometry.group
         if group is None:
-            threads = default_group(extents, not self.interface.cost, self.interface.lanes)
-            group = (*[1] * len(extents), *threads[::-1])[2:]
-        else:
-            threads = (math.prod(group), 1)
+            return default_group(extents, not chosen.cost, chosen.lanes, chosen.across)
+        return math.prod(group), 1
+
+    def group_for(self, extents: tuple[int, ...]) -> tuple[int, ...]:
+        group = self.geometry.group
+        return (*[1] * len(extents), *self._threads(extents)[::-1])[2:] if group is None else group
+
+    def _grid(self, extents: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, int]]:
+        group, threads = self.group_for(extents), self._threads(extents)
         counts = (1, 1, *(-(-extent // size) for extent, size in zip(extents, group, strict=True)))
         return (counts[-1], counts[-2], math.prod(counts[:-2])), threads
 

@@ -1,0 +1,73 @@
+"""Chooses how many items a CPU runs at once."""
+
+import math
+
+from treadle.compiler.ir.nodes import LANE_LIMIT, Effect, Kernel, Let, Load, Loop, Operand, Store
+from treadle.compiler.ir.operations import COSTLY
+from treadle.compiler.ir.traversal import definitions, source_of, walk
+from treadle.compiler.passes.lanes import Lanes, find_lanes
+from treadle.language.groups import SUBGROUP_SIZE
+
+# Float operations that one item at a time can do for each gather, while its loads are in flight.
+_OPERATIONS_PER_GATHER = 3
+
+
+def possible_widths(kernel: Kernel) -> tuple[int, ...]:
+    if any(
+        isinstance(statement, Effect) and statement.operation in ("shuffle", "ballot")
+        for statement in walk(kernel.region)
+    ):
+        return (SUBGROUP_SIZE,)
+    most = max(math.prod(kernel.group.shape), 4) if kernel.group else LANE_LIMIT
+    return tuple(width for width in (1, 4, 8, 16, 32, LANE_LIMIT) if width < 2 * most)
+
+
+def default_width(kernel: Kernel, register_bits: int) -> int:
+    """A register of float32, or more where a loop would otherwise wait on its own results."""
+    possible = possible_widths(kernel)
+    if len(possible) == 1:
+        return possible[0]
+    width, lanes = register_bits // 32, find_lanes(kernel)
+    loops = [statement for statement in walk(kernel.region) if isinstance(statement, Loop)]
+    if loops and all(_is_light(loop, lanes) for loop in loops):
+        width = SUBGROUP_SIZE if kernel.group else 2 * width
+    elif loops and kernel.group is None and _only_walks_lists(kernel, loops, lanes):
+        return 1
+    if kernel.group is not None:
+        # A vector that stays within one row of the group can use contiguous accesses.
+        row, total = (1, *kernel.group.shape)[-1], math.prod(kernel.group.shape)
+        fitting = 1 << (row - 1).bit_length() if row == total else row & -row
+        width = min(width, max(fitting, 4)) if fitting >= 4 or row == total else width
+    return width
+
+
+def _is_light(loop: Loop, lanes: Lanes) -> bool:
+    """Whether a loop leaves registers and load ports free for a second vector."""
+    carried = sum(value.type.bits for value in loop.carried if lanes.step(value) is None)
+    return carried <= 4 * 32 and not any(
+        isinstance(statement, Load | Store) and lanes.byte_step(statement.address) is None
+        for statement in walk(loop.region)
+    )
+
+
+def _only_walks_lists(kernel: Kernel, loops: list[Loop], lanes: Lanes) -> bool:
+    """Whether items do little but read on from places that they look up, as in sparse rows.
+
+    Vectors would gather every number, and leave lanes idle until the longest list ends.
+    """
+    lets, statements = definitions(kernel.region), list(walk(kernel.region))
+    gathers = [s for s in statements if isinstance(s, Load) and lanes.byte_step(s.address) is None]
+    indices = {source_of(index, lets) for load in gathers for index in load.address.indices}
+    loaded: set[Operand] = {v for s in statements if isinstance(s, Load) for v in s.results}
+
+    def walks(loop: Loop) -> bool:
+        return any(
+            counter in indices and lanes.step(start) is None and source_of(start, lets) in loaded
+            for counter, start in zip(loop.carried, loop.initial, strict=True)
+        )
+
+    work = [s.operation for s in statements if isinstance(s, Let) and s.result.type.is_float]
+    light = len(work) <= _OPERATIONS_PER_GATHER * len(gathers) and not any(
+        operation in COSTLY for operation in work
+    )
+    return light and all(map(walks, loops))
