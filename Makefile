@@ -6,24 +6,27 @@ BIN := .venv/bin
 override IMAGE := $(value IMAGE)
 export IMAGE
 
-DEMO_EXTRAS := demo $(if $(shell command -v nvidia-smi),cuda)
+GPU_EXTRA := $(if $(shell command -v nvidia-smi),.venv/extra-cuda)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 .NOTPARALLEL:
 
-demo: $(DEMO_EXTRAS:%=.venv/extra-%)
+demo: .venv/extra-demo $(GPU_EXTRA)
 	@$(BIN)/python examples/radon.py $${IMAGE:+-- "$$IMAGE"}
 
 test: .venv/extra-cuda .venv/extra-test
 	@# Many tests start a Python of their own, which is far quicker with bytecode.
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n auto $(TESTS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+bench: .venv/extra-bench $(GPU_EXTRA)
+	$(BIN)/python benchmarks/report.py $(SCRIPTS)
 
 .venv/extra-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"

@@ -4,6 +4,7 @@ Treadle's time is that of the whole `solve` call. Where steps adapt, its toleran
 loosest, in steps of 20%, at which its error is no greater than the peer's.
 """
 
+import importlib
 import os
 import subprocess
 import sys
@@ -133,6 +134,7 @@ def together():
 
 def first():
     """The first call in a new process with empty caches, after imports and the device's start."""
+    importlib.import_module("diffrax")
 
     def seconds(library):
         with tempfile.TemporaryDirectory() as cache:

@@ -1,5 +1,6 @@
 """The time to a first kernel, to the next, and for a launch."""
 
+import importlib
 import itertools
 import os
 import runpy
@@ -60,6 +61,7 @@ def first_kernel():
     }
     cold = {"First kernel, cold": partial(_process, *program, cold=True)}
     if ON_GPU:
+        importlib.import_module("cupy")
         peer = partial(_process, HERE / "baselines" / "first_kernel_with_cupy.py")
         _report(warm, {"CuPy": peer})
         _report(cold, {"CuPy": partial(peer, cold=True)})

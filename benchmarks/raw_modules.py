@@ -1,5 +1,6 @@
 """CUDA C++ modules beside CuPy's."""
 
+import importlib
 import os
 import shutil
 import statistics
@@ -70,6 +71,7 @@ def templates():
     CuPy compiles on one core, so its compiles run side by side where there are cores to spare.
     Treadle's, which use every core, and all the warm starts run one at a time.
     """
+    importlib.import_module("cupy")
     with tempfile.TemporaryDirectory() as folder:
         own, theirs = ([f"{folder}/{side}{n}" for n in range(ROUNDS)] for side in "ab")
         with ThreadPoolExecutor(max(1, min(ROUNDS, (os.cpu_count() or 1) // 2))) as pool:

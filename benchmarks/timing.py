@@ -21,6 +21,7 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 # Names the file to which `report.py` has the figures appended.
 FIGURES = "TREADLE_BENCH_FIGURES"
 _GPU_LAUNCHES = 5
+_OPTIONAL_PEERS = ("cupy", "diffrax", "jax", "torch", "triton")
 
 Run = Callable[[], object]
 
@@ -99,7 +100,13 @@ def compare(name: str, *arguments) -> None:
 def run_chosen(cpu: Sequence[Callable[[], None]], gpu: Sequence[Callable[[], None]] = ()) -> None:
     """Run the workloads named on the command line, or all of the device's."""
     known = {workload.__name__: workload for workload in (gpu if ON_GPU else cpu)}
-    for name in [argument for argument in sys.argv[1:] if argument != "--gpu"] or known:
+    named = [argument for argument in sys.argv[1:] if argument != "--gpu"]
+    for name in named or known:
         if name not in known:
             raise SystemExit(f"unknown workload {name!r}: choose from {', '.join(known)}")
-        known[name]()
+        try:
+            known[name]()
+        except ModuleNotFoundError as error:
+            if named or error.name not in _OPTIONAL_PEERS:
+                raise
+            print(f"{name}: skipped, because {error.name} is not installed")

@@ -1,5 +1,6 @@
 """The peers of each kernel workload on a GPU: `kernels.cu`, built by CuPy, and for one PyTorch."""
 
+import importlib.util
 from functools import partial
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def peers(workload, problem):
             lambda: arguments[0].get()[problem.checked],
         )
     }
-    if workload == "triad":
+    if workload == "triad" and importlib.util.find_spec("torch"):
         import torch
 
         a, b, c = (torch.from_numpy(array).cuda() for array in problem.arguments[:3])
