@@ -2,6 +2,7 @@
 
 import random
 import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -30,7 +31,9 @@ def statements(choose, depth, in_loop):
         if kind < 2:
             lines.append(f"{choose(NAMES)} = {value()}")
         elif kind == 2:
-            lines.append(f"{x}, {y} = {y}, {choose([x, value()])}")
+            # Early releases of CPython 3.11 keep the wrong value of `c, c = first, second`.
+            first = "_" if x == y and sys.version_info < (3, 11, 7) else x
+            lines.append(f"{first}, {y} = {y}, {choose([x, value()])}")
         elif kind == 3:
             lines.append(f"{choose(NAMES)}[{choose(['0', 'i % 3'])}] = {choose(NAMES)}[2] + 1")
         elif kind == 4:
