@@ -99,7 +99,7 @@ class VectorValues(ScalarEmitter):
     def pointer(self, address: Address) -> Register:
         """The address of lane 0, which may be switched off and so be out of bounds."""
         w, terms = self.writer, [*zip(address.indices, address.strides, strict=True)]
-        pointer = self._rows.get(self._row_of(address))
+        pointer = self._rows.get(self._row_of(address)) if self._rows else None
         if pointer is None:
             pointer = self.scalar(address.pointer)
         else:
