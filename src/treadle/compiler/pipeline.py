@@ -120,6 +120,11 @@ def compile_job(
     return Compiled(kernel, emitted.llvm, interface, recorder.values, seconds)
 
 
+# CPython maps and unmaps 16 KB of stack each time that calls cross the end of its present block,
+# which deep recursion does again and again. A huge frame makes it take one large block instead.
+compile_job.__code__ = compile_job.__code__.replace(co_stacksize=1 << 16)
+
+
 def optimise(kernel: Kernel, simd: bool) -> Kernel:
     """Run the passes. `TREADLE_VERIFY=1` checks the IR after each."""
     passes: list[Callable[[Kernel], Kernel]] = [
