@@ -1,6 +1,7 @@
 """Projects an image as a CT scanner would, and reconstructs it by filtered back-projection.
 
 Both kernels take an `Interpolator` as an argument, and run on a GPU if there is one.
+Saving the picture needs Matplotlib, and reading or shrinking an image needs Pillow.
 """
 
 import argparse
@@ -8,11 +9,10 @@ import math
 import sys
 import time
 import tokenize
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image, ImageOps
 
 import treadle as tr
 from treadle.interp import Interpolator
@@ -114,6 +114,15 @@ class InputError(Exception):
     """A file that holds no usable image."""
 
 
+def pillow():
+    try:
+        import PIL.Image
+        import PIL.ImageOps
+    except ModuleNotFoundError:
+        raise InputError("reading or shrinking it needs Pillow: pip install pillow") from None
+    return PIL
+
+
 def read_pixels(path):
     """A file's numbers. Its content decides the format, whatever its name ends in."""
     with open(path, "rb") as file:
@@ -130,18 +139,20 @@ def read_pixels(path):
         return pixels[0] if batch and len(pixels) == 1 else pixels
     if start.startswith(b"PK"):
         raise InputError("it is an archive such as .npz. Save one array from it with np.save")
+    pil = pillow()
     try:
-        picture = Image.open(path)
-    except Image.UnidentifiedImageError:
+        with pil.Image.open(path) as picture:
+            if getattr(picture, "n_frames", 1) > 1:
+                print(f"using the first of {picture.n_frames} frames")
+            upright = pil.ImageOps.exif_transpose(picture)
+            # Converting a 16-bit, 32-bit or float image to colour would clip it to 8 bits.
+            return np.asarray(upright if upright.mode[0] in "IF" else upright.convert("RGBA"))
+    except pil.Image.UnidentifiedImageError:
         raise InputError(
             "it is neither a .npy file nor an image such as PNG, JPEG or TIFF"
         ) from None
-    with picture:
-        if getattr(picture, "n_frames", 1) > 1:
-            print(f"using the first of {picture.n_frames} frames")
-        upright = ImageOps.exif_transpose(picture)
-        # Converting a 16-bit, 32-bit or float image to colour would clip it to 8 bits.
-        return np.asarray(upright if upright.mode[0] in "IF" else upright.convert("RGBA"))
+    except pil.Image.DecompressionBombError as error:
+        raise InputError(str(error)) from None
 
 
 def grey(pixels):
@@ -173,7 +184,7 @@ def read_image(path, size):
     """A file as a grey image that is at most `size` pixels a side, with a peak of 1."""
     try:
         image = grey(read_pixels(path))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError) as error:
         raise InputError(getattr(error, "strerror", None) or str(error)) from None
     if not image.any():
         raise InputError("every pixel is zero, black or transparent, so there is nothing to scan")
@@ -182,12 +193,15 @@ def read_image(path, size):
     if max(rows, columns) <= size:
         return image
     wanted = [max(1, round(n * size / max(rows, columns))) for n in (columns, rows)]
+    pil = pillow()
     print(f"shrinking {rows} x {columns} to {wanted[1]} x {wanted[0]} (see --size)")
-    small = Image.fromarray(image.astype(np.float32)).resize(wanted, Image.Resampling.BOX)
+    small = pil.Image.fromarray(image.astype(np.float32)).resize(wanted, pil.Image.Resampling.BOX)
     return np.asarray(small, np.float64)
 
 
 def save_picture(path, image, sinogram, result):
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(15, 4), layout="constrained")
     same = {"cmap": "gray", "vmin": min(image.min(), 0), "vmax": max(image.max(), 0)}
     worst = np.abs(result - image).max()
@@ -234,6 +248,9 @@ def main(arguments=None):
         sys.exit(str(error))
     rms = np.sqrt(np.mean((result - image) ** 2))
     print(f"{'RMS error':<16}{100 * rms:8.2f} %    (of the brightest value)")
+    if not find_spec("matplotlib"):
+        print("no picture saved, because that needs Matplotlib: pip install matplotlib")
+        return
     try:
         save_picture(output, image, sinogram, result)
     except (OSError, ValueError) as error:

@@ -1,4 +1,7 @@
-"""Builds the sdist and a wheel from it, and runs the Radon example on that wheel alone."""
+"""Builds the sdist and a wheel from it, and runs the Radon example on that wheel alone.
+
+The example sees no package but those that the wheel requires.
+"""
 
 import os
 import re
@@ -7,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -44,13 +48,24 @@ def check_contents(wheel):
         sys.exit(f"the wheel lacks {sorted(wanted - held)}, and adds {sorted(held - wanted)}")
 
 
+def link_requirements(site, name):
+    """Lends `site` this Python's copies of what a package requires, so nothing is downloaded."""
+    (package,) = metadata.distributions(name=name, path=[str(site)])
+    for requirement in package.requires or ():
+        if "extra ==" not in requirement:
+            needed = metadata.distribution(re.match(r"[\w.-]+", requirement)[0])
+            for top in {file.parts[0] for file in needed.files} - {".."}:
+                (site / top).symlink_to(needed.locate_file(top))
+
+
 def check_example(folder, wheel):
     python(folder, *PIP, "install", "--no-deps", "--no-compile", "--target=site", wheel)
-    found = python(folder, "-c", "import treadle; print(treadle.__file__)").strip()
+    link_requirements(folder / "site", "treadle")
+    found = python(folder, "-S", "-c", "import treadle; print(treadle.__file__)").strip()
     if not Path(found).is_relative_to(folder):
         sys.exit(f"Python imports {found}, and not the wheel")
-    python(folder, "site/bin/treadle", "--version")
-    output = python(folder, shutil.copy(ROOT / "examples/radon.py", folder), "--size=64")
+    python(folder, "-S", "site/bin/treadle", "--version")
+    output = python(folder, "-S", shutil.copy(ROOT / "examples/radon.py", folder), "--size=64")
     error = re.search(r"RMS error +([0-9.]+) %", output)
     if not error or float(error[1]) > 12:
         sys.exit(f"the example did not reconstruct its phantom:\n{output}")

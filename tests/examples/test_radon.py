@@ -1,6 +1,7 @@
 """The Radon example: its answers, and the files that people give it."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -33,6 +34,20 @@ def test_the_demo_prints_times_and_the_error_and_saves_a_picture(tmp_path, monke
         assert np.asarray(picture).std() > 10
     with pytest.raises(SystemExit, match="would overwrite"):
         radon.main(["radon.png"])
+
+
+def test_without_the_demo_extra_it_scans_arrays_and_names_what_is_missing(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    np.save("image.npy", RAMP)
+    Image.fromarray(RAMP).save("image.png")
+    for package in ("matplotlib", "PIL"):
+        monkeypatch.setitem(sys.modules, package, None)
+    radon.main(["image.npy"])
+    assert re.search("RMS error.*\nno picture saved.*install matplotlib", capsys.readouterr().out)
+    with pytest.raises(SystemExit, match="cannot use image.png: .*install pillow"):
+        radon.main(["image.png"])
 
 
 @pytest.mark.parametrize(
