@@ -33,6 +33,9 @@ exec $(command -v qemu-aarch64-static) -cpu "\${QEMU_CPU:-neoverse-n1}" -L "$wor
     "$work/root/usr/bin/python3.11" "\$@"
 END
     chmod +x "$work/venv/bin/python"
+    # Debian's packages hold no bytecode, and many tests start a Python of their own.
+    "$work/venv/bin/python" -m compileall -q "$work/root/usr/lib/python3.11"
 fi
 
+"$work/venv/bin/python" -m compileall -q src
 PYTHONPATH=$PWD/src TREADLE_TEST_TARGETS=host exec "$work/venv/bin/python" -m pytest "$@"
