@@ -106,8 +106,8 @@ def _described(found: Fingerprint) -> str:
             return str(text)
         case ("missing",):
             return "undefined"
-        case ("refused", reason):
-            return str(reason).partition("|")[0]
+        case ("refused", what, _):
+            return str(what)
         case ("function", _):
             return "a function"
     return " ".join(filter(None, map(str, found)))

@@ -39,10 +39,10 @@ class DeviceArray:
 
 
 class Unusable:
-    """Stands for another library's array that cannot be viewed. `reason` is `cause|remedy`."""
+    """Stands for a value that no kernel can take. `what` names it, as in "a masked array"."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+    def __init__(self, what: str, remedy: str) -> None:
+        self.what, self.remedy = what, remedy
 
 
 AnyArray: TypeAlias = np.ndarray[Any, Any] | DeviceArray
@@ -116,25 +116,29 @@ def _is_aligned(array: AnyArray) -> bool:
     return 0 in array.shape or math.gcd(address_of(array), *steps) % alignment_of(array.dtype) == 0
 
 
-def refusal(array: AnyArray) -> str | None:
-    """Why no kernel can take this array, as `cause|remedy`; None if one can."""
+def refusal(array: AnyArray) -> Unusable | None:
+    """Why no kernel can take this array, or None if one can."""
     if type(array) is not np.ndarray and hasattr(array, "filled") and hasattr(array, "mask"):
-        return "a masked array|Pass `.filled(value)`, or `.data` and `.mask` as two arrays."
+        return Unusable(
+            "a masked array", "Pass `.filled(value)`, or `.data` and `.mask` as two arrays."
+        )
     if element_name(array.dtype) is not None:
         return None
     if not array.dtype.isnative:
-        return (
-            f"an array in non-native byte order ({array.dtype.str})|"
-            'Convert it with `.astype(a.dtype.newbyteorder("="))`.'
+        return Unusable(
+            f"an array in non-native byte order ({array.dtype.str})",
+            'Convert it with `.astype(a.dtype.newbyteorder("="))`.',
         )
-    return f"an array of {array.dtype}|Convert it to a bool or number dtype with `.astype`."
+    return Unusable(
+        f"an array of {array.dtype}", "Convert it to a bool or number dtype with `.astype`."
+    )
 
 
 def describe_array(array: AnyArray) -> tuple[Any, ...]:
     """The properties that a kernel is specialised on: never the sizes themselves."""
-    reason = refusal(array)
-    if reason is not None:
-        return ("refused", reason)
+    refused = refusal(array)
+    if refused is not None:
+        return ("refused", refused.what, refused.remedy)
     shape, strides, item_size = array.shape, array.strides, array.dtype.itemsize
     span = item_size
     for size, stride in zip(shape, strides, strict=True):

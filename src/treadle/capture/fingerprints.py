@@ -23,14 +23,14 @@ _VERSIONED_PACKAGES = frozenset(
     {"builtins", "cmath", "math", "numpy", "operator", "_operator", "treadle"}
 )
 
-_REFUSED: dict[type, str] = {
-    list: "a list|Convert it with `np.asarray(...)`, or with `tuple(...)` if it is short.",
-    dict: "a dict|Use a named tuple or a dataclass.",
-    set: "a set|Use a tuple or an array.",
-    _thread._local: "a threading.local|Pass its fields.",
-    frozenset: "a set|Use a tuple or an array.",
-    bytes: "a bytes object|View it with `np.frombuffer(...)`.",
-    bytearray: "a bytearray|View it with `np.frombuffer(...)`.",
+_REFUSED: dict[type, tuple[str, str]] = {
+    list: ("a list", "Convert it with `np.asarray(...)`, or with `tuple(...)` if it is short."),
+    dict: ("a dict", "Use a named tuple or a dataclass."),
+    set: ("a set", "Use a tuple or an array."),
+    _thread._local: ("a threading.local", "Pass its fields."),
+    frozenset: ("a set", "Use a tuple or an array."),
+    bytes: ("a bytes object", "View it with `np.frombuffer(...)`."),
+    bytearray: ("a bytearray", "View it with `np.frombuffer(...)`."),
 }
 
 _LITERALS = (str, range, slice, np.dtype, np.finfo, np.iinfo)
@@ -121,14 +121,14 @@ def fingerprint(value: Any, constant: bool) -> Fingerprint:
     if isinstance(value, enum.Enum):
         return ("object", _class_name(type(value)), value.name)
     if isinstance(value, Unusable):
-        return ("refused", value.reason)
+        return ("refused", value.what, value.remedy)
     for refused, reason in _REFUSED.items():
         if isinstance(value, refused):
-            return ("refused", reason)
+            return ("refused", *reason)
     if isinstance(value, np.void):
-        return ("refused", "a single record|Pass its array and its index, or `.item()`.")
+        return ("refused", "a single record", "Pass its array and its index, or `.item()`.")
     if isinstance(value, np.generic):
-        return ("refused", f"a {type(value).__name__}|Convert it to a bool, an int or a float.")
+        return ("refused", f"a {type(value).__name__}", "Convert it to a bool, an int or a float.")
     return ("object", _class_name(type(value)))
 
 
@@ -143,7 +143,7 @@ def _describe_number(value: Any, number: str, constant: bool) -> Fingerprint:
         sign = "float" in number and bool(np.signbit(value))  # NaN's sign is not in its text
         return ("constant", number, exact, sign)
     if number == "int" and not -(2**63) <= value < 2**63:
-        return ("refused", "an int beyond 64 signed bits|Pass `np.uint64(...)` or a float.")
+        return ("refused", "an int beyond 64 signed bits", "Pass `np.uint64(...)` or a float.")
     return ("number", number)
 
 

@@ -72,7 +72,7 @@ def _converter(parameter: Parameter) -> tuple[str, Convert]:
 
 def _wrong(value: Any, remedy: str) -> TypeError:
     if isinstance(value, Unusable):
-        what, _, remedy = value.reason.partition("|")
+        what, remedy = value.what, value.remedy
     elif isinstance(value, DeviceArray | np.ndarray):
         what = f"{'a GPU' if isinstance(value, DeviceArray) else 'a host'} array of {value.dtype}"
     else:

@@ -208,9 +208,8 @@ class Dispatcher:
         extents, source, signature = over.extents, 0, self.signature
         for position, value in enumerate(map(adapted, arguments) if extents is None else (), 1):
             if isinstance(value, Unusable):
-                what, _, remedy = value.reason.partition("|")
-                name = signature.names[position]
-                raise CompileError(f"`{name}` is {what}, which a kernel cannot use\n{remedy}")
+                cause = f"`{signature.names[position]}` is {value.what}, which a kernel cannot use"
+                raise CompileError(f"{cause}\n{value.remedy}")
             if isinstance(value, np.ndarray | DeviceArray):
                 extents, source = value.shape, position
                 break

@@ -131,8 +131,8 @@ def from_regular_grid(given: Any) -> Grid | Unusable:
     spline = getattr(given, "_spline", None) if method in _SPLINES else None
     if spline is None and method not in _BASES:
         return Unusable(
-            f'a RegularGridInterpolator with the method "{method}" and no stored coefficients|'
-            'Build it with "nearest", "linear", "slinear", "cubic" or "quintic".'
+            f'a RegularGridInterpolator with the method "{method}" and no stored coefficients',
+            'Build it with "nearest", "linear", "slinear", "cubic" or "quintic".',
         )
     fill, fill_array = given.fill_value, None
     if given.bounds_error or fill is None:
@@ -157,7 +157,7 @@ def from_regular_grid(given: Any) -> Grid | Unusable:
         sizes = tuple([len(knots) - degree - 1 for knots, degree in pairs])
         axes = [Axis(Listed(t, True), bases.Spline(degree), end, end) for t, degree in pairs]
     if not isinstance(table, np.ndarray) or table.shape[: len(sizes)] != sizes or 0 in sizes:
-        return Unusable(f"a RegularGridInterpolator whose values do not fit its grid|{_REBUILD}")
+        return Unusable("a RegularGridInterpolator whose values do not fit its grid", _REBUILD)
     converted = Grid()
     vars(converted).update(
         _table=table,
@@ -176,9 +176,9 @@ def from_piecewise(given: Any) -> Pieces | Unusable:
         return _overridden(given)
     table, knots, extrapolate = given.c, given.x, given.extrapolate
     if table.ndim < 2 or 0 in table.shape[:2] or knots.shape != (table.shape[1] + 1,):
-        return Unusable(f"a {type(given).__name__} whose `c` does not fit its `x`|{_REBUILD}")
+        return Unusable(f"a {type(given).__name__} whose `c` does not fit its `x`", _REBUILD)
     if knots[-1] < knots[0]:
-        return Unusable("a PPoly with descending breakpoints|Build it with rising ones.")
+        return Unusable("a PPoly with descending breakpoints", "Build it with rising ones.")
     converted = Pieces()
     vars(converted).update(
         _table=table,
@@ -202,6 +202,6 @@ def _overrides(given: Any, base: str) -> bool:
 
 def _overridden(given: Any) -> Unusable:
     return Unusable(
-        f"a {type(given).__name__}, a SciPy interpolator with a `__call__` of its own|"
-        "Register a conversion for it with `tr.adapt`."
+        f"a {type(given).__name__}, a SciPy interpolator with a `__call__` of its own",
+        "Register a conversion for it with `tr.adapt`.",
     )

@@ -34,7 +34,7 @@ def numbers_in(given: Any, name: str) -> Any:
     """A host or GPU array that a kernel can read, with no copy if `given` is one."""
     array = adapted(given)
     if isinstance(array, Unusable):
-        raise TypeError("{} is {}. {}".format(name, *array.reason.split("|")))
+        raise TypeError(f"{name} is {array.what}. {array.remedy}")
     if not isinstance(array, DeviceArray):
         if np.any(getattr(array, "mask", False)) if isinstance(array, np.ndarray) else False:
             raise ValueError(f"{name} has masked entries: pass `.filled(np.nan)` or another fill")

@@ -29,10 +29,11 @@ def entered(value: Any) -> Any:
     if isinstance(seen, DeviceArray):
         seen = launch.mirrors.on_host(seen)
     elif isinstance(seen, np.ndarray):
-        reason = refusal(seen)
-        if reason is not None:
-            what, _, remedy = reason.partition("|")
-            raise CompileError(f"the kernel is given {what}, which it cannot use.\n{remedy}")
+        refused = refusal(seen)
+        if refused is not None:
+            raise CompileError(
+                f"the kernel is given {refused.what}, which it cannot use.\n{refused.remedy}"
+            )
         if type(seen) not in (np.ndarray, Scratch, Vector):
             seen = seen.view(np.ndarray)
     elif isinstance(seen, tuple):

@@ -91,31 +91,36 @@ class Arguments:
 
     def add(self, name: str, value: Any) -> None:
         view = adapted(value)
-        reason = view.reason if isinstance(view, Unusable) else None
+        refused = view if isinstance(view, Unusable) else None
         if isinstance(view, ARRAYS):
-            reason = refusal(view)
-            if reason is None and view.dtype not in ELEMENT_TYPES:
-                reason = "an array of records|Pass each field as an array of its own."
+            refused = refusal(view)
+            if refused is None and view.dtype not in ELEMENT_TYPES:
+                refused = Unusable("an array of records", "Pass each field as an array of its own.")
             self.arrays[name] = Layout(view.shape, view.strides, view.dtype)
         elif isinstance(view, range):
             if view.step != 1:
-                reason = f"a range with a step|Put the step in the subscripts, as in `x[2*{name}]`."
+                refused = Unusable(
+                    "a range with a step", f"Put the step in the subscripts, as in `x[2*{name}]`."
+                )
             self.ranges[name] = range(view.start, max(view.start, view.stop))
         elif isinstance(view, NUMBERS) and number_kind(view) in NUMBER_TYPES:
             if isinstance(view, int) and not -(2**63) <= view < 2**63:
-                reason = "an int beyond 64 signed bits|Pass `np.uint64(...)` or a float."
+                refused = Unusable(
+                    "an int beyond 64 signed bits", "Pass `np.uint64(...)` or a float."
+                )
             self.numbers[name] = view
         elif callable(view):
             self.functions[name] = view
-        elif reason is None:
-            reason = (
-                f"of type {type(value).__name__}|Pass an array (see `np.asarray`), a number, "
-                "a function or a range."
+        elif refused is None:
+            refused = Unusable(
+                f"of type {type(value).__name__}",
+                "Pass an array (see `np.asarray`), a number, a function or a range.",
             )
-        if reason is not None:
-            what, _, remedy = reason.partition("|")
+        if refused is not None:
             shown = f"the {name[1:]}" if name.startswith("_") else f"`{name}`"
-            raise TypeError(f"{shown} is {what}, which a formula cannot use. {remedy}")
+            raise TypeError(
+                f"{shown} is {refused.what}, which a formula cannot use. {refused.remedy}"
+            )
 
     @property
     def values(self) -> set[str]:

@@ -26,9 +26,9 @@ def taken_in(given: Sequence[Any]) -> tuple[Place, list[Any]]:
             operand = np.asarray(operand) if isinstance(operand, list) else adapted(operand)
         if isinstance(operand, DeviceArray):
             place = Place(f"cuda:{operand._ordinal}")
-        reason = operand.reason if isinstance(operand, Unusable) else None
-        if reason := refusal(operand) if isinstance(operand, np.ndarray) else reason:
-            raise TypeError("cannot compute with {}. {}".format(*reason.split("|")))
+        refused = refusal(operand) if isinstance(operand, np.ndarray) else operand
+        if isinstance(refused, Unusable):
+            raise TypeError(f"cannot compute with {refused.what}. {refused.remedy}")
         operands.append(operand)
     place = place if plain else place_of([x for x in given if not isinstance(x, list)])
     if place.device != "cpu" and not rehearsal.active:

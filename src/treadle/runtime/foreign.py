@@ -39,19 +39,19 @@ def _in_bytes(strides: tuple[int, ...], item_size: int) -> tuple[int, ...]:
 def _from_pytorch(tensor: Any) -> Any:
     dtype = _pytorch_dtypes().get(tensor.dtype)
     if dtype is None:
-        return Unusable(f"a tensor of {tensor.dtype}|Convert it with `.float()`.")
+        return Unusable(f"a tensor of {tensor.dtype}", "Convert it with `.float()`.")
     if tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj()):
-        return Unusable("a lazily conjugated tensor|Pass `.resolve_conj().resolve_neg()`.")
+        return Unusable("a lazily conjugated tensor", "Pass `.resolve_conj().resolve_neg()`.")
     try:
         pointer, shape = tensor.data_ptr(), tuple(tensor.shape)
         strides = _in_bytes(tensor.stride(), dtype.itemsize)
     except RuntimeError:
-        return Unusable("a tensor with no strided memory|Pass `.to_dense()`, or its parts.")
+        return Unusable("a tensor with no strided memory", "Pass `.to_dense()`, or its parts.")
     if not pointer and 0 not in shape:
-        return Unusable("a tensor with no memory|Pass a real one.")
+        return Unusable("a tensor with no memory", "Pass a real one.")
     if not tensor.is_cuda:
         if not tensor.is_cpu:
-            return Unusable(f"a tensor on {tensor.device}|Move it with `.cpu()`.")
+            return Unusable(f"a tensor on {tensor.device}", "Move it with `.cpu()`.")
         return layouts.array_at(pointer, dtype, shape, strides, tensor)
     ordinal = tensor.get_device()
     home = streams.of_pytorch(ordinal)
@@ -73,7 +73,7 @@ def _from_dlpack(array: Any) -> Any:
         kind, ordinal = array.__dlpack_device__()
         on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
         if not on_gpu and kind not in (dlpack.CPU, dlpack.PINNED):
-            return Unusable(f"an array on DLPack device type {int(kind)}|Copy it to the host.")
+            return Unusable(f"an array on DLPack device type {int(kind)}", "Copy it to the host.")
         options = {"stream": _LEGACY_STREAM} if on_gpu else {}
         try:
             capsule = array.__dlpack__(**options, max_version=dlpack.VERSION)
@@ -81,8 +81,8 @@ def _from_dlpack(array: Any) -> Any:
             capsule = array.__dlpack__(**options)
         pointer, dtype, shape, strides, writable = dlpack.contents(capsule)
     except (BufferError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0].replace("|", " ")
-        return Unusable(f"an array that DLPack cannot share ({cause})|Convert it first.")
+        cause = str(error).partition("\n")[0]
+        return Unusable(f"an array that DLPack cannot share ({cause})", "Convert it first.")
     writable = writable and not type(array).__module__.startswith("jax")
     if not on_gpu:
         return layouts.array_at(pointer, dtype, shape, strides, capsule, writable)
@@ -94,7 +94,7 @@ def _from_dlpack(array: Any) -> Any:
 def _from_interface(array: Any) -> Any:
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
-        return Unusable("a masked array|Pass its data and its mask as two arrays.")
+        return Unusable("a masked array", "Pass its data and its mask as two arrays.")
     dtype, shape = np.dtype(interface["typestr"]), tuple(map(int, interface["shape"]))
     if dtype.kind == "V" and "descr" in interface:
         dtype = np.lib.format.descr_to_dtype(interface["descr"])
@@ -105,7 +105,9 @@ def _from_interface(array: Any) -> Any:
         attribute = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, ordinal = driver.api().cuPointerGetAttribute(attribute, pointer)
         if status:
-            return Unusable("an array whose pointer no GPU knows|Check that it is still allocated.")
+            return Unusable(
+                "an array whose pointer no GPU knows", "Check that it is still allocated."
+            )
     home = streams.adopt(ordinal, interface.get("stream") or 0)
     borrowed = Borrowed(array, home, False)
     return make(borrowed, ordinal, pointer or 0, dtype, shape, strides, not read_only)

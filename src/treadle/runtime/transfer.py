@@ -119,7 +119,7 @@ class _Mover:
             view = adapted(item)
             self.views[id(item)] = (item, view)
             if isinstance(view, Unusable) and not in_field:
-                raise TypeError("tr.to cannot move {}. {}".format(*view.reason.split("|")))
+                raise TypeError(f"tr.to cannot move {view.what}. {view.remedy}")
             if isinstance(view, np.ndarray | DeviceArray):
                 found += [id(item)] * self.must_move(view, in_field)
                 continue

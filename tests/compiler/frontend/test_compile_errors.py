@@ -328,3 +328,17 @@ def test_fields_that_python_would_not_read_directly_are_refused():
         settings.gain = 2.0
         with pytest.raises(tr.CompileError, match=words):
             tr.kernel(read)(np.zeros(1), settings)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: tr.kernel(lambda x: print(x[0])).over(1)(x),
+        lambda x: tr.reduce(max, x),
+        lambda x: tr.compute("y[i] = x[i]", x=x),
+    ],
+    ids=["kernel", "operation", "formula"],
+)
+def test_a_refused_array_is_named_by_its_whole_dtype(use):
+    with pytest.raises(TypeError, match=r"(?s)an array of \|S2\b.*Convert it to a bool"):
+        use(np.array([b"ab"]))

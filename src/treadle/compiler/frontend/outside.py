@@ -115,7 +115,7 @@ def _from_fingerprint(
     if kind == "array" and read is not None:
         return _array(context, value, found, read)
     if kind in ("array", "refused"):
-        what, _, remedy = found[1].partition("|") if kind == "refused" else ("an array", "", "")
+        what, remedy = found[1:] if kind == "refused" else ("an array", "")
         return _refused(context, read, what, remedy)
     if kind == "module" and found[1]:
         return Outside(value)

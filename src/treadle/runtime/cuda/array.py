@@ -242,10 +242,9 @@ def make(
 
 
 def require_supported(array: np.ndarray[Any, Any]) -> None:
-    reason = refusal(array)
-    if reason is not None:
-        what, _, remedy = reason.partition("|")
-        raise TypeError(f"{what} cannot be put on a GPU. {remedy}")
+    refused = refusal(array)
+    if refused is not None:
+        raise TypeError(f"{refused.what} cannot be put on a GPU. {refused.remedy}")
 
 
 def allocate(device: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
