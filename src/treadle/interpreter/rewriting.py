@@ -10,12 +10,12 @@ import ast
 import copy
 import types
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from treadle.capture.source import Definition
 from treadle.compiler.frontend.expressions import literal_integer
-from treadle.compiler.frontend.scopes import assigned_names, parameter_names
+from treadle.compiler.frontend.scopes import assigned_names, mangled, parameter_names
 from treadle.compiler.frontend.survey import Span, span_of
 from treadle.interpreter import frames
 
@@ -101,18 +101,9 @@ def _plain_name(node: ast.expr) -> str:
     return ast.unparse(node) if isinstance(node, ast.Name | ast.Attribute) else ""
 
 
-def _class_name(qualified: str) -> str:
-    """The innermost class around a function, which private names are mangled with."""
-    parts = qualified.split(".")
-    pairs: Iterable[tuple[str, str]] = zip(parts, parts[1:], strict=False)  # noqa: RUF007
-    classes = [part for part, following in pairs if "<locals>" not in (part, following)]
-    return classes[-1].lstrip("_") if classes else ""
-
-
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, code: types.CodeType) -> None:
-        self.file = code.co_filename
-        self.class_name = _class_name(code.co_qualname)
+        self.code, self.file = code, code.co_filename
         self.locals: frozenset[str] = frozenset()  # those that `:=` can assign here
         self.last: set[ast.stmt] = set()
 
@@ -199,7 +190,7 @@ class _Rewriter(ast.NodeTransformer):
         return _at(ast.Call(function, arguments, [self.visit(k) for k in node.keywords]), node)
 
     def visit_Attribute(self, node: ast.Attribute, update: str = "") -> ast.expr:
-        owner, name = self.visit(node.value), self.mangled(node.attr)
+        owner, name = self.visit(node.value), mangled(self.code, node.attr)
         if isinstance(node.ctx, ast.Load):
             return _operation("attribute", node, owner, name)
         fields = _operation("Fields", node, owner, "", update)
@@ -260,12 +251,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def function(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.Attribute):
-            return _operation("method", node, self.visit(node.value), self.mangled(node.attr))
+            return _operation("method", node, self.visit(node.value), mangled(self.code, node.attr))
         return _operation("callee", node, self.visit(node))
 
     def condition(self, node: ast.expr) -> ast.expr:
         return _operation("truth", node, self.visit(node))
-
-    def mangled(self, name: str) -> str:
-        private = self.class_name and name.startswith("__") and not name.endswith("__")
-        return f"_{self.class_name}{name}" if private else name

@@ -104,6 +104,33 @@ def test_named_tuples_with_operators_and_properties(run):
     assert_as_python(run, walk, Point(1.0, 2.0))
 
 
+def test_private_fields_belong_to_their_class(run):
+    class Base:
+        def __init__(self, x):
+            self.max__x = 5.0
+            self.__x = x
+
+        def gap(self):
+            return self.max__x - self.__x
+
+        def nested(self):
+            return (lambda: self.__x)() + sum(self.__x for _ in range(2))
+
+    class _Derived(Base):
+        def __init__(self, x):
+            super().__init__(x)
+            self.__x = 7.0
+
+        def both(self):
+            return 10 * self._Base__x + self.__x
+
+    def fields(i, passed):
+        made = _Derived(1.0 * i)
+        return passed.gap(), passed.nested(), passed.both(), made.gap(), made.both()
+
+    assert_as_python(run, fields, _Derived(1.0))
+
+
 def test_inheritance_and_every_kind_of_member(run):
     class Base:
         scale = 3

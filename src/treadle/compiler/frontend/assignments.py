@@ -12,6 +12,7 @@ from treadle.compiler.frontend import (
     instances,
     iteration,
     operators,
+    scopes,
     subscripts,
 )
 from treadle.compiler.frontend.context import Context
@@ -45,7 +46,7 @@ def assign(context: Context, target: ast.expr, term: Term) -> None:
             if isinstance(owner, Array):
                 _assign_part(context, owner, name, term)
             else:
-                instances.set_field(context, owner, expressions.mangled(context, name), term)
+                instances.set_field(context, owner, scopes.mangled(context.frame.code, name), term)
         case ast.Tuple(targets) | ast.List(targets):
             context.locate(target)
             for inner, item in zip(targets, _unpack(context, targets, term), strict=True):
@@ -148,10 +149,8 @@ def update(context: Context, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Subscript):
         _assign_item(context, target, lambda read: updated(read()))
     elif isinstance(target, ast.Attribute):
-        owner, name = (
-            expressions.evaluate(context, target.value),
-            expressions.mangled(context, target.attr),
-        )
+        owner = expressions.evaluate(context, target.value)
+        name = scopes.mangled(context.frame.code, target.attr)
         old = attributes.attribute(context, owner, name)
         new = updated(old)
         if isinstance(new, Array) and new is old:

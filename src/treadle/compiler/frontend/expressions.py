@@ -85,7 +85,7 @@ def _other(context: Context, node: ast.expr) -> Term:
         case ast.Attribute(value, name):
             owner = evaluate(context, value)
             context.locate(node)
-            found = attributes.attribute(context, owner, mangled(context, name))
+            found = attributes.attribute(context, owner, scopes.mangled(context.frame.code, name))
             return operators.usable(context, found)
         case ast.Call():
             return _call(context, node)
@@ -166,14 +166,6 @@ def condition(context: Context, node: ast.expr) -> Scalar:
         term = evaluate(context, node)
     context.locate(node)
     return Scalar(operators.truth(context, term))
-
-
-def mangled(context: Context, name: str) -> str:
-    """An attribute's name as Python compiled it: `__x` in a class means `_Class__x`."""
-    if name.startswith("__") and not name.endswith("__"):
-        names = context.frame.code.co_names
-        return next((known for known in names if known.endswith(name)), name)
-    return name
 
 
 def define(context: Context, node: ast.FunctionDef | ast.Lambda) -> Closure:

@@ -2,6 +2,8 @@
 
 import ast
 import functools
+import itertools
+import types
 from collections.abc import Iterable, Iterator
 
 from treadle.compiler.frontend import flow, outside
@@ -46,6 +48,16 @@ def parameter_names(definition: ast.FunctionDef | ast.Lambda) -> list[str]:
 def local_names(definition: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
     body = definition.body if isinstance(definition.body, list) else [definition.body]
     return frozenset((*parameter_names(definition), *assigned_names(body)))
+
+
+def mangled(code: types.CodeType, name: str) -> str:
+    """An attribute's name as Python compiled it: `__x` in a class means `_Class__x`."""
+    if not name.startswith("__") or name.endswith("__"):
+        return name
+    pairs = itertools.pairwise(code.co_qualname.split("."))
+    classes = [part for part, inner in pairs if part.isidentifier() and inner != "<locals>"]
+    innermost = classes[-1].lstrip("_") if classes else ""
+    return f"_{innermost}{name}" if innermost else name
 
 
 def look_up(context: Context, name: str) -> Term:
