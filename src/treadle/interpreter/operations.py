@@ -33,7 +33,6 @@ gettrace, settrace = sys.gettrace, sys.settrace
 
 _SYMBOLS = {name: symbol for symbol, name in operators.METHODS.items()}
 _UNARY_SYMBOLS = {name: symbol for symbol, name in operators.UNARY_METHODS.items()}
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _NUMERIC = (*NUMBER, np.ndarray)
 _REWRITTEN: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType]] = {}
 
@@ -192,9 +191,10 @@ def method(owner: Any, name: str) -> Any:
 def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     if isinstance(left, COMMON) and isinstance(right, COMMON) and name != "pow":
         return scalars.binary(name, left, right)
-    attempts = ((left, f"i{name}", right),) * in_place
-    attempts += ((left, name, right), (right, _MIRRORED.get(name, f"r{name}"), left))
-    for owner, spelling, other in attempts:
+    attempts = [(left, name, right), (right, operators.reflected(name), left)]
+    if _has_priority(type(right), type(left), name):
+        attempts.reverse()
+    for owner, spelling, other in [(left, f"i{name}", right)] * in_place + attempts:
         written = special(owner, spelling)
         result = written(other) if written else NotImplemented
         if result is not NotImplemented:
@@ -206,6 +206,14 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
         with contextlib.suppress(library.UnsupportedError):
             return library.call(_binary_handler(name, in_place), left, right)
     return entered(getattr(operator, f"__{'i' * in_place}{name}__")(left, right))
+
+
+def _has_priority(right: type, left: type, name: str) -> bool:
+    """A subclass is asked first if it has a reflected method of its own, and in comparisons."""
+    if right is left or not issubclass(right, left):
+        return False
+    own, inherited = (_member(cls, f"__r{name}__") for cls in (right, left))
+    return name in scalars.COMPARISONS or own is not inherited
 
 
 def unary(name: str, operand: Any) -> Any:

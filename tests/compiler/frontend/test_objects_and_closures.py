@@ -131,6 +131,34 @@ def test_private_fields_belong_to_their_class(run):
     assert_as_python(run, fields, _Derived(1.0))
 
 
+def test_a_subclass_on_the_right_is_asked_first(run):
+    class Base:
+        def __add__(self, other):
+            return 1
+
+        def __radd__(self, other):
+            return 2
+
+        def __lt__(self, other):
+            return 3
+
+        def __gt__(self, other):
+            return 4
+
+    class Inherits(Base):
+        pass
+
+    class Overrides(Base):
+        def __radd__(self, other):
+            return 5
+
+    def combine(i, left, right):
+        return left + right, right + left, left < right, right < left, left + Overrides()
+
+    for cls in (Base, Inherits, Overrides):
+        assert_as_python(run, combine, Base(), cls())
+
+
 def test_inheritance_and_every_kind_of_member(run):
     class Base:
         scale = 3

@@ -53,6 +53,11 @@ UNARY_METHODS = {"-": "neg", "+": "pos", "~": "invert", "abs": "abs"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
+def reflected(name: str) -> str:
+    """The special method that an operator tries on its right operand."""
+    return _MIRRORED.get(name, f"r{name}")
+
+
 def usable(context: Context, term: Term) -> Term:
     """The term itself, unless it stands for something that a kernel cannot use."""
     if isinstance(term, Refused):
@@ -162,10 +167,13 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
         result = mutation.update(context, symbol, left, right)
     else:
         name = METHODS[symbol]
+        first, second = (left, name, right), (right, reflected(name), left)
+        if _has_priority(context, right, left, name):
+            first, second = second, first
         result = (
             (_call_special(context, left, f"i{name}", right) if in_place else None)
-            or _call_special(context, left, name, right)
-            or _call_special(context, right, _MIRRORED.get(name, f"r{name}"), left)
+            or _call_special(context, *first)
+            or _call_special(context, *second)
             or _built_in(context, symbol, left, right)
         )
     if result is None:
@@ -176,6 +184,21 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
             else remedies.for_number(left) or remedies.for_number(right),
         )
     return result
+
+
+def _has_priority(context: Context, right: Term, left: Term, name: str) -> bool:
+    """A subclass is asked first if it has a reflected method of its own, and in comparisons."""
+    base = attributes.class_of(context, left)
+    derived = base and attributes.class_of(context, right)
+    if base is None or derived is None or derived.value is base.value:
+        return False
+    is_subclass = outside.relate(context, derived, "subclass", base)
+    if not (isinstance(is_subclass, Scalar) and is_subclass.known):
+        return False
+    if name in _MIRRORED:
+        return True
+    own, inherited = (outside.follow(context, c, "member", f"__r{name}__") for c in (derived, base))
+    return getattr(own, "value", None) is not getattr(inherited, "value", None)
 
 
 def _updates(left: Term, right: Term) -> bool:
