@@ -337,6 +337,8 @@ def iterate(iterable: Any, name: str = "") -> Iterator[Any]:
     if isinstance(iterable, np.ndarray):
         keys = iterable.dtype.names if arrays.is_record(iterable) else range(len(iterable))
         items = map(Items(iterable, name, "").get, keys or ())
+    elif isinstance(iterable, tuple):
+        items = tuple.__iter__(iterable)
     elif written := special(iterable, "iter"):
         items = iterate(written()) if not special(iterable, "next") else written()
     elif (get := special(iterable, "getitem")) and (length := special(iterable, "len")):

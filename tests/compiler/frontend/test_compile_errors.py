@@ -1,5 +1,7 @@
 """What cannot be compiled gives a short error at the user's line."""
 
+import collections
+import decimal
 import itertools
 import math
 import os
@@ -18,6 +20,7 @@ import treadle as tr
 
 FAULTS = []
 COUNTER = 0
+QUEUE, ONE = collections.deque(), decimal.Decimal(1)
 
 
 def fault(words):
@@ -45,6 +48,21 @@ def a_float_as_an_index(x):
 @fault("cannot return a value")
 def a_returned_value(x):
     return x[0]  # here
+
+
+@fault("`__len__` of an object of class deque")
+def a_truth_that_is_decided_in_c(x):
+    x[0] = 1 if QUEUE else 0  # here
+
+
+@fault("`__eq__` of an object of class Decimal")
+def an_equality_that_is_decided_in_c(x):
+    x[0] = x[1] == ONE  # here
+
+
+@fault("an f-string")
+def a_comparison_of_run_time_text(x):
+    x[0] = f"{x[1]}" == "0.0"  # here
 
 
 @fault("`y`")

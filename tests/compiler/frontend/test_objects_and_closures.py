@@ -159,6 +159,13 @@ def test_a_subclass_on_the_right_is_asked_first(run):
         assert_as_python(run, combine, Base(), cls())
 
 
+def test_no_keywords_are_false(run):
+    def given(**keywords):
+        return 1 if keywords else 0
+
+    assert_as_python(run, lambda i: (given(), given(scale=i)))
+
+
 def test_inheritance_and_every_kind_of_member(run):
     class Base:
         scale = 3

@@ -13,6 +13,7 @@ from treadle.compiler.frontend import (
     elements,
     flow,
     iteration,
+    messages,
     outside,
     remedies,
     routines,
@@ -27,6 +28,7 @@ from treadle.compiler.frontend.values import (
     Complex,
     Compound,
     Fields,
+    Keywords,
     List,
     Outside,
     Partial,
@@ -36,6 +38,7 @@ from treadle.compiler.frontend.values import (
     Term,
     Tuple,
     Vector,
+    is_none,
     literal,
     text_of,
 )
@@ -109,14 +112,28 @@ def truth(context: Context, term: Term) -> Operand:
             return context.let("lt", integer(0), iteration.length(context, term))
         case Array():
             context.fail("an array has no truth value", "Test one element, or its `size`.")
+        case Keywords(items):
+            return TRUE if items else FALSE
     for name in ("__bool__", "__len__"):
         method = attributes.special_method(context, term, name)
         if method is not None:
             return truth(context, calls.call(context, method, ()))
+        _refuse_native(context, term, name)
     if isinstance(term, Tuple):
         return TRUE if term.items else FALSE
     empty = isinstance(term, Outside) and isinstance(term.value, str | None) and not term.value
     return FALSE if empty else TRUE
+
+
+def _refuse_native(context: Context, term: Term, name: str) -> None:
+    """Taking the default meaning in place of a special method in C would give a wrong answer."""
+    cls = attributes.class_of(context, term) if isinstance(term, Outside) else None
+    member = cls and outside.follow(context, cls, "member", name)
+    if isinstance(member, Outside) and getattr(member.value, "__objclass__", object) is not object:
+        context.fail(
+            f"`{name}` of {term.describe()} is not written in Python, so a kernel cannot call it",
+            "Work out the answer before the launch, and pass that.",
+        )
 
 
 def unary(context: Context, symbol: str, term: Term) -> Term:
@@ -239,6 +256,12 @@ def _built_in(context: Context, symbol: str, left: Term, right: Term) -> Term | 
         return make_tuple(context, items, List if isinstance(repeated, List) else Tuple)
     if symbol != "==" or isinstance(left, Fields) or isinstance(right, Fields):
         return None
+    for one, other in ((left, right), (right, left)):
+        if text_of(other) is not None:
+            if isinstance(one, messages.Text):  # Its text is made only by the host.
+                return None
+        elif not is_none(other):
+            _refuse_native(context, one, "__eq__")
     if isinstance(left, Outside) and isinstance(right, Outside):
         if any(isinstance(side.value, str | np.dtype) for side in (left, right)):
             plain = all(isinstance(s.value, str | np.dtype | type | None) for s in (left, right))
