@@ -71,6 +71,14 @@ def test_functions_of_sequences_are_as_numpy(run, width):
     assert_as_python(run, compute, rows, awkward(rows.shape), table, items=ITEMS, rtol=1e-12)
 
 
+def test_differences_of_bools_and_searches_for_floats_are_as_numpy(run):
+    def compute(i, rows, table):
+        return np.diff(rows[i] > 0).sum(), np.searchsorted(table, i / 10, side="right")
+
+    table = (np.arange(ITEMS) / 10).astype(np.float32)
+    assert_as_python(run, compute, RANDOM.normal(size=(ITEMS, 5)), table, items=ITEMS)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_functions_with_options_are_as_numpy(run, dtype):
     def compute(i, rows, odd):

@@ -39,10 +39,12 @@ def cumulative_sum(vector: Any) -> Any:
 
 
 def difference(vector: Any) -> Any:
-    return vector[1:] - vector[:-1]
+    return vector[1:] != vector[:-1] if vector.dtype == np.bool_ else vector[1:] - vector[:-1]
 
 
 def search_sorted(table: Any, right: bool, value: Any) -> int:
+    if isinstance(value, float):  # NumPy makes an array of it, so it is not weak here.
+        value = np.float64(value)
     low, high = 0, len(table)
     while low < high:
         middle = (low + high) >> 1
