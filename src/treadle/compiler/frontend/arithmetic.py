@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from treadle.compiler.frontend import calls, flow, operators, routines
+from treadle.compiler.frontend import calls, elements, flow, routines
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import (
     PYTHON_FLOAT,
@@ -48,7 +48,7 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Term |
                 context.fail("this integer does not fit in 64 bits", "Write it as a float.")
     if kind[0] == FLOAT16 and symbol in ("//", "%", "**"):
         result = binary(context, symbol, *(widened(context, n) for n in (left, right)))
-        return result and cast(context, operators.number(context, result, symbol), kind)
+        return result and cast(context, elements.real(context, result, symbol), kind)
     if symbol in _PLAIN or (symbol in _BITWISE and not kind[0].is_float):
         return apply(context, (_PLAIN | _BITWISE)[symbol], kind, left, right)
     if symbol in ("<<", ">>") and not kind[0].is_float:
@@ -87,7 +87,7 @@ def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Sca
     if override is None or override is context.frame.function.value:  # It has given up.
         return apply(context, name, kind, *converted)
     term = calls.routine(context, override, *(Scalar(number.operand) for number in converted))
-    return cast(context, operators.number(context, term, name), kind)
+    return cast(context, elements.real(context, term, name), kind)
 
 
 def unary(context: Context, symbol: str, number: Scalar) -> Scalar | None:

@@ -64,7 +64,7 @@ def _element(
             subscripts.part_addresses(address, array.dtype), numbers[0].parts(), strict=True
         )
         return Complex(*(update(place, (part,)) for place, part in pairs))
-    return update(address, [operators.number(context, number, role) for number in numbers])
+    return update(address, [elements.real(context, number, role) for number in numbers])
 
 
 def _register(operation: str) -> None:

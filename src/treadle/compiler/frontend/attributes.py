@@ -3,7 +3,6 @@
 import functools
 import types
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,17 +39,13 @@ def _size(context: Context, array: Array) -> Term:
     return Scalar(functools.reduce(multiply, [integer(1), *array.shape]), True)
 
 
-def _transposed(context: Context, array: Array) -> Term:
-    return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
-
-
 _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], Term]] = {
     "shape": lambda _, array: _integers(array.shape),
     "ndim": lambda _, array: literal(len(array.shape)),
     "size": _size,
     "dtype": lambda _, array: Outside(elements.numpy_dtype(array.dtype)),
     "itemsize": lambda _, array: literal(array.dtype.size),
-    "T": _transposed,
+    "T": lambda _, array: array.transposed(),
 }
 
 
@@ -198,6 +193,12 @@ def _inherited(context: Context, after: Outside, instance: Term, name: str) -> T
             if member is not None:
                 return _bind(context, member, instance, cls)
     return None
+
+
+def converted(context: Context, term: Term, name: str) -> Term:
+    """The result of a method such as `__float__`, or the term itself if it has none."""
+    method = special_method(context, term, name)
+    return calls.call(context, method, ()) if method else term
 
 
 def special_method(context: Context, instance: Term, name: str) -> Term | None:

@@ -92,10 +92,9 @@ def _complex_type(cls: type, kind: Kind) -> None:
         if isinstance(real, Vector) and imag is None:
             return calls.call(context, Outside(np.astype), (real, Outside(kind[0].name)))
         role = f"an argument of `{cls.__name__}`"
-        method = attributes.special_method(context, real, "__complex__")
-        real = calls.call(context, method, ()) if method else real
+        real = attributes.converted(context, real, "__complex__")
         if imag is not None:
-            real = Complex(*(operators.number(context, part, role) for part in (real, imag)))
+            real = Complex(*(elements.real(context, part, role) for part in (real, imag)))
         return elements.cast(context, real, kind, role)
 
 
@@ -113,10 +112,8 @@ for _type in TYPES.values():
 
 @handles(int)
 def to_int(context: Context, x: Term = _ZERO, /) -> Term:
-    method = attributes.special_method(context, x, "__int__")
-    number = operators.number(
-        context, calls.call(context, method, ()) if method else x, "the argument of `int`"
-    )
+    x = attributes.converted(context, x, "__int__")
+    number = elements.real(context, x, "the argument of `int`")
     if isinstance(number.known, float) and math.isfinite(number.known):
         return cast(context, literal(int(number.known)), PYTHON_INT)
     return cast(context, number, PYTHON_INT)
@@ -130,9 +127,8 @@ def _to_float(context: Context, x: Term = _ZERO, /) -> Term:
             return literal(float(text))
         except ValueError as error:
             context.fail(str(error))
-    method = attributes.special_method(context, x, "__float__")
-    x = calls.call(context, method, ()) if method else x
-    return cast(context, operators.number(context, x, "the argument of `float`"), PYTHON_FLOAT)
+    x = attributes.converted(context, x, "__float__")
+    return cast(context, elements.real(context, x, "the argument of `float`"), PYTHON_FLOAT)
 
 
 @handles(len)
@@ -175,7 +171,7 @@ def _divmod(context: Context, left: Term, right: Term, /) -> Term:
 
 @handles(round)
 def _round(context: Context, number: Term, ndigits: Term = NONE) -> Term:
-    value = operators.number(context, number, "the argument of `round`")
+    value = elements.real(context, number, "the argument of `round`")
     if is_none(ndigits):
         if value.type.is_float:
             value = arithmetic.apply(context, "rint", kind_of(value), value)
@@ -202,13 +198,18 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
             type = join_kinds(kind_of(best), kind_of(other))[0]
             require_literal_fits(context, number, type, f"`{name}`")
         common = Join(context).widen("", best, other)
-        common = operators.number(context, common, f"an argument of `{name}`")
+        common = elements.real(context, common, f"an argument of `{name}`")
         mixed_signs = {best.type.kind, other.type.kind} == {"i", "u"} and common.type.kind == "u"
         signed = best if best.type.kind == "i" else other
         if not mixed_signs or (signed.known is not None and signed.known >= 0):
             return arithmetic.apply(context, name, kind_of(common), best, other)
+    return pick(context, beats(context, name, other, best), other, best, f"`{name}`")
+
+
+def beats(context: Context, name: str, other: Term, best: Term) -> Operand:
+    """Whether `other` is strictly better for "min" or "max"."""
     better = operators.binary(context, "<" if name == "min" else ">", other, best)
-    return pick(context, operators.truth(context, better), other, best, f"`{name}`")
+    return operators.truth(context, better)
 
 
 def pick(context: Context, condition: Operand, then: Term, otherwise: Term, where: str) -> Term:

@@ -8,14 +8,7 @@ from treadle.capture.arrays import element_name
 from treadle.compiler.frontend import promotion, remedies
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import PYTHON_FLOAT, PYTHON_INT, Kind, floating, join_kinds
-from treadle.compiler.frontend.values import (
-    Complex,
-    Number,
-    Refused,
-    Scalar,
-    Term,
-    literal,
-)
+from treadle.compiler.frontend.values import Complex, Number, Refused, Scalar, Term, literal
 from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, TYPES, Type
 
 COMPLEX64, COMPLEX128 = Type("complex64", "c", 64), Type("complex128", "c", 128)

@@ -2,7 +2,7 @@
 
 import re
 
-from treadle.compiler.frontend import builtins, operators
+from treadle.compiler.frontend import builtins, elements
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.registry import handles
@@ -17,7 +17,7 @@ def _effect(
     detail = text_of(text)
     if detail is None:
         context.fail(f"the first argument must be a string, not {text.describe()}")
-    numbers = (operators.number(context, term, "an operand") for term in terms)
+    numbers = (elements.real(context, term, "an operand") for term in terms)
     arguments = tuple(convert(context, number, number.type) for number in numbers)
     types = () if is_none(dtype) else (builtins.dtype_of(context, dtype),)
     results = tuple(Value(type) for type in types if type.kind in "biuf")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from treadle.compiler.frontend import builtins, calls, collectives, operators
+from treadle.compiler.frontend import builtins, calls, collectives, elements, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.registry import handles
@@ -191,7 +191,7 @@ def _combine(context: Context, value: Term, routine: Callable[..., Any], *option
     if isinstance(value, Complex):
         whole = routine in (collectives.group_min, collectives.group_max)
     if whole:
-        number = operators.number(context, value, "a value combined over a group")
+        number = elements.real(context, value, "a value combined over a group")
         return calls.routine(context, routine, number, *options)
     return _each_part(context, value, lambda part: _combine(context, part, routine, *options))
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from treadle.compiler.frontend import arithmetic, builtins, calls, iteration, operators
+from treadle.compiler.frontend import arithmetic, builtins, calls, elements, iteration
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.groups import coordinates
 from treadle.compiler.frontend.promotion import convert, join_kinds, kind_of
@@ -20,7 +20,7 @@ handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, ite
 @handles(primitives.operation)
 def _operation(context: Context, name: Term, *terms: Term, to: Term | None = None) -> Term:
     operation = text_of(name) or ""
-    numbers = [operators.number(context, term, f"an operand of {operation}") for term in terms]
+    numbers = [elements.real(context, term, f"an operand of {operation}") for term in terms]
     kind = functools.reduce(join_kinds, map(kind_of, numbers))
     if operation in LIBRARY_FUNCTIONS:
         return arithmetic.elementary(context, operation, kind, *numbers)

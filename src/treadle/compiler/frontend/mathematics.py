@@ -125,7 +125,7 @@ def _common_kind(
     context: Context, function: Any, terms: tuple[Term, ...]
 ) -> tuple[Kind, list[Scalar]]:
     role = f"an argument of `{function.__name__}`"
-    numbers = [operators.number(context, term, role) for term in terms]
+    numbers = [elements.real(context, term, role) for term in terms]
     kinds = [kind_of(number) for number in numbers]
     if getattr(function, "__module__", None) == "math":
         # `math` makes Python floats of its arguments, so a NumPy integer does not widen float32.
@@ -238,7 +238,7 @@ def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
 
 def _rounding(function: Any, name: str) -> None:
     def compute(context: Context, term: Term) -> Term:
-        number = operators.number(context, term, f"the argument of `{function.__name__}`")
+        number = elements.real(context, term, f"the argument of `{function.__name__}`")
         if number.type.is_float:
             number = arithmetic.apply(context, name, kind_of(number), number)
         gives_int = getattr(function, "__module__", None) == "math"
@@ -274,7 +274,7 @@ def _round(context: Context, a: Term, decimals: Term = _NO_DIGITS) -> Term:
         from treadle.compiler.frontend.small import vectors
 
         return vectors.universal(context, np.round, (a, decimals))
-    number = operators.number(context, a, "the argument of `round`")
+    number = elements.real(context, a, "the argument of `round`")
     if computing(kind_of(number)) == kind_of(number):
         number = cast(context, number, (number.type, False))
     if operators.known_integer(context, decimals, "the number of digits"):

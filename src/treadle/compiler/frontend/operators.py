@@ -10,7 +10,6 @@ from treadle.compiler.frontend import (
     arithmetic,
     attributes,
     calls,
-    elements,
     flow,
     iteration,
     messages,
@@ -68,20 +67,15 @@ def usable(context: Context, term: Term) -> Term:
     return term
 
 
-def number(context: Context, term: Term, role: str) -> Scalar:
-    """The term as a real number."""
-    return elements.real(context, term, role)
-
-
 def whole_number(context: Context, term: Term, role: str) -> Scalar:
     """The term as an integer."""
-    if not isinstance(usable(context, term), Scalar) or number(context, term, role).type.is_float:
+    usable(context, term)
+    if not isinstance(term, Scalar) or term.type.is_float:
         remedy = "Use `//` for division, or convert it with `int(...)`."
         context.fail(
             f"{role} must be an integer, not {term.describe()}",
             remedy if isinstance(term, Scalar) else "",
         )
-    assert isinstance(term, Scalar)
     return term
 
 

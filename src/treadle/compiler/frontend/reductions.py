@@ -4,14 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from treadle.compiler.frontend import (
-    builtins,
-    calls,
-    comprehensions,
-    flow,
-    operators,
-    routines,
-)
+from treadle.compiler.frontend import builtins, calls, comprehensions, flow, operators, routines
 from treadle.compiler.frontend.context import Context, Left
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import (
@@ -82,10 +75,6 @@ def _all(context: Context, items: Term, /) -> Term:
     return Scalar(context.let("not", operators.truth(context, _search(context, items, False))))
 
 
-def _better(context: Context, name: str, best: Term, other: Term) -> Term:
-    return operators.binary(context, "<" if name == "min" else ">", other, best)
-
-
 def select(context: Context, name: str, items: Term, options: Mapping[str, Term]) -> Term:
     """`min` or `max`. The state is None, and then a tuple of the best item and any key."""
     if options.keys() - {"key", "default"}:
@@ -102,7 +91,7 @@ def select(context: Context, name: str, items: Term, options: Mapping[str, Term]
                 return entry
             if is_none(key):
                 return Tuple((builtins.extreme(context, name, held.items[0], item),))
-            wins = operators.truth(context, _better(context, name, held.items[1], entry.items[1]))
+            wins = builtins.beats(context, name, entry.items[1], held.items[1])
             return flow.choose(context, wins, lambda: entry, lambda: held)
 
         return _each(context, state, against)

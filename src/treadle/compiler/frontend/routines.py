@@ -32,12 +32,6 @@ def contains(items: Any, wanted: Any) -> bool:
     return False
 
 
-def product(items: Any, /, *, start: Any = 1) -> Any:
-    for item in items:
-        start = start * item
-    return start
-
-
 def _first(items: Any) -> Any:
     for item in items:
         return item
@@ -317,7 +311,12 @@ def _require_counts(n: int, k: int) -> None:
 def perm(n: int, k: int | None = None, /) -> int:
     count = n if k is None else k
     _require_counts(n, count)
-    return product(range(n, n - count, -1)) if count <= n else 0
+    if count > n:
+        return 0
+    ways = 1
+    for factor in range(n, n - count, -1):
+        ways *= factor
+    return ways
 
 
 def comb(n: int, k: int, /) -> int:

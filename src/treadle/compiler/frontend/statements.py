@@ -15,14 +15,7 @@ from treadle.compiler.frontend import (
     scopes,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import (
-    NONE,
-    Compound,
-    List,
-    Term,
-    Vector,
-    is_none,
-)
+from treadle.compiler.frontend.values import NONE, Compound, List, Term, Vector, is_none
 from treadle.compiler.ir.nodes import Label
 
 _UNSUPPORTED: dict[type[ast.stmt], tuple[str, str]] = {

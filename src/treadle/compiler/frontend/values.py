@@ -267,6 +267,9 @@ class Array(Term):
         shape, strides = tuple(rest[: len(self.shape)]), tuple(rest[len(self.shape) :])
         return replace(self, pointer=pointer, offset=offset, shape=shape, strides=strides)
 
+    def transposed(self) -> Array:
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
     def describe(self) -> str:
         if self.dtype.kind == "V":
             return f"a {len(self.shape)}-D structured array" if self.shape else "a record"

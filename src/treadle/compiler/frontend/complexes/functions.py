@@ -38,8 +38,7 @@ def _arguments(context: Context, name: str, *terms: Term) -> tuple[Kind, list[Nu
     """The arguments of a `cmath` function, and the kind of the parts that it works in."""
     numbers = []
     for term in terms:
-        method = attributes.special_method(context, term, "__complex__")
-        term = calls.call(context, method, ()) if method else term
+        term = attributes.converted(context, term, "__complex__")
         numbers.append(elements.number(context, term, f"an argument of `cmath.{name}`"))
     types = {
         elements.part_type(elements.kind_of(number)[0]) for number in numbers if not number.weak
@@ -75,7 +74,7 @@ def _polar(context: Context, z: Term, /) -> Term:
 
 @handles(cmath.rect)
 def _rect(context: Context, r: Term, phi: Term, /) -> Term:
-    size, angle = (operators.number(context, t, "an argument of `cmath.rect`") for t in (r, phi))
+    size, angle = (elements.real(context, t, "an argument of `cmath.rect`") for t in (r, phi))
     part, _ = _arguments(context, "rect", size, angle)
     return arithmetic.routine(context, "rect", part, Complex(size, angle))
 

@@ -1,18 +1,11 @@
 """NumPy's functions that make and reshape small vectors."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import (
-    builtins,
-    elements,
-    flow,
-    iteration,
-    operators,
-)
+from treadle.compiler.frontend import builtins, elements, flow, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.registry import handles
@@ -195,9 +188,7 @@ handles(np.column_stack)(lambda context, tup: _side_by_side(context, tup, _as_ro
 @handles(np.transpose)
 def _transpose(context: Context, a: Term) -> Grid:
     grid = as_grid(context, a, "np.transpose")
-    if isinstance(grid, Vector):
-        return vectors.transposed(context, grid)
-    return replace(grid, shape=grid.shape[::-1], strides=grid.strides[::-1])
+    return vectors.transposed(context, grid) if isinstance(grid, Vector) else grid.transposed()
 
 
 def flat_position(context: Context, index: Index, sizes: tuple[Operand, ...]) -> Operand:

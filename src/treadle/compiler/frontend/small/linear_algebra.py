@@ -143,7 +143,7 @@ def _inexact(*grids: Grid) -> Kind:
 @handles(np.linalg.norm)
 def _norm(context: Context, x: Term, ord: Term = NONE, axis: Term = NONE) -> Term:
     grid = as_grid(context, x, "np.linalg.norm")
-    order = 2 if is_none(ord) else operators.number(context, ord, "the order of a norm").known
+    order = 2 if is_none(ord) else elements.real(context, ord, "the order of a norm").known
     if order is None:
         context.fail("the order of a norm must be known at compile time")
     if not is_none(ord) and is_none(axis) and len(sizes_of(grid)) > 1:

@@ -5,19 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
-from treadle.compiler.frontend import (
-    groups,
-    subscripts,
-)
+from treadle.compiler.frontend import groups, subscripts
 from treadle.compiler.frontend.context import Context, Left
 from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.small import vectors
-from treadle.compiler.frontend.values import (
-    NONE,
-    Array,
-    Term,
-    Vector,
-)
+from treadle.compiler.frontend.values import NONE, Array, Term, Vector
 from treadle.compiler.ir.nodes import TRUE, Address, Assume, Operand, integer
 from treadle.compiler.ir.types import Type
 

@@ -6,12 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from treadle.compiler.frontend import (
-    builtins,
-    elements,
-    flow,
-    operators,
-)
+from treadle.compiler.frontend import builtins, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import vectors
@@ -127,7 +122,7 @@ def _first(context: Context, sizes: tuple[Operand, ...], item: Callable[[Index],
     for size in sizes:
         some = context.let("lt", integer(0), size)
         context.check(some, "ValueError", "an empty array has no least or greatest element")
-    return operators.number(context, item((integer(0),) * len(sizes)), "a compared element")
+    return elements.real(context, item((integer(0),) * len(sizes)), "a compared element")
 
 
 def extreme(symbol: str, wants_position: bool = False) -> Reducer:
@@ -137,8 +132,8 @@ def extreme(symbol: str, wants_position: bool = False) -> Reducer:
         compare = functools.partial(operators.binary, context)
 
         def step(index: Index, state: Term) -> Term:
-            best, position = (operators.number(context, part, "") for part in state.parts())
-            new = operators.number(context, item(index), "a compared element")
+            best, position = (elements.real(context, part, "") for part in state.parts())
+            new = elements.real(context, item(index), "a compared element")
             keeps = compare("|", compare(symbol, best, new), compare("!=", best, best))
             kept = operators.truth(context, keeps)
             here = Scalar(flat_position(context, index, sizes), True)

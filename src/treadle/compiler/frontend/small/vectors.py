@@ -356,8 +356,7 @@ def transposed(context: Context, vector: Vector) -> Vector:
     """`vector.T`, which is a view."""
     shape, storage = vector.shape[::-1], vector.storage
     if storage is not None:
-        storage = replace(storage, shape=storage.shape[::-1], strides=storage.strides[::-1])
-        return replace(vector, shape=shape, storage=storage)
+        return replace(vector, shape=shape, storage=storage.transposed())
     return view_of(vector, build(context, shape, lambda i: element(context, vector, i[::-1])))
 
 
