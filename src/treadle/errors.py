@@ -1,4 +1,4 @@
-"""The exceptions that Treadle defines."""
+"""The exceptions that Treadle defines, and errors that launches share with the interpreter."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,14 @@ class DeviceError(RuntimeError):
     """A device, its driver or a compiler component is missing or has failed."""
 
     __module__ = "treadle"
+
+
+def needs_whole_groups(name: str, extents: Sequence[int], group: object) -> ValueError:
+    """The error for a range that would leave a group short of items that others depend on."""
+    return ValueError(
+        f"`{name}` uses shared memory, barriers or subgroups, so its range {extents} must be a "
+        f"multiple of its group {group}. Round the range up, and guard the accesses with `if`."
+    )
 
 
 def needs_range(name: str, parameters: Sequence[str], first_array: str | None) -> ValueError:

@@ -14,7 +14,7 @@ from treadle.compiler.job import Geometry, Interface, Options
 from treadle.dispatch import placement
 from treadle.dispatch.binding import Signature
 from treadle.dispatch.specialise import Request, Variants
-from treadle.errors import CompileError, needs_range
+from treadle.errors import CompileError, needs_range, needs_whole_groups
 from treadle.runtime import rehearsal
 from treadle.runtime.devices import find_gpu
 from treadle.runtime.program import Program
@@ -178,11 +178,7 @@ class Dispatcher:
             raise _explained(error, over, call).with_traceback(None) from None
         _require_own_range(program.interface, over, call)
         if not program.fits_groups(call.extents):
-            raise ValueError(
-                f"`{request.names[0]}` uses shared memory, barriers or subgroups, so its range "
-                f"{call.extents} must be a multiple of its group {over.group}. Round the range "
-                "up, and guard the accesses with `if`."
-            )
+            raise needs_whole_groups(request.names[0], call.extents, over.group)
         placement.require_writable(program.interface, values, request.names)
         if rehearsal.active:
             rehearsal.watch(request, program)

@@ -1,12 +1,12 @@
 """Loads from and stores to elements of arrays, each checked for bounds and for races."""
 
-import types
 from typing import Any
 
 import numpy as np
 
 from treadle.interpreter import frames, races, scalars
 from treadle.interpreter.races import Array
+from treadle.runtime.layouts import array_at
 
 
 class Vector(np.ndarray[Any, Any]):
@@ -119,9 +119,6 @@ def view(
 ) -> Array:
     """Another layout on an array's memory, starting `offset` bytes from its first element."""
     address, read_only = array.__array_interface__["data"]
-    interface = {"version": 3, "shape": shape, "strides": strides, "typestr": f"|V{dtype.itemsize}"}
-    interface["data"] = (address + offset, read_only)
-    holder = types.SimpleNamespace(__array_interface__=interface, owner=array)
-    new = np.asarray(holder).view(dtype, type(array))
+    new = array_at(address + offset, dtype, shape, strides, array, not read_only).view(type(array))
     new.__array_finalize__(array)
     return new

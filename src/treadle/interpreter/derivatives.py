@@ -46,8 +46,7 @@ def call(intrinsic: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     evaluator.outside = context.recorder.values
     for variable, (read, part, axis, _), _ in context.parameters:
         evaluator.supply(variable, _slot_value(entered(evaluator.outside[read]), part, axis))
-    for buffer in context.buffers:
-        evaluator.supply(buffer.pointer, np.zeros(buffer.size, np.uint8).view(Vector))
+    evaluator.allocate(context.buffers)
     evaluator.run(region)
     return _value(result, evaluator)
 

@@ -1,6 +1,5 @@
 """Runs the IR that the front end gives for one library call."""
 
-import builtins
 import math
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
@@ -14,6 +13,7 @@ from treadle.compiler.ir.operations import constant, fold
 from treadle.compiler.ir.types import FLOAT64, Type
 from treadle.interpreter import arrays, races, scalars
 from treadle.interpreter.races import Array
+from treadle.runtime.program import exception_named
 
 
 class _Jumped(Exception):  # noqa: N818
@@ -42,6 +42,10 @@ class Evaluator:
             self.memory.append(value)
             value = len(self.memory) - 1
         self.values[variable] = Constant(variable.type, value)
+
+    def allocate(self, buffers: Iterable[nodes.Buffer]) -> None:
+        for buffer in buffers:
+            self.supply(buffer.pointer, np.zeros(buffer.size, np.uint8).view(arrays.Vector))
 
     def _constants(self, operands: Iterable[Operand]) -> list[Constant]:
         return [o if isinstance(o, Constant) else self.values[o] for o in operands]
@@ -91,7 +95,7 @@ class Evaluator:
                     raise self.outside[name](text)
                 if name == "IndexError":
                     raise arrays.out_of_bounds(text)
-                raise (getattr(builtins, name, None) or getattr(np.linalg, name))(text)
+                raise exception_named(name)(text)
             case _:
                 assert isinstance(statement, nodes.Check | nodes.Assume), statement
 

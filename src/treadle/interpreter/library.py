@@ -57,8 +57,7 @@ def call(handler: Callable[..., Term], /, *args: Any, **kwargs: Any) -> Any:
             evaluator = Evaluator()
             for variable, value in zip(lowered.inputs, inputs, strict=True):
                 evaluator.supply(variable, value)
-            for buffer in lowered.buffers:
-                evaluator.supply(buffer.pointer, np.zeros(buffer.size, np.uint8).view(Vector))
+            evaluator.allocate(lowered.buffers)
             evaluator.run(lowered.region)
             return value_of(lowered.result, evaluator)
     raise UnsupportedError(lowered)

@@ -17,6 +17,7 @@ import numpy as np
 
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.source import NoSourceError, definition_of
+from treadle.capture.steps import first_member
 from treadle.compiler.frontend import attributes, calls, operators, subscripts
 from treadle.compiler.frontend.small import indexing
 from treadle.errors import CompileError
@@ -51,7 +52,7 @@ def callee(function: Any) -> Any:
         keywords = {name: entered(value) for name, value in function.keywords.items()}
         return functools.partial(callee(function.func), *entered(function.args), **keywords)
     if isinstance(function, type):
-        written = isinstance(_member(function, "__init__"), types.FunctionType)
+        written = isinstance(first_member(function.__mro__, "__init__"), types.FunctionType)
         plain = written and not issubclass(function, BaseException | enum.Enum)
         ours = is_versioned(function.__module__) and not function.__module__.startswith("treadle")
         return functools.partial(_construct, function) if plain and not ours else function
@@ -126,13 +127,9 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def _member(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-
-
 def special(owner: Any, name: str) -> Any:
     """An object's special method, bound to it, if that is written in Python."""
-    member = _member(type(owner), f"__{name}__")
+    member = first_member(type(owner).__mro__, f"__{name}__")
     if isinstance(member, types.FunctionType):
         return types.MethodType(callee(member), owner)
     return None
@@ -145,11 +142,11 @@ def attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, super):
         order = type(owner.__self__).__mro__  # type: ignore[attr-defined]
         later = order[order.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
-        member = next((vars(base)[name] for base in later if name in vars(base)), None)
+        member = first_member(later, name)
         if isinstance(member, property):
             return callee(member.fget)(owner.__self__)  # type: ignore[attr-defined]
     elif not isinstance(owner, types.ModuleType):
-        member = _member(type(owner), name)
+        member = first_member(type(owner).__mro__, name)
         if isinstance(member, property):
             return callee(member.fget)(owner)
         if isinstance(member, functools.cached_property) and name not in vars(owner):
@@ -212,7 +209,7 @@ def _has_priority(right: type, left: type, name: str) -> bool:
     """A subclass is asked first if it has a reflected method of its own, and in comparisons."""
     if right is left or not issubclass(right, left):
         return False
-    own, inherited = (_member(cls, f"__r{name}__") for cls in (right, left))
+    own, inherited = (first_member(cls.__mro__, f"__r{name}__") for cls in (right, left))
     return name in scalars.COMPARISONS or own is not inherited
 
 

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from treadle.capture.source import Definition
-from treadle.compiler.frontend.expressions import literal_integer
+from treadle.compiler.frontend.expressions import SYMBOLS, literal_integer
+from treadle.compiler.frontend.operators import METHODS, UNARY_METHODS
 from treadle.compiler.frontend.scopes import assigned_names, mangled, parameter_names
 from treadle.compiler.frontend.survey import Span, span_of
 from treadle.interpreter import frames
@@ -25,12 +26,10 @@ _PLACEHOLDER = "<the operations of Treadle's interpreter>"
 _DEBUGGERS = ("breakpoint", "set_trace")
 _JOINING = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.IfExp, ast.BoolOp)
 _TARGETS = (ast.Store, ast.Del)
-_OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
-    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and"},
-    **{ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+# The special method of each operator's node.
+_OPERATORS = {
+    node: (UNARY_METHODS if issubclass(node, ast.unaryop) else METHODS)[symbol]
+    for node, symbol in SYMBOLS.items()
 }
 
 

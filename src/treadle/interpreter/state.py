@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from treadle.compiler.job import Job
+from treadle.errors import needs_whole_groups
 from treadle.interpreter.mirrors import Mirrors
 from treadle.interpreter.turns import Turns
 
@@ -36,11 +37,7 @@ class Launch:
                 f"{name}.over(shape, group=...)({', '.join(parameters)})"
             )
         if whole and any(map(operator.mod, self.extents, shape)):
-            raise ValueError(
-                f"`{name}` uses shared memory, barriers or subgroups, so its range "
-                f"{self.extents} must be a multiple of its group {shape}. Round the range up, and "
-                "guard the accesses with `if`."
-            )
+            raise needs_whole_groups(name, self.extents, shape)
         return shape
 
 

@@ -63,14 +63,16 @@ class Site(NamedTuple):
         return error
 
 
+def exception_named(name: str) -> Any:
+    """The class for a failure that names it: a builtin, or NumPy's `LinAlgError`."""
+    return getattr(builtins, name, None) or getattr(np.linalg, name)
+
+
 def site_of(failures: Sequence[Failure], sources: Mapping[int, Any], number: int) -> Site:
     """Where the failure that compiled code reported by number comes from."""
     failure = failures[number - 1]
     named, code = failure.exception, sources[failure.function]
-    if isinstance(named, str):
-        exception = getattr(builtins, named, None) or getattr(np.linalg, named)
-    else:
-        exception = sources[named]
+    exception = exception_named(named) if isinstance(named, str) else sources[named]
     return Site(failure, exception, code.co_filename, code.co_firstlineno + failure.line)
 
 
