@@ -46,6 +46,11 @@ class Unusable:
 
 
 AnyArray: TypeAlias = np.ndarray[Any, Any] | DeviceArray
+ARRAYS = (np.ndarray, DeviceArray)
+
+
+def is_writable(array: AnyArray) -> bool:
+    return array._writable if isinstance(array, DeviceArray) else array.flags.writeable
 
 
 def address_of(array: AnyArray) -> int:
@@ -59,11 +64,29 @@ def address_of(array: AnyArray) -> int:
 def bounds_of(array: AnyArray) -> tuple[int, int]:
     """The address of its first byte, and the one after its last."""
     start = address_of(array)
-    if 0 in array.shape:
-        return start, start
-    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    low, high = (sum(extreme(reach, 0) for reach in reaches) for extreme in (min, max))
-    return start + low, start + high + array.dtype.itemsize
+    low, high = _reach(array.shape, array.strides, array.dtype.itemsize)
+    return start + low, start + high
+
+
+@functools.lru_cache(maxsize=256)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> tuple[int, int]:
+    """The bytes that an array spans, counted from its first element."""
+    if 0 in shape:
+        return 0, 0
+    spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + item_size
+
+
+def may_overlap(first: AnyArray, second: AnyArray) -> bool:
+    """By their bounds alone, which is quick."""
+    if isinstance(first, np.ndarray):
+        return isinstance(second, np.ndarray) and np.may_share_memory(first, second)
+    if isinstance(second, np.ndarray):
+        return False
+    low, high = _reach(first.shape, first.strides, first.dtype.itemsize)
+    start, end = _reach(second.shape, second.strides, second.dtype.itemsize)
+    distance = second._pointer - first._pointer
+    return low < distance + end and distance + start < high
 
 
 def clusters_of(arrays: Iterable[AnyArray]) -> list[list[Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.capture.arrays import DeviceArray
+from treadle.capture.arrays import DeviceArray, is_writable
 from treadle.capture.reads import is_captured, name_of
 from treadle.compiler.job import TABLE_BYTES, Interface
 
@@ -50,8 +50,7 @@ def device_name(interface: Interface, values: Sequence[Any], names: Sequence[str
 
 def require_writable(interface: Interface, values: Sequence[Any], names: Sequence[str]) -> None:
     for read in interface.written:
-        array = values[read]
-        if not (array._writable if isinstance(array, DeviceArray) else array.flags.writeable):
+        if not is_writable(values[read]):
             name = name_of(interface.reads, read, names)
             raise ValueError(
                 f"`{name}` is read-only, but the kernel stores to it. Pass a writable copy."

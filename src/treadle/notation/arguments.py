@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Unusable, refusal
+from treadle.capture.arrays import ARRAYS, ELEMENT_TYPES, Unusable, refusal
 from treadle.notation import kinds
 from treadle.notation.callables import Probe, held_arrays, maker_of, probe_for
 from treadle.notation.kinds import Kind
@@ -18,7 +18,6 @@ from treadle.runtime import rehearsal
 from treadle.runtime.cuda.array import Array
 from treadle.runtime.layouts import packed_strides
 
-ARRAYS = (np.ndarray, DeviceArray)
 NUMBERS = (int, float, complex, np.number, np.bool_)
 _INTEGERS = (int, np.integer)
 _AS_THEY_ARE = frozenset({np.ndarray, Array, range, *NUMBER_TYPES})

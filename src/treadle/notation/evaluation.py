@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import address_of
+from treadle.capture.arrays import ARRAYS, address_of, is_writable, may_overlap
 from treadle.notation import stages, tree
-from treadle.notation.arguments import ARRAYS, Arguments
+from treadle.notation.arguments import Arguments
 from treadle.notation.callables import held_arrays
 from treadle.notation.lowering import OUTPUT, lower
 from treadle.notation.plan import Plan
@@ -74,7 +74,7 @@ class Evaluation:
             (result,) = self._plan.run(values)
             return result[()] if self._is_number else result
         output, name = values[self._output], self._syntax.output
-        if not (output.flags.writeable if isinstance(output, np.ndarray) else output._writable):
+        if not is_writable(output):
             raise ValueError(f"`{name}` is read-only, but is the output. Pass a writable copy.")
         self._plan_for(values).run([*values, output])
         if self._place.library == "torch" and isinstance(given[name], sys.modules["torch"].Tensor):
@@ -90,9 +90,9 @@ class Evaluation:
         for position, in_step in self._inputs:
             value = values[position]
             if not isinstance(value, ARRAYS):
-                clashes = any(_overlap(output, array) for _, array in held_arrays(value))
+                clashes = any(may_overlap(output, array) for _, array in held_arrays(value))
             else:
-                clashes = _overlap(output, value) and not (
+                clashes = may_overlap(output, value) and not (
                     in_step and _start_together(output, value)
                 )
             if clashes:
@@ -113,24 +113,6 @@ class Evaluation:
         )
         lines.append(f"Plan for {self._place.device}:")
         return "\n".join([*lines, *self._plan_for(values).describe(name)])
-
-
-def _overlap(first: Any, second: Any) -> bool:
-    """By their bounds alone, which is quick."""
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        both = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-        return both and np.may_share_memory(first, second)
-    low, high = _reach(first.shape, first.strides, first.dtype.itemsize)
-    start, end = _reach(second.shape, second.strides, second.dtype.itemsize)
-    distance: int = second._pointer - first._pointer
-    return low < distance + end and distance + start < high
-
-
-@functools.lru_cache(maxsize=256)
-def _reach(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> tuple[int, int]:
-    """The bytes that an array spans, counted from its first element."""
-    spans = [max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + item_size
 
 
 def _start_together(first: Any, second: Any) -> bool:

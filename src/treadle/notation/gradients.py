@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import ARRAYS
 from treadle.notation import kinds, tree
 from treadle.notation.adjoints import Backward, Region
-from treadle.notation.arguments import ARRAYS, Arguments, Layout, common_place, number_kind, packed
+from treadle.notation.arguments import Arguments, Layout, common_place, number_kind, packed
 from treadle.notation.lowering import Equation, lower
 from treadle.notation.planner import Planner
 from treadle.notation.syntax import Syntax

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import ARRAYS
 from treadle.ops.mapping import apply
-from treadle.ops.result_types import ARRAYS, ResultTypes
+from treadle.ops.result_types import ResultTypes
 
 _WEAK = (int, float, complex)
 # NumPy's own short cuts, which are exact where `pow` need not be.

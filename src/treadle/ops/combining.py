@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.capture.arrays import ARRAYS
 from treadle.ops.folding import Fold
 from treadle.ops.mapping import unchanged
 from treadle.ops.operands import Sizes, broadcast_shape, broadcast_strides, layouts_of, taken_in
 from treadle.ops.places import Place
-from treadle.ops.result_types import ARRAYS, ResultTypes, result_types
+from treadle.ops.result_types import ResultTypes, result_types
 
 # The functions that are known to commute on numbers, as NumPy's versions. Python's own `min` and
 # `max` are not associative where there is a NaN.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import bounds_of
+from treadle.capture.arrays import is_writable, may_overlap
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index
 from treadle.runtime import rehearsal
@@ -41,7 +41,7 @@ def copy_to(destination: Any, source: Any) -> None:
 
 
 def _require_writable(array: Array | np.ndarray[Any, Any]) -> None:
-    if not (array._writable if isinstance(array, Array) else array.flags.writeable):
+    if not is_writable(array):
         raise ValueError("the destination is read-only")
 
 
@@ -62,8 +62,7 @@ def assign(destination: Array, source: Any) -> None:
         if host.size == 1 and copies.is_packed(destination):
             return copies.fill(destination, host)
         source = upload(gpu(destination._ordinal), host)
-    (low, high), (start, end) = bounds_of(destination), bounds_of(source)
-    if low < end and start < high:
+    if may_overlap(destination, source):
         source = source.copy()
     if _is_twin(destination, source) and copies.is_packed(source):
         return copies.copy(destination, source)

@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray, address_of, bounds_of
+from treadle.capture.arrays import (
+    ARRAYS,
+    address_of,
+    is_writable,
+    may_overlap,
+)
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index, unchecked
 from treadle.ops.operands import (
@@ -24,7 +29,7 @@ from treadle.ops.operands import (
     taken_in,
 )
 from treadle.ops.places import Place, library_call
-from treadle.ops.result_types import ARRAYS, ResultTypes, result_types
+from treadle.ops.result_types import ResultTypes, result_types
 
 # A GPU needs several loads in flight from each item to fill its memory bus. The items of a
 # subgroup take neighbouring elements, this many times over.
@@ -101,13 +106,7 @@ def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, is_gpu: bool) 
 
 def _is_overwritten(operand: Any, output: Any) -> bool:
     """Whether an item may store to what another item reads."""
-    if operand is output:
-        return False
-    if isinstance(output, DeviceArray):
-        (low, high), (start, end) = bounds_of(output), bounds_of(operand)
-        if not (low < end and start < high):
-            return False
-    elif not np.may_share_memory(operand, output):
+    if operand is output or not may_overlap(operand, output):
         return False
     mine, theirs = ((address_of(x), x.shape, x.strides, x.dtype) for x in (operand, output))
     return mine != theirs
@@ -147,7 +146,7 @@ def _require_outputs(outputs: Sequence[Any], types: ResultTypes, shape: Sizes) -
             raise ValueError(f"`out` has the shape {output.shape}, but the result has {shape}")
         if _RANKS.get(output.dtype.kind, -1) < _RANKS[dtype.kind]:
             raise TypeError(f"a result of {dtype} cannot be stored in an `out` of {output.dtype}")
-        if not (output._writable if isinstance(output, DeviceArray) else output.flags.writeable):
+        if not is_writable(output):
             raise ValueError("`out` is read-only")
 
 

@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray, Unusable, refusal
+from treadle.capture.arrays import ARRAYS, DeviceArray, Unusable, refusal
 from treadle.ops.places import HOST, Place, place_of
-from treadle.ops.result_types import ARRAYS
 from treadle.runtime import rehearsal
 from treadle.runtime.cuda.array import Array, make
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import ARRAYS
 from treadle.ops import mapping, passes
 from treadle.ops.combining import Problem, problem_of
 from treadle.ops.folding import Fold
 from treadle.ops.operands import Sizes, memory_order, new_result, restrided, returned
 from treadle.ops.places import library_call
-from treadle.ops.result_types import ARRAYS
 from treadle.runtime import rehearsal
 from treadle.runtime.layouts import packed_strides
 

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray
+from treadle.capture.arrays import ARRAYS, ELEMENT_TYPES
 from treadle.dispatch.kernel import kernel
 from treadle.language.primitives import example
 from treadle.ops.places import launch_on_host
 
 _CLASSES: tuple[Any, ...] = (bool, int, float, complex, *(dtype.type for dtype in ELEMENT_TYPES))
 _PART_LIMIT = 32
-ARRAYS = (np.ndarray, DeviceArray)
 
 
 class ResultTypes(NamedTuple):

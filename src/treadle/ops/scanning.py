@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import ARRAYS
 from treadle.dispatch.kernel import Kernel, kernel
 from treadle.language.groups import SUBGROUP_SIZE, subgroup_lane, subgroup_shuffle
 from treadle.language.items import Const, index
@@ -20,7 +21,6 @@ from treadle.ops.combining import Problem, problem_of
 from treadle.ops.folding import GROUP, Fold
 from treadle.ops.operands import Sizes, merged, restrided, returned
 from treadle.ops.places import library_call
-from treadle.ops.result_types import ARRAYS
 from treadle.runtime import rehearsal
 from treadle.runtime.layouts import packed_strides
 
