@@ -61,8 +61,7 @@ def driver() -> dict[str, Any]:
                 "bytes": int(driver.call("cuDeviceTotalMem", handle)),
             }
         )
-    version = driver.version()
-    return {"cuda": f"{version // 1000}.{version % 1000 // 10}", "gpus": gpus}
+    return {"cuda": driver.dotted(driver.version()), "gpus": gpus}
 
 
 def libdevice() -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from treadle.capture.arrays import DeviceArray, Unusable
 from treadle.cuda.parameters import Kind, Parameter, Passing
 from treadle.runtime.cuda import driver
+from treadle.runtime.layouts import is_contiguous
 
 # Gives what `struct` packs, or raises an error whose text follows "but".
 Convert = Callable[[Any], Any]
@@ -138,15 +139,6 @@ def _fits(dtype: np.dtype[Any], parameter: Parameter) -> bool:
             return kind in "fc" and size == parameter.lane_size * (2 if kind == "c" else 1)
         case Kind.COMPLEX:
             return kind == "c" and size == parameter.size
-    return True
-
-
-@functools.lru_cache(maxsize=256)
-def is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> bool:
-    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if size > 1 and stride != item_size:
-            return 0 in shape
-        item_size *= size
     return True
 
 

@@ -10,7 +10,7 @@ from treadle.cuda.launch import Function, Loaded
 from treadle.cuda.library import Library
 from treadle.cuda.recipe import Recipe
 from treadle.cuda.units import Symbol
-from treadle.dispatch.kernel import _wants_line_info
+from treadle.dispatch.kernel import wants_line_info
 from treadle.runtime import rehearsal
 from treadle.runtime.cuda import streams
 from treadle.runtime.cuda.device import Gpu, gpu
@@ -64,7 +64,7 @@ class Source:
 
     def _for(self, capability: int) -> Library:
         if capability not in self._libraries:
-            found = _library(self._recipe, self._listed, capability, _wants_line_info())
+            found = _library(self._recipe, self._listed, capability, wants_line_info())
             self._libraries.setdefault(capability, found)
         return self._libraries[capability]
 

@@ -16,12 +16,12 @@ import numpy as np
 
 from treadle.capture.adapters import EDITION
 from treadle.capture.arrays import DeviceArray
-from treadle.cuda.arguments import is_contiguous
 from treadle.cuda.launch import Function, launch_shape, native
 from treadle.cuda.parameters import Kind, Parameter, Passing
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.array import Array
 from treadle.runtime.cuda.ordering import BLOCKING, HANDOVERS
+from treadle.runtime.layouts import is_contiguous
 
 # Takes the grid, the block, the arguments, the shared bytes and the stream.
 Shortcut = Callable[[Any, Any, Sequence[Any], int, object], bool]

@@ -190,7 +190,8 @@ def _within(value: object, name: str, least: int, greatest: int) -> int:
     return value
 
 
-def _wants_line_info() -> bool:
+def wants_line_info() -> bool:
+    """Whether GPU code carries its source lines: on request, or under one of NVIDIA's tools."""
     chosen = os.environ.get("TREADLE_LINE_INFO")
     profiled = any(name in os.environ for name in _TOOL_VARIABLES) and toolchain.may_compile()
     return chosen == "1" if chosen else profiled
@@ -246,7 +247,7 @@ def kernel(
             _within(groups, "the groups of launch_bounds", 1, 32),
         )
     flags = (bool(checks), bool(fastmath), bool(fma))
-    options = Options(*flags, max_registers, bounds, _wants_line_info())
+    options = Options(*flags, max_registers, bounds, wants_line_info())
     if function is None:
         return functools.partial(Kernel, options=options)
     return Kernel(function, options)

@@ -15,6 +15,7 @@ from treadle.capture.arrays import (
     may_overlap,
 )
 from treadle.dispatch.kernel import kernel
+from treadle.language.groups import SUBGROUP_SIZE
 from treadle.language.items import index, unchecked
 from treadle.ops.operands import (
     Sizes,
@@ -33,8 +34,8 @@ from treadle.ops.result_types import ResultTypes, result_types
 
 # A GPU needs several loads in flight from each item to fill its memory bus. The items of a
 # subgroup take neighbouring elements, this many times over.
-_SUBGROUP, _TURNS = 32, (0, 1, 2, 3)
-_SPAN = _SUBGROUP * len(_TURNS)
+_TURNS = (0, 1, 2, 3)
+_SPAN = SUBGROUP_SIZE * len(_TURNS)
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
@@ -66,8 +67,8 @@ def _map_on_cpu(outputs: Any, function: Any, operands: Any) -> None:
 @kernel
 def _map_on_gpu(outputs: Any, function: Any, operands: Any) -> None:
     outer, item, size = _position()[:-1], _position()[-1], outputs[0].shape[-1]
-    first = item // _SUBGROUP * _SPAN + item % _SUBGROUP
-    columns = [first + turn * _SUBGROUP for turn in _TURNS]
+    first = item // SUBGROUP_SIZE * _SPAN + item % SUBGROUP_SIZE
+    columns = [first + turn * SUBGROUP_SIZE for turn in _TURNS]
     loaded = [_elements(operands, (*outer, n if n < size else first)) for n in columns]
     for column, elements in zip(columns, loaded, strict=True):
         if column < size:
@@ -100,7 +101,7 @@ def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, is_gpu: bool) 
     if not is_gpu:
         return _Plan(_map_on_cpu.over(sizes), views)
     spans, rest = divmod(sizes[-1], _SPAN)
-    items = spans * _SUBGROUP + min(rest, _SUBGROUP)
+    items = spans * SUBGROUP_SIZE + min(rest, SUBGROUP_SIZE)
     return _Plan(_map_on_gpu.over((*sizes[:-1], items)), views)
 
 

@@ -13,8 +13,6 @@ from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.array import make
 from treadle.runtime.cuda.ordering import Borrowed
 
-_LEGACY_STREAM = 1
-
 
 def viewer(cls: type) -> Callable[[Any], Any]:
     """The function that views instances of a class. It gives `Unusable` for one that it cannot."""
@@ -74,7 +72,7 @@ def _from_dlpack(array: Any) -> Any:
         on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
         if not on_gpu and kind not in (dlpack.CPU, dlpack.PINNED):
             return Unusable(f"an array on DLPack device type {int(kind)}", "Copy it to the host.")
-        options = {"stream": _LEGACY_STREAM} if on_gpu else {}
+        options = {"stream": streams.LEGACY_HANDLE} if on_gpu else {}
         try:
             capsule = array.__dlpack__(**options, max_version=dlpack.VERSION)
         except TypeError:  # Its library predates DLPack 1.0.

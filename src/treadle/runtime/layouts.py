@@ -44,3 +44,13 @@ def packed_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, .
     for size in shape[:0:-1]:
         strides.append(strides[-1] * max(size, 1))
     return tuple(strides[::-1][: len(shape)])
+
+
+@functools.lru_cache(maxsize=256)
+def is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> bool:
+    """Whether an array is C-ordered, with no gaps."""
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if size > 1 and stride != item_size:
+            return 0 in shape
+        item_size *= size
+    return True

@@ -8,7 +8,7 @@ import numpy as np
 from treadle.capture.arrays import DeviceArray, bounds_of
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.ordering import using
-from treadle.runtime.layouts import packed_strides
+from treadle.runtime.layouts import is_contiguous
 
 # Up to this many bytes, fetching the gaps of a strided array is cheaper than packing it.
 FETCHED_SPAN = 1 << 24
@@ -22,12 +22,7 @@ def span_of(array: DeviceArray) -> int:
 
 
 def is_packed(array: DeviceArray) -> bool:
-    """Whether it is C-ordered, with no gaps."""
-    strides = packed_strides(array.dtype, array.shape)
-    if strides == array.strides:
-        return True
-    axes = zip(array.shape, array.strides, strides, strict=True)
-    return 0 in array.shape or all(size == 1 or stride == packed for size, stride, packed in axes)
+    return is_contiguous(array.shape, array.strides, array.dtype.itemsize)
 
 
 def fill(array: DeviceArray, element: np.ndarray[Any, Any]) -> None:

@@ -45,14 +45,15 @@ def _start() -> Any:
     _, found = driver.cuDriverGetVersion()
     if found < _OLDEST_DRIVER:
         raise DeviceError(
-            f"the NVIDIA driver supports CUDA {_dotted(found)}, and Treadle needs "
-            f"{_dotted(_OLDEST_DRIVER)} or later.\nUpdate the driver."
+            f"the NVIDIA driver supports CUDA {dotted(found)}, and Treadle needs "
+            f"{dotted(_OLDEST_DRIVER)} or later.\nUpdate the driver."
         )
     _owner = system.FORKS.value
     return driver
 
 
-def _dotted(version: int) -> str:
+def dotted(version: int) -> str:
+    """A CUDA version as people write it: 12040 is "12.4"."""
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
@@ -109,7 +110,7 @@ def failure(function: str, code: int, detail: str = "") -> DeviceError:
         _lost, detail = True, _suspects()
     return DeviceError(
         f"{function} failed with {status.name}: {(description or b'').decode()} "
-        f"(driver for CUDA {_dotted(found)}).\n{detail or 'Check the GPU with `nvidia-smi`.'}"
+        f"(driver for CUDA {dotted(found)}).\n{detail or 'Check the GPU with `nvidia-smi`.'}"
     )
 
 

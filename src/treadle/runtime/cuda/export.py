@@ -7,7 +7,7 @@ from treadle.runtime.cuda import copies, streams
 from treadle.runtime.cuda.array import Array, download
 from treadle.runtime.cuda.ordering import using
 
-_LEGACY_STREAM, _NO_ORDERING = 1, -1
+_NO_ORDERING = -1
 
 
 def _lend(array: Array, stream: streams.Stream) -> None:
@@ -67,5 +67,5 @@ def interface(array: Array) -> dict[str, Any]:
         "typestr": array.dtype.str,
         "descr": array.dtype.descr,
         "data": (array._pointer if array.size else 0, not array._writable),
-        "stream": stream._handle or _LEGACY_STREAM,
+        "stream": stream._handle or streams.LEGACY_HANDLE,
     }

@@ -15,6 +15,8 @@ _NOT_READY = 600
 # The handles up to this one name default streams. The per-thread one keeps in step with the
 # legacy one by itself, so that serves for all.
 _LAST_DEFAULT = 2
+# How DLPack and the CUDA Array Interface name the default stream.
+LEGACY_HANDLE = 1
 
 ENTERED: contextvars.ContextVar[tuple["Stream", ...]] = contextvars.ContextVar("in", default=())
 _known: weakref.WeakValueDictionary[tuple[int, int], "Stream"] = weakref.WeakValueDictionary()
