@@ -18,7 +18,7 @@ import numpy as np
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.capture.steps import first_member
-from treadle.compiler.frontend import attributes, calls, operators, subscripts
+from treadle.compiler.frontend import accesses, attributes, calls, operators, subscripts
 from treadle.compiler.frontend.small import indexing
 from treadle.errors import CompileError
 from treadle.interpreter import arrays, frames, joins, library, rewriting, scalars
@@ -293,11 +293,11 @@ class Items:
             if index is not None and isinstance(value, NUMBER):
                 arrays.store(array, index, value, self.name_of(array))
             elif index is not None:
-                library.call(subscripts.fill, arrays.element_view(array, index), value)
+                library.call(accesses.fill, arrays.element_view(array, index), value)
             elif isinstance(array, Vector) and array.dtype.names is None:
                 array[...] = library.call(indexing.replaced, array, ..., value, "")
             else:
-                library.call(subscripts.fill, array, value)
+                library.call(accesses.fill, array, value)
         elif written := special(self.owner, "setitem"):
             written(key, value)
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle.compiler.frontend import elements, flow, operators, subscripts
+from treadle.compiler.frontend import accesses, elements, flow, operators, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import require_literal_fits
 from treadle.compiler.frontend.registry import handles
@@ -60,9 +60,7 @@ def _element(
         require_literal_fits(context, values[0], array.dtype, f"`tr.atomic_{operation}`")
     numbers = [elements.cast(context, value, (array.dtype, False), role) for value in values]
     if isinstance(numbers[0], Complex):
-        pairs = zip(
-            subscripts.part_addresses(address, array.dtype), numbers[0].parts(), strict=True
-        )
+        pairs = zip(accesses.part_addresses(address, array.dtype), numbers[0].parts(), strict=True)
         return Complex(*(update(place, (part,)) for place, part in pairs))
     return update(address, [elements.real(context, number, role) for number in numbers])
 

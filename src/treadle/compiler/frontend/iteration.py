@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Collection
 
-from treadle.compiler.frontend import flow, operators, outside, subscripts
+from treadle.compiler.frontend import accesses, flow, operators, outside
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
@@ -87,7 +87,7 @@ def item(context: Context, iterable: Term, position: Operand) -> Term:
         case Compound("unroll", (inner,)):
             return item(context, inner, position)
         case Array():
-            return subscripts.row(context, iterable, position)
+            return accesses.row(context, iterable, position)
         case Compound("range"):
             start, _, step = _bounds(context, iterable)
             return Scalar(context.let("add", start, context.let("mul", position, step)), True)
@@ -135,7 +135,7 @@ def unpack(context: Context, iterable: Term, count: int | None = None) -> tuple[
         each = flow.for_each_option(context, iterable, lambda o: Tuple(unpack(context, o, count)))
         if isinstance(each, Tuple):
             return each.items
-    if isinstance(iterable, Fields) or subscripts.is_record(iterable):
+    if isinstance(iterable, Fields) or accesses.is_record(iterable):
         from treadle.compiler.frontend import records
 
         return records.unpack(context, iterable)

@@ -8,13 +8,13 @@ import numpy as np
 
 from treadle.capture.arrays import alignment_of
 from treadle.compiler.frontend import (
+    accesses,
     calls,
     elements,
     flow,
     iteration,
     operators,
     routines,
-    subscripts,
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
@@ -86,7 +86,7 @@ def get(context: Context, owner: Term, key: Term) -> Term:
     if not isinstance(owner, Array):
         return owner.parts()[_position(context, owner, key)]
     field = view(context, owner, key)
-    return field if field.shape else subscripts.load(context, field, subscripts.address_of(field))
+    return field if field.shape else accesses.load(context, field, accesses.address_of(field))
 
 
 def attribute(context: Context, owner: Array | Fields, name: str) -> Term | None:
@@ -110,7 +110,7 @@ def unpack(context: Context, record: Term) -> tuple[Term, ...]:
 
 def _copied(context: Context, term: Term, /) -> Term:
     """The present values of a record or of one of its fields."""
-    if isinstance(term, Fields) or (isinstance(term, Array) and subscripts.is_record(term)):
+    if isinstance(term, Fields) or (isinstance(term, Array) and accesses.is_record(term)):
         return Fields(term.dtype, tuple(_copied(context, part) for part in unpack(context, term)))
     if isinstance(term, List) or names_of(term):
         return List(tuple(_copied(context, row) for row in iteration.unpack(context, term)))
@@ -141,10 +141,10 @@ def replaced(context: Context, record: Fields, key: Term, value: Term) -> Fields
 def store(context: Context, record: Array, value: Term) -> None:
     """Fill a record from another or from a tuple, by position, or with one number."""
     if isinstance(value, Choice):
-        flow.for_each_option(context, value, lambda each: subscripts.fill(context, record, each))
+        flow.for_each_option(context, value, lambda each: accesses.fill(context, record, each))
         return
     if isinstance(value, List | Vector) or (
-        isinstance(value, Array) and not subscripts.is_record(value)
+        isinstance(value, Array) and not accesses.is_record(value)
     ):
         context.fail(f"cannot store {value.describe()} in a record", "Use a tuple of its fields.")
     names = names_of(record)
@@ -154,7 +154,7 @@ def store(context: Context, record: Array, value: Term) -> None:
     if len(items) != len(names):
         context.fail(f"cannot store {len(items)} values in a record of {len(names)} fields")
     for name, item in zip(names, items, strict=True):
-        subscripts.fill(context, view(context, record, Outside(name)), item)
+        accesses.fill(context, view(context, record, Outside(name)), item)
 
 
 def fill(context: Context, array: Array, value: Term) -> None:
@@ -168,8 +168,8 @@ def fill(context: Context, array: Array, value: Term) -> None:
             fits, "ValueError", f"cannot store {count} records in a row of ", array.shape[0]
         )
         for position, item in enumerate(value.items):
-            row = subscripts.row(context, array, integer(position))
-            subscripts.fill(context, cast(Array, row), item)
+            row = accesses.row(context, array, integer(position))
+            accesses.fill(context, cast(Array, row), item)
     elif isinstance(value, Array) and value.shape:
         context.fail("a kernel cannot assign one array of records to another", "Write the loop.")
     else:

@@ -1,25 +1,16 @@
-"""Subscripts of arrays and tuples: elements, views and stores."""
+"""Finds what a subscript of an array or a tuple selects, and checks its bounds."""
 
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.compiler.frontend import (
-    attributes,
-    calls,
-    elements,
-    flow,
-    iteration,
-    operators,
-    routines,
-)
+from treadle.compiler.frontend import accesses, attributes, calls, flow, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
     NONE,
     Array,
     Choice,
-    Complex,
     Compound,
     Fields,
     List,
@@ -32,19 +23,14 @@ from treadle.compiler.frontend.values import (
     is_none,
     text_of,
 )
-from treadle.compiler.ir.nodes import Address, Constant, Load, Operand, Store, Value, integer
-from treadle.compiler.ir.types import BOOL, INT64, Type
+from treadle.compiler.ir.nodes import Address, Constant, Operand, integer
+from treadle.compiler.ir.types import BOOL, INT64
 from treadle.compiler.job import PAYLOAD_SLOTS
 
 
 def name_in_messages(node: ast.expr) -> str:
     """How a run-time error refers to the array that an expression gives."""
     return f"`{ast.unparse(node)}`" if isinstance(node, ast.Name | ast.Attribute) else "an array"
-
-
-def is_record(term: Term) -> bool:
-    """Whether a term is a view of one element of a structured array."""
-    return isinstance(term, Array) and not term.shape and term.dtype.kind == "V"
 
 
 def holds_indices(term: Term) -> bool:
@@ -64,7 +50,7 @@ def refuse_indices(context: Context, key: Term) -> None:
 
 
 def _selects_field(owner: Term, key: Term) -> bool:
-    if is_record(owner):
+    if accesses.is_record(owner):
         return not (isinstance(key, Tuple) or is_ellipsis(key))
     return isinstance(owner, Fields) or (isinstance(owner, Array) and text_of(key) is not None)
 
@@ -88,7 +74,7 @@ def get(context: Context, owner: Term, key: Term, name: str = "an array") -> Ter
     if isinstance(operators.usable(context, owner), Array):
         assert isinstance(owner, Array)
         place = locate(context, owner, key, name)
-        return place if isinstance(place, Array) else load(context, owner, place)
+        return place if isinstance(place, Array) else accesses.load(context, owner, place)
     method = attributes.special_method(context, owner, "__getitem__")
     if method is not None:
         return calls.call(context, method, (key,))
@@ -115,15 +101,15 @@ def put(context: Context, owner: Term, key: Term, value: Term, name: str = "an a
     if isinstance(owner, Array) and _selects_field(owner, key):
         from treadle.compiler.frontend import records
 
-        fill(context, records.view(context, owner, key), value)
+        accesses.fill(context, records.view(context, owner, key), value)
         return NONE
     if isinstance(operators.usable(context, owner), Array):
         assert isinstance(owner, Array)
         place = locate(context, owner, key, name)
         if isinstance(place, Array):
-            fill(context, place, value)
+            accesses.fill(context, place, value)
         else:
-            store(context, owner, place, value)
+            accesses.store(context, owner, place, value)
         return NONE
     method = attributes.special_method(context, owner, "__setitem__")
     if method is None:
@@ -133,98 +119,6 @@ def put(context: Context, owner: Term, key: Term, value: Term, name: str = "an a
         )
     calls.call(context, method, (key, value))
     return NONE
-
-
-def part_addresses(address: Address, type: Type) -> list[Address]:
-    """Where the two parts of a complex element lie."""
-    strides = (*address.strides, integer(type.size // 2))
-    return [
-        address._replace(indices=(*address.indices, integer(n)), strides=strides) for n in (0, 1)
-    ]
-
-
-def _record_at(context: Context, array: Array, address: Address) -> Array:
-    offset: Operand = integer(0)
-    for index, stride in zip(address.indices, address.strides, strict=True):
-        offset = context.let("add", offset, context.let("mul", index, stride))
-    return replace(array, offset=offset, shape=(), strides=())
-
-
-def _load(context: Context, type: Type, address: Address) -> Scalar:
-    result = Value(type)
-    context.emit(Load((result,), address, context.at))
-    return Scalar(result)
-
-
-def load(context: Context, array: Array, address: Address) -> Term:
-    """One element. A record is a view, as in NumPy."""
-    type = array.dtype
-    if type.kind == "c":
-        part = elements.part_type(type)
-        return Complex(*(_load(context, part, place) for place in part_addresses(address, type)))
-    return (
-        _record_at(context, array, address) if type.kind == "V" else _load(context, type, address)
-    )
-
-
-def store(context: Context, array: Array, address: Address, value: Term) -> None:
-    """Set one element."""
-    context.written |= array.origins
-    if array.dtype.kind == "V":
-        from treadle.compiler.frontend import records
-
-        return records.store(context, _record_at(context, array, address), value)
-    number = elements.cast(context, value, (array.dtype, False), "a value stored in an array")
-    if isinstance(number, Scalar):
-        return context.emit(Store(address, number.operand, context.at))
-    for place, part in zip(part_addresses(address, array.dtype), number.parts(), strict=True):
-        context.emit(Store(place, part.operand, context.at))
-    return None
-
-
-def fill(context: Context, view: Array, value: Term) -> Term:
-    """`view[...] = value`."""
-    items = value.items if isinstance(value, Tuple) else ()
-    numbers = len(items) > 1 and all(isinstance(item, Scalar | Complex) for item in items)
-    if isinstance(value, Choice):
-        flow.for_each_option(context, value, lambda option: fill(context, view, option))
-    elif view.dtype.kind == "V":
-        from treadle.compiler.frontend import records
-
-        records.fill(context, view, value)
-    elif not view.shape and not isinstance(value, Array):
-        store(context, view, address_of(view), value)
-    elif numbers and len(view.shape) == 1:
-        fits = context.let("eq", view.shape[0], integer(len(items)))
-        context.check(
-            fits, "ValueError", f"cannot store {len(items)} values in a row of ", view.shape[0]
-        )
-        for position, item in enumerate(items):
-            store(context, view, address_of(view, (integer(position),), view.strides), item)
-    elif isinstance(value, Tuple | Vector | Array):
-        from treadle.compiler.frontend.small import memory
-
-        memory.assign(context, view, value)
-    else:
-        calls.routine(context, routines.fill, view, value)
-    return NONE
-
-
-def address_of(
-    array: Array, indices: Sequence[Operand] = (), strides: Sequence[Operand] = ()
-) -> Address:
-    """Where an element lies, for indices that are in bounds."""
-    if array.offset != integer(0):
-        indices, strides = (array.offset, *indices), (integer(1), *strides)
-    return Address(array.pointer, tuple(indices), tuple(strides), array.aligned, array.narrow)
-
-
-def row(context: Context, array: Array, index: Operand) -> Term:
-    """`array[index]`, for an index that is in bounds and not negative."""
-    if len(array.shape) == 1:
-        return load(context, array, address_of(array, (index,), array.strides))
-    offset = context.let("add", array.offset, context.let("mul", index, array.strides[0]))
-    return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
 
 
 def is_ellipsis(term: Term) -> bool:
@@ -273,7 +167,7 @@ def locate(context: Context, array: Array, key: Term, name: str) -> Address | Ar
             steps.append(array.strides[axis])
             axis += 1
     if not shape and not ellipses:
-        return address_of(array, indices, steps)
+        return accesses.address_of(array, indices, steps)
     offset = array.offset
     for index, step in zip(indices, steps, strict=True):
         offset = context.let("add", offset, context.let("mul", index, step))

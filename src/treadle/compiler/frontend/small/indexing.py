@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import elements, operators, subscripts
+from treadle.compiler.frontend import accesses, elements, operators, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.small import memory, vectors
 from treadle.compiler.frontend.values import (
@@ -69,7 +69,7 @@ def _from_storage(context: Context, vector: Vector, view: Term) -> Term:
 def row(context: Context, vector: Vector, index: Operand) -> Term:
     """`vector[index]`, for an index that is in bounds and not negative."""
     if vector.storage is not None:
-        return _from_storage(context, vector, subscripts.row(context, vector.storage, index))
+        return _from_storage(context, vector, accesses.row(context, vector.storage, index))
     found = vectors.build(
         context, vector.shape[1:], lambda rest: vectors.element(context, vector, (index, *rest))
     )
@@ -124,7 +124,7 @@ def replaced(context: Context, vector: Vector, key: Term, value: Term, name: str
     if vector.storage is not None:
         place = subscripts.locate(context, vector.storage, key, name)
         if not isinstance(place, Array):
-            subscripts.store(context, vector.storage, place, value)
+            accesses.store(context, vector.storage, place, value)
         else:
             memory.assign(context, place, value)
         return vector

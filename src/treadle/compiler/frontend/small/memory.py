@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
-from treadle.compiler.frontend import groups, subscripts
+from treadle.compiler.frontend import accesses, groups
 from treadle.compiler.frontend.context import Context, Left
 from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.small import vectors
@@ -49,8 +49,8 @@ class Birth:
 
 
 def store(context: Context, storage: Array, index: Sequence[Operand], number: Term) -> None:
-    address = subscripts.address_of(storage, index, storage.strides)
-    subscripts.store(context, storage, address, number)
+    address = accesses.address_of(storage, index, storage.strides)
+    accesses.store(context, storage, address, number)
 
 
 def visit(
@@ -60,7 +60,7 @@ def visit(
 
     def step(index: Sequence[Operand], _: Term) -> Term:
         use(
-            subscripts.address_of(target, index, target.strides),
+            accesses.address_of(target, index, target.strides),
             vectors.element(context, source, index),
         )
         return NONE
@@ -74,7 +74,7 @@ def visit(
 
 def write(context: Context, target: Array, source: Term) -> None:
     """Store a number or a grid that broadcasts to `target` and does not overlap it."""
-    visit(context, target, source, functools.partial(subscripts.store, context, target))
+    visit(context, target, source, functools.partial(accesses.store, context, target))
 
 
 def apart_from(context: Context, target: Array, source: Term) -> Term:
@@ -110,7 +110,7 @@ def at_each_address(
 
     def each(index: Sequence[Operand]) -> Term:
         numbers = (vectors.element(context, value, index) for value in values)
-        return compute(subscripts.address_of(target, index, target.strides), *numbers)
+        return compute(accesses.address_of(target, index, target.strides), *numbers)
 
     return vectors.build(context, shape, each)
 

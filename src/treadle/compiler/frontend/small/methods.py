@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from treadle.compiler.frontend import attributes, calls, elements, iteration, subscripts
+from treadle.compiler.frontend import accesses, attributes, calls, elements, iteration
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.small.vectors import Grid
@@ -37,7 +37,7 @@ def attribute(context: Context, grid: Grid, name: str) -> Term | None:
     if name in ("flatten", "tolist"):
         return Partial(Method(_flatten if name == "flatten" else _to_list), (grid,), {})
     if name == "fill" and isinstance(grid, Array):
-        return Partial(Method(subscripts.fill), (grid,), {})
+        return Partial(Method(accesses.fill), (grid,), {})
     if name in ("real", "imag"):
         return _part(context, grid, name)
     if isinstance(grid, Array):

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.compiler.frontend import elements, iteration, operators, subscripts
+from treadle.compiler.frontend import accesses, elements, iteration, operators, subscripts
 from treadle.compiler.frontend.aliases import require_sole
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind
@@ -90,16 +90,16 @@ def update(context: Context, symbol: str, left: Vector | Array | List, right: Te
             return None
         require_fit(vectors.kind_of(result))
         if isinstance(left, Array):
-            subscripts.fill(context, left, result)
+            accesses.fill(context, left, result)
             return left
         if not kind[1] and vectors.kind_of(result) != kind:
             result = vectors.copy(context, result, kind)
         return vectors.view_of(left, result)
 
     def each(address: Address, other: Term) -> Term:
-        new = operators.binary(context, symbol, subscripts.load(context, target, address), other)
+        new = operators.binary(context, symbol, accesses.load(context, target, address), other)
         require_fit(elements.kind_of(elements.number(context, new, "an updated element")))
-        subscripts.store(context, target, address, new)
+        accesses.store(context, target, address, new)
         return new
 
     memory.visit(context, target, memory.apart_from(context, target, right), each)

@@ -12,13 +12,13 @@ from dataclasses import replace
 from typing import Any, TypeAlias, cast
 
 from treadle.compiler.frontend import (
+    accesses,
     calls,
     elements,
     flow,
     iteration,
     operators,
     remedies,
-    subscripts,
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import Kind, require_fits
@@ -103,7 +103,7 @@ def element(context: Context, grid: Term, index: Sequence[Operand]) -> Term:
     pairs = zip(index[len(index) - len(sizes) :], sizes, strict=True)
     index = [integer(0) if size == integer(1) else position for position, size in pairs]
     if isinstance(grid, Array):
-        return subscripts.load(context, grid, subscripts.address_of(grid, index, grid.strides))
+        return accesses.load(context, grid, accesses.address_of(grid, index, grid.strides))
     if grid.storage is not None:
         return elements.cast(context, element(context, grid.storage, index), kind_of(grid))
     items = grid.items

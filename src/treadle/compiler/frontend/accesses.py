@@ -1,0 +1,116 @@
+"""Loads and stores the elements of arrays, at indices that are known to be in bounds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from treadle.compiler.frontend import calls, elements, flow, routines
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import (
+    NONE,
+    Array,
+    Choice,
+    Complex,
+    Scalar,
+    Term,
+    Tuple,
+    Vector,
+)
+from treadle.compiler.ir.nodes import Address, Load, Operand, Store, Value, integer
+from treadle.compiler.ir.types import Type
+
+
+def is_record(term: Term) -> bool:
+    """Whether a term is a view of one element of a structured array."""
+    return isinstance(term, Array) and not term.shape and term.dtype.kind == "V"
+
+
+def address_of(
+    array: Array, indices: Sequence[Operand] = (), strides: Sequence[Operand] = ()
+) -> Address:
+    """Where an element lies, for indices that are in bounds."""
+    if array.offset != integer(0):
+        indices, strides = (array.offset, *indices), (integer(1), *strides)
+    return Address(array.pointer, tuple(indices), tuple(strides), array.aligned, array.narrow)
+
+
+def part_addresses(address: Address, type: Type) -> list[Address]:
+    """Where the two parts of a complex element lie."""
+    strides = (*address.strides, integer(type.size // 2))
+    return [
+        address._replace(indices=(*address.indices, integer(n)), strides=strides) for n in (0, 1)
+    ]
+
+
+def _record_at(context: Context, array: Array, address: Address) -> Array:
+    offset: Operand = integer(0)
+    for index, stride in zip(address.indices, address.strides, strict=True):
+        offset = context.let("add", offset, context.let("mul", index, stride))
+    return replace(array, offset=offset, shape=(), strides=())
+
+
+def _load(context: Context, type: Type, address: Address) -> Scalar:
+    result = Value(type)
+    context.emit(Load((result,), address, context.at))
+    return Scalar(result)
+
+
+def load(context: Context, array: Array, address: Address) -> Term:
+    """One element. A record is a view, as in NumPy."""
+    type = array.dtype
+    if type.kind == "c":
+        part = elements.part_type(type)
+        return Complex(*(_load(context, part, place) for place in part_addresses(address, type)))
+    return (
+        _record_at(context, array, address) if type.kind == "V" else _load(context, type, address)
+    )
+
+
+def row(context: Context, array: Array, index: Operand) -> Term:
+    """`array[index]`, for an index that is in bounds and not negative."""
+    if len(array.shape) == 1:
+        return load(context, array, address_of(array, (index,), array.strides))
+    offset = context.let("add", array.offset, context.let("mul", index, array.strides[0]))
+    return replace(array, offset=offset, shape=array.shape[1:], strides=array.strides[1:])
+
+
+def store(context: Context, array: Array, address: Address, value: Term) -> None:
+    """Set one element."""
+    context.written |= array.origins
+    if array.dtype.kind == "V":
+        from treadle.compiler.frontend import records
+
+        return records.store(context, _record_at(context, array, address), value)
+    number = elements.cast(context, value, (array.dtype, False), "a value stored in an array")
+    if isinstance(number, Scalar):
+        return context.emit(Store(address, number.operand, context.at))
+    for place, part in zip(part_addresses(address, array.dtype), number.parts(), strict=True):
+        context.emit(Store(place, part.operand, context.at))
+    return None
+
+
+def fill(context: Context, view: Array, value: Term) -> Term:
+    """`view[...] = value`."""
+    items = value.items if isinstance(value, Tuple) else ()
+    numbers = len(items) > 1 and all(isinstance(item, Scalar | Complex) for item in items)
+    if isinstance(value, Choice):
+        flow.for_each_option(context, value, lambda option: fill(context, view, option))
+    elif view.dtype.kind == "V":
+        from treadle.compiler.frontend import records
+
+        records.fill(context, view, value)
+    elif not view.shape and not isinstance(value, Array):
+        store(context, view, address_of(view), value)
+    elif numbers and len(view.shape) == 1:
+        fits = context.let("eq", view.shape[0], integer(len(items)))
+        context.check(
+            fits, "ValueError", f"cannot store {len(items)} values in a row of ", view.shape[0]
+        )
+        for position, item in enumerate(items):
+            store(context, view, address_of(view, (integer(position),), view.strides), item)
+    elif isinstance(value, Tuple | Vector | Array):
+        from treadle.compiler.frontend.small import memory
+
+        memory.assign(context, view, value)
+    else:
+        calls.routine(context, routines.fill, view, value)
+    return NONE
