@@ -28,10 +28,8 @@ class BundleBuilder:
         def portable(found: Fingerprint, value: Any) -> Fingerprint:
             if found[0] != "function":
                 return found
-            digest, known = (
-                source_digest(value),
-                self._manifest["bytecode"].setdefault(found[1], []),
-            )
+            digest = source_digest(value)
+            known = self._manifest["bytecode"].setdefault(found[1], [])
             known += [digest] * (digest not in known)
             return ("function", digest)
 

@@ -177,12 +177,10 @@ def _build_kernel(job: Job, llvm: str) -> tuple[list[bytes], str]:
     if job.target.device == "cpu":
         return [code], ""
     try:
-        return [
-            ptx.assembled(code, lambda text: cubins.assemble(text, job.target.processor)),
-            code,
-        ], ""
+        cubin = ptx.assembled(code, lambda text: cubins.assemble(text, job.target.processor))
     except DeviceError as error:
         return [code], f"{error}\nThe bundle holds PTX alone, which the driver compiles on loading."
+    return [cubin, code], ""
 
 
 def _build_piece(piece: str, target: Target) -> tuple[list[bytes], str]:

@@ -38,7 +38,7 @@ def solve(values: Any, axis: int, points: Any, degree: int, boundary: str) -> An
         points = np.arange(count, dtype=np.float64)
         knots = np.arange(count + degree + 3) - (degree + 3) / 2
     else:
-        points, knots = points, knot_vector(points, degree)
+        knots = knot_vector(points, degree)
     first, last = (_End(knots, degree, points, side) for side in (0, -1))
 
     bands = np.zeros((2 * _BAND + 1, count + 2))

@@ -179,16 +179,13 @@ def from_piecewise(given: Any) -> Pieces | Unusable:
         return Unusable(f"a {type(given).__name__} whose `c` does not fit its `x`", _REBUILD)
     if knots[-1] < knots[0]:
         return Unusable("a PPoly with descending breakpoints", "Build it with rising ones.")
+    rule = "periodic" if extrapolate == "periodic" else "extend" if extrapolate else "nan"
     converted = Pieces()
     vars(converted).update(
         _table=table,
         _knots=Listed(knots, True),
         _terms=len(table),
-        _extrapolate="periodic"
-        if extrapolate == "periodic"
-        else "extend"
-        if extrapolate
-        else "nan",
+        _extrapolate=rule,
         _axis=given.axis,
         _ndim=1,
         _value_shape=table.shape[2:],

@@ -9,8 +9,7 @@ from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS, ELEMENT_TYPES, Unusable, refusal
 from treadle.notation import kinds
 from treadle.notation.callables import Probe, held_arrays, maker_of, probe_for
-from treadle.notation.kinds import Kind
-from treadle.notation.routines import NUMBER_TYPES
+from treadle.notation.kinds import NUMBER_TYPES, Kind
 from treadle.notation.syntax import Syntax
 from treadle.notation.tree import Constant, Index, Node
 from treadle.ops.places import Place, place_of

@@ -13,8 +13,7 @@ from treadle.dispatch.kernel import kernel
 from treadle.language.items import Const
 from treadle.language.primitives import example
 from treadle.notation import kinds
-from treadle.notation.kinds import Kind
-from treadle.notation.routines import NUMBER_TYPES
+from treadle.notation.kinds import NUMBER_TYPES, Kind
 from treadle.notation.tree import Constant, Node
 from treadle.ops.places import launch_on_host
 from treadle.runtime.transfer import arrays_in

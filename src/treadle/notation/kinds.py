@@ -9,6 +9,11 @@ import numpy as np
 Kind: TypeAlias = Any
 
 BOOL: Kind = np.bool_
+NUMBER_TYPES = (
+    *(bool, np.bool_, int, float, complex, np.int8, np.int16, np.int32, np.int64),
+    *(np.uint8, np.uint16, np.uint32, np.uint64, np.float16, np.float32, np.float64),
+    *(np.complex64, np.complex128),
+)
 _WEAK = (int, float, complex)
 
 

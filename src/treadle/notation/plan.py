@@ -12,6 +12,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.notation import blas
 from treadle.notation.arguments import Layout
+from treadle.notation.lowering import OUTPUT
 from treadle.notation.stages import Launch
 from treadle.ops.places import Place
 from treadle.runtime import rehearsal
@@ -115,10 +116,10 @@ class Plan:
         """A CUDA graph may be replayed at any time, so it must have temporaries to itself."""
         if not self.place.is_gpu or rehearsal.active:
             return False
-        return streams.choose(int(self.place.device.partition(":")[2]))._is_capturing()
+        return streams.choose(self.place.ordinal)._is_capturing()
 
     def describe(self, output: str) -> list[str]:
-        lines = [self._described(step).replace("_output", output) for step in self.steps]
+        lines = [self._described(step).replace(OUTPUT, output) for step in self.steps]
         lines = [f"  {number}. {line}" for number, line in enumerate(lines, 1)]
         lines += [
             f"  {name[1:]} is a temporary {layout.dtype} array of shape {layout.shape}"
@@ -142,7 +143,7 @@ class Plan:
 
 def shown(name: str) -> str:
     """The plan's own arrays have an underscore in front, which users' names cannot."""
-    return name if name == "_output" else name.removeprefix("_")
+    return name if name == OUTPUT else name.removeprefix("_")
 
 
 def _clear(array: Any) -> None:

@@ -7,12 +7,6 @@ import numpy as np
 
 from treadle.language.overloads import llvm_intrinsic, overload
 
-NUMBER_TYPES = (
-    *(bool, np.bool_, int, float, complex, np.int8, np.int16, np.int32, np.int64),
-    *(np.uint8, np.uint16, np.uint32, np.uint64, np.float16, np.float32, np.float64),
-    *(np.complex64, np.complex128),
-)
-
 
 def checked(subscript: Any, size: Any, detail: Any) -> Any:
     """A subscript that only the data decides, counted from the start of its axis."""

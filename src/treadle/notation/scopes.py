@@ -85,7 +85,7 @@ class _Finder:
     def scopes(self) -> Scopes:
         syntax = self.syntax
         owned = {call: list(map(name_of, named_indices(call) or ())) for call in self.reducers}
-        left, summed = [], []
+        summed = []
         on_left, on_right = self.uses(syntax.target), self.uses(syntax.value)
         for name, holders in (on_right | on_left).items():
             if holders and (name not in on_left or name not in on_right):

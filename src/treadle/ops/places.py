@@ -27,6 +27,11 @@ class Place(NamedTuple):
         """Which kind of device to plan for. In a rehearsal the arrays are NumPy's regardless."""
         return self.device != "cpu"
 
+    @property
+    def ordinal(self) -> int:
+        """The number of its GPU."""
+        return int(self.device.partition(":")[2])
+
     def scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return empty(shape, dtype, device=self.device)
 
@@ -37,7 +42,7 @@ class Place(NamedTuple):
             return torch.empty(shape, dtype=getattr(torch, dtype.name), device=self.device)
         if self.library == "cupy" and not rehearsal.active:
             cupy = sys.modules["cupy"]
-            with cupy.cuda.Device(int(self.device.partition(":")[2])):
+            with cupy.cuda.Device(self.ordinal):
                 return cupy.empty(shape, dtype)
         return self.scratch(shape, dtype)
 
