@@ -8,6 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from treadle.dispatch import specialise
+from treadle.targets.names import backend_for, parse_target
+
 
 @functools.cache
 def _ptxas():
@@ -25,3 +28,16 @@ def assemble(ptx, architecture="sm_90"):
         command = [_ptxas(), "-O0", f"-arch={architecture}", source, "-o", os.devnull]
         done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def assemble_each_kernel(monkeypatch):
+    """Build each kernel that a test compiles for sm_90 too."""
+    compile_here = specialise._compiled
+
+    def compile_for_both(call, changing):
+        result, target = compile_here(call, changing), parse_target("cuda:sm_90")
+        llvm = call.compile(target, changing, stand_ins=True).llvm
+        assemble(backend_for(target).generate(call.job(target), llvm, True).decode())
+        return result
+
+    monkeypatch.setattr(specialise, "_compiled", compile_for_both)

@@ -13,12 +13,10 @@ os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
 # A shell starts background jobs with Ctrl-C ignored, and Python leaves it so.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-from assembling import assemble  # noqa: E402
+from assembling import assemble_each_kernel  # noqa: E402
 from porting import TARGETS, other_platforms  # noqa: E402, F401
 
 import treadle as tr  # noqa: E402
-from treadle.dispatch import specialise  # noqa: E402
-from treadle.targets.names import backend_for, parse_target  # noqa: E402
 
 DEVICES = ["cpu", "cuda"] if len(tr.devices()) > 1 else ["cpu"]
 
@@ -27,16 +25,7 @@ DEVICES = ["cpu", "cuda"] if len(tr.devices()) > 1 else ["cpu"]
 def device(request, monkeypatch):
     """A device name. Without a GPU, each kernel that the test compiles is also built for sm_90."""
     if "cuda" not in DEVICES and TARGETS != "host":
-        compile_here = specialise._compiled
-
-        def compile_for_both(call, changing):
-            result = compile_here(call, changing)
-            target = parse_target("cuda:sm_90")
-            llvm = call.compile(target, changing, stand_ins=True).llvm
-            assemble(backend_for(target).generate(call.job(target), llvm, True).decode())
-            return result
-
-        monkeypatch.setattr(specialise, "_compiled", compile_for_both)
+        assemble_each_kernel(monkeypatch)
     yield request.param
     tr.synchronize()  # An exception that a test left on the GPU fails that test.
 

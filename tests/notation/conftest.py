@@ -1,6 +1,7 @@
 """Computes formulas on each device, and by each device's plans."""
 
 import pytest
+from assembling import assemble_each_kernel
 
 import treadle as tr
 from treadle.notation import formula
@@ -37,7 +38,7 @@ def eagerly(request, monkeypatch):
     formula._remembered.cache_clear()
     token = None
     if kind == "cuda" and len(tr.devices()) == 1:
-        request.getfixturevalue("assembled")
+        assemble_each_kernel(monkeypatch)
         monkeypatch.setattr(rehearsal, "active", True)
         token = rehearsal.planned_for.set("cuda")
     yield Calls(kind)
@@ -45,20 +46,3 @@ def eagerly(request, monkeypatch):
         rehearsal.planned_for.reset(token)
     formula._remembered.cache_clear()
     tr.synchronize()
-
-
-@pytest.fixture
-def assembled(monkeypatch):
-    from assembling import assemble
-
-    from treadle.dispatch import specialise
-    from treadle.targets.names import backend_for, parse_target
-
-    compile_here, target = specialise._compiled, parse_target("cuda:sm_90")
-
-    def compile_for_both(call, changing):
-        llvm = call.compile(target, changing, stand_ins=True).llvm
-        assemble(backend_for(target).generate(call.job(target), llvm, True).decode())
-        return compile_here(call, changing)
-
-    monkeypatch.setattr(specialise, "_compiled", compile_for_both)
