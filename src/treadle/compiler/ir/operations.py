@@ -71,7 +71,8 @@ OPERATIONS = {
     "eq": Operation(2, "biuf", "bool", operator.eq),
     "ne": Operation(2, "biuf", "bool", operator.ne),
     "finite": Operation(1, "f", "bool", math.isfinite),
-    # Indexing: `index + size` if the index is negative, and `0 <= index < size`.
+    # Indexing: `index + size` if the index is negative, and `0 <= index < size`. Where that sum is
+    # still negative, "wrap" may give the index instead.
     "wrap": Operation(2, "i", "same", lambda index, size: index + size if index < 0 else index),
     "below": Operation(2, "i", "bool", lambda index, size: 0 <= index < size),
     # True only if the operand is true for this item and all that run in step with it.

@@ -98,6 +98,8 @@ class Arithmetic:
                 return w.compare(
                     "fcmp olt", w.intrinsic("fabs", first), self.number(type, float("inf"))
                 )
+            case "wrap" if type.bits == 32:
+                return w.intrinsic("umin", first, w.binary("add", first, last))
             case "wrap":
                 negative = w.compare("icmp slt", first, "zeroinitializer")
                 return w.select(negative, w.binary("add", first, last), first)

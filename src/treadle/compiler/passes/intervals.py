@@ -151,7 +151,8 @@ def _integer(operation: str, a: Interval, b: Interval, type: Type) -> Interval |
         case "max":
             return a.join(b)._replace(low=max(a.low, b.low))
         case "wrap" if b.low >= 0:
-            return a if a.low >= 0 else Interval(min(a.low + b.low, 0), max(a.high, b.high - 1))
+            low = a.low if a.low + b.low < 0 else 0
+            return a if a.low >= 0 else Interval(low, max(a.high, b.high - 1))
         case "floordiv" | "quotient" if b.low > 0:
             corners = (a.low // b.low, a.low // b.high, a.high // b.low, a.high // b.high)
             return Interval(min(corners), max(corners), False, a.limits if a.low >= 0 else ())

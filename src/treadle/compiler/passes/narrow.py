@@ -46,8 +46,13 @@ def _fits(interval: Interval | None) -> bool:
     return (
         interval is not None
         and not interval.nan
-        and -_LIMIT <= interval.low <= interval.high <= _LIMIT
+        and INT32.least <= interval.low <= interval.high <= INT32.greatest
     )
+
+
+def _widened(wide: Value, small: Value, interval: Interval, at: Position) -> Let:
+    roomy = interval.low >= -_LIMIT and interval.high <= _LIMIT
+    return Let(wide, "fit" if roomy else "convert", (small,), at)
 
 
 class _Narrower:
@@ -77,7 +82,11 @@ class _Narrower:
             for value in values
         )
         pairs = zip(values, new, strict=True)
-        return new, [Let(old, "fit", (small,), self.at) for old, small in pairs if old is not small]
+        return new, [
+            _widened(old, small, self.ranges.defined[old], self.at)
+            for old, small in pairs
+            if old is not small
+        ]
 
     def region(
         self, region: Region, outputs: tuple[Value, ...], first: list[Statement] | None = None

@@ -163,7 +163,7 @@ class _Simplifier:
                 return "or", (first, last)
         if inner is not None and operation == "not" == inner.operation:
             return "convert", inner.arguments
-        if inner is not None and operation == "convert" and inner.operation == "fit":
+        if inner is not None and operation == "convert" and inner.operation in ("fit", "convert"):
             if (type, first.type, inner.arguments[0].type) == (INT32, INT64, INT32):
                 return "convert", inner.arguments
         if operation == "mul" and isinstance(last, Constant) and last.value != last.value:
