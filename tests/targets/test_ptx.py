@@ -27,6 +27,7 @@ def test_no_store_is_narrower_than_its_register():
     def triple(x):
         x[tr.index()] *= 3
 
-    text = triple.compile_for("cuda:sm_90", np.zeros(41, np.uint8)[1:].view(np.float64)).asm
+    unaligned = np.zeros(41, np.uint8)[1:].view(np.float64)
+    text = triple.over(5, group=5).compile_for("cuda:sm_90", unaligned).asm
     stores = [line for line in text.splitlines() if "st.global.b8" in line]
     assert len(stores) == 8 and all("cvt.u8" in line for line in stores)

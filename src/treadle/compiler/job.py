@@ -108,10 +108,11 @@ class Interface(NamedTuple):
     failures: tuple[Failure, ...]
     whole_groups: bool  # whether the range must be a multiple of the group
     entry: str  # the symbol to call
-    lanes: int  # items in a CPU vector or a GPU's default group
+    lanes: int  # items in a CPU vector, or threads in a GPU's default group
     cost: int  # operations per item, or 0 if loops make that unknown
     by_group: bool  # whether a CPU's entry point counts groups, and not vectors
     across: int = 0  # the last axis of a GPU's default group, if tuning chose it
+    items: int = 1  # how many items along the last axis a GPU's thread runs
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":

@@ -36,6 +36,7 @@ class Emitted(NamedTuple):
     lanes: int
     cost: int
     by_group: bool
+    items: int = 1
 
 
 class Backend(Protocol):
@@ -114,6 +115,7 @@ def compile_job(
         lanes=emitted.lanes,
         cost=emitted.cost,
         by_group=emitted.by_group,
+        items=emitted.items,
     )
     stages = enumerate(("front end", "passes", "emission"))
     seconds = {stage: times[n + 1] - times[n] for n, stage in stages}

@@ -1,4 +1,4 @@
-"""The CUDA target: an entry point that runs one item in each thread, compiled to PTX.
+"""The CUDA target: an entry point that runs one item or a few in each thread, compiled to PTX.
 
 The first parameter holds the slots, and then the words named in `job.GPU_WORDS`. The second,
 if the kernel reads host arrays, holds their bytes.
@@ -14,6 +14,7 @@ from treadle.compiler.ir.traversal import walk
 from treadle.compiler.ir.types import POINTER
 from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job, Target
 from treadle.compiler.llvm.gpu import GpuEmitter
+from treadle.compiler.llvm.lockstep import items_per_thread, run_in_lockstep
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.pipeline import Emitted
@@ -42,8 +43,13 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
     emitter = GpuEmitter(kernel, job.options.line_info)
     w = emitter.writer
-    _find_item(emitter, job, kernel, whole_groups)
-    emitter.region(kernel.region, (), [], "finished")
+    items = items_per_thread(kernel) if job.geometry.group is None else 1
+    places = _find_items(emitter, job, kernel, whole_groups, items)
+    if items > 1:
+        run_in_lockstep(emitter, kernel, places)
+        w.jump("finished")
+    else:
+        emitter.region(kernel.region, (), [], "finished")
     if emitter.report:
         _report_failure(emitter)
     w.start("finished")
@@ -65,7 +71,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
 
         text = with_line_info(text, name)
     loops = any(isinstance(statement, Loop) for statement in walk(kernel.region))
-    return Emitted(text, tuple(emitter.failures), name, threads, 0 if loops else 1, False)
+    return Emitted(text, tuple(emitter.failures), name, threads, 0 if loops else 1, False, items)
 
 
 def entry_name(name: str) -> str:
@@ -73,8 +79,13 @@ def entry_name(name: str) -> str:
     return "treadle_" + re.sub(r"[^A-Za-z0-9_]", "", name)
 
 
-def _find_item(emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool) -> None:
-    """Grid axes x and y number the groups along the last two axes, and z those of all the rest."""
+def _find_items(
+    emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool, items: int
+) -> list[Register]:
+    """Set the indices of a thread's first item. Returns the last index of each of its `items`.
+
+    Grid axes x and y number the groups along the last two axes, and z those of all the rest.
+    """
     w, group = emitter.writer, job.geometry.group
     type = "i32" if job.geometry.narrow else "i64"
 
@@ -83,7 +94,7 @@ def _find_item(emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool
         return w.binary("add", emitter.special(f"ctaid.{axis}", type), first)
 
     thread, outer = emitter.special("tid.x", type), group_number("z", "i64")
-    inside = Register("i1", "true")
+    inside, places = Register("i1", "true"), []
     for axis in reversed(range(len(kernel.indices))):
         extent = w.cast("trunc", emitter.scalar(kernel.extents[axis]), type)
         name = "xyz"[min(len(kernel.indices) - 1 - axis, 2)]
@@ -105,7 +116,12 @@ def _find_item(emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool
             outer = w.binary("udiv", outer, groups)
         else:
             number = group_number(name, type)
-        index = w.binary("add nsw", w.binary("mul nsw", number, size), local)
+        span = w.binary("mul nsw", size, items) if name == "x" else size
+        index = w.binary("add nsw", w.binary("mul nsw", number, span), local)
+        for step in range(items if name == "x" else 0):
+            further = w.binary("add nsw", index, w.binary("mul nsw", size, step))
+            further = w.select(w.compare("icmp slt", further, extent), further, index)
+            places.append(w.cast("sext", further, "i64"))
         inside = w.binary("and", inside, w.compare("icmp slt", index, extent))
         emitter.registers[kernel.indices[axis]] = w.cast("sext", index, "i64")
         if kernel.group is not None:
@@ -114,6 +130,7 @@ def _find_item(emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool
     emitter.registers[kernel.seat] = emitter.special("tid.x", "i64")
     if not whole_groups:
         w.proceed_if(inside, "finished")
+    return places
 
 
 def _report_failure(emitter: GpuEmitter) -> None:

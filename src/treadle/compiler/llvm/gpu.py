@@ -1,8 +1,19 @@
 """What a GPU thread does beyond scalar code: address spaces, atomics, barriers and printing."""
 
+import math
 import os
 
-from treadle.compiler.ir.nodes import Atomic, Constant, Effect, If, Kernel, Loop, Operand, Statement
+from treadle.compiler.ir.nodes import (
+    Address,
+    Atomic,
+    Constant,
+    Effect,
+    If,
+    Kernel,
+    Loop,
+    Operand,
+    Statement,
+)
 from treadle.compiler.ir.traversal import definitions, split_offset, walk
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import GPU_WORDS, PRINTED_LINES, RECORD_WORDS
@@ -15,6 +26,8 @@ _WHOLE_WARP = Register("i32", "-1")
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 # A counted loop is unrolled whole if that gives at most this many statements.
 _UNROLLED_SIZE = 400
+# An offset into a narrow array is further than this from the ends of 32 bits.
+_SPLIT_BYTES = 1 << 20
 
 
 def _iterations_to_unroll(loop: Loop) -> int:
@@ -38,6 +51,7 @@ class GpuEmitter(ScalarEmitter):
     def __init__(self, kernel: Kernel, line_info: bool) -> None:
         super().__init__(library_prefix="__nv_")
         self._line_info = line_info
+        self._lets = definitions(kernel.region)
         self._first_word = len(kernel.parameters)
         self._own_memory: dict[Operand, str] = {
             buffer.pointer: buffer.space for buffer in kernel.buffers
@@ -83,13 +97,35 @@ class GpuEmitter(ScalarEmitter):
             self.writer.do(f"; line {statement.at.line} {os.fsencode(statement.at.file).hex()}")
         super().statement(statement)
 
+    def keep_apart(self) -> None:
+        self.writer.do('call void asm sideeffect "", ""()')
+
+    def pointer(self, address: Address, type: Type) -> Register:
+        """Counted in elements, with constant offsets last, an address takes the fewest steps."""
+        if not (address.narrow and address.aligned):
+            return super().pointer(address, type)
+        w, terms = self.writer, [*zip(address.indices, address.strides, strict=True)]
+        unit = math.gcd(type.size, *(int(s.value) for _, s in terms if isinstance(s, Constant)))
+        total, distance = Register("i32", "0"), 0
+        for index, stride in terms:
+            root, offset = split_offset(index, self._lets)
+            if offset and isinstance(stride, Constant):
+                if abs(further := distance + offset * int(stride.value)) <= _SPLIT_BYTES:
+                    index, distance = root, further
+            step = w.binary("ashr", self.resized(self.scalar(stride), "i32"), unit.bit_length() - 1)
+            term = w.binary("mul nsw", self.resized(self.scalar(index), "i32"), step)
+            total = w.binary("add nsw", total, term)
+        span = w.binary("mul nsw", w.cast("sext", total, "i64"), unit)
+        return w.offset(w.offset(self.scalar(address.pointer), span), distance)
+
     def peeled(self, loop: Loop) -> int:
         return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.
 
     def atomic(self, atomic: Atomic) -> None:
         scopes = {"private": None, "shared": 'syncscope("block")', "": 'syncscope("device")'}
         space = self._own_memory.get(atomic.address.pointer, "")
-        values, pointer = [*map(self.scalar, atomic.arguments)], self.pointer(atomic.address)
+        values = [*map(self.scalar, atomic.arguments)]
+        pointer = self.pointer(atomic.address, atomic.result.type)
         self.registers[atomic.result] = atomics.update(
             self.writer, atomic, pointer, values, scopes[space]
         )

@@ -4,7 +4,7 @@ This is all that a GPU thread needs. On a CPU it handles whatever is the same in
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -49,7 +49,7 @@ class ScalarEmitter(ABC):
     def __init__(self, library_prefix: str = "") -> None:
         self.writer = Writer()
         self.scalars = Arithmetic(self.writer, 1, library_prefix)
-        self.registers: dict[Operand, Register] = {}
+        self.registers: MutableMapping[Operand, Register] = {}
         self.failures: dict[Failure, int] = {}
         # What the block named `FAILED` reports: the failure's number from 1, then its payload.
         self.report: list[Register] = []
@@ -136,7 +136,8 @@ class ScalarEmitter(ABC):
             self.expected.add(let.result)
         self.registers[let.result] = self.scalars.emit(let, [*map(self.scalar, let.arguments)])
 
-    def pointer(self, address: Address) -> Register:
+    def pointer(self, address: Address, type: Type) -> Register:
+        """Where an access of a `type` goes."""
         w = self.writer
         width = "i32" if address.narrow else "i64"
         total = None
@@ -159,7 +160,7 @@ class ScalarEmitter(ABC):
         return self.writer.compare("icmp ne", value, 0) if type == BOOL else value
 
     def load(self, load: Load) -> None:
-        pointer = self.pointer(load.address)
+        pointer = self.pointer(load.address, load.results[0].type)
         for position, result in enumerate(load.results):
             place = (
                 self.writer.offset(pointer, position * result.type.size) if position else pointer
@@ -170,13 +171,14 @@ class ScalarEmitter(ABC):
         type = store.value.type
         value = self.writer.cast("zext", self.scalar(store.value), memory_type(type))
         alignment = type.size if store.address.aligned else 1
-        self.writer.do(f"store {value}, {self.pointer(store.address)}, align {alignment}")
+        self.writer.do(f"store {value}, {self.pointer(store.address, type)}, align {alignment}")
 
     def check(self, check: Check) -> None:
         w = self.writer
         passed, failing = w.label("passed"), w.label("failing")
         w.branch(self.passes(check), passed, failing, likely=True)
         w.start(failing)
+        self.keep_apart()
         words = self.record(check.failure, self.payload(check))
         self.report.extend(w.slot("i64") for _ in words[len(self.report) :])
         for slot, word in zip(self.report, words, strict=False):
@@ -221,11 +223,21 @@ class ScalarEmitter(ABC):
         w, slots = self.writer, self.slots(branch.results)
         then, otherwise, joined = w.label("then"), w.label("else"), w.label("joined")
         w.branch(self.scalar(branch.condition), then, otherwise, branch.condition in self.expected)
-        for label, arm in ((then, branch.then), (otherwise, branch.otherwise)):
+        rejoining = w.label("rejoining") if branch.condition in self.expected else joined
+        for label, arm, end in (
+            (then, branch.then, joined),
+            (otherwise, branch.otherwise, rejoining),
+        ):
             w.start(label)
-            self.region(arm, branch.results, slots, joined)
+            self.region(arm, branch.results, slots, end)
+        if rejoining != joined:
+            w.start(rejoining)
+            self.keep_apart()
         w.start(joined)
         self.take_over(branch.results, slots)
+
+    def keep_apart(self) -> None:  # noqa: B027
+        """Mark a rare path, for a target whose optimiser would mix it into the usual one."""
 
     def block(self, block: Block) -> None:
         end, slots = self.writer.label("end"), self.slots(block.results)

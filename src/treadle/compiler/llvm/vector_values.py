@@ -96,7 +96,7 @@ class VectorValues(ScalarEmitter):
             self.masks.bits(self.vector(operand)) if operand.type == BOOL else self.vector(operand)
         )
 
-    def pointer(self, address: Address) -> Register:
+    def pointer(self, address: Address, type: Type | None = None) -> Register:
         """The address of lane 0, which may be switched off and so be out of bounds."""
         w, terms = self.writer, [*zip(address.indices, address.strides, strict=True)]
         pointer = self._rows.get(self._row_of(address)) if self._rows else None

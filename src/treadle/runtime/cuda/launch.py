@@ -81,10 +81,14 @@ class CudaProgram(Program):
             content[offsets[read] : end] = values[read].tobytes()
         return content, offsets
 
+    def _in_threads(self, extents: tuple[int, ...]) -> tuple[int, ...]:
+        return (*extents[:-1], *(-(-last // self.interface.items) for last in extents[-1:]))
+
     def _threads(self, extents: tuple[int, ...]) -> tuple[int, int]:
         chosen, group = self.interface, self.geometry.group
         if group is None:
-            return default_group(extents, not chosen.cost, chosen.lanes, chosen.across)
+            threads = self._in_threads(extents)
+            return default_group(threads, not chosen.cost, chosen.lanes, chosen.across)
         return math.prod(group), 1
 
     def group_for(self, extents: tuple[int, ...]) -> tuple[int, ...]:
@@ -93,7 +97,8 @@ class CudaProgram(Program):
 
     def _grid(self, extents: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, int]]:
         group, threads = self.group_for(extents), self._threads(extents)
-        counts = (1, 1, *(-(-extent // size) for extent, size in zip(extents, group, strict=True)))
+        pairs = zip(self._in_threads(extents), group, strict=True)
+        counts = (1, 1, *(-(-extent // size) for extent, size in pairs))
         return (counts[-1], counts[-2], math.prod(counts[:-2])), threads
 
     def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
