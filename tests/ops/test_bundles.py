@@ -47,7 +47,7 @@ def test_a_bundle_has_the_operators_of_gpu_arrays(tmp_path):
     built = [
         each["kernel"] for each in json.loads(project.treadle("precompile", *arguments))["kernels"]
     ]
-    assert built.count("_map_on_gpu") == 4 and {"_copy", "fold_in_teams"} < set(built)
+    assert built.count("_map") == 4 and {"_copy", "fold_in_teams"} < set(built)
     assert project.errors == "4 3\n"
     if len(tr.devices()) > 1:
         strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}

@@ -17,8 +17,10 @@ from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.find_totals import find_totals
 from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
+from treadle.compiler.passes.guard_loops import guard_loops
 from treadle.compiler.passes.hoist import hoist
 from treadle.compiler.passes.lift_checks import lift_checks
+from treadle.compiler.passes.merge_checks import merge_checks
 from treadle.compiler.passes.merge_loads import merge_loads
 from treadle.compiler.passes.narrow import narrow
 from treadle.compiler.passes.prune import prune
@@ -132,10 +134,11 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
     passes: list[Callable[[Kernel], Kernel]] = [
         *(simplify, hoist, simplify),
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
+        *([] if simd else [guard_loops, simplify]),
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads, share_offsets] if simd else []),
         *(narrow, simplify, prune),
-        *([] if simd else [advance_checks]),
+        *([] if simd else [advance_checks, merge_checks]),
     ]
     simplified = None
     for rewrite in passes:

@@ -15,7 +15,6 @@ from treadle.capture.arrays import (
     may_overlap,
 )
 from treadle.dispatch.kernel import kernel
-from treadle.language.groups import SUBGROUP_SIZE
 from treadle.language.items import index, unchecked
 from treadle.ops.operands import (
     Sizes,
@@ -32,10 +31,6 @@ from treadle.ops.operands import (
 from treadle.ops.places import Place, library_call
 from treadle.ops.result_types import ResultTypes, result_types
 
-# A GPU needs several loads in flight from each item to fill its memory bus. The items of a
-# subgroup take neighbouring elements, this many times over.
-_TURNS = (0, 1, 2, 3)
-_SPAN = SUBGROUP_SIZE * len(_TURNS)
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
@@ -59,20 +54,9 @@ def _position() -> Any:
 
 
 @kernel
-def _map_on_cpu(outputs: Any, function: Any, operands: Any) -> None:
+def _map(outputs: Any, function: Any, operands: Any) -> None:
     at = _position()
     _store(outputs, at, function(*_elements(operands, at)))
-
-
-@kernel
-def _map_on_gpu(outputs: Any, function: Any, operands: Any) -> None:
-    outer, item, size = _position()[:-1], _position()[-1], outputs[0].shape[-1]
-    first = item // SUBGROUP_SIZE * _SPAN + item % SUBGROUP_SIZE
-    columns = [first + turn * SUBGROUP_SIZE for turn in _TURNS]
-    loaded = [_elements(operands, (*outer, n if n < size else first)) for n in columns]
-    for column, elements in zip(columns, loaded, strict=True):
-        if column < size:
-            _store(outputs, (*outer, column), function(*elements))
 
 
 @functools.lru_cache(maxsize=256)
@@ -87,7 +71,7 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, is_gpu: bool) -> _Plan:
+def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int) -> _Plan:
     """`layouts` are those of the outputs, and then of the arrays that are read."""
     shape = layouts[0][0]
     strides = [broadcast_strides(*layout, shape) for layout in layouts]
@@ -98,11 +82,7 @@ def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, is_gpu: bool) 
         own = tuple(steps[axis] for _, axis in runs) or (0,)
         repeats = number >= outputs and own[-1] == 0 and bool(runs or not layouts[number][0])
         views.append((sizes[:-1], own[:-1]) if repeats else (sizes, own))
-    if not is_gpu:
-        return _Plan(_map_on_cpu.over(sizes), views)
-    spans, rest = divmod(sizes[-1], _SPAN)
-    items = spans * SUBGROUP_SIZE + min(rest, SUBGROUP_SIZE)
-    return _Plan(_map_on_gpu.over((*sizes[:-1], items)), views)
+    return _Plan(_map.over(sizes), views)
 
 
 def _is_overwritten(operand: Any, output: Any) -> bool:
@@ -113,11 +93,11 @@ def _is_overwritten(operand: Any, output: Any) -> bool:
     return mine != theirs
 
 
-def launch(place: Place, function: Any, outputs: Sequence[Any], operands: Sequence[Any]) -> None:
+def launch(function: Any, outputs: Sequence[Any], operands: Sequence[Any]) -> None:
     """Fill outputs that have one shape, to which the operands broadcast."""
     if 0 in outputs[0].shape:
         return
-    plan = _plan(layouts_of((*outputs, *operands)), len(outputs), place.is_gpu)
+    plan = _plan(layouts_of((*outputs, *operands)), len(outputs))
     views = iter(plan.views)
     plan.launch(
         tuple([restrided(output, *next(views)) for output in outputs]),
@@ -132,7 +112,7 @@ def unchanged(*values: Any) -> Any:
 
 def _copied(place: Place, array: Any) -> Any:
     copy = place.scratch(array.shape, array.dtype)
-    launch(place, unchanged, (copy,), (array,))
+    launch(unchanged, (copy,), (array,))
     return copy
 
 
@@ -163,13 +143,13 @@ def apply(function: Any, given: Sequence[Any], out: Any, types: ResultTypes | No
     types = types or result_types(function, operands, "an elementwise function")
     if out is None:
         results = [new_result(place, shape, order, dtype) for dtype in types.dtypes]
-        launch(place, function, list(map(adapted, results)), operands)
+        launch(function, list(map(adapted, results)), operands)
         return returned(results, types.single)
     _require_outputs(outputs, types, shape)
     for number, output in itertools.product(range(len(operands)), outputs):
         if isinstance(operands[number], ARRAYS) and _is_overwritten(operands[number], output):
             operands[number] = _copied(place, operands[number])
-    launch(place, function, outputs, operands)
+    launch(function, outputs, operands)
     return outs[0] if types.single else outs
 
 

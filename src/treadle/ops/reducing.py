@@ -82,7 +82,7 @@ def _run(problem: Problem, steps: Sequence[_Step], results: Sequence[Any]) -> No
         step.run(targets, sources)
         sources = targets
     if narrowed:
-        mapping.launch(place, mapping.unchanged, [_packed(results[0], sources[0].shape)], sources)
+        mapping.launch(mapping.unchanged, [_packed(results[0], sources[0].shape)], sources)
 
 
 class _Repeat(NamedTuple):
@@ -125,7 +125,7 @@ def _fill(problem: Problem, results: Sequence[Any]) -> None:
     if fold.init is None and identity is None:
         raise ValueError("cannot reduce an empty axis with this function: give `init`")
     start = fold.init or (np.array(identity).astype(fold.dtypes[0])[()],)
-    mapping.launch(problem.place, mapping.unchanged, results, start)
+    mapping.launch(mapping.unchanged, results, start)
 
 
 @library_call

@@ -14,7 +14,7 @@ from treadle.compiler.ir.traversal import walk
 from treadle.compiler.ir.types import POINTER
 from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job, Target
 from treadle.compiler.llvm.gpu import GpuEmitter
-from treadle.compiler.llvm.lockstep import items_per_thread, run_in_lockstep
+from treadle.compiler.llvm.lockstep import lockstep_form, run_in_lockstep
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.pipeline import Emitted
@@ -41,13 +41,13 @@ def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
+    kernel, items = lockstep_form(kernel) if job.geometry.group is None else (kernel, 1)
     emitter = GpuEmitter(kernel, job.options.line_info)
     w = emitter.writer
-    items = items_per_thread(kernel) if job.geometry.group is None else 1
     places = _find_items(emitter, job, kernel, whole_groups, items)
     if items > 1:
         run_in_lockstep(emitter, kernel, places)
-        w.jump("finished")
+        w.end("unreachable" if kernel.region.yields is None else "br label %finished")
     else:
         emitter.region(kernel.region, (), [], "finished")
     if emitter.report:
@@ -90,6 +90,8 @@ def _find_items(
     type = "i32" if job.geometry.narrow else "i64"
 
     def group_number(axis: str, type: str) -> Register:
+        if axis == "x" and job.geometry.narrow:  # Any such range fits one grid.
+            return emitter.special("ctaid.x", type)
         first = w.cast("trunc", emitter.launch_word(f"first_{axis}"), type)
         return w.binary("add", emitter.special(f"ctaid.{axis}", type), first)
 
@@ -134,7 +136,11 @@ def _find_items(
 
 
 def _report_failure(emitter: GpuEmitter) -> None:
-    """The first thread to claim a word of GPU memory fills in the record in host memory."""
+    """The first thread to claim a word of GPU memory fills in the record in host memory.
+
+    The host waits for the GPU before it reads the payload, so no fence is needed. One would make
+    the assembler wait for the old value of every atomic addition in the kernel.
+    """
     w = emitter.writer
     w.start(FAILED)
     number, *payload = map(w.load, emitter.report)
@@ -146,7 +152,6 @@ def _report_failure(emitter: GpuEmitter) -> None:
         (RECORD_WORDS - 1, emitter.launch_word("kernel")),
     ):
         w.do(f"store volatile {word}, {w.offset(record, 8 * position)}")
-    w.call("void", "llvm.nvvm.membar.sys")
     w.do(f"store volatile {number}, {record}")
 
 

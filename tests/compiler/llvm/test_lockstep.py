@@ -29,8 +29,8 @@ def test_a_thread_takes_as_many_items_as_keep_its_loads_few():
     def total(out, terms, count: tr.Const):
         out[tr.index()] = sum(terms[n, tr.index()] for n in tr.unroll(range(count)))
 
-    out, terms = np.zeros(9, np.float32), np.zeros((9, 9), np.float32)
-    assert [stores_in(total, out, terms, count) for count in (2, 4, 8)] == [4, 2, 1]
+    out, terms = np.zeros(9, np.float32), np.zeros((17, 9), np.float32)
+    assert [stores_in(total, out, terms, count) for count in (2, 9, 17)] == [4, 2, 1]
     assert stores_in(total.over(9, group=9), out, terms, 2) == 1
 
 
@@ -71,3 +71,30 @@ def test_additions_are_not_repeated(run):
         tr.atomic_add(total, 0, 1)
 
     assert run(count.over(301), np.zeros(1, np.int32))[0] == [301]
+
+
+@tr.kernel
+def update_some(x, kinds, y):
+    i = tr.index()
+    if kinds[i] == 0:
+        return
+    if kinds[i] == 1:
+        x[i] += y[i - 1] + y[i - 2]
+        return
+    if kinds[i] == 4:
+        raise ValueError("no such kind")
+    x[i] += 10 if kinds[i] == 2 else y[i]
+    x[i] *= 2
+
+
+@pytest.mark.parametrize("chances", [(0.25, 0.25, 0.25, 0.25), (0.97, 0.01, 0.01, 0.01)])
+def test_items_that_leave_early_or_branch_apart_take_effect_once(run, chances):
+    random = np.random.default_rng(0)
+    x, y = random.integers(0, 100, (2, 3001)).astype(np.float32)
+    kinds = random.choice(4, len(x), p=chances).astype(np.int8)
+    expected = np.choose(kinds, [x, x + np.roll(y, 1) + np.roll(y, 2), 2 * (x + 10), 2 * (x + y)])
+    assert stores_in(update_some, x, kinds, y) > 3
+    np.testing.assert_array_equal(run(update_some, x, kinds, y)[0], expected)
+    kinds[2900] = 4
+    with pytest.raises(ValueError, match="no such kind"):
+        run(update_some, x, kinds, y)

@@ -1,6 +1,7 @@
 """Walks and rebuilds the IR, so that a pass spells out only the nodes it cares about."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -12,15 +13,18 @@ from treadle.compiler.ir.nodes import (
     Effect,
     If,
     Jump,
+    Label,
     Let,
     Load,
     Loop,
     Operand,
+    Position,
     Region,
     Statement,
     Store,
     Value,
 )
+from treadle.compiler.ir.operations import result_type
 
 
 def regions(statement: Statement) -> tuple[Region, ...]:
@@ -136,6 +140,38 @@ def with_regions(statement: Statement, rewrite: Callable[[Region], Region]) -> S
     return statement
 
 
+def duplicate(region: Region) -> Region:
+    """The region with values and labels of its own."""
+    new: dict[Operand, Operand] = {}
+    labels: dict[Label, Label] = {}
+
+    def fresh(old: tuple[Value, ...]) -> tuple[Value, ...]:
+        values = tuple(Value(value.type) for value in old)
+        new.update(zip(old, values, strict=True))
+        return values
+
+    def renamed(statement: Statement) -> Statement:
+        match statement:
+            case Let() | Atomic():
+                return replace(statement, result=fresh((statement.result,))[0])
+            case Load() | Effect() | If():
+                return replace(statement, results=fresh(statement.results))
+            case Block(joined, label):
+                labels[label] = Label()
+                return replace(statement, results=fresh(joined), label=labels[label])
+            case Loop(carried):
+                return replace(statement, carried=fresh(carried))
+            case Jump(label):
+                return replace(statement, label=labels.get(label, label))
+        return replace(statement)
+
+    def copied(region: Region) -> Region:
+        body = [with_regions(renamed(substitute(s, new)), copied) for s in region.body]
+        return Region(body, None if region.yields is None else replaced(region.yields, new))
+
+    return copied(region)
+
+
 def uses(region: Region) -> Iterator[Operand]:
     """Each operand and each yield in a region, at any depth."""
     yield from region.yields or ()
@@ -143,6 +179,13 @@ def uses(region: Region) -> Iterator[Operand]:
         yield from operands(statement)
         for inner in regions(statement):
             yield from uses(inner)
+
+
+def add_let(body: list[Statement], at: Position, operation: str, *arguments: Operand) -> Value:
+    """Append an operation whose result's type follows from its operands."""
+    result = Value(result_type(operation, arguments))
+    body.append(Let(result, operation, arguments, at))
+    return result
 
 
 def definitions(region: Region) -> dict[Operand, Let]:

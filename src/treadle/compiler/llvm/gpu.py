@@ -109,7 +109,7 @@ class GpuEmitter(ScalarEmitter):
         total, distance = Register("i32", "0"), 0
         for index, stride in terms:
             root, offset = split_offset(index, self._lets)
-            if offset and isinstance(stride, Constant):
+            if offset and isinstance(stride, Constant) and root in self.registers:
                 if abs(further := distance + offset * int(stride.value)) <= _SPLIT_BYTES:
                     index, distance = root, further
             step = w.binary("ashr", self.resized(self.scalar(stride), "i32"), unit.bit_length() - 1)

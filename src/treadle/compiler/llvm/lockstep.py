@@ -3,54 +3,138 @@
 A thread that waits for one or two numbers leaves the memory system half idle. The loads of items
 in lockstep are in flight together.
 
-A place past the end of the range repeats the thread's first item. That needs no mask: the two
-load the same numbers, since no store comes between, and so store the same numbers again.
+There are no masks. An item that is past the end of the range, or that does not take a branch,
+stands in as a twin of one that does. Twins load the same numbers, since no store comes between
+their loads, and so they store the same numbers to the same places.
 """
 
+import functools
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
+from typing import TypeAlias
 
-from treadle.compiler.ir.nodes import Atomic, Effect, Kernel, Let, Load, Loop, Operand, Store
+from treadle.compiler.ir.nodes import (
+    Atomic,
+    Block,
+    Effect,
+    If,
+    Kernel,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Statement,
+    Store,
+)
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import operands, regions, results, uses, walk
 from treadle.compiler.llvm.scalar import ScalarEmitter
 from treadle.compiler.llvm.writer import Register
+from treadle.compiler.passes.nest_exits import nest_exits
 
 _MOST_ITEMS = 4
-# A thread takes no more items than bring its loads to this many bytes, or its work to this size.
-_BYTES_IN_FLIGHT, _WORK = 32, 200
+# A thread takes no more items than bring it to this many bytes (an element of each array that
+# it reads), this many loads, or this much work.
+_BYTES, _LOADS, _WORK = 32, 32, 400
 _COSTLY_WORK = 20
 
+_Item: TypeAlias = MutableMapping[Operand, Register]
 
-def items_per_thread(kernel: Kernel) -> int:
+
+def lockstep_form(kernel: Kernel) -> tuple[Kernel, int]:
+    """The kernel to emit, and how many items each thread runs."""
+    statements = list(walk(kernel.region))
     if kernel.buffers or not kernel.indices:
-        return 1
-    statements, outermost = list(walk(kernel.region)), set(kernel.region.body)
-    if kernel.region.yields is None or any(
-        isinstance(s, Loop | Atomic | Effect) or (isinstance(s, Store) and s not in outermost)
-        for s in statements
-    ):
-        return 1
-    loaded = sum(v.type.size for s in statements if isinstance(s, Load) for v in s.results)
+        return kernel, 1
+    if any(isinstance(statement, Loop | Atomic | Effect) for statement in statements):
+        return kernel, 1
+    loads = [statement for statement in statements if isinstance(statement, Load)]
+    loaded = sum({load.address.pointer: load.results[0].type.size for load in loads}.values())
     work = sum(
         _COSTLY_WORK if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements
     )
-    items = _MOST_ITEMS
-    while items > 1 and (items * loaded > _BYTES_IN_FLIGHT or items * work > _WORK):
-        items //= 2
-    return items
+    most = min(
+        _MOST_ITEMS, _BYTES // (loaded or 1), _LOADS // (len(loads) or 1), _WORK // (work or 1)
+    )
+    if most < 2:
+        return kernel, 1
+    nested = nest_exits(kernel)
+    if any(isinstance(s, Block) and _holds(s, Store) for s in walk(nested.region)):
+        return kernel, 1
+    return nested, 1 << most.bit_length() - 1
+
+
+def _holds(statement: Statement, kinds: type | tuple[type, ...]) -> bool:
+    return any(isinstance(s, kinds) for inner in regions(statement) for s in walk(inner))
 
 
 def run_in_lockstep(emitter: ScalarEmitter, kernel: Kernel, places: Sequence[Register]) -> None:
     """Emit the kernel for each of `places` on the last axis. What they share is done once."""
-    shared, varying = emitter.registers, set[Operand](kernel.indices[-1:])
-    items = [ChainMap({kernel.indices[-1]: place}, shared) for place in places]
-    for statement in kernel.region.body:
-        used = (*operands(statement), *(o for inner in regions(statement) for o in uses(inner)))
-        if varying.isdisjoint(used):
-            emitter.statement(statement)
-            continue
-        varying.update(results(statement))
-        for emitter.registers in items:
-            emitter.statement(statement)
-        emitter.registers = shared
+    items: list[_Item] = [ChainMap({kernel.indices[-1]: p}, emitter.registers) for p in places]
+    _Lockstep(emitter, {kernel.indices[-1]}).statements(kernel.region.body, items)
+
+
+class _Lockstep:
+    def __init__(self, emitter: ScalarEmitter, varying: set[Operand]) -> None:
+        self.emitter, self.writer, self.varying = emitter, emitter.writer, varying
+        self.shared = emitter.registers
+
+    def statements(self, body: Sequence[Statement], items: list[_Item]) -> None:
+        for statement in body:
+            inside = (operand for inner in regions(statement) for operand in uses(inner))
+            if self.varying.isdisjoint((*operands(statement), *inside)):
+                self.emit(statement, self.shared)
+                continue
+            if isinstance(statement, If) and _holds(statement, (Load, Store)):
+                self.branch(statement, items)
+            else:
+                for item in items:
+                    self.emit(statement, item)
+            self.varying.update(results(statement))
+
+    def emit(self, statement: Statement, item: _Item) -> None:
+        self.emitter.registers = item
+        self.emitter.statement(statement)
+        self.emitter.registers = self.shared
+
+    def value(self, operand: Operand, item: _Item) -> Register:
+        return item[operand] if operand in self.varying else self.emitter.scalar(operand)
+
+    def branch(self, branch: If, items: list[_Item]) -> None:
+        w, usual = self.writer, branch.condition in self.emitter.expected
+        taken = [self.value(branch.condition, item) for item in items]
+        if usual:
+            taken = [functools.reduce(functools.partial(w.binary, "and"), taken)] * len(items)
+        passed = [w.binary("xor", condition, "true") for condition in taken]
+        then = self.arm(branch.then, branch, items, taken, rare=False)
+        otherwise = self.arm(branch.otherwise, branch, items, passed, rare=usual)
+        for item, condition, *sides in zip(items, taken, then, otherwise, strict=True):
+            for result, *slots in zip(branch.results, *sides, strict=True):
+                item[result] = w.select(condition, *map(w.load, slots))
+
+    def arm(
+        self, arm: Region, branch: If, items: list[_Item], taken: list[Register], rare: bool
+    ) -> list[list[Register]]:
+        """Run it if any item takes it. Returns the slots that hold each item's yields."""
+        w, end = self.writer, self.writer.label("rejoin")
+        slots = [self.emitter.slots(branch.results) for _ in items]
+        w.proceed_if(functools.reduce(functools.partial(w.binary, "or"), taken), end)
+        twins: list[_Item] = [ChainMap({}, self.shared) for _ in items]
+        for value in dict.fromkeys(used for used in uses(arm) if used in self.varying):
+            stand_in = items[0][value]
+            for item, condition in zip(items[1:], taken[1:], strict=True):
+                stand_in = w.select(condition, item[value], stand_in)
+            for twin, item, condition in zip(twins, items, taken, strict=True):
+                twin[value] = w.select(condition, item[value], stand_in)
+        self.statements(arm.body, twins)
+        if arm.yields is None:
+            w.end("unreachable")
+        else:
+            for twin, own in zip(twins, slots, strict=True):
+                for slot, given in zip(own, arm.yields, strict=True):
+                    w.store(slot, self.value(given, twin))
+            if rare:
+                self.emitter.keep_apart()
+        w.start(end)
+        return slots

@@ -5,7 +5,17 @@ second wait for the first. Outputs are unspecified after an exception, so a stor
 Checks keep their order.
 """
 
-from treadle.compiler.ir.nodes import Check, Kernel, Let, Load, Operand, Region, Statement, Store
+from treadle.compiler.ir.nodes import (
+    Atomic,
+    Check,
+    Kernel,
+    Let,
+    Load,
+    Operand,
+    Region,
+    Statement,
+    Store,
+)
 from treadle.compiler.ir.traversal import operands, results, with_regions
 
 
@@ -20,7 +30,7 @@ def _region(region: Region) -> Region:
     for statement in region.body:
         if isinstance(statement, Let | Check) and loaded.isdisjoint(operands(statement)):
             body.append(statement)
-        elif isinstance(statement, Let | Load | Store):
+        elif isinstance(statement, Let | Load | Store | Atomic):
             held.append(statement)
             loaded.update(results(statement))
         else:

@@ -5,7 +5,8 @@ are in bounds none of that is needed, and the accesses are seen to be contiguous
 The original statements stay as the other arm, so that edges and errors behave exactly as before.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
@@ -20,17 +21,15 @@ from treadle.compiler.ir.nodes import (
     Region,
     Statement,
     Store,
-    Value,
     integer,
 )
-from treadle.compiler.ir.operations import result_type
 from treadle.compiler.ir.traversal import (
+    add_let,
     definitions,
+    duplicate,
     operands,
-    replaced,
     results,
     split_offset,
-    substitute,
     with_regions,
 )
 from treadle.compiler.passes.hoist import hoist
@@ -113,12 +112,7 @@ class _Guard:
         self.changed = True
         inside, at = run[: ends[-1] + 1], run[0].at
         test: list[Statement] = []
-
-        def let(operation: str, *arguments: Operand) -> Value:
-            result = Value(result_type(operation, arguments))
-            test.append(Let(result, operation, arguments, at))
-            return result
-
+        let = functools.partial(add_let, test, at)
         safe: Operand = TRUE
         for (root, size), found in guarded.items():
             reach = max(found) - min(found)
@@ -126,23 +120,18 @@ class _Guard:
             safe = let("and", safe, let("below", let("add", root, integer(min(found))), room))
         safe = let("all_lanes", safe)
         outputs = tuple(value for statement in inside for value in results(statement))
-        choice = If(outputs, safe, _copy(inside, outputs, uses), _copy(inside, outputs, {}), at)
+        fast, slow = (duplicate(Region(inside, outputs)) for _ in range(2))
+        settled = [position for position, statement in enumerate(inside) if statement in uses]
+        choice = If(outputs, safe, _unchecked(fast, settled), slow, at)
         return [*test, choice, *run[len(inside) :]]
 
 
-def _copy(run: list[Statement], outputs: tuple[Value, ...], safe: dict[Statement, _Use]) -> Region:
-    """The run with values of its own, and with the index handling in `safe` left out."""
-    new: dict[Operand, Operand] = {value: Value(value.type) for value in outputs}
-    body: list[Statement] = []
-    for original in run:
-        statement = substitute(original, new)
-        fresh = [value for value in replaced(results(original), new) if isinstance(value, Value)]
-        if isinstance(statement, Load):
-            statement = Load(tuple(fresh), statement.address, statement.at)
-        elif isinstance(statement, Let):
-            operation, arguments = statement.operation, statement.arguments
-            if original in safe:
-                operation, arguments = "convert", arguments[:1] if operation == "wrap" else (TRUE,)
-            statement = Let(fresh[0], operation, arguments, statement.at, statement.rounding)
-        body.append(statement)
-    return Region(body, replaced(outputs, new))
+def _unchecked(run: Region, safe: Collection[int]) -> Region:
+    """The run with the index handling at the positions in `safe` left out."""
+    body = list(run.body)
+    for position in safe:
+        let = body[position]
+        assert isinstance(let, Let)
+        known = let.arguments[:1] if let.operation == "wrap" else (TRUE,)
+        body[position] = Let(let.result, "convert", known, let.at)
+    return Region(body, run.yields)

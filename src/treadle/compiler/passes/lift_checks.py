@@ -4,6 +4,8 @@ Such a launch fails exactly if the range overhangs the array. Outputs are unspec
 exception, so it may as well fail at the start, with the first index that is too large.
 """
 
+import functools
+
 from treadle.compiler.ir.nodes import (
     TRUE,
     Block,
@@ -11,14 +13,12 @@ from treadle.compiler.ir.nodes import (
     Constant,
     Kernel,
     Let,
-    Operand,
     Region,
     Statement,
     Value,
     integer,
 )
-from treadle.compiler.ir.operations import result_type
-from treadle.compiler.ir.traversal import definitions, split_offset, with_regions
+from treadle.compiler.ir.traversal import add_let, definitions, split_offset, with_regions
 from treadle.compiler.passes.hoist import is_bounds_check, may_divert
 
 _OFFSET_LIMIT = 1 << 30
@@ -35,11 +35,7 @@ def lift_checks(kernel: Kernel) -> Kernel:
     proven: set[Let] = set()
 
     def lift(check: Check) -> None:
-        def let(operation: str, *arguments: Operand) -> Value:
-            result = Value(result_type(operation, arguments))
-            lifted.append(Let(result, operation, arguments, check.at))
-            return result
-
+        let = functools.partial(add_let, lifted, check.at)
         test = lets.get(check.condition)
         if test is None or test.operation != "below" or not is_bounds_check(check):
             return
