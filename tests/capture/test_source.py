@@ -47,7 +47,9 @@ def test_a_file_edited_after_import(tmp_path):
     assert out[0] == 20002
 
 
-def test_no_source_at_all():
+@pytest.mark.parametrize("command", [[], ["import application\n"]])
+def test_no_source_at_all(command, monkeypatch):
+    monkeypatch.setitem(linecache.cache, "<string>", (0, None, command, "<string>"))
     namespace = {}
     exec(CELL.format(31337), namespace)
     with pytest.raises(tr.CompileError, match="source of `fill` is not available"):

@@ -39,7 +39,8 @@ def definition_of(function: types.FunctionType, rewritten: bool = False) -> Defi
         if entry is None or len(entry) != 4 or entry[1] is None:
             break
         del linecache.cache[code.co_filename]
-    if not text:
+    # Python 3.13 may keep the text of `python -c` under the name that `exec` gives to all code.
+    if not text or code.co_filename == "<string>":
         from treadle.capture.notebooks import timed_texts
 
         for candidate in timed_texts(code.co_filename):
