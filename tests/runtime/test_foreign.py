@@ -62,9 +62,13 @@ def test_anything_with_dlpack_is_written_in_place(device, wrapper):
         np.testing.assert_array_equal(tr.to(array, "cpu"), expected)
 
 
-def test_dlpack_refusals_name_the_parameter():
+@pytest.mark.skipif(np.__version__.startswith("2.0."), reason="NumPy 2.0 cannot export this")
+def test_a_read_only_dlpack_array_is_not_stored_to():
     with pytest.raises(ValueError, match="`values` is read-only"):
         double(OnlyDlpack(np.broadcast_to(1.0, (3,))))
+
+
+def test_dlpack_refusals_name_the_parameter():
     with pytest.raises(tr.CompileError, match="`values` is an array that DLPack cannot share"):
         double(OnlyDlpack(np.zeros(3, ">f8")))
     elsewhere = OnlyDlpack(types.SimpleNamespace(__dlpack_device__=lambda: (8, 0)))
