@@ -2,6 +2,7 @@
 
 import ctypes
 import marshal
+import os
 import sys
 
 
@@ -36,10 +37,19 @@ def version(library: str) -> tuple[int, int]:
     return major.value, minor.value
 
 
+def _load_builtins(library: str) -> None:
+    """NVRTC opens this companion by name, and that of the 13.0 wheels does not look beside it."""
+    major, minor = version(library)
+    path = os.path.join(os.path.dirname(library), f"libnvrtc-builtins.so.{major}.{minor}")
+    if os.path.isfile(path):
+        ctypes.CDLL(os.path.abspath(path))
+
+
 def compile_program(
     library: str, source: bytes, file: bytes, options: list[bytes], expressions: list[bytes]
 ) -> tuple[int, bytes, bytes, bytes, list[bytes]]:
     """The status, the log, the cubin, the PTX and each expression's symbol. It frees the GIL."""
+    _load_builtins(library)
     program = _Program(library, source, file)
     try:
         for expression in expressions:
