@@ -19,10 +19,17 @@ if [ ! -x "$work/venv/bin/python" ]; then
     fetch install --download-only --no-install-recommends python3.11 libstdc++6
     for package in "$work"/archives/*.deb; do dpkg-deb --extract "$package" "$work/root"; done
 
-    python3 -m pip install --quiet --target "$work/venv/lib/python3.11/site-packages" \
+    packages=$work/venv/lib/python3.11/site-packages
+    python3 -m pip install --quiet --target "$packages" \
         --python-version 3.11 --only-binary :all: --platform manylinux_2_28_aarch64 \
         --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
         ".[cuda,test]"
+
+    # The emulator cannot start a program for aarch64, so ptxas and nvcc are this machine's own.
+    python3 -m pip install --quiet --target "$work/host" nvidia-cuda-nvcc
+    for programs in bin nvvm/bin; do
+        cp -R "$work/host/nvidia/cu13/$programs/." "$packages/nvidia/cu13/$programs"
+    done
 
     # Python takes this script for its own executable, so the Pythons that tests start work too.
     mkdir -p "$work/venv/bin"
