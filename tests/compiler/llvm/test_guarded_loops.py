@@ -51,3 +51,46 @@ def test_the_first_index_outside_is_reported(run, start, stop, index):
 def test_a_counter_may_pass_32_bits(run, start, limit):
     expected = max(start, min(limit, start + (7 - start) % 1000))
     assert run(count, np.zeros(1, np.int64), start, limit)[0] == [expected]
+
+
+@tr.kernel
+def sum_of_chosen(out, x, chosen, enough):
+    total = 0
+    for k in range(len(chosen)):
+        total += 60 // x[chosen[k]]
+        if total >= enough:
+            break
+    out[tr.index()] = total
+
+
+def chosen_sum(run, x, chosen, enough=1000):
+    arguments = np.zeros(1, np.int64), np.array(x, np.int64), np.array(chosen, np.int32), enough
+    return run(sum_of_chosen, *arguments)[0][0]
+
+
+def test_a_loop_that_only_reads_has_a_copy_that_never_raises():
+    x = np.zeros(9, np.int64)
+    _, fast, original = sum_of_chosen.compile_for("cuda:sm_90", x, x, x, 1).ir.split("loop ")
+    assert "check" not in fast and "IndexError" in original
+
+
+def test_indices_that_are_looked_up_may_be_negative_or_never_reached(run):
+    assert chosen_sum(run, [1, 2, 3], [0, -1, 1, -3, 2]) == 60 + 20 + 30 + 60 + 20
+    assert chosen_sum(run, [1, 2, 3], [0, 1, 99], enough=90) == 90
+    assert chosen_sum(run, [], []) == 0
+
+
+@pytest.mark.parametrize(
+    "x, chosen, enough, error, text",
+    [
+        ([1, 2, 3], [0, 3, 7, 1], 1000, IndexError, "index 3 "),
+        ([1, 2, 3], [0, -4, -9], 1000, IndexError, "index -4 "),
+        ([1, 2, 3], [5, 0], 1, IndexError, "index 5 "),
+        ([1, 2, 0], [0, 5], 1000, IndexError, "index 5 "),
+        ([1, 0, 3], [1, 5], 1000, ZeroDivisionError, "zero"),
+        ([], [0], 1000, IndexError, "index 0 "),
+    ],
+)
+def test_what_a_clamped_index_reads_never_shows(run, x, chosen, enough, error, text):
+    with pytest.raises(error, match=text):
+        chosen_sum(run, x, chosen, enough)

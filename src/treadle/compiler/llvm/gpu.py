@@ -6,6 +6,7 @@ import os
 from treadle.compiler.ir.nodes import (
     Address,
     Atomic,
+    Check,
     Constant,
     Effect,
     If,
@@ -26,6 +27,8 @@ _WHOLE_WARP = Register("i32", "-1")
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 # A counted loop is unrolled whole if that gives at most this many statements.
 _UNROLLED_SIZE = 400
+# Any other loop of up to so many statements runs so many turns at a time.
+_SHORT_LOOP, _TURNS = 80, 4
 # An offset into a narrow array is further than this from the ends of 32 bits.
 _SPLIT_BYTES = 1 << 20
 
@@ -115,8 +118,14 @@ class GpuEmitter(ScalarEmitter):
             step = w.binary("ashr", self.resized(self.scalar(stride), "i32"), unit.bit_length() - 1)
             term = w.binary("mul nsw", self.resized(self.scalar(index), "i32"), step)
             total = w.binary("add nsw", total, term)
-        span = w.binary("mul nsw", w.cast("sext", total, "i64"), unit)
-        return w.offset(w.offset(self.scalar(address.pointer), span), distance)
+        element = f"getelementptr [{unit} x i8], {self.scalar(address.pointer)}, {total}"
+        return w.offset(w.value("ptr", element), distance)
+
+    def unrolled(self, loop: Loop) -> int:
+        inside = list(walk(loop.region))
+        plain = not any(isinstance(statement, Loop | Effect) for statement in inside)
+        checked = any(isinstance(statement, Check) for statement in loop.region.body)
+        return _TURNS if plain and not checked and len(inside) <= _SHORT_LOOP else 1
 
     def peeled(self, loop: Loop) -> int:
         return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.

@@ -197,6 +197,13 @@ class Writer:
     def jump(self, label: str) -> None:
         self.end(f"br label %{label}")
 
+    def ask_to_unroll(self, count: int) -> None:
+        """Mark the jump just written, which closes a loop."""
+        node = f"!{1_000_000 + len(self.declarations)}"  # Above those of line information.
+        hint = f'!{{!"llvm.loop.unroll.count", i32 {count}}}'
+        self.declarations[node] = f"{node} = distinct !{{{node}, {hint}}}"
+        self.lines[-1] += f", !llvm.loop {node}"
+
     def branch(self, condition: Register, then: str, otherwise: str, likely: bool = False) -> None:
         weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if likely else ""
         self.end(f"br {condition}, label %{then}, label %{otherwise}{weights}")

@@ -1,17 +1,26 @@
 """Gives a short loop a second copy, for when a test ahead of it shows that all is ordinary.
 
 The test is that the counter stays within 32 bits, and within the arrays that it subscripts.
-Range analysis then clears that copy of checks. The original handles every other case.
+Range analysis then clears that copy of their checks. The original handles every other case.
+
+No test can foresee a subscript such as `x[columns[k]]`. If the loop writes nothing, the copy
+clamps it and only notes that it had to. Then the original starts again, and raises. A loop with
+no way out but its end can be unrolled, and have the loads of several turns in flight.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     TRUE,
+    Assume,
+    Block,
+    Check,
     If,
+    Jump,
     Kernel,
+    Label,
     Let,
     Loop,
     Operand,
@@ -28,14 +37,13 @@ from treadle.compiler.ir.traversal import (
     split_offset,
     walk,
     with_regions,
+    writes_memory,
 )
-from treadle.compiler.ir.types import INT32, INT64
-from treadle.compiler.passes.fold_ranges import fold_ranges
+from treadle.compiler.ir.types import BOOL, INT32, INT64
 from treadle.compiler.passes.ranges import Ranges, find_ranges
-from treadle.compiler.passes.simplify import simplify
 
 # In a longer loop the saving is too small a part to pay for compiling it twice.
-_LOOP_SIZE = 60
+_LOOP_SIZE = 80
 _COUNT_LIMIT = 1 << 30
 _OFFSET_LIMIT = 1 << 16
 
@@ -49,23 +57,23 @@ class _Claim(NamedTuple):
 
 
 def guard_loops(kernel: Kernel) -> Kernel:
-    """Needs `fold_ranges` and `simplify`. Run `simplify` afterwards."""
-    loops = [s for s in walk(kernel.region) if isinstance(s, Loop) and _is_short(s)]
+    """Needs `hoist`, and must precede `fold_ranges`, which counts on every check that it sees."""
+    loops = {s for s in walk(kernel.region) if isinstance(s, Loop) and _is_short(s)}
     if not loops:
         return kernel
-    ranges = find_ranges(kernel)
-    claims = {loop: [*dict.fromkeys(_claims(loop, ranges))] for loop in loops}
-    if not any(claims.values()):
-        return kernel
+    ranges, guarded = find_ranges(kernel), False
 
     def rewrite(region: Region) -> Region:
+        nonlocal guarded
         body = [with_regions(statement, rewrite) for statement in region.body]
-        last = region.body[-1] if body else None
-        if isinstance(last, Loop) and claims.get(last):
-            body[-1:] = _guarded(last, claims[last])
+        if body and isinstance(last := region.body[-1], Loop) and last in loops:
+            ahead = _Guard(last, ranges).ahead()
+            guarded |= bool(ahead)
+            body[-1:-1] = ahead
         return Region(body, region.yields)
 
-    return fold_ranges(simplify(kernel._replace(region=rewrite(kernel.region))))
+    region = rewrite(kernel.region)
+    return kernel._replace(region=region) if guarded else kernel
 
 
 def _is_short(loop: Loop) -> bool:
@@ -73,50 +81,106 @@ def _is_short(loop: Loop) -> bool:
     return len(inside) <= _LOOP_SIZE and not any(isinstance(s, Loop) for s in inside)
 
 
-def _guarded(loop: Loop, claims: list[_Claim]) -> list[Statement]:
-    test: list[Statement] = []
-    let = functools.partial(add_let, test, loop.at)
-    holds: Operand = TRUE
-    for lower, offset, upper in claims:
-        holds = let("and", holds, let("le", let("add", lower, integer(offset)), upper))
-    usual, original = let("all_lanes", holds), Region((loop,), None)
-    return [*test, If((), usual, duplicate(original), original, loop.at)]
+class _Guard:
+    def __init__(self, loop: Loop, ranges: Ranges) -> None:
+        self.loop, self.ranges, self.lets = loop, ranges, definitions(loop.region)
+        self.changing = {*loop.carried, *(v for s in walk(loop.region) for v in results(s))}
+        self.claims: list[_Claim] = []
+        self.doubtful = {
+            wrap: size for wrap, size in self.doubtful_subscripts() if size not in self.changing
+        }
 
+    def doubtful_subscripts(self) -> Iterator[tuple[Let, Operand]]:
+        """The "wrap" and the size of each index that may be negative or too large."""
+        for let in self.lets.values():
+            wrap = self.lets.get(let.arguments[0])
+            if let.operation == "below" and wrap is not None and wrap.operation == "wrap":
+                if (
+                    not self.ranges.defined[let.result].low
+                    or self.ranges.arguments[wrap][0].low < 0
+                ):
+                    yield wrap, let.arguments[1]
 
-def _claims(loop: Loop, ranges: Ranges) -> Iterator[_Claim]:
-    """What would have to hold of each rising counter that is compared with one fixed number."""
-    lets = definitions(loop.region)
-    changing = {*loop.carried, *(value for s in walk(loop.region) for value in results(s))}
-    for counter, start, end in zip(
-        loop.carried, loop.initial, loop.region.yields or (), strict=False
-    ):
-        root, step = split_offset(end, lets)
-        if counter.type != INT64 or root is not counter or step <= 0:
-            continue
+    def ahead(self) -> list[Statement]:
+        """The test and the copy, which leaves as the loop would, or else goes on to it."""
+        loop, give_up = self.loop, Label()
+        ends = loop.region.yields or ()
+        for counter, start, end in zip(loop.carried, loop.initial, ends, strict=False):
+            root, step = split_offset(end, self.lets)
+            if counter.type == INT64 and root is counter and step > 0:
+                self.bound(counter, start)
+        copy = self.clamping(give_up) or loop
+        if not self.claims:
+            return []
+        test: list[Statement] = []
+        let = functools.partial(add_let, test, loop.at)
+        holds: Operand = TRUE
+        for lower, offset, upper in dict.fromkeys(self.claims):
+            holds = let("and", holds, let("le", let("add", lower, integer(offset)), upper))
+        test.append(If((), holds, duplicate(Region((copy,), None)), Region((), ()), loop.at))
+        return [Block((), give_up, Region(test, ()), loop.at)]
+
+    def bound(self, counter: Value, start: Operand) -> None:
+        """Claim what would settle a rising counter, if it is compared with one fixed number."""
         stops = [
             let.arguments[1]
-            for let in lets.values()
+            for let in self.lets.values()
             if let.operation == "lt" and let.arguments[0] is counter
         ]
-        if len(stops) != 1 or stops[0] in changing:
-            continue
-        subscripts = [
-            (offset, size) for offset, size in _subscripts(counter, lets) if size not in changing
-        ]
-        known = ranges.defined[counter]
-        if subscripts or known.low < INT32.least or known.high > INT32.greatest:
-            least = max((-offset for offset, _ in subscripts), default=-_COUNT_LIMIT)
-            yield _Claim(integer(least), 0, start)
-            for end in (start, stops[0]):
-                yield _Claim(end, 0, integer(_COUNT_LIMIT))
-            yield _Claim(integer(-_COUNT_LIMIT), 0, stops[0])
-            yield from (_Claim(stops[0], offset, size) for offset, size in subscripts)
-
-
-def _subscripts(counter: Value, lets: Mapping[Operand, Let]) -> Iterator[tuple[int, Operand]]:
-    """The offset and the size of each `counter + offset` that is still wrapped or checked."""
-    for let in lets.values():
-        if let.operation in ("wrap", "below"):
-            root, offset = split_offset(let.arguments[0], lets)
+        if len(stops) != 1 or stops[0] in self.changing:
+            return
+        (stop,), reaches = stops, []
+        for wrap in list(self.doubtful):
+            root, offset = split_offset(wrap.arguments[0], self.lets)
             if root is counter and abs(offset) <= _OFFSET_LIMIT:
-                yield offset, let.arguments[1]
+                reaches.append(_Claim(stop, offset, self.doubtful.pop(wrap)))
+        known = self.ranges.defined[counter]
+        if reaches or known.low < INT32.least or known.high > INT32.greatest:
+            least = max((-claim.offset for claim in reaches), default=-_COUNT_LIMIT)
+            self.claims += (_Claim(integer(least), 0, start), _Claim(integer(least), 0, stop))
+            self.claims += (_Claim(end, 0, integer(_COUNT_LIMIT)) for end in (start, stop))
+            self.claims += reaches
+
+    def clamping(self, give_up: Label) -> Loop | None:
+        """The loop with its remaining subscripts clamped. Only a counted one is sure to end."""
+        loop = self.loop
+        counted = any(isinstance(statement, Assume) for statement in loop.region.body)
+        if not (counted and self.doubtful and self.doubtful.keys() <= set(loop.region.body)):
+            return None
+        if loop.region.yields is None or any(map(writes_memory, walk(loop.region))):
+            return None
+        body: list[Statement] = []
+        before = clean = Value(BOOL)
+        inner = {s.label for s in walk(loop.region) if isinstance(s, Block)}
+        for statement in loop.region.body:
+            if isinstance(statement, Let) and statement in self.doubtful:
+                let, size = functools.partial(add_let, body, statement.at), self.doubtful[statement]
+                index = let("wrap", *statement.arguments)
+                clean = let("and", clean, let("below", index, size))
+                limits = let("max", index, integer(0)), let("add", size, integer(-1))
+                body.append(Let(statement.result, "min", limits, statement.at))
+                self.claims.append(_Claim(integer(1), 0, size))
+            else:
+                body += _leaving_only_if(clean, statement, give_up, inner)
+        region = Region(body, (*loop.region.yields, clean))
+        return Loop((*loop.carried, before), (*loop.initial, TRUE), region, loop.at)
+
+
+def _leaving_only_if(
+    clean: Value, statement: Statement, give_up: Label, inner: set[Label]
+) -> list[Statement]:
+    """The statement, giving up where it would raise, or would leave the loop when not `clean`."""
+
+    def unless(condition: Operand) -> If:
+        leave = Region((Jump(give_up, (), statement.at),), None)
+        return If((), condition, Region((), ()), leave, statement.at)
+
+    def rewrite(region: Region) -> Region:
+        body = [new for s in region.body for new in _leaving_only_if(clean, s, give_up, inner)]
+        return Region(body, region.yields)
+
+    if isinstance(statement, Check):
+        return [unless(statement.condition)]
+    if isinstance(statement, Jump) and statement.label not in inner:
+        return [unless(clean), statement]
+    return [with_regions(statement, rewrite)]
