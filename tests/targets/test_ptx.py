@@ -31,3 +31,15 @@ def test_no_store_is_narrower_than_its_register():
     text = triple.over(5, group=5).compile_for("cuda:sm_90", unaligned).asm
     stores = [line for line in text.splitlines() if "st.global.b8" in line]
     assert len(stores) == 8 and all("cvt.u8" in line for line in stores)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32, np.float64])
+def test_an_atomic_whose_old_value_is_unused_sends_nothing_back(dtype):
+    @tr.kernel
+    def tally(totals, seen):
+        tr.atomic_add(totals, 0, 1)
+        seen[tr.index()] = tr.atomic_add(totals, 1, 1)
+
+    text = tally.over(4).compile_for("cuda:sm_90", np.zeros(2, dtype), np.zeros(4, dtype)).asm
+    additions = [line.split(".")[0].strip() for line in text.splitlines() if "global.add" in line]
+    assert additions == ["red", "atom"] and cubins.assemble(text.encode(), "sm_90")

@@ -21,8 +21,7 @@ from treadle.compiler.ir.nodes import (
     Loop,
     Region,
 )
-from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import operands, results, walk
+from treadle.compiler.ir.traversal import operands, results, walk, work
 from treadle.compiler.job import Job, Target
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.vector import VectorEmitter
@@ -69,7 +68,7 @@ def _cost(kernel: Kernel) -> int:
     statements = list(walk(kernel.region))
     if any(isinstance(statement, Loop) for statement in statements):
         return 0
-    return 1 + sum(20 if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements)
+    return 1 + work(statements)
 
 
 def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:

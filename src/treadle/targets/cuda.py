@@ -138,8 +138,7 @@ def _find_items(
 def _report_failure(emitter: GpuEmitter) -> None:
     """The first thread to claim a word of GPU memory fills in the record in host memory.
 
-    The host waits for the GPU before it reads the payload, so no fence is needed. One would make
-    the assembler wait for the old value of every atomic addition in the kernel.
+    The host waits for the GPU before it reads the payload, so no fence is needed.
     """
     w = emitter.writer
     w.start(FAILED)
@@ -159,6 +158,5 @@ def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     """PTX either way: only the driver knows the machine code of the GPU at hand."""
     needed = sorted(set(re.findall(r"^declare \S+ @(__nv_\w+)", llvm, re.MULTILINE)))
     libraries = [libdevice.extract(name, job.target) for name in needed]
-    return ptx.with_explicit_truncations(
-        toolchain.generate(job.target, llvm, None, True, libraries)
-    )
+    generated = toolchain.generate(job.target, llvm, None, True, libraries)
+    return ptx.with_reductions(ptx.with_explicit_truncations(generated))

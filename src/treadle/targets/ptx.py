@@ -1,11 +1,16 @@
 """Adjusts the PTX that LLVM writes, for the sake of NVIDIA's assembler."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 _STORE = re.compile(rb"^\t(st\.[\w.:]*?\.?[bu](8|16|32)) \t(\[[^\]]*\]), ([^;]*%[^;]*);$", re.M)
 _REGISTER = re.compile(rb"%(rs|rd|r)\d+")
 _WIDTHS = {b"rs": 16, b"r": 32, b"rd": 64}
+
+_ATOMIC = re.compile(
+    rb"^\tatom((?:\.relaxed|\.gpu)*\.global\.(?:add|min|max|and|or|xor)\.[\w.]+) \t(%\w+), ", re.M
+)
 
 _BOUND = re.compile(rb"^\.maxntid (\d+)\n(?!\.minnctapersm)", re.M)
 # In a cubin, this introduces a function's number and its count of registers.
@@ -36,6 +41,15 @@ def with_explicit_truncations(ptx: bytes) -> bytes:
         return b"\t{ %s %s %s, %s; }" % (b" ".join(steps), store[1], store[3], values)
 
     return _STORE.sub(rewritten, ptx)
+
+
+def with_reductions(ptx: bytes) -> bytes:
+    """Turn each `atom` whose old value is unused into a `red`, which sends nothing back.
+
+    The assembler would do so itself, but not in code that is to be linked, as all of ours is.
+    """
+    mentions = Counter(re.findall(rb"%\w+", ptx)) if _ATOMIC.search(ptx) else {}
+    return _ATOMIC.sub(lambda m: m[0] if mentions[m[2]] > 1 else b"\tred%s \t" % m[1], ptx)
 
 
 def registers_for(threads: int) -> int:

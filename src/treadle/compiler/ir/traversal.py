@@ -1,6 +1,6 @@
 """Walks and rebuilds the IR, so that a pass spells out only the nodes it cares about."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from treadle.compiler.ir.nodes import (
@@ -24,7 +24,7 @@ from treadle.compiler.ir.nodes import (
     Store,
     Value,
 )
-from treadle.compiler.ir.operations import result_type
+from treadle.compiler.ir.operations import COSTLY, result_type
 
 
 def regions(statement: Statement) -> tuple[Region, ...]:
@@ -206,6 +206,11 @@ def split_offset(operand: Operand, lets: Mapping[Operand, Let]) -> tuple[Operand
     if let is not None and let.operation == "add" and isinstance(let.arguments[1], Constant):
         return let.arguments[0], int(let.arguments[1].value)
     return operand, 0
+
+
+def work(statements: Iterable[Statement]) -> int:
+    """Roughly how many simple operations they come to, leaving out their regions."""
+    return sum(20 if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements)
 
 
 def writes_memory(statement: Statement) -> bool:

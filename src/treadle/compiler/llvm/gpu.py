@@ -15,7 +15,7 @@ from treadle.compiler.ir.nodes import (
     Operand,
     Statement,
 )
-from treadle.compiler.ir.traversal import definitions, split_offset, walk
+from treadle.compiler.ir.traversal import definitions, split_offset, walk, work
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import GPU_WORDS, PRINTED_LINES, RECORD_WORDS
 from treadle.compiler.llvm import atomics
@@ -27,8 +27,8 @@ _WHOLE_WARP = Register("i32", "-1")
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 # A counted loop is unrolled whole if that gives at most this many statements.
 _UNROLLED_SIZE = 400
-# Any other loop of up to so many statements runs so many turns at a time.
-_SHORT_LOOP, _TURNS = 80, 4
+# Any other loop of up to so much work runs so many turns at a time.
+_SHORT_LOOP, _TURNS = 120, 4
 # An offset into a narrow array is further than this from the ends of 32 bits.
 _SPLIT_BYTES = 1 << 20
 
@@ -125,7 +125,7 @@ class GpuEmitter(ScalarEmitter):
         inside = list(walk(loop.region))
         plain = not any(isinstance(statement, Loop | Effect) for statement in inside)
         checked = any(isinstance(statement, Check) for statement in loop.region.body)
-        return _TURNS if plain and not checked and len(inside) <= _SHORT_LOOP else 1
+        return _TURNS if plain and not checked and work(inside) <= _SHORT_LOOP else 1
 
     def peeled(self, loop: Loop) -> int:
         return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.

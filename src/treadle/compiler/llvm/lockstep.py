@@ -19,7 +19,6 @@ from treadle.compiler.ir.nodes import (
     Effect,
     If,
     Kernel,
-    Let,
     Load,
     Loop,
     Operand,
@@ -27,8 +26,7 @@ from treadle.compiler.ir.nodes import (
     Statement,
     Store,
 )
-from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import operands, regions, results, uses, walk
+from treadle.compiler.ir.traversal import operands, regions, results, uses, walk, work
 from treadle.compiler.llvm.scalar import ScalarEmitter
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.passes.nest_exits import nest_exits
@@ -37,7 +35,6 @@ _MOST_ITEMS = 4
 # A thread takes no more items than bring it to this many bytes (an element of each array that
 # it reads), this many loads, or this much work.
 _BYTES, _LOADS, _WORK = 32, 32, 400
-_COSTLY_WORK = 20
 
 _Item: TypeAlias = MutableMapping[Operand, Register]
 
@@ -51,11 +48,11 @@ def lockstep_form(kernel: Kernel) -> tuple[Kernel, int]:
         return kernel, 1
     loads = [statement for statement in statements if isinstance(statement, Load)]
     loaded = sum({load.address.pointer: load.results[0].type.size for load in loads}.values())
-    work = sum(
-        _COSTLY_WORK if isinstance(s, Let) and s.operation in COSTLY else 1 for s in statements
-    )
     most = min(
-        _MOST_ITEMS, _BYTES // (loaded or 1), _LOADS // (len(loads) or 1), _WORK // (work or 1)
+        _MOST_ITEMS,
+        _BYTES // (loaded or 1),
+        _LOADS // (len(loads) or 1),
+        _WORK // (work(statements) or 1),
     )
     if most < 2:
         return kernel, 1
