@@ -112,7 +112,7 @@ def _bundles() -> list[Bundle]:
 
 def _merit(target: Target) -> int:
     """Higher for the newer of two targets that a device runs."""
-    return int(target.processor[3:]) if target.device == "cuda" else target.features.count("+")
+    return target.capability if target.device == "cuda" else target.features.count("+")
 
 
 def find(job: Job, roots: Sequence[Any], runs: Callable[[Target], bool]) -> Match | None:

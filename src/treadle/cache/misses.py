@@ -62,7 +62,7 @@ def _differences(
         if new.versions.get(part, version) != version
     ]
     if old.job.target != new.job.target:
-        one, other = (f"{job.target.device}:{job.target.processor}" for job in (old.job, new.job))
+        one, other = (job.target.name for job in (old.job, new.job))
         found.append(f"it was built for {one}, not {other if one != other else 'these features'}")
     for label, before, after in (
         ("the range's", old.job.geometry, new.job.geometry),

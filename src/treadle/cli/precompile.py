@@ -69,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
             print(f"treadle precompile: {problem}", file=sys.stderr)
         print(f"treadle precompile: {output} was not written", file=sys.stderr)
         return status or 1
-    kernels = [{"kernel": name, "target": _named(target)} for name, target in builds]
+    kernels = [{"kernel": name, "target": target.name} for name, target in builds]
     notices = _build([*watcher.tasks, *watcher.runtime_tasks()])
     content = watcher.builder.finish()
     _write(output, content)
@@ -78,13 +78,9 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         layout.print_json({"file": output, "bytes": len(content), "kernels": kernels})
     else:
-        names = ", ".join(map(_named, wanted))
+        names = ", ".join(target.name for target in wanted)
         print(f"{output}: {len(kernels)} builds for {names}, {len(content):,} bytes")
     return 0
-
-
-def _named(target: Target) -> str:
-    return f"{target.device}:{target.processor}"
 
 
 class _Watcher:
@@ -129,7 +125,7 @@ class _Watcher:
                 try:
                     compiled = request.compile(target, request.history.changing, stand_ins)
                 except CompileError as error:
-                    self.problems.append(f"`{name}` does not compile for {_named(target)}: {error}")
+                    self.problems.append(f"`{name}` does not compile for {target.name}: {error}")
                     break
                 self._add(name, request.job(target), compiled, compiled.interface)
 

@@ -12,6 +12,7 @@ from treadle.compiler.job import Target
 from treadle.errors import DeviceError
 from treadle.runtime.cuda import driver
 from treadle.runtime.devices import devices, find_gpu
+from treadle.targets.toolkits import toolkit_roots
 
 
 class Resources(NamedTuple):
@@ -32,8 +33,7 @@ def find_ptxas() -> str | None:
         for entry in sys.path
         for package in ("cu13", "cuda_nvcc")
     ]
-    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [os.path.join(root, "bin") for root in (*wheels, *toolkits) if root]
+    folders = [os.path.join(root, "bin") for root in (*wheels, *toolkit_roots())]
     return shutil.which("ptxas", path=os.pathsep.join([*folders, *os.get_exec_path()]))
 
 

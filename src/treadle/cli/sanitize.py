@@ -8,6 +8,7 @@ import sys
 
 from treadle.cli import scripts
 from treadle.errors import DeviceError
+from treadle.targets.toolkits import toolkit_roots
 
 _TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 _PROGRAM = "compute-sanitizer"
@@ -19,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    roots = filter(None, (*map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")), "/usr/local/cuda"))
+    roots = toolkit_roots()
     folders = (os.environ.get("PATH", ""), *(os.path.join(root, "bin") for root in roots))
     sanitizer = shutil.which(_PROGRAM, path=os.pathsep.join(folders))
     if sanitizer is None:

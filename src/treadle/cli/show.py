@@ -105,7 +105,7 @@ def _report(request: specialise.Request, target: Target) -> dict[str, Any]:
         "arguments": dict(zip(request.names[1:], map(_described, request.roots[1:]), strict=True)),
         "file": code.co_filename,
         "line": code.co_firstlineno,
-        "target": f"{target.device}:{target.processor}",
+        "target": target.name,
     }
     try:
         compiled = request.compile(target, request.history.changing, stand_ins=True)

@@ -32,6 +32,15 @@ class Target(NamedTuple):
     processor: str
     features: str
 
+    @property
+    def name(self) -> str:
+        return f"{self.device}:{self.processor}"
+
+    @property
+    def capability(self) -> int:
+        """Of a GPU: 90 for "sm_90"."""
+        return int(self.processor.removeprefix("sm_"))
+
 
 class Options(NamedTuple):
     """The arguments of `tr.kernel`."""

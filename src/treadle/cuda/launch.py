@@ -21,7 +21,7 @@ from treadle.runtime.cuda.ordering import Memory, using
 
 _INVALID_VALUE, _NOT_FOUND, _OUT_OF_RESOURCES, _TOO_LARGE_TO_COOPERATE = 1, 500, 701, 720
 _LISTS_PARAMETERS = 12040  # the first driver that can
-_GRID_LIMITS, _BLOCK_LIMITS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
+_BLOCK_LIMITS = (1024, 1024, 64)
 
 
 def dimensions(sizes: Any, role: str) -> tuple[int, int, int]:
@@ -30,7 +30,7 @@ def dimensions(sizes: Any, role: str) -> tuple[int, int, int]:
         given = [*map(operator.index, sizes if isinstance(sizes, Iterable) else (sizes,))]
     except TypeError:
         raise TypeError(f"{role} must be a tuple of ints, not {sizes!r:.80}") from None
-    limits = _GRID_LIMITS if role == "grid" else _BLOCK_LIMITS
+    limits = driver.GRID_LIMITS if role == "grid" else _BLOCK_LIMITS
     if not 1 <= len(given) <= 3 or min(given) < 0 or any(map(operator.gt, given, limits)):
         raise ValueError(f"{role} must have one to three sizes, from 0 to {limits}, not {sizes}")
     x, y, z, *_ = *given, 1, 1

@@ -75,7 +75,7 @@ class Source:
                 raise ValueError(f'CUDA C++ needs a target such as "cuda:sm_90", not {target!r}')
             return [self._for(int(target.partition("_")[2]))]
         if rehearsal.active:
-            return [self._for(int(target.processor[3:])) for target in rehearsal.gpus]
+            return [self._for(target.capability) for target in rehearsal.gpus]
         if _has_gpu():
             return [self._for(gpu(current_ordinal()).capability)]
         return [self._for(int(self._recipe.architecture.rstrip("af") or _WITHOUT_GPU))]

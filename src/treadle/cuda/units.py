@@ -99,7 +99,7 @@ class Shelf:
     def _runs(self, target: Target) -> bool:
         if target.device != "cuda":
             return False
-        built = int(target.processor[3:])
+        built = target.capability
         # Only plain PTX can be compiled onwards for a later GPU.
         special = self._recipe.is_relocatable or self._recipe.processor(built) != target.processor
         return built == self._capability or (built < self._capability and not special)

@@ -5,14 +5,13 @@ extracted once, optimised, and kept in the disk cache.
 """
 
 import functools
-import os
-import shutil
 from pathlib import Path
 
 from treadle.cache import store
 from treadle.compiler.job import Target
 from treadle.errors import DeviceError
 from treadle.targets import toolchain
+from treadle.targets.toolkits import toolkit_roots
 
 
 @functools.cache
@@ -24,13 +23,7 @@ def locate() -> Path:
         return Path(find_bitcode_lib("device"))
     except (ImportError, RuntimeError):
         pass
-    compiler = shutil.which("nvcc")
-    roots = (
-        os.environ.get("CUDA_HOME"),
-        os.environ.get("CUDA_PATH"),
-        compiler and Path(compiler).resolve().parents[1],
-    )
-    for root in (*filter(None, roots), "/usr/local/cuda"):
+    for root in toolkit_roots():
         path = Path(root, "nvvm", "libdevice", "libdevice.10.bc")
         if path.is_file():
             return path

@@ -13,6 +13,7 @@ from treadle.capture.reads import Recorder
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.frontend.values import Outside, Term
 from treadle.compiler.ir.nodes import (
+    NOWHERE,
     Buffer,
     Check,
     Constant,
@@ -125,7 +126,7 @@ class Context:
         self.axes: dict[Operand, tuple[int, int]] = {}
         self.formulas: dict[Operand, tuple[str, tuple[Operand, ...]]] = {}
         self.fixed_sizes: dict[Operand, Constant] = {}
-        self.at = Position("", 0, 0, 0, "", None)
+        self.at = NOWHERE
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
         self.survey: Survey | None = None  # only for the interpreter
         self.derivative_order = 0  # how often what is being compiled will be differentiated

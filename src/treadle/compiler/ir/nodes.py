@@ -31,6 +31,9 @@ class Position(NamedTuple):
     caller: Position | None
 
 
+NOWHERE = Position("", 0, 0, 0, "", None)
+
+
 class Value:
     """Something computed at run time. Later values have higher serial numbers."""
 

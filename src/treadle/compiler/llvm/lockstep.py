@@ -48,12 +48,8 @@ def lockstep_form(kernel: Kernel) -> tuple[Kernel, int]:
         return kernel, 1
     loads = [statement for statement in statements if isinstance(statement, Load)]
     loaded = sum({load.address.pointer: load.results[0].type.size for load in loads}.values())
-    most = min(
-        _MOST_ITEMS,
-        _BYTES // (loaded or 1),
-        _LOADS // (len(loads) or 1),
-        _WORK // (work(statements) or 1),
-    )
+    needs = ((_BYTES, loaded), (_LOADS, len(loads)), (_WORK, work(statements)))
+    most = min(_MOST_ITEMS, *(limit // (need or 1) for limit, need in needs))
     if most < 2:
         return kernel, 1
     nested = nest_exits(kernel)

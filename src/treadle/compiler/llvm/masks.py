@@ -15,7 +15,6 @@ class Masks:
         self._lanes, self._register_lanes = lanes, register_bits // 32 or lanes
         self.element = element = "i32" if register_bits else "i1"
         self.type = vector_type(element, lanes)
-        self.bits_type = vector_type("i1", lanes)
         self.everyone = repeated(element, -1, lanes)
         self.nobody = Register(self.type, "zeroinitializer")
         self._slot = writer.slot(self.type)

@@ -152,7 +152,7 @@ class CpuEmitter(VectorEmitter):
         if not isinstance(item, Register) and self.uniform([item]):
             return lambda lane: self.scalar(item)
         vector = item if isinstance(item, Register) else self.plain_vector(item)
-        element = vector.type.partition(" x ")[2][:-1]
+        element = vector.element
         vector = (
             w.cast("zext", vector, vector_type("i8", self.width)) if element == "i1" else vector
         )
@@ -160,7 +160,7 @@ class CpuEmitter(VectorEmitter):
         return lambda lane: w.cast("trunc", w.load(self._element(slot, lane)), element)
 
     def _element(self, slot: Register, lane: Register) -> Register:
-        type = slot.type.partition(" x ")[2][:-1]
+        type = slot.element
         place = self.writer.value("ptr", f"getelementptr {type}, ptr {slot.name}, {lane}")
         return place._replace(type=type)
 

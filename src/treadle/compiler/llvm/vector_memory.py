@@ -156,7 +156,7 @@ class VectorMemory:
         elif not vector.name.startswith("%"):
             return [w.extract(vector, lane) for lane in range(self.lanes)]
         # Through memory each takes one load, against three operations to extract and extend it.
-        slot, element = w.slot(vector.type), vector.type.partition(" x ")[2][:-1]
+        slot, element = w.slot(vector.type), vector.element
         w.store(slot, vector)
         size = 4 if element == "i32" else 8
         places = (w.offset(Register("ptr", slot.name), size * lane) for lane in range(self.lanes))

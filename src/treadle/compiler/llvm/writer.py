@@ -20,6 +20,11 @@ class Register(NamedTuple):
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def element(self) -> str:
+        """The type of one lane of a vector."""
+        return self.type.partition(" x ")[2][:-1]
+
 
 def scalar_type(type: Type) -> str:
     if type.is_float:
@@ -143,7 +148,7 @@ class Writer:
         )
 
     def extract(self, vector: Register, lane: object) -> Register:
-        element = vector.type.partition(" x ")[2][:-1]
+        element = vector.element
         position = lane if isinstance(lane, Register) else f"i32 {lane}"
         return self.value(element, f"extractelement {vector}, {position}")
 

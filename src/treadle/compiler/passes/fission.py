@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
+    NOWHERE,
     TRUE,
     Address,
     Block,
@@ -25,7 +26,6 @@ from treadle.compiler.ir.nodes import (
     Load,
     Loop,
     Operand,
-    Position,
     Region,
     Statement,
     Store,
@@ -48,7 +48,6 @@ from treadle.compiler.passes.barriers import is_barrier, shared_flow
 from treadle.compiler.passes.lanes import find_lanes
 
 _RECOMPUTED_DEPTH = 12
-_NOWHERE = Position("", 0, 0, 0, "", None)
 
 
 def split_into_item_loops(kernel: Kernel, width: int, whole_groups: bool) -> Kernel:
@@ -78,7 +77,7 @@ def _let(
     body: list[Statement], operation: str, *arguments: Operand, type: Type | None = None
 ) -> Value:
     result = Value(type or result_type(operation, arguments))
-    body.append(Let(result, operation, arguments, _NOWHERE))
+    body.append(Let(result, operation, arguments, NOWHERE))
     return result
 
 
@@ -106,7 +105,7 @@ class _Fission:
         """Where a value is kept: once for each item, unless it is the same for all."""
         if value not in self.buffers:
             size = (math.prod(self.group.shape) + self.width) * value.type.size
-            self.buffers[value] = Buffer(Value(POINTER), "scratch", size, _NOWHERE)
+            self.buffers[value] = Buffer(Value(POINTER), "scratch", size, NOWHERE)
         index = integer(0) if self.is_uniform(value) else seat
         return Address(
             self.buffers[value].pointer, (index,), (integer(value.type.size),), True, True
@@ -117,11 +116,11 @@ class _Fission:
         home = self.homes.pop(value, None)
         if home is not None:
             address = self.place(value, home.seat)
-            home.body.append(Store(address, value, _NOWHERE))
+            home.body.append(Store(address, value, NOWHERE))
             if self.is_uniform(value):
                 copy = self.outer[value] = Value(value.type)
                 home.parent.insert(
-                    home.parent.index(home.loop) + 1, Load((copy,), address, _NOWHERE)
+                    home.parent.index(home.loop) + 1, Load((copy,), address, NOWHERE)
                 )
 
     def outside(self, given: Sequence[Operand], wanted: Sequence[Operand]) -> tuple[Operand, ...]:
@@ -213,15 +212,15 @@ class _Fission:
             if operand not in own:
                 self.fetch(operand, body, new)
         body.extend(_renamed(Region(statements, None), new).body)
-        body.extend(Store(self.place(v, seat), new.get(o, o), _NOWHERE) for o, v in moves)
-        head.append(If((), inside, Region(body, ()), Region((), ()), _NOWHERE))
+        body.extend(Store(self.place(v, seat), new.get(o, o), NOWHERE) for o, v in moves)
+        head.append(If((), inside, Region(body, ()), Region((), ()), NOWHERE))
         following = _let(head, "add", first, Constant(INT32, self.width))
         finished = _let(head, "le", Constant(INT32, total), following)
         head.append(
-            If((), finished, Region((Jump(label, (), _NOWHERE),), None), Region((), ()), _NOWHERE)
+            If((), finished, Region((Jump(label, (), NOWHERE),), None), Region((), ()), NOWHERE)
         )
-        loop = Loop((first,), (Constant(INT32, 0),), Region(head, (following,)), _NOWHERE)
-        parent.append(Block((), label, Region((loop,), None), _NOWHERE))
+        loop = Loop((first,), (Constant(INT32, 0),), Region(head, (following,)), NOWHERE)
+        parent.append(Block((), label, Region((loop,), None), NOWHERE))
         home = _Stretch(body, seat, parent[-1], parent)
         for statement in statements:
             self.homes.update(dict.fromkeys(results(statement), home))
@@ -267,7 +266,7 @@ class _Fission:
             new[operand] = self.outer[operand]
         else:
             new[operand] = copy = Value(operand.type)
-            body.append(Load((copy,), self.place(operand, new[self.kernel.seat]), _NOWHERE))
+            body.append(Load((copy,), self.place(operand, new[self.kernel.seat]), NOWHERE))
 
     def item(self, body: list[Statement], first: Value) -> tuple[dict[Operand, Operand], Operand]:
         """The inputs of the items from seat `first` on, and whether each of them exists."""

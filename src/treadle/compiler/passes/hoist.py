@@ -5,12 +5,7 @@ may move.
 """
 
 from treadle.compiler.ir.nodes import (
-    FALSE,
-    Assume,
-    Block,
     Check,
-    Effect,
-    Jump,
     Kernel,
     Let,
     Load,
@@ -22,15 +17,16 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import (
     operands,
-    regions,
     results,
     walk,
     with_regions,
     writes_memory,
 )
+from treadle.compiler.passes.diversions import may_divert
 
 
 def hoist(kernel: Kernel, pure_only: bool = False) -> Kernel:
+    """Needs `simplify`. Run it again afterwards, to share what has come together."""
     if not any(isinstance(statement, Loop) for statement in walk(kernel.region)):
         return kernel
     return kernel._replace(region=_region(kernel.region, pure_only))
@@ -74,24 +70,3 @@ def _hoist_from(loop: Loop, before: list[Statement], pure_only: bool) -> Loop:
         return Region(kept, region.yields)
 
     return Loop(loop.carried, loop.initial, thin(loop.region, not pure_only), loop.at)
-
-
-def may_divert(statement: Statement) -> bool:
-    """Whether it can keep an item from what follows, other than by a failed bounds check.
-
-    Passing a bounds check only changes which of two `IndexError`s is reported.
-    """
-    if isinstance(statement, Let | Load | Assume):
-        return False
-    inside = [statement, *(inner for region in regions(statement) for inner in walk(region))]
-    labels = {inner.label for inner in inside if isinstance(inner, Block)}
-    return any(
-        isinstance(inner, Loop | Effect)
-        or (isinstance(inner, Jump) and inner.label not in labels)
-        or (isinstance(inner, Check) and not is_bounds_check(inner))
-        for inner in inside
-    )
-
-
-def is_bounds_check(check: Check) -> bool:
-    return check.failure.exception == "IndexError" and check.condition != FALSE  # not a `raise`

@@ -19,7 +19,7 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.traversal import add_let, definitions, split_offset, with_regions
-from treadle.compiler.passes.hoist import is_bounds_check, may_divert
+from treadle.compiler.passes.diversions import is_bounds_check, may_divert
 
 _OFFSET_LIMIT = 1 << 30
 

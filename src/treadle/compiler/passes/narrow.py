@@ -5,6 +5,7 @@ moving a statement afterwards could take it away from the facts that made it saf
 """
 
 from treadle.compiler.ir.nodes import (
+    NOWHERE,
     Address,
     Atomic,
     Block,
@@ -60,7 +61,7 @@ class _Narrower:
         self.ranges = find_ranges(kernel)
         self.body: list[Statement] = []
         self.results: dict[Label, tuple[Value, ...]] = {}
-        self.at = Position("", 0, 0, 0, "", None)
+        self.at = NOWHERE
 
     def low(self, operand: Operand) -> Operand:
         if operand.type != INT64:

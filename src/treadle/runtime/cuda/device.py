@@ -123,7 +123,7 @@ class Gpu:
         self.poll()
 
     def runs(self, target: Target) -> bool:
-        return target.device == "cuda" and int(target.processor[3:]) <= self.capability
+        return target.device == "cuda" and target.capability <= self.capability
 
     def assemble(self, generated: bytes) -> bytes:
         """A cubin from PTX, made by the driver's own compiler."""

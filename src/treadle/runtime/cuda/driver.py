@@ -13,6 +13,8 @@ _OUT_OF_MEMORY = 2
 # After one of these a process can never use the GPU again.
 _FATAL = frozenset({700, 702, 710, *range(714, 720)})
 
+# The most groups that one launch can have along x, y and z.
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
 # The names of the latest kernels launched on any GPU.
 RECENT: collections.deque[str] = collections.deque(maxlen=8)
 

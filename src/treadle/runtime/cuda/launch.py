@@ -19,8 +19,6 @@ from treadle.runtime.program import Program, site_of
 if TYPE_CHECKING:
     from treadle.runtime.plans.guards import Guards
 
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
-
 
 def default_group(
     extents: tuple[int, ...], has_loops: bool, threads: int, across: int = 0
@@ -104,7 +102,7 @@ class CudaProgram(Program):
     def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
         """The grid's three sizes and the group's two."""
         grid, threads = self._grid(extents)
-        return (*grid, *threads) if all(map(int.__le__, grid, _GRID_LIMITS)) else None
+        return (*grid, *threads) if all(map(int.__le__, grid, driver.GRID_LIMITS)) else None
 
     def _arrays(self, values: list[Any]) -> list[int]:
         return [read for read in self.interface.arrays if isinstance(values[read], DeviceArray)]
@@ -116,7 +114,9 @@ class CudaProgram(Program):
         buffers = [ctypes.c_char.from_buffer(buffer) for buffer in (data, tables)]
         parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, buffers))
         grid, threads = self._grid(extents)
-        starts = (range(0, count, limit) for count, limit in zip(grid, _GRID_LIMITS, strict=True))
+        starts = (
+            range(0, count, limit) for count, limit in zip(grid, driver.GRID_LIMITS, strict=True)
+        )
         queue = streams.choose(self._gpu.ordinal, stream)
         read, written = self._arrays(values), self.interface.written
         with using(
@@ -125,7 +125,7 @@ class CudaProgram(Program):
             driver.RECENT.append(self.name)
             for first in itertools.product(*starts):  # More than one only past the grid's limits.
                 self.layout.pack_into(data, 0, *slots, *first, *reporting)
-                part = map(min, map(int.__sub__, grid, first), _GRID_LIMITS)
+                part = map(min, map(int.__sub__, grid, first), driver.GRID_LIMITS)
                 place = (0, queue._handle, ctypes.addressof(parameters), 0)
                 driver.call("cuLaunchKernel", self._function, *part, *threads, 1, *place)
 
