@@ -122,6 +122,7 @@ class Interface(NamedTuple):
     by_group: bool  # whether a CPU's entry point counts groups, and not vectors
     across: int = 0  # the last axis of a GPU's default group, if tuning chose it
     items: int = 1  # how many items along the last axis a GPU's thread runs
+    greedy: bool = False  # whether a CPU's entry point takes further chunks itself
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":

@@ -39,6 +39,7 @@ class Emitted(NamedTuple):
     cost: int
     by_group: bool
     items: int = 1
+    greedy: bool = False
 
 
 class Backend(Protocol):
@@ -118,6 +119,7 @@ def compile_job(
         cost=emitted.cost,
         by_group=emitted.by_group,
         items=emitted.items,
+        greedy=emitted.greedy,
     )
     stages = enumerate(("front end", "passes", "emission"))
     seconds = {stage: times[n + 1] - times[n] for n, stage in stages}

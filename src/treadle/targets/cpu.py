@@ -95,8 +95,8 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         cost *= -(-math.prod(group.shape) // width)
     emitter = CpuEmitter(kernel, steps, width, simd, check_intrinsics(kernel, job.target, width))
     emitter.registers[kernel.seat] = Register("i64", "0")
-    w, data = emitter.writer, DATA
-    with _chunks(w, greedy=bool(kernel.footprints)) as span:
+    w, data, greedy = emitter.writer, DATA, bool(kernel.footprints)
+    with _chunks(w, greedy) as span:
         if group is None:
             _run_vectors(emitter, kernel, span, duplicate=0 < cost <= _DUPLICATED_SIZE)
         else:
@@ -117,7 +117,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         f" {platforms.stack_probe(job.target)}"
     )
     text = w.text(_HEADER, attributes)
-    return Emitted(text, tuple(emitter.failures), "kernel", width, cost, bool(group))
+    return Emitted(text, tuple(emitter.failures), "kernel", width, cost, bool(group), greedy=greedy)
 
 
 @contextlib.contextmanager

@@ -6,10 +6,12 @@ from treadle.compiler.ir.nodes import LANE_LIMIT, Effect, Kernel, Let, Load, Loo
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import definitions, source_of, walk
 from treadle.compiler.passes.lanes import Lanes, find_lanes
+from treadle.compiler.passes.leaps import find_leaps
 from treadle.language.groups import SUBGROUP_SIZE
 
 # Float operations that one item at a time can do for each gather, while its loads are in flight.
 _OPERATIONS_PER_GATHER = 3
+_LINE_BYTES = 64
 
 
 def possible_widths(kernel: Kernel) -> tuple[int, ...]:
@@ -31,6 +33,9 @@ def default_width(kernel: Kernel, register_bits: int) -> int:
     loops = [statement for statement in walk(kernel.region) if isinstance(statement, Loop)]
     if loops and all(_is_light(loop, lanes) for loop in loops):
         width = SUBGROUP_SIZE if kernel.group else 2 * width
+        # A load that leaps should use all of the cache line that it fetches.
+        leaping = [load for loop in loops for load in find_leaps(loop, lanes)]
+        width = max([width, *(_LINE_BYTES // load.results[0].type.size for load in leaping)])
     elif loops and kernel.group is None and _only_walks_lists(kernel, loops, lanes):
         return 1
     if kernel.group is not None:

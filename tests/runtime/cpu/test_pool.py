@@ -143,3 +143,28 @@ def test_a_kernel_outlives_the_linker_that_loaded_it(monkeypatch):
     for kernel in kernels:
         kernel(a, a, np.ones(99), 1.0)
     assert (a == 9).all()
+
+
+UNEVEN = """
+import numpy as np
+import treadle as tr
+
+@tr.kernel
+def visit(visits, out):
+    i = tr.index()
+    for _ in range(2000 if i < len(out) // 7 else 1):
+        out[i] = out[i] * 0.5 + 1
+    visits[i] += 1
+
+for size in (33, 100, 449, 1000, 100_003):
+    visits = np.zeros(size, np.int32)
+    for _ in range(20):
+        visit(visits, np.zeros(size))
+    print(*np.unique(visits))
+"""
+
+
+def test_threads_that_help_with_each_others_shares_run_each_item_once(tmp_path):
+    project = Project(tmp_path)
+    project.write("main.py", UNEVEN)
+    assert project.run(TREADLE_THREADS="7").split() == ["20"] * 5

@@ -47,7 +47,8 @@ class CpuProgram(Program):
         if threads <= 1:
             return self._address, 0, units, 0, 0, 0
         chunk = max(self._grain // 4, units // (threads * _CHUNKS_PER_THREAD), 1)
-        return pool().run, chunk, units, self._address, pool().address, threads - 1
+        run = pool().run_undivided if self.interface.greedy else pool().run
+        return run, chunk, units, self._address, pool().address, threads - 1
 
     def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
         if stream is not None:

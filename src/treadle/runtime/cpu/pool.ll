@@ -1,9 +1,12 @@
 ; The native thread pool. It sleeps and wakes through CPython's portable locks, which need no GIL.
 ;
-; A pool is one 128-byte cell for itself, then one for each worker.
-;   pool:   0 busy (i32), 16 the lock that the caller sleeps on
-;   worker: 0 state (i32), 8 its own lock, 16 the job on offer, 24 its pool
-;   job:    0 next unit, 64 kernel, 72 data, 80 units, 88 chunk
+; A pool is one 256-byte cell for itself, then one for each worker.
+;   pool:   0 busy (i32), 16 the lock that the caller sleeps on, 128 the caller's share
+;   worker: 0 state (i32), 8 its own lock, 16 the share on offer, 24 its pool, 128 its own share
+;   share:  0 next unit, 64 kernel, 72 data, 80 end, 88 chunk, 96 the following share in a ring
+;
+; A job is split into shares of neighbouring units. A thread works through its own, whose data
+; its cache may hold from the last chunk or the last launch, and then helps with the others.
 ;
 ; A worker's states:
 ;   0 idle and spinning      1 asleep      2 offered a job
@@ -14,33 +17,76 @@
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 
-; Runs the next chunk, and returns whether there may be more. A failure ends the job.
-define internal i1 @run_chunk(ptr %job) nounwind {
-  %kernel.at = getelementptr i8, ptr %job, i64 64
-  %data.at = getelementptr i8, ptr %job, i64 72
-  %units.at = getelementptr i8, ptr %job, i64 80
-  %chunk.at = getelementptr i8, ptr %job, i64 88
+define internal void @prepare(ptr %share, i64 %begin, i64 %end, ptr %kernel, ptr %data, i64 %chunk,
+                              ptr %following) nounwind {
+  %kernel.at = getelementptr i8, ptr %share, i64 64
+  %data.at = getelementptr i8, ptr %share, i64 72
+  %end.at = getelementptr i8, ptr %share, i64 80
+  %chunk.at = getelementptr i8, ptr %share, i64 88
+  %following.at = getelementptr i8, ptr %share, i64 96
+  store i64 %begin, ptr %share
+  store ptr %kernel, ptr %kernel.at
+  store ptr %data, ptr %data.at
+  store i64 %end, ptr %end.at
+  store i64 %chunk, ptr %chunk.at
+  store ptr %following, ptr %following.at
+  ret void
+}
+
+; Runs a share's next chunk, and returns whether there may be more. A failure ends every share:
+; it shows in the first word of the data.
+define internal i1 @run_chunk(ptr %share) nounwind {
+  %kernel.at = getelementptr i8, ptr %share, i64 64
+  %data.at = getelementptr i8, ptr %share, i64 72
+  %units.at = getelementptr i8, ptr %share, i64 80
+  %chunk.at = getelementptr i8, ptr %share, i64 88
   %kernel = load ptr, ptr %kernel.at
   %data = load ptr, ptr %data.at
   %units = load i64, ptr %units.at
   %chunk = load i64, ptr %chunk.at
-  %begin = atomicrmw add ptr %job, i64 %chunk monotonic
+  %begin = atomicrmw add ptr %share, i64 %chunk monotonic
+  %failure = load atomic i64, ptr %data monotonic, align 8
+  %sound = icmp eq i64 %failure, 0
   %some = icmp ult i64 %begin, %units
-  br i1 %some, label %run, label %none
+  %wanted = and i1 %sound, %some
+  br i1 %wanted, label %run, label %none
 run:
   %full = add i64 %begin, %chunk
   %more = icmp ult i64 %full, %units
   %end = select i1 %more, i64 %full, i64 %units
-  %status = call i32 %kernel(ptr %data, i64 %begin, i64 %end, ptr %job, i64 %chunk, i64 %units)
+  %status = call i32 %kernel(ptr %data, i64 %begin, i64 %end, ptr %share, i64 %chunk, i64 %units)
   %passed = icmp eq i32 %status, 0
   br i1 %passed, label %done, label %failed
 done:
   ret i1 %more
 failed:
-  store atomic i64 %units, ptr %job monotonic, align 8
+  store atomic i64 %units, ptr %share monotonic, align 8
   br label %none
 none:
   ret i1 false
+}
+
+; Empties each share of the ring, starting with %own.
+define internal void @work(ptr %own) nounwind {
+entry:
+  br label %look
+look:
+  %share = phi ptr [%own, %entry], [%following, %move]
+  %end.at = getelementptr i8, ptr %share, i64 80
+  %end = load i64, ptr %end.at
+  %next = load atomic i64, ptr %share monotonic, align 8
+  %some = icmp ult i64 %next, %end
+  br i1 %some, label %run, label %move
+run:
+  %more = call i1 @run_chunk(ptr %share)
+  br i1 %more, label %run, label %move
+move:
+  %following.at = getelementptr i8, ptr %share, i64 96
+  %following = load ptr, ptr %following.at
+  %round = icmp eq ptr %following, %own
+  br i1 %round, label %done, label %look
+done:
+  ret void
 }
 
 ; Spins for some tens of microseconds, and returns whether the state has left %value.
@@ -66,7 +112,7 @@ tired:
 define void @worker(ptr %cell) nounwind {
 entry:
   %lock.at = getelementptr i8, ptr %cell, i64 8
-  %job.at = getelementptr i8, ptr %cell, i64 16
+  %share.at = getelementptr i8, ptr %cell, i64 16
   %pool.at = getelementptr i8, ptr %cell, i64 24
   %lock = load ptr, ptr %lock.at
   %pool = load ptr, ptr %pool.at
@@ -88,10 +134,8 @@ accept:
   %mine = extractvalue {i32, i1} %taken, 1
   br i1 %mine, label %work, label %idle
 work:
-  %job = load ptr, ptr %job.at
-  %more = call i1 @run_chunk(ptr %job)
-  br i1 %more, label %work, label %finish
-finish:
+  %share = load ptr, ptr %share.at
+  call void @work(ptr %share)
   %was = atomicrmw xchg ptr %cell, i32 0 acq_rel
   %awaited = icmp eq i32 %was, 4
   br i1 %awaited, label %wake, label %idle
@@ -100,9 +144,9 @@ wake:
   br label %idle
 }
 
-define internal void @offer(ptr %cell, ptr %job) nounwind {
-  %job.at = getelementptr i8, ptr %cell, i64 16
-  store ptr %job, ptr %job.at
+define internal void @offer(ptr %cell, ptr %share) nounwind {
+  %share.at = getelementptr i8, ptr %cell, i64 16
+  store ptr %share, ptr %share.at
   %was = atomicrmw xchg ptr %cell, i32 2 acq_rel
   %asleep = icmp eq i32 %was, 1
   br i1 %asleep, label %wake, label %done
@@ -133,41 +177,60 @@ done:
   ret void
 }
 
+define internal ptr @share_of(ptr %pool, i64 %thread, i64 %shares) nounwind {
+  %number = urem i64 %thread, %shares
+  %share = getelementptr [256 x i8], ptr %pool, i64 %number, i64 128
+  ret ptr %share
+}
+
 ; Runs a whole job with up to %helpers workers, which must be at least 1. While another caller
 ; has the pool, this one works alone and asks again after each chunk.
-define void @run(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers) nounwind {
+define internal void @spread(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool,
+                             i64 %helpers, i64 %shares) nounwind {
 entry:
   %job = alloca [128 x i8], align 64
-  %kernel.at = getelementptr i8, ptr %job, i64 64
-  %data.at = getelementptr i8, ptr %job, i64 72
-  %units.at = getelementptr i8, ptr %job, i64 80
-  %chunk.at = getelementptr i8, ptr %job, i64 88
-  store i64 0, ptr %job
-  store ptr %kernel, ptr %kernel.at
-  store ptr %data, ptr %data.at
-  store i64 %units, ptr %units.at
-  store i64 %chunk, ptr %chunk.at
+  call void @prepare(ptr %job, i64 0, i64 %units, ptr %kernel, ptr %data, i64 %chunk, ptr null)
   br label %ask
 ask:
   %asked = cmpxchg ptr %pool, i32 0, i32 1 acquire monotonic
   %granted = extractvalue {i32, i1} %asked, 1
-  br i1 %granted, label %offering, label %alone
+  br i1 %granted, label %divide, label %alone
 alone:
-  %more.alone = call i1 @run_chunk(ptr %job)
-  br i1 %more.alone, label %ask, label %done
+  %more = call i1 @run_chunk(ptr %job)
+  br i1 %more, label %ask, label %done
+divide:
+  %reached = load i64, ptr %job
+  %start = call i64 @llvm.umin.i64(i64 %reached, i64 %units)
+  br label %dividing
+dividing:
+  %number = phi i64 [0, %divide], [%number.next, %dividing]
+  %begin = phi i64 [%start, %divide], [%end, %dividing]
+  %number.next = add i64 %number, 1
+  %rest = sub i64 %units, %begin
+  %takers = sub i64 %shares, %number
+  %size = udiv i64 %rest, %takers
+  %end = add i64 %begin, %size
+  %share = call ptr @share_of(ptr %pool, i64 %number, i64 %shares)
+  %following = call ptr @share_of(ptr %pool, i64 %number.next, i64 %shares)
+  call void @prepare(ptr %share, i64 %begin, i64 %end, ptr %kernel, ptr %data, i64 %chunk,
+                     ptr %following)
+  %divide.more = icmp ult i64 %number.next, %shares
+  br i1 %divide.more, label %dividing, label %offering
 offering:
-  %first = phi i64 [1, %ask], [%first.next, %offering]
-  %offeree = getelementptr [128 x i8], ptr %pool, i64 %first
-  call void @offer(ptr %offeree, ptr %job)
+  %first = phi i64 [1, %dividing], [%first.next, %offering]
+  %offeree = getelementptr [256 x i8], ptr %pool, i64 %first
+  %offered = call ptr @share_of(ptr %pool, i64 %first, i64 %shares)
+  call void @offer(ptr %offeree, ptr %offered)
   %first.next = add i64 %first, 1
   %offer.more = icmp ult i64 %first, %helpers
   br i1 %offer.more, label %offering, label %work
 work:
-  %more = call i1 @run_chunk(ptr %job)
-  br i1 %more, label %work, label %dismissing
+  %own = call ptr @share_of(ptr %pool, i64 0, i64 %shares)
+  call void @work(ptr %own)
+  br label %dismissing
 dismissing:
   %second = phi i64 [1, %work], [%second.next, %dismissing]
-  %helper = getelementptr [128 x i8], ptr %pool, i64 %second
+  %helper = getelementptr [256 x i8], ptr %pool, i64 %second
   call void @dismiss(ptr %helper, ptr %pool)
   %second.next = add i64 %second, 1
   %dismiss.more = icmp ult i64 %second, %helpers
@@ -176,5 +239,19 @@ release:
   store atomic i32 0, ptr %pool release, align 4
   br label %done
 done:
+  ret void
+}
+
+define void @run(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers) nounwind {
+  %threads = add i64 %helpers, 1
+  call void @spread(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers,
+                    i64 %threads)
+  ret void
+}
+
+; With one share for all, for a kernel that takes further chunks itself.
+define void @run_undivided(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool,
+                           i64 %helpers) nounwind {
+  call void @spread(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers, i64 1)
   ret void
 }

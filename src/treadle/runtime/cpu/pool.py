@@ -9,7 +9,7 @@ from treadle.errors import DeviceError
 from treadle.runtime import system
 from treadle.runtime.cpu import native
 
-_CELL_WORDS = 16
+_CELL_WORDS = 32
 _THREAD_LIMIT = 4096
 _POINTER = ctypes.c_void_p
 
@@ -27,7 +27,7 @@ def thread_count() -> int:
     return int(text)
 
 
-_library = functools.cache(lambda: native.load("pool", ("run", "worker")))
+_library = functools.cache(lambda: native.load("pool", ("run", "run_undivided", "worker")))
 
 
 def _held_lock() -> int:
@@ -53,6 +53,7 @@ class Pool:
             if start(library["worker"], ctypes.addressof(cells[number])) == -1:
                 raise DeviceError(f"cannot start {count} threads. Set TREADLE_THREADS to fewer.")
         self.run: int = library["run"]
+        self.run_undivided: int = library["run_undivided"]
 
 
 _pool: Pool | None = None
