@@ -135,7 +135,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
     """Run the passes. `TREADLE_VERIFY=1` checks the IR after each."""
     passes: list[Callable[[Kernel], Kernel]] = [
         *(simplify, hoist, simplify),
-        *([] if simd else [guard_loops, simplify]),
+        *(functools.partial(guard_loops, simd=simd), simplify),
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads, share_offsets] if simd else []),

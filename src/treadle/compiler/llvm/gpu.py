@@ -11,6 +11,7 @@ from treadle.compiler.ir.nodes import (
     Effect,
     If,
     Kernel,
+    Load,
     Loop,
     Operand,
     Statement,
@@ -27,8 +28,9 @@ _WHOLE_WARP = Register("i32", "-1")
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 # A counted loop is unrolled whole if that gives at most this many statements.
 _UNROLLED_SIZE = 400
-# Any other loop of up to so much work runs so many turns at a time.
-_SHORT_LOOP, _TURNS = 120, 4
+# Any other loop of up to so much work runs so many turns at a time, unless it has enough loads in
+# flight as it is.
+_SHORT_LOOP, _TURNS, _FEW_LOADS = 120, 4, 4
 # An offset into a narrow array is further than this from the ends of 32 bits.
 _SPLIT_BYTES = 1 << 20
 
@@ -125,7 +127,9 @@ class GpuEmitter(ScalarEmitter):
         inside = list(walk(loop.region))
         plain = not any(isinstance(statement, Loop | Effect) for statement in inside)
         checked = any(isinstance(statement, Check) for statement in loop.region.body)
-        return _TURNS if plain and not checked and work(inside) <= _SHORT_LOOP else 1
+        loads = sum(isinstance(statement, Load) for statement in loop.region.body)
+        short = work(inside) <= _SHORT_LOOP and loads <= _FEW_LOADS
+        return _TURNS if plain and short and not checked else 1
 
     def peeled(self, loop: Loop) -> int:
         return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.

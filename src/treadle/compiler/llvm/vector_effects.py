@@ -181,8 +181,8 @@ class CpuEmitter(VectorEmitter):
 
             offsets = Register("i64", "0") if self.width == 1 else self.memory.offsets(place)
             where = offsets if base.type == "ptr" else w.offset(base, offsets)
-            # An integer update is so short that the loop would show. Floats gain nothing.
-            batch = 1 if locked or atomic.result.type.is_float else min(self.width, _BATCH)
+            # A plain update is so short that the loop would show.
+            batch = 1 if locked else min(self.width, _BATCH)
             self.each_lane([where, *atomic.arguments], results, one, batch)
 
         if array in self._totals:

@@ -3,9 +3,9 @@
 The test is that the counter stays within 32 bits, and within the arrays that it subscripts.
 Range analysis then clears that copy of their checks. The original handles every other case.
 
-No test can foresee a subscript such as `x[columns[k]]`. If the loop writes nothing, the copy
-clamps it and only notes that it had to. Then the original starts again, and raises. A loop with
-no way out but its end can be unrolled, and have the loads of several turns in flight.
+No test can foresee a subscript such as `x[columns[k]]`. On a GPU, if the loop writes nothing, the
+copy clamps it and only notes that it had to. Then the original starts again, and raises. A loop
+with no way out but its end can be unrolled, and have the loads of several turns in flight.
 """
 
 import functools
@@ -22,6 +22,7 @@ from treadle.compiler.ir.nodes import (
     Kernel,
     Label,
     Let,
+    Load,
     Loop,
     Operand,
     Region,
@@ -40,6 +41,7 @@ from treadle.compiler.ir.traversal import (
     writes_memory,
 )
 from treadle.compiler.ir.types import BOOL, INT32, INT64
+from treadle.compiler.passes.lanes import find_lanes
 from treadle.compiler.passes.ranges import Ranges, find_ranges
 
 # In a longer loop the saving is too small a part to pay for compiling it twice.
@@ -56,9 +58,14 @@ class _Claim(NamedTuple):
     upper: Operand
 
 
-def guard_loops(kernel: Kernel) -> Kernel:
+def guard_loops(kernel: Kernel, simd: bool) -> Kernel:
     """Needs `hoist`, and must precede `fold_ranges`, which counts on every check that it sees."""
     loops = {s for s in walk(kernel.region) if isinstance(s, Loop) and _is_short(s)}
+    if loops and simd:  # Checks cost a vector little, unless each lane has a counter of its own.
+        lanes = find_lanes(kernel)
+        loops = {
+            s for s in loops if any(v.type == INT64 and lanes.step(v) is None for v in s.initial)
+        }
     if not loops:
         return kernel
     ranges, guarded = find_ranges(kernel), False
@@ -67,7 +74,7 @@ def guard_loops(kernel: Kernel) -> Kernel:
         nonlocal guarded
         body = [with_regions(statement, rewrite) for statement in region.body]
         if body and isinstance(last := region.body[-1], Loop) and last in loops:
-            ahead = _Guard(last, ranges).ahead()
+            ahead = _Guard(last, ranges).ahead(clamp=not simd)
             guarded |= bool(ahead)
             body[-1:-1] = ahead
         return Region(body, region.yields)
@@ -101,7 +108,7 @@ class _Guard:
                 ):
                     yield wrap, let.arguments[1]
 
-    def ahead(self) -> list[Statement]:
+    def ahead(self, clamp: bool) -> list[Statement]:
         """The test and the copy, which leaves as the loop would, or else goes on to it."""
         loop, give_up = self.loop, Label()
         ends = loop.region.yields or ()
@@ -109,7 +116,7 @@ class _Guard:
             root, step = split_offset(end, self.lets)
             if counter.type == INT64 and root is counter and step > 0:
                 self.bound(counter, start)
-        copy = self.clamping(give_up) or loop
+        copy = (self.clamping(give_up) if clamp else None) or loop
         if not self.claims:
             return []
         test: list[Statement] = []
@@ -117,7 +124,8 @@ class _Guard:
         holds: Operand = TRUE
         for lower, offset, upper in dict.fromkeys(self.claims):
             holds = let("and", holds, let("le", let("add", lower, integer(offset)), upper))
-        test.append(If((), holds, duplicate(Region((copy,), None)), Region((), ()), loop.at))
+        usual = let("all_lanes", holds)
+        test.append(If((), usual, duplicate(Region((copy,), None)), Region((), ()), loop.at))
         return [Block((), give_up, Region(test, ()), loop.at)]
 
     def bound(self, counter: Value, start: Operand) -> None:
@@ -135,7 +143,9 @@ class _Guard:
             if root is counter and abs(offset) <= _OFFSET_LIMIT:
                 reaches.append(_Claim(stop, offset, self.doubtful.pop(wrap)))
         known = self.ranges.defined[counter]
-        if reaches or known.low < INT32.least or known.high > INT32.greatest:
+        is_wide = known.low < INT32.least or known.high > INT32.greatest
+        waits = any(isinstance(statement, Load) for statement in walk(self.loop.region))
+        if reaches or (is_wide and not waits):
             least = max((-claim.offset for claim in reaches), default=-_COUNT_LIMIT)
             self.claims += (_Claim(integer(least), 0, start), _Claim(integer(least), 0, stop))
             self.claims += (_Claim(end, 0, integer(_COUNT_LIMIT)) for end in (start, stop))

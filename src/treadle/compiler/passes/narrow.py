@@ -23,8 +23,9 @@ from treadle.compiler.ir.nodes import (
     Store,
     Value,
 )
+from treadle.compiler.ir.operations import COMPARISONS
 from treadle.compiler.ir.traversal import operands, with_operands
-from treadle.compiler.ir.types import BOOL, INT32, INT64
+from treadle.compiler.ir.types import BOOL, INT32, INT64, UINT32, UINT64
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.ranges import find_ranges
 
@@ -59,6 +60,7 @@ def _widened(wide: Value, small: Value, interval: Interval, at: Position) -> Let
 class _Narrower:
     def __init__(self, kernel: Kernel) -> None:
         self.ranges = find_ranges(kernel)
+        self.extended: set[Operand] = set()  # each uint64 that was made from an int32
         self.body: list[Statement] = []
         self.results: dict[Label, tuple[Value, ...]] = {}
         self.at = NOWHERE
@@ -138,6 +140,8 @@ class _Narrower:
         known = self.ranges.arguments[let]
         (result,), widening = self.replacements((let.result,))
         if operation == "convert":
+            if (source, result.type) == (INT64, UINT64) and _fits(known[0]):
+                self.extended.add(result)
             if widening and source.is_float:
                 return Let(result, "fit", arguments, let.at), widening
             if widening or (
@@ -145,6 +149,12 @@ class _Narrower:
                 and (_fits(known[0]) or (result.type.is_integer and result.type.bits <= 32))
             ):
                 return Let(result, operation, (self.low(arguments[0]),), let.at), widening
+        elif operation in COMPARISONS and self.extended.issuperset(arguments):
+            lows = tuple(Value(UINT32) for _ in arguments)  # Extending a sign keeps their order.
+            self.body += (
+                Let(low, "convert", (a,), let.at) for low, a in zip(lows, arguments, strict=True)
+            )
+            return Let(result, operation, lows, let.at), []
         elif source == INT64 and (widening or result.type == BOOL):
             ordered = operation in _ORDERED and all(map(_fits, known))
             if operation in ("shl", "shr"):
