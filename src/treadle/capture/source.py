@@ -172,7 +172,9 @@ def _by_columns(
                 return node, statement
         elif isinstance(node, ast.Lambda):  # One that returns a constant may have no positions.
             alone = next(_nested(compile(ast.Expression(node), "", "eval", dont_inherit=True)))
-            if code_digest(alone) == code_digest(code):
+            # The interpreter marks its code with one more constant.
+            unmarked = code.replace(co_consts=code.co_consts[: len(alone.co_consts)])
+            if code_digest(alone) == code_digest(unmarked):
                 return node, statement
     raise NoSourceError(
         f"line {code.co_firstlineno} of {code.co_filename} has lambdas that cannot be told apart",
