@@ -21,8 +21,9 @@ class _Jumped(Exception):  # noqa: N818
 
 
 def unboxed(number: Any) -> Any:
-    """A number as the IR holds it. A float32 NaN would lose bits on its way through float64."""
-    return number if type(number) is np.float32 and number != number else scalars.weakened(number)
+    """A number as the IR holds it. A narrow NaN could lose bits on its way through float64."""
+    narrow = type(number) in (np.float16, np.float32)
+    return number if narrow and number != number else scalars.weakened(number)
 
 
 class Evaluator:

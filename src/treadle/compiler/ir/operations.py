@@ -114,7 +114,7 @@ def constant(type: Type, number: int | float) -> Constant:
         number = math.inf if number > 0 else -math.inf
     if type != FLOAT64:
         # Going through float64 would round a 64-bit integer twice.
-        exact = np.array(number) if abs(number) < 2**63 else float(number)
+        exact = np.array(number) if abs(float(number)) < 2**63 else float(number)
         with np.errstate(all="ignore"):
             return Constant(type, float(np.asarray(exact).astype(type.name)))
     return Constant(type, float(number))
