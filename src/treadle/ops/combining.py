@@ -102,7 +102,7 @@ def problem_of(name: str, function: Any, x: Any, init: Any, mapping: Any) -> Pro
     shape = layouts[0][0] if len(layouts) == 1 else broadcast_shape([own for own, _ in layouts])
     strides = tuple([broadcast_strides(*layout, shape) for layout in layouts])
     # A CPU spells each math function out, so many copies of a `map` would be slow to compile.
-    batch = 8 if mapping is None or place.is_gpu else 4
+    batch = (16 if place.is_gpu else 8) // (1 if mapping is None else 2)
     if mapping is None:
         if any(isinstance(each, ARRAYS) and each.dtype.names for each in operands):
             raise TypeError(f"{name} cannot combine records: select their fields with `map`")

@@ -90,9 +90,11 @@ def _padded(outer: Sequence[Axis], like: Axis) -> list[Axis]:
 def _in_teams(outer: Sequence[Axis], rows: Axis, columns: Axis, ordered: bool) -> Pass:
     outer = _padded(outer, rows)
     width_bits = min(_bits(columns.size), 5)
-    team_bits = min(_bits(_ceiling(rows.size, _FEW_TURNS)), _GROUP_BITS - width_bits)
-    width_bits = min(_bits(columns.size), _GROUP_BITS - team_bits)
     total = math.prod(axis.size for axis in (*outer, rows, columns))
+    # Small teams spend less time on combining their results, if they still keep the GPU busy.
+    wanted = _FEW_TURNS if ordered else min(max(total // _BUSY, _FEW_TURNS), _MANY_TURNS)
+    team_bits = min(_bits(_ceiling(rows.size, wanted)), _GROUP_BITS - width_bits)
+    width_bits = min(_bits(columns.size), _GROUP_BITS - team_bits)
     turns = _ceiling(rows.size, 1 << team_bits)
     if ordered and width_bits < 3:  # An item's own rows must then share cache lines.
         turns = min(turns, _FEW_TURNS)

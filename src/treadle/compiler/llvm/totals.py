@@ -15,12 +15,13 @@ from treadle.compiler.llvm.writer import Register, Writer, scalar_type
 # The largest array of which each thread may hold a copy.
 _COPY_BYTES = 16 << 20
 # A copy starts after this many locked additions, and one more for every so many elements.
-_LEAST_ADDITIONS, _ELEMENTS_PER_ADDITION = 64, 8
+_LEAST_ADDITIONS, _ELEMENTS_PER_ADDITION = 64, 32
 _NEVER = 1 << 62
 _LINE = 64
 
-# Floats start from -0.0, which unlike 0.0 changes nothing that it is added to. Elements that
-# still hold their start are passed over, so the gaps of a strided array are never touched.
+# Floats start from -0.0, which unlike 0.0 changes nothing that it is added to. A copy is added
+# in aligned words of eight bytes. Elements that still hold their start are passed over, so the
+# gaps of a strided array keep their bits.
 _ROUTINES = """
 define internal ptr @start.{type}(i64 %bytes) nounwind noinline "no-builtins" {{
 entry:
@@ -45,16 +46,30 @@ entry:
 look:
   %at = phi i64 [0, %entry], [%next, %step]
   %place = getelementptr i8, ptr %copy, i64 %at
-  %held = load {bits}, ptr %place
-  %untouched = icmp eq {bits} %held, {start}
-  br i1 %untouched, label %step, label %add
-add:
+  %held = load <{per_word} x {bits}>, ptr %place
+  %touched = icmp ne <{per_word} x {bits}> %held, splat ({bits} {start})
+  %which = bitcast <{per_word} x i1> %touched to i{per_word}
+  %any = icmp ne i{per_word} %which, 0
+  br i1 %any, label %fetch, label %step
+fetch:
   %target = getelementptr i8, ptr %array, i64 %at
-  %sum = bitcast {bits} %held to {type}
-  atomicrmw {add} ptr %target, {type} %sum monotonic
-  br label %step
+  %ahead = getelementptr i8, ptr %target, i64 {ahead}
+  call void @llvm.prefetch.p0(ptr %ahead, i32 1, i32 3, i32 1)
+  %first = load atomic i64, ptr %target monotonic, align 8
+  %sums = bitcast <{per_word} x {bits}> %held to <{per_word} x {type}>
+  br label %add
+add:
+  %seen = phi i64 [%first, %fetch], [%found, %add]
+  %old = bitcast i64 %seen to <{per_word} x {type}>
+  %added = {add} <{per_word} x {type}> %old, %sums
+  %new = select <{per_word} x i1> %touched, <{per_word} x {type}> %added, <{per_word} x {type}> %old
+  %word = bitcast <{per_word} x {type}> %new to i64
+  %outcome = cmpxchg ptr %target, i64 %seen, i64 %word monotonic monotonic
+  %found = extractvalue {{i64, i1}} %outcome, 0
+  %stored = extractvalue {{i64, i1}} %outcome, 1
+  br i1 %stored, label %step, label %add
 step:
-  %next = add i64 %at, {size}
+  %next = add i64 %at, 8
   %more = icmp ult i64 %next, %bytes
   br i1 %more, label %look, label %release
 release:
@@ -130,6 +145,8 @@ class Totals:
             size=type.size,
             line=_LINE,
             per_line=_LINE // type.size,
+            per_word=8 // type.size,
+            ahead=8 * _LINE,
             start=-(1 << type.bits - 1) if type.is_float else 0,
             add="fadd" if type.is_float else "add",
         )
