@@ -77,13 +77,14 @@ def matmul(c, a, b):
 
 @parallel
 def _histogram(bins, data, threads):
-    counts, share = np.zeros((threads, len(bins)), bins.dtype), -(-len(data) // threads)
+    # Spare columns keep the threads' rows off each other's cache lines.
+    counts, share = np.zeros((threads, len(bins) + 1024), bins.dtype), -(-len(data) // threads)
     for thread in prange(threads):
         own = counts[thread]
         for value in data[thread * share : (thread + 1) * share]:
             own[value] += 1
     for own in counts:
-        bins += own
+        bins += own[: len(bins)]
 
 
 def histogram(bins, data):

@@ -28,7 +28,7 @@ DATA = Register("ptr", "%data")
 
 # Some systems give a thread only 512 KB of stack, so larger buffers go on the heap.
 _STACK_BYTES = 192 * 1024
-_BATCH = 8
+_BATCH = 16
 
 
 class CpuEmitter(VectorEmitter):
