@@ -79,7 +79,7 @@ def vector_form(
     kernel: Kernel, target: Target, whole_groups: bool, width: int = 0
 ) -> tuple[Kernel, Lanes, int]:
     """The kernel as it is emitted, how its values vary, and the number of items in each vector."""
-    width = width or widths.default_width(kernel, _simd(target).register_bits)
+    width = width or widths.default_width(kernel, _simd(target))
     if kernel.group is not None:
         from treadle.compiler.passes.fission import split_into_item_loops
 

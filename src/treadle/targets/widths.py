@@ -4,7 +4,8 @@ import math
 
 from treadle.compiler.ir.nodes import LANE_LIMIT, Effect, Kernel, Let, Load, Loop, Operand, Store
 from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import definitions, source_of, walk
+from treadle.compiler.ir.traversal import definitions, source_of, walk, work
+from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.passes.lanes import Lanes, find_lanes
 from treadle.compiler.passes.leaps import find_leaps
 from treadle.language.groups import SUBGROUP_SIZE
@@ -12,6 +13,9 @@ from treadle.language.groups import SUBGROUP_SIZE
 # Float operations that one item at a time can do for each gather, while its loads are in flight.
 _OPERATIONS_PER_GATHER = 3
 _LINE_BYTES = 64
+# Where a gather is a load for each lane, the addresses of more lanes than this overflow the
+# registers. That matters unless there is this much other work for each gather.
+_LOADED_LANES, _WORK_PER_GATHER = 8, 32
 
 
 def possible_widths(kernel: Kernel) -> tuple[int, ...]:
@@ -24,12 +28,14 @@ def possible_widths(kernel: Kernel) -> tuple[int, ...]:
     return tuple(width for width in (1, 4, 8, 16, 32, LANE_LIMIT) if width < 2 * most)
 
 
-def default_width(kernel: Kernel, register_bits: int) -> int:
+def default_width(kernel: Kernel, simd: Simd) -> int:
     """A register of float32, or more where a loop would otherwise wait on its own results."""
     possible = possible_widths(kernel)
     if len(possible) == 1:
         return possible[0]
-    width, lanes = register_bits // 32, find_lanes(kernel)
+    width, lanes = simd.register_bits // 32, find_lanes(kernel)
+    if width > _LOADED_LANES and not simd.fast_gather and _gathers_much(kernel, lanes):
+        width = _LOADED_LANES
     loops = [statement for statement in walk(kernel.region) if isinstance(statement, Loop)]
     if loops and all(_is_light(loop, lanes) for loop in loops):
         width = SUBGROUP_SIZE if kernel.group else 2 * width
@@ -44,6 +50,12 @@ def default_width(kernel: Kernel, register_bits: int) -> int:
         fitting = 1 << (row - 1).bit_length() if row == total else row & -row
         width = min(width, max(fitting, 4)) if fitting >= 4 or row == total else width
     return width
+
+
+def _gathers_much(kernel: Kernel, lanes: Lanes) -> bool:
+    statements = list(walk(kernel.region))
+    gathers = sum(isinstance(s, Load) and lanes.byte_step(s.address) is None for s in statements)
+    return gathers * _WORK_PER_GATHER > work(statements)
 
 
 def _is_light(loop: Loop, lanes: Lanes) -> bool:
@@ -71,8 +83,8 @@ def _only_walks_lists(kernel: Kernel, loops: list[Loop], lanes: Lanes) -> bool:
             for counter, start in zip(loop.carried, loop.initial, strict=True)
         )
 
-    work = [s.operation for s in statements if isinstance(s, Let) and s.result.type.is_float]
-    light = len(work) <= _OPERATIONS_PER_GATHER * len(gathers) and not any(
-        operation in COSTLY for operation in work
+    floats = [s.operation for s in statements if isinstance(s, Let) and s.result.type.is_float]
+    light = len(floats) <= _OPERATIONS_PER_GATHER * len(gathers) and not any(
+        operation in COSTLY for operation in floats
     )
     return light and all(map(walks, loops))
