@@ -9,6 +9,8 @@ from oracle import ITEMS, assert_as_python
 from workloads import Bilinear, radon, sparse_product
 
 import treadle as tr
+from treadle.compiler.llvm.vector_memory import Simd
+from treadle.targets import cpu
 
 LINE, SQUARE, WHOLES = np.zeros(9, np.float32), np.zeros((9, 9), np.float32), np.zeros(9, np.int32)
 AVX2, AVX512 = "cpu:x86-64-v3", "cpu:x86-64-v4"
@@ -124,6 +126,16 @@ def test_only_light_walks_along_lists_run_one_item_at_a_time():
     assert " x float>" in compiled(forces, LINE, WHOLES, WHOLES, LINE).llvm
 
 
+@pytest.mark.parametrize(("fast_gather", "lanes"), [(True, 16), (False, 8)])
+def test_gathers_made_of_loads_get_fewer_lanes(monkeypatch, fast_gather, lanes):
+    def look_up(out, x, where):
+        out[tr.index()] = x[where[tr.index()]]
+
+    monkeypatch.setattr(cpu, "_simd", lambda target: Simd(512, True, fast_gather))
+    assert f"store <{lanes} x float>" in compiled(look_up, LINE, LINE, WHOLES).llvm
+    assert "store <16 x float>" in compiled(scale, LINE, LINE).llvm
+
+
 def test_one_item_at_a_time_wraps_and_checks_its_indices(run):
     starts, values = np.array([-3, 0, 2, 3]), np.array([1.0, 2.0, 3.0])
     y, *_ = run(sparse_product, np.zeros(3), starts, np.array([-1, 0, -2]), values, 10 * values)
@@ -142,7 +154,8 @@ def test_a_loop_that_leaps_fetches_ahead(run):
     def store(out, x):
         out[tr.index()] = totals(tr.index(), x)[0]
 
-    assert "prefetch" in compiled(store, LINE, LINE).llvm
+    # A vector of 128 bytes lies on three cache lines, unless it happens to be aligned.
+    assert compiled(store, LINE, LINE).llvm.count("@llvm.prefetch.p0(ptr %") == 3
     assert "prefetch" not in compiled(row_sums, LINE, SQUARE).llvm
     x = np.arange(1000)
     out, _ = run(tr.kernel(store), np.zeros(ITEMS, int), x)

@@ -66,8 +66,10 @@ class VectorMemory:
         """Ask for what a contiguous load will read some leaps from now. It cannot fault."""
         w, settings = self.writer, [Register("i32", n) for n in ("0", "3", "1")]  # read, keep, data
         ahead = w.offset(place.base, w.binary("mul", leap, _LEAPS_AHEAD))
-        for line in range(0, self.lanes * place.size, 64):
-            w.call("void", "llvm.prefetch.p0", w.offset(ahead, line), *settings)
+        # Arrays seldom start on a cache line, so the last byte is on a line of its own.
+        span = self.lanes * place.size
+        for byte in (*range(0, span - 1, 64), span - 1):
+            w.call("void", "llvm.prefetch.p0", w.offset(ahead, byte), *settings)
 
     def store(self, place: Place, value: Register) -> None:
         w = self.writer
