@@ -69,7 +69,9 @@ def test_nothing_runs():
     assert not out.any()
 
 
-@pytest.mark.parametrize("target", ["gpu", "cpu:pentium", "cuda:sm_35", "cuda:90", "", None])
+@pytest.mark.parametrize(
+    "target", ["gpu", "cpu:pentium", "cuda:sm_35", "cuda:90", "", None, np.ones(3)]
+)
 def test_an_unknown_target_lists_the_known_ones(target):
     with pytest.raises(ValueError, match="x86-64-v3"):
         triad.compile_for(target, *CALLS[0][1:])

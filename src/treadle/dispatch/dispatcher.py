@@ -189,7 +189,7 @@ class Dispatcher:
     ) -> Compilation:
         from treadle.compiler.ir.printer import show
 
-        on_gpu = find_gpu(target) if target == "cuda" else None
+        on_gpu = find_gpu(target) if isinstance(target, str) and target == "cuda" else None
         machine = on_gpu.target if on_gpu else parse_target(target)
         call = self._call(over, self.signature.bind(self.function, args, kwargs))
         try:

@@ -32,7 +32,7 @@ _PTX_VERSIONS = {70: 77, 72: 77, 75: 77, 80: 77, 86: 77, 87: 77, 89: 78, 90: 78,
 def parse_target(name: str) -> Target:
     """The target that a name stands for. "cpu" is this machine."""
     device, _, model = name.partition(":") if isinstance(name, str) else ("", "", "")
-    if name == "cpu":
+    if device == "cpu" and name == "cpu":
         return host_target()
     if device == "cpu" and model in _PROCESSORS:
         architecture, processor, features = _PROCESSORS[model]
