@@ -32,8 +32,9 @@ def peers(workload, problem):
     found = {"Numba": contender(getattr(with_numba, workload), *inputs)}
     if workload == "matmul":
         found["NumPy"] = contender(lambda out, a, b: np.matmul(a, b, out=out), *inputs)
-    elif workload == "black_scholes" and _drjit_works():
+    elif workload in ("radon", "mandelbrot", "black_scholes") and _drjit_works():
         from baselines import with_drjit
 
-        found["Dr.Jit"] = with_drjit.black_scholes(thread_count(), *problem.arguments[1:])
+        trace = getattr(with_drjit, workload)(*inputs)
+        found["Dr.Jit"] = with_drjit.contender(trace, problem, thread_count())
     return found
