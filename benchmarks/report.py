@@ -112,8 +112,8 @@ def draw(rows: list[Row]) -> None:
         bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
         axes.bar_label(bars, [row.speed_up for row in least.values()], padding=2, fontsize=8)
         axes.axvline(1, color="black", linewidth=0.6)
-        axes.set(title=device, xscale="log", xlim=(0.15, 9000), ylim=(len(labels), -1))
-        axes.set_xlabel("Treadle's speed over the fastest peer's")
+        axes.set(title=device, xscale="log", xlim=(0.1, 9000), ylim=(len(labels), -1))
+        axes.set_xlabel("Speed-up over the fastest peer")
         axes.tick_params(labelsize=8)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "treadle"}):
         chart.savefig(CHART, metadata={"Date": None, "Creator": None})
