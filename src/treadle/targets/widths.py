@@ -5,14 +5,13 @@ import math
 from treadle.compiler.ir.nodes import LANE_LIMIT, Effect, Kernel, Let, Load, Loop, Operand, Store
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import definitions, source_of, walk, work
-from treadle.compiler.llvm.vector_memory import Simd
+from treadle.compiler.llvm.vector_memory import LINE_BYTES, Simd
 from treadle.compiler.passes.lanes import Lanes, find_lanes
 from treadle.compiler.passes.leaps import find_leaps
 from treadle.language.groups import SUBGROUP_SIZE
 
 # Float operations that one item at a time can do for each gather, while its loads are in flight.
 _OPERATIONS_PER_GATHER = 3
-_LINE_BYTES = 64
 # Where a gather is a load for each lane, the addresses of more lanes than this overflow the
 # registers. That matters unless there is this much other work for each gather.
 _LOADED_LANES, _WORK_PER_GATHER = 8, 32
@@ -41,7 +40,7 @@ def default_width(kernel: Kernel, simd: Simd) -> int:
         width = SUBGROUP_SIZE if kernel.group else 2 * width
         # A load that leaps should use all of the cache line that it fetches.
         leaping = [load for loop in loops for load in find_leaps(loop, lanes)]
-        width = max([width, *(_LINE_BYTES // load.results[0].type.size for load in leaping)])
+        width = max([width, *(LINE_BYTES // load.results[0].type.size for load in leaping)])
     elif loops and kernel.group is None and _only_walks_lists(kernel, loops, lanes):
         return 1
     if kernel.group is not None:
@@ -52,10 +51,13 @@ def default_width(kernel: Kernel, simd: Simd) -> int:
     return width
 
 
+def _gathers(kernel: Kernel, lanes: Lanes) -> list[Load]:
+    loads = (statement for statement in walk(kernel.region) if isinstance(statement, Load))
+    return [load for load in loads if lanes.byte_step(load.address) is None]
+
+
 def _gathers_much(kernel: Kernel, lanes: Lanes) -> bool:
-    statements = list(walk(kernel.region))
-    gathers = sum(isinstance(s, Load) and lanes.byte_step(s.address) is None for s in statements)
-    return gathers * _WORK_PER_GATHER > work(statements)
+    return len(_gathers(kernel, lanes)) * _WORK_PER_GATHER > work(walk(kernel.region))
 
 
 def _is_light(loop: Loop, lanes: Lanes) -> bool:
@@ -73,7 +75,7 @@ def _only_walks_lists(kernel: Kernel, loops: list[Loop], lanes: Lanes) -> bool:
     Vectors would gather every number, and leave lanes idle until the longest list ends.
     """
     lets, statements = definitions(kernel.region), list(walk(kernel.region))
-    gathers = [s for s in statements if isinstance(s, Load) and lanes.byte_step(s.address) is None]
+    gathers = _gathers(kernel, lanes)
     indices = {source_of(index, lets) for load in gathers for index in load.address.indices}
     loaded: set[Operand] = {v for s in statements if isinstance(s, Load) for v in s.results}
 

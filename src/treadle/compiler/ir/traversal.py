@@ -25,6 +25,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.operations import COSTLY, result_type
+from treadle.compiler.ir.types import Type
 
 
 def regions(statement: Statement) -> tuple[Region, ...]:
@@ -181,9 +182,15 @@ def uses(region: Region) -> Iterator[Operand]:
             yield from uses(inner)
 
 
-def add_let(body: list[Statement], at: Position, operation: str, *arguments: Operand) -> Value:
-    """Append an operation whose result's type follows from its operands."""
-    result = Value(result_type(operation, arguments))
+def add_let(
+    body: list[Statement],
+    at: Position,
+    operation: str,
+    *arguments: Operand,
+    type: Type | None = None,
+) -> Value:
+    """Append an operation. Its result's type follows from its operands, unless it is given."""
+    result = Value(type or result_type(operation, arguments))
     body.append(Let(result, operation, arguments, at))
     return result
 

@@ -259,8 +259,12 @@ class ScalarEmitter(ABC):
             self.writer.start(head)
             self.take_over(loop.carried, slots)
             self.region(loop.region, loop.carried, slots, following)
-        if len(heads) == 1 and loop.region.yields is not None and self.unrolled(loop) > 1:
-            self.writer.ask_to_unroll(self.unrolled(loop))
+        if (
+            len(heads) == 1
+            and loop.region.yields is not None
+            and (turns := self.unrolled(loop)) > 1
+        ):
+            self.writer.ask_to_unroll(turns)
 
     def unrolled(self, loop: Loop) -> int:
         """How many iterations to run between two jumps back."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import Footprint, Operand
 from treadle.compiler.ir.types import Type
+from treadle.compiler.llvm.vector_memory import LINE_BYTES
 from treadle.compiler.llvm.writer import Register, Writer, scalar_type
 
 # The largest array of which each thread may hold a copy.
@@ -17,7 +18,6 @@ _COPY_BYTES = 16 << 20
 # A copy starts after this many locked additions, and one more for every so many elements.
 _LEAST_ADDITIONS, _ELEMENTS_PER_ADDITION = 64, 32
 _NEVER = 1 << 62
-_LINE = 64
 
 # Floats start from -0.0, which unlike 0.0 changes nothing that it is added to. A copy is added
 # in aligned words of eight bytes. Elements that still hold their start are passed over, so the
@@ -102,8 +102,10 @@ class Totals:
         for array, (low, high) in spans.items():
             if array.summed is None:
                 continue
-            start = w.binary("and", low, -_LINE)
-            size = w.binary("and", w.binary("add", w.binary("sub", high, start), _LINE - 1), -_LINE)
+            start = w.binary("and", low, -LINE_BYTES)
+            size = w.binary(
+                "and", w.binary("add", w.binary("sub", high, start), LINE_BYTES - 1), -LINE_BYTES
+            )
             refused = w.compare("icmp ugt", w.binary("sub", high, low), _COPY_BYTES)
             for other_low, other_high in (span for a, span in spans.items() if a is not array):
                 ends = (
@@ -143,10 +145,10 @@ class Totals:
             type=element,
             bits=f"i{type.bits}",
             size=type.size,
-            line=_LINE,
-            per_line=_LINE // type.size,
+            line=LINE_BYTES,
+            per_line=LINE_BYTES // type.size,
             per_word=8 // type.size,
-            ahead=8 * _LINE,
+            ahead=8 * LINE_BYTES,
             start=-(1 << type.bits - 1) if type.is_float else 0,
             add="fadd" if type.is_float else "add",
         )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from treadle.compiler.llvm.masks import Masks
 from treadle.compiler.llvm.writer import Register, Writer, listed, mangled, vector_type
 
+LINE_BYTES = 64  # of the cache
 _LEAPS_AHEAD = 4
 
 
@@ -68,7 +69,7 @@ class VectorMemory:
         ahead = w.offset(place.base, w.binary("mul", leap, _LEAPS_AHEAD))
         # Arrays seldom start on a cache line, so the last byte is on a line of its own.
         span = self.lanes * place.size
-        for byte in (*range(0, span - 1, 64), span - 1):
+        for byte in (*range(0, span - 1, LINE_BYTES), span - 1):
             w.call("void", "llvm.prefetch.p0", w.offset(ahead, byte), *settings)
 
     def store(self, place: Place, value: Register) -> None:

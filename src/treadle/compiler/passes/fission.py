@@ -32,8 +32,9 @@ from treadle.compiler.ir.nodes import (
     Value,
     integer,
 )
-from treadle.compiler.ir.operations import COSTLY, result_type
+from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import (
+    add_let,
     operands,
     regions,
     replaced,
@@ -76,9 +77,7 @@ class _Stretch(NamedTuple):
 def _let(
     body: list[Statement], operation: str, *arguments: Operand, type: Type | None = None
 ) -> Value:
-    result = Value(type or result_type(operation, arguments))
-    body.append(Let(result, operation, arguments, NOWHERE))
-    return result
+    return add_let(body, NOWHERE, operation, *arguments, type=type)
 
 
 class _Fission:
