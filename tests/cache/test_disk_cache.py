@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 
+import numpy as np
 import pytest
 from projects import Project
 
@@ -280,3 +281,15 @@ def test_the_log_names_each_compile_why_it_missed_and_its_times(project):
     assert project.errors == ""
     project.run("2", TREADLE_LOG="1")
     assert "GAIN" in project.errors
+
+
+def test_the_log_names_a_change_of_alignment(monkeypatch, capsys):
+    @tr.kernel
+    def clear(z):
+        z[tr.index()] = 0
+
+    parts = np.ones(10, np.float32)
+    clear(parts.view(np.complex64))
+    monkeypatch.setenv("TREADLE_LOG", "1")
+    clear(parts[1:-1].view(np.complex64))
+    assert "the alignment of `z` changed from 8 to 4 bytes" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from reinterpreting import viewed_as
 
 import treadle as tr
 from treadle.dispatch.dispatcher import Dispatcher
@@ -205,6 +206,17 @@ def test_every_change_of_layout(device, settled):
             settled(lambda: copy(out, there[key]))
             np.testing.assert_array_equal(tr.to(out, "cpu"), host[key])
     copy(tr.zeros((0, 3), device=device), there[:0])
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_plan_for_whole_elements_refuses_half_aligned_ones(device, settled, dtype):
+    kernel, parts = tr.kernel(copy.__wrapped__), np.arange(82, dtype=np.finfo(dtype).dtype)
+    out, before = tr.zeros(40, dtype, device=device), sum(tr.stats())
+    for key in (np.s_[:-2], np.s_[1:-1]):
+        there = viewed_as(tr.to(parts, device)[key], dtype)
+        settled(lambda: kernel(out, there))
+        np.testing.assert_array_equal(tr.to(out, "cpu"), parts[key].view(dtype))
+    assert sum(tr.stats()) - before == 2
 
 
 def test_what_only_host_arrays_can_be(settled):

@@ -84,7 +84,10 @@ def _differences(
 def _change(name: str, old: Fingerprint, new: Fingerprint) -> str:
     if old[0] == new[0] == "function":
         return f"the code of `{name}` changed"
-    return f"`{name}` changed from {_described(old)} to {_described(new)}"
+    before, after = _described(old), _described(new)
+    if old[0] == "array" and before == after:
+        return f"the alignment of `{name}` changed from {old[4]} to {new[4]} bytes"
+    return f"`{name}` changed from {before} to {after}"
 
 
 def _described(found: Fingerprint) -> str:

@@ -10,6 +10,8 @@ import numpy as np
 # Sizes and byte offsets up to this limit are handled in 32 bits. The gap below 2**31 keeps
 # `index + small constant`, and the lanes past the end of a range, from overflowing.
 NARROW_LIMIT = 2**31 - 2**21
+# The most bytes that a GPU's thread loads or stores at once.
+WIDEST_ACCESS = 16
 
 ELEMENT_TYPES = {
     np.dtype(name): name
@@ -132,11 +134,18 @@ def alignment_of(dtype: np.dtype[Any]) -> int:
     return math.gcd(widest, dtype.itemsize)
 
 
-def _is_aligned(array: AnyArray) -> bool:
-    if isinstance(array, np.ndarray) and array.dtype.names is None:
-        return array.flags.aligned
+def useful_alignments(dtype: np.dtype[Any]) -> set[int]:
+    """That of an element's parts, and the one that lets a GPU move several of them at once."""
+    return {alignment_of(dtype), math.gcd(dtype.itemsize, WIDEST_ACCESS)}
+
+
+def _alignment(array: AnyArray) -> int:
+    """The greatest useful alignment that every element has, or 0 if they have none."""
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "cV":
+        return alignment_of(array.dtype) if array.flags.aligned else 0
     steps = (stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
-    return 0 in array.shape or math.gcd(address_of(array), *steps) % alignment_of(array.dtype) == 0
+    common = 0 if 0 in array.shape else math.gcd(address_of(array), *steps)
+    return max((n for n in useful_alignments(array.dtype) if common % n == 0), default=0)
 
 
 def refusal(array: AnyArray) -> Unusable | None:
@@ -174,7 +183,7 @@ def describe_array(array: AnyArray) -> tuple[Any, ...]:
         element_name(array.dtype),
         len(shape),
         unit_stride,
-        _is_aligned(array),
+        _alignment(array),
         span <= NARROW_LIMIT,
         "cuda" if on_gpu else "cpu",
     )

@@ -177,10 +177,10 @@ def _lower(
 
 
 def _mark_tables(kernel: Kernel, recorder: Recorder) -> Kernel:
-    """Host arrays that a GPU kernel reads travel inside the launch."""
+    """Host arrays that a GPU kernel reads travel inside the launch, at other addresses."""
     return kernel._replace(
         parameters=tuple(
-            parameter._replace(slot=parameter.slot._replace(part="table"))
+            parameter._replace(slot=parameter.slot._replace(part="table"), factor=1)
             if parameter.slot.part == "pointer"
             and recorder.reads[parameter.slot.read].found[-1] == "cpu"
             else parameter

@@ -44,7 +44,7 @@ def call(intrinsic: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
                 f'{effect.operation}\n  File "{effect.at.file}", line {effect.at.line}'
             )
     evaluator.outside = context.recorder.values
-    for variable, (read, part, axis, _), _ in context.parameters:
+    for variable, (read, part, axis, _), *_ in context.parameters:
         evaluator.supply(variable, _slot_value(entered(evaluator.outside[read]), part, axis))
     evaluator.allocate(context.buffers)
     evaluator.run(region)

@@ -228,9 +228,11 @@ class Context:
                 payload.append(operand)
         return Failure(exception, tuple(parts), *self.site), tuple(payload)
 
-    def parameter(self, slot: Slot, type: Type, bounds: tuple[int, int] | None = None) -> Value:
+    def parameter(
+        self, slot: Slot, type: Type, bounds: tuple[int, int] | None = None, factor: int = 1
+    ) -> Value:
         """A new value that the launcher will supply."""
-        self.parameters.append(Parameter(Value(type), slot, bounds))
+        self.parameters.append(Parameter(Value(type), slot, bounds, factor))
         return self.parameters[-1].value
 
     def pin(self, operand: Operand) -> None:

@@ -167,20 +167,21 @@ def _number(context: Context, value: Any, found: Fingerprint, read: int | None) 
 
 
 def _array(context: Context, value: Any, found: Fingerprint, read: int) -> Array:
-    _, _, rank, unit_stride, aligned, narrow, *_ = found
+    _, _, rank, unit_stride, alignment, narrow, *_ = found
     type = elements.type_of(value.dtype)
     assert type is not None
     limit = NARROW_LIMIT if narrow else INT64.greatest
+    aligned, factor = alignment > 0, alignment or 1
 
-    def supplied(part: str, axis: int, least: int | None) -> Operand:
-        bounds = None if least is None else (least, limit)
-        return context.parameter(Slot(read, part, axis, "int64"), INT64, bounds)
+    def supplied(part: str, axis: int) -> Operand:
+        facts = ((0, limit), 1) if part == "shape" else (None, factor)
+        return context.parameter(Slot(read, part, axis, "int64"), INT64, *facts)
 
-    pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER)
-    shape = tuple(supplied("shape", axis, 0) for axis in range(rank))
+    pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER, None, factor)
+    shape = tuple(supplied("shape", axis) for axis in range(rank))
     context.axes.update({size: (read, axis) for axis, size in enumerate(shape)})
     strides = tuple(
-        integer(type.size) if unit_stride and axis == rank - 1 else supplied("stride", axis, None)
+        integer(type.size) if unit_stride and axis == rank - 1 else supplied("stride", axis)
         for axis in range(rank)
     )
     return Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))

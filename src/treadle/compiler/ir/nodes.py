@@ -216,11 +216,12 @@ Statement: TypeAlias = (
 
 
 class Parameter(NamedTuple):
-    """A value that is the same for all items, with the bounds that the launcher guarantees."""
+    """A value that is the same for all items, with what the launcher guarantees of it."""
 
     value: Value
     slot: Slot
     bounds: tuple[int, int] | None
+    factor: int  # divides a pointer, or the stride of an axis that has several elements
 
 
 class Buffer(NamedTuple):

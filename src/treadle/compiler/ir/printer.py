@@ -29,7 +29,7 @@ def show(kernel: Kernel) -> str:
     """The kernel as text. Each statement ends with the source line that it came from."""
     printer = _Printer()
     printer.lines.append(f"kernel {kernel.name}({printer.declare(kernel.indices)})")
-    for value, slot, _ in kernel.parameters:
+    for value, slot, *_ in kernel.parameters:
         axis = f"[{slot.axis}]" if slot.part in ("shape", "stride", "extent") else ""
         owner = f" of read {slot.read}" if slot.read >= 0 else ""
         printer.lines.append(f"  {printer.declare([value])} = {slot.part}{axis}{owner}")

@@ -22,6 +22,7 @@ from treadle.compiler.job import GPU_WORDS, PRINTED_LINES, RECORD_WORDS
 from treadle.compiler.llvm import atomics
 from treadle.compiler.llvm.scalar import ScalarEmitter
 from treadle.compiler.llvm.writer import Register, scalar_type
+from treadle.compiler.passes.factors import Factors
 
 _WHOLE_WARP = Register("i32", "-1")
 # The letters by which inline PTX asks for each type of register.
@@ -56,14 +57,14 @@ class GpuEmitter(ScalarEmitter):
     def __init__(self, kernel: Kernel, line_info: bool) -> None:
         super().__init__(library_prefix="__nv_")
         self._line_info = line_info
-        self._lets = definitions(kernel.region)
+        self._lets, self._factors = definitions(kernel.region), Factors(kernel)
         self._first_word = len(kernel.parameters)
         self._own_memory: dict[Operand, str] = {
             buffer.pointer: buffer.space for buffer in kernel.buffers
         }
         w = self.writer
         self.load_parameters(kernel, Register("ptr", "%data"))
-        for value, slot, _ in kernel.parameters:
+        for value, slot, *_ in kernel.parameters:
             if slot.part == "table":
                 distance = w.cast("ptrtoint", self.registers[value], "i64")
                 self.registers[value] = w.offset(Register("ptr", "%tables"), distance)
@@ -90,7 +91,7 @@ class GpuEmitter(ScalarEmitter):
 
     def launch_word(self, name: str, type: Type = INT64) -> Register:
         position = self._first_word + GPU_WORDS.index(name)
-        word = self.read(self.writer.offset(Register("ptr", "%data"), 8 * position), type, True)
+        word = self.read(self.writer.offset(Register("ptr", "%data"), 8 * position), type)
         return self.in_global_memory(word) if type == POINTER else word
 
     def special(self, name: str, type: str) -> Register:
@@ -122,6 +123,10 @@ class GpuEmitter(ScalarEmitter):
             total = w.binary("add nsw", total, term)
         element = f"getelementptr [{unit} x i8], {self.scalar(address.pointer)}, {total}"
         return w.offset(w.value("ptr", element), distance)
+
+    def alignment(self, address: Address, type: Type) -> int:
+        """Told of more than the type's own, LLVM merges the accesses to an element's parts."""
+        return max(super().alignment(address, type), self._factors.of_address(address))
 
     def unrolled(self, loop: Loop) -> int:
         inside = list(walk(loop.region))

@@ -9,6 +9,7 @@ their loads, and so they store the same numbers to the same places.
 """
 
 import functools
+import itertools
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from typing import TypeAlias
@@ -19,6 +20,7 @@ from treadle.compiler.ir.nodes import (
     Effect,
     If,
     Kernel,
+    Let,
     Load,
     Loop,
     Operand,
@@ -74,9 +76,18 @@ class _Lockstep:
         self.shared = emitter.registers
 
     def statements(self, body: Sequence[Statement], items: list[_Item]) -> None:
+        stores: list[Store] = []
         for statement in body:
             inside = (operand for inner in regions(statement) for operand in uses(inner))
-            if self.varying.isdisjoint((*operands(statement), *inside)):
+            varies = not self.varying.isdisjoint((*operands(statement), *inside))
+            if varies and isinstance(statement, Store):
+                if stores and stores[0].address.pointer != statement.address.pointer:
+                    self.flush(stores, items)
+                stores.append(statement)
+                continue
+            if not isinstance(statement, Let):
+                self.flush(stores, items)
+            if not varies:
                 self.emit(statement, self.shared)
                 continue
             if isinstance(statement, If) and _holds(statement, (Load, Store)):
@@ -85,6 +96,13 @@ class _Lockstep:
                 for item in items:
                     self.emit(statement, item)
             self.varying.update(results(statement))
+        self.flush(stores, items)
+
+    def flush(self, stores: list[Store], items: list[_Item]) -> None:
+        """An item's stores to one array stay together, so that LLVM can merge neighbours."""
+        for item, store in itertools.product(items, stores):
+            self.emit(store, item)
+        stores.clear()
 
     def emit(self, statement: Statement, item: _Item) -> None:
         self.emitter.registers = item

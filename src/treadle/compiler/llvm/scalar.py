@@ -3,6 +3,8 @@
 This is all that a GPU thread needs. On a CPU it handles whatever is the same in every lane.
 """
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import MutableMapping, Sequence
 
@@ -57,10 +59,8 @@ class ScalarEmitter(ABC):
         self.expected: set[Operand] = set()
 
     def load_parameters(self, kernel: Kernel, data: Register) -> None:
-        for position, (value, _, _) in enumerate(kernel.parameters):
-            self.registers[value] = self.read(
-                self.writer.offset(data, 8 * position), value.type, True
-            )
+        for position, (value, *_) in enumerate(kernel.parameters):
+            self.registers[value] = self.read(self.writer.offset(data, 8 * position), value.type)
 
     def scalar(self, operand: Operand) -> Register:
         if isinstance(operand, Constant):
@@ -152,25 +152,26 @@ class ScalarEmitter(ABC):
     def resized(self, number: Register, type: str) -> Register:
         return self.writer.cast("trunc" if "i64" in number.type else "sext", number, type)
 
-    def read(self, pointer: Register, type: Type, aligned: bool) -> Register:
+    def alignment(self, address: Address, type: Type) -> int:
+        """What the address of an access is known to be a multiple of."""
+        return type.size if address.aligned else 1
+
+    def read(self, pointer: Register, type: Type, alignment: int = 0) -> Register:
         held = memory_type(type)
-        value = self.writer.value(
-            held, f"load {held}, {pointer}, align {type.size if aligned else 1}"
-        )
+        value = self.writer.value(held, f"load {held}, {pointer}, align {alignment or type.size}")
         return self.writer.compare("icmp ne", value, 0) if type == BOOL else value
 
     def load(self, load: Load) -> None:
-        pointer = self.pointer(load.address, load.results[0].type)
-        for position, result in enumerate(load.results):
-            place = (
-                self.writer.offset(pointer, position * result.type.size) if position else pointer
-            )
-            self.registers[result] = self.read(place, result.type, load.address.aligned)
+        type = load.results[0].type
+        pointer, alignment = self.pointer(load.address, type), self.alignment(load.address, type)
+        for offset, result in zip(itertools.count(0, type.size), load.results):
+            place = self.writer.offset(pointer, offset) if offset else pointer
+            self.registers[result] = self.read(place, type, math.gcd(alignment, offset))
 
     def store(self, store: Store) -> None:
         type = store.value.type
         value = self.writer.cast("zext", self.scalar(store.value), memory_type(type))
-        alignment = type.size if store.address.aligned else 1
+        alignment = self.alignment(store.address, type)
         self.writer.do(f"store {value}, {self.pointer(store.address, type)}, align {alignment}")
 
     def check(self, check: Check) -> None:

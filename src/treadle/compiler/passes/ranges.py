@@ -59,7 +59,7 @@ class _Analysis:
         self.facts: dict[Operand, Interval] = {}
         self.trail: list[tuple[Operand, Interval]] = []
         self.arrivals: dict[Label, list[list[Interval]]] = {}
-        for value, _, bounds in kernel.parameters:
+        for value, _, bounds, _ in kernel.parameters:
             self.define(value, Interval(*bounds) if bounds else anything(value.type))
         for index, extent in zip(kernel.indices, kernel.extents, strict=True):
             self.define(index, Interval(0, self.get(extent).high - 1, False, ((extent, -1),)))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture import adapters
-from treadle.capture.arrays import NARROW_LIMIT, DeviceArray, alignment_of
+from treadle.capture.arrays import NARROW_LIMIT, DeviceArray, useful_alignments
 from treadle.capture.fingerprints import MISSING, Fingerprint, fingerprint
 from treadle.capture.reads import Read
 from treadle.capture.steps import CLASS_FACTS, RELATIONS, STEPS, first_member
@@ -204,9 +204,11 @@ class Guards:
                     code.load(numbers, 8 * axis, into=start + axis)
         # The fields of a structured dtype can be renamed in place.
         code.expect_equal(dtype, copy.deepcopy(array.dtype) if array.dtype.names else array.dtype)
-        facts = (rank, array.dtype.itemsize, alignment_of(array.dtype) - 1, NARROW_LIMIT)
-        expected = sum(bit << n for n, bit in enumerate(found[3:6]))
-        code.emit("describe", layout.pointer, layout.shape, *map(code.number, (*facts, expected)))
+        unit_stride, alignment, narrow = found[3:6]
+        for tested in sorted(useful_alignments(array.dtype)):
+            expected = unit_stride | (alignment >= tested) << 1 | narrow << 2
+            facts = (rank, array.dtype.itemsize, tested - 1, NARROW_LIMIT, expected)
+            code.emit("describe", layout.pointer, layout.shape, *map(code.number, facts))
 
     def expect_writable(self, read: int) -> None:
         code, register = self.code, self.registers[read]

@@ -1,0 +1,34 @@
+"""Finds the powers of two that divide offsets, and so how well each access is aligned."""
+
+import math
+
+from treadle.capture.arrays import WIDEST_ACCESS
+from treadle.compiler.ir.nodes import Address, Constant, Kernel, Let, Operand
+from treadle.compiler.ir.traversal import walk
+
+
+class Factors:
+    """Wrapping and narrowing keep the low bits, so neither changes a factor."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._known: dict[Operand, int] = {p.value: p.factor for p in kernel.parameters}
+        for let in walk(kernel.region):
+            if isinstance(let, Let) and all(
+                operand.type.kind in "iu" for operand in (let.result, *let.arguments)
+            ):
+                if let.operation == "mul":
+                    self._known[let.result] = self._of_product(*let.arguments)
+                elif let.operation in ("add", "sub", "neg", "convert", "fit"):
+                    self._known[let.result] = math.gcd(*map(self._of, let.arguments))
+
+    def _of(self, operand: Operand) -> int:
+        if isinstance(operand, Constant):
+            return math.gcd(int(operand.value), WIDEST_ACCESS)
+        return self._known.get(operand, 1)
+
+    def _of_product(self, *operands: Operand) -> int:
+        return min(math.prod(map(self._of, operands)), WIDEST_ACCESS)
+
+    def of_address(self, address: Address) -> int:
+        terms = map(self._of_product, address.indices, address.strides)
+        return math.gcd(self._of(address.pointer), *terms)
