@@ -47,7 +47,7 @@ class Project:
             output, self.errors = process.communicate(timeout=240)
         finally:
             process.kill()
-        assert process.returncode == status, self.errors
+        assert process.returncode == status, output + self.errors
         return output.strip()
 
     def run(self, *arguments, **variables):

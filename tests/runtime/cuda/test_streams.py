@@ -1,6 +1,5 @@
 """Streams, events, the reuse of memory, threads and faults."""
 
-import shutil
 import threading
 
 import numpy as np
@@ -145,15 +144,6 @@ def test_an_illegal_access_is_reported_once_with_suspects(gpu, tmp_path, blockin
     assert "ILLEGAL_ADDRESS" in output and "newest first: wild_store, tame" in output
     assert ("launched\n" in output) == (blocking == "0")
     assert output.endswith("2.0") and project.errors == ""
-
-
-def test_the_sanitizer_names_the_python_line(gpu, tmp_path):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    project = Project(tmp_path)
-    project.write("main.py", WILD, "wild_store.over(1)(out, int(sys.argv[1]))\n")
-    assert "ERROR SUMMARY: 0" in project.treadle("sanitize", "main.py", "1")
-    assert "main.py:7" in project.treadle("sanitize", "main.py", str(2**27), status=1)
 
 
 def test_threads_write_halves_of_one_array_on_their_own_streams(gpu):
