@@ -288,3 +288,23 @@ def test_an_illegal_access_names_the_kernel(gpu, tmp_path):
     output = project.run()
     assert "newest first: stray<int>" in output and output.endswith("[1. 1.]")
     assert project.errors == ""
+
+
+def test_a_texture_object_of_cupy_is_passed_as_its_handle(gpu):
+    cupy = pytest.importorskip("cupy")
+    texture, runtime = cupy.cuda.texture, cupy.cuda.runtime
+    table = cupy.arange(32, dtype=np.float32)
+    channel = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+    resource = texture.ResourceDescriptor(
+        runtime.cudaResourceTypeLinear, arr=table, chDesc=channel, sizeInBytes=table.nbytes
+    )
+    reading = texture.TextureDescriptor(readMode=runtime.cudaReadModeElementType)
+    handle = texture.TextureObject(resource, reading)
+    code = """extern "C" __global__ void mirror(float* y, cudaTextureObject_t table) {
+      y[threadIdx.x] = tex1Dfetch<float>(table, 31 - threadIdx.x);
+    }"""
+    kernel = RawKernel(code, "mirror")
+    for _ in range(3):  # The later launches take a shortcut.
+        y = tr.zeros(32, np.float32, device=gpu)
+        kernel((1,), (32,), (y, handle))
+        assert host(y) == list(range(31, -1, -1))
