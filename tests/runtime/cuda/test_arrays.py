@@ -113,6 +113,27 @@ def test_most_of_the_gpu_can_be_allocated_in_turn(gpu):
     assert find_gpu(gpu).call("cuMemGetInfo")[0] > 0.7 * free
 
 
+@pytest.mark.whole_gpu
+def test_a_launch_with_no_room_for_its_private_memory_says_so(gpu):
+    from treadle.runtime.devices import find_gpu
+
+    @tr.kernel
+    def hoard(out):
+        mine = tr.private(30_000, np.float64)
+        for n in range(len(mine)):
+            mine[n] = n
+        out[tr.index()] = mine[tr.index()]
+
+    out = tr.zeros(3, device=gpu)
+    tr.synchronize()
+    rest = tr.empty(find_gpu(gpu).call("cuMemGetInfo")[0] - 2**29, np.uint8, device=gpu)
+    for _ in range(3):  # The later launches have a plan.
+        with pytest.raises(MemoryError, match=r"`hoard`: its 240,\d+ bytes of private memory"):
+            hoard(out)
+    del rest
+    same(out, np.zeros(3))
+
+
 def test_two_gpus(gpu):
     if len(tr.devices()) < 3:
         pytest.skip("needs two GPUs")

@@ -8,7 +8,7 @@ from treadle.errors import DeviceError
 from treadle.runtime import system
 
 _OLDEST_DRIVER = 12000
-_OUT_OF_MEMORY = 2
+OUT_OF_MEMORY = 2
 
 # After one of these a process can never use the GPU again.
 _FATAL = frozenset({700, 702, 710, *range(714, 720)})
@@ -79,7 +79,7 @@ def call(function: str, *arguments: Any) -> Any:
     """Call a driver function, and return what it gives besides its status."""
     bindings = _start() if _owner == system.FORKS.value else api()
     status, *results = getattr(bindings, function)(*arguments)
-    if status == _OUT_OF_MEMORY:
+    if status == OUT_OF_MEMORY:
         raise MemoryError(f"the GPU is out of memory (in {function})")
     if status:
         raise failure(function, status)

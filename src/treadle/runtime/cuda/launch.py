@@ -127,7 +127,28 @@ class CudaProgram(Program):
                 self.layout.pack_into(data, 0, *slots, *first, *reporting)
                 part = map(min, map(int.__sub__, grid, first), driver.GRID_LIMITS)
                 place = (0, queue._handle, ctypes.addressof(parameters), 0)
-                driver.call("cuLaunchKernel", self._function, *part, *threads, 1, *place)
+                launch = driver.api().cuLaunchKernel
+                self._check(*launch(self._function, *part, *threads, 1, *place))
+
+    def _check(self, status: int) -> None:
+        if status == driver.OUT_OF_MEMORY:
+            raise MemoryError(self._why_no_room())
+        if status:
+            raise driver.failure("cuLaunchKernel", status)
+
+    def _why_no_room(self) -> str:
+        local = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        each = int(self._gpu.call("cuFuncGetAttribute", local, self._function))
+        limits = ("MULTIPROCESSOR_COUNT", "MAX_THREADS_PER_MULTIPROCESSOR")
+        threads = math.prod(map(self._gpu.attribute, limits))
+        problem = f"{self._gpu.name} has too little free memory to launch `{self.name}`"
+        if not each:
+            return problem
+        return (
+            f"{problem}: its {each:,} bytes of private memory are reserved for each of the "
+            f"{threads:,} threads that the GPU can hold.\n"
+            "Use smaller private arrays, or pass an array with a row for each item."
+        )
 
     def suits_a_plan(self, values: list[Any]) -> bool:
         ordered = all(values[read]._memory.streams for read in self._arrays(values))
@@ -146,4 +167,5 @@ class CudaProgram(Program):
             for read in self._arrays(guards.values)
         }
         shape = [*map(scheduled, range(5)), code.number(1)]
-        plan_launch(code, self._gpu, self.name, self._function, shape, data, arrays, stream)
+        kernel = (self._gpu, self.name, self._function, self._check)
+        plan_launch(code, *kernel, shape, data, arrays, stream)

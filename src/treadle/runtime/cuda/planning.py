@@ -6,7 +6,7 @@ Any need to order streams, to report a failure or to join a graph is left to the
 import ctypes
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from treadle.capture.arrays import DeviceArray
 from treadle.runtime.cuda import driver, streams
@@ -20,6 +20,7 @@ def plan_launch(
     gpu: Gpu,
     name: str,
     function: int,
+    check: Callable[[int], None],
     shape: Sequence[int],
     data: int,
     arrays: Mapping[int, bool],
@@ -27,6 +28,7 @@ def plan_launch(
 ) -> None:
     """`arrays` says of each array's register whether it is written. `chosen` is today's stream.
 
+    `check` raises the exception for the driver's status, if there is one.
     The plan is shorter if it can count on the default stream, or on the context being current.
     """
     zero, default = code.number(0), streams.adopt(gpu.ordinal, 0)
@@ -67,7 +69,7 @@ def plan_launch(
     if not is_current:
         ask("cuCtxPopCurrent")
     code.emit("doubt", before, code.load(handovers, 0), status)
-    code.apply(_check_status, code.take("PyLong_FromLongLong", status))
+    code.apply(lambda word: check(word & LOW_HALF), code.take("PyLong_FromLongLong", status))
     for array, written in arrays.items():
         memory = code.slot(array, DeviceArray, "_memory")
         claim = code.attribute(memory, "claim_to_write" if written else "claim_to_read")
@@ -98,8 +100,3 @@ def _expect_default(code: Assembler, gpu: Gpu) -> bool:
     if of_cupy:
         code.expect_object(code.attribute(code.apply(of_cupy, ordinal), "ptr"), 0)
     return True
-
-
-def _check_status(status: int) -> None:
-    if status & LOW_HALF:
-        raise driver.failure("cuLaunchKernel", status & LOW_HALF)
