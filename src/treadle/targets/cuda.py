@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from treadle.compiler.ir.nodes import Kernel, Loop
-from treadle.compiler.ir.traversal import walk
+from treadle.compiler.ir.nodes import Block, Effect, Kernel, Loop
+from treadle.compiler.ir.traversal import walk, work
 from treadle.compiler.ir.types import POINTER
 from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job, Target
 from treadle.compiler.llvm.gpu import GpuEmitter
@@ -26,6 +26,11 @@ SIMD = False
 
 _DEFAULT_THREADS = 256
 _THREADS = (64, 128, 256, 512, 1024)
+
+# LLVM's whole pipeline finds little more than these passes do in a short kernel that only computes
+# and moves numbers, and takes three times as long. An attribute marks such a kernel.
+_PLAIN, _PLAIN_WORK = '"treadle-plain"', 40
+_PLAIN_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
@@ -64,6 +69,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
         limits = {"maxnreg": min(job.options.max_registers, ptx.registers_for(threads))}
     attributes = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
+    attributes += f" {_PLAIN}" * _is_plain(kernel)
     header = f"define ptx_kernel void @{name}({', '.join(parameters)}) {attributes}"
     text = w.text(header, "convergent nounwind", whole=job.options.line_info)
     if job.options.line_info:
@@ -72,6 +78,15 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         text = with_line_info(text, name)
     loops = any(isinstance(statement, Loop) for statement in walk(kernel.region))
     return Emitted(text, tuple(emitter.failures), name, threads, 0 if loops else 1, False, items)
+
+
+def _is_plain(kernel: Kernel) -> bool:
+    statements = list(walk(kernel.region))
+    return (
+        not kernel.buffers
+        and work(statements) <= _PLAIN_WORK
+        and not any(isinstance(statement, Loop | Block | Effect) for statement in statements)
+    )
 
 
 def entry_name(name: str) -> str:
@@ -158,5 +173,6 @@ def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     """PTX either way: only the driver knows the machine code of the GPU at hand."""
     needed = sorted(set(re.findall(r"^declare \S+ @(__nv_\w+)", llvm, re.MULTILINE)))
     libraries = [libdevice.extract(name, job.target) for name in needed]
-    generated = toolchain.generate(job.target, llvm, None, True, libraries)
+    passes = _PLAIN_PASSES if _PLAIN in llvm and not libraries else None
+    generated = toolchain.generate(job.target, llvm, passes, True, libraries)
     return ptx.with_reductions(ptx.with_explicit_truncations(generated))
