@@ -67,11 +67,12 @@ def main(seconds=120):
             gc.collect()
             tr.synchronize()
             free, total = torch.cuda.mem_get_info()
+            cached = torch.cuda.memory_reserved()  # It keeps the most that each stream has needed.
             pages = int(Path("/proc/self/statm").read_text().split()[1])
             print(
                 f"{stage * seconds / 6:4.0f} s: {count:,} right results; "
                 f"host {pages * os.sysconf('SC_PAGE_SIZE') >> 20:,} MiB, "
-                f"GPU {total - free >> 20:,} MiB",
+                f"GPU {total - free - cached >> 20:,} MiB and PyTorch's cache {cached >> 20:,} MiB",
                 flush=True,
             )
 
