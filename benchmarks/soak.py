@@ -16,6 +16,7 @@ import torch
 from workloads import triad
 
 import treadle as tr
+from treadle.runtime.cuda.memory import POOLS
 
 SIZES = (1, 1000, 100_000, 1 << 20)
 
@@ -59,20 +60,28 @@ def work(until):
     return count
 
 
+def gpu_mebibytes():
+    """Before and after emptying both libraries' pools, which keep the most that was ever needed."""
+    gc.collect()
+    tr.synchronize()
+    before, total = torch.cuda.mem_get_info()
+    torch.cuda.empty_cache()
+    for pool in POOLS.values():
+        pool.empty()
+    return total - before >> 20, total - torch.cuda.mem_get_info()[0] >> 20
+
+
 def main(seconds=120):
     gc.freeze()  # Each collection would otherwise spend most of its time on PyTorch's modules.
     with ThreadPoolExecutor(8) as threads:
         for stage in range(1, 7):
             count = sum(threads.map(work, [time.monotonic() + seconds / 6] * 8))
-            gc.collect()
-            tr.synchronize()
-            free, total = torch.cuda.mem_get_info()
-            cached = torch.cuda.memory_reserved()  # It keeps the most that each stream has needed.
+            with_spare, in_use = gpu_mebibytes()
             pages = int(Path("/proc/self/statm").read_text().split()[1])
             print(
                 f"{stage * seconds / 6:4.0f} s: {count:,} right results; "
                 f"host {pages * os.sysconf('SC_PAGE_SIZE') >> 20:,} MiB, "
-                f"GPU {total - free - cached >> 20:,} MiB and PyTorch's cache {cached >> 20:,} MiB",
+                f"GPU {in_use:,} MiB, or {with_spare:,} with the pools' spare blocks",
                 flush=True,
             )
 
