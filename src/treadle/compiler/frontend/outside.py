@@ -173,17 +173,18 @@ def _array(context: Context, value: Any, found: Fingerprint, read: int) -> Array
     limit = NARROW_LIMIT if narrow else INT64.greatest
     aligned, factor = alignment > 0, alignment or 1
 
-    def supplied(part: str, axis: int) -> Operand:
-        facts = ((0, limit), 1) if part == "shape" else (None, factor)
-        return context.parameter(Slot(read, part, axis, "int64"), INT64, *facts)
+    def size_of(axis: int) -> Operand:
+        return context.parameter(Slot(read, "shape", axis, "int64"), INT64, bounds=(0, limit))
 
-    pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER, None, factor)
-    shape = tuple(supplied("shape", axis) for axis in range(rank))
+    def stride_of(axis: int) -> Operand:
+        if unit_stride and axis == rank - 1:
+            return integer(type.size)
+        return context.parameter(Slot(read, "stride", axis, "int64"), INT64, factor=factor)
+
+    pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER, factor=factor)
+    shape = tuple(map(size_of, range(rank)))
     context.axes.update({size: (read, axis) for axis, size in enumerate(shape)})
-    strides = tuple(
-        integer(type.size) if unit_stride and axis == rank - 1 else supplied("stride", axis)
-        for axis in range(rank)
-    )
+    strides = tuple(map(stride_of, range(rank)))
     return Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))
 
 

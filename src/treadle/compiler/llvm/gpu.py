@@ -57,7 +57,8 @@ class GpuEmitter(ScalarEmitter):
     def __init__(self, kernel: Kernel, line_info: bool) -> None:
         super().__init__(library_prefix="__nv_")
         self._line_info = line_info
-        self._lets, self._factors = definitions(kernel.region), Factors(kernel)
+        self._lets = definitions(kernel.region)
+        self._factors = Factors(kernel.parameters, self._lets.values())
         self._first_word = len(kernel.parameters)
         self._own_memory: dict[Operand, str] = {
             buffer.pointer: buffer.space for buffer in kernel.buffers

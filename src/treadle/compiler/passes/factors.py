@@ -1,21 +1,20 @@
 """Finds the powers of two that divide offsets, and so how well each access is aligned."""
 
 import math
+from collections.abc import Iterable
 
 from treadle.capture.arrays import WIDEST_ACCESS
-from treadle.compiler.ir.nodes import Address, Constant, Kernel, Let, Operand
-from treadle.compiler.ir.traversal import walk
+from treadle.compiler.ir.nodes import Address, Constant, Let, Operand, Parameter
 
 
 class Factors:
     """Wrapping and narrowing keep the low bits, so neither changes a factor."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._known: dict[Operand, int] = {p.value: p.factor for p in kernel.parameters}
-        for let in walk(kernel.region):
-            if isinstance(let, Let) and all(
-                operand.type.kind in "iu" for operand in (let.result, *let.arguments)
-            ):
+    def __init__(self, parameters: Iterable[Parameter], lets: Iterable[Let]) -> None:
+        """`lets` are in the kernel's order."""
+        self._known: dict[Operand, int] = {p.value: p.factor for p in parameters}
+        for let in lets:
+            if all(operand.type.kind in "iu" for operand in (let.result, *let.arguments)):
                 if let.operation == "mul":
                     self._known[let.result] = self._of_product(*let.arguments)
                 elif let.operation in ("add", "sub", "neg", "convert", "fit"):
