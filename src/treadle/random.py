@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 __all__ = ["Philox"]
 
 _WORD = 2**32 - 1

@@ -47,7 +47,7 @@ class Options(NamedTuple):
 
     checks: bool = True
     fastmath: bool = False
-    fma: bool = True
+    fma: bool | None = None
     max_registers: int | None = None
     launch_bounds: tuple[int, int] | None = None  # most threads a group, fewest groups at once
     line_info: bool = False

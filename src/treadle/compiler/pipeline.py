@@ -14,6 +14,7 @@ from treadle.compiler.job import Failure, Interface, Job, Target
 from treadle.compiler.passes.advance_checks import advance_checks
 from treadle.compiler.passes.barriers import check_barriers
 from treadle.compiler.passes.check_memory import check_memory
+from treadle.compiler.passes.contract import contract
 from treadle.compiler.passes.find_totals import find_totals
 from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
@@ -139,7 +140,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads, share_offsets] if simd else []),
-        *(narrow, simplify, prune),
+        *(narrow, contract, simplify, prune),
         *([] if simd else [advance_checks, merge_checks]),
     ]
     simplified = None

@@ -204,7 +204,7 @@ def kernel(
     *,
     checks: bool = ...,
     fastmath: bool = ...,
-    fma: bool = ...,
+    fma: bool | None = ...,
     max_registers: int | None = ...,
     launch_bounds: int | tuple[int, int] | None = ...,
 ) -> Kernel[P]: ...
@@ -213,7 +213,7 @@ def kernel(
     *,
     checks: bool = ...,
     fastmath: bool = ...,
-    fma: bool = ...,
+    fma: bool | None = ...,
     max_registers: int | None = ...,
     launch_bounds: int | tuple[int, int] | None = ...,
 ) -> Callable[[Callable[P, None]], Kernel[P]]: ...
@@ -223,13 +223,14 @@ def kernel(
     *,
     checks: bool = True,
     fastmath: bool = False,
-    fma: bool = True,
+    fma: bool | None = None,
     max_registers: int | None = None,
     launch_bounds: int | tuple[int, int] | None = None,
 ) -> Any:
     """Make a function a kernel, compiled at its first call for each argument type and device.
 
-    `checks=False` drops bounds checks. `fma=False` keeps `a * b + c` from fusing.
+    `checks=False` drops bounds checks. `fma=True` fuses every `a * b + c` into one rounding, and
+    `fma=False` none; by default only accumulations in loops and sums of squares are fused.
     `fastmath=True` lets float arithmetic be reordered and approximated.
     On a GPU, `max_registers` caps the registers of an item. Or `launch_bounds` gives the most
     items in a group, and optionally the fewest groups that a multiprocessor should hold at once.
@@ -246,7 +247,7 @@ def kernel(
             _within(items, "the items of launch_bounds", 1, _GROUP_LIMIT),
             _within(groups, "the groups of launch_bounds", 1, 32),
         )
-    flags = (bool(checks), bool(fastmath), bool(fma))
+    flags = (bool(checks), bool(fastmath), None if fma is None else bool(fma))
     options = Options(*flags, max_registers, bounds, wants_line_info())
     if function is None:
         return functools.partial(Kernel, options=options)

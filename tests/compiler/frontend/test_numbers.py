@@ -270,7 +270,7 @@ def test_fma_false_rounds_each_operation(run):
     a = np.full(ITEMS, 1 + 2.0**-30)
     assert not run(tr.kernel(fma=False)(body), np.ones(ITEMS), a, -(a * a))[0].any()
     for target, fused in {"cuda:sm_90": "fma.rn", "cpu:x86-64-v3": "vfmadd"}.items():
-        assert fused in tr.kernel(body).compile_for(target, a, a, a).asm
+        assert fused in tr.kernel(fma=True)(body).compile_for(target, a, a, a).asm
         assert fused not in tr.kernel(fma=False)(body).compile_for(target, a, a, a).asm
 
 

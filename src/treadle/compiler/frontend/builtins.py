@@ -57,7 +57,6 @@ handles(range)(iteration.make_range)
 handles(abs, operator.abs)(lambda context, x, /: operators.unary(context, "abs", x))
 handles(pow)(lambda context, base, exp: operators.binary(context, "**", base, exp))
 handles(bool, operator.truth)(lambda context, x, /: Scalar(operators.truth(context, x)))
-handles(reversed)(lambda context, iterable, /: Compound("reversed", (iterable,)))
 handles(tuple)(lambda context, items=_EMPTY, /: Tuple(iteration.unpack(context, items)))
 handles(list)(lambda context, items=_EMPTY, /: List(iteration.unpack(context, items)))
 handles(functools.partial)(lambda context, f, /, *args, **named: Partial(f, args, named))
@@ -141,22 +140,6 @@ def _length(context: Context, sized: Term, /) -> Term:
     if not isinstance(sized, Tuple | Array | Vector | Compound):
         context.fail(f"{operators.usable(context, sized).describe()} has no `len`")
     return Scalar(iteration.length(context, sized), True)
-
-
-@handles(enumerate)
-def _enumerate(context: Context, iterable: Term, start: Term = _ZERO) -> Term:
-    first = operators.whole_number(context, start, "the start of `enumerate`")
-    return Compound("enumerate", (iterable, cast(context, first, PYTHON_INT)))
-
-
-@handles(zip)
-def _zip(context: Context, *iterables: Term, strict: Term = _ZERO) -> Term:
-    lenient = context.let("not", operators.truth(context, strict))
-    lengths = [iteration.length(context, iterable) for iterable in iterables]
-    for other in lengths[1:]:
-        allowed = context.let("or", lenient, context.let("eq", lengths[0], other))
-        context.check(allowed, "ValueError", "zip() got lengths ", lengths[0], " and ", other)
-    return Compound("zip", iterables)
 
 
 @handles(slice)

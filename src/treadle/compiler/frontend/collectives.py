@@ -12,6 +12,8 @@ from treadle.language.groups import barrier, shared
 from treadle.language.items import unchecked
 from treadle.language.primitives import seat
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def _reduce(combine: Any, value: Any) -> Any:
     position, count = seat()

@@ -37,8 +37,6 @@ if TYPE_CHECKING:
 OPERATION_LIMIT = 200_000
 # Each level of blocks or of an expression takes a few Python frames, here and in the passes.
 NESTING_LIMIT = 120
-# These are written as users' helpers are, so the kernel's options say how they round.
-_ORDINARY_LIBRARIES = ("treadle.interp.", "treadle.notation.", "treadle.ode.", "treadle.ops.")
 _ON_FLOAT16 = ("convert", "bitcast", "select")
 
 
@@ -196,11 +194,15 @@ class Context:
         return operand in self.axes or operand in self.formulas or operand in self.steady
 
     def _rounding(self) -> str:
-        if self.frames and self.frame.library and not self.frame.function.read:
-            if not self.frame.function.value.__module__.startswith(_ORDINARY_LIBRARIES):
-                return "exact"  # The built-in math routines depend on each rounding.
-        options = self.job.options
-        return "fast" if options.fastmath else "fuse" if options.fma else "exact"
+        """A module of Treadle's whose code depends on each rounding says `ROUNDING = "exact"`."""
+        options, library = self.job.options, bool(self.frames) and self.frame.library
+        if library and self.frame.function.value.__globals__.get("ROUNDING") == "exact":
+            return "exact"
+        if options.fastmath:
+            return "fast"
+        if options.fma is None:
+            return "library" if library else "written"
+        return "fuse" if options.fma else "exact"
 
     def check(
         self,

@@ -12,6 +12,7 @@ from treadle.compiler.frontend import (  # noqa: F401
     calls,
     escapes,
     intrinsics,
+    iterators,
     mathematics,
     outside,
     statements,

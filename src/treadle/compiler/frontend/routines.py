@@ -1,7 +1,6 @@
 """Builtins and math functions that are written in the kernel language itself.
 
-The front end inlines these. A parameter's type is whatever the caller's argument has, and float
-arithmetic here is never fused or reordered.
+The front end inlines these. A parameter's type is whatever the caller's argument has.
 """
 
 import math
@@ -10,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from treadle.language.primitives import operation
+
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
 
 def fill(view: Any, value: Any) -> None:

@@ -99,13 +99,18 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Let:
-    """A pure operation from `operations.py`. It never traps, whatever its arguments."""
+    """A pure operation from `operations.py`. It never traps, whatever its arguments.
+
+    On floats, `rounding` is "exact", or "fuse" if a product and a sum may share one rounding, or
+    "fast" if they may be reordered too. "written" (by a user) and "library" are exact unless
+    `passes/contract.py` fuses them.
+    """
 
     result: Value
     operation: str
     arguments: tuple[Operand, ...]
     at: Position
-    rounding: str = "exact"  # or "fuse", or "fast": what a float operation may be merged with
+    rounding: str = "exact"
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

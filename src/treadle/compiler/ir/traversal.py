@@ -200,6 +200,31 @@ def definitions(region: Region) -> dict[Operand, Let]:
     return {s.result: s for s in walk(region) if isinstance(s, Let)}
 
 
+def joined_operands(region: Region) -> dict[Operand, list[Operand]]:
+    """What may arrive in each result of a branch or a block, and in each variable of a loop."""
+    arriving: dict[Operand, list[Operand]] = {}
+    blocks: dict[Label, tuple[Value, ...]] = {}
+
+    def arrive(values: tuple[Value, ...], given: tuple[Operand, ...] | None) -> None:
+        for position, value in enumerate(values):
+            arriving.setdefault(value, []).extend(given[position : position + 1] if given else ())
+
+    for statement in walk(region):
+        match statement:
+            case If(joined, _, then, otherwise):
+                arrive(joined, then.yields)
+                arrive(joined, otherwise.yields)
+            case Block(joined, label, inner):
+                blocks[label] = joined
+                arrive(joined, inner.yields)
+            case Loop(carried, initial, inner):
+                arrive(carried, initial)
+                arrive(carried, inner.yields)
+            case Jump(label, values) if label in blocks:
+                arrive(blocks[label], values)
+    return arriving
+
+
 def source_of(index: Operand, lets: Mapping[Operand, Let]) -> Operand:
     """What an index was before it changed its width or had a negative value wrapped."""
     while index in lets and lets[index].operation in ("convert", "fit", "wrap"):

@@ -15,7 +15,7 @@ from treadle.compiler.llvm.writer import (
 )
 
 # Even "fast" keeps NaN and infinity meaningful, since bounds checks rely on seeing them.
-_FLAGS = {"exact": "", "fuse": "contract", "fast": "contract reassoc arcp nsz afn"}
+_FLAGS = {"fuse": "contract", "fast": "contract reassoc arcp nsz afn"}
 # Opcodes for signed, unsigned and float operands.
 _BINARY = {
     "add": ("add", "add", "fadd"),
@@ -61,7 +61,7 @@ class Arithmetic:
         w, operation, type = self.writer, let.operation, let.arguments[-1].type
         first, last = arguments[0], arguments[-1]
         column = {"i": 0, "f": 2}.get(type.kind, 1)
-        flags = _FLAGS[let.rounding]
+        flags = _FLAGS.get(let.rounding, "")
         if operation in _BINARY:
             if operation in ("shl", "shr"):
                 last = w.binary("and", last, self.number(type, type.bits - 1))

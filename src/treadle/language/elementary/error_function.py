@@ -6,6 +6,8 @@ from typing import Any
 from treadle.language.elementary.exponential import exp_of_sum, scale_and_excess
 from treadle.language.elementary.formats import fma, format_of, polynomial
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def erf(x: Any) -> Any:
     """`-expm1(log(erfc(x)))`: the logarithm is smooth, and matters less as it grows."""

@@ -8,6 +8,8 @@ from typing import Any
 
 from treadle.language.elementary.formats import bitcast, fma, format_of, polynomial
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 _LOG2_E = 1 / math.log(2)
 
 

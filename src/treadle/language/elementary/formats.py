@@ -8,6 +8,8 @@ import numpy as np
 from treadle.language.elementary.coefficients import Float32Coefficients, Float64Coefficients
 from treadle.language.primitives import operation
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 fma = functools.partial(operation, "fma")
 bitcast = functools.partial(operation, "bitcast")
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from treadle.language.elementary.formats import fma, format_of, odd_polynomial
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def _turned(angle: Any, quarters: Any, form: Any) -> Any:
     """`angle + quarters * pi / 2`."""

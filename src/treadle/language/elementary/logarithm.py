@@ -7,6 +7,8 @@ import numpy as np
 
 from treadle.language.elementary.formats import bitcast, fma, format_of, polynomial
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 _LN2 = math.log(2)
 
 

@@ -9,6 +9,8 @@ from treadle.language.elementary.exponential import exp_of_sum
 from treadle.language.elementary.formats import Float32, Float64, bitcast, fma, polynomial
 from treadle.language.elementary.logarithm import split
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def pow(x: Any, y: Any) -> Any:
     size = abs(x)

@@ -16,6 +16,8 @@ from treadle.language.elementary.formats import (
 )
 from treadle.language.primitives import operation
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def sin(x: Any) -> Any:
     form = format_of(x)

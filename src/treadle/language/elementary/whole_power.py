@@ -7,6 +7,8 @@ import numpy as np
 from treadle.language.elementary.formats import fma
 from treadle.language.primitives import operation
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 _EXPONENT_LIMIT = 64
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 _LN2 = math.log(2)
 # Beyond this, 1 is lost beside a number. Below it, a square fits in float32.
 _HUGE = 2.0**60

@@ -11,6 +11,8 @@ import numpy as np
 from treadle.compiler.frontend import routines
 from treadle.compiler.frontend.complexes import routines as complexes
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 _LN2, _LN10 = log(2), log(10)
 _GAUSS = 2 / sqrt(math.pi)
 # The Bernoulli numbers B(2k) / 2k, from the last that float64 needs at 12 down to the first.

@@ -11,6 +11,8 @@ import numpy as np
 
 from treadle.language.values import unroll
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def _steps(matrix: Any, *bounds: int) -> Any:
     return unroll(range(*bounds)) if len(matrix) <= 4 else range(*bounds)

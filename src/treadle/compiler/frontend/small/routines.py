@@ -7,6 +7,8 @@ import numpy as np
 
 from treadle.language.values import unroll
 
+ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
 
 def _steps(vector: Any, *bounds: int) -> Any:
     """Constant indices keep a small vector in registers."""

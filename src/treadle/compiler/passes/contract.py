@@ -1,0 +1,94 @@
+"""Floating-point contraction: chooses the products that fuse with a sum, under the default options.
+
+A fused product is not rounded, so `h * h - b * b` would be noise where `h == b`. Only three sorts
+of sum are safe enough: an accumulation in a loop, a sum of squares, and Treadle's own arithmetic.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from treadle.compiler.ir.nodes import Kernel, Let, Loop, Operand, Region, Statement, Value
+from treadle.compiler.ir.traversal import definitions, joined_operands, walk, with_regions
+
+_UNDECIDED = ("written", "library")
+
+
+def contract(kernel: Kernel) -> Kernel:
+    """Needs `simplify`. Run `simplify` and `prune` afterwards."""
+    lets = definitions(kernel.region)
+    sums = [s for s in lets.values() if s.operation == "add" and s.rounding in _UNDECIDED]
+
+    def is_product(operand: Operand) -> bool:
+        let = lets.get(operand)
+        return let is not None and let.operation == "mul" and let.rounding in _UNDECIDED
+
+    sums = [s for s in sums if any(map(is_product, s.arguments))]
+    if not sums:
+        return kernel
+    squares: set[Operand] = set()
+    for let in lets.values():
+        first, last = let.arguments[0], let.arguments[-1]
+        if (let.operation == "mul" and first is last) or (
+            let.operation == "add" and first in squares and last in squares
+        ):
+            squares.add(let.result)
+    accumulators = _accumulators(kernel.region, lets)
+
+    def fuses(total: Let, product: Operand, other: Operand) -> bool:
+        return is_product(product) and (
+            total.result in squares
+            or (total.result in accumulators and other in accumulators)
+            or total.rounding == lets[product].rounding == "library"
+        )
+
+    chosen: dict[Statement, int] = {}
+    for total in sums:
+        for position in (0, 1):
+            if fuses(total, total.arguments[position], total.arguments[1 - position]):
+                chosen[total] = position
+
+    def rewrite(region: Region) -> Region:
+        body: list[Statement] = []
+        for statement in region.body:
+            if isinstance(statement, Let) and statement in chosen:
+                # The product's other users must still see it rounded, so this sum gets its own.
+                arguments, product = list(statement.arguments), Value(statement.result.type)
+                body.append(
+                    replace(lets[arguments[chosen[statement]]], result=product, rounding="fuse")
+                )
+                arguments[chosen[statement]] = product
+                statement = replace(statement, arguments=tuple(arguments), rounding="fuse")
+            body.append(with_regions(statement, rewrite))
+        return Region(body, region.yields)
+
+    return kernel._replace(region=rewrite(kernel.region)) if chosen else kernel
+
+
+def _accumulators(region: Region, lets: dict[Operand, Let]) -> set[Operand]:
+    """The values on a path of additions and joins from a loop's variable back to itself."""
+    carried = [v for s in walk(region) if isinstance(s, Loop) for v in s.carried if v.type.is_float]
+    if not carried:
+        return set()
+    earlier = joined_operands(region)
+    earlier |= {v: list(let.arguments) for v, let in lets.items() if let.operation == "add"}
+    earlier |= {v: list(let.arguments[1:]) for v, let in lets.items() if let.operation == "select"}
+    later: dict[Operand, list[Operand]] = defaultdict(list)
+    for value, sources in earlier.items():
+        for source in sources:
+            later[source].append(value)
+    found: set[Operand] = set()
+    for value in carried:
+        if value not in found:
+            found |= _reached(value, later) & _reached(value, earlier)
+    return found
+
+
+def _reached(start: Operand, edges: dict[Operand, list[Operand]]) -> set[Operand]:
+    seen: set[Operand] = set()
+    pending = list(edges.get(start, ()))
+    while pending:
+        value = pending.pop()
+        if value not in seen:
+            seen.add(value)
+            pending += edges.get(value, ())
+    return seen
