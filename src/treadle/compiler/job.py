@@ -1,7 +1,8 @@
 """What is to be compiled, and the interface of the result. Cache hits import only this much."""
 
 import hashlib
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from treadle.capture.fingerprints import Fingerprint
 from treadle.capture.reads import Read
@@ -104,6 +105,10 @@ class Failure(NamedTuple):
     message: tuple[str | tuple[str, str], ...]  # text, or (dtype, format) for a payload value
     function: int
     line: int
+
+
+# The `function` and `line` of a failure, by the file and the line of a statement.
+Sites: TypeAlias = Mapping[tuple[str, int], tuple[int, int]]
 
 
 class Interface(NamedTuple):

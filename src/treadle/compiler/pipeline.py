@@ -20,12 +20,14 @@ from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
 from treadle.compiler.passes.guard_loops import guard_loops
 from treadle.compiler.passes.hoist import hoist
+from treadle.compiler.passes.integers.legalise import legalise_integers
 from treadle.compiler.passes.lift_checks import lift_checks
 from treadle.compiler.passes.merge_checks import merge_checks
 from treadle.compiler.passes.merge_loads import merge_loads
 from treadle.compiler.passes.narrow import narrow
 from treadle.compiler.passes.prune import prune
 from treadle.compiler.passes.share_offsets import share_offsets
+from treadle.compiler.passes.shrink_floats import shrink_floats
 from treadle.compiler.passes.simplify import simplify
 from treadle.errors import CompileError
 
@@ -89,7 +91,8 @@ def compile_job(
     times = [time.perf_counter()]
     lowered, recorder = _lower(job, backend, roots, names, set(changing))
     times.append(time.perf_counter())
-    kernel = check_memory(optimise(lowered.kernel, backend.SIMD), job.geometry.group)
+    kernel = legalise_integers(lowered.kernel, lowered.sites)
+    kernel = check_memory(optimise(kernel, backend.SIMD), job.geometry.group)
     reads = recorder.reads
     for position, read in enumerate(reads if stand_ins else ()):
         if read.found[0] == "array" and (not callable(stand_ins) or stand_ins(recorder, position)):
@@ -140,7 +143,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
         *([merge_loads, share_offsets] if simd else []),
-        *(narrow, contract, simplify, prune),
+        *(narrow, contract, simplify, prune, _in_single_precision),
         *([] if simd else [advance_checks, merge_checks]),
     ]
     simplified = None
@@ -150,6 +153,11 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
         elif kernel is not simplified:  # A pass with nothing to do returns the same kernel.
             kernel = simplified = simplify(verified(kernel))
     return verified(kernel)
+
+
+def _in_single_precision(kernel: Kernel) -> Kernel:
+    shrunk = shrink_floats(kernel)
+    return kernel if shrunk is kernel else prune(simplify(verified(shrunk)))
 
 
 def verified(kernel: Kernel) -> Kernel:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from treadle.compiler.ir.promotion import Weak
+from treadle.compiler.ir.types import Type
 from treadle.interpreter import frames, races, scalars
 from treadle.interpreter.races import Array
 from treadle.runtime.layouts import array_at
@@ -12,19 +14,23 @@ from treadle.runtime.layouts import array_at
 class Vector(np.ndarray[Any, Any]):
     """A small vector or matrix, or a copied record. It is a value, so it takes part in no race."""
 
-    weak: bool  # whether its elements are Python numbers
+    weak: Weak  # whether its elements are Python numbers
 
     def __array_finalize__(self, source: Any) -> None:
         self.weak = getattr(source, "weak", False)
 
     @classmethod
     def of(cls, numbers: Any, kind: Any) -> "Vector":
-        vector = np.array(numbers).astype(kind).view(cls)
-        vector.weak = kind in scalars.WEAK
+        weak = scalars.kind_of(kind)[1]
+        dtype = np.dtype(int if issubclass(kind, scalars.Exact) else kind)
+        vector = np.array(numbers, dtype if weak else None).astype(dtype).view(cls)
+        vector.weak = weak
         return vector
 
     @property
     def kind(self) -> Any:
+        if isinstance(self.weak, Type):
+            return scalars.exact_class(self.weak)
         number = self.dtype.type()
         return scalars.kind_of_class(type(number.item() if self.weak else number))
 

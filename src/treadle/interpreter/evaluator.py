@@ -9,8 +9,8 @@ import numpy as np
 
 from treadle.compiler.ir import nodes
 from treadle.compiler.ir.nodes import Constant, Operand, Region
-from treadle.compiler.ir.operations import constant, fold
-from treadle.compiler.ir.types import FLOAT64, Type
+from treadle.compiler.ir.operations import COMPARISONS, constant, fold, fold_unbounded
+from treadle.compiler.ir.types import FLOAT64, INT64, Type
 from treadle.interpreter import arrays, races, scalars
 from treadle.interpreter.races import Array
 from treadle.runtime.program import exception_named
@@ -62,6 +62,8 @@ class Evaluator:
 
     def _execute(self, statement: nodes.Statement) -> None:
         match statement:
+            case nodes.Let(result, operation, arguments, _, "unbounded"):
+                self.values[result] = _unbounded(operation, self._constants(arguments))
             case nodes.Let(result, operation, arguments):
                 self.values[result] = _apply(operation, self._constants(arguments), result.type)
             case nodes.If(results, condition, then, otherwise):
@@ -83,6 +85,7 @@ class Evaluator:
                 number = arrays.load(self._element(address, result.type), (), "")
                 self.values[result] = Constant(result.type, unboxed(number))
             case nodes.Store(address, value):
+                _require_words(self._constants([value]))
                 arrays.store(self._element(address, value.type), (), self[value], "")
             case nodes.Atomic(result, operation, address, arguments):
                 element = self._element(address, result.type)
@@ -122,9 +125,30 @@ def _update(operation: str, element: Array, numbers: list[Any]) -> Any:
     return old
 
 
+_ON_ANY_INTEGER = (*COMPARISONS, "within", "min", "max", "convert")
+
+
+def _require_words(numbers: Iterable[Constant]) -> None:
+    for number in numbers:
+        if number.type == INT64 and not INT64.least <= number.value <= INT64.greatest:
+            raise OverflowError("an integer does not fit in 64 bits")
+
+
+def _unbounded(operation: str, arguments: list[Constant]) -> Constant:
+    if operation == "convert":
+        return Constant(INT64, int(arguments[0].value))
+    result = fold_unbounded(operation, arguments)
+    assert isinstance(result, Constant)
+    return result
+
+
 def _apply(operation: str, arguments: list[Constant], type: Type) -> Constant:
     if operation == "select":
         return arguments[1] if arguments[0].value else arguments[2]
+    if operation not in _ON_ANY_INTEGER:
+        _require_words(arguments)
+    elif operation == "convert" and type.is_float and arguments[0].type.is_integer:
+        float(arguments[0].value)  # It raises if the integer is too large.
     folded = fold(operation, arguments, type)
     if isinstance(folded, Constant):
         return folded

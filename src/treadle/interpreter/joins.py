@@ -1,6 +1,6 @@
 """Gives each value the type that it has in compiled code, where paths have joined.
 
-After `v = x32[i] if c else 0.1`, `v` is a float32 whichever way the item went. Running one path
+After `v = x32[i] if c else 0.5`, `v` is a float32 whichever way the item went. Running one path
 cannot show that, so the types come from the front end's survey of the whole kernel.
 """
 
@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from treadle.compiler.frontend import elements, values
+from treadle.compiler.frontend import elements, number_joins, values
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.survey import Note, Span
 from treadle.compiler.frontend.values import Term
-from treadle.interpreter import frames, library, scalars
+from treadle.compiler.ir.promotion import Kind, join_kinds, promote
+from treadle.interpreter import frames, scalars
 from treadle.interpreter.arrays import Vector
 from treadle.interpreter.state import current
 
@@ -30,6 +31,8 @@ class _Kind(NamedTuple):
     number: Any = None  # a class
     vector: tuple[Any, tuple[int, ...]] | None = None  # the class of its elements, and its shape
     items: tuple["_Kind", ...] | None = None
+    variant: Kind | None = None  # of the number
+    outward: Any = None  # the class that `type` reports for the number
 
 
 class _Copy(NamedTuple):
@@ -40,10 +43,15 @@ class _Copy(NamedTuple):
 
 def _kind(term: Term) -> _Kind:
     match term:
-        case values.Scalar() | values.Complex():
-            return _Kind(number=library.class_of(elements.kind_of(term)))
+        case values.Scalar(variant=variant):
+            type, weak = number_joins.outward_kind(term)
+            number, outward = map(scalars.class_of, (elements.kind_of(term), (type, bool(weak))))
+            return _Kind(number, variant=variant and variant.kind, outward=outward)
+        case values.Complex():
+            number = scalars.class_of(elements.kind_of(term))
+            return _Kind(number, outward=number)
         case values.Vector(shape):
-            return _Kind(vector=(library.class_of(vectors.kind_of(term)), shape))
+            return _Kind(vector=(scalars.class_of(vectors.kind_of(term)), shape))
         case values.Tuple(items):
             return _Kind(items=tuple(map(_kind, items)))
         case values.Choice(_, options):
@@ -98,7 +106,7 @@ class Example(NamedTuple):
 def _zeros(kind: _Kind) -> Any:
     if kind.items is not None:
         return tuple(map(_zeros, kind.items))
-    return kind.number and kind.number(0)
+    return kind.outward and kind.outward(0)
 
 
 def joined(key: Key, value: Any) -> Any:
@@ -109,11 +117,22 @@ def joined(key: Key, value: Any) -> Any:
 
 
 def _widens(old: Any, new: Any) -> bool:
-    return old is not new and scalars.promote(old, new) is new
+    if old is new or (_is_complex(old) and not _is_complex(new)):
+        return False
+    first, second = scalars.kind_of(old), scalars.kind_of(new)
+    return second in (promote(first, second), join_kinds(first, second))
+
+
+def _is_complex(cls: Any) -> bool:
+    return issubclass(cls, complex | np.complexfloating)
 
 
 def _promoted(value: Any, kind: _Kind) -> Any:
     if isinstance(value, scalars.NUMBER):
+        if kind.variant and isinstance(value, int | np.integer):
+            own = scalars.kind_of(type(value))
+            if not issubclass(kind.number, int) or number_joins.takes_variant(own, kind.variant):
+                return scalars.convert(value, scalars.class_of(kind.variant))
         if kind.number:
             wider = _widens(type(value), kind.number)
             return scalars.convert(value, kind.number) if wider else value
@@ -131,6 +150,6 @@ def _promoted(value: Any, kind: _Kind) -> Any:
 
 def power(key: Key, result: Any) -> Any:
     """An int to a negative power is a float only if the compiler knows the exponent."""
-    if type(result) is float and _kind_here(key).number is int:
+    if type(result) is float and issubclass(_kind_here(key).number or float, int):
         raise ValueError("an integer to a negative power: make the base a float")
     return result

@@ -34,8 +34,6 @@ from treadle.language.overloads import INTERPRETED
 _BINDING_REFUSAL = re.compile(
     "objects are immutable|in place|cannot return a value| array.*kernel cannot use"
 )
-# A bare call may do what only Python can, for debugging's sake, but not compute a wrong number.
-_NUMBER_REFUSAL = re.compile("the divisor .* does not fit|.*cannot hold it")
 
 
 def interpret(
@@ -95,9 +93,6 @@ def _prepare(
             outcome = str(error)
         if not any(isinstance(value, DeviceArray) for value in recorder.values):
             break
-    for refusal in (*survey.passed_over, outcome):
-        if isinstance(refusal, str) and _NUMBER_REFUSAL.match(refusal):
-            raise CompileError(refusal)
     launch = Launch(job, names, extents, turns)
     if not isinstance(outcome, str):
         _refuse_as_compiled(launch, outcome, recorder, implicit_range)

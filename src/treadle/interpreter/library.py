@@ -16,16 +16,17 @@ from treadle.capture.reads import Recorder
 from treadle.compiler.frontend import calls, elements
 from treadle.compiler.frontend import values as terms
 from treadle.compiler.frontend.context import Context, Frame
-from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.values import Outside, Scalar, Term
 from treadle.compiler.ir.nodes import Buffer, Constant, Operand, Region, Value, integer
+from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import Geometry, Job, Options, Target
 from treadle.errors import CompileError
 from treadle.interpreter import arrays, scalars
 from treadle.interpreter.arrays import Vector
 from treadle.interpreter.evaluator import Evaluator, unboxed
+from treadle.interpreter.scalars import class_of
 
 _JOB = Job((), (), (), Geometry(1, False, None), Target("", "", "", ""), Options())
 _CALLER = ast.Lambda(ast.arguments([], [], None, [], [], None, []), ast.Constant(None))
@@ -63,25 +64,20 @@ def call(handler: Callable[..., Term], /, *args: Any, **kwargs: Any) -> Any:
     raise UnsupportedError(lowered)
 
 
-@functools.cache
-def class_of(kind: Kind) -> Any:
-    """The class of the numbers of one of the front end's kinds."""
-    cls = scalars.kind_of_class(np.dtype(kind[0].name).type)
-    return type(cls().item()) if kind[1] and cls is not bool else cls
-
-
 def _kind_of(cls: Any) -> Kind:
-    type = elements.type_of(np.dtype(cls))
-    if type is None:
+    if isinstance(cls, type) and issubclass(cls, scalars.Exact):
+        return INT64, cls.origin
+    element = elements.type_of(np.dtype(cls))
+    if element is None:
         raise UnsupportedError(f"a kernel cannot hold {np.dtype(cls)}")
-    return type, cls is int or cls is float or cls is complex
+    return element, cls is int or cls is float or cls is complex
 
 
 def _may_be_literal(number: Any, known: _Known) -> bool:
     """Whether knowing a Python number could change a result, as it does for an exponent."""
     if known == "nothing":
-        return isinstance(number, int) and not -(2**63) <= number < 2**63
-    return not 64 < number < 2**63 if isinstance(number, int) else number in (-1, 2, 3, 4)
+        return False
+    return -64 <= number <= 64 or number < 0 if isinstance(number, int) else number in (-1, 2, 3, 4)
 
 
 def _form(value: Any, known: _Known, inputs: list[Any]) -> tuple[Any, ...]:
@@ -187,6 +183,8 @@ def value_of(term: Term, known: Evaluator) -> Any:
     parts = () if isinstance(term, terms.Array | terms.Choice) else term.parts()
     items = [value_of(part, known) for part in parts]
     match term:
+        case Scalar(variant=terms.Variant(where, kind, operand)) if known[where]:
+            return class_of(kind)(known[operand])
         case Scalar(operand):
             return class_of((term.type, term.weak))(known[operand])
         case terms.Complex():

@@ -18,7 +18,7 @@ import numpy as np
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.capture.steps import first_member
-from treadle.compiler.frontend import accesses, attributes, calls, operators, subscripts
+from treadle.compiler.frontend import accesses, attributes, builtins, calls, elements, operators, subscripts
 from treadle.compiler.frontend.small import indexing
 from treadle.errors import CompileError
 from treadle.interpreter import arrays, frames, joins, library, rewriting, scalars
@@ -186,8 +186,9 @@ def method(owner: Any, name: str) -> Any:
 
 
 def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
-    if isinstance(left, COMMON) and isinstance(right, COMMON) and name != "pow":
-        return scalars.binary(name, left, right)
+    if isinstance(left, COMMON) and isinstance(right, COMMON):
+        if (result := scalars.binary(name, left, right)) is not None:
+            return result
     attempts = [(left, name, right), (right, operators.reflected(name), left)]
     if _has_priority(type(right), type(left), name):
         attempts.reverse()
@@ -214,8 +215,6 @@ def _has_priority(right: type, left: type, name: str) -> bool:
 
 
 def unary(name: str, operand: Any) -> Any:
-    if isinstance(operand, COMMON):
-        return scalars.unary(name, operand)
     if written := special(operand, name):
         return written()
     try:
@@ -290,8 +289,11 @@ class Items:
     def put(self, key: Any, value: Any) -> None:
         if isinstance(self.owner, np.ndarray):
             array, index = arrays.locate(self.owner, key, self.name)
-            if index is not None and isinstance(value, NUMBER):
+            if index is not None and scalars.is_stored_as_is(value, array.dtype):
                 arrays.store(array, index, value, self.name_of(array))
+            elif index is not None and isinstance(value, NUMBER):
+                number = library.call(_as_stored, value, array.dtype)
+                arrays.store(array, index, number, self.name_of(array))
             elif index is not None:
                 library.call(accesses.fill, arrays.element_view(array, index), value)
             elif isinstance(array, Vector) and array.dtype.names is None:
@@ -302,6 +304,11 @@ class Items:
             written(key, value)
         else:
             self.owner[key] = value
+
+
+def _as_stored(context: Any, value: Any, dtype: Any) -> Any:
+    kind = (builtins.dtype_of(context, dtype), False)
+    return elements.cast(context, value, kind, "a value stored in an array")
 
 
 class Fields(Items):

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from treadle.capture.source import Definition
-from treadle.compiler.frontend.expressions import SYMBOLS, literal_integer
+from treadle.compiler.frontend.expressions import SYMBOLS
 from treadle.compiler.frontend.operators import METHODS, UNARY_METHODS
 from treadle.compiler.frontend.scopes import assigned_names, mangled, parameter_names
 from treadle.compiler.frontend.survey import Span, span_of
@@ -158,8 +158,6 @@ class _Rewriter(ast.NodeTransformer):
         return _operation("entered", node, node) if outside else node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        if literal_integer(node) is not None:  # Such as `2**64 - 1`, which does not wrap.
-            return node
         operands = (self.visit(node.left), self.visit(node.right))
         result = _operation("binary", node, _OPERATORS[type(node.op)], *operands)
         if isinstance(node.op, ast.Pow):
@@ -167,8 +165,6 @@ class _Rewriter(ast.NodeTransformer):
         return result
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if literal_integer(node) is not None:
-            return node
         if isinstance(node.op, ast.Not):
             node.operand = self.condition(node.operand)
             return node

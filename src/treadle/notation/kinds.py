@@ -1,9 +1,13 @@
 """The kernel language's rules for number types, which give a formula's output its dtype."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from treadle.compiler.ir import promotion
+from treadle.compiler.ir.types import TYPES
 
 # A NumPy scalar type, or `int`, `float` or `complex` for Python's weak numbers.
 Kind: TypeAlias = Any
@@ -38,28 +42,27 @@ def is_integer(kind: Kind) -> bool:
     return category(kind) in "bi"
 
 
+def _real_kind(kind: Kind) -> promotion.Kind:
+    return TYPES[np.zeros((), kind).real.dtype.name], kind in _WEAK
+
+
+def _combined(combine: Callable[[Any, Any], promotion.Kind], kinds: tuple[Kind, ...]) -> Kind:
+    type, weak = functools.reduce(combine, [promotion.computing(_real_kind(k)) for k in kinds])
+    dtype = np.dtype(type.name)
+    if any(category(kind) == "c" for kind in kinds):
+        dtype = np.result_type(dtype, np.complex64)
+    return dtype.type().item().__class__ if weak else kind_for(dtype)
+
+
 @functools.cache
 def promoted(*kinds: Kind) -> Kind:
     """The kind of a sum of such numbers."""
-    return functools.reduce(_promoted, kinds, int)
-
-
-def _promoted(left: Kind, right: Kind) -> Kind:
-    if is_integer(right) and right not in (np.uint32, np.int64, np.uint64):
-        return left
-    if left in _WEAK and right in _WEAK:
-        return max(left, right, key=_WEAK.index)
-    if np.uint64 in (left, right) and is_integer(left) and is_integer(right):
-        return np.uint64
-    return kind_for(np.result_type(left(0), right(0)))
+    return _combined(promotion.promote, (int, *kinds))
 
 
 def joined(*kinds: Kind) -> Kind:
     """The kind of a variable that may hold any of them."""
-    if len(set(kinds)) == 1:
-        return kinds[0]
-    kind = promoted(*kinds)
-    return np.int64 if kind is np.uint32 and {np.int8, np.int16, np.int32} & set(kinds) else kind
+    return kinds[0] if len(set(kinds)) == 1 else _combined(promotion.join_kinds, kinds)
 
 
 def floating(kind: Kind) -> Kind:

@@ -1,26 +1,27 @@
 """Python's operators on real numbers."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
 
-from treadle.compiler.frontend import calls, elements, flow, routines
+from treadle.compiler.frontend import calls, elements, flow, integers, operators, routines
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import (
+from treadle.compiler.frontend.number_joins import is_held_by
+from treadle.compiler.frontend.promotion import as_variant, cast, convert, kind_of, plain, wrapped
+from treadle.compiler.frontend.values import Scalar, Term, literal
+from treadle.compiler.ir.nodes import Operand
+from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
+from treadle.compiler.ir.promotion import (
     PYTHON_FLOAT,
     PYTHON_INT,
     Kind,
-    cast,
     computing,
-    convert,
     floating,
-    kind_of,
+    holds,
     promote,
 )
-from treadle.compiler.frontend.values import Scalar, Term, literal
-from treadle.compiler.ir.nodes import Operand, integer
-from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT32, UINT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64
 
 _PLAIN = {"+": "add", "-": "sub", "*": "mul"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
@@ -37,25 +38,58 @@ COMPARISONS: dict[str, tuple[str, bool, Callable[[float, float], bool]]] = {
 
 def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Term | None:
     """`left <symbol> right`, or None if numbers have no such operator."""
+    if _variant_matters(symbol, left, right):
+        return _by_variant(context, left, lambda n: operators.binary(context, symbol, n, right))
+    if _variant_matters(symbol, right, left):
+        return _by_variant(context, right, lambda n: operators.binary(context, symbol, left, n))
     if symbol in COMPARISONS:
         return Scalar(compare(context, symbol, left, right))
     if symbol in _BITWISE and left.type == right.type == BOOL:
         return Scalar(context.let(_BITWISE[symbol], left.operand, right.operand))
     kind = promote(kind_of(left), kind_of(right))
-    if not kind[0].is_float and symbol != "/":
-        for known in (left.known, right.known):
-            if known is not None and not INT64.least <= known <= UINT64.greatest:
-                context.fail("this integer does not fit in 64 bits", "Write it as a float.")
+    if symbol == "/":
+        return _divide(context, kind, left, right)
+    if symbol == "**" and kind[0].is_integer and kind[1]:
+        context.pin(right.operand)  # Its sign decides between an int and a float.
+        if right.known is not None and right.known < 0:
+            nonzero = convert(context, left, BOOL)
+            context.check(nonzero, "ZeroDivisionError", "0 cannot be raised to a negative power")
+            kind = PYTHON_FLOAT
+    if not kind[0].is_float:
+        return integers.binary(context, symbol, kind, left, right)
     if kind[0] == FLOAT16 and symbol in ("//", "%", "**"):
         result = binary(context, symbol, *(widened(context, n) for n in (left, right)))
         return result and cast(context, elements.real(context, result, symbol), kind)
-    if symbol in _PLAIN or (symbol in _BITWISE and not kind[0].is_float):
-        return apply(context, (_PLAIN | _BITWISE)[symbol], kind, left, right)
-    if symbol in ("<<", ">>") and not kind[0].is_float:
-        return _shift(context, symbol, kind, left, right)
-    if symbol in ("/", "//", "%"):
-        return _divide(context, symbol, kind, left, right)
+    if symbol in _PLAIN:
+        return apply(context, _PLAIN[symbol], kind, left, right)
+    if symbol in ("//", "%"):
+        routine = routines.float_floordiv if symbol == "//" else routines.float_mod
+        return calls.routine(context, routine, *(cast(context, n, kind) for n in (left, right)))
     return _power(context, kind, left, right) if symbol == "**" else None
+
+
+def _variant_matters(symbol: str, number: Scalar, other: Scalar) -> bool:
+    """Whether an operator has to ask which kind the number has on the path that was taken."""
+    if number.variant is None:
+        return False
+    if other.type.is_float and other.variant is None:
+        return False
+    if number.type.is_float:
+        small = other.known is not None and abs(other.known) < 2**11  # Rounding keeps it apart.
+        return symbol != "/" and not (small and symbol in COMPARISONS)
+    unsigned = "u" in (number.variant.kind[0].kind, computing(kind_of(other))[0].kind)
+    return unsigned and symbol not in COMPARISONS
+
+
+def _by_variant(context: Context, number: Scalar, use: Callable[[Scalar], Term]) -> Term:
+    variant = number.variant
+    assert variant is not None
+    return flow.choose(
+        context,
+        variant.where,
+        lambda: use(as_variant(context, variant)),
+        lambda: use(plain(number)),
+    )
 
 
 def widened(context: Context, number: Scalar) -> Scalar:
@@ -90,76 +124,48 @@ def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Sca
     return cast(context, elements.real(context, term, name), kind)
 
 
-def unary(context: Context, symbol: str, number: Scalar) -> Scalar | None:
+def unary(context: Context, symbol: str, number: Scalar) -> Term | None:
     """`-x`, `+x`, `~x` or `abs(x)`."""
-    kind = computing(kind_of(number))
-    if symbol == "~":
-        if number.type == BOOL:
-            return Scalar(context.let("not", number.operand))
-        return None if kind[0].is_float else apply(context, "xor", kind, number, literal(-1))
-    if symbol == "+" or (symbol == "abs" and kind[0].kind == "u"):
-        return cast(context, number, kind)
-    return apply(context, "neg" if symbol == "-" else "abs", kind, number)
+    if symbol == "~" and number.type == BOOL:
+        return Scalar(context.let("not", number.operand))
+    if number.variant is not None and (
+        symbol == "~" or number.type.is_float or not number.variant.kind[1]
+    ):
+        return _by_variant(context, number, lambda each: operators.unary(context, symbol, each))
+    if not number.type.is_float:
+        return integers.unary(context, symbol, number)
+    if symbol in ("+", "~"):
+        return number if symbol == "+" else None
+    return apply(context, "neg" if symbol == "-" else "abs", kind_of(number), number)
 
 
-def _divide(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scalar) -> Term:
-    type = kind[0]
-    if not type.is_float:
-        if symbol != "/" and right.weak and type.wrap(int(right.known or 0)) != (right.known or 0):
-            context.fail(
-                f"the divisor {right.known} does not fit in {type.name}",
-                "Convert the dividend to a wider type, or mask it with `&`.",
-            )
-        divisor = right if symbol == "/" else cast(context, right, kind)
-        nonzero = convert(context, divisor, BOOL)
-        context.check(nonzero, "ZeroDivisionError", "integer division or modulo by zero")
-    if symbol == "/":
-        return apply(context, "divide", floating(kind), left, right)
-    if type.is_float:
-        routine = routines.float_floordiv if symbol == "//" else routines.float_mod
-        return calls.routine(
-            context, routine, cast(context, left, kind), cast(context, right, kind)
-        )
-    names = ("floordiv", "mod") if type.kind == "i" else ("quotient", "rest")
-    return apply(context, names[symbol == "%"], kind, left, right)
+def rounded(context: Context, name: str, number: Scalar) -> Scalar:
+    """The number after "floor", "ceil", "trunc" or "rint", which leave an integer as it is."""
+    if not number.type.is_float:
+        return number
+    return Scalar(context.let(name, number.operand), number.weak, variant=number.variant)
 
 
-def _shift(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scalar) -> Scalar:
-    type = kind[0]
-    context.check(compare(context, ">=", right, literal(0)), "ValueError", "negative shift count")
-    within = compare(context, "<", right, literal(type.bits))
-    value, count = convert(context, left, type), convert(context, right, type)
-    if symbol == ">>" and type.kind == "i":
-        count = context.let("select", within, count, constant(type, type.bits - 1))
-        return Scalar(context.let("shr", value, count), kind[1])
-    shifted = context.let("shl" if symbol == "<<" else "shr", value, count)
-    return Scalar(context.let("select", within, shifted, constant(type, 0)), kind[1])
+def _divide(context: Context, kind: Kind, left: Scalar, right: Scalar) -> Scalar:
+    if not kind[0].is_float:
+        integers.require_divisor(context, right)
+        if kind[1] and left.known is not None and right.known:
+            with contextlib.suppress(OverflowError):
+                return literal(left.known / right.known)
+    return apply(context, "divide", floating(kind), left, right)
 
 
 def _power(context: Context, kind: Kind, base: Scalar, exponent: Scalar) -> Term:
-    known = exponent.known
-    if kind == PYTHON_INT:
-        context.pin(exponent.operand)  # Its sign decides between an int and a float.
-        if known is not None and known < 0:
-            nonzero = convert(context, base, BOOL)
-            context.check(nonzero, "ZeroDivisionError", "0 cannot be raised to a negative power")
-            kind = PYTHON_FLOAT
-    base = cast(context, base, kind)
-    # Longer chains of float products would be less accurate than `pow`.
-    if known is not None and known in range(5 if kind[0].is_float else 65):
-        result = cast(context, literal(1), kind)
-        for position, bit in enumerate(f"{int(known):b}"):
-            result = apply(context, "mul", kind, result, result) if position else result
-            if bit == "1":
-                result = apply(context, "mul", kind, result, base) if position else base
-        return result
-    if not kind[0].is_float:
-        positive = compare(context, ">=", exponent, literal(0))
-        context.check(
-            positive, "ValueError", "an integer to a negative power: make the base a float"
+    known, base = exponent.known, cast(context, base, kind)
+    # Longer chains of products would be less accurate than `pow`.
+    if known is not None and known in range(5):
+        result = base if known else cast(context, literal(1), kind)
+        result = apply(context, "mul", kind, base, base) if known > 1 else result
+        return (
+            apply(context, "mul", kind, result, base if known == 3 else result)
+            if known > 2
+            else result
         )
-        count = cast(context, exponent, (UINT64, False))
-        return calls.routine(context, routines.integer_power, base, count)
     if known == -1:
         return apply(context, "divide", kind, literal(1), base)
     return elementary(context, "pow", kind, base, exponent)
@@ -168,12 +174,11 @@ def _power(context: Context, kind: Kind, base: Scalar, exponent: Scalar) -> Term
 def compare(context: Context, symbol: str, left: Scalar, right: Scalar) -> Operand:
     """A comparison, exact between any two integers and between Python's ints and floats."""
     operation, swap, meaning = COMPARISONS[symbol]
-    kinds = (computing(kind_of(left)), computing(kind_of(right)))
-    kind = promote(*kinds)
+    kind = promote(kind_of(left), kind_of(right))
     if kind == PYTHON_FLOAT or not kind[0].is_float:
         if left.known is not None and right.known is not None:
             return constant(BOOL, meaning(left.known, right.known))
-        if kinds[0] != kinds[1] and kind == PYTHON_FLOAT:
+        if left.type.is_float != right.type.is_float:
             return _compare_int_with_float(context, symbol, left, right)
     if swap:
         left, right = right, left
@@ -183,24 +188,11 @@ def compare(context: Context, symbol: str, left: Scalar, right: Scalar) -> Opera
 
 
 def _compare_integers(context: Context, operation: str, left: Scalar, right: Scalar) -> Operand:
-    def bounds(number: Scalar) -> tuple[int, int]:
-        known = number.known
-        return (number.type.least, number.type.greatest) if known is None else (int(known),) * 2
-
-    (left_least, left_most), (right_least, right_most) = bounds(left), bounds(right)
-    for type in (UINT32, INT64, UINT64):
-        usable = type != UINT32 or UINT32 in (left.type, right.type)
-        least, most = min(left_least, right_least), max(left_most, right_most)
-        if usable and type.least <= least and most <= type.greatest:
-            return apply(context, operation, (type, False), left, right).operand
-    if_less, if_greater = constant(BOOL, operation != "eq"), constant(BOOL, operation == "ne")
-    if left_most < right_least or right_most < left_least:
-        return if_less if left_most < right_least else if_greater
-    # One side is uint64, and the other may be negative.
-    signed, if_negative = (left, if_less) if left_least < 0 else (right, if_greater)
-    negative = context.let("lt", convert(context, signed, INT64), integer(0))
-    unsigned = apply(context, operation, (UINT64, False), left, right).operand
-    return context.let("select", negative, if_negative, unsigned)
+    numbers = (left, right)
+    for type in {number.type for number in numbers} & {UINT32, UINT64}:
+        if all(holds(type, kind_of(n)) or is_held_by(type, n) for n in numbers):
+            return context.let(operation, *(wrapped(context, n, type) for n in numbers))
+    return context.let(operation, *(cast(context, n, PYTHON_INT).operand for n in numbers))
 
 
 def _compare_int_with_float(context: Context, symbol: str, left: Scalar, right: Scalar) -> Operand:
@@ -211,28 +203,20 @@ def _compare_int_with_float(context: Context, symbol: str, left: Scalar, right: 
         pair = (other, integral) if whole is right else (integral, other)
         return Scalar(compare(context, symbol, *pair))
 
-    small = whole.type.bits < 64 or (real.known is not None and abs(real.known) < 2**53)
-    if small or whole.known is not None:
-        if whole.known is None or whole.known == rounded.known:
-            return ordered(rounded, real).operand
-        tie = compare(context, "==", rounded, real)
-        on_tie = ordered(whole, literal(int(rounded.known or 0))).operand
-        return context.let("select", tie, on_tie, ordered(rounded, real).operand)
+    def on_tie() -> Term:
+        exact = cast(context, real, PYTHON_INT).operand
+        excess = Scalar(context.let("sub", whole.operand, exact, unbounded=True), True)
+        return ordered(cast(context, excess, PYTHON_FLOAT), literal(0.0))
 
-    def on_tie_beyond_53_bits() -> Term:
-        top = context.let("eq", real.operand, constant(FLOAT64, 2**63))
-        exact = ordered(whole, Scalar(context.let("convert", real.operand, type=INT64), True))
-        return Scalar(
-            context.let("select", top, ordered(literal(0), literal(1)).operand, exact.operand)
-        )
-
-    # Rounding the int can only hide a difference by making the two equal.
-    large = context.let(
-        "or",
-        compare(context, ">", whole, literal(2**53)),
-        compare(context, "<", whole, literal(-(2**53))),
+    small = whole.type.bits < 64 or (
+        real.known is not None and not 2**53 <= abs(real.known) < math.inf
     )
+    if small or (whole.known is not None and whole.known == rounded.known):
+        return ordered(rounded, real).operand
+    # Rounding the int can only hide a difference by making the two equal.
+    size = context.let("abs", rounded.operand)
+    large = context.let("le", constant(FLOAT64, 2**53), size)
     doubtful = context.let("and", large, compare(context, "==", rounded, real))
-    result = flow.choose(context, doubtful, on_tie_beyond_53_bits, lambda: ordered(rounded, real))
+    result = flow.choose(context, doubtful, on_tie, lambda: ordered(rounded, real))
     assert isinstance(result, Scalar)
     return result.operand

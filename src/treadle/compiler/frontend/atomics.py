@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from treadle.compiler.frontend import accesses, elements, flow, operators, subscripts
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import require_literal_fits
+from treadle.compiler.frontend.promotion import require_fit
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import Array, Choice, Complex, Scalar, Term, Vector
 from treadle.compiler.ir.nodes import Address, Atomic, Value
+from treadle.compiler.ir.types import TYPES
 from treadle.language import atomics
 
 # The kinds of element that each operation takes.
@@ -56,9 +57,16 @@ def _element(
 
     context.written |= array.origins
     role = f"a value of `tr.atomic_{operation}`"
-    if operation in ("min", "max") and isinstance(values[0], Scalar):
-        require_literal_fits(context, values[0], array.dtype, f"`tr.atomic_{operation}`")
-    numbers = [elements.cast(context, value, (array.dtype, False), role) for value in values]
+    convert, first = elements.cast, values[0]
+    if isinstance(first, Scalar) and first.type.is_integer and array.dtype.is_integer:
+        if operation in ("min", "max"):
+            require_fit(context, first, array.dtype)
+        elif operation in ("add", "and", "or", "xor") and first.weak is True:
+            # An unsigned element may be given -1, to count down or as a mask.
+            size = Scalar(context.let("abs", first.operand, unbounded=True), True)
+            require_fit(context, size, TYPES[f"uint{array.dtype.bits}"])
+            convert = elements.cast_explicitly
+    numbers = [convert(context, value, (array.dtype, False), role) for value in values]
     if isinstance(numbers[0], Complex):
         pairs = zip(accesses.part_addresses(address, array.dtype), numbers[0].parts(), strict=True)
         return Complex(*(update(place, (part,)) for place, part in pairs))

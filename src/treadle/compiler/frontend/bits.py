@@ -6,11 +6,12 @@ import numpy as np
 
 from treadle.compiler.frontend import builtins, elements, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_INT, cast, convert
+from treadle.compiler.frontend.promotion import cast, convert, wrapped
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import Complex, Scalar, Term, literal
 from treadle.compiler.ir.nodes import Operand
 from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.promotion import PYTHON_INT
 from treadle.compiler.ir.types import BOOL, FLOAT32, INT64, TYPES, UINT8, UINT32, UINT64
 from treadle.language import values
 
@@ -25,12 +26,15 @@ def _each(context: Context, compute: Callable[[Term], Term], value: Term) -> Ter
 
 def _unsigned(context: Context, number: Scalar) -> Operand:
     """An integer's own bits, padded with zeros to a width that processors count in."""
-    own = convert(context, number, TYPES[f"uint{8 * number.type.size}"])
+    own = wrapped(context, number, TYPES[f"uint{8 * number.type.size}"])
     return convert(context, Scalar(own), UINT64 if own.type.bits > 32 else UINT32)
 
 
 def _magnitude(context: Context, term: Term, role: str) -> Operand:
     number = operators.whole_number(context, term, role)
+    if number.weak:
+        size = Scalar(context.let("abs", number.operand, unbounded=True), True)
+        return convert(context, size, UINT64)
     if number.type.kind == "i":  # The least integer stays as it is, which is right unsigned.
         number = Scalar(context.let("abs", convert(context, number, number.type)))
     return _unsigned(context, number)
@@ -92,7 +96,7 @@ def bitcast(context: Context, value: Term, dtype: Term) -> Term:
             low, high = (_word(context, part) for part in (number.real, number.imag))
             bits = context.let("or", low, context.let("shl", high, constant(UINT64, 32)))
         else:
-            bits = convert(context, number, source)
+            bits = wrapped(context, number, source)
         if type.kind != "c":
             return Scalar(context.let("bitcast", bits, type=type))
         low = context.let("bitcast", bits, type=UINT64)

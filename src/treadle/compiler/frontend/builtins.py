@@ -1,7 +1,6 @@
 """Python's builtins, the `operator` module and NumPy's scalar types."""
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -20,16 +19,8 @@ from treadle.compiler.frontend import (
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.joins import Join
-from treadle.compiler.frontend.promotion import (
-    PYTHON_FLOAT,
-    PYTHON_INT,
-    Kind,
-    cast,
-    join_kinds,
-    kind_of,
-    require_fits,
-    require_literal_fits,
-)
+from treadle.compiler.frontend.number_joins import joined_kinds, outward_kind
+from treadle.compiler.frontend.promotion import cast
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import (
     NONE,
@@ -48,7 +39,8 @@ from treadle.compiler.frontend.values import (
     literal,
     text_of,
 )
-from treadle.compiler.ir.nodes import Operand
+from treadle.compiler.ir.nodes import FALSE, Operand
+from treadle.compiler.ir.promotion import PYTHON_FLOAT, PYTHON_INT, Kind
 from treadle.compiler.ir.types import BOOL, POINTER, TYPES, Type
 
 _ZERO, _EMPTY = literal(0), Tuple(())
@@ -82,7 +74,8 @@ def _scalar_type(type: Type) -> None:
     def make(context: Context, x: Term = _ZERO, /) -> Term:
         if isinstance(x, Vector):
             return calls.call(context, Outside(np.astype), (x, Outside(type.name)))
-        return elements.cast(context, x, (type, False), f"the argument of `np.{type.name}`")
+        role = f"the argument of `np.{type.name}`"
+        return elements.cast_explicitly(context, x, (type, False), role)
 
 
 def _complex_type(cls: type, kind: Kind) -> None:
@@ -112,10 +105,7 @@ for _type in TYPES.values():
 @handles(int)
 def to_int(context: Context, x: Term = _ZERO, /) -> Term:
     x = attributes.converted(context, x, "__int__")
-    number = elements.real(context, x, "the argument of `int`")
-    if isinstance(number.known, float) and math.isfinite(number.known):
-        return cast(context, literal(int(number.known)), PYTHON_INT)
-    return cast(context, number, PYTHON_INT)
+    return cast(context, elements.real(context, x, "the argument of `int`"), PYTHON_INT)
 
 
 @handles(float)
@@ -156,9 +146,7 @@ def _divmod(context: Context, left: Term, right: Term, /) -> Term:
 def _round(context: Context, number: Term, ndigits: Term = NONE) -> Term:
     value = elements.real(context, number, "the argument of `round`")
     if is_none(ndigits):
-        if value.type.is_float:
-            value = arithmetic.apply(context, "rint", kind_of(value), value)
-        return to_int(context, value)
+        return to_int(context, arithmetic.rounded(context, "rint", value))
     digits = operators.known_integer(context, ndigits, "the number of digits")
     if abs(digits) > (22 if value.type.is_float else 18):
         context.fail("a kernel rounds floats to at most 22 digits, and integers to 18")
@@ -166,42 +154,24 @@ def _round(context: Context, number: Term, ndigits: Term = NONE) -> Term:
         if digits >= 0:
             return value
         return calls.routine(context, routines.round_integer, value, literal(10**-digits))
-    scale, up, exact = literal(10.0 ** abs(digits)), literal(digits >= 0), literal(value.weak)
+    scale, up, exact = literal(10.0 ** abs(digits)), literal(digits >= 0), literal(bool(value.weak))
     return calls.routine(context, routines.round_float, value, scale, up, exact)
 
 
 def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
     """`min(best, other)` or `max(best, other)`: `other` wins only if it is strictly better."""
-    if (
-        isinstance(best, Scalar)
-        and isinstance(other, Scalar)
-        and BOOL not in (best.type, other.type)
-    ):
-        for number in (best, other):
-            type = join_kinds(kind_of(best), kind_of(other))[0]
-            require_literal_fits(context, number, type, f"`{name}`")
-        common = Join(context).widen("", best, other)
-        common = elements.real(context, common, f"an argument of `{name}`")
-        mixed_signs = {best.type.kind, other.type.kind} == {"i", "u"} and common.type.kind == "u"
-        signed = best if best.type.kind == "i" else other
-        if not mixed_signs or (signed.known is not None and signed.known >= 0):
-            return arithmetic.apply(context, name, kind_of(common), best, other)
-    return pick(context, beats(context, name, other, best), other, best, f"`{name}`")
+    if isinstance(best, Scalar) and isinstance(other, Scalar):
+        kind, variant = joined_kinds(best, other)
+        if kind[0] != BOOL:
+            wins = FALSE if variant is None else beats(context, name, other, best)
+            return Join(context).select(wins, other, best, name)
+    return flow.choose(context, beats(context, name, other, best), lambda: other, lambda: best)
 
 
 def beats(context: Context, name: str, other: Term, best: Term) -> Operand:
     """Whether `other` is strictly better for "min" or "max"."""
     better = operators.binary(context, "<" if name == "min" else ">", other, best)
     return operators.truth(context, better)
-
-
-def pick(context: Context, condition: Operand, then: Term, otherwise: Term, where: str) -> Term:
-    """One of two values. Unlike a plain join, it never wraps an integer."""
-    if isinstance(then, Scalar) and isinstance(otherwise, Scalar):
-        type = join_kinds(kind_of(then), kind_of(otherwise))[0]
-        require_fits(context, then, type, where, unless=context.let("not", condition))
-        require_fits(context, otherwise, type, where, unless=condition)
-    return flow.choose(context, condition, lambda: then, lambda: otherwise)
 
 
 def _extreme_builtin(function: Any) -> None:
@@ -227,10 +197,11 @@ def _class_of(context: Context, term: Term) -> Outside:
     if cls is not None:
         return cls
     match term:
-        case Scalar(weak=True):
-            return Outside(float if term.type.is_float else int)
         case Scalar():
-            return Outside(bool if term.type == BOOL else np.dtype(term.type.name).type)
+            own, weak = outward_kind(term)
+            if weak:
+                return Outside(float if own.is_float else int)
+            return Outside(bool if own == BOOL else np.dtype(own.name).type)
         case Complex():
             return Outside(complex if term.weak else np.dtype(elements.kind_of(term)[0].name).type)
         case Tuple():

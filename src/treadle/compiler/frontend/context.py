@@ -27,7 +27,7 @@ from treadle.compiler.ir.nodes import (
     Value,
     serial_numbers,
 )
-from treadle.compiler.ir.operations import fold, result_type
+from treadle.compiler.ir.operations import fold, fold_unbounded, result_type
 from treadle.compiler.ir.types import FLOAT16, FLOAT32, INT64, Type
 from treadle.compiler.job import AS_STR, Failure, Job, Slot
 
@@ -126,6 +126,7 @@ class Context:
         self.fixed_sizes: dict[Operand, Constant] = {}
         self.at = NOWHERE
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
+        self.sites: dict[tuple[str, int], tuple[int, int]] = {}  # for each file and line so far
         self.survey: Survey | None = None  # only for the interpreter
         self.derivative_order = 0  # how often what is being compiled will be differentiated
         self._operations = 0
@@ -148,6 +149,7 @@ class Context:
             code.co_filename, node.lineno, node.col_offset, end or 999, name, frame.caller
         )
         self.site = (frame.function.read or 0, node.lineno - code.co_firstlineno)
+        self.sites[code.co_filename, node.lineno] = self.site
 
     def fail(self, cause: str, remedy: str = "") -> NoReturn:
         """Raise a `CompileError` at the current place."""
@@ -167,21 +169,33 @@ class Context:
             )
 
     def let(
-        self, operation: str, *arguments: Operand, type: Type | None = None, exact: bool = False
+        self,
+        operation: str,
+        *arguments: Operand,
+        type: Type | None = None,
+        exact: bool = False,
+        unbounded: bool = False,
     ) -> Operand:
-        """The result of a pure operation, worked out now if it can be. `exact` forbids fusing."""
+        """The result of a pure operation, worked out now if it can be.
+
+        `exact` forbids fusing. `unbounded` asks for Python's arithmetic on integers.
+        """
         type = type or result_type(operation, arguments)
         if arguments[0].type == FLOAT16 and operation not in _ON_FLOAT16:
             wide = (self.let("convert", argument, type=FLOAT32) for argument in arguments)
             return self.let("convert", self.let(operation, *wide, exact=True), type=type)
         if self.fixed_sizes:
             arguments = tuple(self.fixed_sizes.get(a, a) for a in arguments)
-        folded = fold(operation, arguments, type)
+        folded = (
+            fold_unbounded(operation, arguments) if unbounded else fold(operation, arguments, type)
+        )
         if folded is not None:
             return folded
         result = Value(type)
         rounding = self._rounding() if type.is_float and not exact else "exact"
-        self.emit(Let(result, operation, arguments, self.at, rounding))
+        self.emit(
+            Let(result, operation, arguments, self.at, "unbounded" if unbounded else rounding)
+        )
         if self.steady and all(a in self.steady or isinstance(a, Constant) for a in arguments):
             self.steady[result] = frozenset().union(*(self.steady.get(a, ()) for a in arguments))
         elif all(map(self._follows_from_sizes, arguments)):

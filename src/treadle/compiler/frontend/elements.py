@@ -1,14 +1,23 @@
 """The types of array elements: the IR's scalars, and the complex and structured ones above them."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from treadle.capture.arrays import element_name
-from treadle.compiler.frontend import promotion, remedies
+from treadle.compiler.frontend import number_joins, promotion, remedies
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_FLOAT, PYTHON_INT, Kind, floating, join_kinds
 from treadle.compiler.frontend.values import Complex, Number, Refused, Scalar, Term, literal
+from treadle.compiler.ir.promotion import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Kind,
+    floating,
+    join_kinds,
+    promote,
+)
 from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, TYPES, Type
 
 COMPLEX64, COMPLEX128 = Type("complex64", "c", 64), Type("complex128", "c", 128)
@@ -54,9 +63,27 @@ def kind_of(number: Number) -> Kind:
 
 
 def common_kind(left: Kind, right: Kind) -> Kind:
+    """The kind in which numbers of these two are computed with."""
+    return _by_parts(promote, left, right)
+
+
+def joined_kind(left: Kind, right: Kind) -> Kind:
     """The kind that holds numbers of either."""
-    part = join_kinds((part_type(left[0]), left[1]), (part_type(right[0]), right[1]))
+    return _by_parts(join_kinds, left, right)
+
+
+def _by_parts(combine: Callable[[Kind, Kind], Kind], left: Kind, right: Kind) -> Kind:
+    if left == right:
+        return left
+    part = combine((part_type(left[0]), left[1]), (part_type(right[0]), right[1]))
     return complex_kind(part) if "c" in (left[0].kind, right[0].kind) else part
+
+
+def kind_of_all(numbers: Sequence[Number]) -> Kind:
+    """The kind that holds each of these numbers."""
+    parts = [p for n in numbers for p in (n.parts() if isinstance(n, Complex) else (n,))]
+    kind = number_joins.common_kind(parts)
+    return complex_kind(kind) if len(parts) > len(numbers) else kind
 
 
 def real(context: Context, term: Term, role: str) -> Scalar:
@@ -96,8 +123,17 @@ def cast(context: Context, term: Term, kind: Kind, role: str = "an element") -> 
     return promotion.cast(context, real(context, term, role), kind)
 
 
+def cast_explicitly(context: Context, term: Term, kind: Kind, role: str = "an element") -> Number:
+    """As `cast`, where the user has asked for the type, so that any integer wraps."""
+    if isinstance(term, Scalar) and kind[0].is_integer and not kind[1]:
+        return Scalar(promotion.wrapped(context, term, kind[0]))
+    return cast(context, term, kind, role)
+
+
 def as_python(context: Context, term: Term, /) -> Number:
     """`term.item()`."""
+    if isinstance(term, Scalar) and term.type.is_float and term.variant is not None:
+        return replace(promotion.cast(context, term, PYTHON_FLOAT), variant=term.variant)
     kind = kind_of(number(context, term, "an element"))
     python = {"b": kind, "f": PYTHON_FLOAT, "c": (COMPLEX128, True)}
     return cast(context, term, python.get(kind[0].kind, PYTHON_INT))

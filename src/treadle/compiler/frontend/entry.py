@@ -21,7 +21,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import Outside
 from treadle.compiler.ir.nodes import Kernel, Position, Region, Value
 from treadle.compiler.ir.types import INT64
-from treadle.compiler.job import Job, Slot
+from treadle.compiler.job import Job, Sites, Slot
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.survey import Survey
@@ -34,6 +34,7 @@ class Lowered(NamedTuple):
     written: frozenset[int]
     self_indexed: frozenset[int]
     whole_groups: bool
+    sites: Sites
 
 
 def lower(
@@ -88,5 +89,9 @@ def lower(
     if region.yields is None and not context.written:  # It only raises, so any range will do.
         context.self_indexed.update(range(1, len(names)))
     return Lowered(
-        kernel, frozenset(context.written), frozenset(context.self_indexed), context.whole_groups
+        kernel,
+        frozenset(context.written),
+        frozenset(context.self_indexed),
+        context.whole_groups,
+        context.sites,
     )

@@ -4,7 +4,7 @@ import re
 
 from treadle.compiler.frontend import builtins, elements
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.promotion import wrapped
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import NONE, Scalar, Term, is_none, text_of
 from treadle.compiler.ir.nodes import Effect, Value
@@ -18,7 +18,7 @@ def _effect(
     if detail is None:
         context.fail(f"the first argument must be a string, not {text.describe()}")
     numbers = (elements.real(context, term, "an operand") for term in terms)
-    arguments = tuple(convert(context, number, number.type) for number in numbers)
+    arguments = tuple(wrapped(context, number, number.type) for number in numbers)
     types = () if is_none(dtype) else (builtins.dtype_of(context, dtype),)
     results = tuple(Value(type) for type in types if type.kind in "biuf")
     if len(results) != len(types):

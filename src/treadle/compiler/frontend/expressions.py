@@ -2,9 +2,7 @@
 
 import ast
 import functools
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from treadle.compiler.frontend import (
     attributes,
@@ -40,10 +38,6 @@ SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Pow: "**", ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
     **{ast.LShift: "<<", ast.RShift: ">>", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
-}
-_EXACT: dict[type[ast.AST], Callable[[int, int], Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.Pow: operator.pow, ast.LShift: operator.lshift},
 }
 _UNSUPPORTED = {
     ast.Dict: "a dict",
@@ -109,9 +103,6 @@ def _other(context: Context, node: ast.expr) -> Term:
         case ast.UnaryOp(ast.Not(), operand):
             return Scalar(context.let("not", condition(context, operand).operand))
         case ast.UnaryOp(sign, operand):
-            exact = literal_integer(node)
-            if exact is not None:
-                return literal(exact)
             term = evaluate(context, operand)
             context.locate(node)
             return operators.unary(context, SYMBOLS[type(sign)], term)
@@ -192,34 +183,14 @@ def _constant(context: Context, value: object) -> Term:
     return Outside(value)
 
 
-def literal_integer(node: ast.expr, depth: int = 0) -> int | None:
-    """The exact value of an expression such as `2**64 - 1`, which Python folds as well."""
-    match node:
-        case ast.Constant(int() as value) if not isinstance(value, bool):
-            return value
-        case ast.UnaryOp(ast.USub(), operand) if depth < 12:
-            inner = literal_integer(operand, depth + 1)
-            return None if inner is None else -inner
-        case ast.BinOp(left, sign, right) if type(sign) in _EXACT and depth < 8:
-            second = literal_integer(right, depth + 1)
-            first = None if second is None else literal_integer(left, depth + 1)
-            if first is None or second is None or first.bit_length() > 1100:
-                return None
-            if isinstance(sign, ast.Pow | ast.LShift) and not 0 <= second <= 1100:
-                return None
-            return int(_EXACT[type(sign)](first, second))
-    return None
-
-
 def _binary(context: Context, node: ast.BinOp, lazily: bool) -> Term:
     # A long sum leans to the left, so walk down that side without recursion.
     spine = []
     first: ast.expr = node
-    while isinstance(first, ast.BinOp) and literal_integer(first) is None:
+    while isinstance(first, ast.BinOp):
         spine.append(first)
         first = first.left
-    exact = literal_integer(first)
-    term = evaluate(context, first) if exact is None else literal(exact)
+    term = evaluate(context, first)
     for step in reversed(spine):
         symbol, right = SYMBOLS[type(step.op)], evaluate(context, step.right, lazily=True)
         context.locate(step)

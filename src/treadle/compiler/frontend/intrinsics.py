@@ -5,7 +5,8 @@ import functools
 from treadle.compiler.frontend import arithmetic, builtins, calls, elements, iteration
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.groups import coordinates
-from treadle.compiler.frontend.promotion import convert, join_kinds, kind_of
+from treadle.compiler.frontend.number_joins import outward_kind
+from treadle.compiler.frontend.promotion import convert, kind_of
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import NONE, Compound, Scalar, Term, text_of
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
@@ -21,7 +22,7 @@ handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, ite
 def _operation(context: Context, name: Term, *terms: Term, to: Term | None = None) -> Term:
     operation = text_of(name) or ""
     numbers = [elements.real(context, term, f"an operand of {operation}") for term in terms]
-    kind = functools.reduce(join_kinds, map(kind_of, numbers))
+    kind = functools.reduce(elements.common_kind, map(kind_of, numbers))
     if operation in LIBRARY_FUNCTIONS:
         return arithmetic.elementary(context, operation, kind, *numbers)
     operands = [convert(context, number, kind[0]) for number in numbers]
@@ -34,7 +35,8 @@ def _operation(context: Context, name: Term, *terms: Term, to: Term | None = Non
 def _example(context: Context, function: Term, *arguments: Term) -> Term:
     def zeroed(term: Term) -> Term:
         if isinstance(term, Scalar):
-            return Scalar(constant(term.type, 0), term.weak)
+            type, weak = outward_kind(term)
+            return Scalar(constant(type, 0), weak)
         return term.with_parts([zeroed(part) for part in term.parts()])
 
     result: Term = NONE

@@ -2,9 +2,10 @@
 
 from treadle.compiler.frontend import iteration, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_INT, cast
+from treadle.compiler.frontend.promotion import cast
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import Compound, Term, literal
+from treadle.compiler.ir.promotion import PYTHON_INT
 
 _ZERO = literal(0)
 

@@ -1,26 +1,29 @@
 """Finds the one term that a variable has where several paths meet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
-from treadle.compiler.frontend import elements
+from treadle.compiler.frontend import elements, number_joins, promotion
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind, convert, join_kinds, kind_of
+from treadle.compiler.frontend.promotion import kind_of
 from treadle.compiler.frontend.values import (
     Array,
     Choice,
     Complex,
+    Literals,
     Mutable,
     Refused,
     Scalar,
     Term,
+    Variant,
     Vector,
     literal,
 )
 from treadle.compiler.ir.nodes import Constant, Operand, Value, integer, serial_numbers
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import FLOAT16, FLOAT32, INT64
+from treadle.compiler.ir.promotion import Kind
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64
 
 _OPTION_LIMIT = 64
 
@@ -33,16 +36,26 @@ def _options(term: Term) -> tuple[Term, ...]:
     return term.options if isinstance(term, Choice) else (term,)
 
 
-def _literals(number: Scalar) -> tuple[int, ...]:
-    known = number.known
-    return (known,) if number.weak and isinstance(known, int) else number.literals
-
-
 def _as_complex(number: Term) -> Complex:
     if isinstance(number, Complex):
         return number
     assert isinstance(number, Scalar)
     return Complex(number, Scalar(constant(number.type, 0), number.weak))
+
+
+def _operands_of(number: Scalar) -> tuple[Operand, ...]:
+    variant = number.variant
+    if variant is None:
+        return (number.operand,)
+    return (number.operand, variant.where, *[variant.operand] * number.type.is_float)
+
+
+def _admit(template: Scalar, number: Scalar) -> bool:
+    """Note the constants that arrive. False if code has counted on their being the only ones."""
+    variant = template.variant
+    if variant and template.type.is_integer and kind_of(number) == variant.kind:
+        return True
+    return template.literals is None or template.literals.admit(number_joins.literals_of(number))
 
 
 class Join:
@@ -76,17 +89,25 @@ class Join:
         self.changed = True
         return replace(vector, storage=storage, weak=kind[1])
 
-    def _new(self, kind: Kind, literals: tuple[int, ...] = ()) -> Scalar:
-        value = Value(kind[0])
-        self._fresh.add(value)
+    def _new(self, kind: Kind, variant: Kind | None = None, *sources: Scalar) -> Scalar:
+        number = Scalar(Value(kind[0]), kind[1])
+        if variant is not None:
+            whole = Value(INT64) if kind[0].is_float else number.operand
+            number.variant = Variant(Value(BOOL), variant, whole)
+        if kind[1] is True:
+            number.literals = Literals()
+            for source in sources:
+                _admit(number, source)
+        self._fresh.update(_operands_of(number))
         self.changed = True
-        return Scalar(value, kind[1], literals)
+        return number
 
     def start(self, term: Term, vary: bool = False) -> Term:
         """A template that covers one term. With `vary`, its numbers are expected to change."""
         if isinstance(term, Scalar):
-            inner = self._is_inner(term.operand)
-            return self._new(kind_of(term), _literals(term)) if inner or vary else term
+            if vary or any(map(self._is_inner, _operands_of(term))):
+                return self._new(kind_of(term), term.variant and term.variant.kind, term)
+            return term
         self.has_mutables |= isinstance(term, Mutable)
         if isinstance(term, Vector) and (storage := term.storage):
             inner = self._is_inner(storage.pointer) or self._is_inner(storage.offset)
@@ -120,8 +141,9 @@ class Join:
             self.changed |= isinstance(template, Scalar)
             self.retyped |= type(template) is not type(term)
             return self._widen_complex(_as_complex(template), _as_complex(term))
-        if isinstance(template, Vector) and isinstance(term, Vector) and template.storage:
-            return self._widen_stored(template, term)
+        if isinstance(template, Vector) and isinstance(term, Vector):
+            widen = self._widen_stored if template.storage else self._widen_vector
+            return widen(template, term)
         pairs = zip(template.parts(), term.parts(), strict=True)
         wider = template.with_parts([self._widen(old, new) for old, new in pairs])
         if isinstance(wider, Array) and isinstance(term, Array):
@@ -135,35 +157,60 @@ class Join:
             self.changed |= traits != (wider.aligned, wider.narrow, wider.origins)
         return wider
 
-    def _widen_number(self, template: Scalar, number: Scalar) -> Scalar:
+    def _widen_number(self, template: Scalar, number: Scalar, kind: Kind | None = None) -> Scalar:
+        """`kind` is given for the parts of a complex number or a vector, which all have one."""
+        kind, variant = (kind, None) if kind else number_joins.joined_kinds(template, number)
         same_kind = kind_of(template) == kind_of(number)
-        if same_kind and template.operand == number.operand:
-            return template
         self.retyped |= not same_kind
-        kind = join_kinds(kind_of(template), kind_of(number))
-        literals = (*_literals(template), *_literals(number))
-        literals = (min(literals), max(literals)) if literals and kind[0].is_integer else ()
-        for known in literals:
-            if kind[0].wrap(known) != known:
-                raise _ConflictError(
-                    f"is {known} on one path and {kind[0].name} on another, which cannot hold it",
-                    "Convert one of them, with `int(...)` or a type such as `np.uint64(...)`.",
-                )
-        if template.operand in self._fresh and kind == kind_of(template):
-            return Scalar(template.operand, kind[1], literals)
-        return self._new(kind, literals)
+        covers = kind == kind_of(template) and variant == (template.variant or (0, None))[1]
+        if covers and same_kind and _operands_of(template) == _operands_of(number):
+            return template
+        if not (covers and template.operand in self._fresh):
+            return self._new(kind, variant, template, number)
+        self.changed |= not _admit(template, number)
+        return template
 
-    def _widen_complex(self, template: Complex, number: Complex) -> Complex:
-        parts = list(map(self._widen_number, template.parts(), number.parts()))
-        if parts[0].type == FLOAT16:
-            parts = [self._new((FLOAT32, False)) for _ in parts]
-        return Complex(*parts)
+    def _widen_complex(
+        self, template: Complex, number: Complex, kind: Kind | None = None
+    ) -> Complex:
+        kind = kind or number_joins.common_kind([*template.parts(), *number.parts()])
+        kind = (FLOAT32, False) if kind[0] == FLOAT16 else kind
+        pairs = zip(template.parts(), number.parts(), strict=True)
+        return Complex(*(self._widen_number(old, new, kind) for old, new in pairs))
+
+    def _widen_vector(self, template: Vector, vector: Vector) -> Term:
+        type, weak = elements.kind_of_all([*template.items, *vector.items])
+        kind, pairs = (
+            (elements.part_type(type), weak),
+            zip(template.items, vector.items, strict=True),
+        )
+        if type.kind != "c":
+            numbers = cast(Iterable[tuple[Scalar, Scalar]], pairs)
+            return template.with_parts([self._widen_number(*pair, kind) for pair in numbers])
+        self.changed |= isinstance(template.items[0], Scalar)
+        self.retyped |= isinstance(template.items[0], Scalar) != isinstance(vector.items[0], Scalar)
+        return template.with_parts(
+            [self._widen_complex(_as_complex(old), _as_complex(new), kind) for old, new in pairs]
+        )
+
+    def select(self, condition: Operand, then: Scalar, otherwise: Scalar, name: str) -> Scalar:
+        """Join two numbers without a branch. `name` is "min" or "max", which gives the value."""
+        context = self._context
+        template = self._new(*number_joins.joined_kinds(then, otherwise), then, otherwise)
+        values, *others = zip(
+            *(self.operands(context, template, number) for number in (otherwise, then)), strict=True
+        )
+        number = replace(template, operand=context.let(name, *values))
+        if template.variant is not None:
+            where, *whole = (context.let("select", condition, new, old) for old, new in others)
+            number.variant = Variant(where, template.variant.kind, (*whole, number.operand)[0])
+        return number
 
     def _widen_stored(self, template: Vector, vector: Vector) -> Vector:
         assert template.storage and vector.storage
         old, new = (template.storage.dtype, template.weak), (vector.storage.dtype, vector.weak)
         self.retyped |= old != new
-        kind = elements.common_kind(old, new)
+        kind = elements.joined_kind(old, new)
         covers = template.storage is vector.storage or template.storage.pointer in self._fresh
         return template if covers and kind == old else self._new_storage(template, kind)
 
@@ -179,13 +226,13 @@ class Join:
         if len(options) > _OPTION_LIMIT:
             raise _ConflictError(f"takes more than {_OPTION_LIMIT} forms", "Use arrays.")
         reuse = isinstance(template, Choice) and template.tag.operand in self._fresh
-        tag = cast(Choice, template).tag if reuse else self._new((INT64, True))
+        tag = cast(Choice, template).tag if reuse else self._new((INT64, False))
         return Choice(tag, tuple(options.values()))
 
     def values(self, template: Term) -> list[Value]:
         """The fresh values of a template, in order."""
         if isinstance(template, Scalar):
-            return [cast(Value, template.operand)] if template.operand in self._fresh else []
+            return [cast(Value, each) for each in _operands_of(template) if each in self._fresh]
         return [value for part in template.parts() for value in self.values(part)]
 
     def operands(self, context: Context, template: Term, term: Term) -> Sequence[Operand]:
@@ -194,8 +241,12 @@ class Join:
             if template.operand not in self._fresh:
                 return []
             number = cast(Scalar, term)
-            as_is = number.type == template.type and not number.type.is_integer
-            return [number.operand if as_is else convert(context, number, template.type)]
+            value = number.operand
+            if kind_of(number) != kind_of(template):
+                value = promotion.cast(context, number, kind_of(template)).operand
+            if template.variant is None:
+                return [value]
+            return [value, *number_joins.variant_operands(context, template, number)]
         if isinstance(template, Complex):
             term = _as_complex(term)
         elif isinstance(template, Vector) and template.storage:

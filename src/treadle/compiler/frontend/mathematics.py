@@ -4,6 +4,7 @@
 scalars, which are never weak.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -11,20 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import arithmetic, builtins, calls, elements, operators, routines
-from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import (
-    PYTHON_FLOAT,
-    PYTHON_INT,
-    Kind,
-    cast,
-    computing,
-    floating,
-    kind_of,
-    promote,
-    require_fits,
-    require_literal_fits,
+from treadle.compiler.frontend import (
+    arithmetic,
+    calls,
+    elements,
+    flow,
+    integers,
+    operators,
+    routines,
 )
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import cast, kind_of
 from treadle.compiler.frontend.registry import Handler, handles
 from treadle.compiler.frontend.values import (
     NONE,
@@ -40,7 +38,15 @@ from treadle.compiler.frontend.values import (
     literal,
 )
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, OPERATIONS
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
+from treadle.compiler.ir.promotion import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Kind,
+    computing,
+    floating,
+    promote,
+)
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Type
 
 _NO_DIGITS = literal(0)
 
@@ -194,8 +200,13 @@ def _function(
         result = compute(context, *terms, **keywords)
         # NumPy keeps narrow integers narrow, and those go on computing as Python ints.
         kinds = [kind_of(term) for term in terms if isinstance(term, Scalar)]
-        narrow = any(computing(kind) != kind for kind in kinds)
-        if narrow and isinstance(result, Scalar) and result.weak:
+        narrow = any(kind[0] == BOOL or isinstance(computing(kind)[1], Type) for kind in kinds)
+        unsigned = any(kind[0].kind == "u" for kind in kinds)  # An int64 may not hold the result.
+        if (
+            (narrow or (unsigned and isinstance(result, Scalar) and result.type == INT64))
+            and isinstance(result, Scalar)
+            and result.weak
+        ):
             return result
         return _as_result(context, function, result)
 
@@ -209,7 +220,11 @@ def _operation(function: Any, name: str) -> None:
 
 
 def _where(context: Context, condition: Term, x: Term, y: Term) -> Term:
-    return builtins.pick(context, operators.truth(context, condition), x, y, "`where`")
+    if isinstance(x, Scalar) and isinstance(y, Scalar):
+        kind = promote(kind_of(x), kind_of(y))
+        if kind[0].is_float:
+            x, y = cast(context, x, kind), cast(context, y, kind)
+    return flow.choose(context, operators.truth(context, condition), lambda: x, lambda: y)
 
 
 def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
@@ -219,16 +234,21 @@ def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
         if takes == "integer":
             role = f"an argument of {name}"
             numbers = [operators.whole_number(context, term, role) for term in terms]
-            for number in numbers:
-                require_fits(context, number, INT64, name)
+            known = [int(n.known) for n in numbers if n.known is not None and n.known >= 0]
+            if known and len(known) == len(numbers) and not keywords:
+                if routine in (routines.factorial, routines.comb, routines.perm):
+                    factors = min(known[0], known[-1])
+                    if routine is routines.comb:
+                        factors = min(factors, known[0] - factors)
+                    integers.require_small(context, factors * known[0].bit_length())
+                with contextlib.suppress(TypeError):  # The routine names a wrong argument.
+                    return literal(getattr(math, routine.__name__)(*known))
             terms = tuple(cast(context, number, PYTHON_INT) for number in numbers)
         elif takes != "any":
             kind, numbers = _common_kind(context, function, terms)
             kind = floating(kind) if takes == "float" else kind
-            for number in numbers:
-                require_literal_fits(context, number, kind[0], name)
-            # Left as they are, signed and unsigned integers compare exactly.
-            exact = takes == "compared" and kind[0].kind == "u"
+            # Left as they are, integers of any kinds compare exactly.
+            exact = takes == "compared" and kind[0].is_integer
             if takes == "float" or (not exact and any(n.type != BOOL for n in numbers)):
                 terms = tuple(cast(context, number, kind) for number in numbers)
         return calls.inline(context, Outside(routine), terms, keywords)
@@ -239,8 +259,7 @@ def _routine(function: Any, routine: Callable[..., Any], takes: str) -> None:
 def _rounding(function: Any, name: str) -> None:
     def compute(context: Context, term: Term) -> Term:
         number = elements.real(context, term, f"the argument of `{function.__name__}`")
-        if number.type.is_float:
-            number = arithmetic.apply(context, name, kind_of(number), number)
+        number = arithmetic.rounded(context, name, number)
         gives_int = getattr(function, "__module__", None) == "math"
         return cast(context, number, PYTHON_INT) if gives_int else number
 
@@ -275,7 +294,7 @@ def _round(context: Context, a: Term, decimals: Term = _NO_DIGITS) -> Term:
 
         return vectors.universal(context, np.round, (a, decimals))
     number = elements.real(context, a, "the argument of `round`")
-    if computing(kind_of(number)) == kind_of(number):
+    if number.weak is True:
         number = cast(context, number, (number.type, False))
     if operators.known_integer(context, decimals, "the number of digits"):
         return calls.call(context, Outside(round), (number, decimals))

@@ -1,112 +1,156 @@
-"""Which type two numbers meet in, and how a number gets there."""
+"""Converts a number to another type, and raises where that would change an integer's value."""
 
-from typing import TypeAlias
+import math
+from dataclasses import replace
 
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import Scalar
-from treadle.compiler.ir.nodes import FALSE, Constant, Operand
+from treadle.compiler.frontend.values import Scalar, Variant
+from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT32, UINT64, Type
-
-# A type, and whether it is weak.
-Kind: TypeAlias = tuple[Type, bool]
-
-PYTHON_INT: Kind = (INT64, True)
-PYTHON_FLOAT: Kind = (FLOAT64, True)
+from treadle.compiler.ir.promotion import (
+    Kind,
+    holds,
+    numpy_integer,
+)
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, UINT64, Type
 
 
 def kind_of(number: Scalar) -> Kind:
     return (number.type, number.weak)
 
 
-def computing(kind: Kind) -> Kind:
-    """What a number computes as: bools and narrow integers turn into Python ints."""
-    type = kind[0]
-    return PYTHON_INT if not type.is_float and type.bits <= 32 and type != UINT32 else kind
-
-
-def promote(left: Kind, right: Kind) -> Kind:
-    """The kind of `left + right`."""
-    left, right = computing(left), computing(right)
-    if left == right:
-        return left
-    if left[1] and right[1]:
-        return PYTHON_FLOAT
-    if left[1] or right[1]:
-        weak, strong = (left, right) if left[1] else (right, left)
-        return (FLOAT64, False) if weak[0].is_float and not strong[0].is_float else strong
-    if left[0].is_float and right[0].is_float:
-        return left if left[0].bits > right[0].bits else right
-    if left[0].is_float or right[0].is_float:
-        return (FLOAT64, False)
-    return (UINT64 if UINT64 in (left[0], right[0]) else INT64, False)
-
-
-def join_kinds(left: Kind, right: Kind) -> Kind:
-    """The kind of a variable that may hold either."""
-    return left if left == right else promote(left, right)
-
-
-def floating(kind: Kind) -> Kind:
-    """The kind that true division or a math function works in."""
-    type, weak = computing(kind)
-    return (type if type.is_float else FLOAT64, weak)
+def cast(context: Context, number: Scalar, kind: Kind) -> Scalar:
+    """The number as another kind. A weak integer holds any value."""
+    type, weak = kind
+    if weak and type.is_integer:
+        return Scalar(_as_python_int(context, number), weak)
+    return Scalar(convert(context, number, type), weak)
 
 
 def convert(context: Context, number: Scalar, type: Type) -> Operand:
-    """The number as another type, as a NumPy cast or a store gives it."""
-    operand = number.operand
+    """The number as a store leaves it: NumPy's integers wrap, and any other must fit."""
+    operand, variant = number.operand, number.variant
     if type == BOOL:
         if operand.type == BOOL:
             return operand
         if isinstance(operand, Constant):
             return constant(BOOL, operand.value)
         return context.let("ne", operand, constant(operand.type, 0))
-    if operand.type.is_float and not type.is_float:
-        require_finite(context, operand)
-        operand = context.let("convert", operand, type=INT64)
-    if isinstance(operand, Constant):
-        return constant(type, operand.value)
+    if variant is not None and operand.type.is_float and type != operand.type:
+        if type.is_float:
+            exact = context.let("convert", variant.operand, type=type)
+            return context.let(
+                "select", variant.where, exact, convert(context, plain(number), type)
+            )
+        number = Scalar(_as_python_int(context, number), True)
+    if type.is_float:
+        return context.let("convert", operand, type=type)
+    if number.type.is_float:
+        return _truncated(context, operand, type)
+    return _stored_integer(context, number, type)
+
+
+def wrapped(context: Context, number: Scalar, type: Type) -> Operand:
+    """The number after an explicit cast, which keeps the low bits of any integer."""
+    if not (number.type.is_integer and type.is_integer):
+        return convert(context, number, type)
+    operand = number.operand
+    if number.weak and type == INT64:  # This step tells the passes that only 64 bits count.
+        operand = context.let("convert", operand, type=UINT64)
     return context.let("convert", operand, type=type)
 
 
-def require_finite(context: Context, operand: Operand) -> None:
-    """Raise as Python does when a float has no integer value."""
+def plain(number: Scalar) -> Scalar:
+    """The number on the paths where its variant does not apply."""
+    return replace(number, variant=None) if number.variant else number
+
+
+def as_variant(context: Context, variant: Variant) -> Scalar:
+    """The number on the paths where it does."""
+    type, weak = variant.kind
+    return Scalar(context.let("convert", variant.operand, type=type), weak)
+
+
+def fits(context: Context, number: Scalar, type: Type) -> Operand:
+    """Whether an integer type holds this integer."""
+    if isinstance(known := number.known, int):
+        return TRUE if type.least <= known <= type.greatest else FALSE
+    if holds(type, kind_of(number)):
+        return TRUE
+    value = _as_python_int(context, number)
+    above = context.let("le", integer(type.least), value)
+    return context.let("and", above, context.let("le", value, integer(type.greatest)))
+
+
+def require_fit(context: Context, number: Scalar, type: Type) -> None:
+    """Raise `OverflowError` unless an integer type holds this integer."""
+    shown: tuple[str | Operand, ...]
+    shown = () if number.type == INT64 and type == UINT64 else (" ", number.operand)
+    if isinstance(known := number.known, int):
+        shown = (f" {known}",) if known.bit_length() <= 128 else ()
+    context.check(fits(context, number, type), "OverflowError", *_does_not_fit(type, *shown))
+
+
+def _does_not_fit(type: Type, *shown: str | Operand) -> tuple[str | Operand, ...]:
+    remedy = f"use a wider type, or wrap it with `np.{type.name}(...)`"
+    return ("the integer", *shown, f" does not fit in {type.name}: {remedy}")
+
+
+def _as_python_int(context: Context, number: Scalar) -> Operand:
+    operand, variant = number.operand, number.variant
+    if not operand.type.is_float:
+        return context.let("convert", operand, type=INT64, unbounded=operand.type == UINT64)
+    if variant is not None:
+        whole = _as_python_int(context, plain(number))
+        return context.let("select", variant.where, variant.operand, whole)
+    if isinstance(operand, Constant) and math.isfinite(operand.value):
+        return integer(int(operand.value))
+    _require_number(context, operand)
+    return context.let("convert", operand, type=INT64, unbounded=context.frame.checks)
+
+
+def _require_number(context: Context, real: Operand) -> None:
     if context.frame.checks:
-        number = context.let("eq", operand, operand)
+        number = context.let("eq", real, real)
         context.check(number, "ValueError", "cannot convert float NaN to integer")
-        finite = context.let("finite", operand)
-        context.check(finite, "OverflowError", "cannot convert float infinity to integer")
 
 
-def require_literal_fits(context: Context, number: Scalar, type: Type, where: str) -> None:
-    """Refuse an integer literal that would wrap on its way to `type`."""
-    known = number.known
-    if type.is_integer and number.weak and isinstance(known, int) and type.wrap(known) != known:
-        context.fail(
-            f"{known} becomes {type.name} in {where}, which cannot hold it",
-            "Convert the other number, with `int(...)` or `float(...)`.",
-        )
+def _truncated(context: Context, real: Operand, type: Type) -> Operand:
+    let = context.let
+    if context.frame.checks:
+        real = let("convert", real, type=FLOAT32) if real.type == FLOAT16 else real
+        _require_number(context, real)
+        low = constant(real.type, type.least - 1)
+        above = let("lt" if low.value < type.least else "le", low, real)
+        inside = let("and", above, let("lt", real, constant(real.type, type.greatest + 1)))
+        remedy = f" to {type.name}, which cannot hold it: clip it first"
+        context.check(inside, "OverflowError", "cannot convert float ", real, remedy)
+    return let("convert", let("convert", real, type=INT64), type=type)
 
 
-def require_fits(
-    context: Context, number: Scalar, type: Type, where: str, unless: Operand = FALSE
-) -> None:
-    """Raise `OverflowError` for an integer that would wrap on its way to `type`."""
-    own, value = number.type, number.operand
-    if not (own.is_integer and type.is_integer):
-        return
-    require_literal_fits(context, number, type, where)
-    if number.known is not None and type.least <= number.known <= type.greatest:
-        return
-    least, greatest = max(own.least, type.least), min(own.greatest, type.greatest)
-    if (least, greatest) != (own.least, own.greatest):
-        above = context.let("le", constant(own, least), value)
-        fits = context.let("and", above, context.let("le", value, constant(own, greatest)))
-        message = f" does not fit in {type.name}, in {where}"
-        context.check(context.let("or", unless, fits), "OverflowError", value, message)
+def _stored_integer(context: Context, number: Scalar, type: Type) -> Operand:
+    let, variant = context.let, number.variant
+    if not number.weak:
+        return let("convert", number.operand, type=type)
+    if type == INT64 and number.known is None:  # The passes check this, if they have to.
+        return number.operand
+    own = numpy_integer(variant.kind if variant else kind_of(number))
+    if own is None:
+        require_fit(context, number, type)
+        return wrapped(context, number, type)
+    if variant is not None:
+        inside = within(context, number.operand, type)
+        context.check(let("or", variant.where, inside), "OverflowError", *_does_not_fit(type))
+    value = wrapped(context, number, type)
+    if type.bits <= own.bits:
+        return value
+    # NumPy would have wrapped it at its own width, on the way to this wider type.
+    as_in_numpy = let("convert", wrapped(context, number, own), type=type)
+    least = -(1 << type.bits - 1) if own.kind == "i" else type.least  # A sign wraps as in a cast.
+    inside = let("within", number.operand, integer(least), integer(type.greatest))
+    return let("select", inside, value, as_in_numpy)
 
 
-def cast(context: Context, number: Scalar, kind: Kind) -> Scalar:
-    """The number as another kind."""
-    return Scalar(convert(context, number, kind[0]), kind[1])
+def within(context: Context, value: Operand, type: Type) -> Operand:
+    """As `fits`, for a Python int. Where it is too large to work out, this is false."""
+    return context.let("within", value, integer(type.least), integer(type.greatest))

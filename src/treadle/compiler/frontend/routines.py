@@ -97,8 +97,9 @@ def integer_power(base: Any, count: Any) -> Any:
     while count:
         if count & 1:
             result *= base
-        base *= base
         count >>= 1
+        if count:  # A square that is never used must not overflow.
+            base *= base
     return result
 
 
@@ -296,8 +297,10 @@ def lcm(*integers: int) -> int:
 def isqrt(n: int, /) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
-    root = min(int(math.sqrt(n)), 3037000499)  # The square of this limit just fits.
-    return root - 1 if root * root > n else root
+    root = min(int(math.sqrt(n)), 2**32 - 1)
+    if n >= 2**64:
+        raise OverflowError("isqrt() takes at most 64 bits in a kernel: use `math.sqrt`")
+    return root - 1 if np.uint64(root) ** 2 > np.uint64(n) else root
 
 
 def factorial(n: int, /) -> int:
@@ -320,10 +323,25 @@ def perm(n: int, k: int | None = None, /) -> int:
     return ways
 
 
+def _odd_part(n: Any) -> Any:
+    """An odd uint64, and the power of two that it takes to make `n` of it."""
+    twos = operation("popcount", ~n & (n - 1))
+    return n >> twos, twos
+
+
 def comb(n: int, k: int, /) -> int:
+    """Its size and its low bits are found apart, so no step overflows before the result does."""
     _require_counts(n, k)
-    ways = 1
+    size, above, below, twos = 1.0, np.uint64(1), np.uint64(1), np.uint64(0)
     for chosen in range(1, min(k, n - k) + 1):
-        shared = gcd(ways, chosen)  # Dividing first keeps every step within the result's size.
-        ways = ways // shared * ((n - chosen + 1) // (chosen // shared))
-    return ways if k <= n else 0
+        size *= (n - chosen + 1) / chosen
+        if size == math.inf:
+            raise OverflowError("comb() is too large even for a float: use `math.lgamma`")
+        factor, gained = _odd_part(np.uint64(n - chosen + 1))
+        divisor, lost = _odd_part(np.uint64(chosen))
+        above, below, twos = above * factor, below * divisor, twos + gained - lost
+    inverse = below  # modulo 8. Each of Newton's steps doubles the bits that are right.
+    for _ in range(5):
+        inverse *= 2 - below * inverse
+    bits = operation("bitcast", np.float64(size), to=np.int64)
+    return int(operation("estimated", bits, np.int64(above * inverse << twos))) if k <= n else 0

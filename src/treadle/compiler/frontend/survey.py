@@ -43,7 +43,6 @@ class Survey:
     def __init__(self) -> None:
         self.notes: list[Note] = []
         self.watched: ast.AST | None = None  # the innermost node that is being compiled
-        self.passed_over: list[str] = []  # the errors of statements that were left out
         self._turns: dict[Span, int] = {}
         self._failed = False
 
@@ -78,14 +77,13 @@ class Survey:
         variables, start = dict(context.frame.variables), len(self.notes)
         try:
             execute(context, node)
-        except CompileError as error:
+        except CompileError:
             file = context.frame.code.co_filename  # Helpers from elsewhere did not compile.
             self.notes[start:] = [note for note in self.notes[start:] if note.span[0] == file]
             self._failed |= not isinstance(node, ast.Expr | ast.Import | ast.ImportFrom)
             if self._failed:
                 raise
             context.frame.variables = variables
-            self.passed_over.append(str(error))
         finally:
             self.watched, self._turns = outer, turns
         if isinstance(node, ast.If | ast.For | ast.While):

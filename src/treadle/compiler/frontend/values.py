@@ -6,9 +6,11 @@ import ast
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from treadle.compiler.ir.nodes import Constant, Operand, integer, serial_numbers
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.promotion import Kind, Weak
 from treadle.compiler.ir.types import BOOL, FLOAT64, Type
 
 if TYPE_CHECKING:
@@ -32,13 +34,55 @@ class Term:
         return f"a {type(self).__name__.lower()}"
 
 
+class Literals:
+    """The constants that have reached a number through joins."""
+
+    def __init__(self, *values: int | float) -> None:
+        self._values = values
+        self._sources: list[Literals | None] = []
+        self._relied_on: set[Type] = set()
+
+    def are_held_by(self, type: Type) -> bool:
+        """Whether the type has each of them, and nothing else can arrive."""
+        seen, pending = {self}, [self]
+        while pending:
+            each = pending.pop()
+            if None in each._sources or any(
+                (isinstance(value, float) and not type.is_float)
+                or (constant(type, value).value != value and value == value)
+                for value in each._values
+            ):
+                return False
+            new = [source for source in each._sources if source and source not in seen]
+            seen.update(new)
+            pending += new
+        for each in seen:
+            each._relied_on.add(type)
+        return True
+
+    def admit(self, source: Literals | None) -> bool:
+        """Add what another path brings. False if that overturns an answer given earlier."""
+        self._sources.append(source)
+        relied_on, self._relied_on = self._relied_on, set()
+        return all([self.are_held_by(type) for type in relied_on])  # noqa: C419
+
+
+class Variant(NamedTuple):
+    """Says that on some paths a number is an integer of another kind, whose value is `operand`."""
+
+    where: Operand
+    kind: Kind
+    operand: Operand  # an unbounded int64
+
+
 @dataclass(eq=False, repr=False)
 class Scalar(Term):
     """A number. A `weak` one is a Python int or float, which adopts the other operand's type."""
 
     operand: Operand
-    weak: bool = False
-    literals: tuple[int, ...] = ()  # integer literals that reached it through a join
+    weak: Weak = False
+    literals: Literals | None = None
+    variant: Variant | None = None
 
     def form(self) -> Hashable:
         return Scalar
@@ -65,7 +109,7 @@ class Complex(Term):
     imag: Scalar
 
     @property
-    def weak(self) -> bool:
+    def weak(self) -> Weak:
         return self.real.weak
 
     def form(self) -> Hashable:
@@ -85,7 +129,7 @@ Number: TypeAlias = Scalar | Complex
 
 
 def literal(number: int | float) -> Scalar:
-    """A Python number. An int stays exact until it is converted, however large it is."""
+    """A Python number. An int is exact, however large it is."""
     if isinstance(number, bool):
         return Scalar(Constant(BOOL, number))
     return Scalar(Constant(FLOAT64, number) if isinstance(number, float) else integer(number), True)
@@ -185,7 +229,7 @@ class Vector(Mutable):
     shape: tuple[int, ...]
     items: tuple[Number, ...]
     storage: Array | None = None
-    weak: bool = False  # whether the numbers in `storage` are
+    weak: Weak = False  # whether the numbers in `storage` are
 
     def form(self) -> Hashable:
         return (Vector, self.shape)

@@ -57,11 +57,14 @@ class Constant:
         return (
             isinstance(other, Constant)
             and self.type == other.type
-            and repr(self.value) == repr(other.value)
+            and self._bits() == other._bits()
         )
 
     def __hash__(self) -> int:
-        return hash(repr(self.value))
+        return hash(self._bits())
+
+    def _bits(self) -> object:
+        return self.value if type(self.value) is int and self.type.is_integer else repr(self.value)
 
 
 Operand: TypeAlias = Value | Constant
@@ -104,6 +107,9 @@ class Let:
     On floats, `rounding` is "exact", or "fuse" if a product and a sum may share one rounding, or
     "fast" if they may be reordered too. "written" (by a user) and "library" are exact unless
     `passes/contract.py` fuses them.
+
+    On int64 it is "unbounded" for Python's arithmetic, whose result may be of any size, as may an
+    int64 constant. `passes/integers/` leaves only what fits the machine's words.
     """
 
     result: Value

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.compiler.ir.nodes import Constant, Operand
-from treadle.compiler.ir.types import BOOL, FLOAT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, Type
 
 
 class Operation(NamedTuple):
@@ -27,6 +27,10 @@ def _divide(dividend: float, divisor: float) -> float:
 
 def _rounder(function: Callable[[float], int]) -> Callable[[float], float]:
     return lambda x: math.copysign(function(x), x) if math.isfinite(x) else x
+
+
+def _fitting(function: Callable[[int, int], int]) -> Callable[[int, int], bool]:
+    return lambda a, b: INT64.least <= function(a, b) <= INT64.greatest
 
 
 # Supplied by the C library on a CPU and by libdevice on a GPU, under these names.
@@ -75,6 +79,15 @@ OPERATIONS = {
     # still negative, "wrap" may give the index instead.
     "wrap": Operation(2, "i", "same", lambda index, size: index + size if index < 0 else index),
     "below": Operation(2, "i", "bool", lambda index, size: 0 <= index < size),
+    # `low <= x <= high`, which an unbounded integer need not be worked out in full to fail.
+    "within": Operation(3, "i", "bool", lambda x, low, high: low <= x <= high),
+    # Whether the exact result is an int64.
+    **{
+        f"{name}_fits": Operation(2, "i", "bool", _fitting(getattr(operator, name)))
+        for name in ("add", "sub", "mul")
+    },
+    # The unbounded integer that is near to a float, given by its bits, and has these low 64 bits.
+    "estimated": Operation(2, "i", "same", None),
     # True only if the operand is true for this item and all that run in step with it.
     "all_lanes": Operation(1, "b", "same", bool),
     "select": Operation(3, "biufp", "same", lambda condition, a, b: a if condition else b),
@@ -110,7 +123,7 @@ def constant(type: Type, number: int | float) -> Constant:
     if not type.is_float:
         finite = isinstance(number, int) or math.isfinite(number)
         return Constant(type, type.wrap(int(number) if finite else 0))
-    if isinstance(number, int) and number.bit_length() > 1023:
+    if isinstance(number, int) and abs(number) >= 2**1024 - 2**970:
         number = math.inf if number > 0 else -math.inf
     if type != FLOAT64:
         # Going through float64 would round a 64-bit integer twice.
@@ -126,7 +139,11 @@ def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | 
     first, last = arguments[0], arguments[-1]
     if operation in ("convert", "fit", "bitcast") and first.type == type:
         return first
+    if operation == "select" and isinstance(first, Constant):
+        return arguments[1] if first.value else last
     if len(numbers) == len(arguments):
+        if operation in ("min", "max") and type == INT64:  # They may be unbounded.
+            return first if (numbers[0] <= numbers[1]) == (operation == "min") else last
         if operation in ("convert", "fit"):
             return constant(type, numbers[0])
         if operation == "bitcast":
@@ -135,12 +152,22 @@ def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | 
         evaluate = OPERATIONS[operation].evaluate
         return None if evaluate is None else constant(type, evaluate(*numbers))
     if operation == "select":
-        if isinstance(first, Constant):
-            return arguments[1] if first.value else last
         return last if arguments[1] == last else None
     if len(arguments) == 2 and len(numbers) == 1 and not first.type.is_float:
         return _fold_identity(operation, first, last, numbers[0])
     return None
+
+
+def fold_unbounded(operation: str, arguments: Sequence[Operand]) -> Operand | None:
+    """As `fold`, for Python's arithmetic on int64."""
+    numbers: list[Any] = [a.value for a in arguments if isinstance(a, Constant)]
+    if len(numbers) < len(arguments) or (operation == "convert" and not math.isfinite(numbers[0])):
+        return fold(operation, arguments, INT64) if len(arguments) == 2 else None
+    if operation in ("shl", "shr"):  # A `Check` refuses a negative count.
+        shift = operator.lshift if operation == "shl" else operator.rshift
+        return Constant(INT64, shift(numbers[0], max(numbers[1], 0)))
+    evaluate = int if operation == "convert" else OPERATIONS[operation].evaluate
+    return evaluate and Constant(INT64, evaluate(*numbers))
 
 
 def _fold_identity(
@@ -151,6 +178,8 @@ def _fold_identity(
     if operation == "wrap":
         return left if not on_right and number >= 0 else None
     if number == 0:
+        if operation in ("add_fits", "mul_fits") or (on_right and operation == "sub_fits"):
+            return Constant(BOOL, True)
         if operation in ("mul", "and"):
             return known
         if operation in ("add", "or", "xor") or (on_right and operation in ("sub", "shl", "shr")):

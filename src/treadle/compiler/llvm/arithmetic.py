@@ -111,9 +111,38 @@ class Arithmetic:
                 return self._floor_division(let, first, last)
             case "bitcast":
                 return w.cast("bitcast", first, self.type(let.result.type))
+            case "add_fits" | "sub_fits" | "mul_fits":
+                return self._fits(operation.removesuffix("_fits"), first, last)
             case "all_lanes":
                 return first
         return self._convert(first, type, let.result.type, fits=operation == "fit")
+
+    def _fits(self, operation: str, a: Register, b: Register) -> Register:
+        """Whether a sum, a difference or a product of int64 does not overflow."""
+        w, zero = self.writer, self.number(INT64, 0)
+        if operation != "mul":
+            changed = w.binary("xor", a, w.binary(operation, a, b))
+            opposed = w.binary("xor", a, b)
+            risky = (
+                w.binary("xor", opposed, self.number(INT64, -1)) if operation == "add" else opposed
+            )
+            return w.compare("icmp sge", w.binary("and", changed, risky), zero)
+        if self.lanes == 1:
+            both = w.call("{i64, i1}", "llvm.smul.with.overflow.i64", a, b)
+            return w.binary("xor", w.value("i1", f"extractvalue {both}, 1"), "true")
+        # No vector unit gives the high word. Nearly always, both factors fit 32 bits.
+        result, large, done = w.slot(self.type(BOOL)), w.label("large"), w.label("tested")
+        half = self.number(INT64, 2**31)
+        spread = w.binary("or", w.binary("add", a, half), w.binary("add", b, half))
+        tops = w.reduce("or", spread)
+        w.store(result, self.number(BOOL, True))
+        w.branch(w.compare("icmp ult", tops, 2**32), done, large, likely=True)
+        w.start(large)
+        x, y, low = (w.cast("sitofp", n, self.type(FLOAT64)) for n in (a, b, w.binary("mul", a, b)))
+        lost = w.intrinsic("fabs", w.binary("fsub", w.binary("fmul", x, y), low))
+        w.store(result, w.compare("fcmp olt", lost, self.number(FLOAT64, 2.0**62)))
+        w.start(done)
+        return w.load(result)
 
     def _floor_division(self, let: Let, dividend: Register, divisor: Register) -> Register:
         w, type = self.writer, let.result.type

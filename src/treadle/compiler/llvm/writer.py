@@ -175,6 +175,11 @@ class Writer:
         type = arguments[0].type
         return self.call(type, f"llvm.{name}.{mangled(type)}", *arguments, flags=flags)
 
+    def reduce(self, name: str, vector: Register, *start: Register) -> Register:
+        """Combine the lanes, in any order."""
+        function = f"llvm.vector.reduce.{name}.{mangled(vector.type)}"
+        return self.call(vector.element, function, *start, vector, flags="reassoc" * bool(start))
+
     def slot(self, type: str) -> Register:
         """A stack variable, which LLVM turns back into registers. `type` is that of its content."""
         name = "%" + self.label("slot")

@@ -16,7 +16,7 @@ from treadle.compiler.ir.traversal import regions, walk
 
 
 def may_divert(statement: Statement) -> bool:
-    """A failed bounds check does not count: to pass one only changes which `IndexError` comes."""
+    """A bounds or overflow check does not count: to pass one only changes which error comes."""
     if isinstance(statement, Let | Load | Assume):
         return False
     inside = [statement, *(inner for region in regions(statement) for inner in walk(region))]
@@ -24,9 +24,13 @@ def may_divert(statement: Statement) -> bool:
     return any(
         isinstance(inner, Loop | Effect)
         or (isinstance(inner, Jump) and inner.label not in labels)
-        or (isinstance(inner, Check) and not is_bounds_check(inner))
+        or (isinstance(inner, Check) and not _is_implicit(inner))
         for inner in inside
     )
+
+
+def _is_implicit(check: Check) -> bool:
+    return check.failure.exception in ("IndexError", "OverflowError") and check.condition != FALSE
 
 
 def is_bounds_check(check: Check) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from treadle.compiler.ir.nodes import Constant, Let, Operand
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import Type
+from treadle.compiler.ir.types import INT64, Type
 
 _LIMITS_KEPT = 6
 
@@ -91,6 +91,10 @@ def evaluate(let: Let, arguments: Sequence[Interval]) -> Interval:
         return _compare(let, a, b)
     if operation == "finite":
         return _truth(not a.nan and math.isfinite(a.low) and math.isfinite(a.high), False)
+    if operation.endswith("_fits"):
+        exact = _integer(operation.removesuffix("_fits"), a, b, INT64)
+        assert exact is not None
+        return _truth(INT64.least <= exact.low and exact.high <= INT64.greatest, False)
     if type.kind == "b":
         return _logic(operation, a, b)
     if operation in ("convert", "fit"):

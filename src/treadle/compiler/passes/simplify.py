@@ -24,7 +24,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import COSTLY, constant, fold
 from treadle.compiler.ir.traversal import replaced, substitute, walk, writes_memory
-from treadle.compiler.ir.types import BOOL, Type
+from treadle.compiler.ir.types import BOOL, FLOAT64, Type
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne"})
 _FLATTENED_SIZE = 24
@@ -166,7 +166,9 @@ class _Simplifier:
         if inner is not None and operation == "convert" and inner.operation in ("fit", "convert"):
             widths = (type.bits, first.type.bits, inner.arguments[0].type.bits)
             whole = all(each.is_integer for each in (type, first.type, inner.arguments[0].type))
-            if whole and widths == (32, 64, 32):
+            if whole and widths in ((32, 64, 32), (64, 64, 64)):
+                return "convert", inner.arguments
+            if type.is_float and type == inner.arguments[0].type and first.type == FLOAT64:
                 return "convert", inner.arguments
         if operation == "mul" and isinstance(last, Constant) and last.value != last.value:
             return "convert", (last,)  # LLVM folds a product with NaN too, but not on vectors.

@@ -67,7 +67,8 @@ def scale_and_excess(x: Any, form: Any, offset: int = 0) -> tuple[Any, Any]:
 def expm1(x: Any) -> Any:
     form = format_of(x)
     # Work on half the result, since 2**n overflows a little before the result does.
-    half, excess = scale_and_excess(min(max(x, -40.0), (form.BIAS + 1.25) / _LOG2_E), form, -1)
+    limit = form.real((form.BIAS + 1.25) / _LOG2_E)
+    half, excess = scale_and_excess(min(max(x, -40.0), limit), form, -1)
     result = 2 * fma(half, excess, half - 0.5)
     return x if abs(x) < 1e-20 else result
 

@@ -97,7 +97,7 @@ def _window(start: Any) -> tuple[Any, Any, Any]:
     """192 bits of `TURNS`, from bit `start`. Halving the table needs no gather."""
     words: Any = ()
     for word in Float64.TURNS:
-        words += (operation("convert", word, to=np.uint64),)
+        words += (np.uint64(word),)
     for step in (8, 4, 2, 1):
         words = words[step:] if start & (64 * step) else words[:-step]
     left = start & 63

@@ -5,8 +5,9 @@ import functools
 from treadle.compiler.frontend import arithmetic, calls, elements, promotion
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.elements import as_complex
-from treadle.compiler.frontend.promotion import PYTHON_INT, Kind, kind_of, promote
+from treadle.compiler.frontend.promotion import kind_of
 from treadle.compiler.frontend.values import Complex, Number, Scalar, Term, Tuple, literal
+from treadle.compiler.ir.promotion import PYTHON_INT, Kind, promote
 
 # Up to this exponent, CPython and NumPy multiply instead of taking a logarithm.
 _PRODUCT_LIMIT = 100

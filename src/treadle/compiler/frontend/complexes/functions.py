@@ -11,9 +11,9 @@ import numpy as np
 from treadle.compiler.frontend import attributes, calls, elements, operators, promotion
 from treadle.compiler.frontend.complexes import arithmetic, routines
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_FLOAT, Kind
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import Complex, Number, Outside, Scalar, Term, Tuple, literal
+from treadle.compiler.ir.promotion import PYTHON_FLOAT, Kind
 from treadle.compiler.ir.types import FLOAT32, FLOAT64
 
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")

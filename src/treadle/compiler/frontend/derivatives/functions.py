@@ -35,6 +35,7 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Operand, Region, Statement, integer
 from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.promotion import Kind, floating
 from treadle.language import derivatives
 
 
@@ -186,7 +187,7 @@ def _jvp(context: Context, function: Term, primals: Term, tangents: Term) -> Ter
 
 
 def _inexact(kind: promotion.Kind) -> promotion.Kind:
-    return kind if kind[0].kind in "fc" else promotion.floating(kind)
+    return kind if kind[0].kind in "fc" else floating(kind)
 
 
 def _outputs(context: Context, function: Term, x: Term) -> Term:

@@ -7,7 +7,6 @@ import numpy as np
 
 from treadle.compiler.frontend import builtins, elements, flow, iteration, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.small.vectors import Grid, Index
@@ -24,6 +23,7 @@ from treadle.compiler.frontend.values import (
     literal,
 )
 from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import FLOAT64, INT64
 from treadle.language import values
 
@@ -61,7 +61,10 @@ def _copy(context: Context, a: Term) -> Term:
 
 @handles(np.astype)
 def _astype(context: Context, x: Term, dtype: Term) -> Term:
-    return vectors.copy(context, x, _kind(context, dtype))
+    kind = _kind(context, dtype)
+    if kind is None or not kind[0].is_integer:
+        return vectors.copy(context, x, kind)
+    return vectors.elementwise(context, lambda n: elements.cast_explicitly(context, n, kind), x)
 
 
 @handles(np.asarray)

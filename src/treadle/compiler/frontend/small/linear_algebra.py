@@ -9,7 +9,6 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, elements, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_FLOAT, Kind
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import elimination, reductions, vectors
 from treadle.compiler.frontend.small.functions import as_grid
@@ -17,6 +16,7 @@ from treadle.compiler.frontend.small.reductions import accumulate, rounded
 from treadle.compiler.frontend.small.vectors import Grid, Index, element, sizes_of
 from treadle.compiler.frontend.values import NONE, Complex, Scalar, Term, is_none, literal
 from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.promotion import PYTHON_FLOAT, Kind
 from treadle.compiler.ir.types import FLOAT16, FLOAT32, FLOAT64
 
 

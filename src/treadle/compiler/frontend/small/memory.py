@@ -7,10 +7,10 @@ from typing import cast
 
 from treadle.compiler.frontend import accesses, groups
 from treadle.compiler.frontend.context import Context, Left
-from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.values import NONE, Array, Term, Vector
 from treadle.compiler.ir.nodes import TRUE, Address, Assume, Operand, integer
+from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import Type
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from treadle.compiler.frontend import accesses, elements, iteration, operators, subscripts
 from treadle.compiler.frontend.aliases import require_sole
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind
 from treadle.compiler.frontend.small import indexing, memory, vectors
 from treadle.compiler.frontend.values import Array, Fields, List, Mutable, Term, Tuple, Vector
 from treadle.compiler.ir.nodes import Address, Constant
+from treadle.compiler.ir.promotion import Kind
 
 # NumPy's `same_kind` rule allows a cast to an equal or higher rank.
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}

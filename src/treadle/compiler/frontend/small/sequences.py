@@ -8,7 +8,6 @@ import numpy as np
 
 from treadle.compiler.frontend import attributes, calls, elements, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import PYTHON_INT
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import reductions, routines, vectors
 from treadle.compiler.frontend.small.functions import as_grid
@@ -24,6 +23,7 @@ from treadle.compiler.frontend.values import (
     text_of,
 )
 from treadle.compiler.ir.nodes import integer
+from treadle.compiler.ir.promotion import PYTHON_INT
 from treadle.compiler.ir.types import FLOAT64
 
 _FALSE, _TRUE, _ZERO, _FIFTY = literal(False), literal(True), literal(0.0), literal(50)

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from treadle.compiler.frontend import (
     accesses,
@@ -21,7 +21,6 @@ from treadle.compiler.frontend import (
     remedies,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind, require_fits
 from treadle.compiler.frontend.sizes import can_fix, fixed
 from treadle.compiler.frontend.small import memory
 from treadle.compiler.frontend.values import (
@@ -35,8 +34,10 @@ from treadle.compiler.frontend.values import (
     Term,
     Tuple,
     Vector,
+    literal,
 )
 from treadle.compiler.ir.nodes import Constant, Label, Operand, integer
+from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import BOOL
 
 REGISTER_LIMIT = 16
@@ -190,22 +191,13 @@ def build(context: Context, shape: tuple[int, ...], compute: Callable[[Index], T
     return birth.vector()
 
 
-def _unchanged(context: Context, kind: Kind, number: Term) -> Number:
-    """An element as a kind that the user did not ask for, so that it must not wrap."""
-    if isinstance(number, Scalar):
-        require_fits(context, number, kind[0], "a vector")
-    return elements.cast(context, number, kind)
-
-
 def from_numbers(
     context: Context, shape: tuple[int, ...], terms: Sequence[Term], kind: Kind | None = None
 ) -> Vector:
     """A new vector of the given elements, brought to one kind."""
     require_shape(context, shape)
     numbers = [elements.number(context, term, "an element of a vector") for term in terms]
-    if kind is None:
-        kind = functools.reduce(elements.common_kind, map(elements.kind_of, numbers))
-        numbers = [_unchanged(context, kind, number) for number in numbers]
+    kind = kind or elements.kind_of_all(numbers)
     items = tuple(elements.cast(context, number, kind) for number in numbers)
     if len(items) <= REGISTER_LIMIT:
         return Vector(shape, items)
@@ -256,10 +248,11 @@ def concatenate(context: Context, grids: Sequence[Grid], kind: Kind | None = Non
     shape = (sum(each[0] for each in shapes), *shapes[0][1:])
     require_shape(context, shape)
     if kind is None:
-        kind = functools.reduce(elements.common_kind, map(kind_of, grids))
-        if kind[0].kind == "u":
-            fit = functools.partial(_unchanged, context, kind)
-            grids = [cast(Vector, elementwise(context, fit, grid)) for grid in grids]
+        small = [item for g in grids if isinstance(g, Vector) for item in g.items]
+        kinds = [kind_of(g) for g in grids if isinstance(g, Array) or g.storage]
+        small += [elements.cast(context, literal(0), each) for each in kinds if not each[1]]
+        kinds += [elements.kind_of_all(small)] if small else []
+        kind = functools.reduce(elements.joined_kind, kinds)
     if math.prod(shape) <= REGISTER_LIMIT:
         numbers = [
             element(context, grid, tuple(map(integer, index)))
