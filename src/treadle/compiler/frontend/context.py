@@ -194,14 +194,18 @@ class Context:
         return operand in self.axes or operand in self.formulas or operand in self.steady
 
     def _rounding(self) -> str:
-        """A module of Treadle's whose code depends on each rounding says `ROUNDING = "exact"`."""
+        """A module of Treadle's whose code depends on each rounding says `ROUNDING = "exact"`.
+
+        One that only applies its user's operators says `ROUNDING = "written"`.
+        """
         options, library = self.job.options, bool(self.frames) and self.frame.library
-        if library and self.frame.function.value.__globals__.get("ROUNDING") == "exact":
+        declared = self.frame.function.value.__globals__.get("ROUNDING") if library else "written"
+        if declared == "exact":
             return "exact"
         if options.fastmath:
             return "fast"
         if options.fma is None:
-            return "library" if library else "written"
+            return declared or "library"
         return "fuse" if options.fma else "exact"
 
     def check(
