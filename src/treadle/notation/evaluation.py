@@ -21,9 +21,9 @@ from treadle.notation.tree import Access
 class Evaluation:
     """For calls whose arguments look like `given`. It keeps none of them."""
 
-    def __init__(self, syntax: Syntax, given: Mapping[str, Any]) -> None:
+    def __init__(self, syntax: Syntax, fma: bool | None, given: Mapping[str, Any]) -> None:
         arguments = Arguments(syntax, given)
-        self._syntax, self._names = syntax, [*given]
+        self._syntax, self._fma, self._names = syntax, fma, [*given]
         self._place, self._layouts = arguments.place, arguments.arrays
         self._equation = equation = lower(syntax, arguments)
         self.results = [*arguments.results.values()]
@@ -52,7 +52,7 @@ class Evaluation:
 
     def _planned(self, through_copy: bool) -> Plan:
         target, value, indices, guard, output, _ = self._equation
-        planner = Planner(self._place, self._layouts)
+        planner = Planner(self._place, self._layouts, self._fma)
         if self._output is None:
             planner.result(OUTPUT, output)
             planner.assign(target, value, indices, guard, adds=False)

@@ -24,17 +24,18 @@ class Formula:
 
     __module__ = "treadle"
 
-    def __init__(self, text: str, /) -> None:
-        self._syntax = parse(text)
+    def __init__(self, text: str, /, *, fma: bool | None = None) -> None:
+        self._syntax, self._fma = parse(text), None if fma is None else bool(fma)
         self._plans: dict[Hashable, Any] = {}
         # The plans for NumPy arrays and floats alone, under a key that is quicker to make.
         self._quick: dict[Hashable, Evaluation] = {}
 
     def __repr__(self) -> str:
-        return f"treadle.formula({self._syntax.source.text!r})"
+        option = "" if self._fma is None else f", fma={self._fma}"
+        return f"treadle.formula({self._syntax.source.text!r}{option})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, (self._syntax.source.text,)
+        return functools.partial(Formula, fma=self._fma), (self._syntax.source.text,)
 
     def __call__(self, /, **arguments: Any) -> Any:
         """The output: a new array or a number, or the array that was passed under its name."""
@@ -77,7 +78,7 @@ class Formula:
 
     def _new(self, key: Hashable, make: Callable[..., _Plan], *arguments: Any) -> _Plan:
         try:
-            plan = make(self._syntax, *arguments)
+            plan = make(self._syntax, self._fma, *arguments)
         except RecursionError:
             raise ValueError("the formula is nested too deeply to plan: split it in two") from None
         if not rehearsal.active:
@@ -123,11 +124,23 @@ def _keep(plans: dict[Hashable, Any], key: Hashable, plan: object) -> None:
 _remembered = functools.lru_cache(maxsize=_FORMULAS_KEPT)(Formula)
 
 
-def formula(text: str, /) -> Formula:
-    """Parse a formula such as "y[i] = A[i,k] * x[k]", to call, explain or differentiate."""
-    return _remembered(text) if isinstance(text, str) else Formula(text)
+def formula(text: str, /, *, fma: bool | None = None) -> Formula:
+    """Parse a formula such as "y[i] = A[i,k] * x[k]", to call, explain or differentiate.
+
+    `fma` is as for `tr.kernel`.
+    """
+    make = _remembered if isinstance(text, str) else Formula
+    return make(text) if fma is None else make(text, fma=bool(fma))
 
 
-def compute(text: str, /, **arguments: Any) -> Any:
-    """Compute a formula such as "y[i] = A[i,k] * x[k]" from the arrays given by name."""
-    return (_remembered(text) if type(text) is str else Formula(text))(**arguments)
+def compute(text: str, /, *, fma: Any = None, **arguments: Any) -> Any:
+    """Compute a formula such as "y[i] = A[i,k] * x[k]" from the arrays given by name.
+
+    `fma` is as for `tr.kernel`, unless the formula has an operand of that name.
+    """
+    parsed = _remembered(text) if type(text) is str else Formula(text)
+    if fma is None:
+        return parsed(**arguments)
+    if "fma" in parsed._syntax.names:
+        return parsed(fma=fma, **arguments)
+    return formula(text, fma=fma)(**arguments)

@@ -36,7 +36,12 @@ class Gradients:
     """For calls of `vjp` whose arguments look like these. It keeps none of them."""
 
     def __init__(
-        self, syntax: Syntax, given: Mapping[str, Any], cotangent: Any, wanted: Sequence[str] | None
+        self,
+        syntax: Syntax,
+        fma: bool | None,
+        given: Mapping[str, Any],
+        cotangent: Any,
+        wanted: Sequence[str] | None,
     ) -> None:
         arguments = Arguments(syntax, given)
         equation = lower(syntax, arguments)
@@ -58,7 +63,7 @@ class Gradients:
         arguments.add(COTANGENT, cotangent)
         place = common_place({**given, "the cotangent": cotangent})
         self._gives_numbers = place == ("cpu", "")
-        self._planner = planner = Planner(place, arguments.arrays)
+        self._planner = planner = Planner(place, arguments.arrays, fma)
         for name in self._names:
             planner.result(_gradient(name), layouts[name])
         seed = _cotangent_at(arguments, output, target.operands)

@@ -14,6 +14,7 @@ from treadle.notation import blas
 from treadle.notation.arguments import Layout
 from treadle.notation.lowering import OUTPUT
 from treadle.notation.stages import Launch
+from treadle.ops.fusing import with_fma
 from treadle.ops.places import Place
 from treadle.runtime import rehearsal
 from treadle.runtime.cuda import streams
@@ -49,7 +50,9 @@ class Plan:
         results: dict[str, Layout],
         temporaries: dict[str, Layout],
         steps: Sequence[Step],
+        fma: bool | None,
     ) -> None:
+        self._fma = fma
         self.place, self.steps, self.temporaries = place, steps, temporaries
         self._integers = list(dict.fromkeys(_integers(steps)))
         keys = [*given, *self._integers, *results, *temporaries]
@@ -72,7 +75,8 @@ class Plan:
         if isinstance(step, Clear):
             return _clear, self._getter([step.name])
         if isinstance(step, Launch):
-            return step.run, self._getter(step.arguments)
+            launch = with_fma(step.kernel, self._fma).over(step.extents, step.group)
+            return launch, self._getter(step.arguments)
         arrays = self._getter([matrices.name for matrices in step.product])
         otherwise = [self._prepared(inner) for inner in step.otherwise]
 

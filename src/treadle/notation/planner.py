@@ -22,8 +22,8 @@ _GREAT_SAVING = 16
 
 
 class Planner:
-    def __init__(self, place: Place, layouts: stages.Layouts) -> None:
-        self.place, self.is_gpu = place, place.is_gpu
+    def __init__(self, place: Place, layouts: stages.Layouts, fma: bool | None) -> None:
+        self.place, self.is_gpu, self._fma = place, place.is_gpu, fma
         self.tuning = choice.GPU if self.is_gpu else choice.CPU
         self.layouts = dict(layouts)
         self._results: dict[str, Layout] = {}
@@ -56,7 +56,7 @@ class Planner:
     def finish(self, given: Sequence[str]) -> Plan:
         for name in self._results:
             self.clear(name)
-        return Plan(self.place, given, self._results, self._temporaries, self._steps)
+        return Plan(self.place, given, self._results, self._temporaries, self._steps, self._fma)
 
     def assign(
         self, target: Access, value: Node, indices: Sequence[Index], guard: Node | None, adds: bool
@@ -135,6 +135,8 @@ class Planner:
         """A library can compute a matrix product into the target, and a kernel finish it there."""
         target, reducers = stage.target, tree.outer_reducers(stage.value)
         if target is None or stage.mode != "set" or stage.guard or len(reducers) != 1:
+            return False
+        if self._fma is not None and not self._fma:  # BLAS cannot be told not to fuse.
             return False
         reducer = reducers[0]
         work = tree.points((*stage.indices, *reducer.indices))

@@ -127,7 +127,7 @@ class Script:
         )
         made = _kernel("\n".join(self._lines), parameters, tuple(self._globals.items()))
         sources = [source for _, source in self._parameters.values()]
-        return Launch(made.over(extents, group), sources, description)
+        return Launch(made, extents, group, sources, description)
 
 
 @functools.lru_cache(maxsize=_KERNELS_KEPT)

@@ -34,7 +34,9 @@ class Stage(NamedTuple):
 class Launch(NamedTuple):
     """A kernel with its range. Each of `arguments` is the name of a value, or an integer."""
 
-    run: Any
+    kernel: Any
+    extents: tuple[int, ...]
+    group: tuple[int, ...] | None
     arguments: list[str | int]
     description: str
 

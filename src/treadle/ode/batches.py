@@ -12,6 +12,7 @@ from treadle.ode.checks import on_host
 from treadle.ode.model import NOT_FINITE, Occurrences, Results, Stepping
 from treadle.ode.problem import Problem
 from treadle.ode.trajectory import integrate
+from treadle.ops.fusing import with_fma
 from treadle.ops.places import Place
 from treadle.runtime.devices import zeros
 from treadle.runtime.transfer import to
@@ -145,7 +146,8 @@ def solve_batch(whole: Problem, start: int, stop: int, place: Place, into: Gathe
     direct = into.keeps and problem.output is None and into.place.device == place.device
     results = into.rows(start, stop) if direct else allocated(problem, count, place.scratch)
     failures = zeros(NOT_FINITE + 1, np.int64, device=place.device)
-    launch = integrate.over(count, group=_GPU_GROUP if place.is_gpu else None)
+    group = _GPU_GROUP if place.is_gpu else None
+    launch = with_fma(integrate, problem.fma).over(count, group)
     launch(problem.model, problem.inputs, results, failures, problem.first)
     if problem.output is not None:
         results = results._replace(y=summaries.outputs(problem, results, place))

@@ -40,6 +40,7 @@ class Problem(NamedTuple):
     kept: tuple[int, ...]  # for each of the model's roots
     t_eval: Any
     output: Any
+    fma: bool | None
 
     def part(self, start: int, stop: int) -> "Problem":
         if stop - start == self.trajectories:
@@ -238,6 +239,7 @@ def pose(
     t_stops: Any,
     events: Any,
     output: Any,
+    fma: bool | None,
     sensitivity: Any = None,
     mass: Any = None,
     noise: Any = None,
@@ -274,4 +276,5 @@ def pose(
     count = 1 if given.trajectories is None else given.trajectories
     if output is not None and not count:
         raise ValueError("an output function needs at least one trajectory, to find its width")
-    return Problem(model, given.inputs._replace(p=p), given.swept, 0, count, kept, t_eval, output)
+    inputs = given.inputs._replace(p=p)
+    return Problem(model, inputs, given.swept, 0, count, kept, t_eval, output, fma)

@@ -56,11 +56,13 @@ def solve(
     batch: int | None = None,
     progress: bool | None = None,
     client: Any = None,
+    fma: bool | None = None,
 ) -> Solution:
     """Solve `dy/dt = f(t, y, p, *args)` over `t_span`, for each row of `y0` or of an array `p`.
 
     `dt` with no tolerance means fixed steps. The result holds the states at the end, or at
     `t_eval`, in the precision of `y0` and where the inputs lay. Each trajectory has its own status.
+    `fma` is as for `tr.kernel`.
     """
     given, chosen = ensemble(t_span, y0, p, None), method_named(method, methods.ORDINARY)
     problem = pose(
@@ -72,6 +74,7 @@ def solve(
         t_stops=t_stops,
         events=events,
         output=output,
+        fma=fma,
         sensitivity=sensitivity,
         mass=None if mass is None else mass_matrix(given, chosen, mass, bool(sensitivity)),
     )
@@ -103,11 +106,13 @@ def solve_sde(
     batch: int | None = None,
     progress: bool | None = None,
     client: Any = None,
+    fma: bool | None = None,
 ) -> Solution:
     """Solve the Ito equation `dy = f(t, y, p, *args) dt + noise(t, y, p, *args) dW`.
 
     `noise` returns a number for each state, or a matrix with a column for each Wiener process.
     A `seed` gives each trajectory the same noise on any device, however the work is split.
+    `fma` is as for `tr.kernel`.
     """
     checks.require_function(noise, "noise")
     given, chosen = ensemble(t_span, y0, p, trajectories), method_named(method, methods.STOCHASTIC)
@@ -123,6 +128,7 @@ def solve_sde(
         t_stops=t_stops,
         events=events,
         output=output,
+        fma=fma,
         noise=noise,
         seed=key - (key >> 63 << 64),
     )

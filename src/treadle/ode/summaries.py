@@ -13,6 +13,7 @@ from treadle.ode.model import Inputs, Model, Results
 from treadle.ode.problem import Problem
 from treadle.ode.solution import Statistics
 from treadle.ode.system import as_vector, parameters
+from treadle.ops.fusing import with_fma
 from treadle.ops.places import Place
 from treadle.runtime.transfer import to
 
@@ -43,10 +44,11 @@ def outputs(problem: Problem, results: Results, place: Place) -> Any:
     count, dtype = problem.trajectories, np.dtype(problem.model.real)
     width = place.scratch((1,), np.dtype(np.int64))
     rest = (width, problem.output, problem.model, problem.inputs, results, problem.t_eval)
-    _apply.over(1)(place.scratch((1, 1), dtype)[:, :0], *rest)
+    apply = with_fma(_apply, problem.fma)
+    apply.over(1)(place.scratch((1, 1), dtype)[:, :0], *rest)
     found = int(on_host(width)[0])
     out = place.scratch((count, max(found, 1)), dtype)
-    _apply.over(count)(out, *rest)
+    apply.over(count)(out, *rest)
     return out if found else out[:, 0]
 
 

@@ -10,6 +10,8 @@ from treadle.capture.arrays import ARRAYS
 from treadle.ops.mapping import apply
 from treadle.ops.result_types import ResultTypes
 
+ROUNDING = "written"  # The operators that users pass in are their arithmetic, not a library's.
+
 _WEAK = (int, float, complex)
 # NumPy's own short cuts, which are exact where `pow` need not be.
 _POWERS = {2: np.square, 0.5: np.sqrt}

@@ -39,6 +39,7 @@ class Problem(NamedTuple):
     fold: Fold
     dtypes: tuple[np.dtype[Any], ...]
     ordered: bool
+    fma: bool | None
 
     @property
     def later_fold(self) -> Fold:
@@ -91,7 +92,9 @@ def _as_numpy_does(ufunc: np.ufunc, dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(bool) if ufunc.__name__.startswith("logical") else dtype
 
 
-def problem_of(name: str, function: Any, x: Any, init: Any, mapping: Any) -> Problem:
+def problem_of(
+    name: str, function: Any, x: Any, init: Any, mapping: Any, fma: bool | None
+) -> Problem:
     if not callable(function) or not (mapping is None or callable(mapping)):
         wrong = mapping if callable(function) else function
         raise TypeError(f"{name} needs a function, not {type(wrong).__name__}")
@@ -124,4 +127,4 @@ def problem_of(name: str, function: Any, x: Any, init: Any, mapping: Any) -> Pro
         working = (np.dtype(np.float32),) if dtypes[0] == np.float16 else dtypes
     first = tuple([dtype.type(part) for dtype, part in zip(working, start, strict=False)])
     fold = Fold(function, mapping, working, types.single, batch, first or None)
-    return Problem(place, operands, shape, strides, fold, dtypes, ufunc is None)
+    return Problem(place, operands, shape, strides, fold, dtypes, ufunc is None, fma)

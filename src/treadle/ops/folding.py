@@ -14,6 +14,8 @@ from treadle.language.groups import barrier, local_index, shared
 from treadle.language.items import Const, index, unchecked
 from treadle.language.values import unroll
 
+ROUNDING = "written"  # The operators that users pass in are their arithmetic, not a library's.
+
 GROUP = 256
 # The items that run side by side in a sweep on a CPU, and the columns that they cover in turns.
 LANES, TILE = 16, 4096

@@ -16,6 +16,7 @@ from treadle.capture.arrays import (
 )
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index, unchecked
+from treadle.ops.fusing import with_fma
 from treadle.ops.operands import (
     Sizes,
     broadcast_shape,
@@ -30,6 +31,8 @@ from treadle.ops.operands import (
 )
 from treadle.ops.places import Place, library_call
 from treadle.ops.result_types import ResultTypes, result_types
+
+ROUNDING = "written"  # The operators that users pass in are their arithmetic, not a library's.
 
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
@@ -71,7 +74,7 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int) -> _Plan:
+def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, fma: bool | None) -> _Plan:
     """`layouts` are those of the outputs, and then of the arrays that are read."""
     shape = layouts[0][0]
     strides = [broadcast_strides(*layout, shape) for layout in layouts]
@@ -82,7 +85,7 @@ def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int) -> _Plan:
         own = tuple(steps[axis] for _, axis in runs) or (0,)
         repeats = number >= outputs and own[-1] == 0 and bool(runs or not layouts[number][0])
         views.append((sizes[:-1], own[:-1]) if repeats else (sizes, own))
-    return _Plan(_map.over(sizes), views)
+    return _Plan(with_fma(_map, fma).over(sizes), views)
 
 
 def _is_overwritten(operand: Any, output: Any) -> bool:
@@ -93,11 +96,13 @@ def _is_overwritten(operand: Any, output: Any) -> bool:
     return mine != theirs
 
 
-def launch(function: Any, outputs: Sequence[Any], operands: Sequence[Any]) -> None:
+def launch(
+    function: Any, outputs: Sequence[Any], operands: Sequence[Any], fma: bool | None = None
+) -> None:
     """Fill outputs that have one shape, to which the operands broadcast."""
     if 0 in outputs[0].shape:
         return
-    plan = _plan(layouts_of((*outputs, *operands)), len(outputs))
+    plan = _plan(layouts_of((*outputs, *operands)), len(outputs), fma)
     views = iter(plan.views)
     plan.launch(
         tuple([restrided(output, *next(views)) for output in outputs]),
@@ -132,7 +137,13 @@ def _require_outputs(outputs: Sequence[Any], types: ResultTypes, shape: Sizes) -
 
 
 @library_call
-def apply(function: Any, given: Sequence[Any], out: Any, types: ResultTypes | None = None) -> Any:
+def apply(
+    function: Any,
+    given: Sequence[Any],
+    out: Any,
+    types: ResultTypes | None = None,
+    fma: bool | None = None,
+) -> Any:
     """`function` on each element. `types` are those of its result, if the caller knows them."""
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
     if any(isinstance(each, list) for each in outs):
@@ -143,27 +154,27 @@ def apply(function: Any, given: Sequence[Any], out: Any, types: ResultTypes | No
     types = types or result_types(function, operands, "an elementwise function")
     if out is None:
         results = [new_result(place, shape, order, dtype) for dtype in types.dtypes]
-        launch(function, list(map(adapted, results)), operands)
+        launch(function, list(map(adapted, results)), operands, fma)
         return returned(results, types.single)
     _require_outputs(outputs, types, shape)
     for number, output in itertools.product(range(len(operands)), outputs):
         if isinstance(operands[number], ARRAYS) and _is_overwritten(operands[number], output):
             operands[number] = _copied(place, operands[number])
-    launch(function, outputs, operands)
+    launch(function, outputs, operands, fma)
     return outs[0] if types.single else outs
 
 
-def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+def elementwise(function: Callable[..., Any], *, fma: bool | None = None) -> Callable[..., Any]:
     """Turn a function of numbers into one of arrays, `f(*operands, out=None)`, as one kernel.
 
     Arrays are broadcast as in NumPy, and other operands are passed as they are. If the function
-    returns a tuple, the result and `out` are tuples of arrays.
+    returns a tuple, the result and `out` are tuples of arrays. `fma` is as for `tr.kernel`.
     """
     if not callable(function):
         raise TypeError(f"tr.elementwise takes a function, not {type(function).__name__}")
 
     def on_arrays(*operands: Any, out: Any = None) -> Any:
-        return apply(function, operands, out)
+        return apply(function, operands, out, fma=fma)
 
     on_arrays.__name__ = getattr(function, "__name__", on_arrays.__name__)
     on_arrays.__doc__ = function.__doc__

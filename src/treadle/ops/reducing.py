@@ -12,6 +12,7 @@ from treadle.capture.arrays import ARRAYS
 from treadle.ops import mapping, passes
 from treadle.ops.combining import Problem, problem_of
 from treadle.ops.folding import Fold
+from treadle.ops.fusing import with_fma
 from treadle.ops.operands import Sizes, memory_order, new_result, restrided, returned
 from treadle.ops.places import library_call
 from treadle.runtime import rehearsal
@@ -57,7 +58,7 @@ class _Step(NamedTuple):
 def _steps(problem: Problem, plan: Sequence[passes.Pass]) -> list[_Step]:
     return [
         _Step(
-            each.kernel.over(each.extents, each.group),
+            with_fma(each.kernel, problem.fma).over(each.extents, each.group),
             problem.fold if each is plan[0] else problem.later_fold,
             each.views,
             each.target,
@@ -136,20 +137,23 @@ def reduce(
     init: Any = None,
     map: Callable[..., Any] | None = None,
     keepdims: bool = False,
+    *,
+    fma: bool | None = None,
 ) -> Any:
     """Combine the elements of `x` along some axes, or all, with an associative function.
 
     The operands keep their order, with `init` once before them. `map` is applied to each element
     first. If `x` is a tuple of arrays, they are broadcast together, and `map` takes one element of
     each. Values may be tuples of numbers, and the result is then a tuple of arrays.
+    `fma` is as for `tr.kernel`.
     """
     key = None
     if type(x) is np.ndarray and init is None and map is None and not rehearsal.active:
         if axis is None or type(axis) is int:
-            key = id(function), x.shape, x.strides, x.dtype, axis, bool(keepdims)
+            key = id(function), x.shape, x.strides, x.dtype, axis, bool(keepdims), fma
             if (repeat := _REPEATS.get(key)) is not None:
                 return repeat.run(x)
-    problem = problem_of("tr.reduce", function, x, init, map)
+    problem = problem_of("tr.reduce", function, x, init, map, fma)
     place, shape = problem.place, problem.shape
     if not (axis is None or isinstance(axis, int | np.integer | tuple | list)):
         raise TypeError(f"`axis` must be an int, a tuple of ints or None, not {axis!r:.40}")

@@ -19,6 +19,7 @@ from treadle.language.groups import SUBGROUP_SIZE, subgroup_lane, subgroup_shuff
 from treadle.language.items import Const, index
 from treadle.ops.combining import Problem, problem_of
 from treadle.ops.folding import GROUP, Fold
+from treadle.ops.fusing import with_fma
 from treadle.ops.operands import Sizes, merged, restrided, returned
 from treadle.ops.places import library_call
 from treadle.runtime import rehearsal
@@ -122,12 +123,13 @@ def _plan(shape: Sizes, is_gpu: bool) -> tuple[Kernel[...], Sizes, Sizes | None,
 def _scan(problem: Problem, fold: Fold, sources: Any, targets: Any) -> None:
     place, (*outer, _, columns) = problem.place, targets[0].shape
     walk, extents, group, parts = _plan(targets[0].shape, place.is_gpu)
+    launch = with_fma(walk, problem.fma).over(extents, group)
     shape = (*outer, parts.number if parts.number > 1 else 0, columns)
     totals = tuple([place.scratch(shape, dtype) for dtype in fold.dtypes])
     if parts.number > 1:
-        walk.over(extents, group)(totals, fold, sources, parts, None)
+        launch(totals, fold, sources, parts, None)
         _scan(problem, problem.later_fold, totals, totals)
-    walk.over(extents, group)(targets, fold, sources, parts, totals)
+    launch(targets, fold, sources, parts, totals)
 
 
 def _rehearse(problem: Problem, sources: Any, targets: Any) -> None:
@@ -136,7 +138,7 @@ def _rehearse(problem: Problem, sources: Any, targets: Any) -> None:
     totals = tuple([place.scratch((*outer, 1, columns), dtype) for dtype in problem.fold.dtypes])
     for rows in (1, _SUBGROUP_SPAN):
         walk, extents, group, parts = _plan((*outer, rows, columns), place.is_gpu)
-        launch = walk.over((0,) * len(extents), group)
+        launch = with_fma(walk, problem.fma).over((0,) * len(extents), group)
         launch(totals, problem.fold, sources, parts, None)
         launch(targets, problem.fold, sources, parts, totals)
         launch(totals, problem.later_fold, totals, parts, None)
@@ -181,12 +183,14 @@ def scan(
     axis: int | None = None,
     init: Any = None,
     map: Callable[..., Any] | None = None,
+    *,
+    fma: bool | None = None,
 ) -> Any:
     """For each element, what `tr.reduce` gives for it and those before it along `axis`.
 
-    With no axis, `x` is flattened first, as in `np.cumsum`.
+    With no axis, `x` is flattened first, as in `np.cumsum`. `fma` is as for `tr.kernel`.
     """
-    problem = problem_of("tr.scan", function, x, init, map)
+    problem = problem_of("tr.scan", function, x, init, map, fma)
     if not (axis is None or isinstance(axis, int | np.integer)):
         raise TypeError(f"`axis` must be an int or None, not {axis!r:.40}")
     if axis is None:
