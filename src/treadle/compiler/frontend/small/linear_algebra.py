@@ -13,7 +13,8 @@ from treadle.compiler.frontend.promotion import PYTHON_FLOAT, Kind
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import elimination, reductions, vectors
 from treadle.compiler.frontend.small.functions import as_grid
-from treadle.compiler.frontend.small.reductions import accumulate, rounded
+from treadle.compiler.frontend.small.reductions import rounded
+from treadle.compiler.frontend.small.summation import accumulate
 from treadle.compiler.frontend.small.vectors import Grid, Index, element, sizes_of
 from treadle.compiler.frontend.values import NONE, Complex, Scalar, Term, is_none, literal
 from treadle.compiler.ir.nodes import Operand, integer

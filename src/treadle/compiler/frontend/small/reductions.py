@@ -11,6 +11,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.small.functions import as_grid, flat_position
+from treadle.compiler.frontend.small.summation import accumulate
 from treadle.compiler.frontend.small.vectors import Grid, Index
 from treadle.compiler.frontend.values import (
     NONE,
@@ -39,22 +40,6 @@ def rounded(context: Context, total: Term, *grids: Grid) -> Term:
     """A float32 total as float16, if that is what it was made from."""
     kind = functools.reduce(elements.common_kind, map(vectors.kind_of, grids))
     return elements.cast(context, total, kind) if kind[0] == FLOAT16 else total
-
-
-def accumulate(
-    context: Context, symbol: str, sizes: tuple[Operand, ...], item: Callable[[Index], Term]
-) -> Term:
-    """The sum or the product of `item(index)` over a shape."""
-    start = literal(int(symbol == "*"))
-
-    def step(index: Index, total: Term) -> Term:
-        term = item(index)
-        # Unrolled, the first item needs no operation; in a loop the start is a variable.
-        if total is start:
-            return operators.unary(context, "+", term)
-        return operators.binary(context, symbol, total, term)
-
-    return vectors.repeat(context, sizes, step, start)
 
 
 Reducer: TypeAlias = Callable[[Context, tuple[Operand, ...], Callable[[Index], Term]], Term]

@@ -1,0 +1,102 @@
+"""Sums and products over a shape. Long float sums are blocked and compensated.
+
+A long sum adds a few terms at a time in order, and adds those blocks by Kahan's method. Its error
+does not grow with the length, and it needs no wider type, which many GPUs would be slow at.
+"""
+
+import functools
+from collections.abc import Callable
+
+from treadle.compiler.frontend import elements, flow, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.small import vectors
+from treadle.compiler.frontend.small.vectors import Index
+from treadle.compiler.frontend.values import NONE, Complex, Scalar, Term, Tuple, literal
+from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.operations import constant
+
+# Up to this many terms, a plain loop is quicker and its error is small.
+_SHORT = 128
+# NumPy's pairwise sum adds from 8 to 16 terms in order.
+_BLOCK_BITS = 3
+
+
+def accumulate(
+    context: Context, symbol: str, sizes: tuple[Operand, ...], item: Callable[[Index], Term]
+) -> Term:
+    """The sum or the product of `item(index)` over a shape."""
+    in_order = functools.partial(_in_order, context, symbol, sizes, item)
+    if symbol != "+":
+        return in_order()
+    count = functools.reduce(functools.partial(context.let, "mul"), sizes)
+    short = context.let("le", count, integer(_SHORT))
+    zero = None if Scalar(short).known else _float_zero(context, sizes, item)
+    if zero is None:
+        return in_order()
+    return flow.choose(context, short, in_order, lambda: _in_blocks(context, sizes, item, zero))
+
+
+def _in_order(
+    context: Context, symbol: str, sizes: tuple[Operand, ...], item: Callable[[Index], Term]
+) -> Term:
+    start = literal(int(symbol == "*"))
+
+    def step(index: Index, total: Term) -> Term:
+        term = item(index)
+        # Unrolled, the first item needs no operation; in a loop the start is a variable.
+        if total is start:
+            return operators.unary(context, "+", term)
+        return operators.binary(context, symbol, total, term)
+
+    return vectors.repeat(context, sizes, step, start)
+
+
+def _float_zero(
+    context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], Term]
+) -> Term | None:
+    """Zero of the terms' kind, or None if their sum is exact."""
+    sample: Term = NONE
+    with context.appending_to([]):
+        sample = item((integer(0),) * len(sizes))
+    if isinstance(sample, Complex) or (isinstance(sample, Scalar) and sample.type.is_float):
+        return elements.cast(context, literal(0), elements.kind_of(sample))
+    return None
+
+
+def _in_blocks(
+    context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], Term], zero: Term
+) -> Term:
+    """Blocks run along the last axis. The state is the total, and what rounding has left out."""
+    let, bits, length = context.let, integer(_BLOCK_BITS), integer(1 << _BLOCK_BITS)
+    blocks = let("shr", let("add", sizes[-1], integer((1 << _BLOCK_BITS) - 1)), bits)
+
+    def add_block(index: Index, state: Term) -> Term:
+        first = let("mul", index[-1], length)
+
+        def add_term(offset: Index, block: Term) -> Term:
+            term = item((*index[:-1], let("add", first, offset[0])))
+            return operators.binary(context, "+", block, term)
+
+        count = let("min", let("sub", sizes[-1], first), length)
+        return _compensated(
+            context, *state.parts(), vectors.repeat(context, (count,), add_term, zero)
+        )
+
+    return vectors.repeat(context, (*sizes[:-1], blocks), add_block, Tuple((zero, zero))).parts()[0]
+
+
+def _compensated(context: Context, *terms: Term) -> Tuple:
+    """One step of Kahan's sum: the state that a total, its error and a block make."""
+    total, error, block = terms
+    if isinstance(total, Complex):
+        parts = zip(*(term.parts() for term in terms), strict=True)
+        states = (_compensated(context, *part).items for part in parts)
+        return Tuple(tuple(map(total.with_parts, zip(*states, strict=True))))
+    assert isinstance(total, Scalar) and isinstance(error, Scalar) and isinstance(block, Scalar)
+    let = functools.partial(context.let, exact=True)
+    addend = let("add", block.operand, error.operand)
+    following = let("add", total.operand, addend)
+    lost = let("sub", addend, let("sub", following, total.operand))
+    # An infinite total must stay infinite, though its error is NaN.
+    lost = let("select", let("finite", lost), lost, constant(total.type, 0))
+    return Tuple((Scalar(following, total.weak), Scalar(lost, total.weak)))
