@@ -1,6 +1,7 @@
 """The exceptions that Treadle defines, and errors that launches share with the interpreter."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 class CompileError(TypeError):
@@ -20,6 +21,18 @@ def needs_whole_groups(name: str, extents: Sequence[int], group: object) -> Valu
     return ValueError(
         f"`{name}` uses shared memory, barriers or subgroups, so its range {extents} must be a "
         f"multiple of its group {group}. Round the range up, and guard the accesses with `if`."
+    )
+
+
+def reduces_number(
+    names: Sequence[str], site: tuple[int, int], values: Sequence[Any]
+) -> ValueError:
+    """The error for a sign that an inferred range has an axis that was meant to be a row."""
+    (name, *parameters), code = names, values[site[0]].__code__
+    return ValueError(
+        f"cannot tell how many items `{name}` should run: with one for each element of its first "
+        f"array, line {code.co_firstlineno + site[1]} of {code.co_filename} takes a reduction or a "
+        f"product of only one number.\nGive the range: {name}.over(shape)({', '.join(parameters)})"
     )
 
 

@@ -123,6 +123,8 @@ class Interface(NamedTuple):
     across: int = 0  # the last axis of a GPU's default group, if tuning chose it
     items: int = 1  # how many items along the last axis a GPU's thread runs
     greedy: bool = False  # whether a CPU's entry point takes further chunks itself
+    # Where it reduces what is only one number, as a `Failure` gives a function and a line.
+    reduced_number: tuple[int, int] | None = None
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":

@@ -14,6 +14,7 @@ from treadle.compiler.job import Failure, Interface, Job, Target
 from treadle.compiler.passes.advance_checks import advance_checks
 from treadle.compiler.passes.barriers import check_barriers
 from treadle.compiler.passes.check_memory import check_memory
+from treadle.compiler.passes.check_subgroups import check_subgroups
 from treadle.compiler.passes.contract import contract
 from treadle.compiler.passes.find_totals import find_totals
 from treadle.compiler.passes.fold_ranges import fold_ranges
@@ -121,6 +122,7 @@ def compile_job(
         by_group=emitted.by_group,
         items=emitted.items,
         greedy=emitted.greedy,
+        reduced_number=lowered.reduced_number,
     )
     stages = enumerate(("front end", "passes", "emission"))
     seconds = {stage: times[n + 1] - times[n] for n, stage in stages}
@@ -135,7 +137,7 @@ compile_job.__code__ = compile_job.__code__.replace(co_stacksize=1 << 16)
 def optimise(kernel: Kernel, simd: bool) -> Kernel:
     """Run the passes. `TREADLE_VERIFY=1` checks the IR after each."""
     passes: list[Callable[[Kernel], Kernel]] = [
-        *(simplify, hoist, simplify),
+        *(simplify, check_subgroups, hoist, simplify),
         *(functools.partial(guard_loops, simd=simd), simplify),
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),

@@ -14,7 +14,7 @@ from treadle.compiler.job import Geometry, Interface, Options
 from treadle.dispatch import placement
 from treadle.dispatch.binding import Signature
 from treadle.dispatch.specialise import Request, Variants
-from treadle.errors import CompileError, needs_range, needs_whole_groups
+from treadle.errors import CompileError, needs_range, needs_whole_groups, reduces_number
 from treadle.runtime import rehearsal
 from treadle.runtime.devices import find_gpu
 from treadle.runtime.program import Program
@@ -187,7 +187,7 @@ class Dispatcher:
             program, values = self._variants.resolve(request)
         except CompileError as error:
             raise _explained(error, over, call).with_traceback(None) from None
-        _require_own_range(program.interface, over, call)
+        _require_own_range(program.interface, values, over, call)
         if not program.fits_groups(call.extents):
             raise needs_whole_groups(request.names[0], call.extents, over.group)
         placement.require_writable(program.interface, values, request.names)
@@ -207,7 +207,7 @@ class Dispatcher:
             compiled = call.request.compile(machine, stand_ins=True)
         except CompileError as error:
             raise _explained(error, over, call).with_traceback(None) from None
-        _require_own_range(compiled.interface, over, call)
+        _require_own_range(compiled.interface, compiled.values, over, call)
         assembly = backend_for(machine).generate(call.request.job(machine), compiled.llvm, True)
         return Compilation(show(compiled.kernel), compiled.llvm, assembly.decode())
 
@@ -227,9 +227,11 @@ class Dispatcher:
         return _Call(request, extents, source)
 
 
-def _require_own_range(interface: Interface, over: Range, call: _Call) -> None:
+def _require_own_range(interface: Interface, values: list[Any], over: Range, call: _Call) -> None:
     if over.extents is None and call.source not in interface.self_indexed:  # Root n is read n.
         raise _needs_range(call)
+    if over.extents is None and interface.reduced_number:
+        raise reduces_number(call.request.names, interface.reduced_number, values)
 
 
 def _explained(error: CompileError, over: Range, call: _Call) -> Exception:

@@ -21,7 +21,7 @@ from treadle.capture.steps import is_const_annotation
 from treadle.compiler.frontend.entry import Lowered, lower
 from treadle.compiler.frontend.survey import Survey
 from treadle.compiler.job import Geometry, Job, Options, Target
-from treadle.errors import CompileError, needs_range
+from treadle.errors import CompileError, needs_range, reduces_number
 from treadle.interpreter import arrays, frames, intrinsics, joins, operations
 from treadle.interpreter.mirrors import Mirrors
 from treadle.interpreter.outside import entered
@@ -33,6 +33,12 @@ from treadle.language.overloads import INTERPRETED
 # These refusals are part of what the language means. Others only say what cannot be compiled.
 _BINDING_REFUSAL = re.compile(
     "objects are immutable|in place|cannot return a value| array.*kernel cannot use"
+    "|with its own `|used up|still held|of flags"
+)
+# NumPy can do these to one number, which would hide a wrongly inferred range.
+_ONE_NUMBER = re.compile(
+    r"`.*` needs a vector or an array, not an? (bool|u?int|float|complex)"
+    r"|an? (bool|u?int|float|complex)\d* has no attribute"
 )
 # A bare call may do what only Python can, for debugging's sake, but not compute a wrong number.
 _NUMBER_REFUSAL = re.compile("the divisor .* does not fit|.*cannot hold it")
@@ -103,6 +109,10 @@ def _prepare(
         _refuse_as_compiled(launch, outcome, recorder, implicit_range)
         launch.types = joins.by_expression(survey.notes)
         launch.unrolled = {loop for note in survey.notes for loop, _ in note.turns}
+    elif implicit_range and _ONE_NUMBER.match(outcome):
+        raise ValueError(
+            f"{outcome}\nIf `tr.index()` should pick a row, give the range with `.over`."
+        )
     elif _BINDING_REFUSAL.search(outcome.partition("\n")[0]):
         raise CompileError(outcome)
     else:
@@ -119,6 +129,8 @@ def _refuse_as_compiled(
     names = launch.names
     if implicit_range and implicit_range not in lowered.self_indexed:  # Root n is read n.
         raise needs_range(names[0], names[1:], names[implicit_range])
+    if implicit_range and lowered.reduced_number:
+        raise reduces_number(names, lowered.reduced_number, recorder.values)
     if lowered.whole_groups:
         launch.group_shape(whole=True)
     for read in lowered.written:

@@ -112,11 +112,13 @@ class Context:
         self.seat_offsets: dict[int, Let] = {}  # by element size; they open the kernel
         self.births: dict[Statement, Operand] = {}  # where each vector's memory gets new contents
         self.vector_memory: dict[Operand, int] = {}  # the element size of each such buffer
+        self.loops: list[int] = []  # the serial number at the start of each open run-time loop
         self.held: list[Term] = []  # what unfinished statements are still using
         self.classes: dict[int, Outside] = {}  # by `id`, the first way that each was reached
         self.terms: dict[int, Term] = {}
         self.written: set[int] = set()
         self.self_indexed: set[int] = set()
+        self.reduced_number: tuple[int, int] | None = None  # the first such `site`
         # Values that would be constants, were it not for these demoted numbers.
         self.steady: dict[Operand, frozenset[int]] = {}
         self.deciders: frozenset[int] = frozenset()
@@ -272,6 +274,15 @@ class Context:
             yield
         finally:
             self.held.pop()
+
+    @contextmanager
+    def looping(self, start: int) -> Iterator[None]:
+        """Compile the body of a run-time loop. Values and identities below `start` are older."""
+        self.loops.append(start)
+        try:
+            yield
+        finally:
+            self.loops.pop()
 
     @contextmanager
     def unchecked(self) -> Iterator[None]:

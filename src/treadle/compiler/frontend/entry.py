@@ -13,6 +13,7 @@ from treadle.compiler.frontend import (  # noqa: F401
     escapes,
     intrinsics,
     iterators,
+    lifetimes,
     mathematics,
     outside,
     statements,
@@ -34,6 +35,7 @@ class Lowered(NamedTuple):
     written: frozenset[int]
     self_indexed: frozenset[int]
     whole_groups: bool
+    reduced_number: tuple[int, int] | None
 
 
 def lower(
@@ -81,6 +83,7 @@ def lower(
         tuple(context.buffers),
         region,
     )
+    lifetimes.refuse_carried_shared(kernel)
     if context.births:
         from treadle.compiler.frontend.small.share_memory import share_memory
 
@@ -88,5 +91,9 @@ def lower(
     if region.yields is None and not context.written:  # It only raises, so any range will do.
         context.self_indexed.update(range(1, len(names)))
     return Lowered(
-        kernel, frozenset(context.written), frozenset(context.self_indexed), context.whole_groups
+        kernel,
+        frozenset(context.written),
+        frozenset(context.self_indexed),
+        context.whole_groups,
+        context.reduced_number,
     )

@@ -20,6 +20,7 @@ from treadle.compiler.ir.nodes import (
     Statement,
     Value,
     integer,
+    serial_numbers,
 )
 
 Variables: TypeAlias = dict[str, Term]
@@ -207,7 +208,7 @@ def leave_if(context: Context, condition: Operand, label: Label) -> None:
 def loop(context: Context, assigned: Collection[str], run: Callable[[], None]) -> NoReturn:
     """Repeat code until it jumps out. It is compiled again until its variables' types settle."""
     frame, at, join, start = context.frame, context.at, Join(context), len(context.edges)
-    before = frame.variables
+    before, first = frame.variables, next(serial_numbers)
     templates = {n: join.start(term, n in assigned) for n, term in before.items()}
     notes = context.survey.notes if context.survey else []
     noted = len(notes)
@@ -219,7 +220,7 @@ def loop(context: Context, assigned: Collection[str], run: Callable[[], None]) -
         at_end = None
         del context.edges[start:], notes[noted:]
         frame.variables = dict(templates)
-        with context.appending_to(body):
+        with context.appending_to(body), context.looping(first):
             run()
             at_end = frame.variables
         join.changed = False

@@ -1,6 +1,6 @@
 """`enumerate`, `zip` and `reversed`."""
 
-from treadle.compiler.frontend import iteration, operators
+from treadle.compiler.frontend import attributes, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import PYTHON_INT, cast
 from treadle.compiler.frontend.registry import handles
@@ -8,20 +8,31 @@ from treadle.compiler.frontend.values import Compound, Term, literal
 
 _ZERO = literal(0)
 
-handles(reversed)(lambda context, iterable, /: Compound("reversed", (iterable,)))
+
+@handles(reversed)
+def _reversed(context: Context, iterable: Term, /) -> Term:
+    for name in ("__getitem__", "__len__"):
+        if attributes.special_method(context, iterable, name) is not None:
+            context.fail(
+                f"`reversed` cannot take {iterable.describe()}, with its own `{name}`",
+                "Subscript it in a loop over a `range`.",
+            )
+    return iteration.Iterator(Compound("reversed", (iteration.take(context, iterable),)))
 
 
 @handles(enumerate)
 def _enumerate(context: Context, iterable: Term, start: Term = _ZERO) -> Term:
     first = operators.whole_number(context, start, "the start of `enumerate`")
-    return Compound("enumerate", (iterable, cast(context, first, PYTHON_INT)))
+    arguments = (iteration.take(context, iterable), cast(context, first, PYTHON_INT))
+    return iteration.Iterator(Compound("enumerate", arguments))
 
 
 @handles(zip)
 def _zip(context: Context, *iterables: Term, strict: Term = _ZERO) -> Term:
+    iterables = tuple(iteration.take(context, iterable) for iterable in iterables)
     lenient = context.let("not", operators.truth(context, strict))
     lengths = [iteration.length(context, iterable) for iterable in iterables]
     for other in lengths[1:]:
         allowed = context.let("or", lenient, context.let("eq", lengths[0], other))
         context.check(allowed, "ValueError", "zip() got lengths ", lengths[0], " and ", other)
-    return Compound("zip", iterables)
+    return iteration.Iterator(Compound("zip", iterables))

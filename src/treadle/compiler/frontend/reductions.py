@@ -4,7 +4,15 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from treadle.compiler.frontend import builtins, calls, comprehensions, flow, operators, routines
+from treadle.compiler.frontend import (
+    builtins,
+    calls,
+    comprehensions,
+    flow,
+    iteration,
+    operators,
+    routines,
+)
 from treadle.compiler.frontend.context import Context, Left
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import (
@@ -80,6 +88,7 @@ def select(context: Context, name: str, items: Term, options: Mapping[str, Term]
     if options.keys() - {"key", "default"}:
         context.fail(f"`{name}` takes only the keywords `key` and `default`")
     if not options and not isinstance(items, comprehensions.Generator):
+        items = iteration.take(context, items)  # These routines look at the first item twice.
         return calls.routine(context, routines.least if name == "min" else routines.greatest, items)
     key, default = options.get("key", NONE), options.get("default")
 

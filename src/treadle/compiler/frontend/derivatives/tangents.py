@@ -137,7 +137,8 @@ class _Rewriter:
         context.body.append(statement)
         match statement:
             case Let(result) if self.active.get(result):
-                self.rounding = statement.rounding
+                # The slopes of weights cancel, as in a flat table, so they count as a user's.
+                self.rounding = statement.rounding.replace("library", "written")
                 self.tangents[result] = self.let(statement)
             case Load((result,), address, at):
                 for direction, value in zip(
