@@ -33,7 +33,7 @@ from treadle.language.overloads import INTERPRETED
 # These refusals are part of what the language means. Others only say what cannot be compiled.
 _BINDING_REFUSAL = re.compile(
     "objects are immutable|in place|cannot return a value| array.*kernel cannot use"
-    "|with its own `|used up|still held|of flags"
+    "|with its own `|been used up|iterator that is used up|still held|of flags|from its base"
 )
 # NumPy can do these to one number, which would hide a wrongly inferred range.
 _ONE_NUMBER = re.compile(

@@ -196,7 +196,7 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
         result = written(other) if written else NotImplemented
         if result is not NotImplemented:
             return result
-    if name == "ne" and special(left, "eq"):
+    if name == "ne" and special(left, "eq") and not isinstance(left, tuple):
         return not truth(binary("eq", left, right))
     numbers = isinstance(left, NUMBER) and isinstance(right, NUMBER)
     if numbers or isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
