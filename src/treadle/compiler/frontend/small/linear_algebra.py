@@ -58,7 +58,10 @@ handles(np.matmul, np.linalg.matmul)(lambda context, a, b, /: matmul(context, a,
 
 @handles(np.dot)
 def _dot(context: Context, a: Term, b: Term) -> Term:
-    if isinstance(a, Scalar | Complex) or isinstance(b, Scalar | Complex):
+    numbers = [isinstance(term, Scalar | Complex) for term in (a, b)]
+    if all(numbers):
+        reductions.note_number(context)
+    if any(numbers):
         return vectors.elementwise(context, functools.partial(operators.binary, context, "*"), a, b)
     return matmul(context, a, b)
 

@@ -42,6 +42,12 @@ def rounded(context: Context, total: Term, *grids: Grid) -> Term:
     return elements.cast(context, total, kind) if kind[0] == FLOAT16 else total
 
 
+def note_number(context: Context) -> None:
+    """One number is being reduced. Under an inferred range, it was likely meant to be a row."""
+    if context.reduced_number is None and not context.frame.library:
+        context.reduced_number = context.site
+
+
 Reducer: TypeAlias = Callable[[Context, tuple[Operand, ...], Callable[[Index], Term]], Term]
 
 
@@ -159,8 +165,9 @@ def _reduced(
         return flow.for_each_option(
             context, a, lambda option: _reduced(context, name, option, axis, reduce, rounds)
         )
-    number = isinstance(a, Scalar | Complex) or (isinstance(a, Array) and not a.shape)
-    a = Tuple((vectors.element(context, a, ()),)) if number else a
+    if isinstance(a, Scalar | Complex) or (isinstance(a, Array) and not a.shape):
+        note_number(context)
+        a = Tuple((vectors.element(context, a, ()),))
     grid = as_grid(context, a, f"np.{name}")
 
     def finished(*arguments: Any) -> Term:
