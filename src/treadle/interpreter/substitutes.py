@@ -27,7 +27,7 @@ def substitute(function: Any) -> Any:
 
 
 def _compiled(function: Any, handler: Any, /, *args: Any, **kwargs: Any) -> Any:
-    args = tuple(tuple(a) if isinstance(a, Iterator | _Restarting) else a for a in args)
+    args = tuple(tuple(a) if isinstance(a, Iterator) else a for a in args)
     try:
         return library.call(handler, *args, **kwargs)
     except library.UnsupportedError:
@@ -75,17 +75,7 @@ def _length(sized: Any, /) -> Any:
     return written() if written else len(sized.dtype if arrays.is_record(sized) else sized)
 
 
-class _Restarting:
-    """`enumerate`, `zip` or `reversed`, which in a kernel no loop uses up."""
-
-    def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
-        self._start = start
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._start()
-
-
-def _reversed(items: Any) -> Any:
+def _reversed(items: Any, /) -> Any:
     return (
         iterate(items[::-1])
         if isinstance(items, np.ndarray | range)
@@ -116,9 +106,9 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     all: lambda items, /: all(map(truth, iterate(items))),
     tuple: lambda items=(), /: tuple(iterate(items)),
     list: lambda items=(), /: list(iterate(items)),
-    enumerate: lambda iterable, start=0: _Restarting(lambda: enumerate(iterate(iterable), start)),
-    zip: lambda *each, strict=False: _Restarting(lambda: zip(*map(iterate, each), strict=strict)),
-    reversed: lambda items, /: _Restarting(lambda: _reversed(items)),
+    enumerate: lambda iterable, start=0: enumerate(iterate(iterable), start),
+    zip: lambda *each, strict=False: zip(*map(iterate, each), strict=strict),
+    reversed: _reversed,
     print: lambda *values, **options: print(*map(operations.shown, values), **options),
 }
 # By identity, since a callee need not be hashable.

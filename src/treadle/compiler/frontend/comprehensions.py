@@ -115,7 +115,7 @@ def begin(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Generator:
     """As in Python, the outermost iterable is evaluated at once, and the rest on demand."""
     if any(clause.is_async for clause in node.generators):
         context.fail("`async for` cannot be used in a kernel")
-    outermost = expressions.evaluate(context, node.generators[0].iter)
+    outermost = iteration.take(context, expressions.evaluate(context, node.generators[0].iter))
     context.locate(node)
     return Generator(node, context.frame, outermost)
 
@@ -152,6 +152,7 @@ def _definition(node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
 
 
 def _unrolled_if_short(context: Context, iterable: Term) -> Term:
+    iterable = iteration.take(context, iterable)
     length = iteration.length(context, iterable)
     short = isinstance(length, Constant) and 0 <= length.value <= _SHORT
     return Compound("unroll", (iterable,)) if short else iterable

@@ -1,7 +1,8 @@
 """Loops over ranges, arrays, tuples, and `enumerate`, `zip` and `reversed` of them."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
 
 from treadle.compiler.frontend import accesses, flow, operators, outside
 from treadle.compiler.frontend.context import Context
@@ -17,11 +18,63 @@ from treadle.compiler.frontend.values import (
     Vector,
     literal,
 )
-from treadle.compiler.ir.nodes import TRUE, Assume, Constant, Label, Operand, integer
+from treadle.compiler.ir.nodes import (
+    TRUE,
+    Assume,
+    Constant,
+    Label,
+    Operand,
+    integer,
+    serial_numbers,
+)
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import INT64, UINT64
 
 _ITERATORS = ("range", "enumerate", "zip", "reversed")
+
+
+@dataclass(eq=False, repr=False)
+class _Progress:
+    born: int = field(default_factory=serial_numbers.__next__)
+    used: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Iterator(Term):
+    """`enumerate`, `zip` or `reversed`. Its items can be taken once, and a second use is refused.
+
+    Two never have one form until they are used up, so that a join cannot mistake one for another.
+    """
+
+    items: Compound
+    progress: _Progress = field(default_factory=_Progress)
+
+    def form(self) -> Hashable:
+        return Iterator if self.progress.used else self.progress
+
+    def parts(self) -> Sequence[Term]:
+        return () if self.progress.used else self.items.parts()
+
+    def with_parts(self, parts: Sequence[Term]) -> Term:
+        return Iterator(Compound(self.items.kind, tuple(parts)), self.progress) if parts else self
+
+    def describe(self) -> str:
+        return "an iterator that is used up" if self.progress.used else self.items.describe()
+
+
+def take(context: Context, iterable: Term) -> Term:
+    """What `length` and `item` work on. This uses an iterator up."""
+    if not isinstance(iterable, Iterator):
+        return iterable
+    progress = iterable.progress
+    if progress.used or (context.loops and context.loops[-1] > progress.born):
+        by = "an earlier use" if progress.used else "an earlier turn of the loop"
+        context.fail(
+            f"this {iterable.items.describe()} may have been used up by {by}",
+            f"Call `{iterable.items.kind}` again where it is used, or keep a `tuple(...)` of it.",
+        )
+    progress.used = True
+    return iterable.items
 
 
 def _bounds(context: Context, span: Compound) -> list[Operand]:
@@ -102,6 +155,7 @@ def item(context: Context, iterable: Term, position: Operand) -> Term:
 
 def unrolled(context: Context, iterable: Term, role: str = "an unrolled loop") -> Compound:
     """`tr.unroll(iterable)`."""
+    iterable = take(context, iterable)
     size = Scalar(length(context, iterable))
     count = operators.known_integer(context, size, f"the length of {role}")
     if not 0 <= count <= outside.TUPLE_LIMIT:
@@ -129,6 +183,7 @@ def unrolled_length(context: Context, iterable: Term) -> int | None:
 
 def unpack(context: Context, iterable: Term, count: int | None = None) -> tuple[Term, ...]:
     """All items of an iterable whose length is known, or is checked to be `count`."""
+    iterable = take(context, iterable)
     if isinstance(iterable, Tuple):
         return iterable.items
     if isinstance(iterable, Choice):
@@ -161,6 +216,9 @@ def for_each(
     body: Callable[[Term], None],
 ) -> None:
     """Run `body` on each item. The caller has opened the `statement_block` named `done`."""
+    if isinstance(iterable, Iterator):
+        with context.holding(items := take(context, iterable)):
+            return for_each(context, items, assigned, done, body)
     limit = unrolled_length(context, iterable)
     if limit is not None:  # A tuple's items may differ in type, so its loop is unrolled.
         count = length(context, iterable)
