@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from treadle.compiler.frontend import builtins, calls, collectives, elements, operators
+from treadle.compiler.frontend import builtins, calls, collectives, elements, lifetimes, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.registry import handles
@@ -22,6 +23,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import (
     LANE_LIMIT,
     Buffer,
+    Constant,
     Effect,
     Group,
     Let,
@@ -98,7 +100,15 @@ def _allocate_for_user(context: Context, space: str, shape: Term, dtype: Term) -
     sizes = tuple(operators.known_integer(context, item, f"a {space} shape") for item in items)
     if min(sizes, default=0) < 0 or math.prod(size or 1 for size in sizes) > 1 << 24:
         context.fail(f"{sizes} cannot be the shape of a {space} array")
-    return allocate(context, space, sizes, builtins.dtype_of(context, dtype))
+    type = builtins.dtype_of(context, dtype)
+    held = lifetimes.held_offsets(context) if space == "private" and 0 not in sizes else []
+    if not held:
+        return allocate(context, space, sizes, type)
+    slots = allocate(context, space, (len(held) + 1, *sizes), type)
+    size, *strides = slots.strides
+    assert isinstance(size, Constant)
+    offset = context.let("add", slots.offset, lifetimes.free_offset(context, held, int(size.value)))
+    return replace(slots, offset=offset, shape=slots.shape[1:], strides=tuple(strides))
 
 
 @handles(groups.shared)

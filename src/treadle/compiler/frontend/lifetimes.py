@@ -1,0 +1,89 @@
+"""Keeps apart the arrays that one call of `tr.private` or `tr.shared` makes in a loop.
+
+A call has one buffer, whatever the turn. An earlier turn's array can get to a later turn only in
+a variable of the loop, so its pointer is then the result of a join within that loop.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from treadle.compiler.diagnostics import compile_error
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import Array, Term
+from treadle.compiler.ir.nodes import Atomic, Kernel, Load, Loop, Operand, Store, Value, integer
+from treadle.compiler.ir.traversal import joined_operands, walk
+from treadle.compiler.ir.types import POINTER
+
+
+def _arrays_in(term: Term) -> Iterator[Array]:
+    if isinstance(term, Array):
+        yield term
+    else:
+        for part in term.parts():
+            yield from _arrays_in(part)
+
+
+def held_offsets(context: Context) -> list[Operand]:
+    """The offsets of all arrays in reach that an earlier turn of a loop may have made."""
+    if not context.loops:
+        return []
+    terms = [*context.held]
+    for frame in context.frames:
+        terms += (*frame.variables.values(), *frame.captured.values())
+    fixed = {b.pointer for b in context.buffers} | {p.value for p in context.parameters}
+    offsets = (
+        array.offset
+        for term in terms
+        for array in _arrays_in(term)
+        if isinstance(array.pointer, Value)
+        and array.pointer.serial > context.loops[0]
+        and array.pointer not in fixed
+    )
+    return list(dict.fromkeys(offsets))
+
+
+def free_offset(context: Context, held: list[Operand], size: int) -> Operand:
+    """The start of a slot that holds none of these offsets, of `len(held) + 1` slots of a size."""
+    let = context.let
+    chosen: Operand = integer(len(held) * size)
+    for start in map(integer, range(0, len(held) * size, size)):
+        candidate: Operand = start
+        for offset in held:
+            taken = let("below", let("sub", offset, start), integer(size))
+            candidate = let("select", taken, chosen, candidate)
+        chosen = candidate
+    return chosen
+
+
+def refuse_carried_shared(kernel: Kernel) -> None:
+    """Shared arrays get no slots, since the items of a group might not choose the same one."""
+    buffers = [buffer for buffer in kernel.buffers if buffer.space == "shared"]
+    loops = (s for s in walk(kernel.region) if isinstance(s, Loop)) if buffers else ()
+    carried = [value for loop in loops for value in loop.carried if value.type == POINTER]
+    if not carried:
+        return
+    later: dict[Operand, list[Operand]] = defaultdict(list)
+    for value, sources in joined_operands(kernel.region).items():
+        for source in sources:
+            later[source].append(value)
+
+    def reached(start: Operand) -> set[Operand]:
+        found, pending = {start}, [start]
+        while pending:
+            new = set(later[pending.pop()]) - found
+            found |= new
+            pending += new
+        return found
+
+    accessed = {
+        s.address.pointer for s in walk(kernel.region) if isinstance(s, Load | Store | Atomic)
+    }
+    for buffer in buffers:
+        for value in reached(buffer.pointer).intersection(carried):
+            is_inside = isinstance(value, Value) and value.serial < buffer.pointer.serial
+            if is_inside and not accessed.isdisjoint(reached(value)):
+                raise compile_error(
+                    "this shared array is still held when the loop comes round to make the next",
+                    buffer.at,
+                    "Make two arrays before the loop, and swap them in it.",
+                )
