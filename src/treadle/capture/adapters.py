@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from treadle.capture.arrays import DeviceArray
+from treadle.capture.overrides import refusal_of
 
 _Convert = TypeVar("_Convert", bound=Callable[[Any], Any])
 
@@ -29,7 +30,9 @@ _BUILT_IN = (
     ),
 )
 
-_PLAIN = frozenset({int, float, bool, str, tuple, type, types.FunctionType, types.ModuleType})
+_PLAIN = frozenset(
+    {int, float, bool, str, tuple, type, types.FunctionType, types.ModuleType, np.ndarray}
+)
 
 
 @overload
@@ -51,7 +54,10 @@ def adapt(cls: type, convert: Callable[[Any], Any] | None = None) -> Any:
 
 
 def conversion_for(value: Any) -> Callable[[Any], Any] | None:
-    """The conversion registered for a value's class, or a viewer of another library's array."""
+    """The conversion registered for a value's class, or a viewer of another library's array.
+
+    For a class whose own methods a kernel would ignore, it gives `Unusable`.
+    """
     cls = type(value)
     for base in cls.__mro__ if _CONVERSIONS else ():
         if base in _CONVERSIONS:
@@ -62,7 +68,11 @@ def conversion_for(value: Any) -> Callable[[Any], Any] | None:
 
 def _viewer(value: Any) -> Callable[[Any], Any] | None:
     cls = type(value)
-    if cls in _PLAIN or issubclass(cls, np.ndarray | np.generic | DeviceArray | type):
+    if cls in _PLAIN or issubclass(cls, DeviceArray | type):
+        return None
+    if (refused := refusal_of(cls)) is not None:
+        return lambda instance: refused
+    if issubclass(cls, np.ndarray | np.generic):
         return None
     for exporter, name, home, function in _BUILT_IN:
         if issubclass(cls, getattr(sys.modules.get(exporter), name, ())):

@@ -43,8 +43,8 @@ class DeviceArray:
 class Unusable:
     """Stands for a value that no kernel can take. `what` names it, as in "a masked array"."""
 
-    def __init__(self, what: str, remedy: str) -> None:
-        self.what, self.remedy = what, remedy
+    def __init__(self, what: str, remedy: str, is_array: bool = True) -> None:
+        self.what, self.remedy, self.is_array = what, remedy, is_array
 
 
 AnyArray: TypeAlias = np.ndarray[Any, Any] | DeviceArray

@@ -98,7 +98,9 @@ def fingerprint(value: Any, constant: bool) -> Fingerprint:
         return describe_array(value)
     number = number_type(value)
     if number is not None:
-        return _describe_number(value, number, constant)
+        described = _describe_number(value, number, constant)
+        is_flag = isinstance(value, enum.Flag) and described[0] != "refused"
+        return (*described, "flag") if is_flag else described
     if isinstance(value, types.FunctionType):
         if is_versioned(value.__globals__.get("__name__")):
             return ("library function", value.__module__, value.__qualname__)

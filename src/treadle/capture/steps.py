@@ -4,14 +4,19 @@ Each step takes the value it starts from and a key. The steps in `RELATIONS` com
 that were both read earlier; their key is the other value.
 """
 
+import collections
 import enum
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from treadle.capture.fingerprints import MISSING
+from treadle.capture.overrides import refusal_of
 from treadle.language.items import Const
 from treadle.language.overloads import overload_of
+
+# How named tuples, and the tuples of modules written in C, give their fields.
+_GETTERS = (type(vars(collections.namedtuple("_", "x"))["x"]), types.MemberDescriptorType)
 
 
 def _global(function: Any, name: str) -> Any:
@@ -96,6 +101,22 @@ def _field_names(cls: Any, _: None) -> Any:
     return " ".join(f.name for f in fields) + ("" if plain else " ?")
 
 
+def _plain_fields(cls: Any, _: None) -> str:
+    """The fields of a named tuple, with "?" for each that a subclass has redefined."""
+    fields = getattr(cls, "_fields", ())
+    return " ".join(
+        n if isinstance(first_member(cls.__mro__, n), _GETTERS) else "?" for n in fields
+    )
+
+
+def _refusal(cls: type, _: None) -> Any:
+    """Why an instance cannot be made in a kernel, as the cause and the remedy on two lines."""
+    if isinstance(first_member(type(cls).__mro__, "__call__"), types.FunctionType):
+        return f"{cls.__name__} has a metaclass with its own `__call__`\nCreate it outside."
+    refused = refusal_of(cls)
+    return MISSING if refused is None else f"this is {refused.what}\n{refused.remedy}"
+
+
 def _next_class(cls: type, after: type) -> Any:
     """The class that follows `after` in the method resolution order of `cls`."""
     order = cls.__mro__
@@ -109,7 +130,15 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 # These depend only on how classes were defined, and so on which classes they are.
-CLASS_FACTS = ("derives from", "const field", "field names", "subclass", "next class")
+CLASS_FACTS = (
+    "derives from",
+    "const field",
+    "field names",
+    "plain fields",
+    "refusal",
+    "subclass",
+    "next class",
+)
 
 STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "global": _global,
@@ -125,6 +154,8 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "field": _field,
     "const field": _const_field,
     "field names": _field_names,
+    "plain fields": _plain_fields,
+    "refusal": _refusal,
     "item": tuple.__getitem__,
     "size": lambda array, axis: array.shape[axis],
     "keyword names": lambda partial, _: " ".join(partial.keywords),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray, refusal
+from treadle.capture.arrays import DeviceArray, Unusable, refusal
 from treadle.errors import CompileError
 from treadle.interpreter.arrays import Vector
 from treadle.interpreter.races import Scratch
@@ -23,17 +23,17 @@ def entered(value: Any) -> Any:
     if id(value) in launch.stand_ins:
         return launch.stand_ins[id(value)][1]
     seen = adapted(value)
+    refused = refusal(seen) if isinstance(seen, np.ndarray) else seen
+    if isinstance(refused, Unusable):
+        raise CompileError(
+            f"the kernel is given {refused.what}, which it cannot use.\n{refused.remedy}"
+        )
     if isinstance(seen, NUMBER):  # Subclasses count as their base, and there is one kind of bool.
         kind = kind_of_class(type(seen))
         return seen if type(seen) is kind or isinstance(seen, enum.Enum) else kind(seen)
     if isinstance(seen, DeviceArray):
         seen = launch.mirrors.on_host(seen)
     elif isinstance(seen, np.ndarray):
-        refused = refusal(seen)
-        if refused is not None:
-            raise CompileError(
-                f"the kernel is given {refused.what}, which it cannot use.\n{refused.remedy}"
-            )
         if type(seen) not in (np.ndarray, Scratch, Vector):
             seen = seen.view(np.ndarray)
     elif isinstance(seen, tuple):

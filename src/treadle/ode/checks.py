@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray
+from treadle.capture.arrays import DeviceArray, Unusable
 from treadle.runtime.transfer import to
 
 # Counts of steps and events are held in int32.
@@ -49,6 +49,8 @@ def is_array(value: Any) -> bool:
 def real_array(value: Any, name: str) -> Any:
     """An array of real numbers, left where it is."""
     array = adapted(value)
+    if isinstance(array, Unusable):
+        raise TypeError(f"{name} is {array.what}. {array.remedy}")
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array: use `.filled(...)`")
     if not isinstance(array, DeviceArray):

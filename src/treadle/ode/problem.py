@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import Unusable
 from treadle.ode import checks, methods
 from treadle.ode.events import At, Event, listed
 from treadle.ode.model import Inputs, Model, Root, Saves, Stepping, Timed
@@ -120,6 +121,8 @@ def _parameters(p: Any, real: Any) -> Any:
 
 
 def _in_precision(p: Any, real: Any, kinds: Any) -> Any:
+    if isinstance(refused := adapted(p), Unusable):
+        raise TypeError(f"p has {refused.what}. {refused.remedy}")
     if isinstance(p, tuple):
         return tuple.__new__(type(p), (_in_precision(item, real, kinds) for item in p))
     return real(p) if isinstance(p, kinds) else p

@@ -54,6 +54,7 @@ def _as_tuple(*values: Any) -> Any:
 
 def _start(init: Any, types: ResultTypes) -> Sequence[Any]:
     parts = init if isinstance(init, tuple) else (init,)
+    taken_in(parts)  # It refuses numbers that have operators of their own.
     numbers = all(isinstance(part, int | float | complex | np.number | np.bool_) for part in parts)
     if not numbers or len(parts) != len(types.dtypes) or isinstance(init, tuple) == types.single:
         wanted = "a number" if types.single else f"a tuple of {len(types.dtypes)} numbers"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import is_writable, may_overlap
+from treadle.capture.arrays import Unusable, is_writable, may_overlap
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index
 from treadle.runtime import rehearsal
@@ -26,7 +26,7 @@ def copy_to(destination: Any, source: Any) -> None:
     It is queued on the current stream. Between a packed GPU array and a pinned host array of the
     same shape and type it returns at once: wait for the stream before touching the host array.
     """
-    destination, source = adapted(destination), adapted(source)
+    destination, source = _usable(destination), _usable(source)
     host, there = (source, destination) if isinstance(destination, Array) else (destination, source)
     if not isinstance(destination, Array | np.ndarray):
         raise TypeError(f"cannot copy into {type(destination).__name__}: it must be an array")
@@ -38,6 +38,13 @@ def copy_to(destination: Any, source: Any) -> None:
         copies.send(there, host, wait) if host is source else copies.fetch(host, there, wait)
     else:
         destination[...] = source if there is destination else download(there)
+
+
+def _usable(value: Any) -> Any:
+    view = adapted(value)
+    if isinstance(view, Unusable):
+        raise TypeError(f"cannot copy {view.what}. {view.remedy}")
+    return view
 
 
 def _require_writable(array: Array | np.ndarray[Any, Any]) -> None:
@@ -52,7 +59,7 @@ def _is_twin(array: Array, other: Array | np.ndarray[Any, Any]) -> bool:
 def assign(destination: Array, source: Any) -> None:
     """`destination[...] = source`. A host source may be changed as soon as this returns."""
     _require_writable(destination)
-    source = adapted(source)
+    source = _usable(source)
     if isinstance(source, Array) and source._ordinal != destination._ordinal:
         source = download(source)
     if not isinstance(source, Array):

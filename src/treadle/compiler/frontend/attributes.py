@@ -140,7 +140,7 @@ def _of_instance(context: Context, instance: Term, cls: Outside, name: str) -> T
         assert isinstance(instance, Outside)
         return outside.follow(context, instance, "field", f"_{name}_")
     if isinstance(instance, Tuple):
-        names: list[str] = outside.ask(context, cls, "field names").split()
+        names: list[str] = outside.ask(context, cls, "plain fields").split()
         if name in names:
             return instance.items[names.index(name)]
     member = outside.follow(context, cls, "member", name, "global")
@@ -160,6 +160,8 @@ def _of_instance(context: Context, instance: Term, cls: Outside, name: str) -> T
             field = outside.follow(context, instance, "field", name, "const" if const else "launch")
         if field is not None:
             return field
+    if member is None and (fallback := special_method(context, instance, "__getattr__")):
+        return calls.call(context, fallback, (Outside(name),))
     return member and _bind(context, member, instance, cls)
 
 

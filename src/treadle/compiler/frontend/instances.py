@@ -24,6 +24,8 @@ def construct(
             "not plain arguments",
             "Create it outside and pass it in.",
         )
+    if refusal := outside.ask(context, cls, "refusal"):
+        context.fail(*refusal.split("\n"))
     if is_tuple:
         assert isinstance(maker, Outside)
         function = outside.follow(context, maker, "field", "__func__")

@@ -137,6 +137,8 @@ def unary(context: Context, symbol: str, term: Term) -> Term:
         assert isinstance(term, Choice)
         return flow.for_each_option(context, term, lambda option: unary(context, symbol, option))
     if isinstance(term, Scalar):
+        if symbol == "~":
+            _refuse_flags(context, term)
         result = arithmetic.unary(context, symbol, term)
     elif isinstance(term, Complex):
         from treadle.compiler.frontend.complexes import arithmetic as complex_arithmetic
@@ -151,6 +153,16 @@ def unary(context: Context, symbol: str, term: Term) -> Term:
     if result is None:
         context.fail(f"`{symbol}` does not apply to {term.describe()}")
     return result
+
+
+def _refuse_flags(context: Context, number: Scalar) -> None:
+    """`~` of an `enum.IntFlag` keeps to its class's bits, but here it is a plain int."""
+    reads = context.recorder.reads if number.weak is True and not context.frame.library else ()
+    if any(read.found[0] in ("number", "constant") and read.found[-1] == "flag" for read in reads):
+        context.fail(
+            "`~` is ambiguous in a kernel that uses a set of flags (`enum.IntFlag`)",
+            "Invert the flags before the launch. To invert a plain int, write `-1 - x`.",
+        )
 
 
 def binary(context: Context, symbol: str, left: Term, right: Term, in_place: bool = False) -> Term:
@@ -236,7 +248,11 @@ def _built_in(context: Context, symbol: str, left: Term, right: Term) -> Term | 
 
         return vector_arithmetic.binary(context, symbol, left, right)
     if symbol == "!=":
-        equal = _call_special(context, left, "eq", right) or _built_in(context, "==", left, right)
+        equal = None
+        for one, other in ((left, right), (right, left)):
+            if not isinstance(one, Tuple):  # A tuple's `!=` does not ask its subclass's `==`.
+                equal = equal or _call_special(context, one, "eq", other)
+        equal = equal or _built_in(context, "==", left, right)
         return equal and Scalar(context.let("not", truth(context, equal)))
     if isinstance(left, Tuple) and isinstance(right, Tuple) and type(left) is type(right):
         if symbol == "+":

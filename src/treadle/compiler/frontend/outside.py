@@ -5,8 +5,11 @@ import functools
 import types
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from treadle.capture.arrays import NARROW_LIMIT
 from treadle.capture.fingerprints import MISSING, Fingerprint, fingerprint, is_versioned
+from treadle.capture.overrides import refusal_of
 from treadle.capture.reads import name_of
 from treadle.capture.steps import RELATIONS, STEPS
 from treadle.compiler.frontend import elements
@@ -79,9 +82,21 @@ def relate(context: Context, left: Outside, relation: str, right: Outside) -> Te
     if relation == "subclass" and left.read is not None:
         base = f"{right.value.__module__}.{right.value.__name__}"
         return follow(context, left, "derives from", base)
+    if relation == "subclass" and _may_have_been(left.value, right.value):
+        context.fail(
+            f"a kernel cannot tell {right.value.__name__} from its base {left.value.__name__}",
+            "Test it before the launch, and pass the answer.",
+        )
     # One side belongs to a library, and the other's fingerprint shows whether it is the same.
     answer = RELATIONS[relation](left.value, right.value)
     return literal(answer) if isinstance(answer, bool) else Outside(answer)
+
+
+def _may_have_been(seen: type, cls: type) -> bool:
+    """Whether a value of the class `seen` may have entered the kernel as an instance of `cls`."""
+    erases = seen in (int, float, complex, np.ndarray) or issubclass(seen, np.number)
+    kept = cls in (seen, bool, np.ma.MaskedArray) or cls in np.sctypeDict.values()
+    return erases and issubclass(cls, seen) and not kept and refusal_of(cls) is None
 
 
 def class_of(context: Context, instance: Outside) -> Outside:
