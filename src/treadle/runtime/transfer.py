@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import AnyArray, DeviceArray, Unusable, refusal
-from treadle.runtime import rehearsal
+from treadle.capture.arrays import ARRAYS, AnyArray, DeviceArray, Unusable, refusal
+from treadle.runtime import aliasing, rehearsal
 from treadle.runtime.devices import find_gpu, gpu_arrays
 
 _Object = TypeVar("_Object")
@@ -42,13 +42,14 @@ def to(obj: Any, device: str) -> Any:
     """`obj` with its arrays on `device`: "cpu", "cuda", "cuda:N", or "auto" for a GPU if any.
 
     Containers, objects and closures are rebuilt around their moved arrays, and the original is
-    left as it is. An array that appears twice is moved once. Whatever needs no moving is
-    returned itself. Module globals are not followed.
+    left as it is. An array that appears twice is moved once, and views that share elements still
+    share them. Whatever needs no moving is returned itself. Module globals are not followed.
     """
     mover = _Mover(device)
     if isinstance(obj, DeviceArray):
         return mover.move_array(obj) if mover.must_move(obj, False) else obj
     mover.survey(obj)
+    mover.move_aliases()
     return mover.move(obj, 0)
 
 
@@ -78,7 +79,9 @@ def _cells(function: types.FunctionType) -> dict[int, Any]:
 
 
 def _children(item: Any) -> Iterable[Any]:
-    if isinstance(item, tuple | list):
+    if isinstance(item, tuple):
+        return tuple.__iter__(item)
+    if isinstance(item, list):
         return item
     if isinstance(item, dict):
         return item.values()
@@ -117,6 +120,8 @@ class _Mover:
             if id(item) in self.views or isinstance(item, _LEAVES):
                 continue
             view = adapted(item)
+            if isinstance(view, Unusable) and not view.is_array:
+                view = item  # No kernel takes it, but it may hold arrays all the same.
             self.views[id(item)] = (item, view)
             if isinstance(view, Unusable) and not in_field:
                 raise TypeError(f"tr.to cannot move {view.what}. {view.remedy}")
@@ -131,6 +136,16 @@ class _Mover:
             if key not in self.affected:
                 self.affected.add(key)
                 found.extend(holders.get(key, ()))
+
+    def move_aliases(self) -> None:
+        """Move the arrays that share elements, as views of one copy of all that they span."""
+        arrays = {key: view for key, (_, view) in self.views.items() if key in self.affected}
+        arrays = {key: a for key, a in arrays.items() if isinstance(a, ARRAYS) and not refusal(a)}
+        moved: dict[int, Any] = {}
+        for aliases in aliasing.sharing_elements(arrays.values()) if len(arrays) > 1 else ():
+            copies = aliasing.copied_together(aliases, self.move_array)
+            moved.update(zip(map(id, aliases), copies, strict=True))
+        self.moved |= {key: moved[id(a)] for key, a in arrays.items() if id(a) in moved}
 
     def move(self, item: Any, depth: int) -> Any:
         if id(item) not in self.affected:
@@ -147,7 +162,7 @@ class _Mover:
         if isinstance(item, np.ndarray | DeviceArray):
             return self.move_array(item)
         if isinstance(item, tuple):
-            return tuple.__new__(type(item), map(move, item))
+            return tuple.__new__(type(item), map(move, _children(item)))
         if isinstance(item, types.MethodType):
             return types.MethodType(move(item.__func__), move(item.__self__))
         if isinstance(item, functools.partial):

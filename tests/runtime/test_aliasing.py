@@ -1,0 +1,66 @@
+"""`tr.to` keeps views of one array as views of one array."""
+
+import numpy as np
+import pytest
+
+import treadle as tr
+from treadle.ops.stand_ins import StandIn
+from treadle.runtime import rehearsal
+
+
+@pytest.fixture
+def gpu_or_stand_in(monkeypatch):
+    """Without a GPU, a rehearsal makes the same copies on the host."""
+    if len(tr.devices()) == 1:
+        monkeypatch.setattr(rehearsal, "active", True)
+        monkeypatch.setattr(rehearsal, "array_class", StandIn)
+    return "cuda"
+
+
+@tr.kernel
+def add_one(x):
+    x[tr.index()] += 1
+
+
+VIEWS = {
+    "inner": lambda a: (a, a[1:-1, 1:-1]),
+    "transposed": lambda a: (a, a.T),
+    "reversed": lambda a: (a[::-1, ::-2], a[2]),
+    "chain": lambda a: (a[:2], a[3:], a[1:4], a[1:4].copy()),
+    "same column": lambda a: (a[:, 1], a[:, 1]),
+    "columns": lambda a: (a[1:, 0], a[:-1, 0], a[:, 1]),
+    "types": lambda a: (a.view(np.uint8).ravel()[3:], a[1:], a.view(np.complex128).imag),
+    "element": lambda a: (a, a[2, 2, ...], a[:0]),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_store_shows_in_every_view(gpu_or_stand_in, name):
+    original, expected = (VIEWS[name](np.arange(30.0).reshape(5, 6)) for _ in range(2))
+    moved = tr.to(original, gpu_or_stand_in)
+    assert all(map(np.array_equal, tr.to(moved, "cpu"), expected))
+    add_one(moved[1])
+    expected[1][...] += 1
+    back = tr.to(moved, "cpu")
+    assert all(map(np.array_equal, back, expected))
+    assert {type(view) for view in back} == {np.ndarray}
+    for views in (back, expected):
+        views[0][...] += 1
+    assert all(map(np.array_equal, back, expected))
+    assert all(map(np.array_equal, original, VIEWS[name](np.arange(30.0).reshape(5, 6))))
+
+
+def test_views_inside_objects_and_closures(gpu_or_stand_in):
+    grid = np.zeros(6)
+    inner = grid[1:-1]
+    holder, get = tr.to(({"grid": grid}, lambda: inner), gpu_or_stand_in)
+    add_one(get())
+    assert tr.to(holder["grid"], "cpu").tolist() == [0, 1, 1, 1, 1, 0]
+
+
+def test_views_that_share_no_element_are_packed(gpu_or_stand_in):
+    columns = tuple(np.arange(30.0).reshape(10, 3).T)
+    moved = tr.to(columns, gpu_or_stand_in)
+    assert [column.strides for column in moved] == [(8,)] * 3
+    matrix = tr.to(np.ones((10, 3)), gpu_or_stand_in)
+    assert [column.strides for column in tr.to(tuple(matrix.T), "cpu")] == [(8,)] * 3
