@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.compensation import compensated
 from treadle.notation import kinds, routines
 from treadle.notation.kinds import BOOL, Kind
 from treadle.notation.script import Script
@@ -12,6 +13,10 @@ from treadle.notation.tree import Reduce
 
 _SYMBOLS = {"sum": "+", "prod": "*", "any": "|", "all": "&"}
 _INFINITY = "1e999"
+# A float sum of more terms is taken in blocks, which are added with compensation.
+LONG_SUM = 512
+# The terms that NumPy's sum adds in order, at most.
+SHORT_BLOCK = 16
 
 
 def state_kinds(node: Reduce) -> list[Kind]:
@@ -67,6 +72,22 @@ class Accumulator:
         self.script.line(f"{', '.join(self.state)} = {combined}")
         if self.begun:
             self.script.line(f"{self.begun} = True")
+
+
+class CompensatedSum(Accumulator):
+    """Its terms are the sums of blocks, since each takes several operations."""
+
+    def __init__(self, script: Script, node: Reduce) -> None:
+        super().__init__(script, node)
+        self._error = script.variable(converted(script, 0, node.body.kind))
+
+    def add(self, term: Sequence[str]) -> None:
+        step = self.script.call(compensated, self.result, self._error, *term)
+        self.script.line(f"{self.result}, {self._error} = {step}")
+
+
+def is_float_sum(node: Reduce) -> bool:
+    return node.operation == "sum" and not kinds.is_integer(node.kind)
 
 
 def combination(script: Script, node: Reduce, first: Sequence[str], second: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from treadle.notation import blas, contraction, kinds, scatter, stages, tree
+from treadle.notation.accumulators import LONG_SUM
 from treadle.notation.arguments import Layout, packed
 from treadle.notation.kinds import Kind
 from treadle.notation.plan import Clear, Multiply, Plan, Step, shown
@@ -89,13 +90,17 @@ class Planner:
         if stage.mode != "atomic":
             self._add(stage)
             return
-        with self.accumulating(target) as total:
+        with self.accumulating(target, tree.points(kept)) as total:
             self._add(stage._replace(target=total))
 
-    def accumulating(self, target: Access) -> contextlib.AbstractContextManager[Access]:
-        """Where to add terms one at a time. In float16, ones would come to no more than 2048."""
-        if self.layouts[target.name].kind is np.float16:
-            return self.copy_of(target, "total", np.float64)
+    def accumulating(
+        self, target: Access, terms: int = 0
+    ) -> contextlib.AbstractContextManager[Access]:
+        """Where to add terms one at a time. A float32 sum of ones would stop at 2**24."""
+        layout = self.layouts[target.name]
+        crowded = terms > min(LONG_SUM * prod(layout.shape), 2**24)
+        if layout.kind is np.float16 or (crowded and layout.kind in (np.float32, np.complex64)):
+            return self.copy_of(target, "total", kinds.promoted(layout.kind, np.float64))
         return contextlib.nullcontext(target)
 
     @contextlib.contextmanager

@@ -6,12 +6,18 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from treadle.language.atomics import atomic_add
 from treadle.language.derivatives import jvp
 from treadle.notation import kinds, routines, tree
-from treadle.notation.accumulators import Accumulator, converted, extreme
+from treadle.notation.accumulators import (
+    LONG_SUM,
+    SHORT_BLOCK,
+    Accumulator,
+    CompensatedSum,
+    converted,
+    extreme,
+    is_float_sum,
+)
 from treadle.notation.functions import FUNCTIONS
 from treadle.notation.script import Script
 from treadle.notation.stages import Stage
@@ -29,9 +35,7 @@ from treadle.notation.tree import (
     Slope,
 )
 
-# A longer float sum is taken in blocks, whose totals are added in double precision.
-LONG_SUM = 512
-_BLOCK = 128
+_BLOCK = 128  # terms of a long sum
 _SMALL_OFFSET = 2**20
 
 
@@ -222,15 +226,15 @@ class Writer(Script):
                     total.add([self.value(part, here) for part in node.term])
             return totals
 
-        rounds = node.operation == "sum" and not kinds.is_integer(node.kind)
-        if not rounds or tree.points(looped) <= LONG_SUM:
+        # A sum of bare elements, such as partial sums, waits for memory: short blocks cost nothing.
+        is_bare = isinstance(node.body, Access)
+        size, longest = (SHORT_BLOCK, 2 * SHORT_BLOCK) if is_bare else (_BLOCK, LONG_SUM)
+        if not is_float_sum(node) or tree.points(looped) <= longest:
             return add_terms(looped, bounds or {}, {})
-        cut = max(n for n in range(len(looped)) if tree.points(looped[n:]) > _BLOCK)
-        wide = kinds.promoted(node.kind, np.float64)
-        wide_node = Reduce("sum", node.indices, tree.cast(node.body, wide))
-        totals = [Accumulator(self, wide_node) for _ in points]
+        cut = max(n for n in range(len(looped)) if tree.points(looped[n:]) > size)
+        totals: list[Accumulator] = [CompensatedSum(self, node) for _ in points]
         index, whole = looped[cut], bounds or {}
-        length = self.count(_BLOCK // tree.points(looped[cut + 1 :]))
+        length = self.count(size // tree.points(looped[cut + 1 :]))
         start, stop = self._bounds(index, whole)
         steps = self.loop(start, stop, self.call(max, length, 1))
         with self.loops(looped[:cut], whole) as outer, steps as block:
@@ -238,8 +242,6 @@ class Writer(Script):
             limits = {**whole, index: (first, self.call(min, f"{first} + {length}", stop))}
             for total, part in zip(totals, add_terms(looped[cut:], limits, outer), strict=True):
                 total.add(part.state)
-        for total in totals:
-            total.state = [self.let(converted(self, total.result, node.kind))]
         return totals
 
     def store(self, stage: Stage, point: Point) -> None:

@@ -5,7 +5,7 @@ from math import inf, prod
 from typing import NamedTuple, Protocol
 
 from treadle.notation import kinds, stages, tree
-from treadle.notation.accumulators import state_kinds
+from treadle.notation.accumulators import is_float_sum, state_kinds
 from treadle.notation.kinds import Kind
 from treadle.notation.linear import linear
 from treadle.notation.schedules import items
@@ -251,8 +251,7 @@ class _Chooser:
     def tiling(self, main: Reduce) -> Tiling | None:
         if self.outputs < self.tuning.tiled_outputs or main.function or len(self.reducers) > 1:
             return None
-        rounds = main.operation == "sum" and not kinds.is_integer(main.kind)
-        if (rounds and self.terms > _TILED_TERMS) or weight(*main.term) > 10 * _LIGHT:
+        if (is_float_sum(main) and self.terms > _TILED_TERMS) or weight(*main.term) > 10 * _LIGHT:
             return None
         inner = max(reversed(main.indices), key=lambda index: min(index.size, 64))
         operands = [access for access in _certain_accesses(*main.term) if inner in access.free]

@@ -1,12 +1,22 @@
 """Spreads an output's reduction over the items of a group, which then combine their results."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
 from treadle.language.groups import barrier, group_index, local_index, shared
 from treadle.notation import kinds, tree
-from treadle.notation.accumulators import Accumulator, combination, converted, state_kinds
+from treadle.notation.accumulators import (
+    LONG_SUM,
+    SHORT_BLOCK,
+    Accumulator,
+    CompensatedSum,
+    combination,
+    converted,
+    is_float_sum,
+    state_kinds,
+)
 from treadle.notation.schedules.chunks import Chunks, digits, store_state
 from treadle.notation.schedules.peeling import peeled
 from treadle.notation.schedules.turning import Turning, visit_tile
@@ -62,7 +72,9 @@ def spread(
     else:
         bounds = {index: ("0", writer.size(index)) for index in reducer.indices}
     writer.hoist(reducer.term, reducer.indices, point)
-    total = Accumulator(writer, reducer)
+    is_long = is_float_sum(reducer) and tree.points(reducer.indices) > LONG_SUM
+    in_blocks = is_long and how.turning is None
+    total = (CompensatedSum if in_blocks else Accumulator)(writer, reducer)
     with writer.loops(how.outer, bounds) as outer:
         if how.turning is None:
             _along_lanes(writer, how, total, {**point, **outer}, bounds, x)
@@ -120,7 +132,7 @@ def _along_lanes(
     start, stop = bounds[how.lane]
     interior = peeled(Stage(None, how.reducer.body, how.reducer.indices))
 
-    def add(points: Sequence[Point]) -> None:
+    def add(total: Accumulator, points: Sequence[Point]) -> None:
         def terms(body: Node) -> None:
             parts = (body, *how.reducer.term[1:])
             for term in [[writer.value(part, here) for part in parts] for here in points]:
@@ -136,13 +148,30 @@ def _along_lanes(
     rest, length = start, how.repeats * how.width
     if length:
         rest = writer.bounded(f"{stop} - ({stop} - {start}) % {length}", how.lane.size)
-        with writer.loop(start, rest, length) as block:
-            first = writer.let(f"{block} + {x}")
-            add([{**point, how.lane: Shifted(first, n)} for n in range(0, length, how.width)])
-    with writer.loop(rest, stop, how.width) as block:
-        first = writer.let(f"{block} + {x}")
+        with _steps(writer, total, how, (start, rest), length) as (step, part):
+            first = writer.let(f"{step} + {x}")
+            add(part, [{**point, how.lane: Shifted(first, n)} for n in range(0, length, how.width)])
+    with _steps(writer, total, how, (rest, stop), how.width) as (step, part):
+        first = writer.let(f"{step} + {x}")
         with writer.block(f"if {first} < {stop}"):
-            add([{**point, how.lane: Shifted(first)}])
+            add(part, [{**point, how.lane: Shifted(first)}])
+
+
+@contextlib.contextmanager
+def _steps(
+    writer: Writer, total: Accumulator, how: Spread, span: tuple[str, str], length: int
+) -> Iterator[tuple[str, Accumulator]]:
+    """A loop along the lanes' index, and what to add its terms to. A block is whole steps."""
+    if not isinstance(total, CompensatedSum):
+        with writer.loop(*span, length) as step:
+            yield step, total
+        return
+    with writer.loop(*span, SHORT_BLOCK * how.width) as start:
+        block, first = Accumulator(writer, total.node), writer.bounded(start, how.lane.size)
+        stop = writer.call(min, f"{first} + {SHORT_BLOCK * how.width}", span[1])
+        with writer.loop(first, stop, length) as step:
+            yield step, block
+        total.add(block.state)
 
 
 def _by_tiles(

@@ -7,13 +7,13 @@ does not grow with the length, and it needs no wider type, which many GPUs would
 import functools
 from collections.abc import Callable
 
-from treadle.compiler.frontend import elements, flow, operators
+from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.small.vectors import Index
 from treadle.compiler.frontend.values import NONE, Complex, Scalar, Term, Tuple, literal
 from treadle.compiler.ir.nodes import Operand, integer
-from treadle.compiler.ir.operations import constant
+from treadle.language.compensation import compensated
 
 # Up to this many terms, a plain loop is quicker and its error is small.
 _SHORT = 128
@@ -78,25 +78,7 @@ def _in_blocks(
             return operators.binary(context, "+", block, term)
 
         count = let("min", let("sub", sizes[-1], first), length)
-        return _compensated(
-            context, *state.parts(), vectors.repeat(context, (count,), add_term, zero)
-        )
+        block = vectors.repeat(context, (count,), add_term, zero)
+        return calls.routine(context, compensated, *state.parts(), block)
 
     return vectors.repeat(context, (*sizes[:-1], blocks), add_block, Tuple((zero, zero))).parts()[0]
-
-
-def _compensated(context: Context, *terms: Term) -> Tuple:
-    """One step of Kahan's sum: the state that a total, its error and a block make."""
-    total, error, block = terms
-    if isinstance(total, Complex):
-        parts = zip(*(term.parts() for term in terms), strict=True)
-        states = (_compensated(context, *part).items for part in parts)
-        return Tuple(tuple(map(total.with_parts, zip(*states, strict=True))))
-    assert isinstance(total, Scalar) and isinstance(error, Scalar) and isinstance(block, Scalar)
-    let = functools.partial(context.let, exact=True)
-    addend = let("add", block.operand, error.operand)
-    following = let("add", total.operand, addend)
-    lost = let("sub", addend, let("sub", following, total.operand))
-    # An infinite total must stay infinite, though its error is NaN.
-    lost = let("select", let("finite", lost), lost, constant(total.type, 0))
-    return Tuple((Scalar(following, total.weak), Scalar(lost, total.weak)))
