@@ -149,7 +149,7 @@ def _slice(context: Context, first: Term, /, *rest: Term) -> Term:
 
 @handles(divmod)
 def _divmod(context: Context, left: Term, right: Term, /) -> Term:
-    return Tuple(tuple(operators.binary(context, symbol, left, right) for symbol in ("//", "%")))
+    return operators.quotient_and_remainder(context, left, right)
 
 
 @handles(round)
