@@ -267,6 +267,17 @@ class Loose:
         return other > 2
 
 
+class Balanced:
+    def __rfloordiv__(self, other):
+        return other // 5
+
+    def __rmod__(self, other):
+        return other % 5
+
+    def __rdivmod__(self, other):
+        return (other + 2) // 5, (other + 2) % 5 - 2
+
+
 class LoosePair(Pair):
     __hash__ = None
 
@@ -285,6 +296,7 @@ class LoosePair(Pair):
         (Deferring(1.0, 3.0), lambda x: np.float64(2) * x),
         (Clipped(4.0, 3.0), lambda x: x.first + 10 * x.second),
         (Defaults(), lambda x: x.gain * x.known),
+        (Balanced(), lambda x: divmod(9, x)[1]),
         (Loose(), lambda x: (3 != x) + 2 * (1 != x)),  # noqa: SIM300
         (LoosePair(1.0, 2.0), lambda x: x != (3.0, 4.0)),
     ],

@@ -75,6 +75,13 @@ def _length(sized: Any, /) -> Any:
     return written() if written else len(sized.dtype if arrays.is_record(sized) else sized)
 
 
+def _divmod(left: Any, right: Any, /) -> Any:
+    for owner, name, other in ((left, "divmod", right), (right, "rdivmod", left)):
+        if (written := special(owner, name)) and (result := written(other)) is not NotImplemented:
+            return result
+    return binary("floordiv", left, right), binary("mod", left, right)
+
+
 def _reversed(items: Any, /) -> Any:
     return (
         iterate(items[::-1])
@@ -92,7 +99,7 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     },
     abs: functools.partial(operations.unary, "abs"),
     pow: lambda base, exp: binary("pow", base, exp),
-    divmod: lambda left, right, /: (binary("floordiv", left, right), binary("mod", left, right)),
+    divmod: _divmod,
     bool: lambda value=False, /: truth(value),
     operator.truth: truth,
     int: _conversion(int),

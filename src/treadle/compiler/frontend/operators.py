@@ -209,6 +209,15 @@ def binary(context: Context, symbol: str, left: Term, right: Term, in_place: boo
     return result
 
 
+def quotient_and_remainder(context: Context, left: Term, right: Term) -> Term:
+    """`divmod(left, right)`."""
+    return (
+        _call_special(context, left, "divmod", right)
+        or _call_special(context, right, "rdivmod", left)
+        or Tuple(tuple(binary(context, symbol, left, right) for symbol in ("//", "%")))
+    )
+
+
 def _has_priority(context: Context, right: Term, left: Term, name: str) -> bool:
     """A subclass is asked first if it has a reflected method of its own, and in comparisons."""
     base = attributes.class_of(context, left)
