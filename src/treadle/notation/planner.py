@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from treadle.notation import blas, contraction, kinds, scatter, stages, tree
+from treadle.notation.accumulators import LONG_SUM
 from treadle.notation.arguments import Layout, packed
 from treadle.notation.kinds import Kind
 from treadle.notation.plan import Clear, Multiply, Plan, Step, shown
@@ -22,8 +23,8 @@ _GREAT_SAVING = 16
 
 
 class Planner:
-    def __init__(self, place: Place, layouts: stages.Layouts) -> None:
-        self.place, self.is_gpu = place, place.is_gpu
+    def __init__(self, place: Place, layouts: stages.Layouts, fma: bool | None) -> None:
+        self.place, self.is_gpu, self._fma = place, place.is_gpu, fma
         self.tuning = choice.GPU if self.is_gpu else choice.CPU
         self.layouts = dict(layouts)
         self._results: dict[str, Layout] = {}
@@ -56,7 +57,7 @@ class Planner:
     def finish(self, given: Sequence[str]) -> Plan:
         for name in self._results:
             self.clear(name)
-        return Plan(self.place, given, self._results, self._temporaries, self._steps)
+        return Plan(self.place, given, self._results, self._temporaries, self._steps, self._fma)
 
     def assign(
         self, target: Access, value: Node, indices: Sequence[Index], guard: Node | None, adds: bool
@@ -89,13 +90,17 @@ class Planner:
         if stage.mode != "atomic":
             self._add(stage)
             return
-        with self.accumulating(target) as total:
+        with self.accumulating(target, tree.points(kept)) as total:
             self._add(stage._replace(target=total))
 
-    def accumulating(self, target: Access) -> contextlib.AbstractContextManager[Access]:
-        """Where to add terms one at a time. In float16, ones would come to no more than 2048."""
-        if self.layouts[target.name].kind is np.float16:
-            return self.copy_of(target, "total", np.float64)
+    def accumulating(
+        self, target: Access, terms: int = 0
+    ) -> contextlib.AbstractContextManager[Access]:
+        """Where to add terms one at a time. A float32 sum of ones would stop at 2**24."""
+        layout = self.layouts[target.name]
+        crowded = terms > min(LONG_SUM * prod(layout.shape), 2**24)
+        if layout.kind is np.float16 or (crowded and layout.kind in (np.float32, np.complex64)):
+            return self.copy_of(target, "total", kinds.promoted(layout.kind, np.float64))
         return contextlib.nullcontext(target)
 
     @contextlib.contextmanager
@@ -135,6 +140,8 @@ class Planner:
         """A library can compute a matrix product into the target, and a kernel finish it there."""
         target, reducers = stage.target, tree.outer_reducers(stage.value)
         if target is None or stage.mode != "set" or stage.guard or len(reducers) != 1:
+            return False
+        if self._fma is not None and not self._fma:  # BLAS cannot be told not to fuse.
             return False
         reducer = reducers[0]
         work = tree.points((*stage.indices, *reducer.indices))

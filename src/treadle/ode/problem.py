@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
+from treadle.capture.arrays import Unusable
 from treadle.ode import checks, methods
 from treadle.ode.events import At, Event, listed
 from treadle.ode.model import Inputs, Model, Root, Saves, Stepping, Timed
@@ -40,6 +41,7 @@ class Problem(NamedTuple):
     kept: tuple[int, ...]  # for each of the model's roots
     t_eval: Any
     output: Any
+    fma: bool | None
 
     def part(self, start: int, stop: int) -> "Problem":
         if stop - start == self.trajectories:
@@ -119,6 +121,8 @@ def _parameters(p: Any, real: Any) -> Any:
 
 
 def _in_precision(p: Any, real: Any, kinds: Any) -> Any:
+    if isinstance(refused := adapted(p), Unusable):
+        raise TypeError(f"p has {refused.what}. {refused.remedy}")
     if isinstance(p, tuple):
         return tuple.__new__(type(p), (_in_precision(item, real, kinds) for item in p))
     return real(p) if isinstance(p, kinds) else p
@@ -238,6 +242,7 @@ def pose(
     t_stops: Any,
     events: Any,
     output: Any,
+    fma: bool | None,
     sensitivity: Any = None,
     mass: Any = None,
     noise: Any = None,
@@ -274,4 +279,5 @@ def pose(
     count = 1 if given.trajectories is None else given.trajectories
     if output is not None and not count:
         raise ValueError("an output function needs at least one trajectory, to find its width")
-    return Problem(model, given.inputs._replace(p=p), given.swept, 0, count, kept, t_eval, output)
+    inputs = given.inputs._replace(p=p)
+    return Problem(model, inputs, given.swept, 0, count, kept, t_eval, output, fma)

@@ -112,11 +112,13 @@ class Context:
         self.seat_offsets: dict[int, Let] = {}  # by element size; they open the kernel
         self.births: dict[Statement, Operand] = {}  # where each vector's memory gets new contents
         self.vector_memory: dict[Operand, int] = {}  # the element size of each such buffer
+        self.loops: list[int] = []  # the serial number at the start of each open run-time loop
         self.held: list[Term] = []  # what unfinished statements are still using
         self.classes: dict[int, Outside] = {}  # by `id`, the first way that each was reached
         self.terms: dict[int, Term] = {}
         self.written: set[int] = set()
         self.self_indexed: set[int] = set()
+        self.reduced_number: tuple[int, int] | None = None  # the first such `site`
         # Values that would be constants, were it not for these demoted numbers.
         self.steady: dict[Operand, frozenset[int]] = {}
         self.deciders: frozenset[int] = frozenset()
@@ -208,14 +210,18 @@ class Context:
         return operand in self.axes or operand in self.formulas or operand in self.steady
 
     def _rounding(self) -> str:
-        """A module of Treadle's whose code depends on each rounding says `ROUNDING = "exact"`."""
+        """A module of Treadle's whose code depends on each rounding says `ROUNDING = "exact"`.
+
+        One that only applies its user's operators says `ROUNDING = "written"`.
+        """
         options, library = self.job.options, bool(self.frames) and self.frame.library
-        if library and self.frame.function.value.__globals__.get("ROUNDING") == "exact":
+        declared = self.frame.function.value.__globals__.get("ROUNDING") if library else "written"
+        if declared == "exact":
             return "exact"
         if options.fastmath:
             return "fast"
         if options.fma is None:
-            return "library" if library else "written"
+            return declared or "library"
         return "fuse" if options.fma else "exact"
 
     def check(
@@ -282,6 +288,15 @@ class Context:
             yield
         finally:
             self.held.pop()
+
+    @contextmanager
+    def looping(self, start: int) -> Iterator[None]:
+        """Compile the body of a run-time loop. Values and identities below `start` are older."""
+        self.loops.append(start)
+        try:
+            yield
+        finally:
+            self.loops.pop()
 
     @contextmanager
     def unchecked(self) -> Iterator[None]:

@@ -13,6 +13,7 @@ from treadle.compiler.frontend import (  # noqa: F401
     escapes,
     intrinsics,
     iterators,
+    lifetimes,
     mathematics,
     outside,
     statements,
@@ -35,6 +36,7 @@ class Lowered(NamedTuple):
     self_indexed: frozenset[int]
     whole_groups: bool
     sites: Sites
+    reduced_number: tuple[int, int] | None
 
 
 def lower(
@@ -82,6 +84,7 @@ def lower(
         tuple(context.buffers),
         region,
     )
+    lifetimes.refuse_carried_shared(kernel)
     if context.births:
         from treadle.compiler.frontend.small.share_memory import share_memory
 
@@ -94,4 +97,5 @@ def lower(
         frozenset(context.self_indexed),
         context.whole_groups,
         context.sites,
+        context.reduced_number,
     )

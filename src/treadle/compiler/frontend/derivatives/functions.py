@@ -186,7 +186,7 @@ def _jvp(context: Context, function: Term, primals: Term, tangents: Term) -> Ter
     return Tuple((result, _apart(_tangent_of(context, known, result), {})))
 
 
-def _inexact(kind: promotion.Kind) -> promotion.Kind:
+def _inexact(kind: Kind) -> Kind:
     return kind if kind[0].kind in "fc" else floating(kind)
 
 

@@ -12,7 +12,8 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import elimination, reductions, vectors
 from treadle.compiler.frontend.small.functions import as_grid
-from treadle.compiler.frontend.small.reductions import accumulate, rounded
+from treadle.compiler.frontend.small.reductions import rounded
+from treadle.compiler.frontend.small.summation import accumulate
 from treadle.compiler.frontend.small.vectors import Grid, Index, element, sizes_of
 from treadle.compiler.frontend.values import NONE, Complex, Scalar, Term, is_none, literal
 from treadle.compiler.ir.nodes import Operand, integer
@@ -57,7 +58,10 @@ handles(np.matmul, np.linalg.matmul)(lambda context, a, b, /: matmul(context, a,
 
 @handles(np.dot)
 def _dot(context: Context, a: Term, b: Term) -> Term:
-    if isinstance(a, Scalar | Complex) or isinstance(b, Scalar | Complex):
+    numbers = [isinstance(term, Scalar | Complex) for term in (a, b)]
+    if all(numbers):
+        reductions.note_number(context)
+    if any(numbers):
         return vectors.elementwise(context, functools.partial(operators.binary, context, "*"), a, b)
     return matmul(context, a, b)
 

@@ -11,6 +11,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.small import vectors
 from treadle.compiler.frontend.small.functions import as_grid, flat_position
+from treadle.compiler.frontend.small.summation import accumulate
 from treadle.compiler.frontend.small.vectors import Grid, Index
 from treadle.compiler.frontend.values import (
     NONE,
@@ -41,20 +42,10 @@ def rounded(context: Context, total: Term, *grids: Grid) -> Term:
     return elements.cast(context, total, kind) if kind[0] == FLOAT16 else total
 
 
-def accumulate(
-    context: Context, symbol: str, sizes: tuple[Operand, ...], item: Callable[[Index], Term]
-) -> Term:
-    """The sum or the product of `item(index)` over a shape."""
-    start = literal(int(symbol == "*"))
-
-    def step(index: Index, total: Term) -> Term:
-        term = item(index)
-        # Unrolled, the first item needs no operation; in a loop the start is a variable.
-        if total is start:
-            return operators.unary(context, "+", term)
-        return operators.binary(context, symbol, total, term)
-
-    return vectors.repeat(context, sizes, step, start)
+def note_number(context: Context) -> None:
+    """One number is being reduced. Under an inferred range, it was likely meant to be a row."""
+    if context.reduced_number is None and not context.frame.library:
+        context.reduced_number = context.site
 
 
 Reducer: TypeAlias = Callable[[Context, tuple[Operand, ...], Callable[[Index], Term]], Term]
@@ -174,8 +165,9 @@ def _reduced(
         return flow.for_each_option(
             context, a, lambda option: _reduced(context, name, option, axis, reduce, rounds)
         )
-    number = isinstance(a, Scalar | Complex) or (isinstance(a, Array) and not a.shape)
-    a = Tuple((vectors.element(context, a, ()),)) if number else a
+    if isinstance(a, Scalar | Complex) or (isinstance(a, Array) and not a.shape):
+        note_number(context)
+        a = Tuple((vectors.element(context, a, ()),))
     grid = as_grid(context, a, f"np.{name}")
 
     def finished(*arguments: Any) -> Term:
