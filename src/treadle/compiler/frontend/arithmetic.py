@@ -72,11 +72,12 @@ def _variant_matters(symbol: str, number: Scalar, other: Scalar) -> bool:
     """Whether an operator has to ask which kind the number has on the path that was taken."""
     if number.variant is None:
         return False
+    if number.type.is_float and symbol in COMPARISONS:
+        return other.known is None or abs(other.known) >= 2**53  # Else rounding keeps them apart.
     if other.type.is_float and other.variant is None:
         return False
     if number.type.is_float:
-        small = other.known is not None and abs(other.known) < 2**11  # Rounding keeps it apart.
-        return symbol != "/" and not (small and symbol in COMPARISONS)
+        return symbol != "/"
     unsigned = "u" in (number.variant.kind[0].kind, computing(kind_of(other))[0].kind)
     return unsigned and symbol not in COMPARISONS
 
@@ -148,7 +149,7 @@ def rounded(context: Context, name: str, number: Scalar) -> Scalar:
 
 def _divide(context: Context, kind: Kind, left: Scalar, right: Scalar) -> Scalar:
     if not kind[0].is_float:
-        integers.require_divisor(context, right)
+        integers.require_true_divisor(context, right)
         if kind[1] and left.known is not None and right.known:
             with contextlib.suppress(OverflowError):
                 return literal(left.known / right.known)

@@ -41,9 +41,10 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import FALSE, Operand
 from treadle.compiler.ir.promotion import PYTHON_FLOAT, PYTHON_INT, Kind
-from treadle.compiler.ir.types import BOOL, POINTER, TYPES, Type
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, POINTER, TYPES, Type
 
 _ZERO, _EMPTY = literal(0), Tuple(())
+_SHORT = (FLOAT16, FLOAT32)
 
 handles(range)(iteration.make_range)
 handles(abs, operator.abs)(lambda context, x, /: operators.unary(context, "abs", x))
@@ -163,7 +164,10 @@ def extreme(context: Context, name: str, best: Term, other: Term) -> Term:
     if isinstance(best, Scalar) and isinstance(other, Scalar):
         kind, variant = joined_kinds(best, other)
         if kind[0] != BOOL:
-            wins = FALSE if variant is None else beats(context, name, other, best)
+            wins: Operand = FALSE
+            if variant is not None:  # Compared in float32, they might tie where the values do not.
+                pair = (cast(context, n, kind) if n.type in _SHORT else n for n in (other, best))
+                wins = beats(context, name, *pair)
             return Join(context).select(wins, other, best, name)
     return flow.choose(context, beats(context, name, other, best), lambda: other, lambda: best)
 

@@ -14,9 +14,16 @@ from treadle.compiler.frontend.promotion import (
     wrapped,
 )
 from treadle.compiler.frontend.values import NONE, Scalar, Term, Variant
-from treadle.compiler.ir.nodes import TRUE, Constant, Operand, integer
+from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.promotion import PYTHON_INT, Kind, computing, numpy_integer, promote
+from treadle.compiler.ir.promotion import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Kind,
+    computing,
+    numpy_integer,
+    promote,
+)
 from treadle.compiler.ir.types import BOOL, INT64, UINT64, Type
 
 # The most bits of a constant that is worked out at compile time.
@@ -32,7 +39,7 @@ def binary(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scala
     if symbol not in _OPERATIONS and symbol != "**":
         return None
     if symbol in ("//", "%"):
-        require_divisor(context, right)
+        _require_nonzero(context, convert(context, right, BOOL))
     elif symbol in ("<<", ">>", "**"):
         cause = "negative shift count"
         cause = "an integer to a negative power: make the base a float" if symbol == "**" else cause
@@ -67,8 +74,18 @@ def unary(context: Context, symbol: str, number: Scalar) -> Scalar:
     return _with_origin(context, value, number)
 
 
-def require_divisor(context: Context, divisor: Scalar) -> None:
-    nonzero = convert(context, divisor, BOOL)
+def require_true_divisor(context: Context, divisor: Scalar) -> None:
+    """`/` uses only the float of its divisor, so this test must not need the whole of it."""
+    if not divisor.weak or divisor.known is not None:
+        return _require_nonzero(context, convert(context, divisor, BOOL))
+    let, real = context.let, cast(context, divisor, PYTHON_FLOAT)
+    zero = let("within", divisor.operand, integer(0), integer(0))
+    whole = within(context, divisor.operand, INT64)
+    nonzero = let("select", whole, let("not", zero), convert(context, real, BOOL))
+    return _require_nonzero(context, nonzero)
+
+
+def _require_nonzero(context: Context, nonzero: Operand) -> None:
     context.check(nonzero, "ZeroDivisionError", "integer division or modulo by zero")
 
 
@@ -121,12 +138,17 @@ def _with_origin(context: Context, value: Operand, *numbers: Scalar) -> Scalar:
     kind = functools.reduce(promote, kinds)
     if not isinstance(own := kind[1], Type):
         return Scalar(value, True)
-    where: Operand = TRUE
+    accepted: Operand = TRUE
+    from_numpy: Operand = FALSE
     for number in numbers:
-        if number.variant is not None:
-            where = context.let("and", where, number.variant.where)
-        elif number.weak is True:
-            where = context.let("and", where, within(context, number.operand, own))
+        if number.weak is True:
+            applies = number.variant.where if number.variant else FALSE
+            usual = context.let("or", applies, within(context, number.operand, own))
+            accepted = context.let("and", accepted, usual)
+            from_numpy = context.let("or", from_numpy, applies)
+        elif number.type != BOOL:
+            from_numpy = TRUE
+    where = context.let("and", accepted, from_numpy)
     if isinstance(where, Constant):
         return Scalar(value, own if where.value else True)
     return Scalar(value, True, variant=Variant(where, kind, value))

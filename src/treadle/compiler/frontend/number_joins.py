@@ -21,7 +21,7 @@ from treadle.compiler.ir.promotion import (
     numpy_integer,
     promote,
 )
-from treadle.compiler.ir.types import BOOL, FLOAT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
 
 
 def literals_of(number: Scalar) -> Literals | None:
@@ -51,7 +51,9 @@ def common_kind(numbers: Sequence[Scalar]) -> Kind:
             return total
         return PYTHON_FLOAT if type.is_float and is_held_by(FLOAT64, number) else kind_of(number)
 
-    return functools.reduce(join_kinds, map(counts_as, numbers), total)
+    kind = functools.reduce(join_kinds, map(counts_as, numbers), total)
+    # Taken two at a time, uint64 and a signed type give a Python int, which an int64 then absorbs.
+    return PYTHON_INT if kind == (INT64, False) and (UINT64, False) in kinds else kind
 
 
 def joined_kinds(first: Scalar, second: Scalar) -> tuple[Kind, Kind | None]:

@@ -1,6 +1,7 @@
 """Converts a number to another type, and raises where that would change an integer's value."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from treadle.compiler.frontend.context import Context
@@ -37,12 +38,7 @@ def convert(context: Context, number: Scalar, type: Type) -> Operand:
             return constant(BOOL, operand.value)
         return context.let("ne", operand, constant(operand.type, 0))
     if variant is not None and operand.type.is_float and type != operand.type:
-        if type.is_float:
-            exact = context.let("convert", variant.operand, type=type)
-            return context.let(
-                "select", variant.where, exact, convert(context, plain(number), type)
-            )
-        number = Scalar(_as_python_int(context, number), True)
+        return _on_each_path(context, number, lambda each: convert(context, each, type))
     if type.is_float:
         return context.let("convert", operand, type=type)
     if number.type.is_float:
@@ -52,6 +48,8 @@ def convert(context: Context, number: Scalar, type: Type) -> Operand:
 
 def wrapped(context: Context, number: Scalar, type: Type) -> Operand:
     """The number after an explicit cast, which keeps the low bits of any integer."""
+    if number.variant is not None and number.type.is_float and type.is_integer:
+        return _on_each_path(context, number, lambda each: wrapped(context, each, type))
     if not (number.type.is_integer and type.is_integer):
         return convert(context, number, type)
     operand = number.operand
@@ -69,6 +67,15 @@ def as_variant(context: Context, variant: Variant) -> Scalar:
     """The number on the paths where it does."""
     type, weak = variant.kind
     return Scalar(context.let("convert", variant.operand, type=type), weak)
+
+
+def _on_each_path(context: Context, real: Scalar, change: Callable[[Scalar], Operand]) -> Operand:
+    """Convert a float and its variant. Each is zero on the paths of the other, so cannot raise."""
+    variant = real.variant
+    assert variant is not None
+    rest = context.let("select", variant.where, constant(real.type, 0), real.operand)
+    arms = (as_variant(context, variant), Scalar(rest, real.weak))
+    return context.let("select", variant.where, *map(change, arms))
 
 
 def fits(context: Context, number: Scalar, type: Type) -> Operand:
@@ -97,12 +104,11 @@ def _does_not_fit(type: Type, *shown: str | Operand) -> tuple[str | Operand, ...
 
 
 def _as_python_int(context: Context, number: Scalar) -> Operand:
-    operand, variant = number.operand, number.variant
+    operand = number.operand
     if not operand.type.is_float:
         return context.let("convert", operand, type=INT64, unbounded=operand.type == UINT64)
-    if variant is not None:
-        whole = _as_python_int(context, plain(number))
-        return context.let("select", variant.where, variant.operand, whole)
+    if number.variant is not None:
+        return _on_each_path(context, number, lambda each: _as_python_int(context, each))
     if isinstance(operand, Constant) and math.isfinite(operand.value):
         return integer(int(operand.value))
     _require_number(context, operand)

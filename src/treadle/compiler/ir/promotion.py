@@ -76,7 +76,8 @@ def join_kinds(left: Kind, right: Kind) -> Kind:
         return left
     kind = promote(left, right)
     if kind[0].is_float:
-        return PYTHON_FLOAT if kind[0] != FLOAT64 and PYTHON_FLOAT in (left, right) else kind
+        rounds = any(type != BOOL and computing((type, weak))[1] for type, weak in (left, right))
+        return PYTHON_FLOAT if kind[0] != FLOAT64 and rounds else kind
     if kind[0].kind == "u":
         return kind if holds(kind[0], left) and holds(kind[0], right) else PYTHON_INT
     return PYTHON_INT if kind[1] and PYTHON_INT in (left, right) else kind

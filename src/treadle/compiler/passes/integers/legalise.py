@@ -237,8 +237,7 @@ class _Legaliser(Words):
         real = source if source.type.bits > 16 else self.let("convert", source, type=FLOAT64)
         limit = constant(real.type, 2**63)
         small = self.let("le", self.let("abs", real), limit)
-        if demand == EXACT:
-            small = self.let("and", small, self.let("ne", real, limit))
+        small = self.let("and", small, self.let("ne", real, limit))
         self.check(
             small if demand == EXACT else self.let("finite", real),
             "OverflowError",
@@ -246,19 +245,19 @@ class _Legaliser(Words):
         )
         low = self.let("convert", real, type=INT64)
         if demand != ESTIMATED:
-            valid = TRUE if demand == EXACT else self.let("lt", self.let("abs", real), limit)
-            return _Integer(low, None, valid)
-        # Adding zero clears the sign of -0.0, which an integer does not have.
-        whole = self.floats[let.result] = self.let(
-            "add", self.let("trunc", real), constant(real.type, 0)
-        )
-        valid = self.let("lt", self.let("abs", real), limit)
-        return _Integer(low, None, valid, self.let("convert", whole, type=FLOAT64))
+            return _Integer(low, None, TRUE if demand == EXACT else small)
+        whole = self.floats[let.result] = self.without_negative_zero(self.let("trunc", real))
+        return _Integer(low, None, small, self.let("convert", whole, type=FLOAT64))
+
+    def without_negative_zero(self, real: Operand) -> Operand:
+        """Adding zero clears the sign of -0.0, which an integer does not have."""
+        return self.let("add", real, constant(real.type, 0))
 
     def comparison(self, operation: str, arguments: Sequence[Operand]) -> Operand:
         if operation == "within":
             value, low, high = arguments
-            ends = (self.comparison("le", pair) for pair in ((low, value), (value, high)))
+            test = "eq" if low == high else "le"
+            ends = (self.comparison(test, pair) for pair in ((value, high), (low, value)))
             return self.let("and", self.get(value).valid, self.let("and", *ends))
         numbers = [*map(self.get, arguments)]
         if all(number.high is None for number in numbers):
@@ -365,14 +364,14 @@ class _Legaliser(Words):
         """A float near to a result that has overflowed, or NaN if too much of it has cancelled."""
         operation, a = let.operation, self.nearest(let.arguments[0])
         if operation in ("neg", "abs"):
-            return self.let(operation, a)
+            return self.without_negative_zero(self.let(operation, a))
         if operation == "shl":
             exponent = self.let("min", self.get(let.arguments[1]).low, integer(1024))
             bits = self.let("shl", self.let("add", exponent, integer(1023)), integer(52))
             return self.let("mul", a, self.let("bitcast", bits, type=FLOAT64))
         rough = self.let(operation, a, self.nearest(let.arguments[1]))
         if operation == "mul":
-            return rough
+            return self.without_negative_zero(rough)
         # The low word is exact, so the estimate only has to tell the multiple of 2**64.
         rest = self.let("convert", low, type=FLOAT64)
         turns = self.let("rint", self.let("mul", self.let("sub", rough, rest), _real(2.0**-64)))
