@@ -300,6 +300,10 @@ class _Legaliser(Words):
             return self.masked(let, _Integer(low, high, valid))
         if demand != ESTIMATED or valid == TRUE or operation not in ESTIMABLE:
             return _Integer(low, high, valid)
+        if operation == "abs":  # After an overflow, only the estimate has the right sign.
+            negative = self.let("lt", a.estimate, _real(0))
+            turned = self.let("select", negative, self.let("neg", a.low), a.low)
+            low = self.let("select", a.valid, low, turned)
         (estimate,) = self.branch(valid, lambda: [_real(0)], lambda: [self.estimate(let, low)])
         return _Integer(low, high, valid, estimate)
 
