@@ -2,7 +2,9 @@
 
     PYTHONPATH=src python tests/fuzz/campaign.py --programs 20000 --workers 16 --seed 0
 
-Programs have consecutive seeds, so `--programs 1 --seed N` repeats the failure of seed N.
+Programs have consecutive seeds, so `--programs 1 --seed N` repeats the failure of seed N. Those of
+`--generator numbers` test arithmetic and control flow, and those of `sharing` test items that share
+memory. By default, even seeds go to the first and odd ones to the second.
 """
 
 import argparse
@@ -19,33 +21,40 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from fuzz.compare import NOT_RUN, Verdict, check, nearest_width  # noqa: E402
-from fuzz.programs import generate  # noqa: E402
+from fuzz import compare, programs, serial, sharing  # noqa: E402
+from fuzz.compare import NOT_RUN, PASSED, Verdict, nearest_width  # noqa: E402
 from fuzz.shrink import report, shrink  # noqa: E402
 
 _PATIENCE = 30  # seconds for one program
+_GENERATORS = {"numbers": (programs,), "sharing": (sharing,), "both": (programs, sharing)}
+_CHECKS = {programs.Program: compare.check, sharing.Program: serial.check}
 
 
-def _serve(connection, device, lanes):
+def _generate(generator, seed):
+    modules = _GENERATORS[generator]
+    return modules[seed % len(modules)].generate(seed)
+
+
+def _serve(connection, generator, device, lanes):
     if lanes:
         from treadle.targets import widths
 
         widths.default_width = nearest_width(lanes)
     while (request := connection.recv()) is not None:
-        program = generate(request) if isinstance(request, int) else request
+        program = _generate(generator, request) if isinstance(request, int) else request
         try:
             compile(program.source, "<program>", "exec")
         except SyntaxError as error:
             connection.send((Verdict("not Python", str(error)), program.source))
         else:
-            connection.send((check(program, device), program.source))
+            connection.send((_CHECKS[type(program)](program, device), program.source))
 
 
 class Worker:
     """A process that checks programs, and is replaced when it dies."""
 
-    def __init__(self, device, lanes):
-        self.settings, self.process = (device, lanes), None
+    def __init__(self, options):
+        self.settings, self.process = (options.generator, options.device, options.lanes), None
 
     def check(self, request):
         """The verdict on a program or a seed, and its source if the process survived."""
@@ -123,8 +132,10 @@ class Campaign:
                 verdict = found if same else verdict
                 return same
 
-            seconds = 0 if verdict.status == "hung" else self.options.shrink_seconds
-            program = shrink(generate(seed), still_fails, seconds)
+            program = _generate(self.options.generator, seed)
+            # Cutting a program whose items share memory could give it a race.
+            if verdict.status != "hung" and isinstance(program, programs.Program):
+                program = shrink(program, still_fails, self.options.shrink_seconds)
             with self.lock:
                 print(report(program, verdict), flush=True)
 
@@ -132,6 +143,7 @@ class Campaign:
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--programs", type=int, default=200, help="how many distinct ones to run")
+    parser.add_argument("--generator", default="both", choices=_GENERATORS)
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--lanes", type=int, default=0, help="of a CPU vector, if not the default")
     parser.add_argument("--workers", type=int, default=1)
@@ -144,7 +156,7 @@ def main():
         parser.error("--workers and --programs must be at least 1")
 
     began, campaign = time.monotonic(), Campaign(options)
-    workers = [Worker(options.device, options.lanes) for _ in range(options.workers)]
+    workers = [Worker(options) for _ in range(options.workers)]
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(workers)) as threads:
         os.environ.update(TREADLE_CACHE_DIR=cache, TREADLE_VERIFY="1", OPENBLAS_NUM_THREADS="1")
         os.environ.setdefault("TREADLE_THREADS", "2")
@@ -160,7 +172,7 @@ def main():
                 worker.stop()
     if failures:
         print("failing seeds:", *(seed for seed, _ in failures[:100]))
-    passed = campaign.counts["agreed"] + campaign.counts["raised"]
+    passed = sum(campaign.counts[status] for status in PASSED)
     print(f"outcomes: {dict(campaign.counts.most_common())}")
     print(
         f"{passed} distinct programs compiled, ran on {options.device} and matched CPython "

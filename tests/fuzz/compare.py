@@ -1,8 +1,8 @@
 """Runs one program both ways, and says how the results differ."""
 
 import linecache
+import math
 import os
-import re
 import traceback
 from random import Random
 from typing import NamedTuple
@@ -16,25 +16,28 @@ from treadle.targets.widths import possible_widths
 
 
 class Verdict(NamedTuple):
-    """The status is "agreed" or "raised" for a pass, and in `NOT_RUN` for a program set aside."""
+    """The status is in `PASSED` for a pass, and in `NOT_RUN` for a program set aside."""
 
     status: str
     detail: str = ""
 
     @property
     def failed(self):
-        return self.status not in ("agreed", "raised", *NOT_RUN)
+        return self.status not in (*PASSED, *NOT_RUN)
 
 
-NOT_RUN = ("too long", "refused")
+# "overflowed" is an `OverflowError` that the rules allow where the exact result would do as well.
+_ERRORS = ("raised", "overflowed")
+PASSED = ("agreed", *_ERRORS)
+NOT_RUN = ("too long", "unspecified")
 
 
-def load(source, name):
-    """The compiled kernel of a generated module."""
+def _load(source, name):
+    """The globals of a generated module."""
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     namespace = {"__name__": "generated"}
     exec(compile(source, name, "exec"), namespace)
-    return tr.kernel(fma=False)(namespace["kernel"])
+    return namespace
 
 
 def nearest_width(lanes):
@@ -43,16 +46,18 @@ def nearest_width(lanes):
 
 
 def check(program, device):
+    return judge(_check, program, device)
+
+
+def judge(compare, program, device):
+    """The verdict of `compare` on a loaded program, or one for the exception that it raises."""
     name = f"<program {program.seed}>"
     try:
-        return _check(program, load(program.source, name), device)
+        return compare(program, _load(program.source, name), device)
     except TooLong:
         return Verdict("too long")
     except tr.CompileError as error:
-        # Changing a literal's value is the one refusal that a program may earn.
-        earned = re.search("cannot hold it|the divisor -.* does not fit", str(error))
-        status = "refused" if earned else "did not compile"
-        return Verdict(status, str(error))
+        return Verdict("did not compile", str(error))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{os.path.basename(frame.filename)}:{frame.name}"
@@ -61,31 +66,46 @@ def check(program, device):
         linecache.cache.pop(name, None)
 
 
-def _check(program, kernel, device):
+def _check(program, namespace, device):
+    kernel = tr.kernel(fma=False)(namespace["kernel"])
     oracle, random = Oracle(program.source), Random(program.seed)
-    status = "raised"
-    for _ in range(2):
-        numbers = contents(random, program.parameters)
-        raised, verdict = _launch(program, oracle, kernel, device, numbers)
-        if raised and "skip" in numbers and not verdict:
+    items, statuses = list(np.ndindex(program.extent)), []
+
+    def launch(skipped):
+        if "skip" in numbers:
+            numbers["skip"] = [item in skipped for item in items]
+        outcome, verdict = _launch(program, oracle, kernel, device, numbers)
+        if verdict.status != "agreed" or len(skipped) < len(items):
+            statuses.append(verdict)
+        return outcome, verdict.status
+
+    for attempt in range(3):
+        numbers, skipped = contents(random, program.parameters, tame=attempt == 2), set()
+        outcome, status = launch(skipped)
+        if "skip" in numbers and status == "unspecified":
+            skipped = outcome.unspecified
+            outcome, status = launch(skipped)
+        if "skip" in numbers and status in _ERRORS:
             # Outputs mean nothing after an exception. Switch off the items that raise: first all
             # but one, whose exception must not be lost, and then that one too.
-            items, spared = list(np.ndindex(program.extent)), random.choice(list(raised))
-            for skipped in (raised.keys() - {spared}, set(raised)):
-                if not verdict:
-                    numbers["skip"] = [item in skipped for item in items]
-                    raised, verdict = _launch(program, oracle, kernel, device, numbers)
-        if verdict:
-            return verdict
-        status = status if raised else "agreed"
-    return Verdict(status)
+            doubtful = skipped | outcome.errors.keys()
+            if outcome.failing:
+                launch(doubtful - {random.choice(sorted(outcome.failing))})
+            if not outcome.failing or launch(skipped | outcome.failing)[1] in _ERRORS:
+                launch(doubtful)
+        if any(verdict.failed for verdict in statuses):
+            return next(verdict for verdict in statuses if verdict.failed)
+        if attempt and Verdict("agreed") in statuses:
+            break
+    return min(statuses, key=lambda verdict: (*PASSED, *NOT_RUN).index(verdict.status))
 
 
 def _launch(program, oracle, kernel, device, numbers):
-    """What the oracle's items raise, and a verdict if the compiled kernel does otherwise."""
+    """What the oracle's items do, and whether the compiled kernel does the same."""
     expected = arguments(program.parameters, numbers)
-    raised = oracle.launch(program.extent, expected.values())
-    allowed = set().union(*raised.values())
+    outcome = oracle.launch(program.extent, expected)
+    if outcome.unspecified:
+        return outcome, Verdict("unspecified")
     moved = tr.to(tuple(arguments(program.parameters, numbers).values()), device)
     try:
         kernel.over(program.extent)(*moved)
@@ -93,19 +113,31 @@ def _launch(program, oracle, kernel, device, numbers):
     except RAISED as error:
         if f"<program {program.seed}>" not in str(error) + str(getattr(error, "__notes__", "")):
             raise  # It is the compiler's own.
-        if type(error) in allowed:
-            return raised, None
-        return raised, Verdict("wrong exception", f"{error!r}, but CPython: {_summary(raised)}")
-    if raised:
-        return raised, Verdict("no exception", f"CPython: {_summary(raised)}")
+        if any(type(error) in classes for classes in outcome.errors.values()):
+            return outcome, Verdict("raised" if outcome.failing else "overflowed")
+        return outcome, Verdict("wrong exception", f"{error!r}, but CPython: {_summary(outcome)}")
+    if outcome.failing:
+        inputs = _inputs(program, numbers, min(outcome.failing))
+        return outcome, Verdict("no exception", f"CPython: {_summary(outcome)}; {inputs}")
     for (name, wanted), found in zip(expected.items(), tr.to(moved, "cpu"), strict=True):
+        for place, number in outcome.choices.get(name, {}).items():
+            if _is_among(found[place].item(), [reading.value for reading in number.readings]):
+                wanted[place] = found[place]
         wrong = _differences(found, wanted) if isinstance(wanted, np.ndarray) else ()
         if len(wrong):
             place = tuple(map(int, wrong[0]))
             detail = f"{name}{list(place)} is {found[place]!r}, not {wanted[place]!r}"
             inputs = _inputs(program, numbers, place[-len(program.extent) :])
-            return raised, Verdict("wrong value", f"{detail} ({len(wrong)} differ); {inputs}")
-    return raised, None
+            return outcome, Verdict("wrong value", f"{detail} ({len(wrong)} differ); {inputs}")
+    return outcome, Verdict("agreed")
+
+
+def _is_among(found, values):
+    """A float may also lie between two of them, which are then the ends of a rounding error."""
+    if str(found) in map(str, values):
+        return True
+    near = [value for value in values if math.isclose(found, value, rel_tol=1e-3)]
+    return isinstance(found, float) and bool(near) and min(near) < found < max(near)
 
 
 def _differences(found, wanted):
@@ -117,7 +149,8 @@ def _differences(found, wanted):
     return np.argwhere(differ)
 
 
-def _summary(raised):
+def _summary(outcome):
+    raised = {item: outcome.errors[item] for item in sorted(outcome.failing)}
     first = [(item, *(cls.__name__ for cls in classes)) for item, classes in raised.items()][:3]
     return f"{len(raised)} items raise {first}"
 

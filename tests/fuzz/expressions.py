@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fuzz import kinds
 from fuzz.inputs import EDGE_INTEGERS, FINITE_FLOATS, LAYOUTS, Parameter
-from fuzz.kinds import FLOATS, INTEGERS, promoted
+from fuzz.kinds import FLOATS, INTEGERS, LEAST, MASK, WIDE, fits, promoted
 
 DTYPES = tuple(kind for kind in kinds.KINDS if kind not in ("int", "float"))
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -29,6 +29,7 @@ class View(NamedTuple):
 
 
 def cast(code, kind):
+    """A `code` of the kind "mixed" has different kinds on different paths."""
     if code.kind == kind:
         return code
     return Code(f"{'' if kind in ('bool', 'int', 'float') else 'np.'}{kind}({code})", kind)
@@ -198,6 +199,8 @@ class Expressions:
     def operands(self, left, other):
         """`left` and a second operand, in either order. Two literals never meet."""
         right = self.literal(left.kind in FLOATS and self.chance(0.7))
+        if left.kind in WIDE and not (self.risky() or fits(left.kind, int(right.text.strip("()")))):
+            right = Code(str(LEAST[left.kind] + MASK[left.kind] - self.pick(0, 1, 7)), "int")
         if left.kind == "uint64" and self.chance(0.2):
             right = Code(self.pick("0x9E3779B97F4A7C15", "0xFFFFFFFFFFFFFFFF"), "int")
         right = right if self.chance(0.35) else other()
@@ -209,7 +212,6 @@ class Expressions:
         code = self.integer(depth)
         if self.risky():
             return code
-        # A multiple of 2**32 is zero to a uint32.
         return Code(f"({code} | 1)", promoted(code.kind))
 
     def count(self, depth):
@@ -220,13 +222,18 @@ class Expressions:
             return code
         return Code(f"({code} & {self.pick(7, 31, 63, 127)})", promoted(code.kind))
 
-    def finite(self, depth):
+    def finite(self, depth, kind="int"):
+        """A float that converts to an integer of a kind, unless it is risky."""
         code = self.real(depth)
         if self.risky():
             return code
-        limit = self.pick(9.5, 300.0, 2.0**31, 3e9, 2.0**63, 1e30)
+        if kind != "int":
+            low, high = LEAST[kind] - 0.5, (LEAST[kind] + MASK[kind] + 1) * (1 - 2**-20)
+            return cast(Code(f"min({high}, max({low}, {code}))", "mixed"), code.kind)
+        limit = self.pick(9.5, 300.0, 2.0**31, 3e9, 2.0**62, 2.0**63, 1e30)
         if self.chance(0.6):  # With the limits first, a NaN loses.
-            return Code(f"min({limit}, max({-limit}, {code}))", code.kind)
+            clamped = Code(f"min({limit}, max({-limit}, {code}))", "mixed")
+            return cast(clamped, code.kind)
         leaf = self.leaf(FLOATS)
         test = self.pick(f"math.isfinite({leaf})", f"abs({leaf}) <= {limit}")
         return Code(f"({leaf} if {test} else {cast(Code('2.5', 'float'), leaf.kind)})", leaf.kind)
@@ -245,10 +252,30 @@ class Expressions:
             return Code(f"({first} if {self.condition(depth - 1)} else {second})", first.kind)
         other = self.number if among is FLOATS else make
         left, right = self.operands(first, lambda: other(depth - 1))
-        if form == "extreme" and "0x" not in (left.text[:2], right.text[:2]):
-            text = f"{self.pick('min', 'max')}({left}, {right})"
-            return Code(text, kinds.joined(left.kind, right.kind))
+        if form == "extreme":
+            text, same = f"{self.pick('min', 'max')}({left}, {right})", left.kind == right.kind
+            return cast(Code(text, left.kind if same else "mixed"), promoted(left.kind, right.kind))
         return Code(f"({left} {self.pick(*'+-*')} {right})", promoted(left.kind, right.kind))
+
+    def huge(self, depth, symbols="+-**"):
+        """A Python int that is likely to outgrow 64 bits."""
+        if depth <= 0:
+            return cast(self.leaf(INTEGERS), "int")
+        left = self.huge(depth - 1, symbols)
+        if self.chance(0.25):
+            return Code(
+                self.pick("({} << 13)", "({} << 40)", "({} ** 3)", "(-{})").format(left), "int"
+            )
+        constant = self.pick(*EDGE_INTEGERS[-9:], 0x9E3779B97F4A7C15, 6364136223846793005, 10**25)
+        right = constant if self.chance(0.4) else self.huge(depth - 1, symbols)
+        return Code(f"({left} {self.pick(*symbols)} {right})", "int")
+
+    def low_bits(self, code):
+        if self.chance(0.3):
+            return cast(code, self.dtype(INTEGERS))
+        bits = self.pick(8, 31, 32, 48, 63, 64)
+        text = self.pick(f"({code} & {2**bits - 1:#x})", f"({code} % 2**{bits})")
+        return Code(f"({text} {self.pick('>> 33', '% 1000003')})" if bits == 64 else text, "int")
 
     def integer(self, depth):
         if self.chance(self.indexing):
@@ -258,7 +285,10 @@ class Expressions:
         form = self.weighted(
             {"arithmetic": 5, "load": 4, "unary": 1, "choice": 1.5, "extreme": 1.5, "bits": 2}
             | {"divide": 2, "shift": 2, "power": 0.5, "cast": 2, "round": 5 * self.realism}
+            | {"hash": 1.5}
         )
+        if form == "hash":
+            return self.low_bits(self.huge(depth, "+-**^|&"))
         if form == "bits":
             left, right = self.operands(self.integer(depth - 1), lambda: self.integer(depth - 1))
             text = f"({left} {self.pick('&', '|', '^')} {right})"
@@ -279,7 +309,8 @@ class Expressions:
             return cast(source, self.pick(*INTEGERS))
         if form == "round":
             if self.chance(0.4):
-                return cast(self.finite(depth - 1), self.pick(*INTEGERS))
+                kind = self.pick(*INTEGERS)
+                return cast(self.finite(depth - 1, kind), kind)
             function = self.pick("int", "round", "math.floor", "math.ceil", "math.trunc")
             return Code(f"{function}({self.finite(depth - 1)})", "int")
         return self.shared_form(form, self.integer, INTEGERS, depth)
@@ -289,8 +320,13 @@ class Expressions:
             return self.leaf(FLOATS)
         form = self.weighted(
             {"arithmetic": 6, "load": 3, "unary": 1, "choice": 1.5, "extreme": 2}
-            | {"divide": 2, "ratio": 1, "cast": 2, "function": 1}
+            | {"divide": 2, "ratio": 1, "cast": 2, "function": 1, "huge": 0.5}
         )
+        if form == "huge":
+            text = self.pick("float({})", "(1 / ({} or 1))", "(0.3 * {})", "({} / 7)")
+            return Code(
+                text.replace("({} or 1)", "(abs({}) + 1)").format(self.huge(depth)), "float"
+            )
         if form == "divide":
             left, right = self.operands(self.real(depth - 1), lambda: self.number(depth - 1))
             symbol = self.pick("/", "/", "/", "//", "%")

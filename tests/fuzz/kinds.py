@@ -1,12 +1,16 @@
 """The kinds of number in a kernel, and the kind that each operation gives.
 
-A kind is the name of a dtype, or "int" or "float" for Python's own, weak, numbers.
+A kind is the name of a dtype, or "int" or "float" for Python's own, weak, numbers. Narrow integers
+compute exactly, so a result may lie outside the range of its narrow kind until it is stored.
 """
 
 import functools
 
-NARROW = ("bool", "int8", "uint8", "int16", "uint16", "int32")
-INTEGERS = ("int", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+import numpy as np
+
+NARROW = ("int8", "uint8", "int16", "uint16", "int32")
+WIDE = ("uint32", "int64", "uint64")
+INTEGERS = ("int", *NARROW, *WIDE)
 FLOATS = ("float", "float32", "float64")
 KINDS = ("bool", *INTEGERS, *FLOATS)
 
@@ -20,22 +24,20 @@ def wrap(kind, value):
     return ((value - least) & MASK[kind]) + least
 
 
+def fits(kind, value):
+    """An "int" counts as an int64 here."""
+    return 0 <= value - LEAST[kind] <= MASK[kind]
+
+
 @functools.cache
 def promoted(left, right="int"):
     """The kind of `left + right`."""
-    pair = {"int" if kind in NARROW else kind for kind in (left, right)}
-    if pair <= {"int", "float"}:
-        return "float" if "float" in pair else "int"
-    if pair <= {"int", "float", "float32"}:
-        return "float32"
-    if not pair.isdisjoint(FLOATS):
-        return "float64"
-    return next(kind for kind in ("uint64", "int64", "uint32") if kind in pair)
-
-
-def joined(left, right):
-    """The kind of a variable that holds one or the other."""
-    return left if left == right else promoted(left, right)
+    pair = {left, right} - {"bool", "int"}
+    if pair.isdisjoint(FLOATS):
+        kind = np.result_type(*pair).name if pair else "int"
+        return "int" if kind == "float64" else kind  # uint64 with a signed type is exact.
+    pair -= {"float", *NARROW}
+    return np.result_type(0.0, *pair).name if pair else "float"
 
 
 def divided(left, right="int"):

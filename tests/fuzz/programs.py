@@ -8,9 +8,9 @@ from typing import NamedTuple
 from fuzz import kinds
 from fuzz.expressions import DTYPES, Code, Expressions, View, cast
 from fuzz.inputs import EDGE_INTEGERS
-from fuzz.kinds import FLOATS, INTEGERS, promoted
+from fuzz.kinds import FLOATS, INTEGERS, KINDS, WIDE, promoted
 
-_HEADER = "import math\nimport numpy as np\nimport treadle as tr\n"
+HEADER = "import math\nimport numpy as np\nimport treadle as tr\n"
 _SLOTS = 12
 
 
@@ -27,7 +27,7 @@ def generate(seed):
     return _Writer(Random(seed)).program(seed)
 
 
-def _indented(lines):
+def indented(lines):
     return [f"    {line}" for line in lines]
 
 
@@ -43,28 +43,29 @@ class _Writer(Expressions):
 
     def program(self, seed):
         lines = [f"{self.own} = tr.index()", f"n = tr.extent(){'[1]' * (len(self.axes) - 1)}"]
-        if self.risk and self.chance(0.8):
+        if self.chance(0.8 if self.risk else 0.5):
             lines += [f"if {self.declare('skip', 'bool', self.extent, 'zeros')}[{self.own}]:"]
             lines += ["    return"]
         lines += self.define(0)
         while self.budget > 0:
             lines += self.statement(0)
         lines += [self.record(variable) for variable in self.variables]
-        kernel = [f"def kernel({', '.join(self.parameters)}):", *_indented(lines)]
-        source = "\n".join([_HEADER, *self.helpers, *kernel, ""])
+        kernel = [f"def kernel({', '.join(self.parameters)}):", *indented(lines)]
+        source = "\n".join([HEADER, *self.helpers, *kernel, ""])
         return Program(seed, source, self.extent, tuple(self.parameters.values()))
 
     def depth(self):
         return self.pick(1, 1, 2, 2, 3)
 
-    def variable(self, kind, suffix=""):
-        self.variables.append(Code(self.name(kind) + suffix, kind))
+    def variable(self, kind):
+        self.variables.append(Code(self.name(kind), kind))
         return self.variables[-1]
 
     def record(self, code):
         """A statement that makes a number visible in the outputs."""
         kind = "float64" if code.kind in FLOATS else "int64"
         self.slots[kind] += 1
+        code = cast(code, kind) if code.kind == "uint64" else code
         name = self.declare(f"seen_{kind}", kind, (_SLOTS, *self.extent), "zeros", "plain")
         symbol = "+=" if self.in_loop or self.slots[kind] > _SLOTS else "="
         return f"{name}[{self.slots[kind] % _SLOTS}, {self.own}] {symbol} {code}"
@@ -84,12 +85,12 @@ class _Writer(Expressions):
             while self.budget > 0 and self.chance(0.5):
                 lines += self.statement(level + 1)
             lines += [self.record(variable) for variable in self.variables[known:]]
-            return _indented(lines + ([self.leave()] if self.chance(leaving) else []))
+            return indented(lines + ([self.leave()] if self.chance(leaving) else []))
 
     def statement(self, level):
         self.budget -= 1
         table = {self.define: 3, self.assign: 3 + 2 * level, self.store: 3, self.neighbours: 1.2}
-        table |= {self.take_view: 1, self.join: 0.8, self.refuse: 8 * self.risk}
+        table |= {self.take_view: 1, self.join: 2.5, self.hashing: 0.4, self.refuse: 8 * self.risk}
         table |= {self.exit_early: 3 if self.in_loop else 0.5, self.swap: 0.4}
         if level < 3 and self.budget > 0:
             table |= {self.branch: 4, self.for_loop: 4, self.while_loop: 1.5, self.call: 1.2}
@@ -126,26 +127,58 @@ class _Writer(Expressions):
         return [f"{first}, {second} = {second}, {self.pick(first, self.of_kind(first.kind, 1))}"]
 
     def join(self, level):
-        """A new variable whose kind comes from promotion."""
-        first = self.literal(self.chance(0.5)) if self.chance(0.5) else self.number(1)
-        second, test = self.number(1), self.opaque()
-        if self.chance(0.3):
-            view = self.view(rank=1)
-            total = self.variable(
-                kinds.joined(first.kind, promoted(first.kind, view.kind)), "_joined"
-            )
-            item = self.name("item")
-            return [
-                f"{total} = {first}",
-                f"for {item} in {view.text}[:5]:",
-                f"    {total} += {item}",
-            ]
-        name = self.variable(kinds.joined(first.kind, second.kind), "_joined")
-        return self.pick(
-            [f"{name} = {first} if {test} else {second}"],
-            [f"{name} = {first}", f"if {test}:", f"    {name} = {second}"],
-            [f"if {test}:", f"    {name} = {first}", "else:", f"    {name} = {second}"],
+        """A variable that has different kinds on different paths, and some uses of it."""
+        first, second = (
+            self.literal(self.chance(0.5))
+            if self.chance(0.25)
+            else cast(Code(str(self.number(self.pick(0, 0, 1))), "mixed"), self.pick(*KINDS))
+            if self.chance(0.3)
+            else self.leaf(self.pick(KINDS, INTEGERS, WIDE, FLOATS))
+            for _ in range(2)
         )
+        test, view, item = self.opaque(), self.view(rank=1), self.name("item")
+        loop, choose = f"for {item} in {view.text}[:{self.index(0)} % 4]:", self.pick("min", "max")
+        summed = promoted(first.kind, view.kind)
+        form, others = self.pick(
+            (["{v} = {a} if {test} else {b}"], [second.kind]),
+            (["{v} = {a}", "if {test}:", "    {v} = {b}"], [second.kind]),
+            (["if {test}:", "    {v} = {a}", "else:", "    {v} = {b}"], [second.kind]),
+            (["{v} = {choose}({a}, {b})"], [second.kind]),
+            (["{v} = {a}", "{loop}", "    {v} = {choose}({v}, {item})"], [view.kind]),
+            (["{v} = {a}", "{loop}", "    {v} += {item}"], [summed, promoted(summed, view.kind)]),
+        )
+        paths = list(dict.fromkeys([first.kind, *others]))
+        name = self.name("_".join(paths))
+        words = {"a": first, "b": second, "test": test, "loop": loop, "item": item}
+        lines = [line.format(v=name, choose=choose, **words) for line in form]
+        return lines + [self.probe(name, paths) for _ in range(self.pick(1, 2, 3))]
+
+    def probe(self, name, paths):
+        """A statement that shows the value of a joined variable, or of one operation on it."""
+        other = self.literal(self.chance(0.3)) if self.chance(0.5) else self.leaf(KINDS)
+        text = self.pick(
+            *(name, name, f"(-{name})", f"abs({name})"),
+            *(f"({name} {symbol} {other})" for symbol in ("+", "*", "<", "==")),
+            *(f"({other} - {name})", f"({name} / 3)", f"({name} // 3)", f"({name} % 10)"),
+        )
+        real = any(kind in FLOATS for kind in (*paths, other.kind)) or "/ 3" in text
+        if self.chance(0.15):
+            return f"{self.own_element()} = {text}"
+        if not real:
+            return self.record(Code(f"np.int64({text})", "int64"))
+        if self.chance(0.5):
+            return self.record(Code(text, "float"))
+        return self.record(
+            Code(f"np.int64(int({text})) if abs({text}) < 2e19 else np.int64(0)", "int64")
+        )
+
+    def hashing(self, level):
+        """A loop whose Python int outgrows 64 bits, but of which only low bits are used."""
+        name, item, view = self.name("state"), self.name("item"), self.view(INTEGERS, 1)
+        step = f"({name} {self.pick('^', '+')} int({item})) * {self.pick(31, 0x100000001B3)}"
+        step = self.pick(step, f"({step}) & {2**64 - 1}", f"({step}) % 2**32")
+        lines = [f"{name} = {self.huge(1)}", f"for {item} in {view.text}[:5]:"]
+        return [*lines, f"    {name} = {step}", self.record(self.low_bits(Code(name, "int")))]
 
     def own_row(self):
         """An array that only this item touches, often under a second name."""
@@ -186,7 +219,9 @@ class _Writer(Expressions):
             again = Code(self.subscript(row, 0), row.kind)
         real = self.chance(self.realism)
         if target.kind in INTEGERS:
-            code = self.finite(1) if real and self.chance(0.5) else self.integer(self.depth())
+            real = real and self.chance(0.5)
+            code = self.finite(1, target.kind) if real else self.integer(self.depth())
+            code = cast(code, target.kind) if code.kind == "int" and self.chance(0.7) else code
         else:
             code = self.number(self.depth())
         lines = [f"{target} {self.pick('=', '=', '=', '+=', '-=')} {code}"]
@@ -216,7 +251,7 @@ class _Writer(Expressions):
         lines = [f"{base} = {start if self.risky() else f'{start} % max({size} - 1, 1) - 1'}"]
         if view.own and self.chance(0.6):
             first = self.variable(view.kind)
-            lines += [f"{first} = {loads[0]}", f"{loads[1]} = {self.index(0)}"]
+            lines += [f"{first} = {loads[0]}", f"{loads[1]} = {self.index(0)} % 100"]
             total = Code(" - ".join(loads[1:]), view.kind if len(loads) == 2 else total.kind)
         return [*lines, f"{self.variable(total.kind)} = {total}"]
 
@@ -338,7 +373,7 @@ class _Writer(Expressions):
             (f"{start} % 9", f"{counter} > 0", f"-= {self.pick(1, 2, 3)}"),
             (f"{start} & 31", f"{counter}", self.pick(">>= 1", "//= 3", f"&= {counter} - 1")),
             (f"{start} % 7 + 1", f"{counter} < {self.pick(20, 2**31)}", "*= 37"),
-            (f"{2**63 - 5} + {start} % 4", f"{counter} > 0", f"+= {self.pick(1, 2, 300)}"),
+            (f"{2**63 - 6} + {start} % 4", f"{counter} < {2**63 - 2}", f"+= {self.pick(1, 2)}"),
             (f"{2**31 - 3} + {start} % 4", f"{counter} <= {2**31 + 1}", f"+= {self.pick(1, 2)}"),
         )
         proceed = f"{proceed} and {test}" if self.chance(0.3) else proceed
@@ -364,5 +399,5 @@ class _Writer(Expressions):
         self.returns = outer
         mentioned = set(re.findall(r"\w+", "\n".join(lines)))
         passed = ", ".join(sorted(mentioned.intersection([*visible, *self.parameters])))
-        self.helpers += [f"def {name}({passed}):", *_indented(lines), ""]
+        self.helpers += [f"def {name}({passed}):", *indented(lines), ""]
         return [f"{', '.join(str(self.variable(kind)) for kind in results)} = {name}({passed})"]

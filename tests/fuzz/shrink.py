@@ -29,7 +29,7 @@ def shrink(program, still_fails, seconds):
 def _drop_statements(body, attempt):
     for position in reversed(range(len(body))):
         statement = body[position]
-        if isinstance(statement, ast.Import) or _is_join(statement):
+        if isinstance(statement, ast.Import):
             continue
         inner = [getattr(statement, field, []) for field in ("body", "orelse")]
         for replacement in ([], *filter(None, inner)):
@@ -40,13 +40,6 @@ def _drop_statements(body, attempt):
         else:
             for block in inner:
                 _drop_statements(block, attempt)
-
-
-def _is_join(statement):
-    """Without it, a variable would not have the kind that its name tells the oracle."""
-    if not isinstance(statement, ast.If | ast.For) or len(statement.body) > 1:
-        return False
-    return bool(re.match(r"\w+_joined \+?=", ast.unparse(statement.body[0])))
 
 
 def _drop_operands(node, attempt):
@@ -76,7 +69,7 @@ def report(program, verdict):
     """A failure, with all that is needed to reproduce it."""
     body = program.source.split("import treadle as tr\n")[-1].strip()
     used = [p for p in program.parameters if len(re.findall(rf"\b{p.name}\b", body)) > 1]
-    described = "; ".join(f"{p.name}: {p.shape or ''} {p.fill} {p.layout}" for p in used)
+    described = "; ".join(f"{p.name}: {p.kind} {p.shape or ''} {p.fill} {p.layout}" for p in used)
     return (
         f"seed {program.seed}: {verdict.status}\n{verdict.detail}\n"
         f"over {program.extent}; {described}\n{body}\n"

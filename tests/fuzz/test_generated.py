@@ -1,6 +1,10 @@
 """Generated kernels compute, bit for bit, what CPython does."""
 
+from collections import Counter
+
+import numpy as np
 import pytest
+from fuzz import serial, sharing
 from fuzz.compare import NOT_RUN, check, nearest_width
 from fuzz.programs import generate
 from fuzz.shrink import report, shrink
@@ -30,6 +34,27 @@ def test_generated_kernels_match_cpython(device, batch):
             pytest.fail(report(smaller, check(smaller, device)), pytrace=False)
 
     matches()
+
+
+def test_few_generated_kernels_end_in_an_error():
+    statuses = Counter(check(generate(seed), "cpu").status for seed in range(1000, 1040))
+    assert statuses["agreed"] >= 34, statuses
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_items_that_share_memory_match_a_serial_loop(device, batch):
+    for program in map(sharing.generate, range(20 * batch, 20 * batch + 20)):
+        verdict = serial.check(program, device)
+        if verdict.failed:
+            pytest.fail(report(program, verdict), pytrace=False)
+
+
+def test_items_that_share_memory_may_run_in_any_order():
+    for program in map(sharing.generate, range(200)):
+        forwards, backwards = (serial.make_arguments(program, 0, True) for _ in range(2))
+        serial.run_serially(program, forwards)
+        serial.run_serially(program, backwards, step=-1)
+        assert all(np.array_equal(forwards[n], backwards[n]) for n in forwards), program.source
 
 
 @pytest.mark.parametrize("lanes", [1, 4, 64])

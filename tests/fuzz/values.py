@@ -1,193 +1,170 @@
-"""Numbers and arrays that act as CPython's and NumPy's do, but for the documented departures."""
+"""Numbers and arrays whose operators follow `rules`, and keep every result that is right."""
 
-import math
+import functools
+import itertools
 import operator
-import struct
 
 import numpy as np
-from fuzz.kinds import BITS, FLOATS, bitwise, divided, joined, promoted, wrap
+from fuzz import rules
+from fuzz.kinds import FLOATS
+from fuzz.rules import Reading, Unspecified
 
-_SINGLE = struct.Struct("f")
+_MOST_READINGS = 30
 
 
 class Either(Exception):
     """One store has two faults, and nothing says which is found first. Holds both classes."""
 
 
-def _single(value):
-    if not isinstance(value, float):  # Going through float64 would round twice.
-        return float(np.float32(np.int64(value) if value < 0 else np.uint64(value)))
-    try:
-        return _SINGLE.unpack(_SINGLE.pack(value))[0]
-    except OverflowError:
-        return math.copysign(math.inf, value)
-
-
-def convert(kind, value):
-    """A Python number as a cast or a store leaves it."""
-    if kind in BITS:
-        return wrap(kind, int(value))
-    if kind == "bool":
-        return bool(value)
-    return _single(value) if kind == "float32" else float(value)
+def apply(rule, *numbers):
+    """The number that has each result of a rule on each reading of its operands."""
+    results, errors = {}, []
+    for readings in itertools.product(*(number.readings for number in numbers)):
+        try:
+            found = rule(*readings)
+        except (ArithmeticError, ValueError) as error:
+            errors.append(error)
+        else:
+            for reading in found if type(found) is list else (found,):
+                results[reading.kind, str(reading.value)] = reading  # as text, for NaN and -0.0
+    if len(results) > _MOST_READINGS or (errors and results) or len({*map(type, errors)}) > 1:
+        raise Unspecified
+    if errors:
+        raise errors[0]
+    return Number(*results.values())
 
 
 class Number:
-    """A Python number that is exactly representable in its kind."""
+    """Usually it has one reading."""
 
-    __slots__ = ("kind", "value")
+    __slots__ = ("readings",)
 
-    def __init__(self, kind, value):
-        self.kind, self.value = kind, value
+    def __init__(self, *readings):
+        self.readings = readings
 
-    def to(self, kind):
-        return self.value if kind == self.kind else convert(kind, self.value)
+    def settled(self, function=operator.attrgetter("value")):
+        """What `function` gives for every reading."""
+        first, *others = map(function, self.readings)
+        if any(other != first and (first == first or other == other) for other in others):
+            raise Unspecified
+        return first
+
+    def certain(self):
+        """Itself, for a step that is not monotonic, and so turns no interval into an interval."""
+        self.settled()
+        return self
 
     def __bool__(self):
-        return bool(self.value)
+        return self.settled(lambda reading: bool(rules.use(reading)))
 
     def __index__(self):
-        return operator.index(self.value) + 0
-
-    def __neg__(self):
-        return make(promoted(self.kind), -self.value)
-
-    def __pos__(self):
-        return make(promoted(self.kind), self.value)
-
-    def __abs__(self):
-        return make(promoted(self.kind), abs(self.value))
-
-    def __invert__(self):
-        if self.kind == "bool":
-            return Number("bool", not self.value)
-        return make(promoted(self.kind), ~self.value)
+        return self.settled(rules.word)
 
     def __truediv__(self, other):
-        kind = divided(self.kind, other.kind)
-        left, right = self.to(kind), other.to(kind)
-        if right == 0 and promoted(self.kind, other.kind) in FLOATS:
-            return make(kind, float(np.float64(left) / right))
-        return make(kind, left / right)
+        return apply(rules.divide, self, other)
 
-    def __divmod__(self, other):
-        return self // other, self % other
+    def __floordiv__(self, other):
+        return apply(
+            functools.partial(rules.arithmetic, "floordiv"), self.certain(), other.certain()
+        )
 
-    def __pow__(self, other):
-        kind = promoted(self.kind, other.kind)
-        base = self.to(kind)
-        if kind in FLOATS:  # Other powers are not correctly rounded, so they have no one answer.
-            return make(kind, {0: 1.0, 1: base, 2: base * base}[other.value])
-        if other.value < 0:
-            raise ValueError("an integer to a negative power")
-        return make(kind, pow(base, other.value, 2**64))
+    def __mod__(self, other):
+        return apply(functools.partial(rules.arithmetic, "mod"), self.certain(), other.certain())
 
 
-def make(kind, value):
-    return Number(kind, convert(kind, value))
+def _method(rule):
+    return lambda *numbers: apply(rule, *numbers)
 
 
-def _plain(function, result_kind):
-    # float64 has over twice the digits of float32, so rounding to it first changes nothing.
-    def method(left, right):
-        kind = result_kind(left.kind, right.kind)
-        return Number(kind, convert(kind, function(left.to(kind), right.to(kind))))
-
-    return method
-
-
-def _flooring(function):
-    def method(left, right):
-        kind = promoted(left.kind, right.kind)
-        if kind not in FLOATS:
-            return make(kind, function(left.to(kind), right.to(kind)))
-        real = np.float32 if kind == "float32" else np.float64
-        return Number(kind, float(function(real(left.to(kind)), real(right.to(kind)))))
-
-    return method
-
-
-def _shifting(function):
-    def method(left, right):
-        kind = promoted(left.kind, right.kind)
-        return make(kind, function(left.to(kind), min(right.value, 64)))
-
-    return method
-
-
-def _comparing(function):
-    def method(left, right):
-        kind = promoted(left.kind, right.kind)
-        if kind in ("float32", "float64"):
-            return Number("bool", function(left.to(kind), right.to(kind)))
-        return Number("bool", function(left.value, right.value))
-
-    return method
-
-
-for _names, _method in (
-    ("add sub mul", lambda function: _plain(function, promoted)),
-    ("and or xor", lambda function: _plain(function, bitwise)),
-    ("floordiv mod", _flooring),
-    ("lshift rshift", _shifting),
-    ("lt le gt ge eq ne", _comparing),
+for _names, _rule in (
+    ("neg pos abs invert", rules.unary),
+    ("add sub mul pow and or xor lshift rshift", rules.arithmetic),
+    ("lt le gt ge eq ne", rules.compare),
 ):
     for _name in _names.split():
-        setattr(Number, f"__{_name}__", _method(getattr(operator, f"__{_name}__")))
+        setattr(Number, f"__{_name}__", _method(functools.partial(_rule, _name)))
+
+
+def make(kind, value, literal=False):
+    return Number(Reading(kind, value, literal))
+
+
+def join(number, kinds):
+    """A number where other paths bring numbers of these kinds."""
+    for kind in kinds:
+        number = apply(functools.partial(rules.joined, kind), number)
+    return number
 
 
 def extreme(choose):
-    """`min` or `max`, whose result has the kind of a join of its arguments, and never wraps."""
+    """`min` or `max`, which joins its arguments. It may compare as NumPy does, or exactly."""
+    name = "lt" if choose is min else "gt"
 
-    def function(left, right):
-        kind, value = joined(left.kind, right.kind), choose(left, right).value
-        if kind in BITS and wrap(kind, int(value)) != value:
-            raise OverflowError(value)
-        return make(kind, value)
+    def rule(a, b):
+        wins = {reading.value for reading in rules.compare(name, b, a)}
+        wins.add(getattr(operator, name)(b.value, a.value))
+        pairs = ((b, a) if each else (a, b) for each in wins)
+        return [found for best, other in pairs for found in rules.joined(other.kind, best)]
 
-    return function
+    return lambda left, right: apply(rule, left, right)
 
 
 def _position(part):
-    if isinstance(part, slice):
-        return part
-    if part.value >= 2**63:
-        raise IndexError(part.value)
-    return part.__index__()
+    return part if isinstance(part, slice) else part.__index__()
 
 
 class Array:
-    """A NumPy array whose elements are `Number`s."""
+    """A NumPy array whose elements are `Number`s.
 
-    def __init__(self, data, kind):
-        self.data, self.kind = data, kind
+    An output that is never sliced has `choices`: the elements for which several values are right.
+    """
+
+    def __init__(self, data, choices=None):
+        self.data, self.kind, self.choices = data, data.dtype.name, choices
 
     @property
     def shape(self):
-        return tuple(Number("int", size) for size in self.data.shape)
+        return tuple(make("int", size) for size in self.data.shape)
 
     def __len__(self):
         return len(self.data)
 
     def __iter__(self):
-        return (self[Number("int", position)] for position in range(len(self)))
+        return (self[make("int", position)] for position in range(len(self)))
 
     def __reversed__(self):
         return iter(self[::-1])
 
+    def _place(self, key):
+        place = tuple(map(_position, key if type(key) is tuple else (key,)))
+        if any(type(part) is int and not -(2**63) <= part < 2**63 for part in place):
+            raise IndexError(place)
+        return place
+
     def __getitem__(self, key):
-        found = self.data[tuple(map(_position, key)) if type(key) is tuple else _position(key)]
-        if type(found) is np.ndarray:
-            return Array(found, self.kind)
-        return Number(self.kind, found.item())
+        place = self._place(key)
+        if self.choices and place in self.choices:
+            return self.choices[place]
+        found = self.data[place]
+        return Array(found) if type(found) is np.ndarray else make(self.kind, found.item())
 
     def __setitem__(self, key, number):
         try:
-            value = number.to(self.kind)
+            number = number if self.kind in FLOATS else _certain_float(number)
+            number = apply(functools.partial(rules.stored, self.kind), number)
         except (ValueError, OverflowError) as error:
             try:
                 self[key]
             except IndexError:
                 raise Either(IndexError, type(error)) from None
             raise
-        self.data[tuple(map(_position, key)) if type(key) is tuple else _position(key)] = value
+        place = self._place(key)
+        self.data[place] = number.readings[0].value
+        if self.choices is not None and (len(number.readings) > 1 or place in self.choices):
+            self.choices[place] = number
+        elif len(number.readings) > 1:
+            raise Unspecified
+
+
+def _certain_float(number):
+    return number.certain() if number.readings[0].kind in FLOATS else number
