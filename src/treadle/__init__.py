@@ -37,7 +37,7 @@ from treadle.language.groups import (
     subgroup_shuffle,
     subgroup_size,
 )
-from treadle.language.items import Const, extent, index, unchecked
+from treadle.language.items import Const, extent, index, owned, racy, unchecked
 from treadle.language.overloads import inline_ptx, llvm_intrinsic, overload
 from treadle.language.values import bitcast, popcount, unroll, vector
 from treadle.runtime.devices import devices, empty, full, synchronize, zeros
@@ -118,8 +118,10 @@ __all__ = [
     "load_bundle",
     "local_index",
     "overload",
+    "owned",
     "popcount",
     "private",
+    "racy",
     "reduce",
     "scan",
     "shared",

@@ -10,6 +10,10 @@ class CompileError(TypeError):
     __module__ = "treadle"
 
 
+class RaceError(CompileError, RuntimeError):
+    """Two items are seen to race: before a launch, or as the interpreter runs them."""
+
+
 class DeviceError(RuntimeError):
     """A device, its driver or a compiler component is missing or has failed."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from treadle.cache import store
-from treadle.cache.kernels import tuples
+from treadle.cache.kernels import Suits, tuples
 from treadle.capture.fingerprints import Fingerprint
 from treadle.capture.reads import followed
 from treadle.compiler.job import Interface, Job, Target
@@ -115,7 +115,9 @@ def _merit(target: Target) -> int:
     return target.capability if target.device == "cuda" else target.features.count("+")
 
 
-def find(job: Job, roots: Sequence[Any], runs: Callable[[Target], bool]) -> Match | None:
+def find(
+    job: Job, roots: Sequence[Any], runs: Callable[[Target], bool], suits: Suits
+) -> Match | None:
     """The best code for a call among the targets that its device `runs`."""
     candidates = [
         (built.target, bundle, interface, spans)
@@ -131,7 +133,7 @@ def find(job: Job, roots: Sequence[Any], runs: Callable[[Target], bool]) -> Matc
                 break
             reads.append(read._replace(found=found))
             values.append(value)
-        if len(values) == len(interface.reads):
+        if len(values) == len(interface.reads) and suits(interface, values):
             return Match(interface._replace(reads=tuple(reads)), bundle.code(spans), values)
     return None
 

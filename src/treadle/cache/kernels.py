@@ -1,19 +1,23 @@
 """Stores compiled kernels, and finds the one whose reads still hold.
 
 A job's entries share a group. Each is named `<paths>-<fingerprints>`, so a lookup opens one entry
-for each set of paths, follows them, and then knows the name of the only entry that can match.
+for each set of paths, follows them, and then knows the name of the entry that can match. Code that
+assumes something of its launches has a third part to its name, and there may be several such.
 """
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from treadle.cache import store
 from treadle.capture.reads import Read, refresh, replay
 from treadle.compiler.job import Interface, Job
+
+# Whether code suits the values that its reads have found.
+Suits: TypeAlias = Callable[[Interface, Sequence[Any]], bool]
 
 
 class Entry(NamedTuple):
@@ -44,7 +48,10 @@ def name_of(reads: Sequence[Read]) -> str:
 
 def save(group: str, entry: Entry, label: str = "") -> None:
     description = json.dumps(entry.interface, separators=(",", ":")).encode()
-    store.write(group, name_of(entry.interface.reads), description + b"\n" + entry.code, label)
+    name, sharing = name_of(entry.interface.reads), entry.interface.sharing
+    if sharing.assumptions or sharing.overlaps:
+        name += "-" + store.digest((sharing.assumptions, sharing.overlaps))
+    store.write(group, name, description + b"\n" + entry.code, label)
 
 
 def tuples(item: Any) -> Any:
@@ -60,21 +67,24 @@ def _open(group: str, name: str) -> Entry | None:
     return Entry(Interface.from_fields(tuples(json.loads(description))), code)
 
 
-def _one_for_each_set_of_paths(group: str) -> Iterator[Entry]:
+def _one_for_each_set_of_paths(group: str, names: list[str]) -> Iterator[tuple[str, Entry]]:
     seen = set()
-    for name in sorted(store.names(group)):
+    for name in names:
         paths = name.partition("-")[0]
         entry = None if paths in seen else _open(group, name)
         if entry is not None:
             seen.add(paths)
-            yield entry
+            yield name, entry
 
 
-def find(group: str, roots: Sequence[Any]) -> Entry | None:
-    """The entry that compiling for these values would give, if it is there."""
-    for sample in _one_for_each_set_of_paths(group):
-        today = tuple(refresh(sample.interface.reads, roots))
-        entry = sample if today == sample.interface.reads else _open(group, name_of(today))
-        if entry is not None and replay(entry.interface.reads, roots) is not None:
-            return entry
+def find(group: str, roots: Sequence[Any], suits: Suits) -> Entry | None:
+    """An entry that is right for these values. Those with assumptions come first."""
+    names = sorted(store.names(group), reverse=True)
+    for sampled, sample in _one_for_each_set_of_paths(group, names):
+        wanted = name_of(tuple(refresh(sample.interface.reads, roots)))
+        for name in (name for name in names if name.startswith(wanted)):
+            entry = sample if name == sampled else _open(group, name)
+            values = entry and replay(entry.interface.reads, roots)
+            if entry and values and suits(entry.interface, values):
+                return entry
     return None

@@ -128,6 +128,10 @@ class _Watcher:
                     self.problems.append(f"`{name}` does not compile for {target.name}: {error}")
                     break
                 self._add(name, request.job(target), compiled, compiled.interface)
+                if compiled.interface.sharing.assumptions:  # Other sizes must be served too.
+                    general = request._replace(occasion=None)
+                    compiled = general.compile(target, request.history.changing, stand_ins)
+                    self._add(name, request.job(target), compiled, compiled.interface)
 
     def _add(self, name: str, job: Job, compiled: Compiled, interface: Interface) -> None:
         entry = self.builder.describe(job, interface, compiled.values)

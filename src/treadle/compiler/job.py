@@ -1,7 +1,7 @@
 """What is to be compiled, and the interface of the result. Cache hits import only this much."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle.capture.fingerprints import Fingerprint
@@ -17,6 +17,13 @@ RECORD_WORDS = PAYLOAD_SLOTS + 2
 # What follows the slots in a GPU launch: the numbers of its first group, and where and as whom
 # to report a failure.
 GPU_WORDS = ("first_x", "first_y", "first_z", "claim", "record", "printout", "kernel")
+# A run-time check of ownership keeps a word for each element. For shared memory, this many groups
+# have words of their own, and then further groups use them again.
+CLAIM_BYTES, CLAIMING_GROUPS = 8, 4096
+# The entry that adds float64 sums to a float32 array. It takes their addresses, and a count.
+SUMMING = "treadle_add_sums"
+# After a GPU's claim come this many words, in which kernels note by number that they have failed.
+FAILURE_FLAGS = 1024
 # How many printed lines a GPU holds between synchronisations.
 PRINTED_LINES = 1 << 16
 # The format that shows a number as `str` does.
@@ -86,12 +93,24 @@ class Job(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """Eight bytes of launch data: one part of a value that was read, or an extent."""
+    """Eight bytes of launch data: one part of a value that was read, or an extent.
+
+    The parts "claims" and "sums" are memory beside an array: see `runtime/shadows.py`.
+    """
 
     read: int  # -1 for an extent
     part: str  # "value", "real", "imag", "pointer", "table", "shape", "stride" or "extent"
     axis: int
     dtype: str
+
+    def number(self, values: Sequence[Any], extents: Sequence[int]) -> Any:
+        """The extent, size, stride or value that it holds in a launch."""
+        if self.part == "extent":
+            return extents[self.axis]
+        value = values[self.read]
+        if self.part in ("shape", "stride"):
+            return (value.shape if self.part == "shape" else value.strides)[self.axis]
+        return value if self.part == "value" else getattr(value, self.part)
 
 
 class Failure(NamedTuple):
@@ -109,6 +128,53 @@ class Failure(NamedTuple):
 
 # The `function` and `line` of a failure, by the file and the line of a statement.
 Sites: TypeAlias = Mapping[tuple[str, int], tuple[int, int]]
+
+
+# A sum of coefficients times products of slots.
+Inequality: TypeAlias = tuple[tuple[int, tuple[Slot, ...]], ...]
+# The reads of a written array and of one that it overlaps, and whether they are one written view.
+Overlap: TypeAlias = tuple[int, int, bool]
+
+
+class Sketch(NamedTuple):
+    """What decides where a kernel's doubtful accesses go. `runtime/witness.py` runs it.
+
+    Values are named by numbers.
+    """
+
+    steps: tuple[Any, ...]
+    parameters: tuple[tuple[int, Slot], ...]
+    constants: tuple[tuple[int, int | str], ...]  # a float is given as text
+    indices: tuple[int, ...]
+    seating: tuple[int, ...]  # the group's numbers, the indices within it, and the seat
+    shared: tuple[int, ...]  # the pointers to shared memory
+
+
+class Sharing(NamedTuple):
+    """What the analysis of races leaves to the launcher. Arrays are given by their reads."""
+
+    arrays: tuple[int, ...] = ()  # those whose elements are used
+    stored: tuple[int, ...] = ()  # those that the user's code sets without an atomic
+    # Pairs of a written array and another: if they are one view, only an item meets itself.
+    alike: tuple[tuple[int, int], ...] = ()
+    # Likewise, where the second is written too, or may be read after a store to the first.
+    reloaded: tuple[tuple[int, int], ...] = ()
+    overlaps: tuple[Overlap, ...] = ()  # those that the code was compiled for
+    assumptions: tuple[Inequality, ...] = ()  # the code is right only if none is negative
+    sketch: Sketch | None = None
+
+    @classmethod
+    def from_fields(cls, fields: tuple[Any, ...]) -> "Sharing":
+        """Rebuild it from nested plain tuples."""
+        plain = cls(*fields)
+        sketch = plain.sketch and Sketch(*plain.sketch)
+        if sketch:
+            sketch = sketch._replace(parameters=tuple((n, Slot(*s)) for n, s in sketch.parameters))
+        assumptions = tuple(
+            tuple((c, tuple(Slot(*slot) for slot in slots)) for c, slots in terms)
+            for terms in plain.assumptions
+        )
+        return plain._replace(assumptions=assumptions, sketch=sketch)
 
 
 class Interface(NamedTuple):
@@ -130,6 +196,7 @@ class Interface(NamedTuple):
     greedy: bool = False  # whether a CPU's entry point takes further chunks itself
     # Where it reduces what is only one number, as a `Failure` gives a function and a line.
     reduced_number: tuple[int, int] | None = None
+    sharing: Sharing = Sharing()
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":
@@ -139,4 +206,5 @@ class Interface(NamedTuple):
             reads=tuple(Read(*read) for read in plain.reads),
             slots=tuple(Slot(*slot) for slot in plain.slots),
             failures=tuple(Failure(*failure) for failure in plain.failures),
+            sharing=Sharing.from_fields(plain.sharing),
         )

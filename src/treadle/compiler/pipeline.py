@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from treadle.capture.reads import Path, Recorder, path_of
+from treadle.capture.reads import Path, Recorder, name_of, path_of
 from treadle.compiler.frontend.context import MustBeConstant
 from treadle.compiler.frontend.entry import Lowered, lower
 from treadle.compiler.ir.nodes import Kernel
-from treadle.compiler.job import Failure, Interface, Job, Target
+from treadle.compiler.job import Failure, Interface, Job, Overlap, Sharing, Slot, Target
 from treadle.compiler.passes.advance_checks import advance_checks
 from treadle.compiler.passes.barriers import check_barriers
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.check_subgroups import check_subgroups
 from treadle.compiler.passes.contract import contract
-from treadle.compiler.passes.find_totals import find_totals
+from treadle.compiler.passes.find_totals import find_totals, offer_sums
 from treadle.compiler.passes.fold_ranges import fold_ranges
 from treadle.compiler.passes.guard_accesses import guard_accesses
 from treadle.compiler.passes.guard_loops import guard_loops
@@ -27,6 +27,7 @@ from treadle.compiler.passes.merge_checks import merge_checks
 from treadle.compiler.passes.merge_loads import merge_loads
 from treadle.compiler.passes.narrow import narrow
 from treadle.compiler.passes.prune import prune
+from treadle.compiler.passes.races.resolve import Launch, Resolved, resolve_races
 from treadle.compiler.passes.share_offsets import share_offsets
 from treadle.compiler.passes.shrink_floats import shrink_floats
 from treadle.compiler.passes.simplify import simplify
@@ -64,6 +65,18 @@ class Backend(Protocol):
         """Machine code that the device's runtime can load, or its text."""
 
 
+class Occasion(Protocol):
+    """The launch that code is compiled for."""
+
+    @property
+    def extents(self) -> tuple[int, ...]: ...
+
+    def overlaps(
+        self, sharing: Sharing, written: Collection[int], values: Sequence[Any]
+    ) -> tuple[Overlap, ...]:
+        """Those among its arrays that the code must allow for."""
+
+
 class Compiled(NamedTuple):
     """The result of the stages up to LLVM IR."""
 
@@ -82,26 +95,29 @@ def compile_job(
     changing: Collection[Path] = (),
     stand_ins: bool | Callable[[Recorder, int], bool] = False,
     lanes: int = 0,
+    occasion: Occasion | None = None,
 ) -> Compiled:
     """Compile the function `roots[0]` for the arguments after it.
 
     `changing` are captured numbers to pass at launch. `stand_ins` says that all arrays, or those
     that it accepts, are to be taken as on the target's device. `lanes` is no part of the job,
-    since code for any number of them serves the same calls.
+    since code for any number of them serves the same calls. Without an `occasion`, the code
+    assumes nothing of its launches but that their arrays keep apart.
     """
     times = [time.perf_counter()]
     lowered, recorder = _lower(job, backend, roots, names, set(changing))
     times.append(time.perf_counter())
-    kernel = legalise_integers(lowered.kernel, lowered.sites)
+    kernel, sharing, _ = without_races(lowered, recorder, names, occasion, backend.SIMD)
+    offered = kernel.parameters
     kernel = check_memory(optimise(kernel, backend.SIMD), job.geometry.group)
     reads = recorder.reads
     for position, read in enumerate(reads if stand_ins else ()):
         if read.found[0] == "array" and (not callable(stand_ins) or stand_ins(recorder, position)):
             reads[position] = read._replace(found=(*read.found[:-1], job.target.device))
     if job.target.device == "cpu":
-        kernel = find_totals(kernel, lowered.kernel.parameters, recorder.values)
+        kernel = find_totals(kernel, offered, recorder.values)
     else:
-        kernel = _mark_tables(kernel, recorder)
+        kernel = offer_sums(_mark_tables(kernel, recorder))
     times.append(time.perf_counter())
     emitted = backend.emit(job, kernel, lowered.whole_groups, lanes)
     times.append(time.perf_counter())
@@ -126,6 +142,7 @@ def compile_job(
         items=emitted.items,
         greedy=emitted.greedy,
         reduced_number=lowered.reduced_number,
+        sharing=sharing,
     )
     stages = enumerate(("front end", "passes", "emission"))
     seconds = {stage: times[n + 1] - times[n] for n, stage in stages}
@@ -137,10 +154,31 @@ def compile_job(
 compile_job.__code__ = compile_job.__code__.replace(co_stacksize=1 << 16)
 
 
+def without_races(
+    lowered: Lowered, recorder: Recorder, names: list[str], occasion: Occasion | None, simd: bool
+) -> Resolved:
+    """Run the passes that settle what a kernel means."""
+    values = recorder.values
+
+    def number(slot: Slot) -> int | None:
+        known = occasion and (slot.part in ("extent", "shape", "value")) and "int" in slot.dtype
+        return int(slot.number(values, occasion.extents)) if occasion and known else None
+
+    def overlaps(sharing: Sharing) -> tuple[Overlap, ...]:
+        return occasion.overlaps(sharing, lowered.written, values) if occasion else ()
+
+    kernel = simplify(verified(legalise_integers(lowered.kernel, lowered.sites)))
+    launch = Launch(number, overlaps, lambda read: name_of(recorder.reads, read, names), simd)
+    resolved = resolve_races(check_subgroups(verified(kernel)), launch, lowered.sites)
+    if resolved.kernel is kernel:
+        return resolved
+    return resolved._replace(kernel=simplify(verified(resolved.kernel)))
+
+
 def optimise(kernel: Kernel, simd: bool) -> Kernel:
-    """Run the passes. `TREADLE_VERIFY=1` checks the IR after each."""
+    """Run the other passes. `TREADLE_VERIFY=1` checks the IR after each."""
     passes: list[Callable[[Kernel], Kernel]] = [
-        *(simplify, check_subgroups, hoist, simplify),
+        *(hoist, simplify),
         *(functools.partial(guard_loops, simd=simd), simplify),
         *(fold_ranges, simplify, lift_checks, simplify, check_barriers),
         *(functools.partial(guard_accesses, simd=simd), simplify),
@@ -148,7 +186,7 @@ def optimise(kernel: Kernel, simd: bool) -> Kernel:
         *(narrow, contract, simplify, prune, _in_single_precision),
         *([] if simd else [advance_checks, merge_checks]),
     ]
-    simplified = None
+    simplified = kernel
     for rewrite in passes:
         if rewrite is not simplify:
             kernel = rewrite(verified(kernel))

@@ -18,6 +18,7 @@ from treadle.errors import CompileError, needs_range, needs_whole_groups, reduce
 from treadle.runtime import rehearsal
 from treadle.runtime.devices import find_gpu
 from treadle.runtime.program import Program
+from treadle.runtime.sharing import Occasion, Screen
 from treadle.targets import toolchain
 from treadle.targets.names import backend_for, host_target, parse_target
 
@@ -149,14 +150,16 @@ class Dispatcher:
             return
         if route.miss():
             self._plan(over, call, program)
-        program.launch(values, call.extents, over.stream)
+        program.launch(values, call.extents, over.stream, call.request.names)
 
     def prepare(self, over: Range, arguments: tuple[Any, ...]) -> "Plan":
         """Compile now, and return the plan for these arguments."""
         if self._interpreted:
             return no_plan
         call = self._call(over, arguments)
-        return self._plan(over, call, self._resolve(over, call)[0])
+        program, values = self._resolve(over, call)
+        program.screen.inputs_to_copy(values, call.extents, call.request.names)
+        return self._plan(over, call, program)
 
     def tune(self, over: Range, arguments: tuple[Any, ...]) -> Tuning:
         from treadle.dispatch.tuning import tune
@@ -208,6 +211,11 @@ class Dispatcher:
         except CompileError as error:
             raise _explained(error, over, call).with_traceback(None) from None
         _require_own_range(compiled.interface, compiled.values, over, call)
+        interface = compiled.interface
+        screen = Screen(
+            interface.sharing, interface.reads, interface.written, call.request.geometry
+        )
+        screen.inputs_to_copy(compiled.values, call.extents, call.request.names)
         assembly = backend_for(machine).generate(call.request.job(machine), compiled.llvm, True)
         return Compilation(show(compiled.kernel), compiled.llvm, assembly.decode())
 
@@ -223,7 +231,9 @@ class Dispatcher:
         extents = (1,) if extents is None else extents
         geometry = Geometry(len(extents), max(extents, default=0) <= NARROW_LIMIT, over.group)
         roots = (self.function, *arguments)
-        request = Request(roots, signature.names, signature.constants, geometry, self.options)
+        request = Request(
+            roots, signature.names, signature.constants, geometry, self.options, Occasion(extents)
+        )
         return _Call(request, extents, source)
 
 
@@ -238,7 +248,7 @@ def _explained(error: CompileError, over: Range, call: _Call) -> Exception:
     """If the kernel compiles for a range of another rank, the guessed range is the fault."""
     guessed = over.extents is None and toolchain.may_compile()
     for rank in {1, 2, 3} - {call.request.geometry.rank} if guessed else ():
-        other = call.request._replace(geometry=Geometry(rank, True, None))
+        other = call.request._replace(geometry=Geometry(rank, True, None), occasion=None)
         try:
             compiled = other.compile(host_target(), stand_ins=True)
         except (CompileError, ValueError):

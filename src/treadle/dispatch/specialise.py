@@ -21,6 +21,7 @@ from treadle.errors import CompileError, DeviceError
 from treadle.runtime import rehearsal, system
 from treadle.runtime.devices import OPENED, Device, find_gpu
 from treadle.runtime.program import Program
+from treadle.runtime.sharing import Occasion
 from treadle.targets import toolchain
 from treadle.targets.names import backend_for
 
@@ -54,6 +55,10 @@ class Request(NamedTuple):
     constants: tuple[bool, ...]
     geometry: Geometry
     options: Options
+    occasion: Occasion | None
+
+    def suits(self, interface: Interface, values: Sequence[Any]) -> bool:
+        return self.occasion is not None and self.occasion.suits(interface, values)
 
     def job(self, target: Target) -> Job:
         pairs = zip(self.roots[1:], self.constants, strict=True)
@@ -74,7 +79,14 @@ class Request(NamedTuple):
             job, backend = self.job(target), backend_for(target)
             try:
                 return compile_job(
-                    job, backend, self.roots, self.names, changing or (), stand_ins, lanes
+                    job,
+                    backend,
+                    self.roots,
+                    self.names,
+                    changing or (),
+                    stand_ins,
+                    lanes,
+                    self.occasion,
                 )
             except CompileError as error:
                 message = str(error)
@@ -161,6 +173,7 @@ class Variants:
             if (
                 values is not None
                 and placement.device_name(program.interface, values, request.names) == device
+                and request.suits(program.interface, values)
             ):
                 if variant is not loaded[0] and toolchain.LOCK.acquire(blocking=False):
                     self._loaded = (variant, *(v for v in self._loaded if v is not variant))
@@ -200,7 +213,7 @@ def _is_placed(request: Request, interface: Interface, values: list[Any], device
 
 
 def _from_bundle(request: Request, device: Device) -> _Found | None:
-    match = bundles.find(request.job(device.target), request.roots, device.runs)
+    match = bundles.find(request.job(device.target), request.roots, device.runs, request.suits)
     if match is None or not _is_placed(request, match.interface, match.values, device):
         return None
     load = functools.partial(device.load, request.names[0], request.geometry, match.interface)
@@ -213,7 +226,8 @@ def _from_bundle(request: Request, device: Device) -> _Found | None:
 
 
 def _from_disk(request: Request, device: Device) -> _Found | None:
-    entry = kernels.find(kernels.group_of(request.job(device.target), device.tools), request.roots)
+    group = kernels.group_of(request.job(device.target), device.tools)
+    entry = kernels.find(group, request.roots, request.suits)
     values = entry and replay(entry.interface.reads, request.roots)
     if not (entry and values and _is_placed(request, entry.interface, values, device)):
         return None

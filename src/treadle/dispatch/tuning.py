@@ -46,7 +46,8 @@ def tune(
     device = device_named(placement.device_name(program.interface, values, request.names))
     compiled = request.compile(device.target, request.history.changing)
     candidates = list(_candidates(request, compiled, device, extents))
-    _race(candidates, Duplicates(compiled.interface, compiled.values, device.name), extents, stream)
+    duplicates = Duplicates.of_outputs(compiled.interface, compiled.values, device.name)
+    _race(candidates, duplicates, extents, stream, request.names)
     default, best = candidates[0], min(candidates, key=lambda each: min(each.seconds))
     if min(best.seconds) > _MARGIN * min(default.seconds):
         best = default
@@ -83,7 +84,11 @@ def _candidates(
 
 
 def _race(
-    candidates: list[_Candidate], duplicates: Duplicates, extents: tuple[int, ...], stream: object
+    candidates: list[_Candidate],
+    duplicates: Duplicates,
+    extents: tuple[int, ...],
+    stream: object,
+    names: list[str],
 ) -> None:
     """Each run starts from the user's data, as the kernel may depend on what it overwrites."""
     deadline = time.perf_counter() + _PATIENCE_SECONDS
@@ -92,7 +97,7 @@ def _race(
             duplicates.refill()
             synchronize()
             start = time.perf_counter()
-            program.launch(list(duplicates.values), extents, stream)
+            program.launch(list(duplicates.values), extents, stream, names)
             synchronize()
             seconds.append(time.perf_counter() - start)
         if rounds == _MOST_ROUNDS or (rounds >= _LEAST_ROUNDS and time.perf_counter() > deadline):

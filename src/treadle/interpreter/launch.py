@@ -1,5 +1,6 @@
 """Runs one launch in the interpreter."""
 
+import contextlib
 import contextvars
 import inspect
 import itertools
@@ -25,6 +26,7 @@ from treadle.errors import CompileError, needs_range, reduces_number
 from treadle.interpreter import arrays, frames, intrinsics, joins, operations
 from treadle.interpreter.mirrors import Mirrors
 from treadle.interpreter.outside import entered
+from treadle.interpreter.sharing import share_as_compiled
 from treadle.interpreter.state import CURRENT, Launch
 from treadle.interpreter.turns import Group, Item, Turns
 from treadle.language.intrinsic import MEANINGS
@@ -60,13 +62,17 @@ def interpret(
         raise needs_range(names[0], names[1:], None)
     turns = Turns(_groups(extents, group))  # From here on, a debugger steps only into the kernel.
     try:
-        launch = _prepare(function, arguments, names, extents, group, implicit_range, turns)
+        launch, arguments = _prepare(
+            function, arguments, names, extents, group, implicit_range, turns
+        )
         failure = contextvars.copy_context().run(_run, launch, function, arguments)
         launch.mirrors.write_back()
     finally:
         turns.debuggers.release()
     if failure is not None:
         raise _located(failure)
+    if launch.refusal is not None:
+        raise launch.refusal
 
 
 def _prepare(
@@ -77,8 +83,8 @@ def _prepare(
     group: tuple[int, ...] | None,
     implicit_range: int,
     turns: Turns,
-) -> Launch:
-    """Learn the kernel's types and arrays from the front end."""
+) -> tuple[Launch, tuple[Any, ...]]:
+    """Learn the kernel's types and arrays from the front end. Gives the arguments to run with."""
     signature = inspect.signature(function, follow_wrapped=False)
     constants = tuple(is_const_annotation(p.annotation) for p in signature.parameters.values())
     job = Job(
@@ -115,7 +121,10 @@ def _prepare(
         warnings.warn(f"{lost}: {outcome}", RuntimeWarning, stacklevel=4)
     launch.files = {function.__code__.co_filename, *(note.span[0] for note in survey.notes)}
     launch.mirrors = Mirrors(recorder.values)
-    return launch
+    if not isinstance(outcome, str) and 0 not in extents:
+        with contextlib.suppress(CompileError):  # Running it will show what is wrong.
+            arguments = share_as_compiled(launch, outcome, recorder, arguments)
+    return launch, arguments
 
 
 def _refuse_as_compiled(

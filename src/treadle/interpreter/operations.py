@@ -18,7 +18,15 @@ import numpy as np
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.capture.steps import first_member
-from treadle.compiler.frontend import accesses, attributes, builtins, calls, elements, operators, subscripts
+from treadle.compiler.frontend import (
+    accesses,
+    attributes,
+    builtins,
+    calls,
+    elements,
+    operators,
+    subscripts,
+)
 from treadle.compiler.frontend.small import indexing
 from treadle.errors import CompileError
 from treadle.interpreter import arrays, frames, joins, library, rewriting, scalars

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from treadle.errors import RaceError
 from treadle.interpreter import frames
 from treadle.interpreter.state import current
 from treadle.interpreter.turns import Item
@@ -70,6 +71,9 @@ def record(
     owner = array.base if isinstance(array.base, np.ndarray) else array
     if allocation is None and owner.base is None:
         launch.kept[id(owner)] = owner
+    excuses = _excuses(array, allocation) if launch.excuses else ()
+    unseen = "all" in excuses or (action is READ and "loads" in excuses)
+    action = UPDATE if "updates" in excuses else action
     # Items that all store the same bits, as in `found[0] = True`, leave nothing to chance.
     repeats = action is WRITE and array[index].tobytes() == stored.tobytes()
     start = array.__array_interface__["data"][0]
@@ -78,13 +82,24 @@ def record(
     word, remaining = start >> 3, ((1 << array.itemsize) - 1) << (start & 7)
     while remaining:
         access = _Access(action, remaining & 0xFF, item, item.group.barriers, name, index, place)
-        _compare(history.setdefault(word, []), access, allocation, repeats)
+        if not unseen:
+            _compare(history.setdefault(word, []), access, allocation, repeats)
         if allocation is not None:
             written = allocation.written.get(word, 0)
             if stored is None and access.mask & ~written:
                 _report_unset(access, allocation)
             allocation.written[word] = written | access.mask
         word, remaining = word + 1, remaining >> 8
+
+
+def _excuses(array: Array, allocation: _Allocation | None) -> list[str]:
+    frame = next(filter(frames.is_users, frames.kernel_frames()), None)
+    given = current().excuses.get((frame.f_code.co_filename, frame.f_lineno), ()) if frame else ()
+    return [
+        excuse
+        for own, excuse in given
+        if (allocation is not None if own is None else np.may_share_memory(own, array))
+    ]
 
 
 def _compare(
@@ -97,7 +112,7 @@ def _compare(
             alike.append(old)
         conflict = old.mask & new.mask and (old.action is not new.action or clobbers)
         if conflict and old.item is not new.item and not _ordered(old, new):
-            raise RuntimeError(_describe_race(old, new, allocation))
+            raise RaceError(_describe_race(old, new, allocation))
     # Groups run one after another. So one access by an earlier group, or else those of two items
     # since the last barrier, will conflict with whatever any access of the same sort would.
     for old in alike:

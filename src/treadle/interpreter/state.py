@@ -25,6 +25,9 @@ class Launch:
     files: set[str] = field(default_factory=set)  # where the kernel and its helpers are written
     kept: dict[int, Any] = field(default_factory=dict)  # arrays, so that no address is used twice
     accesses: dict[int, list[Any]] = field(default_factory=dict)  # to global memory, for `races`
+    # By file and line: an array, or None for shared memory, and what is no race there.
+    excuses: dict[tuple[str, int], list[tuple[Any, str]]] = field(default_factory=dict)
+    refusal: Exception | None = None  # the race for which compiled code would not be launched
     # By `id`: an outside object, which must stay alive, and what the kernel sees in its place.
     stand_ins: dict[int, tuple[Any, Any]] = field(default_factory=dict)
 

@@ -27,3 +27,18 @@ def extent() -> Any:
 def unchecked() -> AbstractContextManager[None]:
     """Drop bounds checks from the lines of a `with` block. Helpers called there keep theirs."""
     return nullcontext()
+
+
+def owned() -> AbstractContextManager[None]:
+    """Declare that no other item uses the elements that a `with` block writes, or writes those it
+    reads. Its updates are neither made atomic nor checked. Helpers called there are not covered.
+    """
+    return nullcontext()
+
+
+def racy() -> AbstractContextManager[None]:
+    """Declare the races of a `with` block intended, so that they are neither refused nor checked.
+
+    Accumulations in it still lose no update. Helpers called there are not covered.
+    """
+    return nullcontext()

@@ -27,21 +27,32 @@ def sharing_elements(arrays: Iterable[AnyArray]) -> Iterator[list[AnyArray]]:
     for array in arrays:
         by_device[getattr(array, "_ordinal", None)].append(array)
     for cluster in (c for own in by_device.values() for c in clusters_of(own) if len(c) > 1):
-        pending = {
-            n: layouts.array_at(address_of(array), array.dtype, array.shape, array.strides)
-            for n, array in enumerate(cluster)
-        }
+        pending = dict(enumerate(map(_on_host, cluster)))
         while pending:
             linked = [pending.popitem()]
             for _, layout in linked:  # It grows as more are found.
-                found = [n for n, other in pending.items() if _share(layout, other)]
+                found = [n for n, other in pending.items() if share_elements(layout, other)]
                 linked.extend((n, pending.pop(n)) for n in found)
             if len(linked) > 1:
                 yield [cluster[n] for n, _ in linked]
 
 
-def _share(first: np.ndarray[Any, Any], second: np.ndarray[Any, Any]) -> bool:
-    return bool(np.may_share_memory(first, second, _WORK_LIMIT))
+def _on_host(array: AnyArray) -> np.ndarray[Any, Any]:
+    """An array at the same addresses, for NumPy to compare and never to read."""
+    if isinstance(array, np.ndarray):
+        return array
+    return layouts.array_at(address_of(array), array.dtype, array.shape, array.strides)
+
+
+def share_elements(first: AnyArray, second: AnyArray) -> bool:
+    """Whether two arrays on one device have a byte in common."""
+    return bool(np.may_share_memory(_on_host(first), _on_host(second), _WORK_LIMIT))
+
+
+def is_same_view(first: AnyArray, second: AnyArray) -> bool:
+    """Whether each subscript reaches the same bytes of both."""
+    ours, theirs = ((address_of(a), a.shape, a.strides, a.dtype.itemsize) for a in (first, second))
+    return ours == theirs
 
 
 def copied_together(arrays: Sequence[Any], copy: Callable[[Any], Any]) -> list[Any]:

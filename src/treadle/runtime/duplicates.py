@@ -1,6 +1,6 @@
-"""Duplicates of the arrays that a kernel writes, so that it can run without changing them."""
+"""Duplicates of a launch's arrays, laid out so that the same code serves them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,23 +17,30 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Duplicates:
-    """`values` is what a launch reads, with the written arrays and all that overlap them moved."""
+    """`values` is what a launch reads, with the arrays of each cluster moved together."""
 
-    def __init__(self, interface: Interface, values: Sequence[Any], device: str) -> None:
+    def __init__(
+        self, clusters: Iterable[Sequence[int]], values: Sequence[Any], device: str
+    ) -> None:
+        """A cluster is given by its arrays' reads."""
         self._pairs: list[tuple[Any, Any]] = []
-        moved: dict[int, Any] = {}
-        written = {id(values[read]) for read in interface.written}
-        for cluster in clusters_of(values[read] for read in interface.arrays):
-            if written.isdisjoint(map(id, cluster)):
-                continue
+        self.values = list(values)
+        for reads in clusters:
+            cluster = [values[read] for read in reads]
             lows, highs = zip(*map(bounds_of, cluster), strict=True)
-            memory = empty(max(highs) - lows[0] + _PAGE, _BYTE, device=device)
-            shift = address_of(memory) + (lows[0] - address_of(memory)) % _PAGE - lows[0]
-            for array, low, high in zip(cluster, lows, highs, strict=True):
-                moved[id(array)] = view_at(memory, address_of(array) + shift, array)
+            memory = empty(max(highs) - min(lows) + _PAGE, _BYTE, device=device)
+            shift = address_of(memory) + (min(lows) - address_of(memory)) % _PAGE - min(lows)
+            for read, array, low, high in zip(reads, cluster, lows, highs, strict=True):
+                self.values[read] = view_at(memory, address_of(array) + shift, array)
                 span = layouts.layout(_BYTE, (high - low,), None)
                 self._pairs.append((view_at(memory, low + shift, span), view_at(array, low, span)))
-        self.values = [moved.get(id(value), value) for value in values]
+
+    @classmethod
+    def of_outputs(cls, interface: Interface, values: Sequence[Any], device: str) -> "Duplicates":
+        """Of the written arrays and all that overlap them, so that a launch changes nothing."""
+        clusters = (set(map(id, each)) for each in clusters_of(values[n] for n in interface.arrays))
+        reads = ([n for n in interface.arrays if id(values[n]) in each] for each in clusters)
+        return cls((each for each in reads if set(each) & set(interface.written)), values, device)
 
     def refill(self) -> None:
         """Give the duplicates the contents of their originals."""

@@ -5,21 +5,28 @@ import linecache
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from treadle.capture.arrays import address_of
-from treadle.compiler.job import AS_REAL_PART, AS_STR, Failure, Geometry, Interface
+from treadle.compiler.job import AS_REAL_PART, AS_STR, Failure, Geometry, Interface, Slot
+from treadle.runtime.sharing import Screen
 
 if TYPE_CHECKING:
     from treadle.runtime.plans.guards import Guards
+    from treadle.runtime.shadows import Shadows
 
 _FORMATS = {
     **{"bool": "?7x", "int8": "b7x", "int16": "h6x", "int32": "i4x", "int64": "q"},
     **{"uint8": "B7x", "uint16": "H6x", "uint32": "I4x", "uint64": "Q"},
     **{"float16": "e6x", "float32": "f4x", "float64": "d"},
 }
+
+
+def layout_of(slots: Sequence[Slot], before: int = 0, after: int = 0) -> struct.Struct:
+    return struct.Struct(f"<{8 * before}x{''.join(_FORMATS[slot.dtype] for slot in slots)}{after}Q")
 
 
 class Site(NamedTuple):
@@ -79,17 +86,48 @@ def site_of(failures: Sequence[Failure], sources: Mapping[int, Any], number: int
 class Program:
     """A kernel that is ready to run on one device."""
 
+    device = "cpu"
+
     def __init__(
         self, name: str, geometry: Geometry, interface: Interface, before: int = 0, after: int = 0
     ) -> None:
         """The slots lie between `before` zero words and `after` words that the device adds."""
         self.name, self.geometry, self.interface = name, geometry, interface
         self.prints = any(failure.exception == "print" for failure in interface.failures)
-        slots = "".join(_FORMATS[slot.dtype] for slot in interface.slots)
-        self.layout, self.first_slot = struct.Struct(f"<{8 * before}x{slots}{after}Q"), before
+        self.layout, self.first_slot = layout_of(interface.slots, before, after), before
+        self.screen = Screen(interface.sharing, interface.reads, interface.written, geometry)
+        self.shadowed = [slot for slot in interface.slots if slot.part in ("claims", "sums")]
 
-    def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
+    def launch(
+        self, values: list[Any], extents: tuple[int, ...], stream: object, names: Sequence[str]
+    ) -> None:
         """Run one item for each point of `extents`. `values` are what the reads found."""
+        copied = self.screen.inputs_to_copy(values, extents, names)
+        if not (copied or self.shadowed):
+            return self.start(values, extents, stream, {})
+        from treadle.runtime import shadows
+        from treadle.runtime.duplicates import Duplicates
+
+        with self.queueing(stream):
+            duplicates = Duplicates(([read] for read in copied), values, self.device)
+            duplicates.refill()
+            values, group = duplicates.values, self.geometry.group or ()
+            made = {
+                slot: shadows.claims(slot, values, extents, group, self.device)
+                if slot.part == "claims"
+                else shadows.sums(slot, self.interface, values, extents, self.device)
+                for slot in self.shadowed
+            }
+            return self.start(values, extents, stream, {s: m for s, m in made.items() if m})
+
+    def queueing(self, stream: object) -> AbstractContextManager[object]:
+        """A block in which allocations and copies are ordered with a launch on this stream."""
+        return nullcontext()
+
+    def start(
+        self, values: list[Any], extents: tuple[int, ...], stream: object, shadows: "Shadows"
+    ) -> None:
+        """The device's part of `launch`."""
         raise NotImplementedError
 
     def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -123,20 +161,20 @@ class Program:
         return {**classes, **{f.function: values[f.function].__code__ for f in failures}}
 
     def slot_values(
-        self, values: list[Any], extents: tuple[int, ...], tables: Mapping[int, int] | None = None
+        self,
+        values: list[Any],
+        extents: tuple[int, ...],
+        shadows: "Shadows",
+        tables: Mapping[int, int],
     ) -> list[Any]:
         data = []
-        for read, part, axis, _ in self.interface.slots:
-            if part == "shape":
-                data.append(values[read].shape[axis])
-            elif part == "pointer":
-                data.append(address_of(values[read]))
-            elif part == "value":
-                data.append(values[read])
-            elif part in ("real", "imag"):
-                data.append(getattr(values[read], part))
-            elif part == "stride":
-                data.append(values[read].strides[axis])
+        for slot in self.interface.slots:
+            if slot.part == "pointer":
+                data.append(address_of(values[slot.read]))
+            elif slot.part == "table":
+                data.append(tables[slot.read])
+            elif slot.part in ("claims", "sums"):
+                data.append(shadows[slot].word if slot in shadows else 0)
             else:
-                data.append(extents[axis] if part == "extent" else (tables or {})[read])
+                data.append(slot.number(values, extents))
         return data

@@ -12,7 +12,7 @@ from typing import Any
 from treadle.compiler.ir.nodes import Block, Effect, Kernel, Loop
 from treadle.compiler.ir.traversal import walk, work
 from treadle.compiler.ir.types import POINTER
-from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, TABLE_BYTES, Job, Target
+from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, SUMMING, TABLE_BYTES, Job, Target
 from treadle.compiler.llvm.gpu import GpuEmitter
 from treadle.compiler.llvm.lockstep import lockstep_form, run_in_lockstep
 from treadle.compiler.llvm.scalar import FAILED
@@ -31,6 +31,34 @@ _THREADS = (64, 128, 256, 512, 1024)
 # and moves numbers, and takes three times as long. An attribute marks such a kernel.
 _PLAIN, _PLAIN_WORK = '"treadle-plain"', 40
 _PLAIN_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
+
+_SUMMING = f"""
+define ptx_kernel void @{SUMMING}(ptr addrspace(1) %array, ptr addrspace(1) %sums, i64 %count) {{
+entry:
+  %group = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
+  %size = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %group.wide = zext i32 %group to i64
+  %size.wide = zext i32 %size to i64
+  %thread.wide = zext i32 %thread to i64
+  %first = mul i64 %group.wide, %size.wide
+  %index = add i64 %first, %thread.wide
+  %inside = icmp ult i64 %index, %count
+  br i1 %inside, label %look, label %done
+look:
+  %sum.at = getelementptr double, ptr addrspace(1) %sums, i64 %index
+  %sum = load double, ptr addrspace(1) %sum.at
+  %touched = fcmp une double %sum, 0.0
+  br i1 %touched, label %add, label %done
+add:
+  %place = getelementptr float, ptr addrspace(1) %array, i64 %index
+  %term = fptrunc double %sum to float
+  atomicrmw fadd ptr addrspace(1) %place, float %term syncscope("device") monotonic
+  br label %done
+done:
+  ret void
+}}
+"""
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
@@ -76,6 +104,8 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         from treadle.compiler.llvm.line_info import with_line_info
 
         text = with_line_info(text, name)
+    if any(parameter.slot.part == "sums" for parameter in kernel.parameters):
+        text += _SUMMING
     loops = any(isinstance(statement, Loop) for statement in walk(kernel.region))
     return Emitted(text, tuple(emitter.failures), name, threads, 0 if loops else 1, False, items)
 
@@ -159,6 +189,8 @@ def _report_failure(emitter: GpuEmitter) -> None:
     w.start(FAILED)
     number, *payload = map(w.load, emitter.report)
     claim, record = (emitter.launch_word(n, POINTER) for n in ("claim", "record"))
+    if emitter.waiting:
+        w.do(f"store volatile i32 1, {emitter.failure_flag()}")
     earlier = w.value("i32", f'atomicrmw xchg {claim}, i32 1 syncscope("device") monotonic')
     w.proceed_if(w.compare("icmp eq", earlier, 0), "finished")
     for position, word in (

@@ -5,6 +5,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from treadle.capture.generated import generated_digest
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.compiler.frontend import (
     attributes,
@@ -133,7 +134,12 @@ def open_frame(context: Context, callee: Outside | Closure) -> Frame:
     library = outside.is_library(function.value)
     checks = context.frame.checks if library and caller else context.job.options.checks
     names = scopes.local_names(definition)
-    return Frame(function, definition, names, {}, enclosing, captured, caller, library, checks)
+    frame = Frame(function, definition, names, {}, enclosing, captured, caller, library, checks)
+    if library and caller:
+        frame.sharing = context.frame.sharing
+    elif not caller and (library or generated_digest(function.value)):
+        frame.sharing = "owned"  # A library's planner shares out the work.
+    return frame
 
 
 def inline(

@@ -6,7 +6,7 @@ import ast
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from treadle.capture.reads import Recorder
@@ -14,16 +14,19 @@ from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.frontend.values import Outside, Term
 from treadle.compiler.ir.nodes import (
     NOWHERE,
+    Atomic,
     Buffer,
     Check,
     Constant,
     Group,
     Label,
     Let,
+    Load,
     Operand,
     Parameter,
     Position,
     Statement,
+    Store,
     Value,
     serial_numbers,
 )
@@ -73,6 +76,7 @@ class Frame:
     caller: Position | None
     library: bool  # Treadle's own code, whose faults are reported at the user's call
     checks: bool
+    sharing: str = ""  # as in `Address`
     exit: Label = field(default_factory=Label)
     loops: list[tuple[Label, Label]] = field(default_factory=list)  # for break, for continue
     node: ast.expr | ast.stmt | None = None  # where it has got to
@@ -159,6 +163,9 @@ class Context:
 
     def emit(self, statement: Statement) -> None:
         self.spend()
+        if isinstance(statement, Load | Store | Atomic) and self.frames and self.frame.sharing:
+            address = statement.address._replace(sharing=self.frame.sharing)
+            statement = replace(statement, address=address)
         self.body.append(statement)
 
     def spend(self) -> None:
@@ -307,6 +314,16 @@ class Context:
             yield
         finally:
             frame.checks = checks
+
+    @contextmanager
+    def declaring(self, sharing: str) -> Iterator[None]:
+        """Mark the accesses of the current function, and of the library routines that it calls."""
+        frame = self.frame
+        before, frame.sharing = frame.sharing, sharing
+        try:
+            yield
+        finally:
+            frame.sharing = before
 
     def leave(self, label: Label, terms: dict[str, Term]) -> NoReturn:
         """End the current statements with a jump, which the label's block will fill in."""

@@ -15,6 +15,8 @@ from treadle.language import items, primitives, values
 handles(items.index)(lambda context: coordinates(context.indices))
 handles(items.extent)(lambda context: coordinates(context.extents))
 handles(items.unchecked)(lambda context: Compound("unchecked", ()))
+handles(items.owned)(lambda context: Compound("owned", ()))
+handles(items.racy)(lambda context: Compound("racy", ()))
 handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, iterable))
 
 

@@ -1,6 +1,7 @@
 """Executes statements."""
 
 import ast
+import contextlib
 from collections.abc import Sequence
 
 from treadle.compiler.frontend import (
@@ -163,12 +164,16 @@ def _loop(context: Context, node: ast.For | ast.While) -> None:
 
 
 def _with(context: Context, node: ast.With) -> None:
-    for item in node.items:
-        manager = expressions.evaluate(context, item.context_expr)
-        if (
-            not (isinstance(manager, Compound) and manager.kind == "unchecked")
-            or item.optional_vars
-        ):
-            context.fail("the only `with` in a kernel is `with tr.unchecked():`")
-    with context.unchecked():
+    with contextlib.ExitStack() as entered:
+        for item in node.items:
+            manager = expressions.evaluate(context, item.context_expr)
+            kind = manager.kind if isinstance(manager, Compound) and not item.optional_vars else ""
+            if kind not in ("unchecked", "owned", "racy"):
+                context.fail(
+                    "the only `with` in a kernel is `with tr.unchecked():`, "
+                    "`with tr.owned():` or `with tr.racy():`"
+                )
+            entered.enter_context(
+                context.unchecked() if kind == "unchecked" else context.declaring(kind)
+            )
         execute_all(context, node.body)

@@ -98,6 +98,7 @@ class Address(NamedTuple):
     strides: tuple[Operand, ...]
     aligned: bool
     narrow: bool  # every partial sum fits in 32 bits
+    sharing: str = ""  # "owned" or "racy", within a block that declares it so
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -139,10 +140,15 @@ class Store:
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Atomic:
-    """Updates one element indivisibly, and gives its old value."""
+    """Updates one element indivisibly, and gives its old value.
+
+    The operation is "add", "mul", "min", "max", "and", "or", "xor", "swap" or "cas". On floats,
+    "least" and "greatest" let NaN win, where "min" and "max" let it lose. "complex_mul" takes
+    both parts of a factor.
+    """
 
     result: Value
-    operation: str  # "add", "min", "max", "and", "or", "xor", "swap" or "cas"
+    operation: str
     address: Address
     arguments: tuple[Operand, ...]
     at: Position
@@ -251,8 +257,8 @@ class Buffer(NamedTuple):
 class Footprint(NamedTuple):
     """The memory of an array that the launch supplies.
 
-    It is a *total* if the kernel only adds numbers of the type `summed` to it, atomically, and
-    ignores the old values.
+    It is a *total* if the kernel only applies one atomic `operation` to it, on numbers of the type
+    `summed`, and ignores the old values.
     """
 
     pointer: Value
@@ -260,6 +266,7 @@ class Footprint(NamedTuple):
     strides: tuple[Operand, ...]
     item_size: int
     summed: Type | None
+    operation: str
 
 
 class Group(NamedTuple):

@@ -72,7 +72,7 @@ OPERATIONS = {
     "popcount": Operation(1, "iu", "same", None),
     "lt": Operation(2, "iuf", "bool", operator.lt),
     "le": Operation(2, "iuf", "bool", operator.le),
-    "eq": Operation(2, "biuf", "bool", operator.eq),
+    "eq": Operation(2, "biufp", "bool", operator.eq),
     "ne": Operation(2, "biuf", "bool", operator.ne),
     "finite": Operation(1, "f", "bool", math.isfinite),
     # Indexing: `index + size` if the index is negative, and `0 <= index < size`. Where that sum is
@@ -131,6 +131,28 @@ def constant(type: Type, number: int | float) -> Constant:
         with np.errstate(all="ignore"):
             return Constant(type, float(np.asarray(exact).astype(type.name)))
     return Constant(type, float(number))
+
+
+def identity(atomic: str, type: Type) -> tuple[Constant, ...]:
+    """The operands with which an atomic operation changes nothing."""
+    if atomic == "complex_mul":
+        return constant(type, 1), constant(type, 0)
+    least, greatest = (-math.inf, math.inf) if type.is_float else (type.least, type.greatest)
+    numbers = {
+        "add": -0.0,
+        "mul": 1,
+        "and": -1,
+        "or": 0,
+        "xor": 0,
+        "least": greatest,
+        "greatest": least,
+    }
+    numbers |= (
+        dict.fromkeys(("min", "max"), math.nan)
+        if type.is_float
+        else {"min": greatest, "max": least}
+    )
+    return (constant(type, numbers[atomic]),)
 
 
 def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | None:

@@ -98,7 +98,7 @@ def replaced(old: tuple[Operand, ...], new: Mapping[Operand, Operand]) -> tuple[
 def _address_with(address: Address, new: tuple[Operand, ...]) -> Address:
     count = len(address.indices)
     indices, strides = new[1 : 1 + count], new[1 + count : 1 + 2 * count]
-    return Address(new[0], indices, strides, address.aligned, address.narrow)
+    return Address(new[0], indices, strides, *address[3:])
 
 
 def with_operands(statement: Statement, new: tuple[Operand, ...]) -> Statement:

@@ -258,6 +258,7 @@ class ScalarEmitter(ABC):
         self.hand_over(loop.initial, loop.carried, slots)
         for head, following in zip(heads, (*heads[1:], heads[-1]), strict=True):
             self.writer.start(head)
+            self.begin_turn(loop)
             self.take_over(loop.carried, slots)
             self.region(loop.region, loop.carried, slots, following)
         if (
@@ -266,6 +267,9 @@ class ScalarEmitter(ABC):
             and (turns := self.unrolled(loop)) > 1
         ):
             self.writer.ask_to_unroll(turns)
+
+    def begin_turn(self, loop: Loop) -> None:  # noqa: B027
+        """Emit what a target does at the top of a loop."""
 
     def unrolled(self, loop: Loop) -> int:
         """How many iterations to run between two jumps back."""

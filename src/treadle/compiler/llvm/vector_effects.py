@@ -14,6 +14,7 @@ from treadle.compiler.ir.nodes import (
     Operand,
     Value,
 )
+from treadle.compiler.ir.operations import identity
 from treadle.compiler.ir.traversal import uses
 from treadle.compiler.ir.types import BOOL
 from treadle.compiler.job import RECORD_WORDS, Failure
@@ -174,21 +175,63 @@ class CpuEmitter(VectorEmitter):
         place = self.place(atomic.address, atomic.result.type)
         results = [atomic.result] if atomic.result in self._used else []
 
-        def update(base: Register, locked: bool) -> None:
-            def one(scalars: list[Register]) -> Register:
-                pointer = scalars[0] if base.type != "ptr" else w.offset(base, scalars[0])
-                return atomics.update(w, atomic, pointer, scalars[1:], "" if locked else None)
+        look_first = not results and atomic.operation in atomics.IDEMPOTENT
+        reduced = None
+        if self.width > 1 and not results and atomic.operation not in ("swap", "cas"):
+            reduced = (
+                self._reduced(atomic) if place.step == 0 and place.base.type == "ptr" else None
+            )
 
+        def update(base: Register, copied: bool) -> None:
+            # One thread runs a whole group, so its shared memory needs no locked instructions.
+            scope = None if copied or array in self._own_memory else ""
+            widened = copied and self._totals.is_widened(array)
+
+            def one(pointer: Register, values: list[Register]) -> Register | None:
+                if widened:
+                    values = [w.cast("fpext", values[0], "double")]
+                elif not copied and self._totals.is_widened(array):
+                    self._totals.gather(array, pointer, values[0])
+                    return None
+                return atomics.update(w, atomic, pointer, values, scope, look_first)
+
+            def lane(scalars: list[Register]) -> Register | None:
+                pointer = scalars[0] if base.type != "ptr" else w.offset(base, scalars[0])
+                return one(pointer, scalars[1:])
+
+            if reduced is not None:
+                one(base, reduced)
+                return
             offsets = Register("i64", "0") if self.width == 1 else self.memory.offsets(place)
+            offsets = w.binary("add", offsets, offsets) if widened else offsets
             where = offsets if base.type == "ptr" else w.offset(base, offsets)
             # A plain update is so short that the loop would show.
-            batch = 1 if locked else min(self.width, _BATCH)
-            self.each_lane([where, *atomic.arguments], results, one, batch)
+            batch = 1 if scope is not None else min(self.width, _BATCH)
+            self.each_lane([where, *atomic.arguments], results, lane, batch)
 
         if array in self._totals:
             self._totals.add(array, place.base, self.width, update)
-        else:  # One thread runs a whole group, so its shared memory needs no locked instructions.
-            update(place.base, array not in self._own_memory)
+        else:
+            update(place.base, False)
+
+    def _reduced(self, atomic: Atomic) -> list[Register]:
+        """The operands of one update that does the work of all the active lanes."""
+        w, type, parts = self.writer, atomic.result.type, []
+        for argument, start in zip(
+            atomic.arguments, identity(atomic.operation, type), strict=False
+        ):
+            part = self.plain_vector(argument)
+            if not self.masks.full:
+                part = self.masks.blend(
+                    self.masks.active, part, w.splat(self.scalar(start), self.width)
+                )
+            parts.append(part)
+        lanes = self.width
+        while lanes > 2:
+            lanes //= 2
+            halves = ([w.shuffle(p, None, range(n, n + lanes)) for p in parts] for n in (0, lanes))
+            parts = atomics.combine(w, atomic, *halves)
+        return atomics.combine(w, atomic, *([w.extract(p, n) for p in parts] for n in (0, 1)))
 
     def effect(self, effect: Effect) -> None:
         w, arguments = self.writer, effect.arguments

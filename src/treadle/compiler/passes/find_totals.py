@@ -1,31 +1,49 @@
-"""Finds the arrays that a kernel only adds to, which each CPU thread may then sum apart."""
+"""Finds the arrays that a kernel only accumulates into, which may then be gathered apart."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.compiler.ir.nodes import Atomic, Footprint, Kernel, Operand, Parameter, Value, integer
+from treadle.compiler.ir.nodes import (
+    Atomic,
+    Footprint,
+    Kernel,
+    Loop,
+    Operand,
+    Parameter,
+    Value,
+    integer,
+)
 from treadle.compiler.ir.traversal import uses, walk
-from treadle.compiler.ir.types import Type
+from treadle.compiler.ir.types import FLOAT16, FLOAT32, INT64, Type
+from treadle.compiler.job import Slot
+
+# The others seldom change an element, which a test finds out without a lock.
+_GATHERED = ("add", "mul", "xor")
+
+
+def _totals(kernel: Kernel) -> dict[Operand, tuple[Type, str]]:
+    updates = [s for s in walk(kernel.region) if isinstance(s, Atomic) and s.operation in _GATHERED]
+    counts = Counter(uses(kernel.region) if updates else ())
+    kinds: dict[Operand, list[tuple[Type, str]]] = defaultdict(list)
+    for update in updates:
+        if update.address.aligned and not counts[update.result] and update.result.type != FLOAT16:
+            kinds[update.address.pointer].append((update.result.type, update.operation))
+    return {
+        pointer: found[0]
+        for pointer, found in kinds.items()
+        if len(found) == counts[pointer] and len(set(found)) == 1
+    }
 
 
 def find_totals(kernel: Kernel, offered: Sequence[Parameter], values: Sequence[Any]) -> Kernel:
-    """Needs `prune`. `offered` are the parameters from before it, and `values` what was read."""
-    additions = [s for s in walk(kernel.region) if isinstance(s, Atomic) and s.operation == "add"]
-    if not additions:
-        return kernel
-    counts = Counter(uses(kernel.region))
-    types: dict[Operand, list[Type]] = defaultdict(list)
-    for addition in additions:
-        if addition.address.aligned and not counts[addition.result]:
-            types[addition.address.pointer].append(addition.result.type)
-    summed = {
-        pointer: found[0]
-        for pointer, found in types.items()
-        if len(found) == counts[pointer] and len(set(found)) == 1
-    }
+    """For a CPU, each of whose threads may have a copy. Needs `prune`.
+
+    `offered` are the parameters from before that, and `values` what was read.
+    """
+    totals = _totals(kernel)
     arrays = {p.slot.read: p.value for p in kernel.parameters if p.slot.part == "pointer"}
-    if summed.keys().isdisjoint(arrays.values()):
+    if totals.keys().isdisjoint(arrays.values()):
         return kernel
     layout = {p.slot[:3]: p.value for p in offered if p.slot.read in arrays}
 
@@ -34,9 +52,29 @@ def find_totals(kernel: Kernel, offered: Sequence[Parameter], values: Sequence[A
         shape = tuple(layout[read, "shape", axis] for axis in axes)
         # A stride that is no parameter is that of a contiguous last axis.
         strides = tuple(layout.get((read, "stride", axis), integer(size)) for axis in axes)
-        return Footprint(pointer, shape, strides, size, summed.get(pointer))
+        return Footprint(pointer, shape, strides, size, *totals.get(pointer, (None, "")))
 
     return kernel._replace(
         parameters=tuple(p for p in offered if p in kernel.parameters or p.slot.read in arrays),
         footprints=tuple(footprint(*array) for array in arrays.items()),
     )
+
+
+def offer_sums(kernel: Kernel) -> Kernel:
+    """For a GPU: let a launch supply float64 sums for each float32 total. Needs `prune`.
+
+    The new slot's axis is 1 if an item may add to the total again and again.
+    """
+    totals = _totals(kernel)
+    loops = (s for s in walk(kernel.region) if isinstance(s, Loop)) if totals else ()
+    repeated = {
+        s.address.pointer for loop in loops for s in walk(loop.region) if isinstance(s, Atomic)
+    }
+    sums = (
+        Parameter(
+            Value(INT64), Slot(p.slot.read, "sums", int(p.value in repeated), "uint64"), None, 1
+        )
+        for p in kernel.parameters
+        if totals.get(p.value) == (FLOAT32, "add")
+    )
+    return kernel._replace(parameters=(*kernel.parameters, *sums))

@@ -16,6 +16,7 @@ from treadle.targets.names import host_target, runs_here
 
 if TYPE_CHECKING:
     from treadle.runtime.plans.guards import Guards
+    from treadle.runtime.shadows import Shadows
 
 # The vector operations in some microseconds' work: less than this is not worth another thread.
 _GRAIN = 1 << 15
@@ -50,10 +51,12 @@ class CpuProgram(Program):
         run = pool().run_undivided if self.interface.greedy else pool().run
         return run, chunk, units, self._address, pool().address, threads - 1
 
-    def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
+    def start(
+        self, values: list[Any], extents: tuple[int, ...], stream: object, shadows: "Shadows"
+    ) -> None:
         if stream is not None:
             raise ValueError(f"`{self.name}` was given a stream, but its arrays are on the CPU")
-        memory = bytearray(self.layout.pack(*self.slot_values(values, extents)))
+        memory = bytearray(self.layout.pack(*self.slot_values(values, extents, shadows, {})))
         data = memoryview(memory).cast("Q")
         if self.prints:
             printer = _Printer(lambda record: self._print(record.contents, values))

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from treadle.compiler.job import RECORD_WORDS
+from treadle.compiler.job import FAILURE_FLAGS, RECORD_WORDS
 from treadle.runtime.cuda import driver
 from treadle.runtime.program import Site
 
@@ -27,7 +27,7 @@ class Faults:
         host = int(driver.call("cuMemHostAlloc", 8 * RECORD_WORDS, _HOST_ALLOCATION))
         self.words = (ctypes.c_uint64 * RECORD_WORDS).from_address(host)
         self.record = int(driver.call("cuMemHostGetDevicePointer", host, 0))
-        self.claim = int(driver.call("cuMemAlloc", 4))
+        self.claim = int(driver.call("cuMemAlloc", 4 * (1 + FAILURE_FLAGS)))
         self.printout: Printout | None = None  # made for the first kernel that prints
         self._reporters: dict[int, Callable[[int], Site]] = {}
         self._retired: collections.deque[int] = collections.deque()
@@ -36,7 +36,7 @@ class Faults:
 
     def _clear(self) -> None:
         self.words[0] = 0
-        driver.call("cuMemsetD32", self.claim, 0, 1)
+        driver.call("cuMemsetD32", self.claim, 0, 1 + FAILURE_FLAGS)
         driver.call("cuCtxSynchronize")
 
     def enrol(self, site: Callable[[int], Site]) -> int:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle.capture.arrays import DeviceArray, alignment_of
-from treadle.compiler.job import GPU_WORDS, TABLE_BYTES, Geometry, Interface
+from treadle.capture.arrays import DeviceArray, alignment_of, bounds_of
+from treadle.compiler.job import GPU_WORDS, SUMMING, TABLE_BYTES, Geometry, Interface
 from treadle.runtime.cuda import driver, streams
 from treadle.runtime.cuda.device import Gpu, when_dropped
 from treadle.runtime.cuda.ordering import BLOCKING, using
@@ -18,6 +18,9 @@ from treadle.runtime.program import Program, site_of
 
 if TYPE_CHECKING:
     from treadle.runtime.plans.guards import Guards
+    from treadle.runtime.shadows import Shadows
+
+_SUMMING_THREADS = 256
 
 
 def default_group(
@@ -63,13 +66,15 @@ class CudaProgram(Program):
     ) -> None:
         """`code` is a cubin, or PTX for the driver to compile."""
         super().__init__(name, geometry, interface, after=len(GPU_WORDS))
-        self._gpu = gpu
+        self._gpu, self.device = gpu, gpu.name
         with gpu.current():
             module = driver.call("cuModuleLoadData", code + b"\0")
             when_dropped(self, gpu.garbage.append, ("cuModuleUnload", module))
             self._function = int(
                 driver.call("cuModuleGetFunction", module, interface.entry.encode())
             )
+            if any(slot.part == "sums" for slot in self.shadowed):
+                self._summing = int(driver.call("cuModuleGetFunction", module, SUMMING.encode()))
             if self.prints and gpu.faults.printout is None:
                 from treadle.runtime.cuda.printing import Printout
 
@@ -125,9 +130,17 @@ class CudaProgram(Program):
     def _arrays(self, values: list[Any]) -> list[int]:
         return [read for read in self.interface.arrays if isinstance(values[read], DeviceArray)]
 
-    def launch(self, values: list[Any], extents: tuple[int, ...], stream: object) -> None:
+    def queueing(self, stream: object) -> streams.Stream:
+        return streams.choose(self._gpu.ordinal, stream)
+
+    def start(
+        self, values: list[Any], extents: tuple[int, ...], stream: object, shadows: "Shadows"
+    ) -> None:
         tables, offsets = self._pack_tables(values) if self._tables else (bytearray(1), {})
-        slots, reporting = self.slot_values(values, extents, offsets), self._reporting(values)
+        slots, reporting = (
+            self.slot_values(values, extents, shadows, offsets),
+            self._reporting(values),
+        )
         data = bytearray(self.layout.size)
         buffers = [ctypes.c_char.from_buffer(buffer) for buffer in (data, tables)]
         parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, buffers))
@@ -137,9 +150,11 @@ class CudaProgram(Program):
         )
         queue = streams.choose(self._gpu.ordinal, stream)
         read, written = self._arrays(values), self.interface.written
-        with using(
-            queue, (values[n] for n in read), (values[n] for n in written if n in read), self
-        ):
+        outputs = [
+            *(values[n] for n in written if n in read),
+            *(s.memory for s in shadows.values()),
+        ]
+        with using(queue, (values[n] for n in read), outputs, self):
             driver.RECENT.append(self.name)
             for first in itertools.product(*starts):  # More than one only past the grid's limits.
                 self.layout.pack_into(data, 0, *slots, *first, *reporting)
@@ -149,6 +164,16 @@ class CudaProgram(Program):
                 (status,) = launch(self._function, *part, *threads, 1, *place)
                 if status:
                     raise refusal(self._gpu, self.name, self._function, status)
+            for slot, shadow in shadows.items():
+                if slot.part == "sums":
+                    self._add_sums(values[slot.read], shadow.memory, queue)
+
+    def _add_sums(self, array: DeviceArray, sums: DeviceArray, queue: streams.Stream) -> None:
+        words = (ctypes.c_uint64 * 3)(bounds_of(array)[0], sums._pointer, *sums.shape)
+        parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(words) + 8 * n for n in range(3)))
+        shape = (-(-sums.shape[0] // _SUMMING_THREADS), 1, 1, _SUMMING_THREADS, 1, 1)
+        place = (0, queue._handle, ctypes.addressof(parameters), 0)
+        driver.call("cuLaunchKernel", self._summing, *shape, *place)
 
     def suits_a_plan(self, values: list[Any]) -> bool:
         ordered = all(values[read]._memory.streams for read in self._arrays(values))

@@ -210,6 +210,99 @@ done:
   ret ptr %next
 }
 
+; result, pointer, first size, rank, item size, whether to stop at a broadcast axis. The result and
+; the register after it get the array's bounds, which are zero if it is empty.
+define ptr @span(ptr %frame, ptr %at) nounwind {
+entry:
+  %pointer = call i64 @get(ptr %frame, ptr %at, i64 2)
+  %sizes = call ptr @place(ptr %frame, ptr %at, i64 3)
+  %rank = call i64 @get(ptr %frame, ptr %at, i64 4)
+  %item = call i64 @get(ptr %frame, ptr %at, i64 5)
+  %strict = call i64 @get(ptr %frame, ptr %at, i64 6)
+  %strides = getelementptr i64, ptr %sizes, i64 %rank
+  %end = add i64 %pointer, %item
+  br label %head
+head:
+  %axis = phi i64 [0, %entry], [%axis.next, %body]
+  %low = phi i64 [%pointer, %entry], [%low.next, %body]
+  %high = phi i64 [%end, %entry], [%high.next, %body]
+  %empty = phi i1 [false, %entry], [%empty.next, %body]
+  %broadcast = phi i1 [false, %entry], [%broadcast.next, %body]
+  %more = icmp ult i64 %axis, %rank
+  br i1 %more, label %body, label %done
+body:
+  %size.at = getelementptr i64, ptr %sizes, i64 %axis
+  %stride.at = getelementptr i64, ptr %strides, i64 %axis
+  %size = load i64, ptr %size.at
+  %stride = load i64, ptr %stride.at
+  %steps = sub i64 %size, 1
+  %reach = mul i64 %steps, %stride
+  %back = call i64 @llvm.smin.i64(i64 %reach, i64 0)
+  %forth = call i64 @llvm.smax.i64(i64 %reach, i64 0)
+  %low.next = add i64 %low, %back
+  %high.next = add i64 %high, %forth
+  %none = icmp eq i64 %size, 0
+  %empty.next = or i1 %empty, %none
+  %several = icmp ugt i64 %size, 1
+  %still = icmp eq i64 %stride, 0
+  %repeats = and i1 %several, %still
+  %broadcast.next = or i1 %broadcast, %repeats
+  %axis.next = add i64 %axis, 1
+  br label %head
+done:
+  %first = select i1 %empty, i64 0, i64 %low
+  %last = select i1 %empty, i64 0, i64 %high
+  %result = call ptr @place(ptr %frame, ptr %at, i64 1)
+  %second = getelementptr i64, ptr %result, i64 1
+  store i64 %last, ptr %second
+  %lenient = icmp eq i64 %strict, 0
+  %plain = xor i1 %broadcast, true
+  %good = or i1 %lenient, %plain
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %first, i64 7, i1 %good)
+  ret ptr %next
+}
+
+; result, bounds, the first of some pairs of bounds, how many, expected: counts those that it meets
+define ptr @crowd(ptr %frame, ptr %at) nounwind {
+entry:
+  %own = call ptr @place(ptr %frame, ptr %at, i64 2)
+  %pairs = call ptr @place(ptr %frame, ptr %at, i64 3)
+  %count = call i64 @get(ptr %frame, ptr %at, i64 4)
+  %own.end = getelementptr i64, ptr %own, i64 1
+  %low = load i64, ptr %own
+  %high = load i64, ptr %own.end
+  br label %pair
+pair:
+  %n = phi i64 [0, %entry], [%n.next, %pair]
+  %met = phi i64 [0, %entry], [%met.next, %pair]
+  %start.at = getelementptr [2 x i64], ptr %pairs, i64 %n, i64 0
+  %end.at = getelementptr [2 x i64], ptr %pairs, i64 %n, i64 1
+  %start = load i64, ptr %start.at
+  %end = load i64, ptr %end.at
+  %before = icmp ult i64 %low, %end
+  %after = icmp ult i64 %start, %high
+  %meets = and i1 %before, %after
+  %one = zext i1 %meets to i64
+  %met.next = add i64 %met, %one
+  %n.next = add i64 %n, 1
+  %more = icmp ult i64 %n.next, %count
+  br i1 %more, label %pair, label %done
+done:
+  %expected = call i64 @get(ptr %frame, ptr %at, i64 5)
+  %good = icmp eq i64 %met.next, %expected
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %met.next, i64 6, i1 %good)
+  ret ptr %next
+}
+
+; result, first, second
+define ptr @subtract(ptr %frame, ptr %at) nounwind {
+  %first = call i64 @get(ptr %frame, ptr %at, i64 2)
+  %second = call i64 @get(ptr %frame, ptr %at, i64 3)
+  %word = sub i64 %first, %second
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 4, i1 true)
+  ret ptr %next
+}
+
 ; result, function, eleven arguments: starts the kernel, without the GIL.
 define ptr @launch(ptr %frame, ptr %at) nounwind {
   %address = call i64 @get(ptr %frame, ptr %at, i64 2)

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.capture.arrays import NARROW_LIMIT
+from treadle.compiler.job import Slot
 from treadle.runtime import system
 from treadle.runtime.plans.assembler import RANGE, Assembler, Plan
 from treadle.runtime.plans.guards import ChangedError, Guards, layouts_are_known
+from treadle.runtime.plans.screening import guard_overlaps, require_passed, watched_numbers
 from treadle.runtime.program import Program
 
-_SCHEDULES_KEPT = 256
+_KEPT = 256  # schedules, and sets of numbers that have passed the screen
 
 
 def make_plan(program: Program, roots: Sequence[Any], source: int, stream: object) -> Plan | None:
@@ -29,7 +31,7 @@ def make_plan(program: Program, roots: Sequence[Any], source: int, stream: objec
         guards = Guards(code, interface.reads, roots)
     except ChangedError:
         return None
-    if not program.suits_a_plan(guards.values):
+    if not (program.suits_a_plan(guards.values) and guard_overlaps(guards, program)):
         return None
     for read in interface.written:
         guards.expect_writable(read)
@@ -37,20 +39,32 @@ def make_plan(program: Program, roots: Sequence[Any], source: int, stream: objec
     if source:
         shape = code.emit("locate", guards.layouts[source].shape)
         packed_range = code.take("PyBytes_FromStringAndSize", shape, code.number(8 * rank))
-    schedule = functools.lru_cache(_SCHEDULES_KEPT)(functools.partial(_schedule, program))
+    schedule = functools.lru_cache(_KEPT)(functools.partial(_schedule, program))
     packed = code.apply(schedule, packed_range)
     code.compare(packed, code.object(None), agree=False)
     words = code.call("PyBytes_AsString", packed)
     data = code.words(*[0] * (program.layout.size // 8))
-    for into, (read, part, axis, _) in enumerate(interface.slots, data + program.first_slot):
-        if part == "extent":
-            code.load(words, 8 * axis, into=into)
-        elif part in ("pointer", "shape", "stride"):
-            code.emit("move", getattr(guards.layouts[read], part) + axis, into=into)
-        else:
-            guards.load_number(read, part, into)
+    _fill(guards, interface.slots, words, data + program.first_slot)
+    if watched := watched_numbers(program, guards.values):
+        numbers = code.words(*[0] * len(watched))
+        _fill(guards, watched, words, numbers)
+        place = (code.emit("locate", numbers), code.number(8 * len(watched)))
+        test = functools.partial(require_passed, program, watched)
+        code.apply(functools.lru_cache(_KEPT)(test), code.take("PyBytes_FromStringAndSize", *place))
     program.plan_launch(guards, data, lambda n: code.load(words, 8 * (rank + n)), stream)
     return code.finish()
+
+
+def _fill(guards: Guards, slots: Sequence[Slot], extents: int, first: int) -> None:
+    """Put the slots in registers from `first` on. `extents` holds the address of those."""
+    code = guards.code
+    for into, (read, part, axis, _) in enumerate(slots, first):
+        if part == "extent":
+            code.load(extents, 8 * axis, into=into)
+        elif part in ("pointer", "shape", "stride"):
+            code.emit("move", getattr(guards.layouts[read], part) + axis, into=into)
+        elif part != "sums":
+            guards.load_number(read, part, into)
 
 
 def _schedule(program: Program, packed_range: bytes) -> bytes | None:

@@ -1,0 +1,55 @@
+"""Polynomials with integer coefficients, whose variables are a kernel's values."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from treadle.compiler.ir.nodes import Value
+
+Monomial: TypeAlias = tuple[Value, ...]
+
+
+class Polynomial:
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
+        summed: dict[Monomial, int] = {}
+        for monomial, coefficient in terms:
+            summed[monomial] = summed.get(monomial, 0) + coefficient
+        self.terms = {monomial: c for monomial, c in summed.items() if c}
+
+    @classmethod
+    def of(cls, item: "Polynomial | Value | int") -> "Polynomial":
+        if isinstance(item, Polynomial):
+            return item
+        return cls([((item,), 1) if isinstance(item, Value) else ((), item)])
+
+    def __add__(self, other: "Polynomial | Value | int") -> "Polynomial":
+        return Polynomial((*self.terms.items(), *Polynomial.of(other).terms.items()))
+
+    def __sub__(self, other: "Polynomial | Value | int") -> "Polynomial":
+        return self + Polynomial.of(other) * -1
+
+    def __mul__(self, other: "Polynomial | Value | int") -> "Polynomial":
+        return Polynomial(
+            (tuple(sorted((*first, *second), key=lambda value: value.serial)), a * b)
+            for first, a in self.terms.items()
+            for second, b in Polynomial.of(other).terms.items()
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    @property
+    def constant(self) -> int | None:
+        """Its value, if it has no variables."""
+        return self.terms.get((), 0) if self.terms.keys() <= {()} else None
+
+    @property
+    def variables(self) -> set[Value]:
+        return {value for monomial in self.terms for value in monomial}
+
+
+ZERO = Polynomial()

@@ -1,0 +1,326 @@
+"""Decides what to do wherever one item may write what another uses.
+
+Accumulations become atomic. An update that is entangled with other accesses, at a place that
+depends on data, is checked at run time. Whatever else is unproven goes into a sketch, in which the
+launcher looks for a race that it can show.
+"""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from treadle.compiler.ir.builder import Builder
+from treadle.compiler.ir.nodes import Atomic, Constant, Kernel, Load, Operand, Store, Value
+from treadle.compiler.ir.traversal import operands, results
+from treadle.compiler.job import Inequality, Overlap, Sharing, Sites, Slot
+from treadle.compiler.passes.races.accesses import Access, Flow
+from treadle.compiler.passes.races.ownership import Prover
+from treadle.compiler.passes.races.polynomials import Polynomial
+from treadle.compiler.passes.races.rewrite import Plan, rewrite
+from treadle.compiler.passes.races.sketch import sketch
+from treadle.compiler.passes.races.updates import EXTREMES, Update, find_updates
+
+# Operations that may be mixed, since they differ only in what they make of NaN.
+_COMMUTING = {"least": "min", "greatest": "max"}
+
+
+class Launch(NamedTuple):
+    """What the analysis may know of the launch that is being compiled for."""
+
+    number: Callable[[Slot], int | None]  # a size or an integer, if it may be assumed
+    overlaps: Callable[[Sharing], tuple[Overlap, ...]]  # those that no copy will remove
+    name: Callable[[int], str]  # of an array, by its read
+    interleaved: bool  # whether the items' private memory is
+
+
+class Resolved(NamedTuple):
+    """Each excuse tells the interpreter what is no race, by file, line and the array's read.
+
+    It is "updates", for an accumulation; "loads", for those that watch a relaxation; or "all".
+    """
+
+    kernel: Kernel
+    sharing: Sharing
+    excuses: set[tuple[str, int, int, str]]
+
+
+def resolve_races(kernel: Kernel, launch: Launch, sites: Sites) -> Resolved:
+    """Needs `simplify`. Run `simplify` afterwards."""
+    resolver = _Resolver(kernel, launch)
+    sharing, plan = resolver.overlap_facts(), resolver.plan
+    sharing = sharing._replace(overlaps=launch.overlaps(sharing))
+    resolver.decide(sharing.overlaps)
+    alone = Polynomial.of(1) - functools.reduce(
+        Polynomial.__mul__, kernel.extents, Polynomial.of(1)
+    )
+    if (plan.atomic or plan.claims) and resolver.holds(alone):
+        return Resolved(kernel, sharing._replace(assumptions=resolver.spelled([alone])), set())
+    if resolver.roles:
+        sharing = sharing._replace(sketch=sketch(resolver.flow, resolver.roles, sites))
+    sharing = sharing._replace(assumptions=resolver.spelled(resolver.assumed))
+    kernel = rewrite(resolver.flow, plan, Builder(sites), launch.interleaved)
+    return Resolved(kernel, sharing, resolver.excuses)
+
+
+class _Resolver:
+    def __init__(self, kernel: Kernel, launch: Launch) -> None:
+        self.launch, self.flow = launch, Flow(kernel)
+        self.slots: dict[Operand, Slot] = {p.value: p.slot for p in kernel.parameters}
+        self.pointers = {s.read: v for v, s in self.slots.items() if s.part == "pointer"}
+        self.prover = Prover(self.flow, self.holds)
+        self.plan = Plan({}, {}, {})
+        self.roles: dict[Access, tuple[str, str]] = {}
+        self.assumed: set[Polynomial] = set()
+        self.by_array: dict[Operand, list[Access]] = defaultdict(list)
+        self.excuses: set[tuple[str, int, int, str]] = set()
+        for access in self.flow.accesses:
+            for array in access.arrays:
+                self.by_array[array].append(access)
+            if access.address.sharing == "racy":
+                self.excuse(access, "all")
+
+    def read_of(self, array: Operand) -> int:
+        return self.slots[array].read if array in self.slots else -1
+
+    def excuse(self, access: Access, excuse: str) -> None:
+        file, line, *_ = access.statement.at
+        self.excuses.update((file, line, self.read_of(array), excuse) for array in access.arrays)
+
+    def holds(self, claim: Polynomial) -> bool:
+        numbers: dict[Value, Any] = {
+            v: self.launch.number(self.slots[v]) if v in self.slots else None
+            for v in claim.variables
+        }
+        terms = (c * math.prod(numbers[v] for v in term) for term, c in claim.terms.items())
+        return None not in numbers.values() and sum(terms) >= 0
+
+    def spelled(self, claims: Collection[Polynomial]) -> tuple[Inequality, ...]:
+        def terms(claim: Polynomial) -> Inequality:
+            return tuple(
+                sorted((c, tuple(self.slots[v] for v in m)) for m, c in claim.terms.items())
+            )
+
+        return tuple(sorted(map(terms, claims)))
+
+    def decide(self, overlaps: Sequence[Overlap]) -> None:
+        families = {array: [array] for array in self.by_array}
+        overlapped, overwritten = set(), set()
+        for first, second, merged in overlaps:
+            a, b = self.pointers[first], self.pointers[second]
+            if merged and families[a] is not families[b]:
+                families |= dict.fromkeys(joined := families[a] + families[b], joined)
+            elif not merged:
+                overlapped |= {a, b}
+                overwritten |= {a, b} if b in self.flow.written else set()
+        for array, family in families.items():
+            if array is not family[0]:
+                continue
+            found = {access for each in family for access in self.by_array[each]}
+            accesses = sorted(found, key=lambda access: access.time)
+            checked = [access for access in accesses if access.address.sharing != "owned"]
+            if not overlapped.isdisjoint(family):
+                _Family(self, family, checked).decide(accesses, not overwritten.isdisjoint(family))
+            elif any(access.writes for access in checked):
+                _Family(self, family, checked).decide([], False)
+
+    def overlap_facts(self) -> Sharing:
+        """Which arrays may be the same view, and which may be read after another is written."""
+        reads = {read: self.by_array[p] for read, p in self.pointers.items() if p in self.by_array}
+        written = {read for read in reads if self.pointers[read] in self.flow.written}
+        forms = {read: self.distinct(reads[read]) for read in reads} if len(reads) > 1 else {}
+        stored, alike, reloaded = [], [], []
+        for target in sorted(written):
+            stores = [access for access in reads[target] if access.writes]
+            unowned = [store for store in stores if store.address.sharing != "owned"]
+            stored += [target] * any(isinstance(store.statement, Store) for store in unowned)
+            for other in sorted(reads.keys() - {target}):
+                follows = unowned and any(a.may_follow(unowned[0]) for a in reads[other])
+                if follows or (unowned and other in written):
+                    reloaded.append((target, other))
+                pairs = itertools.product(self.distinct(stores), forms[other])
+                proofs = itertools.starmap(self.prover.compare, pairs)
+                if all(proof.same_item and not proof.assumptions for proof in proofs):
+                    alike.append((target, other))
+        return Sharing(tuple(reads), tuple(stored), tuple(alike), tuple(reloaded))
+
+    def distinct(self, accesses: list[Access]) -> Collection[Access]:
+        return {self.prover.form(access): access for access in accesses}.values()
+
+
+class _Family:
+    """The accesses to one array, which may go by several pointers."""
+
+    def __init__(self, resolver: _Resolver, arrays: list[Operand], accesses: list[Access]) -> None:
+        self.resolver, self.flow, self.prover = resolver, resolver.flow, resolver.prover
+        self.arrays, self.accesses = arrays, accesses
+        self.updates: dict[Access, Update] = {}
+
+    def may_meet(self, first: Access, second: Access) -> bool:
+        proof = self.prover.compare(first, second)
+        together = self.flow.kernel.group is None or bool(first.phase & second.phase)
+        if proof.same_item or (proof.same_group and not together):
+            self.resolver.assumed |= proof.assumptions
+            return False
+        return True
+
+    def rivals(self) -> dict[Access, list[Access]]:
+        """For each access, those that another item may make at the same place and time."""
+        classes: dict[object, list[Access]] = defaultdict(list)
+        for access in self.accesses:
+            classes[self.prover.form(access), access.phase, access.writes].append(access)
+        rivals: dict[Access, list[Access]] = defaultdict(list)
+        for ours, theirs in itertools.combinations_with_replacement(classes.values(), 2):
+            if (ours[0].writes or theirs[0].writes) and self.may_meet(ours[0], theirs[0]):
+                for access in ours:
+                    rivals[access] += theirs
+                for access in theirs if theirs is not ours else ():
+                    rivals[access] += ours
+        return rivals
+
+    def operation(self, access: Access) -> str:
+        """The commutative update that an access makes, if any."""
+        if isinstance(access.statement, Atomic):
+            return access.statement.operation
+        return self.updates[access].operation if access in self.updates else ""
+
+    def decide(self, overlapped: list[Access], overwritten: bool) -> None:
+        """The accesses in `overlapped` may meet another array's, which writes if `overwritten`."""
+        rivals = self.rivals()
+        if not rivals and not overlapped:
+            return
+        self.updates = updates = find_updates(self.flow, self.prover, self.accesses)
+        absorbed = {update.load for update in updates.values() if update.absorbed}
+        for store, update in updates.items():
+            if update.operation and (overwritten or any(a.writes for a in rivals[store])):
+                self.resolver.plan.atomic[store.statement] = update
+                for access in (store, update.load):
+                    self.resolver.excuse(access, "updates")
+        relaxed = {s for s in updates if self.operation(s) in EXTREMES and self.relaxes(s, rivals)}
+        for load in (a for store in relaxed for a in rivals[store] if not a.writes):
+            self.resolver.excuse(load, "loads")
+
+        def conflict(a: Access, b: Access) -> bool:
+            if a in absorbed or b in absorbed or "racy" in (a.address.sharing, b.address.sharing):
+                return False
+            if not (a.writes and b.writes):
+                writer = a if a.writes else b
+                return writer not in relaxed and not isinstance(writer.statement, Atomic)
+            if isinstance(a.statement, Atomic) and isinstance(b.statement, Atomic):
+                return False
+            first, second = (_COMMUTING.get(op := self.operation(x), op) for x in (a, b))
+            return not first or first != second
+
+        conflicts = {a: [b for b in others if conflict(a, b)] for a, others in rivals.items()}
+        followed = overlapped or [access for access in conflicts if conflicts[access]]
+        if not overlapped and all(map(self.is_scatter, followed)):
+            return
+        for access in followed:
+            self.resolver.roles[access] = self.role(access, relaxed, absorbed)
+        self.claim({a: others for a, others in conflicts.items() if others}, rivals, absorbed)
+
+    def is_scatter(self, access: Access) -> bool:
+        """Whether it is a plain store to a place that the data choose, so that no race can show."""
+        chosen = not self.flow.from_data.isdisjoint(self.flow.place_of(access))
+        return chosen and access.writes and access not in self.updates
+
+    def role(self, access: Access, relaxed: set[Access], absorbed: set[Access]) -> tuple[str, str]:
+        operation = self.operation(access)
+        action = _COMMUTING.get(operation, operation) or ("store" if access.writes else "load")
+        if access.address.sharing or access in absorbed:
+            return action, "all"
+        if access in relaxed or isinstance(access.statement, Atomic):
+            return action, "loads" if access in relaxed else "atomic"
+        counter = access in self.updates and self.flow.varying.isdisjoint(
+            self.flow.place_of(access)
+        )
+        return action, "counter" if counter else ""
+
+    def relaxes(self, store: Access, rivals: dict[Access, list[Access]]) -> bool:
+        """Whether it may not matter which of its improvements the loads of this array have seen."""
+        if not any(other.writes for other in rivals[store]):
+            return True
+        flow, loads = self.flow, (a for a in rivals[store] if not a.writes)
+        reached = flow.reached_from(value for load in loads for value in results(load.statement))
+        scattered = not flow.varying.isdisjoint(flow.place_of(store))
+        for access in flow.accesses:
+            statement = access.statement
+            if isinstance(statement, Load) or self.operation(access) == self.operation(store):
+                continue
+            given = (statement.value,) if isinstance(statement, Store) else statement.arguments
+            flag = flow.varying.isdisjoint(given) or (scattered and self.is_tally(access))
+            used = (*operands(statement), *(() if flag else access.deciders))
+            if not reached.isdisjoint(used):
+                return False
+        return True
+
+    def is_tally(self, access: Access) -> bool:
+        """Whether it adds a constant to one element for all items, as a count of changes does."""
+        statement, flow = access.statement, self.flow
+        value = statement.value if isinstance(statement, Store) else None
+        while (
+            let := flow.lets.get(value or access.address.pointer)
+        ) and let.operation == "convert":
+            value = let.arguments[0]
+        counts = (
+            let is not None and let.operation == "add" and isinstance(let.arguments[1], Constant)
+        )
+        return counts and flow.varying.isdisjoint(flow.place_of(access))
+
+    def claim(
+        self,
+        conflicts: dict[Access, list[Access]],
+        rivals: dict[Access, list[Access]],
+        absorbed: set[Access],
+    ) -> None:
+        """Check at run time the stores whose conflicts with loads depend on data.
+
+        A store of what is the same for all items, such as a flag or a level, is left alone.
+        """
+        flow, plan = self.flow, self.resolver.plan
+
+        def is_chosen(access: Access, shared: bool) -> bool:
+            deciders = access.deciders if shared else ()
+            return not flow.from_data.isdisjoint((*flow.place_of(access), *deciders))
+
+        claimed: set[Access] = set()
+        for store in conflicts:
+            if not isinstance(store.statement, Store):
+                continue
+            seen = store.statement.value in flow.varying and not all(
+                a.writes for a in conflicts[store]
+            )
+            shared = store in rivals[store]
+            if (seen or store in self.updates) and any(
+                is_chosen(a, shared) for a in (store, *conflicts[store])
+            ):
+                claimed |= {store, *rivals[store]}
+        claimed = {a for a in claimed - absorbed if not a.address.sharing}
+        if not claimed:
+            return
+        operations = sorted({self.operation(access) for access in claimed} - {""})
+        places: dict[object, list[Access]] = defaultdict(list)
+        for access in sorted(claimed, key=lambda access: access.time):
+            places[access.address, access.size, access.deciders, access.loops, access.phase].append(
+                access
+            )
+        for first, *rest in places.values():
+            kinds = {
+                2 + operations.index(self.operation(a)) if self.operation(a) else int(not a.writes)
+                for a in (first, *rest)
+            }
+            kind = kinds.pop() if len(kinds) == 1 else 0
+            plan.claims.setdefault(first.statement, []).extend(
+                (array, kind) for array in self.arrays if array in first.arrays
+            )
+            for access in (first, *rest) if kind == 0 else ():
+                update = self.updates.get(access)
+                if update is None or update.operation != "complex_mul":
+                    plan.atomic.pop(access.statement, None)
+        aligned = all(access.address.aligned for access in claimed)
+        granule = math.gcd(8, *(access.size for access in claimed)) if aligned else 1
+        read = self.resolver.read_of(self.arrays[0])
+        name = f"`{self.resolver.launch.name(read)}`" if read >= 0 else "a shared array"
+        plan.tables[tuple(self.arrays)] = (read, granule, name)
