@@ -1,4 +1,4 @@
-"""Kernels beside Numba or CUDA C++, and beside themselves without bounds checks."""
+"""Kernels beside Numba or CUDA C++, and beside themselves with other options."""
 
 import statistics
 from functools import partial, update_wrapper
@@ -22,12 +22,15 @@ SIZES = {
     problems.ray_march: (1024, 4096),
     problems.deposit: (2**23, 2**24),
 }
+OPTIONS = {"`checks=False`": {"checks": False}, "`fma=True`": {"fma": True}}
 MEASURED: list[dict[str, float]] = []
 
 
-def contender(problem, checks=True):
+def contender(problem, **options):
     out, *inputs = tr.to((problem.arguments[0].copy(), *problem.arguments[1:]), timing.DEVICE)
-    return partial(problem.launch(checks), out, *inputs), lambda: tr.to(out, "cpu")[problem.checked]
+    return partial(problem.launch(**options), out, *inputs), lambda: tr.to(out, "cpu")[
+        problem.checked
+    ]
 
 
 def measure(make):
@@ -38,11 +41,13 @@ def measure(make):
 
     problem = make(SIZES[make][timing.ON_GPU])
     others = peers(make.__name__, problem)
-    contenders = {"own": contender(problem), "unchecked": contender(problem, False), **others}
+    contenders = {"own": contender(problem), **others}
+    contenders |= {label: contender(problem, **options) for label, options in OPTIONS.items()}
     seconds = timing.checked_medians(problem.name, contenders, problem.expected, problem.tolerance)
     for peer in others:
         timing.record(problem.name, seconds["own"], peer, seconds[peer])
-    print(f"{'':32} {timing.readable(seconds['unchecked']):>8}  with checks=False")
+    for label in OPTIONS:
+        print(f"{'':32} {timing.readable(seconds[label]):>8}  with {label}")
     MEASURED.append(seconds)
 
 
@@ -50,10 +55,11 @@ if __name__ == "__main__":
     every = [update_wrapper(partial(measure, make), make) for make in SIZES]
     timing.run_chosen(every, every)
     if len(MEASURED) == len(SIZES):
-        own, unchecked, theirs = (
-            statistics.geometric_mean([*seconds.values()][n] for seconds in MEASURED)
-            for n in range(3)
-        )
-        name = f"Geometric mean of the {len(SIZES)} kernels"
-        timing.record(name, own, [*MEASURED[0]][2], theirs)
-        timing.record(name, own, "`checks=False`", unchecked)
+        own, peer = [*MEASURED[0]][:2]
+        means = {
+            label: statistics.geometric_mean(seconds[label] for seconds in MEASURED)
+            for label in (own, peer, *OPTIONS)
+        }
+        for label in (peer, *OPTIONS):
+            name = f"Geometric mean of the {len(SIZES)} kernels"
+            timing.record(name, means[own], label, means[label])

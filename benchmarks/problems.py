@@ -29,8 +29,8 @@ class Problem(NamedTuple):
     shape: int | tuple[int, ...] | None = None
     group: int | tuple[int, ...] | None = None
 
-    def launch(self, checks: bool = True) -> Callable[..., None]:
-        kernel = self.kernel if checks else tr.kernel(self.kernel.__wrapped__, checks=False)
+    def launch(self, **options: bool) -> Callable[..., None]:
+        kernel = tr.kernel(self.kernel.__wrapped__, **options) if options else self.kernel
         return kernel if self.shape is None else kernel.over(self.shape, self.group)
 
 

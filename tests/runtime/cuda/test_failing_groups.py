@@ -1,0 +1,50 @@
+"""An item that fails does not leave the others looping."""
+
+import numpy as np
+import pytest
+
+import treadle as tr
+
+# Without it, a fault here would hang the GPU.
+CAP = 200_000
+
+
+def by_group(error):
+    return tr.group_max(error) > 1e-6
+
+
+def by_subgroup(error):
+    return tr.subgroup_shuffle(error, 5) != 0.5**20
+
+
+@pytest.mark.parametrize("goes_on", [by_group, by_subgroup])
+def test_a_loop_that_waits_for_a_failed_item_ends(device, goes_on):
+    @tr.kernel
+    def relax(turns, x, where):
+        i, error, count = tr.index(), 1.0, 0
+        while goes_on(error) and count < CAP:
+            error *= x[where[i]]
+            count += 1
+        turns[i] = count
+
+    turns, x, where = tr.to((np.zeros(64, np.int64), np.full(64, 0.5), np.arange(64)), device)
+    where[5] = 99
+    with pytest.raises(IndexError, match="index 99"):
+        relax.over(64, group=64)(turns, x, where), tr.synchronize()
+    assert tr.to(turns, "cpu").max() < CAP
+    where[5] = 5
+    relax.over(64, group=64)(turns, x, where)
+    assert (tr.to(turns, "cpu") == 20).all()
+
+
+def test_a_long_loop_runs_on_while_nothing_fails(run):
+    @tr.kernel
+    def relax(turns, x):
+        error, count = 1.0, 0
+        while by_group(error):
+            error *= x[tr.index()]
+            count += 1
+        turns[tr.index()] = count
+
+    turns, _ = run(relax.over(64, group=32), np.zeros(64, int), np.full(64, 0.99))
+    assert (turns == 1375).all()
