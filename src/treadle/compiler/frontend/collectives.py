@@ -17,17 +17,18 @@ ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
 def _reduce(combine: Any, value: Any) -> Any:
     position, count = seat()
-    values = shared(count, type(value))
+    like = type(value)  # Python's ints must not come back as NumPy's, which wrap.
+    values = shared(count, like)
     with unchecked():
         values[position] = value
         barrier()
         while count > 1:
             kept = (count + 1) // 2
             if position + kept < count:
-                values[position] = combine(values[position], values[position + kept])
+                values[position] = combine(like(values[position]), like(values[position + kept]))
             barrier()
             count = kept
-        result = type(value)(values[0])
+        result = like(values[0])
     barrier()  # In a loop, the next call reuses the memory.
     return result
 
@@ -44,6 +45,18 @@ def group_max(value: Any) -> Any:
     return _reduce(np.maximum, value)
 
 
+def mixed_extreme(extreme: Any, rounded: Any, is_integer: Any, integer: Any) -> Any:
+    """`group_min` or `group_max` where some items hold integers, which floats may not tell apart."""
+    best = extreme(rounded)
+    tied = rounded == best
+    if not group_max(tied and is_integer):
+        return best
+    error = 2**62 if extreme is group_min else -(2**62)
+    if tied:
+        error = integer - int(best) if is_integer else 0
+    return int(best) + extreme(error)
+
+
 def group_scan(value: Any, exclusive: Any) -> Any:
     position, count = seat()
     total = +value
@@ -55,7 +68,7 @@ def group_scan(value: Any, exclusive: Any) -> Any:
         while distance < count:
             barrier()
             if position >= distance:
-                total = like(totals[position - distance] + total)
+                total = like(like(totals[position - distance]) + total)
             barrier()
             totals[position] = total
             distance *= 2

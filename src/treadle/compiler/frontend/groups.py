@@ -7,16 +7,19 @@ from typing import Any
 
 from treadle.compiler.frontend import builtins, calls, collectives, elements, lifetimes, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.number_joins import outward_kind
+from treadle.compiler.frontend.promotion import convert, kind_of, plain, wrapped
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import (
     NONE,
     Array,
     Choice,
     Complex,
+    Outside,
     Scalar,
     Term,
     Tuple,
+    Variant,
     Vector,
     literal,
 )
@@ -34,6 +37,8 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, TYPES, UINT32, UINT64, Type
 from treadle.language import groups, primitives
+
+_EXTREMES = (collectives.group_min, collectives.group_max)
 
 
 def coordinates(operands: tuple[Operand, ...]) -> Term:
@@ -166,8 +171,11 @@ def _shuffle(context: Context, value: Term, lane: Term) -> Term:
         context.fail(f"cannot shuffle {value.describe()}", "Shuffle numbers, or tuples of them.")
     if not isinstance(value, Scalar):
         return _each_part(context, value, lambda part: _shuffle(context, part, lane))
+    value = _outward(context, value)
+    if value.variant is not None:
+        return _shuffle_with_variant(context, value, value.variant, lane)
     let, type = context.let, value.type
-    source = convert(context, operators.whole_number(context, lane, "a lane"), UINT32)
+    source = wrapped(context, operators.whole_number(context, lane, "a lane"), UINT32)
     source = let("and", source, constant(UINT32, groups.SUBGROUP_SIZE - 1))
     unsigned = TYPES[f"uint{8 * type.size}"]
     bits = let(
@@ -189,6 +197,25 @@ def _shuffle(context: Context, value: Term, lane: Term) -> Term:
     return Scalar(let("bitcast", moved, type=type), value.weak)
 
 
+def _outward(context: Context, number: Scalar) -> Scalar:
+    """An unsigned number that only constants have joined is exchanged as that, with all its bits."""
+    kind = outward_kind(number)
+    return number if kind == kind_of(number) else Scalar(wrapped(context, number, kind[0]), kind[1])
+
+
+def _shuffle_with_variant(context: Context, value: Scalar, variant: Variant, lane: Term) -> Term:
+    """A number whose kind depends on the path arrives with the kind that it had."""
+
+    def moved(number: Scalar) -> Operand:
+        result = _shuffle(context, number, lane)
+        assert isinstance(result, Scalar)
+        return result.operand
+
+    where, whole = moved(Scalar(variant.where)), moved(Scalar(variant.operand, True))
+    operand = moved(plain(value)) if value.type.is_float else whole
+    return replace(value, operand=operand, variant=Variant(where, variant.kind, whole))
+
+
 def _collective(function: object, routine: Callable[..., Any]) -> None:
     @handles(function)
     def handler(context: Context, value: Term) -> Term:
@@ -199,9 +226,16 @@ def _combine(context: Context, value: Term, routine: Callable[..., Any], *option
     """Tuples and vectors are combined part by part, and so are sums of complex numbers."""
     whole = isinstance(value, Array | Choice) or not (isinstance(value, Vector) or value.parts())
     if isinstance(value, Complex):
-        whole = routine in (collectives.group_min, collectives.group_max)
+        whole = routine in _EXTREMES
     if whole:
-        number = elements.real(context, value, "a value combined over a group")
+        number = _outward(context, elements.real(context, value, "a value combined over a group"))
+        if number.variant is not None and number.type.is_float and routine in _EXTREMES:
+            parts = (
+                plain(number),
+                Scalar(number.variant.where),
+                Scalar(number.variant.operand, True),
+            )
+            return calls.routine(context, collectives.mixed_extreme, Outside(routine), *parts)
         return calls.routine(context, routine, number, *options)
     return _each_part(context, value, lambda part: _combine(context, part, routine, *options))
 
