@@ -1,7 +1,7 @@
 """Counter-based random numbers, which are the same in a kernel and in plain Python.
 
-The arithmetic is on Python ints. Those wrap at 64 bits in a kernel and not outside one, so
-nothing here depends on a higher bit.
+The arithmetic is on Python ints. No result depends on more than their low 64 bits, so a kernel
+needs no checks for overflow.
 """
 
 import math

@@ -1,6 +1,5 @@
 """What rewritten code calls in place of Python's operators, subscripts, attributes and calls."""
 
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -18,7 +17,15 @@ import numpy as np
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.capture.steps import first_member
-from treadle.compiler.frontend import accesses, attributes, builtins, calls, elements, operators, subscripts
+from treadle.compiler.frontend import (
+    accesses,
+    attributes,
+    builtins,
+    calls,
+    elements,
+    operators,
+    subscripts,
+)
 from treadle.compiler.frontend.small import indexing
 from treadle.errors import CompileError
 from treadle.interpreter import arrays, frames, joins, library, rewriting, scalars
@@ -201,8 +208,14 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
         return not truth(binary("eq", left, right))
     numbers = isinstance(left, NUMBER) and isinstance(right, NUMBER)
     if numbers or isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-        with contextlib.suppress(library.UnsupportedError):
+        try:
             return library.call(_binary_handler(name, in_place), left, right)
+        except library.UnsupportedError:
+            pass
+        except OverflowError:
+            if not scalars.outgrows(left, right):
+                raise
+            return binary(name, int(left), int(right))
     return entered(getattr(operator, f"__{'i' * in_place}{name}__")(left, right))
 
 

@@ -105,6 +105,15 @@ def binary(name: str, left: Any, right: Any) -> Any:
     return result.item() if kind[1] or name in COMPARISONS else result
 
 
+def outgrows(left: Any, right: Any) -> bool:
+    """Whether a NumPy integer meets a Python int too large for it. With a constant, that is exact."""
+    for own, other in ((left, right), (right, left)):
+        if isinstance(own, np.integer) and isinstance(other, int):
+            greatest = np.iinfo(own.dtype).max
+            return not -greatest - 1 <= other <= greatest
+    return False
+
+
 def is_stored_as_is(value: Any, dtype: np.dtype[Any]) -> bool:
     """Whether a store of this value needs no check."""
     return type(value) is dtype.type or (

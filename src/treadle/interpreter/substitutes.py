@@ -13,7 +13,7 @@ from treadle.interpreter import arrays, library, operations, scalars
 from treadle.interpreter.operations import binary, iterate, special, truth
 
 # Python's own versions of these already mean what they do in a kernel.
-_UNCHANGED = (range, slice, type, isinstance, functools.partial, np.dtype, np.finfo, np.iinfo)
+_UNCHANGED = (range, slice, isinstance, functools.partial, np.dtype, np.finfo, np.iinfo)
 
 
 def substitute(function: Any) -> Any:
@@ -82,6 +82,15 @@ def _divmod(left: Any, right: Any, /) -> Any:
     return binary("floordiv", left, right), binary("mod", left, right)
 
 
+def _on_integers(function: Callable[..., int]) -> Callable[..., int]:
+    """CPython's own is exact. The compiler's relies on a pass, for results past 64 bits."""
+    return lambda *numbers: function(*map(scalars.weakened, numbers))
+
+
+def _type(value: Any, /) -> type:
+    return int if isinstance(value, scalars.Exact) else type(value)
+
+
 def _reversed(items: Any, /) -> Any:
     return (
         iterate(items[::-1])
@@ -104,11 +113,13 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     operator.truth: truth,
     int: _conversion(int),
     float: _conversion(float),
+    type: _type,
     len: _length,
     min: _extreme(min, "lt"),
     max: _extreme(max, "gt"),
     sum: _folding("add", 0),
     math.prod: _folding("mul", 1),
+    **{f: _on_integers(f) for f in (math.comb, math.factorial, math.perm, math.isqrt)},
     any: lambda items, /: any(map(truth, iterate(items))),
     all: lambda items, /: all(map(truth, iterate(items))),
     tuple: lambda items=(), /: tuple(iterate(items)),
