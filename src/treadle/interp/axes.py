@@ -88,8 +88,8 @@ class Axis(NamedTuple):
             stencil: Stencil = basis.stencil(knots, x, size)
             return stencil
         low, high = self.bounds(size)
-        near = x if x >= low else low
-        near = near if near <= high else high
+        near = x if x >= low else type(x)(low)
+        near = near if near <= high else type(x)(high)
         (indices, weights), (_, slopes) = jvp(
             lambda at: basis.stencil(knots, at, size), (near,), (1.0,)
         )
@@ -100,15 +100,17 @@ _OPEN = ("linear", "extend")
 
 
 def _brought_in(rule: str, x: Any, low: Any, high: Any, end: Any) -> Any:
+    like = type(x)  # An end that kept its own precision would widen a float32 coordinate.
     if rule == "clamp":
-        return end
+        return like(end)
     span = high - low
     if rule == "periodic":
         x = low + _remainder(x - low, span)
     else:
         offset = _remainder(x - low, 2 * span)
         x = low + (2 * span - offset if offset > span else offset)
-    return high if x > high else low if x < low else x  # Rounding may have left it outside.
+    # Rounding may have left it outside.
+    return like(high) if x > high else like(low) if x < low else x
 
 
 def _remainder(x: Any, period: Any) -> Any:

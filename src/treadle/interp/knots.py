@@ -83,5 +83,6 @@ class Listed(NamedTuple):
 def _whole_part(position: Any, greatest: int) -> int:
     """From 0 to `greatest` for any float. The second limit holds where float32 rounds the first."""
     position = position if position > 0 else 0.0
+    position = position if position < greatest else type(position)(greatest)
     with unchecked():
-        return max(min(int(position if position < greatest else greatest), greatest), 0)
+        return max(min(int(position), greatest), 0)

@@ -61,7 +61,10 @@ class Table(Interpolant):
         return tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
 
     def _outside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
-        return spread(self._beyond(point), shape)
+        beyond, entry = self._beyond(point), 0.0 if self._weak else self._table.dtype.type(0)
+        entry = np.float32(0) if isinstance(entry, np.float16) else entry
+        # A fill value is rounded as the table's own are, or it would widen them where they meet.
+        return spread(type(sum(point, entry) + beyond)(beyond), shape)
 
     def _add_adjoint(self, into: Any, weight: Any, point: tuple[Any, ...]) -> None:
         point = self._folded(point)
