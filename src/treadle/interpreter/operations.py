@@ -1,6 +1,5 @@
 """What rewritten code calls in place of Python's operators, subscripts, attributes and calls."""
 
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -209,8 +208,14 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
         return not truth(binary("eq", left, right))
     numbers = isinstance(left, NUMBER) and isinstance(right, NUMBER)
     if numbers or isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-        with contextlib.suppress(library.UnsupportedError):
+        try:
             return library.call(_binary_handler(name, in_place), left, right)
+        except library.UnsupportedError:
+            pass
+        except OverflowError:
+            if not scalars.outgrows(left, right):
+                raise
+            return binary(name, int(left), int(right))
     return entered(getattr(operator, f"__{'i' * in_place}{name}__")(left, right))
 
 
