@@ -121,3 +121,14 @@ def test_a_python_int_becomes_numpys_on_the_path_where_it_meets_one(run):
 
     columns = np.array([9, 9], np.uint8), np.array([-1, 2])
     np.testing.assert_array_equal(*computed(run, difference, np.uint8, *columns))
+
+
+def test_a_narrow_row_wraps_after_it_meets_a_python_int(run):
+    @tr.kernel
+    def lower(rows, step):
+        rows[tr.index()] = rows[tr.index()] - step
+
+    rows = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    np.testing.assert_array_equal(run(lower.over(2), rows.copy(), 4)[0], rows - 4)
+    with pytest.raises(OverflowError, match="does not fit in uint8"):
+        run(lower.over(2), rows.copy(), 300)

@@ -120,6 +120,8 @@ def cast(context: Context, term: Term, kind: Kind, role: str = "an element") -> 
         return Scalar(
             context.let("or", *(promotion.convert(context, p, BOOL) for p in term.parts()))
         )
+    if isinstance(term, Scalar) and kind_of(term) == kind == PYTHON_INT and term.variant:
+        return term  # In a vector too, it still wraps when stored if it came from NumPy's.
     return promotion.cast(context, real(context, term, role), kind)
 
 
@@ -136,7 +138,9 @@ def as_python(context: Context, term: Term, /) -> Number:
         return replace(promotion.cast(context, term, PYTHON_FLOAT), variant=term.variant)
     kind = kind_of(number(context, term, "an element"))
     python = {"b": kind, "f": PYTHON_FLOAT, "c": (COMPLEX128, True)}
-    return cast(context, term, python.get(kind[0].kind, PYTHON_INT))
+    if kind[0].is_integer:
+        return promotion.cast(context, real(context, term, "an element"), PYTHON_INT)
+    return cast(context, term, python[kind[0].kind])
 
 
 def conjugate(context: Context, term: Term, /) -> Number:
