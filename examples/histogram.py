@@ -15,9 +15,9 @@ def histogram(bins, data):
     counts[own] = 0
     tr.barrier()
     for i in range(tr.index(), len(data), tr.extent()):
-        tr.atomic_add(counts, data[i], 1)
+        counts[data[i]] += 1
     tr.barrier()
-    tr.atomic_add(bins, own, counts[own])
+    bins[own] += counts[own]
 
 
 def main(device: str = "auto", size: int = 10_000_000) -> None:

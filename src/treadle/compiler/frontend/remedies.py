@@ -65,7 +65,7 @@ def for_attribute(owner: Term, name: str) -> str:
     if isinstance(owner, Array):
         return "In a kernel, arrays have shape, ndim, size, dtype, itemsize, T and a few methods."
     if isinstance(owner, Outside):
-        atomic = "Use `tr.atomic_add(array, index, value)`, or another of the atomics."
+        atomic = "Write `array[index] += value`, or the like: no item's update is lost."
         return atomic if name == "at" else _by_origin(owner.value)
     if name == "append" and any(isinstance(term, List) for term in (owner, *owner.parts())):
         return (
