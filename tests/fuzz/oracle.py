@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from fuzz import rules
-from fuzz.kinds import FLOATS, KINDS
+from fuzz.kinds import FLOATS, KINDS, NARROW, fits
 from fuzz.values import Array, Either, Number, apply, extreme, join, make
 
 RAISED = (IndexError, ZeroDivisionError, ValueError, OverflowError, AssertionError)
@@ -60,7 +60,10 @@ class _Boxing(ast.NodeTransformer):
 
     def visit_AugAssign(self, node):
         if not isinstance(node.target, ast.Name):
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            kinds = ast.Constant(_kinds(node.target.value))
+            node.value = _call("_contribution", node.value, kinds)
+            return node
         value = ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value)
         return self.visit_Assign(ast.Assign([node.target], value))
 
@@ -96,6 +99,14 @@ def _whole(number):
     if isinstance(number, Number):
         for reading in number.readings:
             rules.use(reading)
+    return number
+
+
+def _contribution(number, kinds):
+    """NumPy refuses a Python int that the element's type cannot hold, and so may an update."""
+    for kind, reading in itertools.product(set(kinds) & set(NARROW), number.readings):
+        if reading.kind == "int" and not fits(kind, reading.value):
+            rules.excused.add(OverflowError)
     return number
 
 
@@ -144,6 +155,7 @@ def _real(function):
 
 
 _NAMES = {
+    "_contribution": _contribution,
     "_join": join,
     "_whole": _whole,
     "range": _Range,

@@ -24,6 +24,7 @@ def kernel(skip, each_a, each_b, each_test, seen_int64, seen_float64):
     seen_float64[1, i] = {v}_2
     seen_float64[2, i] = {v}_1 / 3
     seen_float64[3, i] = {v}_1 == float(a)
+    seen_float64[4, i] = np.float32(1e10) - {v}_1
     if abs({v}_1) < 1.9e19:
         seen_int64[0, i] = np.int64(int({v}_1))
 """
@@ -39,7 +40,7 @@ def test_a_join_keeps_the_edges_of_both_kinds(pair):
         Parameter("each_b", second, (99,), "edges"),
         Parameter("each_test", "bool", (99,), "small"),
         Parameter("seen_int64", "int64", (1, 99), "zeros"),
-        Parameter("seen_float64", "float64", (4, 99), "zeros"),
+        Parameter("seen_float64", "float64", (5, 99), "zeros"),
     )
     source = HEADER + JOINS.format(a=a, b=b, v="_".join(pair))
     verdict = check(Program(0, source, (99,), parameters), "cpu")
@@ -54,7 +55,7 @@ def computed(run, function, dtype, *columns):
         out[i] = function(*[column[i] for column in columns])
 
     found = run(tr.kernel(kernel), np.zeros(len(columns[0]), dtype), columns)[0]
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         return found, np.array([function(*row) for row in zip(*columns, strict=True)]).astype(dtype)
 
 
@@ -112,6 +113,12 @@ def test_an_integer_that_was_joined_with_a_float_is_converted_as_an_integer(run)
     columns = np.array([2**64 - 1, 300], np.uint64), np.array([0.5, 7.5]), np.array([True, False])
     for function in (cast, whole):
         np.testing.assert_array_equal(*computed(run, function, np.int64, *columns))
+
+
+def test_a_uint64_that_was_joined_with_a_python_int_wraps_when_stored(run):
+    columns = np.array([2**64 - 1, 7], np.uint64), np.array([1, -5])
+    found, _ = computed(run, lambda u, k: u if k > 0 else int(k), np.int64, *columns)
+    assert found.tolist() == [-1, -5]
 
 
 def test_a_python_int_becomes_numpys_on_the_path_where_it_meets_one(run):

@@ -75,7 +75,8 @@ def _variant_matters(symbol: str, number: Scalar, other: Scalar) -> bool:
     if number.type.is_float and symbol in COMPARISONS:
         return other.known is None or abs(other.known) >= 2**53  # Else rounding keeps them apart.
     if other.type.is_float and other.variant is None:
-        return False
+        kinds = (kind_of(number), number.variant.kind)
+        return len({promote(kind, kind_of(other))[0] for kind in kinds}) > 1
     if number.type.is_float:
         return symbol != "/"
     unsigned = "u" in (number.variant.kind[0].kind, computing(kind_of(other))[0].kind)

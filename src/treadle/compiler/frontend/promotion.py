@@ -138,9 +138,9 @@ def _stored_integer(context: Context, number: Scalar, type: Type) -> Operand:
     let, variant = context.let, number.variant
     if not number.weak:
         return let("convert", number.operand, type=type)
-    if type == INT64 and number.known is None:  # The passes check this, if they have to.
-        return number.operand
     own = numpy_integer(variant.kind if variant else kind_of(number))
+    if type == INT64 and own != UINT64 and number.known is None:
+        return number.operand  # The passes check this, if they have to.
     if own is None:
         require_fit(context, number, type)
         return wrapped(context, number, type)
