@@ -229,6 +229,20 @@ def own_stride(a, n):
         a[k] += 1
 
 
+def own_digits(a, n):
+    i = tr.index()
+    a[i // (2 * n) * 16 + i % n + i // n % 2 * n] += 1
+
+
+def with_a_bit_inserted(a, n):
+    i = tr.index()
+    a[(i >> n << n + 1) | (i & (1 << n) - 1) | 1 << n] += 1
+
+
+def own_partner(a, n):
+    a[tr.index() ^ n] += 1
+
+
 def from_the_end(a, n):
     a[len(a) - 1 - tr.index()] += 1
 
@@ -245,12 +259,39 @@ def declared(a, n):
 
 @pytest.mark.parametrize(
     "function",
-    [own_element, own_pair, own_chunk, own_slice, own_stride, from_the_end, first_item, declared],
+    [
+        *(own_element, own_pair, own_chunk, own_slice, own_stride, own_digits),
+        *(with_a_bit_inserted, own_partner, from_the_end, first_item, declared),
+    ],
 )
 def test_an_item_s_own_elements_need_no_atomic(function):
     compiled = tr.kernel(function).over(10).compile_for("cpu", np.zeros(40), 4)
     assert "store" in compiled.ir
     assert "atomic" not in compiled.ir
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda i, n: i | 1 << n,
+        lambda i, n: (i >> n << n) | (i & (1 << n) - 1) | 1 << n,
+        lambda i, n: (i >> n + 1 << n) | (i & (1 << n) - 1),
+        lambda i, n: i // n + i % n,
+        lambda i, n: i // (n + 1) * n + i % n,
+        lambda i, n: i & ~n,
+        lambda i, n: i - 7 * n,
+        lambda i, n: i % 50 - 25 * n,
+    ],
+)
+def test_places_that_only_look_like_an_item_s_own(run, place):
+    @tr.kernel
+    def count(a, n):
+        a[place(tr.index(), n)] += 1
+
+    for n in (1, 2, 3):
+        expected = np.zeros(128)
+        np.add.at(expected, [place(i, n) for i in range(96)], 1)
+        np.testing.assert_array_equal(run(count.over(96), np.zeros(128), n)[0], expected)
 
 
 def test_twenty_million_float32_ones(device):

@@ -252,6 +252,29 @@ def test_a_relaxation_may_raise_a_flag(kernel, run):
     np.testing.assert_array_equal(distance, (np.arange(14) + 1) // 2)
 
 
+def test_labels_spread_by_their_minimum(kernel, run):
+    def spread(labels, edges):
+        a, b = edges[tr.index()]
+        least = min(labels[a], labels[b])
+        labels[a] = min(labels[a], least)
+        labels[b] = min(labels[b], least)
+
+    labels, edges = np.arange(8), np.array([(n, n + 2) for n in range(6)])
+    for _ in range(4):
+        labels, _ = run(kernel(spread).over(6), labels, edges)
+    np.testing.assert_array_equal(labels, [0, 1] * 4)
+
+
+def test_both_halves_of_a_symmetric_matrix(kernel, run):
+    def distances(out, x):
+        i, j = tr.index()
+        out[i, j] = out[j, i] = abs(x[i] - x[j])
+
+    x = np.arange(6.0) ** 2
+    out, _ = run(kernel(distances).over((6, 6)), np.zeros((6, 6)), x)
+    np.testing.assert_array_equal(out, abs(x - x[:, None]))
+
+
 def test_a_plain_scatter_is_not_checked(run):
     @tr.kernel
     def scatter(out, places):

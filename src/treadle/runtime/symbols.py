@@ -12,6 +12,9 @@ VAGUE = 1
 INCOMPARABLE = 2
 
 
+_SYMMETRIC = ("add", "mul", "min", "max", "and", "or", "xor", "eq", "ne")
+
+
 class Unknown(NamedTuple):
     """`offset` plus multiples of symbols. A truth that `matches` a key is seldom that."""
 
@@ -55,6 +58,7 @@ class Symbols:
             matches = not truths[0]
         elif operation in ("and", "or") and (operation == "and") in truths:
             matches = operation == "and"
+        operands = in_any_order(operands) if operation in _SYMMETRIC else operands
         return self.unknown((operation, type_name), operands, 0, matches)
 
     def _simplified(self, operation: str, bits: int, first: Any, last: Any) -> Any:
@@ -72,6 +76,11 @@ class Symbols:
             if evaluate and isinstance(difference, int) and not first.flags:
                 return int(evaluate(difference, 0))
         return None
+
+
+def in_any_order(sources: Iterable[Any]) -> list[Any]:
+    """So that `f(a, b)` is not taken to differ from `f(b, a)`."""
+    return sorted(sources, key=hash)
 
 
 def _sum(first: Unknown | int, second: Unknown | int, factor: int) -> Unknown | int:

@@ -22,11 +22,11 @@ from typing import Any, NamedTuple
 
 from treadle.capture.arrays import address_of
 from treadle.compiler.job import Sketch
-from treadle.runtime.symbols import INCOMPARABLE, VAGUE, Symbols, Unknown
+from treadle.runtime.symbols import INCOMPARABLE, VAGUE, Symbols, Unknown, in_any_order
 
 # How surely an item gets somewhere: always, if the data pass a test, or if they match a key.
 _SURE, _TESTED, _MATCHED = range(3)
-_TURNS, _ITEM_STEPS, _ALL_STEPS = 8, 800, 24_000
+_TURNS, _ITEM_STEPS, _ALL_STEPS = 8, 800, 16_000
 _STOPPED = -1  # in place of a label, for an item that raises
 
 
@@ -125,7 +125,7 @@ class _Item:
                     known.update(zip(parts[0], moved, strict=True))
                     self.history = hash((self.history, moved))
                 case "opaque":
-                    sources = [known.get(n) for n in parts[1]]
+                    sources = in_any_order([known.get(n) for n in parts[1]])
                     known[parts[0]] = symbols.unknown(parts[0], sources, VAGUE, parts[2] or None)
                 case "unknowable":
                     known[parts[0]] = symbols.unknown(parts[0], (), VAGUE | INCOMPARABLE)

@@ -1,6 +1,6 @@
 """Polynomials with integer coefficients, whose variables are a kernel's values."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import Value
@@ -41,6 +41,17 @@ class Polynomial:
 
     def __hash__(self) -> int:
         return hash(frozenset(self.terms.items()))
+
+    def with_one_added_to(self, variables: Collection[Value]) -> "Polynomial":
+        if self.variables.isdisjoint(variables):
+            return self
+        total = ZERO
+        for monomial, coefficient in self.terms.items():
+            term = Polynomial.of(coefficient)
+            for value in monomial:
+                term *= Polynomial.of(value) + int(value in variables)
+            total += term
+        return total
 
     @property
     def constant(self) -> int | None:

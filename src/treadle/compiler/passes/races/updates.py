@@ -84,6 +84,10 @@ class _Finder:
         absorbed = self.is_absorbed(reached, (store,))
         if operation := self.extreme(new, old, reached):
             return Update(store, load, operation, absorbed)
+        let = self.flow.lets.get(self.bare(new))
+        if let and let.operation in _KEEPING_NAN and old in map(self.bare, let.arguments):
+            kept = _KEEPING_NAN[let.operation] if old.type.is_float else let.operation
+            return Update(store, load, kept)  # Its other operand depends on the old value too.
         operation = self.chain(new, old, reached) if absorbed else ""
         return Update(store, load, operation, bool(operation))
 
