@@ -122,6 +122,7 @@ def test_the_built_in_functions(compute):
         ("y = x[i]", "float16", "float16"),
         ("y = max(x[i])", "int16", "int16"),
         ("y = min(x[i])", "uint64", "uint64"),
+        ("y[i] = ~x[i]", "uint8", "uint8"),
     ],
 )
 def test_result_types(compute, text, given, result):
@@ -205,9 +206,12 @@ def test_integer_literals_do_not_wrap(compute):
     x = np.array([1.0, 2.0])
     found = compute("y[i] = x[i] * (2**63 - 1) / (10**20 // 10**3) + x[-2**63 % 3]", x=x)
     assert np.allclose(found, x * (2**63 - 1) / 10**17 + x[1])
-    for large in ("2**64", "(1 << 64)", "9**9**9**9", "(n * n)"):
-        with pytest.raises(ValueError, match="must fit in int64"):
-            compute(f"n = 2**32\ny[i] = n * x[i] / {large}", x=x)
+    for large in ("2**64", "(1 << 64)", "(n * n)"):
+        assert_array_equal(compute(f"n = 2**32\ny[i] = n * x[i] / {large}", x=x), x / 2**32)
+    with pytest.raises(ValueError, match="at most 4,096 bits"):
+        compute("y[i] = x[i] / 9**9**9**9", x=x)
+    with pytest.raises(OverflowError):
+        compute("y[i] = 2**64 + i", i=range(2))
 
 
 def test_boundaries_take_all_of_a_uint64(compute):
@@ -224,15 +228,6 @@ def test_a_new_output_of_a_scatter_widens_as_a_sum_does(compute):
     assert compute("y[2*i] = x[i]", x=pixels).dtype == np.uint8
 
 
-@pytest.mark.parametrize(
-    "right",
-    ["max(x[k], init=-1)", "min(x[0], 2**40)", "x[0] if x[1] else -1", "x[pad(2, fill=-1)]"],
-)
-def test_a_literal_must_fit_the_unsigned_type_that_it_meets(right):
-    with pytest.raises(ValueError, match="does not fit in uint32"):
-        tr.compute(f"s = {right}", x=np.array([1, 2], np.uint32))
-
-
 def test_a_negative_number_is_less_than_any_unsigned_one(compute):
     x, z = np.array([1, 2], np.uint32), np.array([-1, 5], np.int8)
     assert compute("y[i] = max(x[i], z[i])", x=x, z=z).tolist() == [1, 5]
@@ -240,21 +235,6 @@ def test_a_negative_number_is_less_than_any_unsigned_one(compute):
     assert compute("y[i] = min(x[i], z[i])", x=x, z=z).tolist() == [-1, 2]
     assert compute("y[i] = z[i] if i < 1 else x[i]", x=x, z=z).tolist() == [-1, 2]
     assert compute("y[i] = min(x[i], c)", x=x, c=2**32).tolist() == [1, 2]
-
-
-@pytest.mark.parametrize(
-    ("right", "dtype", "c"),
-    [
-        ("min(x[0], c)", "uint64", np.int8(-1)),
-        ("max(x[0], c)", "uint32", 2**32),
-        ("min(x[k], init=c)", "uint32", -1),
-        ("sum(x[k] if k else k + c)", "uint32", -1),
-        ("x[pad(2, fill=c)]", "uint64", -1),
-    ],
-)
-def test_any_number_must_fit_the_unsigned_type_that_it_meets(compute, right, dtype, c):
-    with pytest.raises(OverflowError, match=f"{c} does not fit in {dtype}"):
-        compute(f"s = {right}", x=np.array([1, 2], dtype), c=c)
 
 
 def test_empty_ranges(compute):

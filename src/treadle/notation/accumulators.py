@@ -28,6 +28,11 @@ def converted(script: Script, text: object, kind: Kind) -> str:
     return script.call(bool if kind is BOOL else kind, text)
 
 
+def settled(script: Script, text: str, kind: Kind) -> str:
+    """As `converted`, but an exact result of NumPy's narrow integers still wraps when stored."""
+    return text if kind is int else converted(script, text, kind)
+
+
 def extreme(script: Script, operation: str, kind: Kind, first: str, second: str) -> str:
     """The larger or smaller of two numbers of one kind, or NaN if either is."""
     if kind is BOOL:
@@ -35,7 +40,7 @@ def extreme(script: Script, operation: str, kind: Kind, first: str, second: str)
     pair: tuple[Any, Any] = (max, min) if kinds.is_integer(kind) else (np.maximum, np.minimum)
     if kind is np.float32:
         pair = (routines.larger, routines.smaller)
-    return converted(script, script.call(pair[operation == "min"], first, second), kind)
+    return settled(script, script.call(pair[operation == "min"], first, second), kind)
 
 
 def _identity(operation: str, kind: Kind) -> object:
@@ -66,6 +71,8 @@ class Accumulator:
         return self.state[-1]
 
     def add(self, term: Sequence[str]) -> None:
+        if self.node.body.kind is int:  # The state is a plain Python int, whatever the term is.
+            term = [converted(self.script, term[0], int), *term[1:]]
         combined = combination(self.script, self.node, self.state, term)
         if self.begun:
             combined = f"{combined} if {self.begun} else {term[0]}"

@@ -6,12 +6,11 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from treadle.notation import kinds, tree
 from treadle.notation.arguments import Arguments, number_kind
 from treadle.notation.functions import BOUNDARIES, BUILT_IN, CASTS, CONSTANTS, FUNCTIONS
 from treadle.notation.kinds import BOOL, Kind
+from treadle.notation.linear import linear
 from treadle.notation.literals import Literals
 from treadle.notation.scopes import find_scopes
 from treadle.notation.syntax import OPERATORS, Syntax, name_of, subscripts_of, within
@@ -184,7 +183,7 @@ class _Checker:
         if fills and node is self.syntax.target:
             raise self.source.error("`pad` on the left drops values, so it takes no `fill`", node)
         # Until boundaries are lowered, the fills follow the subscripts.
-        kind = kinds.joined(kind, *(fill.kind for fill in fills))
+        kind = tree.common_kind(Node(kind), *fills)
         access = Access(name, kind, [*(use.subscript for use in uses), *fills])
         self.uses[access] = uses
         return access
@@ -227,7 +226,8 @@ class _Checker:
         if isinstance(operator, ast.Not):
             operand = cast(operand, BOOL)
         self.require(node, "~", "bi", operand)
-        kind = BOOL if operand.kind is BOOL else kinds.promoted(operand.kind)
+        keeps_width = kinds.dtype_of(operand.kind).kind in "bu"
+        kind = operand.kind if keeps_width else kinds.promoted(operand.kind)
         return Apply("invert", kind, (operand,))
 
     def call(self, node: ast.Call, bound: _Bound) -> Node:
@@ -250,7 +250,10 @@ class _Checker:
         if name in CASTS:
             self.require_form(node, 1)
             self.require(node, name, "bifc" if "complex" in name else "bif", *operands)
-            return cast(operands[0], CASTS[name])
+            if linear(operands[0]) is not None:
+                return cast(operands[0], CASTS[name])
+            # Even to the same kind it has work to do: see `tree.joining`.
+            return Apply("cast", CASTS[name], operands)
         function = FUNCTIONS[name]
         self.require(node, name, "bifc" if function.on_complex else "bif", *operands)
         if name in ("max", "min"):
@@ -297,12 +300,14 @@ class _Checker:
         if locates and len(indices) > 1:
             cause = f"`{name}` reduces one index, but here it has {len(indices)}"
             raise self.source.error(cause, node, "Choose one with `over=`.")
-        if start is not None:
-            body = cast(body, kinds.joined(body.kind, start.kind))
+        if start is not None and tree.never_wins(name, start, body):
+            kind = body.kind
+        else:
+            kind = tree.common_kind(body, start or body)
         # The start value rides along until it is known whether the range is empty.
         total = Reduce(name, indices, body, indices[0] if locates else start)
         self.reducers[total] = node
-        return total
+        return total if start is None else Apply("cast", kind, (total,))
 
     def users_reducer(
         self, node: ast.Call, indices: list[Index], body: Node, start: Node | None
@@ -313,7 +318,7 @@ class _Checker:
             raise self.source.error(cause, node, "Write reduce(f, x[k], init=0.0).")
         if function.id not in self.arguments.functions:
             raise self.misused(function, "a function")
-        kind, wider = None, kinds.joined(body.kind, start.kind)
+        kind, wider = None, tree.common_kind(body, start)
         while kind is not wider:
             kind = wider
             wider = kinds.joined(kind, self.result_of(node, function.id, [Node(kind)] * 2))
@@ -324,15 +329,9 @@ class _Checker:
 
 def extreme(name: str, first: Node, second: Node) -> Node:
     """The larger or the smaller of two numbers."""
-    kind = kinds.joined(first.kind, second.kind)
-    operands = [first, second]
-    if kinds.dtype_of(kind).kind == "u":
-        # A signed number that loses need not fit in the unsigned type.
-        limit = Constant(0 if name == "max" else min(np.iinfo(kind).max, 2**63 - 1))
-        for position, operand in enumerate(operands):
-            if kinds.dtype_of(operand.kind).kind == "i" and not isinstance(operand, Constant):
-                operands[position] = extreme(name, operand, limit)
-    return Apply(name, kind, [cast(operand, kind) for operand in operands])
+    kind = tree.common_kind(first, second)
+    convert = tree.joining if kinds.is_integer(kind) else cast
+    return Apply(name, kind, (convert(first, kind), convert(second, kind)))
 
 
 def _applied(name: str, operands: list[Node]) -> Node:
@@ -341,5 +340,6 @@ def _applied(name: str, operands: list[Node]) -> Node:
         return operands[0]
     if result in ("float", "bool"):
         kind = kinds.floating(kind)
-    operands = [cast(operand, kind) for operand in operands]
+    convert = tree.joining if name == "abs" else cast
+    operands = [convert(operand, kind) for operand in operands]
     return Apply(name, {"bool": BOOL, "real": kinds.real_part(kind)}.get(result, kind), operands)

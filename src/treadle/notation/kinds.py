@@ -47,7 +47,7 @@ def _real_kind(kind: Kind) -> promotion.Kind:
 
 
 def _combined(combine: Callable[[Any, Any], promotion.Kind], kinds: tuple[Kind, ...]) -> Kind:
-    type, weak = functools.reduce(combine, [promotion.computing(_real_kind(k)) for k in kinds])
+    type, weak = functools.reduce(combine, map(_real_kind, kinds))
     dtype = np.dtype(type.name)
     if any(category(kind) == "c" for kind in kinds):
         dtype = np.result_type(dtype, np.complex64)
@@ -63,6 +63,17 @@ def promoted(*kinds: Kind) -> Kind:
 def joined(*kinds: Kind) -> Kind:
     """The kind of a variable that may hold any of them."""
     return kinds[0] if len(set(kinds)) == 1 else _combined(promotion.join_kinds, kinds)
+
+
+def holds(kind: Kind, number: complex) -> bool:
+    """Whether a kind has exactly this number."""
+    if kind is int or number != number:
+        return True
+    try:
+        with np.errstate(over="ignore"):
+            return bool(dtype_of(kind).type(number).item() == number)
+    except OverflowError:
+        return False
 
 
 def floating(kind: Kind) -> Kind:

@@ -1,4 +1,4 @@
-"""Works out arithmetic on integer literals exactly, where a kernel's 64 bits would wrap."""
+"""Folds arithmetic on integer literals, whose values decide ranges and dtypes."""
 
 import ast
 import operator
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from treadle.notation.syntax import Syntax
 
-_BITS = 128
+_BITS = 4096
 _OPERATIONS: dict[type[ast.AST], Callable[[int, int], int]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
     **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow},
@@ -19,18 +19,12 @@ class Literals:
         self._syntax = syntax
         self._known: dict[ast.expr, int | None] = {}
 
+    def _too_large(self, node: ast.expr) -> ValueError:
+        cause = f"an integer in a formula can have at most {_BITS:,} bits"
+        return self._syntax.source.error(cause, node, "Compute with its logarithm.")
+
     def integer(self, node: ast.expr) -> int | None:
         """The value of an expression, if it is an integer that is made of literals alone."""
-        value = self._exact(node)
-        if value is not None and not -(2**63) <= value < 2**63:
-            raise self._too_large(node)
-        return value
-
-    def _too_large(self, node: ast.expr) -> ValueError:
-        cause = "an integer in a formula must fit in int64"
-        return self._syntax.source.error(cause, node, "Make it a float, as in `2.0**64`.")
-
-    def _exact(self, node: ast.expr) -> int | None:
         if node not in self._known:
             value = self._known[node] = self._worked_out(node)
             if value is not None and value.bit_length() > _BITS:
@@ -42,12 +36,12 @@ class Literals:
             case ast.Constant(value) if type(value) is int:
                 return value
             case ast.Name(name) if name in self._syntax.locals:
-                return self._exact(self._syntax.locals[name])
+                return self.integer(self._syntax.locals[name])
             case ast.UnaryOp(ast.USub(), operand):
-                inner = self._exact(operand)
+                inner = self.integer(operand)
                 return None if inner is None else -inner
             case ast.BinOp(left, symbol, right) if type(symbol) in _OPERATIONS:
-                first, second = self._exact(left), self._exact(right)
+                first, second = self.integer(left), self.integer(right)
                 if first is None or second is None:
                     return None
                 if second <= 0 and not isinstance(symbol, ast.Add | ast.Sub | ast.Mult):

@@ -1,5 +1,6 @@
 """Puts ranges into a checked formula: indices count from zero, and boundaries are spelt out."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,16 +40,29 @@ def lower(syntax: Syntax, arguments: Arguments) -> Equation:
     _require_countable(checked.value, tree.points(checked.left))
     lowering = _Lowering(syntax, arguments, checked, ranges)
     target, value = tree.rewritten([checked.target, checked.value], lowering.rule)
-    guards = [lowering.guard] if lowering.guard else []
-    target, value, *guards = tree.rewritten([target, value, *guards], lowering.fitted)
     assert isinstance(target, Access)
     output = arguments.arrays.get(syntax.output)
     repeats = not set(checked.left) <= set(stages.determined(target))
     if output is None and repeats and kinds.is_integer(target.kind):
         wide = kinds.kind_for(kinds.dtype_of(kinds.accumulating(target.kind)))
-        target, value = Access(OUTPUT, wide, target.operands), cast(value, wide)
+        target, value = Access(OUTPUT, wide, target.operands), tree.joining(value, wide)
+    if output is not None and target.kind is not np.int64 and _is_numpys_total(value):
+        value = cast(value, np.int64)  # As the result of `np.sum`, it wraps when it is stored.
     output = output or packed(shape, kinds.dtype_of(target.kind))
-    return Equation(target, value, tuple(checked.left), next(iter(guards), None), output, ranges)
+    return Equation(target, value, tuple(checked.left), lowering.guard, output, ranges)
+
+
+def _is_numpys_total(value: Node) -> bool:
+    """Whether it is an exact reduction of NumPy's narrow integers."""
+    if not isinstance(value, Reduce) or value.kind is not int or value.locates:
+        return False
+
+    def into(node: Node) -> Sequence[Node]:
+        converts = isinstance(node, Apply) and node.operation == "cast" and node is not value.body
+        return node.operands if node.kind is int and not converts else ()
+
+    parts = tree.walk(value, into=into)
+    return any(node.kind is not int and kinds.category(node.kind) == "i" for node in parts)
 
 
 def _require_countable(value: Node, outputs: int) -> None:
@@ -77,22 +91,6 @@ class _Lowering:
             return self.access(node, self.checked.uses[original], original is self.checked.target)
         return self.reducer(node, original) if isinstance(node, Reduce) else node
 
-    def fitted(self, node: Node, _: Node) -> Node:
-        """Where an unsigned number and a signed one are alternatives, the signed one must fit."""
-        dtype = kinds.dtype_of(node.kind)
-        if not (isinstance(node, Apply) and node.operation == "cast" and dtype.kind == "u"):
-            return node
-        (operand,), greatest = node.operands, np.iinfo(dtype).max
-        cause = f"does not fit in {dtype}, the type that it meets"
-        remedy = "Convert the unsigned value with `int(...)` or `float(...)`."
-        if isinstance(operand, Constant | Known) and 0 <= operand.value <= greatest:
-            return node
-        if isinstance(operand, Constant):
-            raise self.source.error(f"{operand.value} {cause}", None, remedy)
-        if kinds.dtype_of(operand.kind).kind != "i":
-            return node
-        return Apply("fitted", node.kind, (operand,), f"{cause} in a formula. {remedy}")
-
     def access(self, node: Access, uses: list[Use], on_left: bool) -> Node:
         subscripts = list(map(self.subscript, uses, node.operands))
         kind = node.kind if on_left else self.arguments.arrays[node.name].kind
@@ -104,16 +102,16 @@ class _Lowering:
                 if on_left:
                     self.guard = tree.both(self.guard, inside)
                 else:
-                    fill = cast(fills.pop() if use.fill else Constant(0), node.kind)
-                    element = Choice(inside, cast(element, node.kind), fill)
-        return element
+                    fill = fills.pop() if use.fill else cast(Constant(0), element.kind)
+                    element = Choice(inside, element, fill)
+        return cast(element, node.kind)
 
     def subscript(self, use: Use, subscript: Node) -> Node:
         if use.size is None:
             return subscript
         if use.boundary == "pad":
             return Apply("guarded", int, (cast(subscript, int),))
-        if use.boundary and subscript.kind is np.uint64:  # As an int, it might be negative.
+        if use.boundary and subscript.kind is np.uint64:  # As an int, it might need two words.
             size = cast(self.size(use), np.uint64)
             wraps = use.boundary == "wrap"
             subscript = (
@@ -134,14 +132,21 @@ class _Lowering:
         if tree.points(node.indices):
             if start is None or node.function:
                 return node
-            return extreme(node.operation, start, node.over(node.indices, node.term))
+            total = node.over(node.indices, node.term)
+            beaten = tree.never_wins(node.operation, start, total)
+            return total if beaten else extreme(node.operation, start, total)
         if node.operation in _IDENTITIES:
             start = Constant(_IDENTITIES[node.operation])
+        remedy = "" if node.locates else "Give it a start value with `init=`."
+        if start is not None and tree.never_wins(node.operation, start, node) and not node.function:
+            start, remedy = None, "Its result is an integer, so give it an integer as `init=`."
         if start is None and tree.points((*self.checked.left, *node.free)):
             empty = next(index for index in node.indices if not index.size)
             raise self.source.error(
                 f"this `{node.operation}` has no elements: the range of `{empty.name}` is empty",
                 self.checked.reducers[original],
-                "" if node.locates else "Give it a start value with `init=`.",
+                remedy,
             )
+        if start is not None and node.operation in ("min", "max"):
+            return start  # The cast around it gives it its kind.
         return cast(start or Constant(0), node.kind)

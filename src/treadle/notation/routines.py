@@ -16,13 +16,6 @@ def checked(subscript: Any, size: Any, detail: Any) -> Any:
     return position + size if position < 0 else position
 
 
-def fitted(number: Any, unsigned: Any, detail: Any) -> Any:
-    converted = unsigned(number)
-    if converted != number:
-        raise OverflowError(f"{number} {detail}")
-    return converted
-
-
 def cofactor(
     factor: Any, product: Any, logarithm: Any, negatives: Any, zeros: Any, infinities: Any
 ) -> Any:

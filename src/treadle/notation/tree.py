@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from math import prod
+from math import inf, prod
 from typing import Any, Self
 
 import numpy as np
@@ -93,7 +93,6 @@ class Apply(Node):
     inside(e, n)            whether e is in range(n)
     guarded(e)              e, which is in bounds only thanks to a condition around it
     checked(e, n)           e as a subscript; out of bounds it raises with `detail`
-    fitted(e)               e as this node's unsigned kind; if it does not fit, the same
     cofactor(x, ...)        `routines.cofactor`
     """
 
@@ -110,7 +109,7 @@ class Apply(Node):
         if self.operation in ("/", "//", "%", "**", "<<", ">>"):
             whole = all(kinds.is_integer(operand.kind) for operand in self.operands)
             return whole and not (isinstance(last, Constant | Known) and last.value > 0)
-        return self.operation in ("guarded", "checked", "fitted")
+        return self.operation in ("guarded", "checked")
 
 
 class Call(Node):
@@ -140,8 +139,10 @@ class Choice(Node):
     """A condition and two values, of which only the chosen one is computed."""
 
     def __init__(self, condition: Node, then: Node, otherwise: Node) -> None:
-        kind = kinds.joined(then.kind, otherwise.kind)
-        super().__init__(kind, (cast(condition, BOOL), cast(then, kind), cast(otherwise, kind)))
+        kind = common_kind(then, otherwise)
+        values = (joining(then, kind), joining(otherwise, kind))
+        super().__init__(kind, (cast(condition, BOOL), *values))
+        self.literals = _literals(then, otherwise)
 
     def _attach(self, operands: Sequence[Node]) -> None:
         super()._attach(operands)
@@ -204,12 +205,62 @@ def cast(node: Node, kind: Kind) -> Node:
     return node if node.kind is kind else Apply("cast", kind, (node,))
 
 
+def _literals(*nodes: Node) -> frozenset[Any] | None:
+    """The constants that the nodes may be, if they can be nothing else."""
+    found: set[Any] = set()
+    for node in nodes:
+        if isinstance(node, Constant):
+            found.add(node.value)
+        elif isinstance(node, Choice) and node.literals is not None:
+            found |= node.literals
+        else:
+            return None
+    return frozenset(found)
+
+
+def common_kind(*nodes: Node) -> Kind:
+    """The kind of a value that may be any of these. A constant takes a kind that holds it."""
+    if len({node.kind for node in nodes}) == 1:
+        return nodes[0].kind
+    total = kinds.promoted(*(node.kind for node in nodes))
+    constants = [number for node in nodes for number in _literals(node) or ()]
+    held = all(kinds.holds(total, number) for number in constants)
+    if total is int or (kinds.is_integer(total) and not held):
+        return int
+    others = [node.kind for node in nodes if _literals(node) is None]
+    return kinds.joined(total, *others, total if held else float)
+
+
+def joining(node: Node, kind: Kind) -> Node:
+    """One of the values that meet in `kind`. The kernel's own join keeps an integer as it is."""
+    kept = kinds.category(node.kind) == "i" and kinds.category(kind) in "if"
+    return node if kept and _literals(node) is None else cast(node, kind)
+
+
+def never_wins(extreme: str, start: Node, terms: Node) -> bool:
+    """Whether a "min" or a "max" of integers starts from infinity, which must not round them."""
+    beaten = isinstance(start, Constant) and start.value == (inf if extreme == "min" else -inf)
+    return beaten and kinds.category(terms.kind) == "i"
+
+
+def _outgrows(operator: str, kind: Kind, left: Node, right: Node) -> bool:
+    """Whether NumPy would refuse a constant. As in a kernel, the result is then a Python int."""
+    if kind is int or not kinds.is_integer(kind):
+        return False
+    limits = np.iinfo(kind)
+    least = limits.min if operator in ("//", "%", "**", "<<", ">>") else -limits.max - 1
+    operands = (left,) if operator in ("**", "<<", ">>") else (left, right)
+    return any(isinstance(n, Constant) and not least <= n.value <= limits.max for n in operands)
+
+
 def binary(operator: str, left: Node, right: Node) -> Node:
     kind = kinds.promoted(left.kind, right.kind)
     if operator in COMPARISONS or (operator in "&|^" and left.kind is right.kind is BOOL):
         kind = BOOL
     elif operator == "/" or (operator == "**" and _is_negative(right)):
         kind = kinds.floating(kind)
+    elif _outgrows(operator, kind, left, right):
+        kind = int
     return Apply(operator, kind, (left, right))
 
 

@@ -17,6 +17,7 @@ from treadle.notation.accumulators import (
     converted,
     extreme,
     is_float_sum,
+    settled,
 )
 from treadle.notation.functions import FUNCTIONS
 from treadle.notation.script import Script
@@ -136,9 +137,6 @@ class Writer(Script):
                 return self.call(routines.wrapped, first, last)
             case "checked":
                 return self.call(routines.checked, first, last, self.outside(node.detail))
-            case "fitted":
-                unsigned = self.outside(node.kind)
-                return self.call(routines.fitted, first, unsigned, self.outside(node.detail))
             case "cofactor":
                 return self.call(routines.cofactor, *operands)
             case "max" | "min":
@@ -149,8 +147,9 @@ class Writer(Script):
                 called = self.call(
                     function.on_complex if is_complex else function.on_reals, *operands
                 )
-                return converted(self, called, node.kind)
-        return converted(self, f"{first} {node.operation} {last}", node.kind)
+                convert = settled if name == "abs" else converted
+                return convert(self, called, node.kind)
+        return settled(self, f"{first} {node.operation} {last}", node.kind)
 
     def _passed(self, node: Call, operands: list[str]) -> str:
         function = self.argument(node.name)
@@ -158,7 +157,7 @@ class Writer(Script):
             self.line(f"{function}.add_adjoint({self.argument(node.into)}, {', '.join(operands)})")
             return "None"
         called = f"{function}({', '.join(operands)})"
-        return self.let(converted(self, called, node.kind))
+        return self.let(settled(self, called, node.kind))
 
     def _slope(self, node: Slope, operands: list[str]) -> str:
         if node.is_passed:
