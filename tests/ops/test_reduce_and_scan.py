@@ -212,3 +212,18 @@ def test_nothing_to_combine(call):
 def test_mistakes_are_explained(action, error, message):
     with pytest.raises(error, match=message):
         action(np.zeros(3))
+
+
+def test_an_extreme_from_infinity_does_not_round_integers(device):
+    stamps = 1700000000123456789 + np.arange(5)
+    x = tr.to(stamps, device)
+    assert tr.to(tr.reduce(min, x, init=np.inf), "cpu").item() == stamps[0]
+    assert tr.to(tr.scan(np.maximum, x, init=-np.inf), "cpu").tolist() == stamps.tolist()
+    assert tr.to(tr.reduce(min, x[:0], init=np.inf), "cpu") == np.inf
+
+
+@pytest.mark.parametrize("combine", [tr.reduce, tr.scan])
+def test_a_python_int_from_map_does_not_wrap(device, combine):
+    x = tr.to(np.array([2, 2**40]), device)
+    with pytest.raises(OverflowError):
+        tr.to(combine(max, x, map=lambda n: int(n) ** 2), "cpu")

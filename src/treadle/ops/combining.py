@@ -26,6 +26,10 @@ _COMMUTING: dict[int, np.ufunc] = {
     for spelling in (ufunc, *others)
     if isinstance(ufunc, np.ufunc)
 }
+_LOSERS: dict[np.ufunc | None, float] = {
+    **dict.fromkeys((np.minimum, np.fmin), np.inf),
+    **dict.fromkeys((np.maximum, np.fmax), -np.inf),
+}
 _TYPING_ROUNDS = 8
 
 
@@ -116,9 +120,11 @@ def problem_of(
     else:
         types = result_types(mapping, operands, "`map`")
     start = () if init is None else _start(init, types)
+    ufunc = _COMMUTING.get(id(function)) if types.single else None
+    if start and types.dtypes[0].kind in "iu" and 0 not in shape and start[0] == _LOSERS.get(ufunc):
+        start = ()  # It never wins, so it must not round the integer that does.
     if start:
         types = types._replace(dtypes=tuple(map(np.result_type, types.dtypes, start)))
-    ufunc = _COMMUTING.get(id(function)) if types.single else None
     if ufunc is None:
         if start:
             types = types._replace(dtypes=tuple(map(_holding, types.dtypes, start)))

@@ -2,7 +2,7 @@
 
 Most view their arrays as `(*outer, rows, columns)`, and combine rows. A value is a tuple here,
 with one number for each target. No item combines more than a few values in a chain, so that float
-sums have the error of a tree.
+sums have the error of a tree. Rows are counted in int64, which needs no checks for overflow.
 """
 
 from typing import Any, NamedTuple
@@ -22,6 +22,14 @@ LANES, TILE = 16, 4096
 _CHAIN = 6
 
 
+def _held(number: Any, dtype: Any) -> Any:
+    """A cast, which must not wrap a Python int."""
+    if type(number) is int and dtype.type is np.int64:
+        if not -(2**63) <= number < 2**63:
+            raise OverflowError("an integer does not fit in int64: compute in floats")
+    return dtype.type(number)
+
+
 class Fold(NamedTuple):
     """What to combine. `batch` rows are loaded at once, and combined pairwise."""
 
@@ -34,7 +42,7 @@ class Fold(NamedTuple):
 
     def _typed(self, value: Any) -> Any:
         parts = (value,) if self.single else value
-        return tuple([dtype.type(part) for dtype, part in zip(self.dtypes, parts, strict=True)])
+        return tuple([_held(part, dtype) for dtype, part in zip(self.dtypes, parts, strict=True)])
 
     def blank(self) -> Any:
         """A value of the right types, for a variable that is set before it is used."""
@@ -99,7 +107,7 @@ class Fold(NamedTuple):
 def _column(fold: Any, sources: Any, rows: int, span: int, extra: int) -> Any:
     """This item's `span` rows of a column. The first `extra` columns have one row more."""
     outer, part, column = index()[:-2], index()[-2], index()[-1]
-    first = part * span
+    first: Any = np.int64(part) * span
     count = min(span, rows - first)
     ragged = first + count == rows and column < extra
     return fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), count, ragged)
@@ -198,10 +206,10 @@ def fold_in_teams(targets: Any, fold: Any, sources: Any, final: bool, teams: Tea
     column = (tile << width_bits) + (item & ((1 << width_bits) - 1))
     at = outer[1:]  # The first axis only keeps the index a tuple.
     size = min(span, rows - part * span) if slab < slabs and column < columns else 0
-    first = part * span + member * gap
+    first: Any = np.int64(part * span + member * gap)
     count = min(max(((size - member * gap - 1) >> step_bits) + 1, 0), turns)
     total = fold.run(
-        lambda row: fold.read(sources, (*at, slab, first + (row << step_bits), column)),
+        lambda row: fold.read(sources, (*at, slab, first + np.int64(row << step_bits), column)),
         count,
     )
     posted = [shared(GROUP, dtype) for dtype in fold.dtypes]

@@ -58,7 +58,7 @@ def _walk_alone(targets: Any, fold: Any, sources: Any, parts: _Parts, totals: An
     else:
         slab, part = divmod(index()[-1], max(parts.number, 1))
         outer, column = (*index()[1:-1], slab), 0
-    first = part * parts.span
+    first: Any = np.int64(part) * parts.span  # Its sums need no checks for overflow.
     size = min(parts.span, parts.rows - first)
     if totals is None:
         total = fold.run(lambda row: fold.read(sources, (*outer, first + row, column)), size)
@@ -79,7 +79,8 @@ def _walk_together(targets: Any, fold: Any, sources: Any, parts: _Parts, totals:
     slab, part = divmod(index()[-1] // SUBGROUP_SIZE, max(parts.number, 1))
     if slab >= targets[0].shape[-3]:
         return
-    outer, first = (*index()[1:-1], slab), part * parts.span
+    outer = (*index()[1:-1], slab)
+    first: Any = np.int64(part) * parts.span
     size = min(parts.span, parts.rows - first)
     before = None if totals is None else _before(fold, totals, outer, part, 0)
     running = fold.blank()
