@@ -178,6 +178,7 @@ def test_a_right_side_of_the_wrong_length(place):
         (ValueError, "t_span must be finite", {"t_span": (0, math.inf)}),
         (ValueError, "t_span must be a start and an end", {"t_span": (0, 1, 2)}),
         (ValueError, "t_span is a list of pairs", {"t_span": [(0, 1), (0, 2)]}),
+        (ValueError, "0.0 long and not 10", {"t_span": (1e9, 1e9 + 10), "y0": np.ones(1, "f4")}),
         (ValueError, "unknown method 'BDF': choose from \"rk4\"", {"method": "BDF"}),
         (ValueError, '"rk4" takes fixed steps', {"method": "rk4"}),
         (ValueError, '"tsit5" cannot use a mass matrix', {"mass": [[1]]}),

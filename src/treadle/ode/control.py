@@ -134,7 +134,7 @@ class Adaptive:
         size = _log2(np.float32(self._mean_square(y, y, y))) / 2
         speed = _log2(np.float32(self._mean_square(velocity, y, y))) / 2
         usable = -16 < size < math.inf and -16 < speed < math.inf
-        trial = min(self.real(0.01 * _exp2(size - speed) if usable else 1e-6), length)
+        trial = min(self.real(0.01 * _exp2(size - speed)) if usable else self.real(1e-6), length)
         bend = _log2(np.float32(self._mean_square(curvature(trial), y, y))) / 2
         fastest = bend if bend > speed else speed
         h = min(100 * trial, self.real(_exp2((math.log2(0.01) - fastest) / self.power)))
@@ -160,7 +160,7 @@ class Adaptive:
         history = _PROPORTIONAL * memory[1] if stands else 0
         change = _SAFETY + (history - _INTEGRAL * error) * (0.5 / self.power)
         # A NaN fails the comparison, and so shrinks the step.
-        h = plan.h * _exp2(min(change, _GROW) if change > _SHRINK else np.float32(_SHRINK))
+        h = plan.h * _exp2(np.float32(min(change, _GROW) if change > _SHRINK else _SHRINK))
         if stands:
             # A step that a stop cut short says little about the next.
             h = max(h, memory[0]) if plan.arrives else h
@@ -177,5 +177,5 @@ class Adaptive:
 
     def unsettled(self, change: Any, y: Any, other: Any) -> Any:
         """At most 1 if Newton's method can stop after this change."""
-        goal = max(0.02, 4 * np.finfo(self.real).eps / np.min(np.array(self.rtol)))
+        goal = max(self.real(0.02), 4 * np.finfo(self.real).eps / np.min(np.array(self.rtol)))
         return self._mean_square(change, y, other) * (1 / goal**2)

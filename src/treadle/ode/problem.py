@@ -13,6 +13,7 @@ from treadle.ode.model import Inputs, Model, Root, Saves, Stepping, Timed
 from treadle.ode.tableaus import Implicit, Rosenbrock
 
 _DEFAULT_RTOL = {np.float32: 1e-4, np.float64: 1e-6}
+_SPAN_ROUNDING = 1e-3  # the share of a span's length that rounding its ends may change
 _DEFAULT_STEPS, _DEFAULT_KEPT = 1_000_000, 16
 # Up to this many shared start values travel with the launch, which saves a copy to the device.
 _LAUNCHED_STATES = 16
@@ -94,7 +95,15 @@ def _span(t_span: Any, real: Any) -> tuple[Any, Any]:
         )
     if len(t_span) != 2:
         raise ValueError(f"t_span must be a start and an end, but it has {len(t_span)} items")
-    return _limit(t_span[0], real), _limit(t_span[1], real)
+    start, end = (_limit(each, real) for each in t_span)
+    if isinstance(start, real) and isinstance(end, real):
+        length, rounded = float(t_span[1]) - float(t_span[0]), float(end) - float(start)
+        if abs(rounded - length) > _SPAN_ROUNDING * abs(length):
+            raise ValueError(
+                f"in {real.__name__}, the precision of y0, t_span would be {rounded} long and not "
+                f"{length}: count time from its start, or make y0 float64"
+            )
+    return start, end
 
 
 def _is_pair(value: Any) -> bool:
