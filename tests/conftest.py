@@ -14,7 +14,7 @@ os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from assembling import assemble_each_kernel  # noqa: E402
-from modes import kernel  # noqa: E402, F401
+from modes import kernel, stored  # noqa: E402, F401
 from porting import TARGETS, other_platforms  # noqa: E402, F401
 
 import treadle as tr  # noqa: E402

@@ -70,13 +70,16 @@ def test_a_path_that_is_not_taken_still_decides_types(agreed):
         for _ in range(int(zero)):
             total += zero
         pair = Pair(zero, 0.1) if zero > 0 else Pair(0.1, 0.1)
-        out[:5] = v, w, total, pair.first, pair.second
-        out[5:9] = or_tenth(zero), or_tenth(double[0]), (0.1, zero)[int(zero)], zero or 0.1
-        for k, array in enumerate((single, double, single)):
-            out[9 + k] = array[0] if array[0] > 0 else 0.1
+        found = v, w, total, pair.first, pair.second, or_tenth(zero), or_tenth(double[0])
+        found += (0.1, zero)[int(zero)], zero or 0.1
+        for array in (single, double, single):
+            found += (array[0] if array[0] > 0 else 0.1,)
+        for k, number in enumerate(found):
+            out[:, k] = number, number + zero
 
-    out = agreed(joins, 1, None, np.zeros(12), np.zeros(1, np.float32), np.zeros(1))
-    assert out.tolist() == [TENTH if letter == "s" else 0.1 for letter in "ssssdsdsssds"]
+    out = agreed(joins, 1, None, np.zeros((2, 12)), np.zeros(1, np.float32), np.zeros(1))
+    assert (out[0] == 0.1).all()
+    assert out[1].tolist() == [TENTH if letter == "s" else 0.1 for letter in "sdssssdsssds"]
 
 
 def test_math_keeps_its_types_and_gives_nan_where_python_raises(agreed):
@@ -161,7 +164,7 @@ def test_vectors_records_complex_numbers_and_bits(agreed):
 
     particles = np.array([((1, 2, k), k - 1j, k / 3, 7 * k) for k in range(4)], PARTICLE)
     out = agreed(compute, 4, 2, np.zeros((4, 11)), particles)
-    assert out[0, [3, 7, 9, 10]].tolist() == [TENTH, 0x7F800001, 4, 6]
+    assert out[0, [3, 7, 9, 10]].tolist() == [0.1, 0x7F800001, 4, 6]
 
 
 def test_an_overload_is_used_unless_it_needs_the_hardware(run, device):
@@ -219,8 +222,8 @@ def waits(x):
     tr.barrier()
 
 
-def least(x):
-    x[0] = -1 if x[0] > 0 else np.uint32(1)
+def clear(x):
+    x[0] = 0
 
 
 def second_name():
@@ -248,8 +251,7 @@ def raises_to(x):
         (lambda: tr.kernel(waits)(3), ValueError, "no array argument"),
         (lambda: tr.kernel(waits).over(4)(3), ValueError, "group="),
         (lambda: tr.kernel(waits).over(6, 4)(3), ValueError, "multiple of its group"),
-        (lambda: tr.kernel(least).over(1)(np.zeros(1)), tr.CompileError, "cannot hold it"),
-        (lambda: tr.kernel(least).over(1)(np.zeros(1, ">f8")), tr.CompileError, "`x` is an array"),
+        (lambda: tr.kernel(clear).over(1)(np.zeros(1, ">f8")), tr.CompileError, "`x` is an array"),
         (lambda: tr.kernel(second_name).over(1)(), tr.CompileError, "in place"),
         (lambda: tr.kernel(sets_field).over(1)(Pair(1, 2)), tr.CompileError, "immutable"),
         (lambda: tr.kernel(lambda: 1).over(1)(), tr.CompileError, "cannot return"),

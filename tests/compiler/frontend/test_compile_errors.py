@@ -105,14 +105,6 @@ def a_helper_that_assigns_to_a_field_of_a_local_object(x):
     x[0] = holder.count
 
 
-@fault("-1")
-def a_join_that_would_change_a_literal(x):
-    best = -1
-    if x[0] > 0:
-        best = np.uint32(x[0])
-    x[1] = best  # here
-
-
 @fault("misspelt")
 def an_unknown_name(x):
     x[0] = misspelt  # here  # noqa: F821
@@ -167,9 +159,9 @@ def a_wrong_count_to_unpack(x):
     a, b = 1, 2, 3  # here
 
 
-@fault("64")
-def a_literal_past_64_bits(x):
-    x[0] = tr.index() & 100_000_000_000_000_000_000  # here
+@fault("bits")
+def a_constant_of_too_many_bits(x):
+    x[0] = tr.index() & 1 << 2**21  # here
 
 
 HOLDER = Holder()

@@ -74,7 +74,10 @@ def test_integer_operators_at_the_extremes(run, dtype):
     a, b = pairs(extremes(dtype), dtype)
     modulus = 2**32 if dtype == np.uint32 else 2**64
     expected = [[v % modulus for v in operators(int(x), int(y))] for x, y in zip(a, b)]
-    apply = lambda i, a, b: operators(a[i], b[i])
+    if dtype in UNSIGNED:
+        for row, inverted in zip(expected, ~a):
+            row[9] = inverted
+    apply = lambda i, a, b: [np.uint64(value) for value in operators(a[i], b[i])]
     table = tabulated(run, apply, a, b, columns=len(expected[0]), items=len(a), dtype=np.uint64)
     np.testing.assert_array_equal(table, np.array(expected, np.uint64))
 
@@ -195,9 +198,12 @@ def test_python_numbers_are_weak_and_numpy_numbers_are_not(run):
     assert_as_python(run, apply, x, x.astype(float) / 3, np.arange(3, 70), 0.1, np.float64(0.1))
 
 
-def test_python_ints_wrap_at_64_bits(run):
-    table = tabulated(run, lambda i, n: (n + i, n * 2), 2**63 - 1, columns=2, items=2, dtype=int)
-    assert table.tolist() == [[2**63 - 1, -2], [-(2**63), -2]]
+@pytest.mark.parametrize(("n", "next"), [(2**63 - 1, lambda n: n + 1), (2**62, lambda n: n * 2)])
+def test_python_ints_do_not_wrap_at_64_bits(run, n, next):
+    apply = lambda i, n: (next(n),)
+    assert tabulated(run, apply, n - 1, items=1, dtype=int).item() == next(n - 1)
+    with pytest.raises(OverflowError):
+        tabulated(run, apply, n, items=1, dtype=int)
 
 
 def test_casts_wrap_and_truncate(run):
