@@ -22,6 +22,11 @@ def filled_with(number: Any) -> End:
     return End("nan") if isinstance(number, float) and number != number else End("fill", number)
 
 
+def rounded_like(other: Any, number: Any) -> Any:
+    """A Python number in another's precision. As it is, it would widen float32 where paths meet."""
+    return type(other + number)(number)
+
+
 class Axis(NamedTuple):
     """`size` is always the table's length along the axis."""
 
@@ -76,9 +81,9 @@ class Axis(NamedTuple):
     def filled(self, x: Any, size: int, nan: Any, otherwise: Any) -> Any:
         low, high = self.bounds(size)
         if self.below.rule in ("fill", "nan") and x < low:
-            return nan if self.below.rule == "nan" else self.below.fill
+            return nan if self.below.rule == "nan" else rounded_like(nan, self.below.fill)
         if self.above.rule in ("fill", "nan") and x > high:
-            return nan if self.above.rule == "nan" else self.above.fill
+            return nan if self.above.rule == "nan" else rounded_like(nan, self.above.fill)
         return otherwise
 
     def stencil(self, x: Any, size: int) -> Stencil:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.interp.axes import Axis
+from treadle.interp.axes import Axis, rounded_like
 from treadle.interp.bases import Stencil
 from treadle.interp.evaluation import Interpolant, nan_at, spread
 from treadle.language.atomics import atomic_add
@@ -61,10 +61,7 @@ class Table(Interpolant):
         return tuple(self._axes[n].stencil(point[n], sizes[n]) for n in range(self._ndim))
 
     def _outside(self, point: tuple[Any, ...], component: tuple[int, ...], shape: Any) -> Any:
-        beyond, entry = self._beyond(point), 0.0 if self._weak else self._table.dtype.type(0)
-        entry = np.float32(0) if isinstance(entry, np.float16) else entry
-        # A fill value is rounded as the table's own are, or it would widen them where they meet.
-        return spread(type(sum(point, entry) + beyond)(beyond), shape)
+        return spread(self._beyond(point), shape)
 
     def _add_adjoint(self, into: Any, weight: Any, point: tuple[Any, ...]) -> None:
         point = self._folded(point)
@@ -95,12 +92,14 @@ class Table(Interpolant):
     def _beyond(self, point: tuple[Any, ...]) -> Any:
         """NaN, an error or a fill value, in that order of precedence."""
         axes, sizes = self._axes, self._table.shape
-        result = nan = nan_at(point)
+        entry = 0.0 if self._weak else self._table.dtype.type(0).real
+        entry = np.float32(0) if isinstance(entry, np.float16) else entry
+        result = nan = rounded_like(sum(point, entry), nan_at(point))
         undefined = False
         for x in point:
             undefined = undefined | (x != x)
         if self._fill is not None:
-            return result if undefined else self._fill
+            return result if undefined else rounded_like(nan, self._fill)
         if not undefined:
             for n in unroll(range(self._ndim)):
                 axes[n].require_allowed(point[n], sizes[n], n)
