@@ -106,7 +106,7 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 
 def outgrows(left: Any, right: Any) -> bool:
-    """Whether a NumPy integer meets a Python int too large for it. With a constant, that is exact."""
+    """Whether a NumPy integer meets a Python int too large for it, as only a constant may."""
     for own, other in ((left, right), (right, left)):
         if isinstance(own, np.integer) and isinstance(other, int):
             greatest = np.iinfo(own.dtype).max

@@ -46,7 +46,7 @@ def group_max(value: Any) -> Any:
 
 
 def mixed_extreme(extreme: Any, rounded: Any, is_integer: Any, integer: Any) -> Any:
-    """`group_min` or `group_max` where some items hold integers, which floats may not tell apart."""
+    """`group_min` or `group_max` where some items hold integers, which floats would round."""
     best = extreme(rounded)
     tied = rounded == best
     if not group_max(tied and is_integer):

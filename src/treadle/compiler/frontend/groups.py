@@ -198,7 +198,7 @@ def _shuffle(context: Context, value: Term, lane: Term) -> Term:
 
 
 def _outward(context: Context, number: Scalar) -> Scalar:
-    """An unsigned number that only constants have joined is exchanged as that, with all its bits."""
+    """An unsigned number that only constants have joined is exchanged with all its bits."""
     kind = outward_kind(number)
     return number if kind == kind_of(number) else Scalar(wrapped(context, number, kind[0]), kind[1])
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from treadle.compiler.frontend import calls, elements, iteration, operators, promotion
+from treadle.compiler.frontend import calls, elements, iteration, operators
 from treadle.compiler.frontend.context import Context, Left
 from treadle.compiler.frontend.derivatives.by_rule import marked, spelled_out
 from treadle.compiler.frontend.derivatives.tangents import Tangents, differentiate
