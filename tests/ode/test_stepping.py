@@ -9,6 +9,9 @@ from scipy.integrate import solve_ivp
 
 import treadle as tr
 from treadle import ode
+from treadle.compiler import pipeline
+from treadle.compiler.ir.traversal import definitions
+from treadle.compiler.ir.types import FLOAT64
 from treadle.interp import Interpolator
 from treadle.ode import Status, batches
 
@@ -203,3 +206,20 @@ def test_a_right_side_of_the_wrong_length(place):
 def test_bad_arguments(error, text, options):
     with pytest.raises(error, match=text):
         ode.solve(several, **{"t_span": (0, 1), "y0": [1.0], **options})
+
+
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p", "kvaerno3"])
+def test_a_float32_solve_compiles_to_float32(monkeypatch, method):
+    def spring(t, y, p):
+        return y[1], -3 * y[0] * y[0] * y[0]
+
+    compiled, optimise = [], pipeline.optimise
+
+    def watched(*arguments):
+        compiled.append(optimise(*arguments))
+        return compiled[-1]
+
+    monkeypatch.setattr(pipeline, "optimise", watched)
+    assert ode.solve(spring, (0, 1), np.ones((9, 2), np.float32), method=method).success.all()
+    lets = [let for kernel in compiled for let in definitions(kernel.region).values()]
+    assert lets and not any(let.result.type == FLOAT64 for let in lets)
