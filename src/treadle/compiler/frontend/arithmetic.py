@@ -148,7 +148,11 @@ def rounded(context: Context, name: str, number: Scalar) -> Scalar:
 
 def _divide(context: Context, kind: Kind, left: Scalar, right: Scalar) -> Scalar:
     if not kind[0].is_float:
-        integers.require_divisor(context, right)
+        # As a float, so that the test does not need the whole of a large int.
+        integers.require_divisor(
+            context,
+            cast(context, right, PYTHON_FLOAT) if right.weak and right.known is None else right,
+        )
         if kind[1] and left.known is not None and right.known:
             with contextlib.suppress(OverflowError):
                 return literal(left.known / right.known)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.language.groups import barrier, shared
-from treadle.language.items import unchecked
+from treadle.language.items import owned, unchecked
 from treadle.language.primitives import seat
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
@@ -19,7 +19,7 @@ def _reduce(combine: Any, value: Any) -> Any:
     position, count = seat()
     like = type(value)  # Python's ints must not come back as NumPy's, which wrap.
     values = shared(count, like)
-    with unchecked():
+    with unchecked(), owned():
         values[position] = value
         barrier()
         while count > 1:
@@ -62,7 +62,7 @@ def group_scan(value: Any, exclusive: Any) -> Any:
     total = +value
     like = type(total)
     totals = shared(count, like)
-    with unchecked():
+    with unchecked(), owned():
         totals[position] = total
         distance = 1
         while distance < count:

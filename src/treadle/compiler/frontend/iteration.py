@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from treadle.compiler.frontend import accesses, flow, operators, outside
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.promotion import convert, require_fit
 from treadle.compiler.frontend.values import (
     Array,
     Choice,
@@ -285,12 +285,10 @@ def make_range(context: Context, *bounds: Term) -> Compound:
     """`range(...)`."""
     if not 1 <= len(bounds) <= 3:
         context.fail(f"`range` takes 1 to 3 arguments, not {len(bounds)}")
-    given = [
-        Scalar(
-            convert(context, operators.whole_number(context, b, "a bound of `range`"), INT64), True
-        )
-        for b in bounds
-    ]
+    numbers = [operators.whole_number(context, b, "a bound of `range`") for b in bounds]
+    for number in numbers:  # The counter is one signed word.
+        require_fit(context, number, INT64)
+    given = [Scalar(convert(context, number, INT64), True) for number in numbers]
     start, stop, step = [literal(0)] * (len(given) == 1) + given + [literal(1)] * (len(given) < 3)
     nonzero = context.let("ne", step.operand, integer(0))
     context.check(nonzero, "ValueError", "range() arg 3 must not be zero")

@@ -21,7 +21,7 @@ from treadle.compiler.ir.promotion import (
     numpy_integer,
     promote,
 )
-from treadle.compiler.ir.types import BOOL, FLOAT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT64, UINT64, Type
 
 
 def literals_of(number: Scalar) -> Literals | None:
@@ -42,6 +42,9 @@ def common_kind(numbers: Sequence[Scalar]) -> Kind:
     if len(kinds) == 1:
         return kinds.pop()
     total = functools.reduce(promote, kinds)
+    own = {numpy_integer(kind) for kind in kinds}
+    if not total[0].is_float and UINT64 in own and any(each and each.kind == "i" for each in own):
+        return PYTHON_INT  # No type holds both, in whichever order they come.
     type = numpy_integer(total) or total[0]
 
     def counts_as(number: Scalar) -> Kind:
