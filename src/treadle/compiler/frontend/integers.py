@@ -39,7 +39,7 @@ def binary(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scala
     if symbol not in _OPERATIONS and symbol != "**":
         return None
     if symbol in ("//", "%"):
-        _require_nonzero(context, convert(context, right, BOOL))
+        require_divisor(context, right)
     elif symbol in ("<<", ">>", "**"):
         cause = "negative shift count"
         cause = "an integer to a negative power: make the base a float" if symbol == "**" else cause
@@ -74,18 +74,8 @@ def unary(context: Context, symbol: str, number: Scalar) -> Scalar:
     return _with_origin(context, value, number)
 
 
-def require_true_divisor(context: Context, divisor: Scalar) -> None:
-    """`/` uses only the float of its divisor, so this test must not need the whole of it."""
-    if not divisor.weak or divisor.known is not None:
-        return _require_nonzero(context, convert(context, divisor, BOOL))
-    let, real = context.let, cast(context, divisor, PYTHON_FLOAT)
-    zero = let("within", divisor.operand, integer(0), integer(0))
-    whole = within(context, divisor.operand, INT64)
-    nonzero = let("select", whole, let("not", zero), convert(context, real, BOOL))
-    return _require_nonzero(context, nonzero)
-
-
-def _require_nonzero(context: Context, nonzero: Operand) -> None:
+def require_divisor(context: Context, divisor: Scalar) -> None:
+    nonzero = convert(context, divisor, BOOL)
     context.check(nonzero, "ZeroDivisionError", "integer division or modulo by zero")
 
 

@@ -256,8 +256,7 @@ class _Legaliser(Words):
     def comparison(self, operation: str, arguments: Sequence[Operand]) -> Operand:
         if operation == "within":
             value, low, high = arguments
-            test = "eq" if low == high else "le"
-            ends = (self.comparison(test, pair) for pair in ((value, high), (low, value)))
+            ends = (self.comparison("le", pair) for pair in ((low, value), (value, high)))
             return self.let("and", self.get(value).valid, self.let("and", *ends))
         numbers = [*map(self.get, arguments)]
         if all(number.high is None for number in numbers):
