@@ -48,7 +48,7 @@ def shuffles_order_nothing(out):
 
 def lost_update(out):
     total = out[0]  # first
-    out[0] = total + 1  # second
+    out[0] = 2 * total + 1  # second
 
 
 def across_groups(out):

@@ -29,6 +29,7 @@ def share_as_compiled(
         array = None if read < 0 else on_host(read)
         launch.excuses.setdefault((file, line), []).append((array, excuse))
     screen = Screen(sharing, recorder.reads, written, launch.job.geometry)
+    screen.refuse_broadcasts(values, launch.extents, names)
     try:
         copied = screen.inputs_to_copy(values, launch.extents, names)
     except RaceError as refusal:

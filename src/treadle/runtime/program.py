@@ -102,6 +102,7 @@ class Program:
         self, values: list[Any], extents: tuple[int, ...], stream: object, names: Sequence[str]
     ) -> None:
         """Run one item for each point of `extents`. `values` are what the reads found."""
+        self.screen.refuse_broadcasts(values, extents, names)
         copied = self.screen.inputs_to_copy(values, extents, names)
         if not (copied or self.shadowed):
             return self.start(values, extents, stream, {})

@@ -107,8 +107,21 @@ class Screen:
         """Whether the code suits these numbers, and `inputs_to_copy` has found no race for such."""
         sharing, number = self._sharing, numbers.__getitem__
         return holds(sharing, number) and (
-            sharing.sketch is None or (self._sort_of_launch(number),) in self._verdicts
+            sharing.sketch is None
+            or all(n == 1 for slot, n in numbers.items() if slot.part == "extent")
+            or (self._sort_of_launch(number),) in self._verdicts
         )
+
+    def refuse_broadcasts(
+        self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
+    ) -> None:
+        for read in self._sharing.stored:
+            array = values[read]
+            if 0 in array.strides and _is_broadcast(array) and math.prod(extents) > 1:
+                raise ValueError(
+                    f"`{name_of(self._reads, read, names)}` is a broadcast view, whose "
+                    "elements share memory, but the kernel stores to it. Pass a copy."
+                )
 
     def inputs_to_copy(
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
@@ -117,13 +130,6 @@ class Screen:
         sharing, written = self._sharing, self._written
         if math.prod(extents) <= 1:
             return frozenset()
-        for read in sharing.stored:
-            array = values[read]
-            if 0 in array.strides and 0 not in array.shape and _is_broadcast(array):
-                raise ValueError(
-                    f"`{name_of(self._reads, read, names)}` is a broadcast view, whose "
-                    "elements share memory, but the kernel stores to it. Pass a copy."
-                )
         overlaps, copied = find_aliases(sharing, written, values)
         if sharing.sketch is None:
             return copied
@@ -177,7 +183,7 @@ class Screen:
 
 def _is_broadcast(array: Any) -> bool:
     pairs = zip(array.shape, array.strides, strict=True)
-    return any(size > 1 and not stride for size, stride in pairs)
+    return 0 not in array.shape and any(size > 1 and not stride for size, stride in pairs)
 
 
 def _remedy(first: "Event", second: "Event") -> str:

@@ -91,7 +91,8 @@ def test_checks_that_cannot_fail_are_removed():
             if 0 <= j < len(x):
                 x[j] = sum(where)
         for k in range(len(x)):
-            x[k] += 1
+            with tr.owned():
+                x[k] += 1
 
     assert "check" not in compiled(guarded, LINE, WHOLES).ir
 

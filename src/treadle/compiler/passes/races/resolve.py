@@ -210,6 +210,12 @@ class _Family:
                 return writer not in relaxed and not isinstance(writer.statement, Atomic)
             if isinstance(a.statement, Atomic) and isinstance(b.statement, Atomic):
                 return False
+            if (
+                self.is_flag(a)
+                and self.is_flag(b)
+                and operands(a.statement)[-1] == operands(b.statement)[-1]
+            ):
+                return False
             first, second = (_COMMUTING.get(op := self.operation(x), op) for x in (a, b))
             return not first or first != second
 
@@ -220,6 +226,12 @@ class _Family:
         for access in followed:
             self.resolver.roles[access] = self.role(access, relaxed, absorbed)
         self.claim({a: others for a, others in conflicts.items() if others}, rivals, absorbed)
+
+    def is_flag(self, access: Access) -> bool:
+        """Whether it is a plain store of a value that is the same for all items."""
+        statement = access.statement
+        plain = isinstance(statement, Store) and access not in self.updates
+        return plain and operands(statement)[-1] not in self.flow.varying
 
     def is_scatter(self, access: Access) -> bool:
         """Whether it is a plain store to a place that the data choose, so that no race can show."""
