@@ -224,6 +224,11 @@ def own_slice(a, n):
     a[start : start + n] += 1
 
 
+def own_run(a, n):
+    run = a[tr.index() * n : (tr.index() + 1) * n]
+    run[int(run[0])] += run[-1]
+
+
 def own_stride(a, n):
     for k in range(tr.index(), len(a), tr.extent()):
         a[k] += 1
@@ -260,7 +265,7 @@ def declared(a, n):
 @pytest.mark.parametrize(
     "function",
     [
-        *(own_element, own_pair, own_chunk, own_slice, own_stride, own_digits),
+        *(own_element, own_pair, own_chunk, own_slice, own_run, own_stride, own_digits),
         *(with_a_bit_inserted, own_partner, from_the_end, first_item, declared),
     ],
 )

@@ -131,28 +131,37 @@ class Prover:
         done: bool,
     ) -> bool:
         """Add to `equal` a variable that both items must share. True if there is no solution."""
-        (parts, offset), (others, other_offset) = map(self._subscripts.split, equation[:2])
-        gap, width = (offset - other_offset).constant, equation.width
-        if gap is None:
-            return False
+        subscripts, width = self._subscripts, equation.width
+        (parts, offset), (others, other_offset) = map(subscripts.split, equation[:2])
+        gap = offset - other_offset
         coefficients = (
             c for each in (*parts.values(), *others.values()) for c in each.terms.values()
         )
-        if (divisor := math.gcd(*coefficients)) and width <= gap % divisor <= divisor - width:
+        divisor = math.gcd(*coefficients)
+        if (
+            gap.constant is not None
+            and divisor
+            and width <= gap.constant % divisor <= divisor - width
+        ):
             return True
-        if parts != others:
-            return False
-        parts = {key: coefficient for key, coefficient in parts.items() if key not in equal}
-        if not parts:
-            return abs(gap) >= width
-        for top, coefficient in parts.items():
+        common = [key for key in parts if parts[key] == others.get(key)]
+        settled = equal.intersection(common)
+        if gap.constant is not None and parts.keys() == others.keys() == settled:
+            return abs(gap.constant) >= width
+        for top in (key for key in common if key not in settled):
             more: set[Polynomial] = set()
-            size = self._subscripts.magnitude(coefficient, more)
-            rest = self._subscripts.spread({k: c for k, c in parts.items() if k != top}, more)
-            if size is not None and rest is not None:
-                if self._subscripts.assume(size - rest - abs(gap) - width, more) and not (
-                    done and more
-                ):
+            size = subscripts.magnitude(parts[top], more)
+            ours, theirs = (
+                subscripts.bounds(
+                    {k: c for k, c in each.items() if k != top and k not in settled}, more
+                )
+                for each in (parts, others)
+            )
+            if size is None or ours is None or theirs is None:
+                continue
+            reaches = (ours[1] + gap - theirs[0], theirs[1] - gap - ours[0])
+            if all(subscripts.assume(size - reach - width, more) for reach in reaches):
+                if not (done and more):
                     equal.add(top)
                     assumed |= more
                     equations += self._consequences(top, equal, assumed)
@@ -173,8 +182,8 @@ class Prover:
         sources = [source] if let.operation == "xor" else []
         if let.operation in ("wrap", "mod", "rest"):
             more: set[Polynomial] = set()
-            spread = subscripts.spread(subscripts.split(source)[0], more)
-            if spread is not None and subscripts.assume(size - spread - 1, more):
+            ends = subscripts.bounds(subscripts.split(source)[0], more)
+            if ends is not None and subscripts.assume(size - (ends[1] - ends[0]) - 1, more):
                 assumed |= more
                 sources = [source]
         if let.result in subscripts.digits:

@@ -265,15 +265,16 @@ class Subscripts:
             self._assumed |= assumed
         return natural
 
-    def spread(self, parts: Parts, assumed: set[Polynomial]) -> Polynomial | None:
-        """How far apart the sums of these terms can be, for two items."""
-        total = ZERO
-        for varying, coefficient in parts.items():
-            low, high = self._spans.get(varying[0], (ZERO, None))
-            size = (
-                None if high is None or len(varying) > 1 else self.magnitude(coefficient, assumed)
-            )
+    def bounds(
+        self, parts: Parts, assumed: set[Polynomial]
+    ) -> tuple[Polynomial, Polynomial] | None:
+        """The least and the greatest that the sum of these terms can be."""
+        least = greatest = ZERO
+        for (value, *others), coefficient in parts.items():
+            low, high = self._spans.get(value, (ZERO, None))
+            size = None if high is None or others else self.magnitude(coefficient, assumed)
             if size is None or high is None:
                 return None
-            total += size * (high - low)
-        return total
+            low, high = (low, high) if size == coefficient else (high, low)
+            least, greatest = least + coefficient * low, greatest + coefficient * high
+        return least, greatest
