@@ -121,7 +121,8 @@ def cast(context: Context, term: Term, kind: Kind, role: str = "an element") -> 
             context.let("or", *(promotion.convert(context, p, BOOL) for p in term.parts()))
         )
     if isinstance(term, Scalar) and kind_of(term) == kind == PYTHON_INT and term.variant:
-        return term  # In a vector too, it still wraps when stored if it came from NumPy's.
+        if term.variant.kind[1]:  # In a vector too, a narrow integer still wraps when stored.
+            return term
     return promotion.cast(context, real(context, term, role), kind)
 
 
