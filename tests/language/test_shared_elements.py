@@ -332,6 +332,39 @@ def test_a_collision_raises(kernel, run, function):
         run(kernel(function).over(100), np.zeros(100), np.zeros(100), order)
 
 
+def masked_stencil(x, mask):
+    i = tr.index()
+    if mask[i]:
+        x[i] = x[i - 1] + x[(i + 1) % len(x)]
+
+
+def automaton(x, mask):
+    i = tr.index()
+    if mask[i] and x[i - 1] + x[(i + 1) % len(x)] == 2:
+        x[i] = 2
+
+
+@pytest.mark.parametrize("function", [masked_stencil, automaton])
+def test_a_stencil_under_a_mask_is_checked(kernel, run, function):
+    launch, mask = kernel(function), np.arange(100) % 2 == 0
+    for _ in range(4):
+        np.testing.assert_array_equal(run(launch, np.ones(100), mask)[0], 1 + mask)
+    mask[71] = True
+    with pytest.raises(RuntimeError, match="data race"):
+        run(launch, np.ones(100), mask)
+
+
+def test_a_sieve_may_read_its_flags(run):
+    @tr.kernel
+    def sieve(prime):
+        i = tr.index()
+        if i > 1 and prime[i]:
+            for multiple in range(i * i, len(prime), i):
+                prime[multiple] = False
+
+    assert run(sieve, np.ones(1000, bool))[0][2:].sum() == 168
+
+
 def test_a_collision_in_shared_memory_raises(kernel, run):
     def rank(out, cells):
         own, counts = tr.local_index(), tr.shared(32, np.int32)

@@ -49,8 +49,8 @@ def name_of(reads: Sequence[Read]) -> str:
 def save(group: str, entry: Entry, label: str = "") -> None:
     description = json.dumps(entry.interface, separators=(",", ":")).encode()
     name, sharing = name_of(entry.interface.reads), entry.interface.sharing
-    if sharing.assumptions or sharing.overlaps:
-        name += "-" + store.digest((sharing.assumptions, sharing.overlaps))
+    if any(terms := (sharing.assumptions, sharing.overlaps, sharing.wary)):
+        name += "-" + store.digest(terms)
     store.write(group, name, description + b"\n" + entry.code, label)
 
 

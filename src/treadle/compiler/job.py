@@ -162,6 +162,7 @@ class Sharing(NamedTuple):
     overlaps: tuple[Overlap, ...] = ()  # those that the code was compiled for
     assumptions: tuple[Inequality, ...] = ()  # the code is right only if none is negative
     sketch: Sketch | None = None
+    wary: bool = False  # whether it checks at run time the races that only the data could rule out
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Sharing":

@@ -71,6 +71,9 @@ class Occasion(Protocol):
     @property
     def extents(self) -> tuple[int, ...]: ...
 
+    @property
+    def wary(self) -> bool: ...
+
     def overlaps(
         self, sharing: Sharing, written: Collection[int], values: Sequence[Any]
     ) -> tuple[Overlap, ...]:
@@ -168,7 +171,8 @@ def without_races(
         return occasion.overlaps(sharing, lowered.written, values) if occasion else ()
 
     kernel = simplify(verified(legalise_integers(lowered.kernel, lowered.sites)))
-    launch = Launch(number, overlaps, lambda read: name_of(recorder.reads, read, names), simd)
+    wary = occasion is not None and occasion.wary
+    launch = Launch(number, overlaps, lambda read: name_of(recorder.reads, read, names), simd, wary)
     resolved = resolve_races(check_subgroups(verified(kernel)), launch, lowered.sites)
     if resolved.kernel is kernel:
         return resolved

@@ -157,9 +157,7 @@ class Dispatcher:
         if self._interpreted:
             return no_plan
         call = self._call(over, arguments)
-        program, values = self._resolve(over, call)
-        program.screen.inputs_to_copy(values, call.extents, call.request.names)
-        return self._plan(over, call, program)
+        return self._plan(over, call, self._resolve(over, call)[0])
 
     def tune(self, over: Range, arguments: tuple[Any, ...]) -> Tuning:
         from treadle.dispatch.tuning import tune
@@ -196,6 +194,9 @@ class Dispatcher:
         placement.require_writable(program.interface, values, request.names)
         if rehearsal.active:
             rehearsal.watch(request, program)
+        if program.screen.needs_wary_code(values, call.extents, request.names):
+            wary = request._replace(occasion=Occasion(call.extents, wary=True))
+            return self._resolve(over, call._replace(request=wary))
         return program, values
 
     def compile_for(
@@ -215,7 +216,9 @@ class Dispatcher:
         screen = Screen(
             interface.sharing, interface.reads, interface.written, call.request.geometry
         )
-        screen.inputs_to_copy(compiled.values, call.extents, call.request.names)
+        if screen.needs_wary_code(compiled.values, call.extents, call.request.names):
+            wary = call.request._replace(occasion=Occasion(call.extents, wary=True))
+            compiled = wary.compile(machine, stand_ins=True)
         assembly = backend_for(machine).generate(call.request.job(machine), compiled.llvm, True)
         return Compilation(show(compiled.kernel), compiled.llvm, assembly.decode())
 

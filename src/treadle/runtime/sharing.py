@@ -16,7 +16,7 @@ from treadle.errors import CompileError, RaceError
 from treadle.runtime.aliasing import is_same_view, share_elements
 
 if TYPE_CHECKING:
-    from treadle.runtime.witness import Event
+    from treadle.runtime.witness import Event, Findings
 
 _VERDICTS_KEPT = 1024
 
@@ -52,6 +52,7 @@ class Occasion(NamedTuple):
     """A launch, for which code is compiled or chosen."""
 
     extents: tuple[int, ...]
+    wary: bool = False  # as in `Sharing`
 
     def overlaps(
         self, sharing: Sharing, written: Collection[int], values: Sequence[Any]
@@ -64,7 +65,8 @@ class Occasion(NamedTuple):
         """Whether code that was compiled for other arrays and numbers is right for these."""
         sharing = interface.sharing
         return 0 in self.extents or (
-            holds(sharing, lambda slot: int(slot.number(values, self.extents)))
+            sharing.wary == self.wary
+            and holds(sharing, lambda slot: int(slot.number(values, self.extents)))
             and self.overlaps(sharing, interface.written, values) == sharing.overlaps
         )
 
@@ -92,7 +94,7 @@ class Screen:
             self._constants = sorted({n for _, n in sketch.constants if isinstance(n, int)})
         assumed = (slot for terms in sharing.assumptions for _, slots in terms for slot in slots)
         self.watched = list(dict.fromkeys((*self._sketched, *assumed)))
-        self._verdicts: dict[object, set[int]] = {}
+        self._verdicts: dict[object, Findings] = {}
 
     def _sort_of_launch(self, number: Callable[[Slot], int]) -> object:
         """Launches are alike if their numbers are in the same order, and the small ones equal."""
@@ -104,13 +106,14 @@ class Screen:
         )
 
     def has_passed(self, numbers: Mapping[Slot, int]) -> bool:
-        """Whether the code suits these numbers, and `inputs_to_copy` has found no race for such."""
+        """Whether the code suits these numbers, and no race has been found for such."""
         sharing, number = self._sharing, numbers.__getitem__
-        return holds(sharing, number) and (
-            sharing.sketch is None
-            or all(n == 1 for slot, n in numbers.items() if slot.part == "extent")
-            or (self._sort_of_launch(number),) in self._verdicts
-        )
+        if not holds(sharing, number):
+            return False
+        if sharing.sketch is None or all(n == 1 for s, n in numbers.items() if s.part == "extent"):
+            return True
+        findings = self._verdicts.get((self._sort_of_launch(number),))
+        return findings is not None and not findings.suspected
 
     def refuse_broadcasts(
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
@@ -127,28 +130,49 @@ class Screen:
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
     ) -> frozenset[int]:
         """The reads of the arrays to read from copies. Raises if the launch is seen to race."""
-        sharing, written = self._sharing, self._written
         if math.prod(extents) <= 1:
             return frozenset()
-        overlaps, copied = find_aliases(sharing, written, values)
-        if sharing.sketch is None:
+        overlaps, copied = find_aliases(self._sharing, self._written, values)
+        if self._sharing.sketch is None:
             return copied
+        reloaded = self._findings(overlaps, values, extents, names).reloaded
+        return copied | {b for _, b, _ in overlaps}.difference(self._written, reloaded)
+
+    def needs_wary_code(
+        self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
+    ) -> bool:
+        """Whether the launch races for some data, unchecked by this code. Raises as above."""
+        sharing = self._sharing
+        if sharing.sketch is None or math.prod(extents) <= 1:
+            return False
+        return (
+            self._findings(sharing.overlaps, values, extents, names).suspected and not sharing.wary
+        )
+
+    def _findings(
+        self,
+        overlaps: Sequence[Overlap],
+        values: Sequence[Any],
+        extents: tuple[int, ...],
+        names: Sequence[str],
+    ) -> "Findings":
         apart = [(values[a], values[b]) for a, b, merged in overlaps if not merged]
         key = (
             self._sort_of_launch(lambda slot: int(slot.number(values, extents))),
             *((address_of(a) - address_of(b), a.strides, b.strides) for a, b in apart),
         )
-        reloaded = self._verdicts.get(key)
-        if reloaded is None:
+        findings = self._verdicts.get(key)
+        if findings is None:
             from treadle.runtime.witness import search
 
-            race, reloaded = search(sharing.sketch, values, extents, self._group, written)
-            if race is not None:
-                raise self._refusal(race, values, names)
+            assert self._sharing.sketch is not None
+            findings = search(self._sharing.sketch, values, extents, self._group, self._written)
+            if findings.race is not None:
+                raise self._refusal(findings.race, values, names)
             if len(self._verdicts) >= _VERDICTS_KEPT:
                 self._verdicts.clear()
-            self._verdicts[key] = reloaded
-        return copied | {b for _, b, _ in overlaps}.difference(written, reloaded)
+            self._verdicts[key] = findings
+        return findings
 
     def _refusal(
         self, race: "tuple[Event, Event]", values: Sequence[Any], names: Sequence[str]

@@ -11,7 +11,8 @@ refused. The steps of a sketch name values by number:
     ("load", "store" or "atomic", value, pointer, indices, strides, action, excuse, places)
 
 Updates with the same action commute. An excuse is "all"; "loads", for a relaxation that others may
-watch; or "atomic". A "counter" is the opposite: even a test of the data does not excuse it.
+watch; or "atomic". A "counter" is the opposite: even a test of the data does not excuse it. A store
+that is "settled" needs no further check if it races only for some data.
 """
 
 import itertools
@@ -47,6 +48,7 @@ class Event(NamedTuple):
 class Findings(NamedTuple):
     race: tuple[Event, Event] | None
     reloaded: set[int]  # the inputs through which the kernel, free of races, sees its own stores
+    suspected: bool  # whether an item would read what another writes, if the data led both there
 
 
 def search(
@@ -250,7 +252,7 @@ def _exits(steps: Sequence[Any]) -> list[int]:
 
 def _judged(events: Mapping[object, list[Event]], written: Collection[int]) -> Findings:
     """An array that is only read meets stores only through another, and can be copied."""
-    race, reloaded, overwritten = None, set(), set()
+    race, reloaded, overwritten, suspected = None, set(), set(), False
     for history in events.values():
         if len(history) < 2 or all(event.action == "load" for event in history):
             continue
@@ -267,8 +269,11 @@ def _judged(events: Mapping[object, list[Event]], written: Collection[int]) -> F
                 elif ordered and (store.barriers, store is second) < (other.barriers, True):
                     reloaded.add(other.array)
             elif race is None and not ordered and _conflict(store, other):
-                race = (first, second)
-    return Findings(race, reloaded - overwritten)
+                excuses = (store.excuse, other.excuse)
+                if max(store.doubt, other.doubt) <= _TESTED * ("counter" in excuses):
+                    race = (first, second)
+                suspected |= other.action == "load" and store.excuse != "settled"
+    return Findings(race, reloaded - overwritten, suspected)
 
 
 def _typical(history: list[Event]) -> list[Event]:
@@ -286,7 +291,7 @@ def _typical(history: list[Event]) -> list[Event]:
 
 def _conflict(store: Event, other: Event) -> bool:
     excuses = {store.excuse, other.excuse}
-    if "all" in excuses or max(store.doubt, other.doubt) > _TESTED * ("counter" in excuses):
+    if "all" in excuses:
         return False
     if other.action == "load":
         return store.excuse not in ("loads", "atomic") and store.value != other.value

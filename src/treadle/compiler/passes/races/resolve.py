@@ -34,6 +34,7 @@ class Launch(NamedTuple):
     overlaps: Callable[[Sharing], tuple[Overlap, ...]]  # those that no copy will remove
     name: Callable[[int], str]  # of an array, by its read
     interleaved: bool  # whether the items' private memory is
+    wary: bool  # as in `Sharing`
 
 
 class Resolved(NamedTuple):
@@ -51,7 +52,7 @@ def resolve_races(kernel: Kernel, launch: Launch, sites: Sites) -> Resolved:
     """Needs `simplify`. Run `simplify` afterwards."""
     resolver = _Resolver(kernel, launch)
     sharing, plan = resolver.overlap_facts(), resolver.plan
-    sharing = sharing._replace(overlaps=launch.overlaps(sharing))
+    sharing = sharing._replace(overlaps=launch.overlaps(sharing), wary=launch.wary)
     resolver.decide(sharing.overlaps)
     alone = Polynomial.of(1) - functools.reduce(
         Polynomial.__mul__, kernel.extents, Polynomial.of(1)
@@ -223,9 +224,12 @@ class _Family:
         followed = overlapped or [access for access in conflicts if conflicts[access]]
         if not overlapped and all(map(self.is_scatter, followed)):
             return
+        claimed = self.contested(conflicts, rivals) - absorbed
+        self.claim({access for access in claimed if not access.address.sharing})
         for access in followed:
-            self.resolver.roles[access] = self.role(access, relaxed, absorbed)
-        self.claim({a: others for a, others in conflicts.items() if others}, rivals, absorbed)
+            action, excuse = self.role(access, relaxed, absorbed)
+            settled = access in claimed or (self.is_flag(access) and access in rivals[access])
+            self.resolver.roles[access] = action, excuse or "settled" * settled
 
     def is_flag(self, access: Access) -> bool:
         """Whether it is a plain store of a value that is the same for all items."""
@@ -281,35 +285,29 @@ class _Family:
         )
         return counts and flow.varying.isdisjoint(flow.place_of(access))
 
-    def claim(
-        self,
-        conflicts: dict[Access, list[Access]],
-        rivals: dict[Access, list[Access]],
-        absorbed: set[Access],
-    ) -> None:
-        """Check at run time the stores whose conflicts with loads depend on data.
+    def contested(
+        self, conflicts: dict[Access, list[Access]], rivals: dict[Access, list[Access]]
+    ) -> set[Access]:
+        """The stores whose conflicts with loads depend on data, and all that they may meet.
 
-        A store of what is the same for all items, such as a flag or a level, is left alone.
+        A flag that many items may raise is left alone, and so is one at a place that data choose.
         """
-        flow, plan = self.flow, self.resolver.plan
-
-        def is_chosen(access: Access, shared: bool) -> bool:
-            deciders = access.deciders if shared else ()
-            return not flow.from_data.isdisjoint((*flow.place_of(access), *deciders))
-
-        claimed: set[Access] = set()
-        for store in conflicts:
-            if not isinstance(store.statement, Store):
+        flow, wary = self.flow, self.resolver.launch.wary
+        found: set[Access] = set()
+        for store, others in conflicts.items():
+            if not (others and isinstance(store.statement, Store)):
                 continue
-            seen = store.statement.value in flow.varying and not all(
-                a.writes for a in conflicts[store]
-            )
-            shared = store in rivals[store]
-            if (seen or store in self.updates) and any(
-                is_chosen(a, shared) for a in (store, *conflicts[store])
-            ):
-                claimed |= {store, *rivals[store]}
-        claimed = {a for a in claimed - absorbed if not a.address.sharing}
+            shared, flag = store in rivals[store], self.is_flag(store)
+            if (flag and shared) or (store not in self.updates and all(a.writes for a in others)):
+                continue
+            choosers = ((*flow.place_of(a), *a.deciders * shared) for a in (store, *others))
+            if wary or not (flag or all(map(flow.from_data.isdisjoint, choosers))):
+                found |= {store, *rivals[store]}
+        return found
+
+    def claim(self, claimed: set[Access]) -> None:
+        """Have these checked at run time."""
+        plan = self.resolver.plan
         if not claimed:
             return
         operations = sorted({self.operation(access) for access in claimed} - {""})

@@ -1,0 +1,31 @@
+"""What earlier releases stored still opens. The files in `released/` come from those releases."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import treadle as tr
+from treadle.random import Philox
+
+FIRST = Path(__file__).parent / "released" / "0.1.0"
+
+
+def test_the_pickles_of_the_first_release():
+    kept = pickle.loads((FIRST / "objects.pickle").read_bytes())
+    assert (kept["linear"](0.5, 0.5), kept["linear"](5, 5)) == (15, 0)
+    np.testing.assert_allclose([kept["cubic"](4.0), kept["pchip"](9.0)], [64, 12])
+    solution, rates = kept["solution"], np.array([1.0, 2.0])
+    np.testing.assert_allclose(solution.y[:, 1, 0], np.exp(-rates), rtol=1e-4)
+    np.testing.assert_allclose(solution.dy_dp[:, 1, 0], -np.exp(-rates), atol=1e-5)
+    np.testing.assert_allclose(solution.events[0].t[:, 0], np.log(2) / rates, rtol=1e-4)
+    assert kept["formula"](x=np.arange(3.0)) == 5
+    assert kept["generator"] == Philox(3, 4, 5)
+
+
+def test_a_bundle_of_the_first_release_is_recognised_once(recwarn):
+    with pytest.warns(RuntimeWarning, match=r"another release of Treadle \(0\.1\.0\)"):
+        assert not tr.load_bundle(FIRST / "app.bundle")
+    assert not tr.load_bundle(FIRST / "app.bundle")
+    assert not recwarn
