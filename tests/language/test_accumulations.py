@@ -141,6 +141,15 @@ def test_nan_counts_as_in_a_serial_loop(run, update, first):
         np.testing.assert_array_equal(a, serially(start, keys, values, update))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats_added_to_integers_must_be_whole(run, dtype):
+    keys, values = np.arange(100) % 3, np.arange(-20, 80).astype(dtype)
+    (a, *_) = run(at_keys.over(100), np.zeros(3, np.int32), keys, values, add)
+    np.testing.assert_array_equal(a, np.bincount(keys, values))
+    with pytest.raises(ValueError, match="Use a float array"):
+        run(at_keys.over(100), np.zeros(3, np.int32), keys, values / 2, add)
+
+
 def test_a_product_of_matrices_over_three_axes(kernel, run):
     def product(c, a, b):
         i, j, k = tr.index()

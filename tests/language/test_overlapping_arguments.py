@@ -143,3 +143,26 @@ def test_two_outputs_that_overlap(kernel, device):
     np.testing.assert_array_equal(tr.to(a, "cpu"), [10, *[11] * 98, 1])
     with pytest.raises(tr.CompileError, match="data race"):
         kernel(assign)(a[1:], a[:-1])
+
+
+TABLE = np.zeros(1)
+
+
+def from_the_table(k):
+    return TABLE[k]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x[i] = f(b[i])", lambda x, b: x[b]),
+        ("x[b[i]] = f(i)", lambda x, b: np.bincount(b, x)),
+        ("x[b[i]] += f(i)", lambda x, b: x + np.bincount(b, x)),
+        ("x[i] = f(b[j]) * (i > j)", lambda x, b: np.r_[0, x[b].cumsum()[:-1]]),
+    ],
+)
+def test_formulas_look_into_globals(device, monkeypatch, text, expected):
+    host, b = np.arange(3000.0), np.random.default_rng(0).permutation(3000)
+    monkeypatch.setitem(globals(), "TABLE", tr.to(host.copy(), device))
+    tr.formula(text)(x=TABLE, f=from_the_table, b=tr.to(b, device))
+    np.testing.assert_array_equal(tr.to(TABLE, "cpu"), expected(host, b))

@@ -40,6 +40,23 @@ def running_sum(x, y):
         x[i + 1] += x[i]  # !
 
 
+def coin_change(x, y):
+    if tr.index() >= 7:
+        x[tr.index()] += x[tr.index() - 7]  # !
+
+
+def flat_stencil(x, y):
+    i = tr.index()
+    if 0 < i // 8 < 7 and 2 < i % 8 < 7:
+        x[i] = x[i - 8] + x[i + 8]  # !
+
+
+def first_to_arrive(x, y):
+    if not y[0]:  # !
+        y[0] = 1  # !
+        x[0] += 1
+
+
 def reversal(x, y):
     i = tr.index()
     x[i] = x[len(x) - 1 - i]  # !
@@ -103,7 +120,18 @@ def barrier_between_groups(x, y):
 
 RACES = [
     *(differing_values, halved_index, past_a_modulus, one_scratch_array, stencil, running_sum),
-    *(reversal, counter, total_and_share, reset_and_add, running_maximum, decay, sum_and_product),
+    *(
+        coin_change,
+        flat_stencil,
+        first_to_arrive,
+        reversal,
+        counter,
+        total_and_share,
+        reset_and_add,
+        running_maximum,
+        decay,
+        sum_and_product,
+    ),
     *(no_barrier, no_second_barrier, barrier_between_groups),
 ]
 
@@ -191,6 +219,18 @@ def butterfly(a, k):
         a[i, j], a[i, j | bit] = a[i, j] + a[i, j | bit], a[i, j] - a[i, j | bit]
 
 
+def twiddled(a, k):
+    i, j = tr.index()
+    if j < 4:
+        a[i, j + 4] = a[i, j] * round(np.exp(0.5j * np.pi * j).real)
+
+
+def one_key(a, k):
+    i, j = tr.index()
+    if i > 0 and a[i, j] == 0 and i + j > a[0, 0]:
+        a[0, 0], a[0, 1] = i + j, k
+
+
 def same_value(a, k):
     a[0, 0] = a[1, k] * 2
 
@@ -224,7 +264,17 @@ def from_a_long_loop(a, k):
     "function",
     [
         *(red_black, periodic_red_black, elimination, floyd_warshall, guarded_floyd_warshall),
-        *(symmetrise, butterfly, same_value, flag, only_match, first_only, from_a_long_loop),
+        *(
+            symmetrise,
+            butterfly,
+            twiddled,
+            one_key,
+            same_value,
+            flag,
+            only_match,
+            first_only,
+            from_a_long_loop,
+        ),
     ],
 )
 def test_what_is_free_of_races_runs(kernel, run, monkeypatch, function):
@@ -317,6 +367,16 @@ def gather_in_place(x, v, order):
     x[tr.index()] = x[order[tr.index()]] + 1
 
 
+def count_distinct(x, v, order):
+    if not v[order[tr.index()]]:
+        v[order[tr.index()]] = 1
+        x[0] += 1
+
+
+def by_a_pivot(x, v, order):
+    x[tr.index()] -= x[order[37]]
+
+
 def best_of_each(x, v, order):
     i = tr.index()
     if i > v[order[i]]:
@@ -324,7 +384,9 @@ def best_of_each(x, v, order):
         x[order[i]] = -i
 
 
-@pytest.mark.parametrize("function", [kick, take_slot, gather_in_place, best_of_each])
+@pytest.mark.parametrize(
+    "function", [kick, take_slot, gather_in_place, count_distinct, by_a_pivot, best_of_each]
+)
 def test_a_collision_raises(kernel, run, function):
     order = np.arange(100)
     order[93] = 4

@@ -89,6 +89,13 @@ class Probe(NamedTuple):
         launch_on_host(_report_result.over(1), found, function, self.samples, self.literals)
         return _KINDS[found.item()]
 
+    def arrays(self, function: Any) -> list[AnyArray]:
+        """Those that the call reaches, in globals too. This is slower than `held_arrays`."""
+        launch, found = _report_result.over(1), np.zeros(1, np.uint8)
+        arguments = (found, function, self.samples, self.literals)
+        values = launch._dispatcher.values_read(launch._range, arguments)
+        return [value for value in values if isinstance(value, np.ndarray | DeviceArray)]
+
 
 def probe_for(name: str, operands: Sequence[Node]) -> Probe:
     literals = (operand.value if isinstance(operand, Constant) else None for operand in operands)

@@ -97,6 +97,11 @@ class Evaluation:
                 )
             if clashes:
                 return self._plan_through_copy
+        # One launch reads any array as it was. A later one would see what an earlier has stored.
+        for probe, _ in self.results if len(self._plan.steps) > 1 else ():
+            reached = probe.arrays(values[self._names.index(probe.name)])
+            if any(may_overlap(output, array) for array in reached):
+                return self._plan_through_copy
         return self._plan
 
     def describe(self, values: list[Any]) -> str:

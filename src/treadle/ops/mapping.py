@@ -1,7 +1,6 @@
 """`tr.elementwise`: a function of numbers, applied to arrays that are broadcast together."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +9,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import (
     ARRAYS,
-    address_of,
     is_writable,
-    may_overlap,
 )
 from treadle.dispatch.kernel import kernel
 from treadle.language.items import index, unchecked
@@ -29,7 +26,7 @@ from treadle.ops.operands import (
     returned,
     taken_in,
 )
-from treadle.ops.places import Place, library_call
+from treadle.ops.places import library_call
 from treadle.ops.result_types import ResultTypes, result_types
 
 ROUNDING = "written"  # The operators that users pass in are their arithmetic, not a library's.
@@ -88,14 +85,6 @@ def _plan(layouts: tuple[tuple[Sizes, Sizes], ...], outputs: int, fma: bool | No
     return _Plan(with_fma(_map, fma).over(sizes), views)
 
 
-def _is_overwritten(operand: Any, output: Any) -> bool:
-    """Whether an item may store to what another item reads."""
-    if operand is output or not may_overlap(operand, output):
-        return False
-    mine, theirs = ((address_of(x), x.shape, x.strides, x.dtype) for x in (operand, output))
-    return mine != theirs
-
-
 def launch(
     function: Any, outputs: Sequence[Any], operands: Sequence[Any], fma: bool | None = None
 ) -> None:
@@ -113,12 +102,6 @@ def launch(
 
 def unchanged(*values: Any) -> Any:
     return values[0] if len(values) == 1 else values
-
-
-def _copied(place: Place, array: Any) -> Any:
-    copy = place.scratch(array.shape, array.dtype)
-    launch(unchanged, (copy,), (array,))
-    return copy
 
 
 def _require_outputs(outputs: Sequence[Any], types: ResultTypes, shape: Sizes) -> None:
@@ -157,9 +140,6 @@ def apply(
         launch(function, list(map(adapted, results)), operands, fma)
         return returned(results, types.single)
     _require_outputs(outputs, types, shape)
-    for number, output in itertools.product(range(len(operands)), outputs):
-        if isinstance(operands[number], ARRAYS) and _is_overwritten(operands[number], output):
-            operands[number] = _copied(place, operands[number])
     launch(function, outputs, operands, fma)
     return outs[0] if types.single else outs
 

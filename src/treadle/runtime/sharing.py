@@ -6,12 +6,12 @@ output, and looks for a witness of any race that the compiler could not rule out
 
 import bisect
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.capture.arrays import address_of, may_overlap
 from treadle.capture.reads import Read, name_of
-from treadle.compiler.job import Geometry, Interface, Overlap, Sharing, Slot
+from treadle.compiler.job import Geometry, Inequality, Interface, Overlap, Sharing, Slot
 from treadle.errors import CompileError, RaceError
 from treadle.runtime.aliasing import is_same_view, share_elements
 
@@ -66,15 +66,14 @@ class Occasion(NamedTuple):
         sharing = interface.sharing
         return 0 in self.extents or (
             sharing.wary == self.wary
-            and holds(sharing, lambda slot: int(slot.number(values, self.extents)))
+            and holds(sharing.assumptions, lambda slot: int(slot.number(values, self.extents)))
             and self.overlaps(sharing, interface.written, values) == sharing.overlaps
         )
 
 
-def holds(sharing: Sharing, number: Callable[[Slot], int]) -> bool:
+def holds(assumptions: Iterable[Inequality], number: Callable[[Slot], int]) -> bool:
     return all(
-        sum(c * math.prod(map(number, slots)) for c, slots in terms) >= 0
-        for terms in sharing.assumptions
+        sum(c * math.prod(map(number, slots)) for c, slots in terms) >= 0 for terms in assumptions
     )
 
 
@@ -86,19 +85,17 @@ class Screen:
     ) -> None:
         self._sharing, self._reads, self._written = sharing, reads, written
         self._group = geometry.group
-        self._sketched: list[Slot] = []
+        self.watched: list[Slot] = []
         if sketch := sharing.sketch:
             extents = [Slot(-1, "extent", axis, "int64") for axis in range(geometry.rank)]
             used = [slot for _, slot in sketch.parameters if slot.part in ("shape", "value")]
-            self._sketched = extents + used
+            self.watched = extents + used
             self._constants = sorted({n for _, n in sketch.constants if isinstance(n, int)})
-        assumed = (slot for terms in sharing.assumptions for _, slots in terms for slot in slots)
-        self.watched = list(dict.fromkeys((*self._sketched, *assumed)))
         self._verdicts: dict[object, Findings] = {}
 
     def _sort_of_launch(self, number: Callable[[Slot], int]) -> object:
         """Launches are alike if their numbers are in the same order, and the small ones equal."""
-        numbers = [*map(number, self._sketched)]
+        numbers = [*map(number, self.watched)]
         ranks, constants = sorted(set(numbers)), self._constants
         return tuple(
             (max(min(n, 4), -1), ranks.index(n), bisect.bisect(constants, n), n in constants)
@@ -106,10 +103,8 @@ class Screen:
         )
 
     def has_passed(self, numbers: Mapping[Slot, int]) -> bool:
-        """Whether the code suits these numbers, and no race has been found for such."""
+        """Whether launches with such numbers have been searched, and no race was suspected."""
         sharing, number = self._sharing, numbers.__getitem__
-        if not holds(sharing, number):
-            return False
         if sharing.sketch is None or all(n == 1 for s, n in numbers.items() if s.part == "extent"):
             return True
         findings = self._verdicts.get((self._sort_of_launch(number),))
@@ -130,10 +125,11 @@ class Screen:
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
     ) -> frozenset[int]:
         """The reads of the arrays to read from copies. Raises if the launch is seen to race."""
-        if math.prod(extents) <= 1:
+        alone = math.prod(extents) <= 1
+        if alone and self._sharing.stored:  # A library's one item stands for many.
             return frozenset()
         overlaps, copied = find_aliases(self._sharing, self._written, values)
-        if self._sharing.sketch is None:
+        if alone or self._sharing.sketch is None:
             return copied
         reloaded = self._findings(overlaps, values, extents, names).reloaded
         return copied | {b for _, b, _ in overlaps}.difference(self._written, reloaded)

@@ -17,7 +17,8 @@ that is "settled" needs no further check if it races only for some data.
 
 import itertools
 import math
-from collections import defaultdict
+import random
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from treadle.runtime.symbols import INCOMPARABLE, VAGUE, Symbols, Unknown, in_an
 # How surely an item gets somewhere: always, if the data pass a test, or if they match a key.
 _SURE, _TESTED, _MATCHED = range(3)
 _TURNS, _ITEM_STEPS, _ALL_STEPS = 8, 800, 16_000
+_SAMPLED, _FOLLOWED = 16, 4  # items tried at random, and writers whose neighbours are tried
 _STOPPED = -1  # in place of a label, for an item that raises
 
 
@@ -68,26 +70,39 @@ def search(
             given[number] = int(slot.number(values, extents))
             landmarks += [given[number]] * (slot.part != "stride")
     events: dict[object, list[Event]] = defaultdict(list)
-    symbols, steps = Symbols(), 0
-    for index in dict.fromkeys(_likely_items(extents, [*(group or ()), *landmarks])):
+    landmarks = list(dict.fromkeys(map(abs, (*(group or ()), *landmarks))))
+    pending = deque(_likely_items(extents, landmarks))
+    symbols, steps, tried, writers = Symbols(), 0, set(), 0
+    while pending and steps < _ALL_STEPS:
+        index = pending.popleft()
+        if index in tried or not all(0 <= i < n for i, n in zip(index, extents, strict=True)):
+            continue
+        tried.add(index)
         item = _Item(sketch, given, index, group, symbols, events)
         item.run(sketch.steps)
-        if (steps := steps + item.steps) > _ALL_STEPS:
-            break
+        steps += item.steps
+        if item.writes and (writers := writers + 1) <= _FOLLOWED:
+            pending += _around(index, landmarks)
     return _judged(events, written)
 
 
 def _likely_items(extents: tuple[int, ...], landmarks: list[int]) -> Iterator[tuple[int, ...]]:
-    """Those at the start, the middle and the ends, and beside each number that the kernel uses."""
+    """The first, middle and last items, those beside the kernel's numbers, and some others."""
     rank = len(extents)
     yield from itertools.product(*(range(min(n, 3 if rank < 4 else 2)) for n in extents))
     marks = [[n - 1, n // 2, *landmarks] for n in extents]
     for points in zip(*marks, strict=True):
         for axis, offset in itertools.product(range(rank), (0, -1, 1)):
             for others in ((0,) * rank, (1,) * rank, points):
-                index = (*others[:axis], points[axis] + offset, *others[axis + 1 :])
-                if all(0 <= i < n for i, n in zip(index, extents, strict=True)):
-                    yield index
+                yield (*others[:axis], points[axis] + offset, *others[axis + 1 :])
+    scatter = random.Random(0)
+    yield from (tuple(map(scatter.randrange, extents)) for _ in range(_SAMPLED))
+
+
+def _around(index: tuple[int, ...], distances: list[int]) -> Iterator[tuple[int, ...]]:
+    """An item that writes is likely to meet those at these distances."""
+    for distance, axis, sign in itertools.product((1, *distances), range(len(index)), (1, -1)):
+        yield (*index[:axis], index[axis] + sign * distance, *index[axis + 1 :])
 
 
 class _Item:
@@ -108,7 +123,7 @@ class _Item:
             seat = sum(n * math.prod(shape[axis + 1 :]) for axis, n in enumerate(within))
             self.known.update(zip(sketch.seating, (*self.group, *within, seat), strict=True))
         self.steps = self.barriers = self.history = 0
-        self.doubt = _SURE
+        self.doubt, self.writes = _SURE, False
         self.leaving: dict[int, int] = {}  # the doubt about each open block that it may have left
         self.stored: dict[object, Any] = {}  # since the last barrier
 
@@ -151,7 +166,9 @@ class _Item:
         return None
 
     def branch(self, number: int, then: Any, otherwise: Any, results: Sequence[int]) -> int | None:
-        condition = self.known[number]
+        condition = self.known.get(number)
+        if condition is None:  # It only chooses between floats.
+            condition = self.symbols.unknown(number, (), VAGUE)
         if not isinstance(condition, Unknown):
             return self.run(then if condition else otherwise)
         doubt, stored, barriers = self.doubt, self.stored, self.barriers
@@ -172,7 +189,9 @@ class _Item:
         (first, ours, _), (last, theirs, _) = outcomes[0], outcomes[-1]
         self.stored = {place: value for place, value in ours.items() if theirs.get(place) == value}
         for result, a, b in zip(results, first, last, strict=True):
-            self.known[result] = a if a == b else self.symbols.unknown(result, (condition, a, b))
+            matches = True if b == 0 and condition.matches else None  # as in `x == key and ...`
+            chosen = a if a == b else self.symbols.unknown(result, (condition, a, b), 0, matches)
+            self.known[result] = chosen
         return None
 
     def block(self, label: int, steps: Any, results: Sequence[int]) -> int | None:
@@ -233,6 +252,7 @@ class _Item:
             self.stored[place] = known[value]
         if action and not vague and type(known[pointer]) is tuple:
             doubt = max((self.doubt, *self.leaving.values()))
+            self.writes |= action != "load"
             who = (self.index, self.group, self.barriers, doubt)
             self.events[place].append(Event(*who, array, action, excuse, known[value], places))
 

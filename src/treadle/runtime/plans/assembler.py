@@ -26,7 +26,7 @@ LOW_HALF = 2**32 - 1
 _WORD = 2**64 - 1
 _INSTRUCTIONS = (
     *("move", "locate", "load", "compare", "doubt", "expect", "integer"),
-    *("call", "take", "borrow", "describe", "span", "crowd", "subtract", "launch", "stop"),
+    *("call", "take", "borrow", "describe", "span", "crowd", "multiply", "launch", "stop"),
 )
 _FASTCALL = 0x80
 _EQUAL = 2

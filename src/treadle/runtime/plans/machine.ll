@@ -294,12 +294,14 @@ done:
   ret ptr %next
 }
 
-; result, first, second
-define ptr @subtract(ptr %frame, ptr %at) nounwind {
+; result, first, second, third: first * second + third
+define ptr @multiply(ptr %frame, ptr %at) nounwind {
   %first = call i64 @get(ptr %frame, ptr %at, i64 2)
   %second = call i64 @get(ptr %frame, ptr %at, i64 3)
-  %word = sub i64 %first, %second
-  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 4, i1 true)
+  %third = call i64 @get(ptr %frame, ptr %at, i64 4)
+  %product = mul i64 %first, %second
+  %word = add i64 %product, %third
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 5, i1 true)
   ret ptr %next
 }
 

@@ -10,7 +10,12 @@ from treadle.compiler.job import Slot
 from treadle.runtime import system
 from treadle.runtime.plans.assembler import RANGE, Assembler, Plan
 from treadle.runtime.plans.guards import ChangedError, Guards, layouts_are_known
-from treadle.runtime.plans.screening import guard_overlaps, require_passed, watched_numbers
+from treadle.runtime.plans.screening import (
+    guard_assumptions,
+    guard_overlaps,
+    require_passed,
+    watched_numbers,
+)
 from treadle.runtime.program import Program
 
 _KEPT = 256  # schedules, and sets of numbers that have passed the screen
@@ -45,6 +50,13 @@ def make_plan(program: Program, roots: Sequence[Any], source: int, stream: objec
     words = code.call("PyBytes_AsString", packed)
     data = code.words(*[0] * (program.layout.size // 8))
     _fill(guards, interface.slots, words, data + program.first_slot)
+
+    @functools.cache
+    def load(slot: Slot) -> int:
+        _fill(guards, [slot], words, register := code.words(0))
+        return register
+
+    guard_assumptions(code, program, load)
     if watched := watched_numbers(program, guards.values):
         numbers = code.words(*[0] * len(watched))
         _fill(guards, watched, words, numbers)

@@ -1,15 +1,16 @@
 """Keeps a plan to the launches that `runtime/sharing.py` would let through as they are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.capture.arrays import address_of, bounds_of
-from treadle.compiler.job import Slot
+from treadle.compiler.job import Inequality, Slot
 from treadle.runtime.aliasing import is_same_view
+from treadle.runtime.plans.assembler import Assembler
 from treadle.runtime.plans.guards import Guards
 from treadle.runtime.program import Program, layout_of
-from treadle.runtime.sharing import find_aliases
+from treadle.runtime.sharing import find_aliases, holds
 
 
 def guard_overlaps(guards: Guards, program: Program) -> bool:
@@ -47,15 +48,39 @@ def _guard_pair(guards: Guards, first: int, second: int) -> None:
             code.compare(ours + n, theirs + n)
         return
     distance = address_of(arrays[0]) - address_of(arrays[1])
-    code.expect(code.emit("subtract", ours, theirs), distance)
+    code.expect(code.emit("multiply", theirs, code.number(-1), ours), distance)
     for pointer, array in zip((ours, theirs), arrays, strict=True):
         for register, number in enumerate((*array.shape, *array.strides), pointer + 1):
             code.expect(register, number)
 
 
+def _assumed(program: Program, natively: bool) -> list[Inequality]:
+    """The plan itself tests those that are on whole words."""
+    return [
+        terms
+        for terms in program.interface.sharing.assumptions
+        if natively == all(slot.dtype == "int64" for _, slots in terms for slot in slots)
+    ]
+
+
+def guard_assumptions(code: Assembler, program: Program, load: Callable[[Slot], int]) -> None:
+    """`load` gives a register that holds a slot."""
+    zero, one = code.number(0), code.number(1)
+    for terms in _assumed(program, True):
+        total = zero
+        for coefficient, slots in terms:
+            *factors, last = [*map(load, slots)] or [one]
+            product = code.number(coefficient)
+            for factor in factors:
+                product = code.emit("multiply", product, factor, zero)
+            total = code.emit("multiply", product, last, total)
+        code.expect(total, 0, 1 << 63)
+
+
 def watched_numbers(program: Program, values: Sequence[Any]) -> list[Slot]:
     """Those that `require_passed` needs."""
     watched = list(program.screen.watched)
+    watched += (s for terms in _assumed(program, False) for _, slots in terms for s in slots)
     for slot in program.shadowed:
         watched += (Slot(-1, "extent", axis, "int64") for axis in range(program.geometry.rank))
         axes = range(len(values[slot.read].shape))
@@ -74,5 +99,7 @@ def require_passed(program: Program, watched: Sequence[Slot], packed: bytes) -> 
         return math.prod(sizes)
 
     crowded = any(is_crowded(slot, size(-1), size(slot.read)) for slot in program.shadowed)
-    if crowded or not program.screen.has_passed(numbers):
+    if crowded or not holds(_assumed(program, False), numbers.__getitem__):
+        raise LookupError
+    if not program.screen.has_passed(numbers):
         raise LookupError

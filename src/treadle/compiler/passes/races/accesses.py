@@ -229,6 +229,11 @@ class Flow:
         loaded = (value for access in self.accesses for value in results(access.statement))
         return self.reached_from(value for value in loaded if value in self.varying)
 
+    @functools.cached_property
+    def from_memory(self) -> set[Operand]:
+        """The same, with what all items have read alike."""
+        return self.reached_from(v for access in self.accesses for v in results(access.statement))
+
     def place_of(self, access: Access) -> tuple[Operand, ...]:
         """What decides where an access goes."""
         return (access.address.pointer, *access.address.indices)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from treadle.compiler.ir.nodes import Constant, Operand
+from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.races.accesses import Access, Fact, Flow
 from treadle.compiler.passes.races.polynomials import ZERO, Monomial, Polynomial
 from treadle.compiler.passes.races.subscripts import Digit, Subscripts
@@ -25,6 +26,7 @@ class Form(NamedTuple):
 
     subscripts: frozenset[tuple[int, Polynomial]]  # by axis
     fixed: frozenset[Polynomial]  # what a guard has found to be zero
+    natural: frozenset[Polynomial]  # and what it has found not to be negative
     size: int
     assumptions: Assumptions
 
@@ -73,9 +75,11 @@ class Prover:
                     axis = _BYTES if stride_of is None else self._axis(stride_of) or 0
                     term = Polynomial([(tuple(v for v in monomial if v is not stride_of), c)])
                     subscripts[axis] = subscripts.get(axis, ZERO) + term
-            fixed = frozenset(self._zeros(access.facts))
+            fixed, natural = (
+                frozenset(self._guarded(access.facts, each)) for each in (True, False)
+            )
             self._forms[access] = Form(
-                frozenset(subscripts.items()), fixed, access.size, frozenset(assumed)
+                frozenset(subscripts.items()), fixed, natural, access.size, frozenset(assumed)
             )
         return self._forms[access]
 
@@ -88,12 +92,17 @@ class Prover:
             return axes.pop() if len(axes) == 1 else None
         return self._axes.get(value)
 
-    def _zeros(self, facts: tuple[Fact, ...]) -> Iterator[Polynomial]:
+    def _guarded(self, facts: tuple[Fact, ...], zero: bool) -> Iterator[Polynomial]:
+        """What the guards have found to be `zero`, or else not negative."""
         for condition, truth in facts:
             let = self._flow.lets.get(condition)
             if let and let.arguments[0].type.is_integer and condition in self._flow.varying:
-                if (let.operation, truth) in (("eq", True), ("ne", False)):
-                    yield self._expand(let.arguments[0]) - self._expand(let.arguments[1])
+                first, last = let.arguments[0], let.arguments[-1]
+                if zero and (let.operation, truth) in (("eq", True), ("ne", False)):
+                    yield self._expand(first) - self._expand(last)
+                elif not zero and let.operation in ("lt", "le") and first.type == INT64:
+                    low, high = map(self._expand, (first, last) if truth else (last, first))
+                    yield high - low - int((let.operation == "lt") == truth)
 
     def compare(self, first: Access, second: Access) -> Proof:
         """What is known if the two reach the same bytes of an array, or of one view."""
@@ -111,7 +120,13 @@ class Prover:
         equations = [_Equation(zero, zero) for zero in first.fixed & second.fixed]
         for axis in sorted(ours.keys() | theirs.keys()):
             width = max(first.size, second.size) if axis == _BYTES else 1
-            equations.append(_Equation(ours.get(axis, ZERO), theirs.get(axis, ZERO), width))
+            equations.append(
+                equation := _Equation(ours.get(axis, ZERO), theirs.get(axis, ZERO), width)
+            )
+            if self._misses(*equation, first) or self._misses(
+                equation.right, equation.left, width, second
+            ):
+                return Proof(True, True, True, frozenset(assumed))
         own = {(value,) for value in (*self._own, *numbers)}
         known = -1
         while len(equal) > known:
@@ -121,6 +136,16 @@ class Prover:
                     return Proof(True, True, True, frozenset(assumed))
         same_group = bool(group) and {(number,) for number in numbers} <= equal
         return Proof(False, own <= equal, same_group, frozenset(assumed))
+
+    def _misses(self, subscript: Polynomial, fixed: Polynomial, width: int, form: Form) -> bool:
+        """Whether a subscript keeps clear of one that is the same for all items."""
+        subscripts, gap = self._subscripts, subscript - fixed
+        if not self._flow.varying.isdisjoint(fixed.variables) or gap.constant is not None:
+            return False
+        step = math.gcd(*gap.terms.values())
+        margins = [side - width for side in (gap, gap * -1)]
+        margins += [margin - fact * step for margin in margins for fact in form.natural]
+        return any(map(subscripts.is_always_natural, margins))
 
     def _solve(
         self,

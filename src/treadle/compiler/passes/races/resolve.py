@@ -300,8 +300,12 @@ class _Family:
             shared, flag = store in rivals[store], self.is_flag(store)
             if (flag and shared) or (store not in self.updates and all(a.writes for a in others)):
                 continue
-            choosers = ((*flow.place_of(a), *a.deciders * shared) for a in (store, *others))
-            if wary or not (flag or all(map(flow.from_data.isdisjoint, choosers))):
+            chosen = any(
+                not flow.from_memory.isdisjoint(flow.place_of(access))
+                or (shared and not flow.from_data.isdisjoint(access.deciders))
+                for access in (store, *others)
+            )
+            if wary or (chosen and not flag):
                 found |= {store, *rivals[store]}
         return found
 

@@ -248,6 +248,11 @@ class Subscripts:
         size = coefficient * -1 if max(coefficient.terms.values()) < 0 else coefficient
         return size if self.assume(size, assumed) else None
 
+    def is_always_natural(self, polynomial: Polynomial) -> bool:
+        """Whether it is never negative, under no guard and in any launch."""
+        self.start((), assumed := set[Polynomial]())
+        return self._is_natural(polynomial) and not assumed
+
     def _is_natural(self, polynomial: Polynomial) -> bool:
         """Whether it is never negative."""
         (parts, least), floors = self.split(polynomial), self._floors()

@@ -18,6 +18,8 @@ _CHAINS = {
 EXTREMES = ("min", "max", "least", "greatest")
 _KEEPING_NAN = {"min": "least", "max": "greatest"}
 
+_OF_CONVERSION = ("OverflowError", "ValueError")
+
 
 class Update(NamedTuple):
     """A store that depends on a load from the same place.
@@ -33,6 +35,7 @@ class Update(NamedTuple):
     operation: str = ""
     absorbed: bool = False
     imaginary: "Update | None" = None  # with "complex_mul", the other part
+    real: Operand | None = None  # a float that is added to an integer, and so has to be whole
 
 
 def find_updates(flow: Flow, prover: Prover, accesses: list[Access]) -> dict[Access, Update]:
@@ -77,7 +80,7 @@ class _Finder:
         guarded = not reached.isdisjoint(store.deciders)
         if new not in reached:
             operation = self.guarded_extreme(old, new, store) if old.type == new.type else ""
-            depends = guarded and (operation or new in self.flow.varying)
+            depends = guarded and (operation or new in self.flow.varying or self.counts(reached))
             return Update(store, load, operation) if depends else None
         if old.type != new.type or load.loops != store.loops or self.is_disturbed(load, store):
             return Update(store, load)
@@ -88,8 +91,22 @@ class _Finder:
         if let and let.operation in _KEEPING_NAN and old in map(self.bare, let.arguments):
             kept = _KEEPING_NAN[let.operation] if old.type.is_float else let.operation
             return Update(store, load, kept)  # Its other operand depends on the old value too.
-        operation = self.chain(new, old, reached) if absorbed else ""
-        return Update(store, load, operation, bool(operation))
+        real = self.bare(new) if old.type.is_integer and self.bare(new).type.is_float else None
+        operation = self.chain(real or new, old, reached) if absorbed else ""
+        operation = operation if real is None or operation == "add" else ""
+        return Update(store, load, operation, bool(operation), real=real)
+
+    def counts(self, reached: set[Operand]) -> bool:
+        """Whether these values decide an accumulation, as a test-and-set that counts does."""
+        flow = self.flow
+        for access in flow.accesses:
+            if access.writes and not reached.isdisjoint(access.deciders):
+                loads = (a for a in flow.accesses if a.arrays == access.arrays and not a.writes)
+                if not isinstance(access.statement, Store) or _stored(access) in flow.reached_from(
+                    map(_loaded, loads)
+                ):
+                    return True
+        return False
 
     def is_disturbed(self, load: Access, store: Access, *own: Access) -> bool:
         """Whether the item may write the element, or pass a barrier, between the two."""
@@ -105,7 +122,7 @@ class _Finder:
                 return False
         return all(
             reached.isdisjoint((*operands(effect), *deciders))
-            or (isinstance(effect, Check) and effect.failure.exception == "OverflowError")
+            or (isinstance(effect, Check) and effect.failure.exception in _OF_CONVERSION)
             for effect, deciders in self.flow.effects
         )
 
@@ -123,11 +140,8 @@ class _Finder:
         while pending:
             value = pending.pop()
             let, type = self.flow.lets.get(value), value.type
-            if (
-                value not in reached
-                or type.is_float != old.type.is_float
-                or type.bits < old.type.bits
-            ):
+            narrower = type.is_float == old.type.is_float and type.bits < old.type.bits
+            if value not in reached or type.is_float != new.type.is_float or narrower:
                 return ""
             if let is None or let.operation == "select":
                 earlier = list(let.arguments[1:]) if let else self.flow.joins.get(value, [])
