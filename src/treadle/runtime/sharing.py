@@ -6,17 +6,17 @@ output, and looks for a witness of any race that the compiler could not rule out
 
 import bisect
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.capture.arrays import address_of, may_overlap
 from treadle.capture.reads import Read, name_of
-from treadle.compiler.job import Geometry, Interface, Overlap, Sharing, Slot
+from treadle.compiler.job import Geometry, Inequality, Interface, Overlap, Sharing, Slot
 from treadle.errors import CompileError, RaceError
 from treadle.runtime.aliasing import is_same_view, share_elements
 
 if TYPE_CHECKING:
-    from treadle.runtime.witness import Event
+    from treadle.runtime.witness import Event, Findings
 
 _VERDICTS_KEPT = 1024
 
@@ -52,6 +52,7 @@ class Occasion(NamedTuple):
     """A launch, for which code is compiled or chosen."""
 
     extents: tuple[int, ...]
+    wary: bool = False  # as in `Sharing`
 
     def overlaps(
         self, sharing: Sharing, written: Collection[int], values: Sequence[Any]
@@ -64,15 +65,15 @@ class Occasion(NamedTuple):
         """Whether code that was compiled for other arrays and numbers is right for these."""
         sharing = interface.sharing
         return 0 in self.extents or (
-            holds(sharing, lambda slot: int(slot.number(values, self.extents)))
+            sharing.wary == self.wary
+            and holds(sharing.assumptions, lambda slot: int(slot.number(values, self.extents)))
             and self.overlaps(sharing, interface.written, values) == sharing.overlaps
         )
 
 
-def holds(sharing: Sharing, number: Callable[[Slot], int]) -> bool:
+def holds(assumptions: Iterable[Inequality], number: Callable[[Slot], int]) -> bool:
     return all(
-        sum(c * math.prod(map(number, slots)) for c, slots in terms) >= 0
-        for terms in sharing.assumptions
+        sum(c * math.prod(map(number, slots)) for c, slots in terms) >= 0 for terms in assumptions
     )
 
 
@@ -84,19 +85,17 @@ class Screen:
     ) -> None:
         self._sharing, self._reads, self._written = sharing, reads, written
         self._group = geometry.group
-        self._sketched: list[Slot] = []
+        self.watched: list[Slot] = []
         if sketch := sharing.sketch:
             extents = [Slot(-1, "extent", axis, "int64") for axis in range(geometry.rank)]
             used = [slot for _, slot in sketch.parameters if slot.part in ("shape", "value")]
-            self._sketched = extents + used
+            self.watched = extents + used
             self._constants = sorted({n for _, n in sketch.constants if isinstance(n, int)})
-        assumed = (slot for terms in sharing.assumptions for _, slots in terms for slot in slots)
-        self.watched = list(dict.fromkeys((*self._sketched, *assumed)))
-        self._verdicts: dict[object, set[int]] = {}
+        self._verdicts: dict[object, Findings] = {}
 
     def _sort_of_launch(self, number: Callable[[Slot], int]) -> object:
         """Launches are alike if their numbers are in the same order, and the small ones equal."""
-        numbers = [*map(number, self._sketched)]
+        numbers = [*map(number, self.watched)]
         ranks, constants = sorted(set(numbers)), self._constants
         return tuple(
             (max(min(n, 4), -1), ranks.index(n), bisect.bisect(constants, n), n in constants)
@@ -104,13 +103,12 @@ class Screen:
         )
 
     def has_passed(self, numbers: Mapping[Slot, int]) -> bool:
-        """Whether the code suits these numbers, and `inputs_to_copy` has found no race for such."""
+        """Whether launches with such numbers have been searched, and no race was suspected."""
         sharing, number = self._sharing, numbers.__getitem__
-        return holds(sharing, number) and (
-            sharing.sketch is None
-            or all(n == 1 for slot, n in numbers.items() if slot.part == "extent")
-            or (self._sort_of_launch(number),) in self._verdicts
-        )
+        if sharing.sketch is None or all(n == 1 for s, n in numbers.items() if s.part == "extent"):
+            return True
+        findings = self._verdicts.get((self._sort_of_launch(number),))
+        return findings is not None and not findings.suspected
 
     def refuse_broadcasts(
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
@@ -127,28 +125,50 @@ class Screen:
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
     ) -> frozenset[int]:
         """The reads of the arrays to read from copies. Raises if the launch is seen to race."""
-        sharing, written = self._sharing, self._written
-        if math.prod(extents) <= 1:
+        alone = math.prod(extents) <= 1
+        if alone and self._sharing.stored:  # A library's one item stands for many.
             return frozenset()
-        overlaps, copied = find_aliases(sharing, written, values)
-        if sharing.sketch is None:
+        overlaps, copied = find_aliases(self._sharing, self._written, values)
+        if alone or self._sharing.sketch is None:
             return copied
+        reloaded = self._findings(overlaps, values, extents, names).reloaded
+        return copied | {b for _, b, _ in overlaps}.difference(self._written, reloaded)
+
+    def needs_wary_code(
+        self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]
+    ) -> bool:
+        """Whether the launch races for some data, unchecked by this code. Raises as above."""
+        sharing = self._sharing
+        if sharing.sketch is None or math.prod(extents) <= 1:
+            return False
+        return (
+            self._findings(sharing.overlaps, values, extents, names).suspected and not sharing.wary
+        )
+
+    def _findings(
+        self,
+        overlaps: Sequence[Overlap],
+        values: Sequence[Any],
+        extents: tuple[int, ...],
+        names: Sequence[str],
+    ) -> "Findings":
         apart = [(values[a], values[b]) for a, b, merged in overlaps if not merged]
         key = (
             self._sort_of_launch(lambda slot: int(slot.number(values, extents))),
             *((address_of(a) - address_of(b), a.strides, b.strides) for a, b in apart),
         )
-        reloaded = self._verdicts.get(key)
-        if reloaded is None:
+        findings = self._verdicts.get(key)
+        if findings is None:
             from treadle.runtime.witness import search
 
-            race, reloaded = search(sharing.sketch, values, extents, self._group, written)
-            if race is not None:
-                raise self._refusal(race, values, names)
+            assert self._sharing.sketch is not None
+            findings = search(self._sharing.sketch, values, extents, self._group, self._written)
+            if findings.race is not None:
+                raise self._refusal(findings.race, values, names)
             if len(self._verdicts) >= _VERDICTS_KEPT:
                 self._verdicts.clear()
-            self._verdicts[key] = reloaded
-        return copied | {b for _, b, _ in overlaps}.difference(written, reloaded)
+            self._verdicts[key] = findings
+        return findings
 
     def _refusal(
         self, race: "tuple[Event, Event]", values: Sequence[Any], names: Sequence[str]
