@@ -121,6 +121,16 @@ def test_a_uint64_that_was_joined_with_a_python_int_wraps_when_stored(run):
     assert found.tolist() == [-1, -5]
 
 
+def test_a_cast_wraps_a_large_int_that_has_joined_an_int64(run):
+    @tr.kernel
+    def chosen(k, u):
+        i = tr.index()
+        k[i] = np.int64(int(u[i]) if k[i] > 0 else k[i])
+
+    found, _ = run(chosen, np.array([1, -5]), np.array([2**64 - 1, 7], np.uint64))
+    assert found.tolist() == [-1, -5]
+
+
 def test_a_python_int_becomes_numpys_on_the_path_where_it_meets_one(run):
     def difference(x, k):
         v = x if k < 0 else int(k)

@@ -16,14 +16,7 @@ from treadle.compiler.frontend.promotion import (
 from treadle.compiler.frontend.values import NONE, Scalar, Term, Variant
 from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.promotion import (
-    PYTHON_FLOAT,
-    PYTHON_INT,
-    Kind,
-    computing,
-    numpy_integer,
-    promote,
-)
+from treadle.compiler.ir.promotion import PYTHON_INT, Kind, computing, numpy_integer, promote
 from treadle.compiler.ir.types import BOOL, INT64, UINT64, Type
 
 # The most bits of a constant that is worked out at compile time.

@@ -53,7 +53,8 @@ def wrapped(context: Context, number: Scalar, type: Type) -> Operand:
     if not (number.type.is_integer and type.is_integer):
         return convert(context, number, type)
     operand = number.operand
-    if number.weak and type == INT64:  # This step tells the passes that only 64 bits count.
+    # This step tells the passes that only 64 bits count. An int64 may have joined a larger int.
+    if operand.type == type == INT64:
         operand = context.let("convert", operand, type=UINT64)
     return context.let("convert", operand, type=type)
 
