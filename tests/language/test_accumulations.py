@@ -141,13 +141,17 @@ def test_nan_counts_as_in_a_serial_loop(run, update, first):
         np.testing.assert_array_equal(a, serially(start, keys, values, update))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_floats_added_to_integers_must_be_whole(run, dtype):
-    keys, values = np.arange(100) % 3, np.arange(-20, 80).astype(dtype)
-    (a, *_) = run(at_keys.over(100), np.zeros(3, np.int32), keys, values, add)
-    np.testing.assert_array_equal(a, np.bincount(keys, values))
-    with pytest.raises(ValueError, match="Use a float array"):
-        run(at_keys.over(100), np.zeros(3, np.int32), keys, values / 2, add)
+def test_floats_added_to_integers(run):
+    def count(a, k, v):
+        a[k] += 1.0
+
+    keys, values, start = np.arange(99) % 3, np.arange(99) - 20.5, np.full(99, 3, np.int32)
+    (a, *_) = run(at_keys.over(99), start.copy(), keys, values, count)
+    np.testing.assert_array_equal(a, serially(start, keys, values, count))
+    (a, *_) = run(at_keys.over(99), start.copy(), np.arange(99), values, add)
+    np.testing.assert_array_equal(a, serially(start, range(99), values, add))
+    with pytest.raises(RuntimeError, match="use a float array"):
+        run(at_keys.over(99), start, keys, values, add)
 
 
 def test_a_product_of_matrices_over_three_axes(kernel, run):

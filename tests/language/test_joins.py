@@ -1,5 +1,6 @@
 """Where paths meet, no number changes its value: compiled and interpreted."""
 
+import contextlib
 import itertools
 import math
 import operator
@@ -220,3 +221,30 @@ def test_a_groups_total_of_python_ints_does_not_wrap(kernel, run, total):
     assert run(add.over(4, group=4), np.zeros(4, int), 2**60)[0][3] == 2**62
     with pytest.raises(OverflowError):
         run(add.over(4, group=4), np.zeros(4, int), 2**62)
+
+
+def test_an_int64_that_is_not_taken_does_not_make_an_int_wrap(stored):
+    def product(x):
+        p = 1
+        for k in range(1, 26):
+            p *= k
+            if x > 100:
+                p *= x
+        return p
+
+    with contextlib.suppress(OverflowError):  # Either is right.
+        assert stored(product, array(np.int64, 1), dtype=float) == [
+            pytest.approx(math.factorial(25))
+        ]
+    cube = stored(lambda n, x: max(n, x) ** 3 / 2, [10**7], array(np.int64, 1), dtype=float)
+    assert cube == [pytest.approx(5e20)]
+
+
+def test_a_hash_from_an_index_still_wraps_as_int64(stored):
+    def hashed(h, x):
+        for _ in range(x):
+            h = h * 1_000_003 + x
+        return h
+
+    with np.errstate(over="ignore"):
+        assert stored(hashed, [5], array(np.int64, 9)) == [hashed(5, np.int64(9))]

@@ -129,6 +129,25 @@ def test_a_kernel_that_sees_its_own_stores_still_does(kernel, device, no_copies)
     np.testing.assert_array_equal(tr.to((a, b), "cpu"), [host.cumsum(axis=1)] * 2)
 
 
+@pytest.mark.parametrize("flat", [False, True])
+def test_own_stores_at_a_place_that_the_data_choose(kernel, device, flat):
+    def in_rows(seen, out, x, columns):
+        i = tr.index()
+        out[i, columns[i]] += 10
+        seen[i] = x[i, x.shape[1] - 1]
+
+    def in_runs(seen, out, x, columns):
+        i, n = tr.index(), columns.shape[0] - 1
+        out[i * n + columns[i] % n] += 10
+        seen[i] = x[i * n + n - 1]
+
+    seen, a, columns = tr.to(
+        (np.zeros(3), np.zeros(6 if flat else (3, 2)), np.ones(3, int)), device
+    )
+    kernel(in_runs if flat else in_rows)(seen, a, a, columns)
+    assert tr.to(seen, "cpu").tolist() == [10] * 3
+
+
 def test_two_outputs_that_overlap(kernel, device):
     def add(first, second):
         first[tr.index()] += 1

@@ -256,3 +256,23 @@ def test_a_range_does_not_wrap_its_bounds(stored, convert):
         assert stored(count, array(np.uint64, 2**63 + 1)) == [3]
     except OverflowError as error:
         assert "does not fit" in str(error)
+
+
+def test_a_sum_that_cancels_gives_the_right_float_or_raises(run):
+    @tr.kernel
+    def surjections(out, n):
+        total = 0
+        for k in range(n + 1):
+            total += (-1) ** k * math.comb(n, k) * (n - k) ** n
+        out[0] = total / math.factorial(n)
+
+    right = 0
+    for n in range(1, 40):
+        try:
+            (out, _) = run(surjections.over(1), np.zeros(1), n)
+        except OverflowError as error:
+            assert "cancel" in str(error)
+        else:
+            assert out[0] == pytest.approx(1, rel=1e-12)
+            right += 1
+    assert right >= 20

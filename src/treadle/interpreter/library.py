@@ -186,6 +186,10 @@ def value_of(term: Term, known: Evaluator) -> Any:
         case Scalar(variant=terms.Variant(where, kind, operand)) if known[where]:
             return class_of(kind)(known[operand])
         case Scalar(operand):
+            if term.type == INT64 and not (
+                term.weak or INT64.wrap(known[operand]) == known[operand]
+            ):
+                raise OverflowError(f"the integer {known[operand]} does not fit in int64")
             return class_of((term.type, term.weak))(known[operand])
         case terms.Complex():
             whole = np.array(items).view(elements.kind_of(term)[0].name)[0]

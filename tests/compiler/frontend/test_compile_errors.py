@@ -214,7 +214,7 @@ def draws_without_unpacking(x):
         (lambda x: GENERATOR.random(), "Philox"),
         (lambda x: tr.random.Philox(1).random(), "`uniform`"),
         (draws_without_unpacking, "x, rng = rng.uniform()"),
-        (lambda x: np.add.at(x, 0, 1), "tr.atomic_add"),
+        (lambda x: np.add.at(x, 0, 1), "array[index] += value"),
         (lambda x: itertools.product(x, x), "nested `for` loops"),
         (lambda x: itertools.count(), "nested `for` loops"),
         (lambda x: "%f" % x[0, 0], "f-string"),  # noqa: UP031

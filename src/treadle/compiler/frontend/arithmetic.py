@@ -21,7 +21,7 @@ from treadle.compiler.ir.promotion import (
     holds,
     promote,
 )
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT32, UINT64
 
 _PLAIN = {"+": "add", "-": "sub", "*": "mul"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
@@ -75,10 +75,14 @@ def _variant_matters(symbol: str, number: Scalar, other: Scalar) -> bool:
     if number.type.is_float and symbol in COMPARISONS:
         return other.known is None or abs(other.known) >= 2**53  # Else rounding keeps them apart.
     if other.type.is_float and other.variant is None:
+        if symbol in COMPARISONS and number.variant.kind == (INT64, False) and other.known is None:
+            return True  # NumPy rounds it first.
         kinds = (kind_of(number), number.variant.kind)
         return len({promote(kind, kind_of(other))[0] for kind in kinds}) > 1
     if number.type.is_float:
         return symbol != "/"
+    if number.variant.kind == (INT64, False) and computing(kind_of(other))[1]:
+        return symbol in ("+", "-", "*", "**", "<<")  # These wrap on NumPy's path alone.
     unsigned = "u" in (number.variant.kind[0].kind, computing(kind_of(other))[0].kind)
     return unsigned and symbol not in COMPARISONS
 

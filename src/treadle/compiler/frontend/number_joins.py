@@ -21,7 +21,7 @@ from treadle.compiler.ir.promotion import (
     numpy_integer,
     promote,
 )
-from treadle.compiler.ir.types import BOOL, FLOAT64, UINT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
 
 
 def literals_of(number: Scalar) -> Literals | None:
@@ -73,12 +73,19 @@ def joined_kinds(first: Scalar, second: Scalar) -> tuple[Kind, Kind | None]:
         return kind, functools.reduce(join_kinds, integers) if integers else None
     if kind[0].kind == "u" and any(number.weak or number.type == BOOL for number in numbers):
         kind = PYTHON_INT  # Even `0 - 1` must not wrap on the path where it is Python's.
+    if kind == (INT64, False) and any(map(_may_grow, numbers)):
+        kind = PYTHON_INT
     if kind != PYTHON_INT:
         return kind, None
     own = [computing(n.variant.kind if n.variant else kind_of(n)) for n in numbers]
     unsigned = [each for each in own if each[0].kind == "u"]
     variant = functools.reduce(promote, unsigned or own)
     return kind, variant if numpy_integer(variant) else None
+
+
+def _may_grow(number: Scalar) -> bool:
+    """Whether it is a Python int that has been computed, and so must not wrap from here on."""
+    return kind_of(number) == PYTHON_INT and (literals_of(number) is None or bool(number.variant))
 
 
 def variant_operands(context: Context, template: Scalar, number: Scalar) -> list[Operand]:

@@ -1,6 +1,5 @@
 """Rewrites unbounded integers as words, with a check wherever the whole of one is needed."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,6 +43,9 @@ _OVERFLOW = (
     "or `np.uint64(...)`"
 )
 _NO_FLOAT = "an integer is too large to convert to a float: compute with logarithms"
+_CANCELLED = "integers beyond 64 bits cancel here, so the float is not known: compute in floats"
+# The relative error of a library's estimate, and the most that is accepted in the end.
+_ESTIMATED_TO, _TOLERANCE = 2.0**-48, 2.0**-40
 _PASSING = ("select", "convert", "estimated")
 _UNBOUNDED_ONLY = ("within", "estimated")
 
@@ -59,6 +61,7 @@ class _Integer(NamedTuple):
     high: Operand | None = None
     valid: Operand = TRUE
     estimate: Operand = _real(0)  # of the value where it is not valid, if that is demanded
+    error: Operand = _real(0)  # the most that the estimate is out by, beyond its own rounding
 
 
 def legalise_integers(kernel: Kernel, sites: Sites) -> Kernel:
@@ -130,7 +133,11 @@ class _Legaliser(Words):
                     parts["high"] = Value(INT64)
                 if not bounds.certain:
                     parts["valid"] = Value(BOOL)
-                    parts |= {"estimate": Value(FLOAT64)} if demand == ESTIMATED else {}
+                    parts |= {
+                        part: Value(FLOAT64)
+                        for part in ("estimate", "error")
+                        if demand == ESTIMATED
+                    }
                 number = _Integer(value, ZERO if self.bounds.is_wide(value) else None)
                 self.integers[value] = number._replace(**parts)
             expanded += (value, *parts.values())
@@ -146,7 +153,9 @@ class _Legaliser(Words):
                 expanded.append(number.valid)
             elif self.demands.get(value, 0) > WORD:
                 self.check(number.valid, "OverflowError", _OVERFLOW)
-            expanded += [number.estimate] if isinstance(target.estimate, Value) else []
+            expanded += (
+                [number.estimate, number.error] if isinstance(target.estimate, Value) else []
+            )
         return tuple(expanded)
 
     def statement(self, statement: Statement) -> None:
@@ -233,7 +242,8 @@ class _Legaliser(Words):
         if let.operation == "estimated":
             real, low = self.let("bitcast", source, type=FLOAT64), let.arguments[1]
             error = self.let("abs", self.let("sub", real, self.let("convert", low, type=FLOAT64)))
-            return _Integer(low, None, self.let("lt", error, _real(2**62)), real)
+            bound = self.let("mul", self.let("abs", real), _real(_ESTIMATED_TO))
+            return _Integer(low, None, self.let("lt", error, _real(2**62)), real, bound)
         real = source if source.type.bits > 16 else self.let("convert", source, type=FLOAT64)
         limit = constant(real.type, 2**63)
         small = self.let("le", self.let("abs", real), limit)
@@ -303,8 +313,8 @@ class _Legaliser(Words):
             negative = self.let("lt", a.estimate, _real(0))
             turned = self.let("select", negative, self.let("neg", a.low), a.low)
             low = self.let("select", a.valid, low, turned)
-        (estimate,) = self.branch(valid, lambda: [_real(0)], lambda: [self.estimate(let, low)])
-        return _Integer(low, high, valid, estimate)
+        estimate = self.branch(valid, lambda: [_real(0)] * 2, lambda: self.estimate(let, low))
+        return _Integer(low, high, valid, *estimate)
 
     def in_one_word(self, let: Let, a: Operand, b: Operand) -> tuple[Operand, Operand]:
         """The low word of the result, and whether it is the whole of it."""
@@ -333,7 +343,7 @@ class _Legaliser(Words):
     def masked(self, let: Let, number: _Integer) -> _Integer:
         """An "and" or a "mod" is right after an overflow too, if it keeps only low bits."""
         first, second = let.arguments
-        low, high, valid, _ = number
+        low, high, valid, *_ = number
         for mask in (second, first) if let.operation == "and" else (second,):
             pair = self.pair(mask)
             keeps = self.let("and", self.get(mask).valid, self.let("eq", pair.high, ZERO))
@@ -351,7 +361,7 @@ class _Legaliser(Words):
 
     def nearest(self, operand: Operand, type: Type = FLOAT64) -> Operand:
         """The value as a float, whether or not it is valid."""
-        low, high, valid, estimate = self.get(operand)
+        low, high, valid, estimate, _ = self.get(operand)
         if high == ZERO:
             low = self.let("convert", low, type=UINT64)
         real = low if high in (None, ZERO) else self.as_float(self.pair(operand))
@@ -359,30 +369,40 @@ class _Legaliser(Words):
         return self.let("select", valid, *reals)
 
     def to_float(self, operand: Operand, type: Type) -> Operand:
-        _, _, valid, estimate = self.get(operand)
-        self.check(self.let("or", valid, self.let("finite", estimate)), "OverflowError", _NO_FLOAT)
+        let, (_, _, valid, estimate, error) = self.let, self.get(operand)
+        self.check(let("or", valid, let("finite", estimate)), "OverflowError", _NO_FLOAT)
+        close = let("le", error, let("mul", let("abs", estimate), _real(_TOLERANCE)))
+        self.check(let("or", valid, close), "OverflowError", _CANCELLED)
         return self.nearest(operand, type)
 
-    def estimate(self, let: Let, low: Operand) -> Operand:
-        """A float near to a result that has overflowed, or NaN if too much of it has cancelled."""
-        operation, a = let.operation, self.nearest(let.arguments[0])
+    def with_error(self, operand: Operand) -> tuple[Operand, Operand]:
+        """The value as a float, and the most that this is out by."""
+        let, number, real = self.let, self.get(operand), self.nearest(operand)
+        rounding = let("mul", let("abs", real), _real(2.0**-52))
+        return real, let("add", let("select", number.valid, _real(0), number.error), rounding)
+
+    def estimate(self, let: Let, low: Operand) -> tuple[Operand, Operand]:
+        """A float near to a result that has overflowed, and the most that it is out by."""
+        new, operation, (a, a_error) = self.let, let.operation, self.with_error(let.arguments[0])
         if operation in ("neg", "abs"):
-            return self.without_negative_zero(self.let(operation, a))
+            return self.without_negative_zero(new(operation, a)), a_error
         if operation == "shl":
-            exponent = self.let("min", self.get(let.arguments[1]).low, integer(1024))
-            bits = self.let("shl", self.let("add", exponent, integer(1023)), integer(52))
-            return self.let("mul", a, self.let("bitcast", bits, type=FLOAT64))
-        rough = self.let(operation, a, self.nearest(let.arguments[1]))
+            exponent = new("min", self.get(let.arguments[1]).low, integer(1024))
+            bits = new("shl", new("add", exponent, integer(1023)), integer(52))
+            factor = new("bitcast", bits, type=FLOAT64)
+            return new("mul", a, factor), new("mul", a_error, factor)
+        b, b_error = self.with_error(let.arguments[1])
+        rough = new(operation, a, b)
         if operation == "mul":
-            return self.without_negative_zero(rough)
+            through_a = new("mul", a_error, new("add", new("abs", b), b_error))
+            error = new("add", through_a, new("mul", b_error, new("abs", a)))
+            return self.without_negative_zero(rough), error
         # The low word is exact, so the estimate only has to tell the multiple of 2**64.
-        rest = self.let("convert", low, type=FLOAT64)
-        turns = self.let("rint", self.let("mul", self.let("sub", rough, rest), _real(2.0**-64)))
-        refined = self.let("add", self.let("mul", turns, _real(2**64)), rest)
-        kept = self.let("max", self.let("mul", self.let("abs", rough), _real(2**8)), _real(2**108))
-        return self.let(
-            "select", self.let("le", self.let("abs", a), kept), refined, _real(math.nan)
-        )
+        rest, error = new("convert", low, type=FLOAT64), new("add", a_error, b_error)
+        turns = new("rint", new("mul", new("sub", rough, rest), _real(2.0**-64)))
+        refined = new("add", new("mul", turns, _real(2**64)), rest)
+        tells = new("lt", error, _real(2**61))
+        return new("select", tells, refined, rough), new("select", tells, _real(0), error)
 
 
 def _keeps_low_bits(let: Let, demand: int) -> bool:

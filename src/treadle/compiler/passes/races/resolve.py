@@ -52,7 +52,9 @@ def resolve_races(kernel: Kernel, launch: Launch, sites: Sites) -> Resolved:
     """Needs `simplify`. Run `simplify` afterwards."""
     resolver = _Resolver(kernel, launch)
     sharing, plan = resolver.overlap_facts(), resolver.plan
-    sharing = sharing._replace(overlaps=launch.overlaps(sharing), wary=launch.wary)
+    proven = [pair[:2] for pair in launch.overlaps(sharing) if resolver.is_alike(*pair[:2], True)]
+    sharing = sharing._replace(alike=(*sharing.alike, *proven), wary=launch.wary)
+    sharing = sharing._replace(overlaps=launch.overlaps(sharing))
     resolver.decide(sharing.overlaps)
     alone = Polynomial.of(1) - functools.reduce(
         Polynomial.__mul__, kernel.extents, Polynomial.of(1)
@@ -72,6 +74,7 @@ class _Resolver:
         self.slots: dict[Operand, Slot] = {p.value: p.slot for p in kernel.parameters}
         self.pointers = {s.read: v for v, s in self.slots.items() if s.part == "pointer"}
         self.prover = Prover(self.flow, self.holds)
+        self.cautious = Prover(self.flow, lambda claim: False)
         self.plan = Plan({}, {}, {})
         self.roles: dict[Access, tuple[str, str]] = {}
         self.assumed: set[Polynomial] = set()
@@ -131,7 +134,6 @@ class _Resolver:
         """Which arrays may be the same view, and which may be read after another is written."""
         reads = {read: self.by_array[p] for read, p in self.pointers.items() if p in self.by_array}
         written = {read for read in reads if self.pointers[read] in self.flow.written}
-        forms = {read: self.distinct(reads[read]) for read in reads} if len(reads) > 1 else {}
         stored, alike, reloaded = [], [], []
         for target in sorted(written):
             stores = [access for access in reads[target] if access.writes]
@@ -141,14 +143,24 @@ class _Resolver:
                 follows = unowned and any(a.may_follow(unowned[0]) for a in reads[other])
                 if follows or (unowned and other in written):
                     reloaded.append((target, other))
-                pairs = itertools.product(self.distinct(stores), forms[other])
-                proofs = itertools.starmap(self.prover.compare, pairs)
-                if all(proof.same_item and not proof.assumptions for proof in proofs):
+                if self.is_alike(target, other, False):
                     alike.append((target, other))
         return Sharing(tuple(reads), tuple(stored), tuple(alike), tuple(reloaded))
 
-    def distinct(self, accesses: list[Access]) -> Collection[Access]:
-        return {self.prover.form(access): access for access in accesses}.values()
+    def is_alike(self, target: int, other: int, assuming: bool) -> bool:
+        """Whether an item's stores to `target` would meet only itself, were `other` one view."""
+        prover, assumed = self.prover if assuming else self.cautious, set[Polynomial]()
+        stores = (access for access in self.by_array[self.pointers[target]] if access.writes)
+        distinct = (
+            {prover.form(access): access for access in accesses}.values()
+            for accesses in (stores, self.by_array[self.pointers[other]])
+        )
+        for proof in itertools.starmap(prover.compare, itertools.product(*distinct)):
+            if not proof.same_item:
+                return False
+            assumed |= proof.assumptions
+        self.assumed |= assumed
+        return True
 
 
 class _Family:
@@ -337,4 +349,6 @@ class _Family:
         granule = math.gcd(8, *(access.size for access in claimed)) if aligned else 1
         read = self.resolver.read_of(self.arrays[0])
         name = f"`{self.resolver.launch.name(read)}`" if read >= 0 else "a shared array"
+        if any(self.updates[access].truncates for access in claimed if access in self.updates):
+            name += " (integers, updated with a float: use a float array, or `int` of the value)"
         plan.tables[tuple(self.arrays)] = (read, granule, name)

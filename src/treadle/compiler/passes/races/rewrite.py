@@ -73,16 +73,6 @@ def rewrite(flow: Flow, plan: Plan, builder: Builder, interleaved: bool) -> Kern
             assert isinstance(real, Store)
             values, address = [real.value, store.value], real.address
         operation = update.operation
-        if update.real is not None:
-            builder.check(
-                builder.let("eq", builder.let("trunc", update.real), update.real),
-                "ValueError",
-                *(
-                    "many items add to this element of an integer array, and what is left of ",
-                    update.real,
-                ),
-                " would depend on their order. Use a float array, or add `int(...)` of the value",
-            )
         if store.value.type == BOOL:
             values = [builder.let("convert", store.value, type=UINT8)]
         builder.body.append(

@@ -35,7 +35,7 @@ class Update(NamedTuple):
     operation: str = ""
     absorbed: bool = False
     imaginary: "Update | None" = None  # with "complex_mul", the other part
-    real: Operand | None = None  # a float that is added to an integer, and so has to be whole
+    truncates: bool = False  # whether it makes a float of an integer element, and stores that back
 
 
 def find_updates(flow: Flow, prover: Prover, accesses: list[Access]) -> dict[Access, Update]:
@@ -92,9 +92,20 @@ class _Finder:
             kept = _KEEPING_NAN[let.operation] if old.type.is_float else let.operation
             return Update(store, load, kept)  # Its other operand depends on the old value too.
         real = self.bare(new) if old.type.is_integer and self.bare(new).type.is_float else None
+        if real is not None and not (absorbed and self.counts_up(real, old)):
+            return Update(store, load, truncates=True)
         operation = self.chain(real or new, old, reached) if absorbed else ""
-        operation = operation if real is None or operation == "add" else ""
-        return Update(store, load, operation, bool(operation), real=real)
+        return Update(store, load, operation, bool(operation))
+
+    def counts_up(self, real: Operand, old: Value) -> bool:
+        """Whether it is an integer element plus a constant such as 1.0, which loses nothing."""
+        let = self.flow.lets.get(real)
+        if let is None or let.operation != "add" or self.bare(let.arguments[0]) is not old:
+            return False
+        step = let.arguments[1]
+        return (
+            isinstance(step, Constant) and step.value >= 0 == step.value % 1 and old.type.bits >= 32
+        )
 
     def counts(self, reached: set[Operand]) -> bool:
         """Whether these values decide an accumulation, as a test-and-set that counts does."""
