@@ -312,6 +312,20 @@ def test_places_that_only_look_like_an_item_s_own(run, place):
         np.testing.assert_array_equal(run(count.over(96), np.zeros(128), n)[0], expected)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_views_that_are_chosen_at_run_time(device, order):
+    @tr.kernel
+    def count(a):
+        i, j = tr.index()
+        view = a[:, 1:] if j % 2 == 0 else a[:, :-1]
+        view[i, j] += 1
+
+    a = tr.zeros((41, 41), device=device)
+    a = a.T if order == "F" else a
+    count.over((41, 40))(a)
+    np.testing.assert_array_equal(tr.to(a, "cpu"), np.tile(np.arange(41) % 2 * 2, (41, 1)))
+
+
 def test_twenty_million_float32_ones(device):
     @tr.kernel
     def count(total, bins, large):

@@ -86,6 +86,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     if emitter.report:
         _report_failure(emitter)
     w.start("finished")
+    emitter.atomics.finish()
     w.end("ret void")
     by_value = 'ptr byval([{} x i8]) align 8 "nvvm.grid_constant" %{}'
     parameters = [by_value.format(8 * (len(kernel.parameters) + len(GPU_WORDS)), "data")]

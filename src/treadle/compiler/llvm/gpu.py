@@ -1,6 +1,5 @@
 """What a GPU thread does beyond scalar code: address spaces, atomics, barriers and printing."""
 
-import functools
 import math
 import os
 
@@ -17,16 +16,15 @@ from treadle.compiler.ir.nodes import (
     Operand,
     Statement,
 )
-from treadle.compiler.ir.traversal import definitions, split_offset, uses, walk, work
+from treadle.compiler.ir.traversal import definitions, split_offset, walk, work
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import FAILURE_FLAGS, GPU_WORDS, PRINTED_LINES, RECORD_WORDS
-from treadle.compiler.llvm import atomics
+from treadle.compiler.llvm.gpu_atomics import WHOLE_WARP, GpuAtomics
 from treadle.compiler.llvm.scalar import ScalarEmitter
 from treadle.compiler.llvm.writer import Register, scalar_type
 from treadle.compiler.passes.factors import Factors
 from treadle.compiler.passes.waiting import waiting_loops
 
-_WHOLE_WARP = Register("i32", "-1")
 # The letters by which inline PTX asks for each type of register.
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 # A counted loop is unrolled whole if that gives at most this many statements.
@@ -64,14 +62,7 @@ class GpuEmitter(ScalarEmitter):
         self._lets = definitions(kernel.region)
         self._factors = Factors(kernel.parameters, self._lets.values())
         self._first_word = len(kernel.parameters)
-        self._own_memory: dict[Operand, str] = {
-            buffer.pointer: buffer.space for buffer in kernel.buffers
-        }
-        w, self._kernel = self.writer, kernel
-        pointers = {p.slot.read: p.value for p in kernel.parameters if p.slot.part == "pointer"}
-        self._sums: dict[Operand, Operand] = {
-            pointers[p.slot.read]: p.value for p in kernel.parameters if p.slot.part == "sums"
-        }
+        w = self.writer
         self.waiting = waiting_loops(kernel)
         if self.waiting:
             self._turns = w.slot("i32")
@@ -96,6 +87,7 @@ class GpuEmitter(ScalarEmitter):
                 self.registers[pointer] = w.cast(
                     "addrspacecast", Register("ptr addrspace(3)", name), "ptr"
                 )
+        self.atomics = GpuAtomics(w, kernel, self.scalar)
 
     def in_global_memory(self, pointer: Register) -> Register:
         w = self.writer
@@ -153,70 +145,10 @@ class GpuEmitter(ScalarEmitter):
         return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.
 
     def atomic(self, atomic: Atomic) -> None:
-        scopes = {"private": None, "shared": 'syncscope("block")', "": 'syncscope("device")'}
-        space = self._own_memory.get(atomic.address.pointer, "")
         values = [*map(self.scalar, atomic.arguments)]
         pointer = self.pointer(atomic.address, atomic.result.type)
-        w, scope, type = self.writer, scopes[space], atomic.result.type
-        if atomic.result in self._used or atomic.operation in ("swap", "cas"):
-            self.registers[atomic.result] = atomics.update(w, atomic, pointer, values, scope)
-            return
-        done, place = w.label("accumulated"), (atomic.address.pointer, *atomic.address.indices)
-        if scope and type.bits >= 32 and all(map(self._is_invariant, place)):
-            values = self._reduced(atomic, values, done)
-        if (sums := self._sums.get(atomic.address.pointer)) is not None:
-            w.proceed_if(w.compare("icmp ne", self.registers[sums], 0), direct := w.label("direct"))
-            doubled = w.binary("shl", w.cast("ptrtoint", pointer, "i64"), 1)
-            wide = w.cast("inttoptr", w.binary("add", doubled, self.registers[sums]), "ptr")
-            term = w.cast("fpext", values[0], "double")
-            atomics.update(w, atomic, self.in_global_memory(wide), [term], scope)
-            w.jump(done)
-            w.start(direct)
-        look_first = type.is_float and atomic.operation in atomics.IDEMPOTENT
-        atomics.update(w, atomic, pointer, values, scope, look_first)
-        w.start(done)
-
-    @functools.cached_property
-    def _used(self) -> set[Operand]:
-        return set(uses(self._kernel.region))
-
-    @functools.cached_property
-    def _invariant(self) -> set[Operand]:
-        found: set[Operand] = {parameter.value for parameter in self._kernel.parameters}
-        found.update(self._own_memory, self._kernel.group.numbers if self._kernel.group else ())
-        for value, let in self._lets.items():
-            if all(isinstance(a, Constant) or a in found for a in let.arguments):
-                found.add(value)
-        return found
-
-    def _is_invariant(self, operand: Operand) -> bool:
-        """Whether it is the same for all the threads of a group."""
-        return isinstance(operand, Constant) or operand in self._invariant
-
-    def _reduced(self, atomic: Atomic, values: list[Register], done: str) -> list[Register]:
-        """If a whole warp is here, its first thread takes over the others' operands."""
-        w, slots = self.writer, [self.writer.slot(value.type) for value in values]
-        for slot, value in zip(slots, values, strict=True):
-            w.store(slot, value)
-        present, alone = w.call("i32", "llvm.nvvm.activemask"), w.label("alone")
-        w.proceed_if(w.compare("icmp eq", present, -1), alone)
-        for distance in (16, 8, 4, 2, 1):
-            values = atomics.combine(w, atomic, values, [self._from(v, distance) for v in values])
-        for slot, value in zip(slots, values, strict=True):
-            w.store(slot, value)
-        w.proceed_if(w.compare("icmp eq", self.special("laneid", "i32"), 0), done)
-        w.start(alone)
-        return [*map(w.load, slots)]
-
-    def _from(self, value: Register, distance: int) -> Register:
-        """The value of the lane whose number differs in the bit `distance`."""
-        w, count = self.writer, 2 if value.type in ("i64", "double") else 1
-        words = w.cast("bitcast", value, f"<{count} x i32>")
-        for n in range(count):
-            operands = (w.extract(words, n), Register("i32", str(distance)), Register("i32", "31"))
-            word = w.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", _WHOLE_WARP, *operands)
-            words = w.value(words.type, f"insertelement {words}, {word}, i32 {n}")
-        return w.cast("bitcast", words, value.type)
+        if (old := self.atomics.update(atomic, pointer, values)) is not None:
+            self.registers[atomic.result] = old
 
     def failure_flag(self) -> Register:
         """The word in which this kernel notes that one of its items has failed."""
@@ -244,11 +176,9 @@ class GpuEmitter(ScalarEmitter):
                 )
             case "shuffle":
                 clamp = Register("i32", "31")
-                result = w.call(
-                    "i32", "llvm.nvvm.shfl.sync.idx.i32", _WHOLE_WARP, *arguments, clamp
-                )
+                result = w.call("i32", "llvm.nvvm.shfl.sync.idx.i32", WHOLE_WARP, *arguments, clamp)
             case "ballot":
-                result = w.call("i32", "llvm.nvvm.vote.ballot.sync", _WHOLE_WARP, *arguments)
+                result = w.call("i32", "llvm.nvvm.vote.ballot.sync", WHOLE_WARP, *arguments)
             case "ptx":
                 result = self._inline_ptx(effect, arguments)
             case "intrinsic":

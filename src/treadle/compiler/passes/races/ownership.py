@@ -75,6 +75,9 @@ class Prover:
                     axis = _BYTES if stride_of is None else self._axis(stride_of) or 0
                     term = Polynomial([(tuple(v for v in monomial if v is not stride_of), c)])
                     subscripts[axis] = subscripts.get(axis, ZERO) + term
+            for value in subscripts.get(_BYTES, ZERO).variables:
+                for axis in self._axes_within(value):  # It may step along these by any amount.
+                    subscripts[axis] = subscripts.get(axis, ZERO) + value
             fixed, natural = (
                 frozenset(self._guarded(access.facts, each)) for each in (True, False)
             )
@@ -91,6 +94,19 @@ class Prover:
             del self._axes[value]
             return axes.pop() if len(axes) == 1 else None
         return self._axes.get(value)
+
+    def _axes_within(self, offset: Operand) -> set[int]:
+        """The axes whose strides have gone into an offset that could not be taken apart."""
+        flow, hidden = self._flow, self._subscripts.hidden
+        pending, seen = [offset], {offset}
+        for value in pending:
+            let = flow.lets.get(value)
+            sources = hidden.get(value, let.arguments if let else flow.joins.get(value, ()))
+            pending += (
+                new := [source for source in sources if source not in seen and source.type == INT64]
+            )
+            seen.update(new)
+        return {self._axes[value] for value in seen if value in self._axes}
 
     def _guarded(self, facts: tuple[Fact, ...], zero: bool) -> Iterator[Polynomial]:
         """What the guards have found to be `zero`, or else not negative."""

@@ -36,6 +36,7 @@ class Subscripts:
         self._powers: dict[Operand, Value] = {}  # a variable for 2 to the power of each
         self._spans: dict[Value, _Span] = {}
         self._given: dict[Operand, Polynomial] = {}
+        self.hidden: dict[Operand, set[Value]] = {}  # the variables in what each stands for
         self.digits: dict[Operand, Digit] = {}
         for index, extent in zip(kernel.indices, kernel.extents, strict=True):
             self._spans[index] = (ZERO, Polynomial.of(extent) - 1)
@@ -73,6 +74,12 @@ class Subscripts:
             return self._counter(value, flow.carried[value], depth)
         if let is not None and let.operation == "select" and self._is_shift(let):
             return self.expand(let.arguments[1], depth)
+        if value.type == INT64 and value not in flow.carried:
+            chosen = (
+                let.arguments[1:] if let and let.operation == "select" else flow.joins.get(value)
+            )
+            if chosen:
+                return self._shared_by(value, [self.expand(each, depth) for each in chosen])
         if let is None or value.type.bits < 64 or not let.arguments[0].type.is_integer:
             return None
         first, last = let.arguments[0], let.arguments[-1]
@@ -95,6 +102,14 @@ class Subscripts:
                     return a
         self._bound(let, a, b, depth)
         return None
+
+    def _shared_by(self, value: Value, options: list[Polynomial]) -> Polynomial | None:
+        """The terms that all options have, with the variable `value` standing for the rest."""
+        common = Polynomial(set.intersection(*(set(each.terms.items()) for each in options)))
+        if common.constant is not None:
+            return None
+        self.hidden[value] = {v for each in options for v in (each - common).variables}
+        return common + value
 
     def _bound(self, let: Let, a: Polynomial, b: Polynomial, depth: int) -> None:
         """Note what is known of a value that stays a variable."""
