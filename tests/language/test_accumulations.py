@@ -141,6 +141,18 @@ def test_nan_counts_as_in_a_serial_loop(run, update, first):
         np.testing.assert_array_equal(a, serially(start, keys, values, update))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "uint64"])
+def test_a_python_int_is_refused_where_numpy_refuses_it(run, dtype):
+    @tr.kernel
+    def take(a, keys, step):
+        a[keys[tr.index()]] -= step
+
+    keys, start = np.arange(40) % 2, np.full(2, 100, dtype)
+    assert run(take.over(40), start.copy(), keys, 3)[0].tolist() == [40, 40]
+    with pytest.raises(OverflowError):
+        run(take.over(40), start, keys, -40_000)
+
+
 def test_floats_added_to_integers(run):
     def count(a, k, v):
         a[k] += 1.0

@@ -1,12 +1,14 @@
 """Turns accumulations into atomics, and puts claims ahead of the accesses that need them."""
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
     TRUE,
     Atomic,
+    Check,
     Constant,
     Effect,
     Kernel,
@@ -51,6 +53,7 @@ def rewrite(flow: Flow, plan: Plan, builder: Builder, interleaved: bool) -> Kern
                 else update.operation,
                 type,
             )[second]
+    conditions = {c: new for update in plan.atomic.values() for c, new in update.checks.items()}
     claims = Claims(kernel, builder, interleaved) if plan.claims else None
     names: dict[Operand, str] = {}
     for arrays, (read, granule, name) in plan.tables.items():
@@ -92,6 +95,8 @@ def rewrite(flow: Flow, plan: Plan, builder: Builder, interleaved: bool) -> Kern
                     builder.body.append(
                         Let(results(statement)[0], "convert", (starts[statement],), statement.at)
                     )
+                elif isinstance(statement, Check) and statement in conditions:
+                    builder.body.append(replace(statement, condition=conditions[statement]))
                 elif isinstance(statement, Store) and statement in plan.atomic:
                     accumulate(statement, plan.atomic[statement])
                 else:

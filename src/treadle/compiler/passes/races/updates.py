@@ -1,11 +1,23 @@
 """Recognises the stores that update an element from its old value, and which of them commute."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
-from treadle.compiler.ir.nodes import Check, Constant, Let, Load, Operand, Store, Value
+from treadle.compiler.ir.nodes import (
+    FALSE,
+    Check,
+    Constant,
+    Let,
+    Load,
+    Operand,
+    Statement,
+    Store,
+    Value,
+)
 from treadle.compiler.ir.traversal import operands
+from treadle.compiler.ir.types import UINT32, UINT64
 from treadle.compiler.passes.races.accesses import Access, Flow
 from treadle.compiler.passes.races.ownership import Prover
 
@@ -17,8 +29,6 @@ _CHAINS = {
 # For floats, "min" and "max" replace a NaN that they find, where "least" and "greatest" keep it.
 EXTREMES = ("min", "max", "least", "greatest")
 _KEEPING_NAN = {"min": "least", "max": "greatest"}
-
-_OF_CONVERSION = ("OverflowError", "ValueError")
 
 
 class Update(NamedTuple):
@@ -35,6 +45,9 @@ class Update(NamedTuple):
     operation: str = ""
     absorbed: bool = False
     imaginary: "Update | None" = None  # with "complex_mul", the other part
+    checks: Mapping[Statement, Operand] = MappingProxyType(
+        {}
+    )  # their conditions, once it is atomic
     truncates: bool = False  # whether it makes a float of an integer element, and stores that back
 
 
@@ -84,18 +97,25 @@ class _Finder:
             return Update(store, load, operation) if depends else None
         if old.type != new.type or load.loops != store.loops or self.is_disturbed(load, store):
             return Update(store, load)
-        absorbed = self.is_absorbed(reached, (store,))
+        real = self.bare(new) if old.type.is_integer and self.bare(new).type.is_float else None
+        checks = self.stricter_checks(load, reached)
+        if real is not None and self.counts_up(real, old):  # Its checks then see only the step.
+            checks = {
+                c: c.condition
+                for c, _ in self.flow.effects
+                if isinstance(c, Check) and c.at == store.statement.at
+            }
+        absorbed = self.is_absorbed(reached, (store,), checks)
         if operation := self.extreme(new, old, reached):
-            return Update(store, load, operation, absorbed)
+            return Update(store, load, operation, absorbed, checks=checks if absorbed else {})
         let = self.flow.lets.get(self.bare(new))
         if let and let.operation in _KEEPING_NAN and old in map(self.bare, let.arguments):
             kept = _KEEPING_NAN[let.operation] if old.type.is_float else let.operation
             return Update(store, load, kept)  # Its other operand depends on the old value too.
-        real = self.bare(new) if old.type.is_integer and self.bare(new).type.is_float else None
         if real is not None and not (absorbed and self.counts_up(real, old)):
             return Update(store, load, truncates=True)
         operation = self.chain(real or new, old, reached) if absorbed else ""
-        return Update(store, load, operation, bool(operation))
+        return Update(store, load, operation, bool(operation), checks=checks)
 
     def counts_up(self, real: Operand, old: Value) -> bool:
         """Whether it is an integer element plus a constant such as 1.0, which loses nothing."""
@@ -126,16 +146,33 @@ class _Finder:
             other not in own and not self.prover.compare(other, store).never for other in between
         )
 
-    def is_absorbed(self, reached: set[Operand], stores: tuple[Access, ...]) -> bool:
+    def is_absorbed(
+        self, reached: set[Operand], stores: tuple[Access, ...], checks: Collection[Statement] = ()
+    ) -> bool:
         for access in self.flow.accesses:
             used = self.flow.place_of(access) if access in stores else operands(access.statement)
             if not reached.isdisjoint((*used, *access.deciders)):
                 return False
         return all(
-            reached.isdisjoint((*operands(effect), *deciders))
-            or (isinstance(effect, Check) and effect.failure.exception in _OF_CONVERSION)
+            reached.isdisjoint(deciders)
+            and (reached.isdisjoint(operands(effect)) or effect in checks)
             for effect, deciders in self.flow.effects
         )
+
+    def stricter_checks(self, load: Access, reached: set[Operand]) -> dict[Statement, Operand]:
+        """Conditions without the old value, for the checks that a result fits its element.
+
+        These arise for an operand that NumPy refuses, and which is then refused here too.
+        """
+        flow, found = self.flow, dict[Statement, Operand]()
+        for check, deciders in flow.effects:
+            if isinstance(check, Check) and check.failure.exception == "OverflowError":
+                let = flow.lets.get(check.condition)
+                if let and let.operation == "or" and let.arguments[0] not in reached:
+                    found[check] = let.arguments[0]
+                elif _loaded(load).type in (UINT32, UINT64) and deciders != load.deciders:
+                    found[check] = FALSE
+        return {check: found[check] for check in found if not reached.isdisjoint(operands(check))}
 
     def bare(self, value: Operand) -> Operand:
         """The value before any conversions."""
