@@ -159,6 +159,8 @@ def arithmetic(name, a, b):
         result = _exact(own, name, value, a, b)
     if kind in WIDE and fits(kind, value):
         return [result, Reading(kind, value, literal)]
+    if kind == "int64" and name in ("add", "sub", "mul") and "int" not in (a.kind, b.kind):
+        return [result, Reading(kind, wrap(kind, value), literal)]  # All of it is NumPy's.
     return result
 
 

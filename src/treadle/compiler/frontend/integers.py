@@ -40,9 +40,9 @@ def binary(context: Context, symbol: str, kind: Kind, left: Scalar, right: Scala
     if kind[1] or _outgrows(symbol, kind[0], left, right):
         return _with_origin(context, _exactly(context, symbol, left, right), left, right)
     if symbol == "**":
-        return _power(context, cast(context, left, kind), right)
+        return _power(context, Scalar(_unchanged(context, left, kind[0])), right)
     if symbol in ("<<", ">>"):
-        return _shift(context, symbol, convert(context, left, kind[0]), right)
+        return _shift(context, symbol, _unchanged(context, left, kind[0]), right)
     if symbol in _MODULAR:
         return _modular(context, symbol, kind[0], left, right)
     names = ("floordiv", "mod") if kind[0].kind == "i" else ("quotient", "rest")
@@ -123,10 +123,15 @@ def _with_origin(context: Context, value: Operand, *numbers: Scalar) -> Scalar:
         return Scalar(value, True)
     accepted: Operand = TRUE
     from_numpy: Operand = FALSE
-    for number in numbers:
+    for position, number in enumerate(numbers):
         if number.weak is True:
             applies = number.variant.where if number.variant else FALSE
-            usual = context.let("or", applies, within(context, number.operand, own))
+            met = kinds[position - 1][1]  # Off its variant's paths, this is the type that it meets.
+            usual = context.let(
+                "or",
+                applies,
+                within(context, number.operand, met if isinstance(met, Type) else own),
+            )
             accepted = context.let("and", accepted, usual)
             from_numpy = context.let("or", from_numpy, applies)
         elif number.type != BOOL:

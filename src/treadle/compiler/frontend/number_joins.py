@@ -85,7 +85,7 @@ def joined_kinds(first: Scalar, second: Scalar) -> tuple[Kind, Kind | None]:
 
 def _may_grow(number: Scalar) -> bool:
     """Whether it is a Python int that has been computed, and so must not wrap from here on."""
-    return kind_of(number) == PYTHON_INT and (literals_of(number) is None or bool(number.variant))
+    return kind_of(number) == PYTHON_INT and not is_held_by(INT64, number)
 
 
 def variant_operands(context: Context, template: Scalar, number: Scalar) -> list[Operand]:

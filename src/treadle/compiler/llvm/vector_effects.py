@@ -15,10 +15,11 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.operations import identity
-from treadle.compiler.ir.traversal import uses
+from treadle.compiler.ir.traversal import uses, walk
 from treadle.compiler.ir.types import BOOL
 from treadle.compiler.job import RECORD_WORDS, Failure
 from treadle.compiler.llvm import atomics
+from treadle.compiler.llvm.delays import Delay
 from treadle.compiler.llvm.totals import Totals
 from treadle.compiler.llvm.vector import VectorEmitter
 from treadle.compiler.llvm.vector_memory import Place, Simd
@@ -30,6 +31,8 @@ DATA = Register("ptr", "%data")
 # Some systems give a thread only 512 KB of stack, so larger buffers go on the heap.
 _STACK_BYTES = 192 * 1024
 _BATCH = 16
+# Each takes code for every lane.
+_MOST_DELAYED = 8
 
 
 class CpuEmitter(VectorEmitter):
@@ -50,6 +53,14 @@ class CpuEmitter(VectorEmitter):
         self._region = kernel.region
         self.load_parameters(kernel, self.writer.offset(DATA, 8 * RECORD_WORDS))
         self._totals = Totals(self.writer, kernel.footprints, self.scalar)
+        found = walk(kernel.region) if kernel.footprints and width > 1 else ()
+        scattered = [
+            atomic
+            for atomic in found
+            if isinstance(atomic, Atomic) and self._totals.is_widened(atomic.address.pointer)
+            if lanes.byte_step(atomic.address) is None
+        ]
+        self._delays = {atomic: Delay(self.writer, width) for atomic in scattered[:_MOST_DELAYED]}
         sizes = {buffer: -(-buffer.size * buffer.copies // 64) * 64 for buffer in kernel.buffers}
         if sum(sizes.values()) > _STACK_BYTES:
             self._allocate(sizes)
@@ -76,6 +87,8 @@ class CpuEmitter(VectorEmitter):
 
     def leave(self, status: int) -> None:
         """Return from the entry point."""
+        for delay in self._delays.values():
+            delay.flush()
         self._totals.finish()
         if self._heap is not None:
             self.writer.call("void", "free", self._heap)
@@ -205,6 +218,12 @@ class CpuEmitter(VectorEmitter):
             offsets = Register("i64", "0") if self.width == 1 else self.memory.offsets(place)
             offsets = w.binary("add", offsets, offsets) if widened else offsets
             where = offsets if base.type == "ptr" else w.offset(base, offsets)
+            if widened and (delay := self._delays.get(atomic)):
+                where = self.masks.blend(
+                    self.masks.active, w.offset(base, offsets), w.splat(delay.spare, self.width)
+                )
+                delay.add(where, self.plain_vector(atomic.arguments[0]))
+                return
             # A plain update is so short that the loop would show.
             batch = 1 if scope is not None else min(self.width, _BATCH)
             self.each_lane([where, *atomic.arguments], results, lane, batch)
