@@ -104,7 +104,7 @@ def draw(rows: list[Row]) -> None:
     for axes, device in zip(chart.subplots(1, 2), ("CPU", "GPU"), strict=True):
         least: dict[str, Row] = {}
         for row in rows:
-            if row.device == device and row.peer != "`checks=False`":
+            if row.device == device and not row.peer.endswith(("=False`", "=True`")):
                 pair = (row, least.get(row.workload, row))
                 least[row.workload] = min(pair, key=lambda each: float(each.speed_up))
         labels = [f"{row.workload} / {row.peer}".replace("`", "") for row in least.values()]

@@ -30,7 +30,7 @@ class Delay:
         w.store(self._places, places)
         w.store(self._terms, w.cast("fpext", terms, self._terms.type))
         for lane in range(self._lanes):
-            w.call("void", "llvm.prefetch.p0", self._lane(self._places, lane), *_READ_AND_KEEP)
+            w.call("void", "llvm.prefetch.p0", w.extract(places, lane), *_READ_AND_KEEP)
 
     def flush(self) -> None:
         w = self._writer
