@@ -338,6 +338,23 @@ def test_views_that_are_chosen_at_run_time(device, order):
     np.testing.assert_array_equal(tr.to(a, "cpu"), np.tile(np.arange(41) % 2 * 2, (41, 1)))
 
 
+def test_many_unrolled_updates(run):
+    @tr.kernel
+    def count(own, every, chosen, keys):
+        i = tr.index()
+        for k in tr.unroll(range(60)):
+            own[i * 60 + k] += k
+            every[k] += k
+            chosen[keys[i, k]] += 1
+
+    keys = np.random.default_rng(0).integers(0, 5, (30, 60))
+    own, every, chosen, _ = run(count.over(30), np.zeros(1800), np.zeros(60), np.zeros(5), keys)
+    np.testing.assert_array_equal(
+        [own.reshape(30, 60).sum(axis=0), every], [np.arange(60) * 30] * 2
+    )
+    np.testing.assert_array_equal(chosen, np.bincount(keys.ravel()))
+
+
 def test_twenty_million_float32_ones(device):
     @tr.kernel
     def count(total, bins, large):

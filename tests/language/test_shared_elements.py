@@ -163,6 +163,22 @@ def test_one_item_races_with_nobody(run, monkeypatch, function):
     np.testing.assert_allclose(found, expected)
 
 
+def test_code_from_the_cache_is_refused_and_chosen_as_before():
+    def spread(out, step):
+        out[tr.index() * step] += 1
+        out[tr.index() * step + 1] = tr.index()
+
+    tr.kernel(spread).over(5)(np.zeros(12), 2)
+    with pytest.raises(tr.CompileError, match="data race"):
+        tr.kernel(spread).over(5)(np.zeros(12), 1)
+    before, again, out = tr.stats().compiled, tr.kernel(spread).over(5), np.zeros(10)
+    with pytest.raises(tr.CompileError, match=r"out\[tr.index\(\) \* step\] \+= 1"):
+        again(out, 1)
+    again(out, 2)
+    assert out.tolist() == [1, 0, 1, 1, 1, 2, 1, 3, 1, 4]
+    assert tr.stats().compiled == before
+
+
 def test_a_plan_does_not_hide_a_race_in_a_later_launch(device, settled):
     @tr.kernel
     def shift(x, gap):

@@ -108,7 +108,7 @@ class Screen:
         if sharing.sketch is None or all(n == 1 for s, n in numbers.items() if s.part == "extent"):
             return True
         findings = self._verdicts.get((self._sort_of_launch(number),))
-        return findings is not None and not findings.suspected
+        return findings is not None and (sharing.wary or not findings.suspected)
 
     def refuse_broadcasts(
         self, values: Sequence[Any], extents: tuple[int, ...], names: Sequence[str]

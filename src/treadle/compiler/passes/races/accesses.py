@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -66,6 +66,13 @@ class Access:
         return other.time < self.time or bool(self.loops and self.loops[:1] == other.loops[:1])
 
 
+class Effected(NamedTuple):
+    """A check or an effect, with the conditions that decide which items get there."""
+
+    statement: Check | Effect
+    deciders: tuple[Operand, ...]
+
+
 class Flow:
     """`sources` has, for each value, those that it is computed from or chosen by."""
 
@@ -73,7 +80,7 @@ class Flow:
         self.kernel = kernel
         self.lets, self.joins = definitions(kernel.region), joined_operands(kernel.region)
         self.accesses: list[Access] = []
-        self.effects: list[tuple[Check | Effect, tuple[Operand, ...]]] = []  # with their deciders
+        self.effects: list[Effected] = []
         self.sources: dict[Operand, list[Operand]] = defaultdict(list)
         self.private = {b.pointer for b in kernel.buffers if b.space == "private"}
         self.shared = {b.pointer for b in kernel.buffers if b.space == "shared"}
@@ -112,7 +119,7 @@ class Flow:
                 case Load() | Store() | Atomic():
                     self._note(statement, facts, deciders, loops)
                 case Check() | Effect():
-                    self.effects.append((statement, deciders))
+                    self.effects.append(Effected(statement, deciders))
                     for value in results(statement):
                         self.sources[value] += (*operands(statement), self.kernel.seat)
                 case If(joined, condition, then, otherwise):
@@ -194,6 +201,18 @@ class Flow:
             for source in sources:
                 users[source].append(value)
         return users
+
+    @functools.cached_property
+    def _takers(self) -> dict[Operand, list[Access | Effected]]:
+        takers: dict[Operand, list[Access | Effected]] = defaultdict(list)
+        for taker in itertools.chain[Access | Effected](self.accesses, self.effects):
+            for operand in (*operands(taker.statement), *taker.deciders):
+                takers[operand].append(taker)
+        return takers
+
+    def takers_of(self, values: Iterable[Operand]) -> list[Access | Effected]:
+        """The accesses and effects that use one of these values, or that it decides."""
+        return [taker for value in values for taker in self._takers.get(value, ())]
 
     def reached_from(self, values: Iterable[Operand]) -> set[Operand]:
         """These values, and all that depend on them."""

@@ -6,7 +6,7 @@ the largest coefficient down, as with the digits of a mixed-radix number. A proo
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, TypeAlias
 
 from treadle.compiler.ir.nodes import Constant, Operand
@@ -127,10 +127,29 @@ class Prover:
             self._proofs[key] = self._prove(*key)
         return self._proofs[key]
 
+    def compare_all(self, accesses: Collection[Access]) -> Proof:
+        """What is known wherever any two of these meet, found at the cost of one proof."""
+        forms = list(dict.fromkeys(map(self.form, accesses)))
+        tables = [dict(form.subscripts) for form in forms]
+        equations = [
+            _Equation(zero, zero) for zero in frozenset.intersection(*(f.fixed for f in forms))
+        ]
+        for axis in sorted({axis for table in tables for axis in table}):
+            first, *others = (table.get(axis, ZERO) for table in tables)
+            gaps = [0, *(gap for each in others if (gap := (each - first).constant) is not None)]
+            if len(gaps) == len(tables):
+                width = max(form.size for form in forms) if axis == _BYTES else 1
+                equations.append(_Equation(first, first, width + max(gaps) - min(gaps)))
+        assumed = {claim for form in forms for claim in form.assumptions}
+        return self._solved(
+            equations, assumed, all(a.arrays <= self._flow.shared for a in accesses)
+        )
+
+    def outline(self, access: Access) -> object:
+        """What the accesses have in common that lie at constant distances from each other."""
+        return frozenset((axis, p - p.terms.get((), 0)) for axis, p in self.form(access).subscripts)
+
     def _prove(self, first: Form, second: Form, in_one_group: bool) -> Proof:
-        group = self._flow.kernel.group
-        numbers = set(group.numbers if group else ())
-        equal: set[Monomial] = {(number,) for number in numbers if in_one_group}
         assumed = set(first.assumptions | second.assumptions)
         ours, theirs = dict(first.subscripts), dict(second.subscripts)
         equations = [_Equation(zero, zero) for zero in first.fixed & second.fixed]
@@ -143,6 +162,14 @@ class Prover:
                 equation.right, equation.left, width, second
             ):
                 return Proof(True, True, True, frozenset(assumed))
+        return self._solved(equations, assumed, in_one_group)
+
+    def _solved(
+        self, equations: list[_Equation], assumed: set[Polynomial], in_one_group: bool
+    ) -> Proof:
+        group = self._flow.kernel.group
+        numbers = set(group.numbers if group else ())
+        equal: set[Monomial] = {(number,) for number in numbers if in_one_group}
         own = {(value,) for value in (*self._own, *numbers)}
         known = -1
         while len(equal) > known:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from treadle.compiler.ir.builder import Builder
@@ -17,7 +17,7 @@ from treadle.compiler.ir.nodes import Atomic, Constant, Kernel, Load, Operand, S
 from treadle.compiler.ir.traversal import operands, results
 from treadle.compiler.job import Inequality, Overlap, Sharing, Sites, Slot
 from treadle.compiler.passes.races.accesses import Access, Flow
-from treadle.compiler.passes.races.ownership import Prover
+from treadle.compiler.passes.races.ownership import Proof, Prover
 from treadle.compiler.passes.races.polynomials import Polynomial
 from treadle.compiler.passes.races.rewrite import Plan, rewrite
 from treadle.compiler.passes.races.sketch import sketch
@@ -25,6 +25,8 @@ from treadle.compiler.passes.races.updates import EXTREMES, Update, find_updates
 
 # Operations that may be mixed, since they differ only in what they make of NaN.
 _COMMUTING = {"least": "min", "greatest": "max"}
+# Past this many sorts of access to an array, they are lumped together, and less may be proved.
+_MOST_CLASSES = 48
 
 
 class Launch(NamedTuple):
@@ -150,17 +152,25 @@ class _Resolver:
     def is_alike(self, target: int, other: int, assuming: bool) -> bool:
         """Whether an item's stores to `target` would meet only itself, were `other` one view."""
         prover, assumed = self.prover if assuming else self.cautious, set[Polynomial]()
-        stores = (access for access in self.by_array[self.pointers[target]] if access.writes)
-        distinct = (
-            {prover.form(access): access for access in accesses}.values()
-            for accesses in (stores, self.by_array[self.pointers[other]])
-        )
-        for proof in itertools.starmap(prover.compare, itertools.product(*distinct)):
+        stores = [access for access in self.by_array[self.pointers[target]] if access.writes]
+        others = self.by_array[self.pointers[other]]
+        proofs: Iterable[Proof] = [whole := prover.compare_all(stores + others)]
+        sides = [[each[0] for each in _grouped(side, prover.form)] for side in (stores, others)]
+        if not whole.same_item and sum(map(len, sides)) <= _MOST_CLASSES:
+            proofs = itertools.starmap(prover.compare, itertools.product(*sides))
+        for proof in proofs:
             if not proof.same_item:
                 return False
             assumed |= proof.assumptions
         self.assumed |= assumed
         return True
+
+
+def _grouped(accesses: Iterable[Access], key: Callable[[Access], object]) -> list[list[Access]]:
+    groups: dict[object, list[Access]] = defaultdict(list)
+    for access in accesses:
+        groups[key(access)].append(access)
+    return list(groups.values())
 
 
 class _Family:
@@ -171,27 +181,48 @@ class _Family:
         self.arrays, self.accesses = arrays, accesses
         self.updates: dict[Access, Update] = {}
 
-    def may_meet(self, first: Access, second: Access) -> bool:
-        proof = self.prover.compare(first, second)
+    def is_safe(self, proof: Proof, first: Access, second: Access) -> bool:
         together = self.flow.kernel.group is None or bool(first.phase & second.phase)
-        if proof.same_item or (proof.same_group and not together):
-            self.resolver.assumed |= proof.assumptions
-            return False
-        return True
+        safe = proof.same_item or (proof.same_group and not together)
+        self.resolver.assumed |= proof.assumptions if safe else set()
+        return safe
 
     def rivals(self) -> dict[Access, list[Access]]:
         """For each access, those that another item may make at the same place and time."""
-        classes: dict[object, list[Access]] = defaultdict(list)
-        for access in self.accesses:
-            classes[self.prover.form(access), access.phase, access.writes].append(access)
+        prover, accesses = self.prover, self.accesses
         rivals: dict[Access, list[Access]] = defaultdict(list)
-        for ours, theirs in itertools.combinations_with_replacement(classes.values(), 2):
-            if (ours[0].writes or theirs[0].writes) and self.may_meet(ours[0], theirs[0]):
-                for access in ours:
-                    rivals[access] += theirs
-                for access in theirs if theirs is not ours else ():
-                    rivals[access] += ours
-        return rivals
+        if not accesses:
+            return rivals
+        if (whole := prover.compare_all(accesses)).same_item:
+            self.resolver.assumed |= whole.assumptions
+            return rivals
+        classes = _grouped(accesses, lambda a: (prover.form(a), a.phase, a.writes))
+        alike = len(classes) <= _MOST_CLASSES
+        classes = (
+            classes
+            if alike
+            else _grouped(accesses, lambda a: (prover.outline(a), a.phase, a.writes))
+        )
+        if len(classes) > _MOST_CLASSES:
+            writers = [access for access in accesses if access.writes]
+            return defaultdict(
+                list, {access: accesses if access.writes else writers for access in accesses}
+            )
+        found: list[list[Access]] = [[] for _ in classes]
+        for (m, ours), (n, theirs) in itertools.combinations_with_replacement(
+            enumerate(classes), 2
+        ):
+            first, second = ours[0], theirs[0]
+            if first.writes or second.writes:
+                proof = (
+                    prover.compare(first, second) if alike else prover.compare_all(ours + theirs)
+                )
+                if not self.is_safe(proof, first, second):
+                    found[m] += theirs
+                    found[n] += ours * (m != n)
+        return defaultdict(
+            list, {a: met for each, met in zip(classes, found, strict=True) if met for a in each}
+        )
 
     def operation(self, access: Access) -> str:
         """The commutative update that an access makes, if any."""
@@ -211,9 +242,13 @@ class _Family:
                 self.resolver.plan.atomic[store.statement] = update
                 for access in (store, update.load):
                     self.resolver.excuse(access, "updates")
-        relaxed = {s for s in updates if self.operation(s) in EXTREMES and self.relaxes(s, rivals)}
-        for load in (a for store in relaxed for a in rivals[store] if not a.writes):
-            self.resolver.excuse(load, "loads")
+        relaxed: set[Access] = set()
+        extremes = (store for store in updates if self.operation(store) in EXTREMES)
+        for stores in _grouped(extremes, lambda a: (id(rivals[a]), self.operation(a))):
+            if self.relaxes(stores[0], rivals):
+                relaxed.update(stores)
+                for load in (access for access in rivals[stores[0]] if not access.writes):
+                    self.resolver.excuse(load, "loads")
 
         def conflict(a: Access, b: Access) -> bool:
             if a in absorbed or b in absorbed or "racy" in (a.address.sharing, b.address.sharing):
@@ -232,7 +267,15 @@ class _Family:
             first, second = (_COMMUTING.get(op := self.operation(x), op) for x in (a, b))
             return not first or first != second
 
-        conflicts = {a: [b for b in others if conflict(a, b)] for a, others in rivals.items()}
+        def sort(a: Access) -> object:
+            flag = self.is_flag(a) and operands(a.statement)[-1]
+            traits = (type(a.statement), a.address.sharing, self.operation(a), flag)
+            return id(rivals[a]), a in absorbed, a in relaxed, traits
+
+        conflicts: dict[Access, list[Access]] = {}
+        for alike in _grouped(rivals, sort):
+            found = [other for other in rivals[alike[0]] if conflict(alike[0], other)]
+            conflicts.update((access, found) for access in alike)
         followed = overlapped or [access for access in conflicts if conflicts[access]]
         if not overlapped and all(map(self.is_scatter, followed)):
             return
@@ -287,11 +330,9 @@ class _Family:
     def is_tally(self, access: Access) -> bool:
         """Whether it adds a constant to one element for all items, as a count of changes does."""
         statement, flow = access.statement, self.flow
-        value = statement.value if isinstance(statement, Store) else None
-        while (
-            let := flow.lets.get(value or access.address.pointer)
-        ) and let.operation == "convert":
-            value = let.arguments[0]
+        let = flow.lets.get(statement.value) if isinstance(statement, Store) else None
+        while let is not None and let.operation == "convert":
+            let = flow.lets.get(let.arguments[0])
         counts = (
             let is not None and let.operation == "add" and isinstance(let.arguments[1], Constant)
         )

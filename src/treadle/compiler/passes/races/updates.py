@@ -1,6 +1,8 @@
 """Recognises the stores that update an element from its old value, and which of them commute."""
 
+import bisect
 import itertools
+import operator
 from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
@@ -30,6 +32,8 @@ _CHAINS = {
 EXTREMES = ("min", "max", "least", "greatest")
 _KEEPING_NAN = {"min": "least", "max": "greatest"}
 
+_TIME = operator.attrgetter("time")
+
 
 class Update(NamedTuple):
     """A store that depends on a load from the same place.
@@ -45,9 +49,8 @@ class Update(NamedTuple):
     operation: str = ""
     absorbed: bool = False
     imaginary: "Update | None" = None  # with "complex_mul", the other part
-    checks: Mapping[Statement, Operand] = MappingProxyType(
-        {}
-    )  # their conditions, once it is atomic
+    # The new conditions of the checks that use the old value, for when it is atomic.
+    checks: Mapping[Statement, Operand] = MappingProxyType({})
     truncates: bool = False  # whether it makes a float of an integer element, and stores that back
 
 
@@ -141,7 +144,8 @@ class _Finder:
 
     def is_disturbed(self, load: Access, store: Access, *own: Access) -> bool:
         """Whether the item may write the element, or pass a barrier, between the two."""
-        between = (a for a in self.accesses if a.writes and load.time < a.time < store.time)
+        first, last = (bisect.bisect(self.accesses, a.time, key=_TIME) for a in (load, store))
+        between = (access for access in self.accesses[first : last - 1] if access.writes)
         return load.phase != store.phase or any(
             other not in own and not self.prover.compare(other, store).never for other in between
         )
@@ -149,15 +153,13 @@ class _Finder:
     def is_absorbed(
         self, reached: set[Operand], stores: tuple[Access, ...], checks: Collection[Statement] = ()
     ) -> bool:
-        for access in self.flow.accesses:
-            used = self.flow.place_of(access) if access in stores else operands(access.statement)
-            if not reached.isdisjoint((*used, *access.deciders)):
+        for taker in self.flow.takers_of(reached):
+            if isinstance(taker, Access) and taker in stores:
+                if not reached.isdisjoint((*self.flow.place_of(taker), *taker.deciders)):
+                    return False
+            elif taker.statement not in checks or not reached.isdisjoint(taker.deciders):
                 return False
-        return all(
-            reached.isdisjoint(deciders)
-            and (reached.isdisjoint(operands(effect)) or effect in checks)
-            for effect, deciders in self.flow.effects
-        )
+        return True
 
     def stricter_checks(self, load: Access, reached: set[Operand]) -> dict[Statement, Operand]:
         """Conditions without the old value, for the checks that a result fits its element.
@@ -165,7 +167,8 @@ class _Finder:
         These arise for an operand that NumPy refuses, and which is then refused here too.
         """
         flow, found = self.flow, dict[Statement, Operand]()
-        for check, deciders in flow.effects:
+        for taker in flow.takers_of(reached):
+            check, deciders = taker.statement, taker.deciders
             if isinstance(check, Check) and check.failure.exception == "OverflowError":
                 let = flow.lets.get(check.condition)
                 if let and let.operation == "or" and let.arguments[0] not in reached:
