@@ -159,8 +159,8 @@ def arithmetic(name, a, b):
         result = _exact(own, name, value, a, b)
     if kind in WIDE and fits(kind, value):
         return [result, Reading(kind, value, literal)]
-    if kind == "int64" and name in ("add", "sub", "mul") and "int" not in (a.kind, b.kind):
-        return [result, Reading(kind, wrap(kind, value), literal)]  # All of it is NumPy's.
+    if kind == "int64" and "bits" in _SURVIVING.get(name, ()):  # Only its low bits may count.
+        return [result, Reading(kind, wrap(kind, value), literal)]
     return result
 
 

@@ -14,7 +14,8 @@ def test_a_large_group_bounds_registers_only_where_it_must(live, bounded):
         values = [out[tr.index() + n] for n in tr.unroll(range(live))]
         for _ in range(len(out)):
             values = [values[n - 1] * values[n] for n in tr.unroll(range(live))]
-        out[tr.index()] = sum(values)
+        with tr.racy():
+            out[tr.index()] = sum(values)
 
     text = mix.over(1024, group=1024).compile_for("cuda:sm_90", np.zeros(9, np.float32)).asm
     given = []
