@@ -79,6 +79,13 @@ def _reach(shape: tuple[int, ...], strides: tuple[int, ...], item_size: int) -> 
     return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + item_size
 
 
+def is_broadcast(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether several elements lie at one address, along an axis of stride zero."""
+    if 0 not in strides or 0 in shape:
+        return False
+    return any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True))
+
+
 def may_overlap(first: AnyArray, second: AnyArray) -> bool:
     """By their bounds alone, which is quick."""
     if isinstance(first, np.ndarray):

@@ -164,7 +164,7 @@ def without_races(
     values = recorder.values
 
     def number(slot: Slot) -> int | None:
-        known = occasion and (slot.part in ("extent", "shape", "value")) and "int" in slot.dtype
+        known = slot.part in ("extent", "shape", "value") and "int" in slot.dtype
         return int(slot.number(values, occasion.extents)) if occasion and known else None
 
     def overlaps(sharing: Sharing) -> tuple[Overlap, ...]:

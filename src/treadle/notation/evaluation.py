@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import ARRAYS, address_of, is_writable, may_overlap
+from treadle.capture.arrays import ARRAYS, address_of, is_broadcast, is_writable, may_overlap
 from treadle.notation import stages, tree
 from treadle.notation.arguments import Arguments
 from treadle.notation.callables import held_arrays
@@ -27,9 +27,7 @@ class Evaluation:
         self._place, self._layouts = arguments.place, arguments.arrays
         self._equation = equation = lower(syntax, arguments)
         self.results = [*arguments.results.values()]
-        if 0 not in equation.output.shape and any(
-            size > 1 and not stride for size, stride in zip(*equation.output[:2], strict=True)
-        ):
+        if is_broadcast(*equation.output[:2]):
             raise ValueError(
                 f"`{syntax.output}` is a broadcast view, but is the output. Pass a copy."
             )

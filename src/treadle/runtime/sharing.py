@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.capture.arrays import address_of, may_overlap
+from treadle.capture.arrays import address_of, is_broadcast, may_overlap
 from treadle.capture.reads import Read, name_of
 from treadle.compiler.job import Geometry, Inequality, Interface, Overlap, Sharing, Slot
 from treadle.errors import CompileError, RaceError
@@ -115,7 +115,7 @@ class Screen:
     ) -> None:
         for read in self._sharing.stored:
             array = values[read]
-            if 0 in array.strides and _is_broadcast(array) and math.prod(extents) > 1:
+            if is_broadcast(array.shape, array.strides) and math.prod(extents) > 1:
                 raise ValueError(
                     f"`{name_of(self._reads, read, names)}` is a broadcast view, whose "
                     "elements share memory, but the kernel stores to it. Pass a copy."
@@ -199,11 +199,6 @@ class Screen:
             "If the race is intended, put either line in `with tr.racy():`.",
         )
         return RaceError("\n".join(lines))
-
-
-def _is_broadcast(array: Any) -> bool:
-    pairs = zip(array.shape, array.strides, strict=True)
-    return 0 not in array.shape and any(size > 1 and not stride for size, stride in pairs)
 
 
 def _remedy(first: "Event", second: "Event") -> str:

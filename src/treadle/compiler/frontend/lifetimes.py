@@ -4,14 +4,13 @@ A call has one buffer, whatever the turn. An earlier turn's array can get to a l
 a variable of the loop, so its pointer is then the result of a join within that loop.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import Array, Term
 from treadle.compiler.ir.nodes import Atomic, Kernel, Load, Loop, Operand, Store, Value, integer
-from treadle.compiler.ir.traversal import joined_operands, walk
+from treadle.compiler.ir.traversal import joined_operands, reachable, users_of, walk
 from treadle.compiler.ir.types import POINTER
 
 
@@ -62,26 +61,14 @@ def refuse_carried_shared(kernel: Kernel) -> None:
     carried = [value for loop in loops for value in loop.carried if value.type == POINTER]
     if not carried:
         return
-    later: dict[Operand, list[Operand]] = defaultdict(list)
-    for value, sources in joined_operands(kernel.region).items():
-        for source in sources:
-            later[source].append(value)
-
-    def reached(start: Operand) -> set[Operand]:
-        found, pending = {start}, [start]
-        while pending:
-            new = set(later[pending.pop()]) - found
-            found |= new
-            pending += new
-        return found
-
+    later = users_of(joined_operands(kernel.region))
     accessed = {
         s.address.pointer for s in walk(kernel.region) if isinstance(s, Load | Store | Atomic)
     }
     for buffer in buffers:
-        for value in reached(buffer.pointer).intersection(carried):
+        for value in reachable([buffer.pointer], later).intersection(carried):
             is_inside = isinstance(value, Value) and value.serial < buffer.pointer.serial
-            if is_inside and not accessed.isdisjoint(reached(value)):
+            if is_inside and not accessed.isdisjoint(reachable([value], later)):
                 raise compile_error(
                     "this shared array is still held when the loop comes round to make the next",
                     buffer.at,

@@ -225,6 +225,26 @@ def joined_operands(region: Region) -> dict[Operand, list[Operand]]:
     return arriving
 
 
+def reachable(start: Iterable[Operand], edges: Mapping[Operand, list[Operand]]) -> set[Operand]:
+    """These values, and all that the edges lead to from them."""
+    pending = list(start)
+    seen = set(pending)
+    while pending:
+        new = [value for value in edges.get(pending.pop(), ()) if value not in seen]
+        seen.update(new)
+        pending += new
+    return seen
+
+
+def users_of(sources: Mapping[Operand, list[Operand]]) -> dict[Operand, list[Operand]]:
+    """The same edges the other way: for each value, those that have it as a source."""
+    users: dict[Operand, list[Operand]] = {}
+    for value, given in sources.items():
+        for source in given:
+            users.setdefault(source, []).append(value)
+    return users
+
+
 def source_of(index: Operand, lets: Mapping[Operand, Let]) -> Operand:
     """What an index was before it changed its width or had a negative value wrapped."""
     while index in lets and lets[index].operation in ("convert", "fit", "wrap"):

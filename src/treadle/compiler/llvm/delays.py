@@ -2,8 +2,6 @@
 
 from treadle.compiler.llvm.writer import Register, Writer, vector_type
 
-_READ_AND_KEEP = [Register("i32", n) for n in ("0", "3", "1")]
-
 
 class Delay:
     """The additions that one statement has still to make. Lanes with none point at `spare`."""
@@ -30,7 +28,7 @@ class Delay:
         w.store(self._places, places)
         w.store(self._terms, w.cast("fpext", terms, self._terms.type))
         for lane in range(self._lanes):
-            w.call("void", "llvm.prefetch.p0", w.extract(places, lane), *_READ_AND_KEEP)
+            w.prefetch(w.extract(places, lane))
 
     def flush(self) -> None:
         w = self._writer

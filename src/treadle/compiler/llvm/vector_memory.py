@@ -65,12 +65,12 @@ class VectorMemory:
 
     def prefetch(self, place: Place, leap: Register) -> None:
         """Ask for what a contiguous load will read some leaps from now. It cannot fault."""
-        w, settings = self.writer, [Register("i32", n) for n in ("0", "3", "1")]  # read, keep, data
+        w = self.writer
         ahead = w.offset(place.base, w.binary("mul", leap, _LEAPS_AHEAD))
         # Arrays seldom start on a cache line, so the last byte is on a line of its own.
         span = self.lanes * place.size
         for byte in (*range(0, span - 1, LINE_BYTES), span - 1):
-            w.call("void", "llvm.prefetch.p0", w.offset(ahead, byte), *settings)
+            w.prefetch(w.offset(ahead, byte))
 
     def store(self, place: Place, value: Register) -> None:
         w = self.writer

@@ -180,6 +180,10 @@ class Writer:
         function = f"llvm.vector.reduce.{name}.{mangled(vector.type)}"
         return self.call(vector.element, function, *start, vector, flags="reassoc" * bool(start))
 
+    def prefetch(self, pointer: Register) -> None:
+        """Ask for a line of data, to read and to keep. It cannot fault."""
+        self.call("void", "llvm.prefetch.p0", pointer, *(Register("i32", n) for n in "031"))
+
     def slot(self, type: str) -> Register:
         """A stack variable, which LLVM turns back into registers. `type` is that of its content."""
         name = "%" + self.label("slot")

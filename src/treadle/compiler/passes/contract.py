@@ -4,11 +4,17 @@ A fused product is not rounded, so `h * h - b * b` would be noise where `h == b`
 of sum are safe enough: an accumulation in a loop, a sum of squares, and Treadle's own arithmetic.
 """
 
-from collections import defaultdict
 from dataclasses import replace
 
 from treadle.compiler.ir.nodes import Kernel, Let, Loop, Operand, Region, Statement, Value
-from treadle.compiler.ir.traversal import definitions, joined_operands, walk, with_regions
+from treadle.compiler.ir.traversal import (
+    definitions,
+    joined_operands,
+    reachable,
+    users_of,
+    walk,
+    with_regions,
+)
 
 _UNDECIDED = ("written", "library")
 
@@ -72,23 +78,10 @@ def _accumulators(region: Region, lets: dict[Operand, Let]) -> set[Operand]:
     earlier = joined_operands(region)
     earlier |= {v: list(let.arguments) for v, let in lets.items() if let.operation == "add"}
     earlier |= {v: list(let.arguments[1:]) for v, let in lets.items() if let.operation == "select"}
-    later: dict[Operand, list[Operand]] = defaultdict(list)
-    for value, sources in earlier.items():
-        for source in sources:
-            later[source].append(value)
+    later = users_of(earlier)
     found: set[Operand] = set()
     for value in carried:
         if value not in found:
-            found |= _reached(value, later) & _reached(value, earlier)
+            after, before = (reachable(edges.get(value, ()), edges) for edges in (later, earlier))
+            found |= after & before
     return found
-
-
-def _reached(start: Operand, edges: dict[Operand, list[Operand]]) -> set[Operand]:
-    seen: set[Operand] = set()
-    pending = list(edges.get(start, ()))
-    while pending:
-        value = pending.pop()
-        if value not in seen:
-            seen.add(value)
-            pending += edges.get(value, ())
-    return seen

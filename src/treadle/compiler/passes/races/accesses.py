@@ -25,7 +25,15 @@ from treadle.compiler.ir.nodes import (
     Region,
     Store,
 )
-from treadle.compiler.ir.traversal import definitions, joined_operands, operands, results, walk
+from treadle.compiler.ir.traversal import (
+    definitions,
+    joined_operands,
+    operands,
+    reachable,
+    results,
+    users_of,
+    walk,
+)
 from treadle.compiler.ir.types import POINTER
 
 # A condition, and the truth that it has.
@@ -95,7 +103,7 @@ class Flow:
     def arrays_of(self, pointer: Operand) -> frozenset[Operand]:
         if pointer not in self.joins and pointer not in self.lets:
             return frozenset({pointer})
-        found = _closure([pointer], self._pointer_sources)
+        found = reachable([pointer], self._pointer_sources)
         return frozenset(p for p in found if p not in self._pointer_sources)
 
     @functools.cached_property
@@ -196,11 +204,7 @@ class Flow:
 
     @functools.cached_property
     def users(self) -> dict[Operand, list[Operand]]:
-        users: dict[Operand, list[Operand]] = defaultdict(list)
-        for value, sources in self.sources.items():
-            for source in sources:
-                users[source].append(value)
-        return users
+        return users_of(self.sources)
 
     @functools.cached_property
     def _takers(self) -> dict[Operand, list[Access | Effected]]:
@@ -216,7 +220,7 @@ class Flow:
 
     def reached_from(self, values: Iterable[Operand]) -> set[Operand]:
         """These values, and all that depend on them."""
-        return _closure(values, self.users)
+        return reachable(values, self.users)
 
     @functools.cached_property
     def written(self) -> set[Operand]:
@@ -253,16 +257,12 @@ class Flow:
         """The same, with what all items have read alike."""
         return self.reached_from(v for access in self.accesses for v in results(access.statement))
 
+    def bare(self, value: Operand) -> Operand:
+        """The value before any conversions."""
+        while (let := self.lets.get(value)) is not None and let.operation == "convert":
+            value = let.arguments[0]
+        return value
+
     def place_of(self, access: Access) -> tuple[Operand, ...]:
         """What decides where an access goes."""
         return (access.address.pointer, *access.address.indices)
-
-
-def _closure(start: Iterable[Operand], edges: dict[Operand, list[Operand]]) -> set[Operand]:
-    pending = list(start)
-    seen = set(pending)
-    while pending:
-        new = [value for value in edges.get(pending.pop(), ()) if value not in seen]
-        seen.update(new)
-        pending += new
-    return seen

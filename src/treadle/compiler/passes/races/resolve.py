@@ -21,10 +21,8 @@ from treadle.compiler.passes.races.ownership import Proof, Prover
 from treadle.compiler.passes.races.polynomials import Polynomial
 from treadle.compiler.passes.races.rewrite import Plan, rewrite
 from treadle.compiler.passes.races.sketch import sketch
-from treadle.compiler.passes.races.updates import EXTREMES, Update, find_updates
+from treadle.compiler.passes.races.updates import EXTREMES, IGNORING_NAN, Update, find_updates
 
-# Operations that may be mixed, since they differ only in what they make of NaN.
-_COMMUTING = {"least": "min", "greatest": "max"}
 # Past this many sorts of access to an array, they are lumped together, and less may be proved.
 _MOST_CLASSES = 48
 
@@ -230,6 +228,11 @@ class _Family:
             return access.statement.operation
         return self.updates[access].operation if access in self.updates else ""
 
+    def commuting(self, access: Access) -> str:
+        """The same, with one name for operations that differ only in what they make of NaN."""
+        operation = self.operation(access)
+        return IGNORING_NAN.get(operation, operation)
+
     def decide(self, overlapped: list[Access], overwritten: bool) -> None:
         """The accesses in `overlapped` may meet another array's, which writes if `overwritten`."""
         rivals = self.rivals()
@@ -264,7 +267,7 @@ class _Family:
                 and operands(a.statement)[-1] == operands(b.statement)[-1]
             ):
                 return False
-            first, second = (_COMMUTING.get(op := self.operation(x), op) for x in (a, b))
+            first, second = map(self.commuting, (a, b))
             return not first or first != second
 
         def sort(a: Access) -> object:
@@ -298,8 +301,7 @@ class _Family:
         return chosen and access.writes and access not in self.updates
 
     def role(self, access: Access, relaxed: set[Access], absorbed: set[Access]) -> tuple[str, str]:
-        operation = self.operation(access)
-        action = _COMMUTING.get(operation, operation) or ("store" if access.writes else "load")
+        action = self.commuting(access) or ("store" if access.writes else "load")
         if access.address.sharing or access in absorbed:
             return action, "all"
         if access in relaxed or isinstance(access.statement, Atomic):
@@ -330,9 +332,7 @@ class _Family:
     def is_tally(self, access: Access) -> bool:
         """Whether it adds a constant to one element for all items, as a count of changes does."""
         statement, flow = access.statement, self.flow
-        let = flow.lets.get(statement.value) if isinstance(statement, Store) else None
-        while let is not None and let.operation == "convert":
-            let = flow.lets.get(let.arguments[0])
+        let = flow.lets.get(flow.bare(statement.value)) if isinstance(statement, Store) else None
         counts = (
             let is not None and let.operation == "add" and isinstance(let.arguments[1], Constant)
         )

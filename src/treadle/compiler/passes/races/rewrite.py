@@ -25,10 +25,7 @@ from treadle.compiler.ir.traversal import results, with_regions
 from treadle.compiler.ir.types import BOOL, UINT8
 from treadle.compiler.passes.races.accesses import Flow
 from treadle.compiler.passes.races.claims import Claims
-from treadle.compiler.passes.races.updates import Update
-
-# In place of the old value, NaN would hide the operand from a comparison.
-_ORDERED = {"min": "least", "max": "greatest"}
+from treadle.compiler.passes.races.updates import Update, keeping_nan
 
 
 class Plan(NamedTuple):
@@ -47,12 +44,9 @@ def rewrite(flow: Flow, plan: Plan, builder: Builder, interleaved: bool) -> Kern
         if update.absorbed:
             type = results(update.load.statement)[0].type
             second = update.store.statement in imaginary
-            starts[update.load.statement] = identity(
-                _ORDERED.get(update.operation, update.operation)
-                if type.is_float
-                else update.operation,
-                type,
-            )[second]
+            # In place of the old value, NaN would hide the operand from a comparison.
+            operation = keeping_nan(update.operation, type)
+            starts[update.load.statement] = identity(operation, type)[second]
     conditions = {c: new for update in plan.atomic.values() for c, new in update.checks.items()}
     claims = Claims(kernel, builder, interleaved) if plan.claims else None
     names: dict[Operand, str] = {}

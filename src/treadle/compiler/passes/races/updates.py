@@ -19,7 +19,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import operands
-from treadle.compiler.ir.types import UINT32, UINT64
+from treadle.compiler.ir.types import UINT32, UINT64, Type
 from treadle.compiler.passes.races.accesses import Access, Flow
 from treadle.compiler.passes.races.ownership import Prover
 
@@ -31,6 +31,7 @@ _CHAINS = {
 # For floats, "min" and "max" replace a NaN that they find, where "least" and "greatest" keep it.
 EXTREMES = ("min", "max", "least", "greatest")
 _KEEPING_NAN = {"min": "least", "max": "greatest"}
+IGNORING_NAN = {keeping: ignoring for ignoring, keeping in _KEEPING_NAN.items()}
 
 _TIME = operator.attrgetter("time")
 
@@ -52,6 +53,11 @@ class Update(NamedTuple):
     # The new conditions of the checks that use the old value, for when it is atomic.
     checks: Mapping[Statement, Operand] = MappingProxyType({})
     truncates: bool = False  # whether it makes a float of an integer element, and stores that back
+
+
+def keeping_nan(operation: str, type: Type) -> str:
+    """The form of an atomic operation that leaves a NaN in its element, as a comparison does."""
+    return _KEEPING_NAN.get(operation, operation) if type.is_float else operation
 
 
 def find_updates(flow: Flow, prover: Prover, accesses: list[Access]) -> dict[Access, Update]:
@@ -100,7 +106,11 @@ class _Finder:
             return Update(store, load, operation) if depends else None
         if old.type != new.type or load.loops != store.loops or self.is_disturbed(load, store):
             return Update(store, load)
-        real = self.bare(new) if old.type.is_integer and self.bare(new).type.is_float else None
+        real = (
+            self.flow.bare(new)
+            if old.type.is_integer and self.flow.bare(new).type.is_float
+            else None
+        )
         checks = self.stricter_checks(load, reached)
         if real is not None and self.counts_up(real, old):  # Its checks then see only the step.
             checks = {
@@ -111,9 +121,9 @@ class _Finder:
         absorbed = self.is_absorbed(reached, (store,), checks)
         if operation := self.extreme(new, old, reached):
             return Update(store, load, operation, absorbed, checks=checks if absorbed else {})
-        let = self.flow.lets.get(self.bare(new))
-        if let and let.operation in _KEEPING_NAN and old in map(self.bare, let.arguments):
-            kept = _KEEPING_NAN[let.operation] if old.type.is_float else let.operation
+        let = self.flow.lets.get(self.flow.bare(new))
+        if let and let.operation in _KEEPING_NAN and old in map(self.flow.bare, let.arguments):
+            kept = keeping_nan(let.operation, old.type)
             return Update(store, load, kept)  # Its other operand depends on the old value too.
         if real is not None and not (absorbed and self.counts_up(real, old)):
             return Update(store, load, truncates=True)
@@ -123,7 +133,7 @@ class _Finder:
     def counts_up(self, real: Operand, old: Value) -> bool:
         """Whether it is an integer element plus a constant such as 1.0, which loses nothing."""
         let = self.flow.lets.get(real)
-        if let is None or let.operation != "add" or self.bare(let.arguments[0]) is not old:
+        if let is None or let.operation != "add" or self.flow.bare(let.arguments[0]) is not old:
             return False
         step = let.arguments[1]
         return (
@@ -177,14 +187,6 @@ class _Finder:
                     found[check] = FALSE
         return {check: found[check] for check in found if not reached.isdisjoint(operands(check))}
 
-    def bare(self, value: Operand) -> Operand:
-        """The value before any conversions."""
-        let = self.flow.lets.get(value)
-        while let is not None and let.operation == "convert":
-            value = let.arguments[0]
-            let = self.flow.lets.get(value)
-        return value
-
     def chain(self, new: Operand, old: Value, reached: set[Operand]) -> str:
         """The one commutative operation that leads from the old value to the new on every path."""
         found, seen, pending = set(), {old, new}, [new] * (new is not old)
@@ -212,16 +214,16 @@ class _Finder:
 
     def extreme(self, new: Operand, old: Value, reached: set[Operand], depth: int = 0) -> str:
         """The atomic operation, if the new value is an extreme of the old one and others."""
-        new = self.bare(new)
+        new = self.flow.bare(new)
         let, given = self.flow.lets.get(new), self.flow.sources.get(new, [])
 
         def ordered(name: str, *operands: Operand) -> str:
             inner = [each for each in operands if each in reached]
-            operation = _KEEPING_NAN[name] if old.type.is_float else name
+            operation = keeping_nan(name, old.type)
             if len(inner) != 1 or depth > 8:
                 return ""
             same = (
-                self.bare(inner[0]) is old
+                self.flow.bare(inner[0]) is old
                 or self.extreme(inner[0], old, reached, depth + 1) == operation
             )
             return operation if same else ""
@@ -234,13 +236,13 @@ class _Finder:
         test = self.flow.lets.get(condition)
         if test is None or len(test.arguments) != 2:
             return ""
-        left, right, then, otherwise = map(self.bare, (*test.arguments, then, otherwise))
+        left, right, then, otherwise = map(self.flow.bare, (*test.arguments, then, otherwise))
         if test.operation in ("lt", "le") and {left, right} == {then, otherwise}:
             return ordered("min" if then is left else "max", then, otherwise)
         if test.operation == "ne" and left is right and depth < 8:  # NumPy's test for NaN
             inner = self.extreme(otherwise, old, reached, depth + 1)
-            replaces = inner in _KEEPING_NAN.values() and then is not left
-            return {"least": "min", "greatest": "max"}[inner] if replaces else inner
+            replaces = inner in IGNORING_NAN and then is not left
+            return IGNORING_NAN[inner] if replaces else inner
         return ""
 
     def guarded_extreme(self, old: Value, new: Operand, store: Access) -> str:
@@ -248,10 +250,10 @@ class _Finder:
         for condition, truth in store.facts:
             test = self.flow.lets.get(condition)
             if test is not None and test.operation in ("lt", "le"):
-                low, high = map(self.bare, test.arguments if truth else test.arguments[::-1])
+                low, high = map(self.flow.bare, test.arguments if truth else test.arguments[::-1])
                 for name, pair in (("max", (low, high)), ("min", (high, low))):
-                    if pair[0] is old and _is_same(pair[1], self.bare(new)):
-                        return _KEEPING_NAN[name] if old.type.is_float else name
+                    if pair[0] is old and _is_same(pair[1], self.flow.bare(new)):
+                        return keeping_nan(name, old.type)
         return ""
 
     def is_complex_product(self, real: Update, imaginary: Update) -> bool:
@@ -260,11 +262,11 @@ class _Finder:
 
         def factors(update: Update, operation: str) -> Iterator[dict[Operand, Operand]]:
             """What multiplies each old part."""
-            total = self.flow.lets.get(self.bare(_stored(update.store)))
+            total = self.flow.lets.get(self.flow.bare(_stored(update.store)))
             for term in total.arguments if total and total.operation == operation else ():
                 product = self.flow.lets.get(term)
                 if isinstance(product, Let) and product.operation == "mul":
-                    a, b = map(self.bare, product.arguments)
+                    a, b = map(self.flow.bare, product.arguments)
                     yield {a: b} if b not in reached else {b: a} if a not in reached else {}
 
         first, second = (
