@@ -68,11 +68,12 @@ class Backend(Protocol):
         """Kernel-language versions of library functions, by names such as `exp_float32`."""
 
     def schedule(
-        self, job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int
+        self, job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
     ) -> Kernel:
         """Restructure a kernel, amid the shared passes. With `lanes` 0 the target chooses.
 
-        `typical` are numbers that its parameters are likely to be near.
+        `typical` are numbers that its parameters are likely to be near. `is_users` is false if a
+        library made the kernel, and so has chosen its form.
         """
 
     def own_passes(
@@ -122,14 +123,15 @@ def compile_job(
     times.append(time.perf_counter())
     kernel, sharing, _ = without_races(lowered, recorder, names, occasion, backend.SIMD)
     sharing = sharing._replace(apart=lowered.apart)
-    if backend.SIMD and occasion and kernel.group is None and _is_users(roots[0]):
+    is_users = _is_users(roots[0])
+    if occasion and kernel.group is None and is_users:
         kernel, sharing = specialise(kernel, sharing, lowered.written, occasion, recorder.values)
     if backend.SIMD and is_idempotent(kernel, sharing):
         kernel = kernel._replace(idempotent=True)
     offered, typical = kernel.parameters, typical_numbers(kernel, occasion, recorder.values)
 
     def schedule(kernel: Kernel) -> Kernel:
-        return backend.schedule(job, kernel, typical, lanes)
+        return backend.schedule(job, kernel, typical, lanes, is_users)
 
     kernel = check_memory(optimise(kernel, backend.SIMD, schedule), job.geometry.group)
     reads = recorder.reads

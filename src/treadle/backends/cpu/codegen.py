@@ -65,7 +65,9 @@ def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
     return widths.possible_widths(kernel)
 
 
-def schedule(job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int) -> Kernel:
+def schedule(
+    job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
+) -> Kernel:
     return scheduling.schedule(kernel, _simd(job.target), typical, lanes)
 
 

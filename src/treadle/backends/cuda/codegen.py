@@ -77,7 +77,9 @@ def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
     return tuple(threads for threads in _THREADS if threads <= most)
 
 
-def schedule(job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int) -> Kernel:
+def schedule(
+    job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
+) -> Kernel:
     """LLVM and the assembler unroll and schedule for a GPU."""
     return kernel
 

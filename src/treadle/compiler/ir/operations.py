@@ -116,6 +116,8 @@ OPERATIONS = {
     # A conversion to an integer type that is known to hold the value, with room to spare.
     "exact_convert": Operation(1, "biuf", "given", None),
     "bitcast": Operation(1, "iuf", "given", None),
+    # A pointer as an int64, to test its alignment.
+    "address": Operation(1, "p", "given", None),
     **{name: Operation(arity, "f", "same", None) for name, arity in LIBRARY_FUNCTIONS.items()},
 }
 

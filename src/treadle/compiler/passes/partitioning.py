@@ -60,7 +60,12 @@ _MOST_LOOP_CONDITIONS = 24
 _ATOMIC = 100  # simple operations, since each lane takes its turn
 
 
-def partition(kernel: Kernel, typical: Mapping[Operand, int], masks_cost: bool) -> Kernel:
+def partition(
+    kernel: Kernel,
+    typical: Mapping[Operand, int],
+    masks_cost: bool,
+    uniformity: Uniformity | None = None,
+) -> Kernel:
     """Needs `eliminate_bounds_checks` and `simplify`. Run both again afterwards.
 
     `typical` has numbers for the parameters. `masks_cost` says that an access gains from a vector
@@ -69,7 +74,7 @@ def partition(kernel: Kernel, typical: Mapping[Operand, int], masks_cost: bool) 
     ahead, region = split_prologue(kernel)
     if not any(_may_gain(loop.region) for loop in loops_in(region)) and not _may_gain(region):
         return kernel
-    facts = _facts(kernel, typical)
+    facts = _facts(kernel, typical, uniformity)
     statements = [*with_depths(region)]
     bonus = sum(
         _gain_without_mask(s, facts.uniformity, masks_cost, depth) * ITERATIONS**depth
@@ -83,12 +88,14 @@ def partition(kernel: Kernel, typical: Mapping[Operand, int], masks_cost: bool) 
     return kernel._replace(region=Region((*ahead, *chosen), region.yields))
 
 
-def partition_loops(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
+def partition_loops(
+    kernel: Kernel, typical: Mapping[Operand, int], uniformity: Uniformity | None = None
+) -> Kernel:
     """Likewise for the interior's loops, whose ends may be known only once they are reached."""
     loops = (loop for loop in loops_in(interior_of(kernel)) if isinstance(loop, For))
     if not any(any(map(_is_guard, walk(loop.region))) and _may_gain(loop.region) for loop in loops):
         return kernel
-    facts = _facts(kernel, typical)
+    facts = _facts(kernel, typical, uniformity)
     return in_interior(kernel, lambda copy: _partition_loops(copy, facts) or copy)
 
 
@@ -173,10 +180,10 @@ def _choice(kernel: Kernel) -> If | None:
     return None
 
 
-def _facts(kernel: Kernel, numbers: Mapping[Operand, int]) -> Facts:
+def _facts(kernel: Kernel, numbers: Mapping[Operand, int], uniformity: Uniformity | None) -> Facts:
     typical: dict[Operand, Interval | None] = {v: Interval(n, n) for v, n in numbers.items()}
     lets, ranges = definitions(kernel.region), find_ranges(kernel)
-    facts = Facts(lets, ranges, analyse_uniformity(kernel), typical)
+    facts = Facts(lets, ranges, uniformity or analyse_uniformity(kernel), typical)
 
     def middle(low: Interval | None, high: Interval | None) -> Interval | None:
         if low is None or high is None:
