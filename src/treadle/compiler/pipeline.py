@@ -206,7 +206,7 @@ def optimise(kernel: Kernel, simd: bool, schedule: Pass = lambda kernel: kernel)
     """Run the other passes. Products are fused first, so that no later pass changes a result."""
     return run_passes(
         kernel,
-        *(contract, *([thread_jumps, simplify] if simd else []), hoist_invariants, simplify),
+        *(contract, *([_threaded] if simd else []), hoist_invariants, simplify),
         *(functools.partial(version_loops, simd=simd), simplify),
         *(eliminate_bounds_checks, simplify, hoist_bounds_checks, simplify, check_barriers),
         *(schedule, functools.partial(version_bounds_checks, simd=simd), simplify),
@@ -236,6 +236,10 @@ def run_passes(kernel: Kernel, *passes: Pass) -> Kernel:
 def _is_users(function: Any) -> bool:
     """A library chooses its kernels by the shapes itself."""
     return not (is_library(function) or generated_digest(function))
+
+
+def _threaded(kernel: Kernel) -> Kernel:
+    return run_passes(kernel, thread_jumps, simplify)
 
 
 def _in_single_precision(kernel: Kernel) -> Kernel:

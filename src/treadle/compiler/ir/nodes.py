@@ -7,10 +7,11 @@ result of the construct around it, which is what lets the vectoriser see where l
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar, cast, dataclass_transform
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, dataclass_transform
 
 from treadle.compiler.ir.types import BOOL, INT64, Type
 from treadle.compiler.job import Failure, Slot
@@ -63,7 +64,7 @@ class Constant:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Constant) or self.type != other.type:
+        if type(other) is not Constant or self.type is not other.type:
             return False
         if self.value == other.value and (self.value or self.type.kind != "f"):
             return True
@@ -382,13 +383,7 @@ class LaneMapping(NamedTuple):
     rows: int = 1  # how many an item runs, of the axis before that of the lanes
 
 
-class Kernel(NamedTuple):
-    """The work of the item at `indices`, in a range of `extents`.
-
-    `linear_index` is the item's row-major position in its group. Without a group it is the item's
-    SIMD lane. No two items that run together share one, so it can index private memory.
-    """
-
+class _KernelFields(NamedTuple):
     name: str
     parameters: tuple[Parameter, ...]
     indices: tuple[Value, ...]
@@ -402,6 +397,19 @@ class Kernel(NamedTuple):
     idempotent: bool = False  # whether an item may run twice: it reads nothing that is written
     mapping: LaneMapping = LaneMapping()
     checked: bool = True  # whether no index is taken on trust
+
+
+class Kernel(_KernelFields):
+    """The work of the item at `indices`, in a range of `extents`.
+
+    `linear_index` is the item's row-major position in its group. Without a group it is the item's
+    SIMD lane. No two items that run together share one, so it can index private memory.
+    """
+
+    @functools.cached_property
+    def analyses(self) -> dict[Hashable, Any]:
+        """What has been found out about it. A pass with nothing to do hands these on with it."""
+        return {}
 
     @property
     def item_inputs(self) -> tuple[Value, ...]:

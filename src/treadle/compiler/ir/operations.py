@@ -2,13 +2,14 @@
 
 import math
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.compiler.ir.nodes import Constant, Operand, Value
-from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Type
 
 
 class Operation(NamedTuple):
@@ -124,6 +125,8 @@ OPERATIONS = {
 # Too slow to run for items that do not need the result.
 COSTLY = frozenset({*LIBRARY_FUNCTIONS, "floordiv", "mod", "udiv", "urem", "divide", "sqrt"})
 
+_SINGLE = struct.Struct("f")
+
 
 def result_type(operation: str, arguments: Sequence[Operand]) -> Type:
     """The type of an operation's result, unless the statement has to give it."""
@@ -139,6 +142,8 @@ def constant(type: Type, number: int | float) -> Constant:
         return Constant(type, type.wrap(int(number) if finite else 0))
     if isinstance(number, int) and abs(number) >= 2**1024 - 2**970:
         number = math.inf if number > 0 else -math.inf
+    if type is FLOAT32 and (abs(number) < 2**53 or number in (math.inf, -math.inf)):
+        return Constant(type, _SINGLE.unpack(_SINGLE.pack(number))[0])
     if type != FLOAT64:
         # Going through float64 would round a 64-bit integer twice.
         exact = np.array(number) if abs(float(number)) < 2**63 else float(number)

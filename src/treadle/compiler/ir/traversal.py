@@ -14,6 +14,7 @@ from treadle.compiler.ir.nodes import (
     Effect,
     For,
     If,
+    ItemLoop,
     Jump,
     Kernel,
     Label,
@@ -32,14 +33,19 @@ from treadle.compiler.ir.operations import COSTLY, result_type
 from treadle.compiler.ir.types import Type
 
 # Most statements are a `Let`, and these functions see each many times, so they test for it first.
+# They do not use `match`, whose class patterns take several times as long as these tests.
 _ONE_REGION, _ONE_RESULT = (Block, Loop), (Let, Atomic)
+_NESTING = frozenset({If, Block, Loop, For, ItemLoop})
 
 
 def regions(statement: Statement) -> tuple[Region, ...]:
     """The regions directly inside a statement."""
-    if isinstance(statement, If):
-        return (statement.then, statement.otherwise)
-    return (statement.region,) if isinstance(statement, _ONE_REGION) else ()
+    if type(statement) not in _NESTING:
+        return ()
+    if isinstance(statement, _ONE_REGION):
+        return (statement.region,)
+    assert isinstance(statement, If)
+    return (statement.then, statement.otherwise)
 
 
 def walk(region: Region) -> Iterator[Statement]:
@@ -48,8 +54,11 @@ def walk(region: Region) -> Iterator[Statement]:
     while unfinished:
         for statement in unfinished[-1]:
             yield statement
-            if type(statement) is not Let and (inside := regions(statement)):
-                unfinished += [iter(inner.body) for inner in reversed(inside)]
+            if type(statement) in _NESTING:
+                if isinstance(statement, If):
+                    unfinished += iter(statement.otherwise.body), iter(statement.then.body)
+                else:
+                    unfinished.append(iter(statement.region.body))  # type: ignore[union-attr]
                 break
         else:
             unfinished.pop()
@@ -66,55 +75,49 @@ def results(statement: Statement) -> tuple[Value, ...]:
 
 def defined_in(statement: Statement) -> set[Operand]:
     """The values that a statement defines, for those that follow it or within its regions."""
-    return {
-        value
-        for inner in walk(Region((statement,), None))
-        for value in (inner.carried if isinstance(inner, Loop) else results(inner))
-    }
+    found: set[Operand] = set()
+    for inner in walk(Region((statement,), None)):
+        if type(inner) is Let:
+            found.add(inner.result)
+        else:
+            found.update(inner.carried if isinstance(inner, Loop) else results(inner))
+    return found
 
 
-def _address_operands(address: Address) -> tuple[Operand, ...]:
-    return (address.pointer, *address.indices, *address.strides)
-
-
-def operands(statement: Statement) -> tuple[Operand, ...]:
+def operands(s: Statement) -> tuple[Operand, ...]:
     """What a statement reads itself, leaving out its regions."""
-    if type(statement) is Let:
-        return statement.arguments
-    match statement:
-        case Effect() | Call():
-            return statement.arguments
-        case Atomic():
-            return (*_address_operands(statement.address), *statement.arguments)
-        case Load():
-            return _address_operands(statement.address)
-        case Store():
-            return (*_address_operands(statement.address), statement.value, *statement.following)
-        case Check():
-            return (statement.condition, *statement.payload)
-        case If():
-            return (statement.condition,)
-        case For():
-            return (*statement.initial, statement.stop, statement.step)
-        case Loop():
-            return statement.initial
-        case Jump():
-            return statement.values
-    return ()
+    if type(s) is Let:
+        return s.arguments
+    if type(s) is Load:
+        return (s.address.pointer, *s.address.indices, *s.address.strides)
+    if type(s) is If:
+        return (s.condition,)
+    if type(s) is Jump:
+        return s.values
+    if type(s) is Check:
+        return (s.condition, *s.payload)
+    if type(s) is Store:
+        return (s.address.pointer, *s.address.indices, *s.address.strides, s.value, *s.following)
+    if isinstance(s, Loop):
+        return (*s.initial, s.stop, s.step) if isinstance(s, For) else s.initial
+    if isinstance(s, Atomic):
+        return (s.address.pointer, *s.address.indices, *s.address.strides, *s.arguments)
+    return getattr(s, "arguments", ())
 
 
 def substitute(statement: Statement, new: Mapping[Operand, Operand]) -> Statement:
     """The statement reading other operands. Its regions stay as they are."""
     old = operands(statement)
-    for operand in old:
-        if type(operand) is Value and operand in new:
-            return with_operands(statement, replaced(old, new))
-    return statement
+    given = replaced(old, new)
+    return statement if given is old else with_operands(statement, given)
 
 
 def replaced(old: tuple[Operand, ...], new: Mapping[Operand, Operand]) -> tuple[Operand, ...]:
-    """Operands after a substitution."""
-    return tuple([new.get(item, item) if type(item) is Value else item for item in old])
+    """Operands after a substitution. It is the same tuple if none is in `new`."""
+    for operand in old:
+        if type(operand) is Value and operand in new:
+            return tuple([new.get(item, item) if type(item) is Value else item for item in old])
+    return old
 
 
 def _address_with(address: Address, new: tuple[Operand, ...]) -> Address:
@@ -123,48 +126,43 @@ def _address_with(address: Address, new: tuple[Operand, ...]) -> Address:
     return Address(new[0], indices, strides, *address[3:])
 
 
-def with_operands(statement: Statement, new: tuple[Operand, ...]) -> Statement:
+def with_operands(s: Statement, new: tuple[Operand, ...]) -> Statement:
     """The inverse of `operands`."""
-    match statement:
-        case Let(result, operation, _, at, rounding):
-            return Let(result, operation, new, at, rounding)
-        case Load(loaded, address, at):
-            return Load(loaded, _address_with(address, new), at)
-        case Store(address, _, at, following):
-            value, *rest = new[-1 - len(following) :]
-            return Store(_address_with(address, new), value, at, tuple(rest))
-        case Atomic(result, operation, address, arguments, at):
-            place = _address_with(address, new)
-            return type(statement)(result, operation, place, new[-len(arguments) :], at)
-        case Effect(given, operation, _, at, detail):
-            return Effect(given, operation, new, at, detail)
-        case Check(_, failure, _, at, kind):
-            return Check(new[0], failure, new[1:], at, kind)
-        case If(joined, _, then, otherwise, at):
-            return If(joined, new[0], then, otherwise, at)
-        case For(carried, _, region, at, counter):
-            return type(statement)(carried, new[:-2], region, at, counter, *new[-2:])
-        case Loop(carried, _, region, at):
-            return Loop(carried, new, region, at)
-        case Jump(label, _, at):
-            return Jump(label, new, at)
-        case Call(given, function, _, at):
-            return Call(given, function, new, at)
-    return statement
+    if type(s) is Let:
+        return Let(s.result, s.operation, new, s.at, s.rounding)
+    if type(s) is Load:
+        return Load(s.results, _address_with(s.address, new), s.at)
+    if type(s) is If:
+        return If(s.results, new[0], s.then, s.otherwise, s.at)
+    if type(s) is Jump:
+        return Jump(s.label, new, s.at)
+    if type(s) is Check:
+        return Check(new[0], s.failure, new[1:], s.at, s.kind)
+    if type(s) is Store:
+        value, *rest = new[-1 - len(s.following) :]
+        return Store(_address_with(s.address, new), value, s.at, tuple(rest))
+    if isinstance(s, For):
+        return type(s)(s.carried, new[:-2], s.region, s.at, s.counter, *new[-2:])
+    if isinstance(s, Loop):
+        return Loop(s.carried, new, s.region, s.at)
+    if isinstance(s, Atomic):
+        place = _address_with(s.address, new)
+        return type(s)(s.result, s.operation, place, new[-len(s.arguments) :], s.at)
+    return replace(s, arguments=new) if isinstance(s, Effect | Call) else s
 
 
-def with_regions(statement: Statement, rewrite: Callable[[Region], Region]) -> Statement:
+def with_regions(s: Statement, rewrite: Callable[[Region], Region]) -> Statement:
     """The statement with each of its regions rewritten."""
-    if type(statement) is Let:
-        return statement
-    match statement:
-        case If(joined, condition, then, otherwise, at):
-            return If(joined, condition, rewrite(then), rewrite(otherwise), at)
-        case Block(joined, label, region, at):
-            return Block(joined, label, rewrite(region), at)
-        case Loop():
-            return replace(statement, region=rewrite(statement.region))
-    return statement
+    if type(s) not in _NESTING:
+        return s
+    if type(s) is If:
+        return If(s.results, s.condition, rewrite(s.then), rewrite(s.otherwise), s.at)
+    if type(s) is Block:
+        return Block(s.results, s.label, rewrite(s.region), s.at)
+    if isinstance(s, For):
+        return type(s)(s.carried, s.initial, rewrite(s.region), s.at, s.counter, s.stop, s.step)
+    assert isinstance(s, Loop)
+    return Loop(s.carried, s.initial, rewrite(s.region), s.at)
 
 
 def duplicate(
@@ -187,7 +185,8 @@ def duplicate(
 
     def renamed(statement: Statement) -> Statement:
         if isinstance(statement, Let):
-            arguments, (result,) = replaced(statement.arguments, new), fresh((statement.result,))
+            arguments, old = replaced(statement.arguments, new), statement.result
+            new[old] = result = cast(Value, chosen.get(old)) or Value(old.type)
             return Let(result, statement.operation, arguments, statement.at, statement.rounding)
         statement = substitute(statement, new)
         match statement:
@@ -217,10 +216,12 @@ def duplicate(
 
 def substituted(region: Region, new: Mapping[Operand, Operand]) -> Region:
     """The region reading other operands, at any depth."""
-    body = [
-        with_regions(substitute(s, new), lambda inner: substituted(inner, new)) for s in region.body
-    ]
-    return Region(body, None if region.yields is None else replaced(region.yields, new))
+
+    def rewrite(region: Region) -> Region:
+        body = [with_regions(substitute(s, new), rewrite) for s in region.body]
+        return Region(body, region.yields and replaced(region.yields, new))
+
+    return rewrite(region) if new else region
 
 
 def split_prologue(kernel: Kernel) -> tuple[list[Statement], Region]:
@@ -249,7 +250,7 @@ def uses(region: Region) -> Iterator[Operand]:
     yield from region.yields or ()
     for statement in walk(region):
         yield from operands(statement)
-        for inner in regions(statement):
+        for inner in () if type(statement) is Let else regions(statement):
             yield from inner.yields or ()
 
 
@@ -268,7 +269,7 @@ def add_let(
 
 def definitions(region: Region) -> dict[Operand, Let]:
     """The `Let` behind each value that has one."""
-    return {s.result: s for s in walk(region) if isinstance(s, Let)}
+    return {s.result: s for s in walk(region) if type(s) is Let}
 
 
 def joined_operands(region: Region) -> dict[Operand, list[Operand]]:
@@ -280,19 +281,20 @@ def joined_operands(region: Region) -> dict[Operand, list[Operand]]:
         for position, value in enumerate(values):
             arriving.setdefault(value, []).extend(given[position : position + 1] if given else ())
 
-    for statement in walk(region):
-        match statement:
-            case If(joined, _, then, otherwise):
-                arrive(joined, then.yields)
-                arrive(joined, otherwise.yields)
-            case Block(joined, label, inner):
-                blocks[label] = joined
-                arrive(joined, inner.yields)
-            case Loop(carried, initial, inner):
-                arrive(carried, initial)
-                arrive(carried, inner.yields)
-            case Jump(label, values) if label in blocks:
-                arrive(blocks[label], values)
+    for s in walk(region):
+        if type(s) is Let:
+            continue
+        if type(s) is If:
+            arrive(s.results, s.then.yields)
+            arrive(s.results, s.otherwise.yields)
+        elif type(s) is Block:
+            blocks[s.label] = s.results
+            arrive(s.results, s.region.yields)
+        elif isinstance(s, Loop):
+            arrive(s.carried, s.initial)
+            arrive(s.carried, s.region.yields)
+        elif type(s) is Jump and s.label in blocks:
+            arrive(blocks[s.label], s.values)
     return arriving
 
 

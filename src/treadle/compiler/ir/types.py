@@ -1,35 +1,23 @@
 """The types of IR values. All are scalars: the front end takes aggregates apart."""
 
-from typing import NamedTuple
 
+class Type:
+    """A scalar type. `kind` is NumPy's letter for it, or "p" for a pointer.
 
-class Type(NamedTuple):
-    """A scalar type. `kind` is NumPy's letter for it, or "p" for a pointer."""
+    There is one object for each, so that they compare and hash by identity.
+    """
 
-    name: str
-    kind: str
-    bits: int
+    __slots__ = ("bits", "greatest", "is_float", "is_integer", "kind", "least", "name", "size")
 
-    @property
-    def size(self) -> int:
-        """The bytes that one takes in memory."""
-        return max(self.bits // 8, 1)
+    def __init__(self, name: str, kind: str, bits: int) -> None:
+        self.name, self.kind, self.bits = name, kind, bits
+        self.size = max(bits // 8, 1)  # the bytes that one takes in memory
+        self.is_integer, self.is_float = kind in "iu", kind == "f"
+        self.least = -(1 << bits - 1) if kind == "i" else 0
+        self.greatest = self.least + (1 << bits) - 1
 
-    @property
-    def is_integer(self) -> bool:
-        return self.kind in "iu"
-
-    @property
-    def is_float(self) -> bool:
-        return self.kind == "f"
-
-    @property
-    def least(self) -> int:
-        return -(1 << self.bits - 1) if self.kind == "i" else 0
-
-    @property
-    def greatest(self) -> int:
-        return self.least + (1 << self.bits) - 1
+    def __repr__(self) -> str:
+        return self.name
 
     def wrap(self, number: int) -> int:
         """The value of this integer type that has the same low bits as `number`."""

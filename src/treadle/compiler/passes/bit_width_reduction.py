@@ -11,6 +11,7 @@ from treadle.compiler.ir.nodes import (
     Address,
     Atomic,
     Block,
+    Constant,
     For,
     If,
     Jump,
@@ -26,7 +27,7 @@ from treadle.compiler.ir.nodes import (
     Store,
     Value,
 )
-from treadle.compiler.ir.operations import COMPARISONS
+from treadle.compiler.ir.operations import COMPARISONS, constant
 from treadle.compiler.ir.traversal import add_let, operands, with_operands
 from treadle.compiler.ir.types import BOOL, INT32, INT64, UINT32, UINT64
 from treadle.compiler.passes.intervals import Interval
@@ -73,6 +74,7 @@ class _Narrower:
         self.ranges = find_ranges(kernel)
         self.extended: set[Operand] = set()  # each uint64 that was made from an int32
         self.modular: dict[Operand, Let] = {}  # those that stay wide
+        self.halves: dict[Operand, Operand] = {}  # of those that are now made by widening one
         self.body: list[Statement] = []
         self.results: dict[Label, tuple[Value, ...]] = {}
         self.at = NOWHERE
@@ -81,6 +83,10 @@ class _Narrower:
         """Its low half. With `depth`, wide operations that gave it are done again in 32 bits."""
         if operand.type != INT64:
             return operand
+        if isinstance(operand, Constant):
+            return constant(INT32, operand.value)
+        if operand in self.halves:
+            return self.halves[operand]
         if depth and (let := self.modular.get(operand)):
             halves = [self.low(argument, depth - 1) for argument in let.arguments]
             return add_let(self.body, self.at, let.operation, *halves)
@@ -96,20 +102,13 @@ class _Narrower:
 
     def replacements(self, values: tuple[Value, ...]) -> tuple[tuple[Value, ...], list[Statement]]:
         """Narrow stand-ins for those values that fit, and the statements that widen them again."""
-        new = tuple(
-            Value(INT32)
-            if value.type == INT64
-            and (_fits(known := self.ranges.defined.get(value)) or _is_word(known))
-            else value
-            for value in values
-        )
-        pairs = zip(values, new, strict=True)
-        return new, [
-            statement
-            for old, small in pairs
-            if old is not small
-            for statement in _widened(old, small, self.ranges.defined[old], self.at)
-        ]
+        new, widening = list(values), list[Statement]()
+        for position, value in enumerate(values):
+            if value.type is INT64 and (known := self.ranges.defined.get(value)):
+                if _fits(known) or _is_word(known):
+                    new[position] = small = Value(INT32)
+                    widening += _widened(value, small, known, self.at)
+        return tuple(new), widening
 
     def region(
         self, region: Region, outputs: tuple[Value, ...], first: list[Statement] | None = None
@@ -117,7 +116,15 @@ class _Narrower:
         outer, self.body = self.body, first or []
         for statement in region.body:
             self.at = statement.at
-            self.statement(statement)
+            if type(statement) is not Let:
+                self.statement(statement)
+            elif statement.arguments[-1].type.is_float and statement.result.type is not INT64:
+                self.body.append(statement)
+            else:
+                let, after = self.let(statement)
+                if after:
+                    self.halves[statement.result] = let.result
+                self.body += (let, *after)
         yields = None if region.yields is None else self.matched(region.yields, outputs)
         body, self.body = self.body, outer
         return Region(body, yields)
@@ -125,8 +132,6 @@ class _Narrower:
     def statement(self, statement: Statement) -> None:
         after: list[Statement] = []
         match statement:
-            case Let():
-                statement, after = self.let(statement)
             case Load(address=address) | Store(address=address) | Atomic(address=address) if (
                 address.narrow
             ):

@@ -11,23 +11,29 @@ from treadle.compiler.passes.ranges import Ranges, find_ranges
 
 def eliminate_bounds_checks(kernel: Kernel) -> Kernel:
     """Run `simplify` before and after."""
-    ranges = find_ranges(kernel)
+    ranges, changed = find_ranges(kernel), False
 
     def rewrite(region: Region) -> Region:
+        nonlocal changed
         body: list[Statement] = []
         for statement in region.body:
-            if isinstance(statement, Let):
-                statement = _fold(statement, ranges)
-            elif isinstance(statement, Check | If):
-                low, high, *_ = ranges.arguments[statement][0]
-                if low == high and isinstance(statement, If):
-                    statement = with_operands(statement, (Constant(BOOL, bool(low)),))
-                elif low:
+            if type(statement) is Let:
+                if not statement.result.type.is_float:
+                    old, statement = statement, _fold(statement, ranges)
+                    changed |= statement is not old
+            elif type(statement) is Check or type(statement) is If:
+                known = ranges.arguments[statement][0]
+                if known.low == known.high and type(statement) is If:
+                    statement = with_operands(statement, (Constant(BOOL, bool(known.low)),))
+                    changed = True
+                elif known.low:
+                    changed = True
                     continue
             body.append(with_regions(statement, rewrite))
         return Region(body, region.yields)
 
-    return kernel._replace(region=rewrite(kernel.region))
+    region = rewrite(kernel.region)
+    return kernel._replace(region=region) if changed else kernel
 
 
 def _fold(let: Let, ranges: Ranges) -> Let:

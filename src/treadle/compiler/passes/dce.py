@@ -13,6 +13,7 @@ from treadle.compiler.ir.nodes import (
     Atomic,
     Block,
     Call,
+    Constant,
     For,
     If,
     Jump,
@@ -33,88 +34,104 @@ _Item = TypeVar("_Item")
 
 def eliminate_dead_code(kernel: Kernel) -> Kernel:
     liveness = _Liveness(kernel)
-    buffers = tuple(buffer for buffer in kernel.buffers if buffer.pointer in liveness.live)
-    liveness.live.update(buffer.capacity for buffer in buffers)
-    used = tuple(
-        p for p in kernel.parameters if p.value in liveness.live or p.slot.part == "extent"
-    )
-    return kernel._replace(
-        parameters=used, buffers=buffers, region=liveness.region(kernel.region, ())
-    )
+    kernel, live = _swept(kernel, liveness), liveness.live
+    live.update(buffer.capacity for buffer in kernel.buffers)
+    used = tuple(p for p in kernel.parameters if p.value in live or p.slot.part == "extent")
+    return kernel._replace(parameters=used)
 
 
 def eliminate_dead_statements(kernel: Kernel) -> Kernel:
     """The same, but the parameters stay, for passes that may yet use them."""
-    return eliminate_dead_code(kernel)._replace(parameters=kernel.parameters)
+    return _swept(kernel, _Liveness(kernel))
+
+
+def _swept(kernel: Kernel, liveness: "_Liveness") -> Kernel:
+    buffers = tuple(buffer for buffer in kernel.buffers if buffer.pointer in liveness.live)
+    region = liveness.region(kernel.region, ())
+    changed = liveness.changed or len(buffers) < len(kernel.buffers)
+    return kernel._replace(buffers=buffers, region=region) if changed else kernel
 
 
 class _Liveness:
+    """A `Let` is live by its result, and any other statement by itself."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.needs: dict[object, list[object]] = defaultdict(list)
         self.blocks: dict[Label, Block] = {}
         self.pending: list[object] = []
+        self.changed = False
         self.scan(kernel.region, None)
         self.live: set[object] = set()
-        while self.pending:
-            item = self.pending.pop()
-            if item not in self.live:
-                self.live.add(item)
-                self.pending.extend(self.needs.get(item, ()))
+        live, pending, needs = self.live, self.pending, self.needs
+        while pending:
+            item = pending.pop()
+            if type(item) is not Constant and item not in live:
+                live.add(item)
+                pending += needs.get(item, ())
 
     def feed(self, values: Sequence[Value], given: Sequence[Operand] | None) -> None:
-        for value, operand in zip(values, given or (), strict=False):
+        for value, operand in zip(values, given, strict=False) if values and given else ():
             self.needs[value].append(operand)
 
     def scan(self, region: Region, owner: Statement | None) -> None:
         """Note what each value and statement needs. A statement needs the construct around it."""
+        needs = self.needs
         for statement in region.body:
-            self.needs[statement].append(owner)
-            for result in results(statement):
-                self.needs[result].append(statement)
+            if type(statement) is Let:
+                needs[statement.result] = [owner, *statement.arguments]
+                continue
+            needs[statement], outputs = [owner], results(statement)
+            for result in outputs:
+                needs[result].append(statement)
             if isinstance(statement, Block):
                 self.blocks[statement.label] = statement
-            if isinstance(statement, Jump):
+            elif isinstance(statement, Jump):
                 self.feed(self.blocks[statement.label].results, statement.values)
             elif isinstance(statement, Loop):
-                self.feed(statement.carried, statement.initial)
+                self.feed(outputs := statement.carried, statement.initial)
                 if isinstance(statement, For):
-                    self.needs[statement] += (statement.counter, statement.stop, statement.step)
+                    needs[statement] += (statement.counter, statement.stop, statement.step)
             else:
-                self.needs[statement].extend(operands(statement))
+                needs[statement] += operands(statement)
             for inner in regions(statement):
-                self.feed(
-                    statement.carried if isinstance(statement, Loop) else results(statement),
-                    inner.yields,
-                )
+                self.feed(outputs, inner.yields)
                 self.scan(inner, statement)
             if isinstance(statement, Call):
                 self.pending += [statement] * (
                     statement.function.loops or statement.function.raises
                 )
-            elif not isinstance(statement, Let | Load | If | Block):
+            elif not isinstance(statement, (Load, If, Block)):
                 self.pending.append(statement)
 
-    def kept(self, items: Sequence[_Item], values: Sequence[Value]) -> tuple[_Item, ...]:
+    def kept(self, items: tuple[_Item, ...], values: Sequence[Value]) -> tuple[_Item, ...]:
+        if self.live.issuperset(values):
+            return items
+        self.changed = True
         return tuple(item for item, value in zip(items, values, strict=True) if value in self.live)
 
     def region(self, region: Region, outputs: Sequence[Value]) -> Region:
-        body = tuple(self.statement(s) for s in region.body if s in self.live)
-        return Region(body, None if region.yields is None else self.kept(region.yields, outputs))
+        live = self.live
+        body = [
+            s if type(s) is Let else self.statement(s)
+            for s in region.body
+            if (s.result if type(s) is Let else s) in live
+        ]
+        self.changed |= len(body) < len(region.body)
+        return Region(body, region.yields and self.kept(region.yields, outputs))
 
-    def statement(self, statement: Statement) -> Statement:
-        match statement:
-            case If(joined, condition, then, otherwise, at):
-                arms = self.region(then, joined), self.region(otherwise, joined)
-                return If(self.kept(joined, joined), condition, *arms, at)
-            case Block(joined, label, region, at):
-                return Block(self.kept(joined, joined), label, self.region(region, joined), at)
-            case Loop(carried, initial, region):
-                live, start = self.kept(carried, carried), self.kept(initial, carried)
-                inner = self.region(region, carried)
-                return replace(statement, carried=live, initial=start, region=inner)
-            case Atomic(result, operation, address, arguments, at) if result not in self.live:
-                if operation not in ("swap", "cas"):
-                    return Accumulate(result, operation, address, arguments, at)
-            case Jump(label, values, at):
-                return Jump(label, self.kept(values, self.blocks[label].results), at)
-        return statement
+    def statement(self, s: Statement) -> Statement:
+        if type(s) is If:
+            arms = self.region(s.then, s.results), self.region(s.otherwise, s.results)
+            return If(self.kept(s.results, s.results), s.condition, *arms, s.at)
+        if type(s) is Block:
+            inner = self.region(s.region, s.results)
+            return Block(self.kept(s.results, s.results), s.label, inner, s.at)
+        if type(s) is Jump:
+            return Jump(s.label, self.kept(s.values, self.blocks[s.label].results), s.at)
+        if isinstance(s, Loop):
+            live, start = self.kept(s.carried, s.carried), self.kept(s.initial, s.carried)
+            return replace(s, carried=live, initial=start, region=self.region(s.region, s.carried))
+        if type(s) is Atomic and s.result not in self.live and s.operation not in ("swap", "cas"):
+            self.changed = True
+            return Accumulate(s.result, s.operation, s.address, s.arguments, s.at)
+        return s

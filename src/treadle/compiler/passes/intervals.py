@@ -10,6 +10,10 @@ from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import INT64, Type
 
 _LIMITS_KEPT = 6
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint")
+_BOUNDED_FLOATS = frozenset(
+    {"select", "convert", "exact_convert", "min", "max", "abs", *_ROUNDINGS}
+)
 
 
 class Interval(NamedTuple):
@@ -21,23 +25,26 @@ class Interval(NamedTuple):
     limits: tuple[tuple[Operand, int], ...] = ()
 
     def shifted(self, offset: int) -> tuple[tuple[Operand, int], ...]:
-        return tuple([(symbol, c + offset) for symbol, c in self.limits])
+        return tuple([(s, c + offset) for s, c in self.limits]) if offset else self.limits
 
     def meet(self, other: "Interval") -> "Interval":
         """Both hold. A contradiction marks code that never runs, where anything is safe."""
-        low, high = max(self.low, other.low), min(self.high, other.high)
+        (low, high, nan, limits), (least, most, may_be_nan, others) = self, other
+        low, high = least if least > low else low, most if most < high else high
         if low > high:
             return self
-        limits = self.limits
-        if other.limits:
+        if others:
             tightest = dict(limits)
-            for symbol, c in other.limits:
-                tightest[symbol] = min(c, tightest.pop(symbol, c))
+            for symbol, c in others:
+                known = tightest.pop(symbol, c)
+                tightest[symbol] = known if known < c else c
             limits = tuple(tightest.items())[-_LIMITS_KEPT:]
-        return Interval(low, high, self.nan and other.nan, limits)
+        return Interval(low, high, nan and may_be_nan, limits)
 
     def join(self, other: "Interval") -> "Interval":
         """Either holds."""
+        if self is other:
+            return self
         theirs = dict(other.limits)
         limits = tuple([(s, max(c, theirs[s])) for s, c in self.limits if s in theirs])
         low, high = min(self.low, other.low), max(self.high, other.high)
@@ -84,6 +91,8 @@ def _compare(let: Let, left: Interval, right: Interval) -> Interval:
 def evaluate(let: Let, arguments: Sequence[Interval]) -> Interval:
     """An interval that holds the result of an operation."""
     type, operation = let.result.type, let.operation
+    if type.is_float and operation not in _BOUNDED_FLOATS:
+        return anything(type)
     a, b = arguments[0], arguments[-1]
     if operation == "select":
         return arguments[1].join(b) if a.low != a.high else arguments[1] if a.low else b
@@ -99,8 +108,10 @@ def evaluate(let: Let, arguments: Sequence[Interval]) -> Interval:
         return _logic(operation, a, b)
     if operation in ("convert", "exact_convert"):
         return _convert(a, let.arguments[0].type, type)
-    result = _float(operation, a, b, type) if type.is_float else _integer(operation, a, b, type)
-    fits = result and (type.is_float or (type.least <= result.low and result.high <= type.greatest))
+    if type.is_float:
+        return _float(operation, a, b)
+    result = _integer(operation, a, b, type)
+    fits = result and type.least <= result.low and result.high <= type.greatest
     return result if result and fits else anything(type)
 
 
@@ -121,17 +132,15 @@ def _convert(a: Interval, source: Type, type: Type) -> Interval:
     return Interval(int(a.low), int(a.high), False, () if source.is_float else a.limits)
 
 
-def _float(operation: str, a: Interval, b: Interval, type: Type) -> Interval | None:
+def _float(operation: str, a: Interval, b: Interval) -> Interval:
     if operation in ("min", "max"):
         pick = min if operation == "min" else max
         result = Interval(pick(a.low, b.low), pick(a.high, b.high), a.nan)
         return result.join(a) if b.nan else result
     if operation == "abs":
         return Interval(max(a.low, -a.high, 0.0), max(-a.low, a.high), a.nan)
-    if operation in ("floor", "ceil", "trunc", "rint"):
-        low = float(math.floor(a.low)) if math.isfinite(a.low) else a.low
-        return Interval(low, float(math.ceil(a.high)) if math.isfinite(a.high) else a.high, a.nan)
-    return None
+    low = float(math.floor(a.low)) if math.isfinite(a.low) else a.low
+    return Interval(low, float(math.ceil(a.high)) if math.isfinite(a.high) else a.high, a.nan)
 
 
 def _integer(operation: str, a: Interval, b: Interval, type: Type) -> Interval | None:

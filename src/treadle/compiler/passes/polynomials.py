@@ -1,5 +1,6 @@
 """Polynomials with integer coefficients, whose variables are a kernel's values."""
 
+import operator
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
@@ -7,6 +8,7 @@ from treadle.compiler.ir.nodes import Operand, Value, integer
 from treadle.compiler.ir.types import INT64
 
 Monomial: TypeAlias = tuple[Value, ...]
+_SERIAL = operator.attrgetter("serial")
 
 
 class Polynomial:
@@ -16,25 +18,28 @@ class Polynomial:
         summed: dict[Monomial, int] = {}
         for monomial, coefficient in terms:
             summed[monomial] = summed.get(monomial, 0) + coefficient
-        self.terms = {monomial: c for monomial, c in summed.items() if c}
+        self.terms = {m: c for m, c in summed.items() if c} if 0 in summed.values() else summed
 
     @classmethod
     def of(cls, item: "Polynomial | Value | int") -> "Polynomial":
-        if isinstance(item, Polynomial):
-            return item
-        return cls([((item,), 1) if isinstance(item, Value) else ((), item)])
+        return item if isinstance(item, Polynomial) else cls(_terms(item))
 
     def __add__(self, other: "Polynomial | Value | int") -> "Polynomial":
-        return Polynomial((*self.terms.items(), *Polynomial.of(other).terms.items()))
+        return Polynomial((*self.terms.items(), *_terms(other)))
 
     def __sub__(self, other: "Polynomial | Value | int") -> "Polynomial":
-        return self + Polynomial.of(other) * -1
+        return Polynomial((*self.terms.items(), *[(m, -c) for m, c in _terms(other)]))
 
     def __mul__(self, other: "Polynomial | Value | int") -> "Polynomial":
         return Polynomial(
-            (tuple(sorted((*first, *second), key=lambda value: value.serial)), a * b)
-            for first, a in self.terms.items()
-            for second, b in Polynomial.of(other).terms.items()
+            [
+                (
+                    tuple(sorted(ours + theirs, key=_SERIAL)) if ours and theirs else ours + theirs,
+                    a * b,
+                )
+                for ours, a in self.terms.items()
+                for theirs, b in _terms(other)
+            ]
         )
 
     def __eq__(self, other: object) -> bool:
@@ -76,6 +81,12 @@ class Polynomial:
 
 
 ZERO = Polynomial()
+
+
+def _terms(item: Polynomial | Value | int) -> Iterable[tuple[Monomial, int]]:
+    if isinstance(item, Polynomial):
+        return item.terms.items()
+    return (((item,), 1) if isinstance(item, Value) else ((), item),)
 
 
 def evaluated(

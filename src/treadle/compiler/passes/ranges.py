@@ -10,23 +10,20 @@ from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     LANE_LIMIT,
-    Atomic,
     Block,
-    Call,
     Check,
     Constant,
-    Effect,
     For,
     If,
     Jump,
     Kernel,
     Label,
     Let,
-    Load,
     Loop,
     Operand,
     Region,
     Statement,
+    Store,
     Value,
 )
 from treadle.compiler.ir.operations import VOTES
@@ -50,18 +47,21 @@ class Ranges(NamedTuple):
 
 def find_ranges(kernel: Kernel) -> Ranges:
     """Needs `simplify`."""
-    analysis = _RangeAnalysis(kernel, {})
+    lets = definitions(kernel.region)
+    analysis = _RangeAnalysis(kernel, lets, {})
     if analysis.improvable:  # Knowing a counter's whole range sharpens what follows its loop.
-        analysis = _RangeAnalysis(kernel, analysis.ranges.defined)
+        analysis = _RangeAnalysis(kernel, lets, analysis.ranges.defined)
     return analysis.ranges
 
 
 class _RangeAnalysis:
-    def __init__(self, kernel: Kernel, earlier: dict[Operand, Interval]) -> None:
+    def __init__(
+        self, kernel: Kernel, lets: dict[Operand, Let], earlier: dict[Operand, Interval]
+    ) -> None:
         self.ranges = Ranges({}, {})
         self.improvable = False
         self.earlier = earlier
-        self.lets = definitions(kernel.region)
+        self.lets = lets
         self.facts: dict[Operand, Interval] = {}
         self.trail: list[tuple[Operand, Interval]] = []
         self.kernel = kernel
@@ -87,7 +87,8 @@ class _RangeAnalysis:
 
     def define(self, value: Value, interval: Interval) -> None:
         if value.type.is_integer:
-            interval = interval._replace(limits=(*interval.limits, (value, 0)))
+            low, high, nan, limits = interval
+            interval = Interval(low, high, nan, (*limits, (value, 0)))
         self.facts[value] = self.ranges.defined[value] = interval
 
     def get(self, operand: Operand) -> Interval:
@@ -178,12 +179,17 @@ class _RangeAnalysis:
 
     def region(self, region: Region) -> list[Interval] | None:
         for statement in region.body:
-            self.statement(statement)
-        return None if region.yields is None else [self.get(value) for value in region.yields]
+            if type(statement) is Let:
+                self.let(statement)
+            elif type(statement) is not Store:
+                self.statement(statement)
+        return None if region.yields is None else [*map(self.get, region.yields)]
 
     def scoped(
         self, region: Region, condition: Operand | None = None, truth: bool = True
     ) -> list[Interval] | None:
+        if not (region.body or region.yields):
+            return self.region(region)
         mark = len(self.trail)
         if condition is not None:
             self.assume(condition, truth)
@@ -199,35 +205,37 @@ class _RangeAnalysis:
                 interval = interval.join(edge[position])
             self.define(result, interval)
 
-    def statement(self, statement: Statement) -> None:
-        match statement:
-            case Let(result):
-                arguments = self.ranges.arguments[statement] = [*map(self.get, statement.arguments)]
-                self.define(result, evaluate(statement, arguments))
-                if statement.operation == "add" and result.type.is_integer:
-                    root, offset = split_offset(result, self.lets)
-                    if offset:
-                        self.sums[result] = root, offset, self.facts.get(root) or arguments[0]
-            case Load() | Atomic() | Effect() | Call():
-                for value in results_of(statement):
-                    self.define(value, anything(value.type))
-            case Check(condition):
-                self.ranges.arguments[statement] = [self.get(condition)]
-                self.assume(condition, True)
-            case If(results, condition, then, otherwise):
-                self.ranges.arguments[statement] = [self.get(condition)]
-                edges = self.scoped(then, condition, True), self.scoped(otherwise, condition, False)
-                self.merge(results, *edges)
-                if then.yields is None or otherwise.yields is None:
-                    self.assume(condition, otherwise.yields is None)
-            case Block(results, label, region):
-                self.arrivals[label] = []
-                last = self.scoped(region)
-                self.merge(results, last, *self.arrivals.pop(label))
-            case Jump(label, values):
-                self.arrivals[label].append([self.get(value) for value in values])
-            case Loop():
-                self.loop(statement)
+    def let(self, let: Let) -> None:
+        result = let.result
+        arguments = self.ranges.arguments[let] = [*map(self.get, let.arguments)]
+        self.define(result, evaluate(let, arguments))
+        if let.operation == "add" and result.type.is_integer:
+            root, offset = split_offset(result, self.lets)
+            if offset:
+                self.sums[result] = root, offset, self.facts.get(root) or arguments[0]
+
+    def statement(self, s: Statement) -> None:
+        if type(s) is Check:
+            self.ranges.arguments[s] = [self.get(s.condition)]
+            self.assume(s.condition, True)
+        elif type(s) is If:
+            condition, then, otherwise = s.condition, s.then, s.otherwise
+            self.ranges.arguments[s] = [self.get(condition)]
+            edges = self.scoped(then, condition, True), self.scoped(otherwise, condition, False)
+            self.merge(s.results, *edges)
+            if then.yields is None or otherwise.yields is None:
+                self.assume(condition, otherwise.yields is None)
+        elif type(s) is Block:
+            self.arrivals[s.label] = []
+            last = self.scoped(s.region)
+            self.merge(s.results, last, *self.arrivals.pop(s.label))
+        elif type(s) is Jump:
+            self.arrivals[s.label].append([*map(self.get, s.values)])
+        elif isinstance(s, Loop):
+            self.loop(s)
+        else:
+            for value in results_of(s):
+                self.define(value, anything(value.type))
 
     def loop(self, loop: Loop) -> None:
         initial = [self.get(operand) for operand in loop.initial]

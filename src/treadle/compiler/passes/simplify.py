@@ -31,6 +31,10 @@ from treadle.compiler.ir.traversal import replaced, substitute, walk, with_regio
 from treadle.compiler.ir.types import BOOL, FLOAT64, Type
 
 _COMMUTATIVE = frozenset({"add", "mul", "add_fits", "mul_fits", "and", "or", "xor", "eq", "ne"})
+# Others can be simplified only if they have a constant operand.
+_REWRITTEN = frozenset(
+    {"select", "sub", "not", "convert", "exact_convert", "bitcast", *COMPARISONS}
+)
 _FLATTENED_SIZE = 24
 
 
@@ -52,6 +56,8 @@ class _Simplifier:
         self.memory = 0  # changes whenever memory may have
 
     def region(self, region: Region) -> Region:
+        if not (region.body or region.yields):
+            return region
         known = len(self.available)
         body: list[Statement] = []
         yields = self.splice(region, body)
@@ -72,46 +78,48 @@ class _Simplifier:
         self.new.update(zip(results, given or (), strict=False))
         return given is not None
 
-    def statement(self, statement: Statement, body: list[Statement]) -> bool:
+    def statement(self, s: Statement, body: list[Statement]) -> bool:
         """Append the statement's simpler form. Returns whether any item gets past it."""
-        match statement:
-            case Load(results, address):
-                key = (address, self.memory, len(results), results[0].type)
-                if key in self.available:
-                    return self.bind(results, self.available[key])
-                self.available[key] = results
-            case Call(results, function, arguments):
-                call = (function, arguments, function.reads and self.memory)
-                if call in self.available:
-                    return self.bind(results, self.available[call])
-                self.available[call] = results
-            case Check(condition):
-                if condition == TRUE or ("checked", condition) in self.available:
-                    return True
-                self.available["checked", condition] = ()
-                body.append(statement)
-                return condition != FALSE
-            case If():
-                return self.branch(statement, body)
-            case Block(results, label, region, at):
-                inner = self.region(region)
-                match inner.body:
-                    case [*rest, Jump(target, given)] if target is label and self.jumps[label] == 1:
-                        inner, self.jumps[label] = Region(rest, given), 0
-                if not self.jumps[label]:
-                    body.extend(inner.body)
-                    return self.bind(results, inner.yields)
-                statement = Block(results, label, inner, at)
-            case Loop():
-                self.memory += any(map(writes_memory, walk(statement.region)))
-                body.append(with_regions(statement, self.region))
-                return False
-            case Jump(label):
-                self.jumps[label] += 1
-            case _:
-                self.memory += writes_memory(statement)
-        body.append(statement)
-        return not isinstance(statement, Jump)
+        if type(s) is If:
+            return self.branch(s, body)
+        if type(s) is Block:
+            return self.block(s, body)
+        if type(s) is Check:
+            if s.condition == TRUE or ("checked", s.condition) in self.available:
+                return True
+            self.available["checked", s.condition] = ()
+            body.append(s)
+            return s.condition != FALSE
+        if type(s) is Load or type(s) is Call:
+            key: Hashable = (
+                (s.address, self.memory, len(s.results), s.results[0].type)
+                if isinstance(s, Load)
+                else (s.function, s.arguments, s.function.reads and self.memory)
+            )
+            if (known := self.available.get(key)) is not None:
+                return self.bind(s.results, known)
+            self.available[key] = s.results
+        elif isinstance(s, Loop):
+            self.memory += any(map(writes_memory, walk(s.region)))
+            body.append(with_regions(s, self.region))
+            return False
+        elif type(s) is Jump:
+            self.jumps[s.label] += 1
+        else:
+            self.memory += writes_memory(s)
+        body.append(s)
+        return type(s) is not Jump
+
+    def block(self, block: Block, body: list[Statement]) -> bool:
+        inner, label = self.region(block.region), block.label
+        last = inner.body[-1] if inner.body else None
+        if type(last) is Jump and last.label is label and self.jumps[label] == 1:
+            inner, self.jumps[label] = Region(inner.body[:-1], last.values), 0
+        if not self.jumps[label]:
+            body.extend(inner.body)
+            return self.bind(block.results, inner.yields)
+        body.append(Block(block.results, label, inner, block.at))
+        return True
 
     def branch(self, branch: If, body: list[Statement]) -> bool:
         condition, results = branch.condition, branch.results
@@ -148,14 +156,16 @@ class _Simplifier:
         return True
 
     def let(self, let: Let, body: list[Statement]) -> None:
-        result, type = let.result, let.result.type
-        operation, arguments = self.canonical(
-            let.operation, replaced(let.arguments, self.new), type
-        )
+        result, operation, type = let.result, let.operation, let.result.type
+        arguments = replaced(let.arguments, self.new)
+        first, last = arguments[0], arguments[-1]
+        if operation in _REWRITTEN or first.__class__ is Constant or last.__class__ is Constant:
+            operation, arguments = self.canonical(operation, arguments, type)
+            if (folded := fold(operation, arguments, type)) is not None:
+                self.new[result] = folded
+                return
         key = (operation, arguments, type, let.rounding)
-        if (folded := fold(operation, arguments, type)) is not None:
-            self.new[result] = folded
-        elif (known := self.available.setdefault(key, (result,))[0]) is not result:
+        if (known := self.available.setdefault(key, (result,))[0]) is not result:
             self.new[result] = known
         else:
             if operation is not let.operation or arguments != let.arguments:
@@ -169,7 +179,7 @@ class _Simplifier:
         if operation in _COMMUTATIVE and isinstance(arguments[0], Constant):
             arguments = arguments[::-1]
         first, last = arguments[0], arguments[-1]
-        inner = self.lets.get(first)
+        inner = self.lets.get(first) if isinstance(first, Value) else None
         if operation == "select" and type == BOOL:
             if last == FALSE:
                 return "and", arguments[:2]

@@ -6,13 +6,14 @@ analysis of SPMD compilers, with affine values as in Karrenberg and Hack's whole
 vectorisation (2011).
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from treadle.compiler.ir.nodes import (
     Address,
     Atomic,
     Block,
     Call,
+    Check,
     Constant,
     Effect,
     Function,
@@ -26,6 +27,7 @@ from treadle.compiler.ir.nodes import (
     Operand,
     Region,
     Statement,
+    Store,
     Value,
 )
 from treadle.compiler.ir.operations import ACROSS_LANES
@@ -44,7 +46,7 @@ class Uniformity(NamedTuple):
     callees: dict[tuple[Function, tuple[int | None, ...]], "Uniformity"]
 
     def lane_stride(self, operand: Operand) -> int | None:
-        return 0 if isinstance(operand, Constant) else self.strides.get(operand, 0)
+        return 0 if type(operand) is Constant else self.strides.get(operand, 0)
 
     def inside(self, call: Call, whole_group: bool = False) -> "Uniformity":
         """How the values of a function vary in one call of it."""
@@ -71,20 +73,14 @@ class Uniformity(NamedTuple):
         return 0 if step == 0 and self.lane_stride(factor) == 0 else None
 
 
-# Successive passes often find nothing to do, and ask about the same kernel.
-_latest: tuple[Kernel, bool, Uniformity] | None = None
-
-
 def analyse_uniformity(kernel: Kernel, whole_group: bool = False) -> Uniformity:
     """Lanes run along the last axis of the range, or else within one item. Needs `simplify`.
 
     With `whole_group`, uniform means the same for all the items of a group instead.
     """
-    global _latest
-    latest = _latest
-    if latest is None or latest[0] is not kernel or latest[1] != whole_group:
-        latest = _latest = kernel, whole_group, _analysed(kernel, whole_group)
-    return latest[2]
+    if (Uniformity, whole_group) not in kernel.analyses:
+        kernel.analyses[Uniformity, whole_group] = _analysed(kernel, whole_group)
+    return cast(Uniformity, kernel.analyses[Uniformity, whole_group])
 
 
 def _analysed(kernel: Kernel, whole_group: bool) -> Uniformity:
@@ -128,62 +124,61 @@ class _UniformityAnalysis:
         self, values: tuple[Value, ...], given: tuple[Operand, ...] | None, apart: bool
     ) -> None:
         """Let `values` take `given` too. `apart` says that other lanes may take something else."""
-        for value, operand in zip(values, given or (), strict=False):
-            step = None if apart else self.uniformity.lane_stride(operand)
-            if self.uniformity.strides.setdefault(value, step) not in (step, None):
-                self.uniformity.strides[value] = None
+        if not (values and given):
+            return
+        strides = self.uniformity.strides
+        for value, operand in zip(values, given, strict=False):
+            step = None if apart else strides.get(operand, 0) if type(operand) is Value else 0
+            if strides.setdefault(value, step) not in (step, None):
+                strides[value] = None
                 self.changed = True
 
     def region(self, region: Region) -> None:
         strides = self.uniformity.strides
         for statement in region.body:
             if type(statement) is Let:
-                step = self.let(statement)
-                strides[statement.result] = (
-                    step if step is None or abs(step) <= _STRIDE_LIMIT else None
-                )
-            else:
+                step: int | None = 0
+                for argument in statement.arguments:
+                    if type(argument) is Value and strides.get(argument, 0) != 0:
+                        step = self.let(statement)
+                        break
+                strides[statement.result] = None if step and abs(step) > _STRIDE_LIMIT else step
+            elif type(statement) is not Store and type(statement) is not Check:
                 self.statement(statement)
 
-    def statement(self, statement: Statement) -> None:
+    def statement(self, s: Statement) -> None:
         uniformity = self.uniformity
-        match statement:
-            case Load(results):
-                uniform = all(
-                    uniformity.lane_stride(operand) == 0 for operand in operands(statement)
-                )
-                uniformity.strides.update(dict.fromkeys(results, 0 if uniform else None))
-            case Atomic(result):
-                uniformity.strides[result] = None
-            case Effect(results, operation):
-                uniform = operation == "ballot" and not self.whole_group
-                uniformity.strides.update(dict.fromkeys(results, 0 if uniform else None))
-            case Call(results, function):
-                strides = map(
-                    uniformity.inside(statement, self.whole_group).lane_stride,
-                    function.region.yields or (),
-                )
-                uniformity.strides.update(zip(results, strides, strict=False))
-            case If(results, condition, then, otherwise):
-                divergent = uniformity.lane_stride(condition) != 0
-                depth = len(self.enclosing)
-                self.enclosing.extend([None] * divergent)
-                for arm in (then, otherwise):
-                    self.region(arm)
-                    self.merge(results, arm.yields, divergent)
-                del self.enclosing[depth:]
-            case Block(results, label, region):
-                self.enclosing.append(statement)
-                self.region(region)
-                self.merge(results, region.yields, label in uniformity.masked)
-                self.enclosing.pop()
-            case Loop(carried, initial, region):
-                # The lanes still in a loop are all on the same iteration.
-                self.merge(carried, initial, False)
-                self.region(region)
-                self.merge(carried, region.yields, False)
-            case Jump():
-                self.jump(statement)
+        if isinstance(s, Load):
+            uniform = {*map(uniformity.lane_stride, operands(s))} == {0}
+            uniformity.strides.update(dict.fromkeys(s.results, 0 if uniform else None))
+        elif isinstance(s, If):
+            divergent = uniformity.lane_stride(s.condition) != 0
+            depth = len(self.enclosing)
+            self.enclosing.extend([None] * divergent)
+            for arm in (s.then, s.otherwise):
+                self.region(arm)
+                self.merge(s.results, arm.yields, divergent)
+            del self.enclosing[depth:]
+        elif isinstance(s, Jump):
+            self.jump(s)
+        elif isinstance(s, Block):
+            self.enclosing.append(s)
+            self.region(s.region)
+            self.merge(s.results, s.region.yields, s.label in uniformity.masked)
+            self.enclosing.pop()
+        elif isinstance(s, Loop):  # The lanes still in a loop are all on the same iteration.
+            self.merge(s.carried, s.initial, False)
+            self.region(s.region)
+            self.merge(s.carried, s.region.yields, False)
+        elif isinstance(s, Atomic):
+            uniformity.strides[s.result] = None
+        elif isinstance(s, Effect):
+            uniform = s.operation == "ballot" and not self.whole_group
+            uniformity.strides.update(dict.fromkeys(s.results, 0 if uniform else None))
+        elif isinstance(s, Call):
+            inside = uniformity.inside(s, self.whole_group)
+            strides = map(inside.lane_stride, s.function.region.yields or ())
+            uniformity.strides.update(zip(s.results, strides, strict=False))
 
     def jump(self, jump: Jump) -> None:
         """A jump can be a real branch only if it leaves no lane waiting on the way."""
@@ -198,17 +193,15 @@ class _UniformityAnalysis:
             waiting = waiting or construct is None or construct.label in masked
 
     def let(self, let: Let) -> int | None:
-        known = self.uniformity.strides
-        strides = [known.get(each, 0) if type(each) is Value else 0 for each in let.arguments]
-        operation, first, last = let.operation, strides[0], strides[-1]
-        if (operation in ACROSS_LANES and not self.whole_group) or strides.count(0) == len(strides):
+        """For one with an argument that is not uniform."""
+        operation, source, target = let.operation, let.arguments[-1].type, let.result.type
+        if operation in ACROSS_LANES and not self.whole_group:
             return 0
-        source, target = let.arguments[-1].type, let.result.type
-        if (
-            first is None
-            or last is None
-            or not (target.kind == source.kind == "i" and target.bits >= 32)
-        ):
+        if not (target.kind == source.kind == "i" and target.bits >= 32):
+            return None
+        strides = [*map(self.uniformity.lane_stride, let.arguments)]
+        first, last = strides[0], strides[-1]
+        if first is None or last is None:
             return None
         match operation:
             case "add":
