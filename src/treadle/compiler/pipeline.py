@@ -133,7 +133,7 @@ def compile_job(
     def schedule(kernel: Kernel) -> Kernel:
         return backend.schedule(job, kernel, typical, lanes, is_users)
 
-    kernel = check_memory(optimise(kernel, backend.SIMD, schedule), job.geometry.group)
+    kernel = check_memory(optimise(kernel, backend.SIMD, schedule, is_users), job.geometry.group)
     reads = recorder.reads
     for position, read in enumerate(reads if placeholders else ()):
         if read.found[0] == "array" and (
@@ -202,12 +202,14 @@ def without_races(
     return resolved._replace(kernel=simplify(verified(resolved.kernel)))
 
 
-def optimise(kernel: Kernel, simd: bool, schedule: Pass = lambda kernel: kernel) -> Kernel:
+def optimise(
+    kernel: Kernel, simd: bool, schedule: Pass = lambda kernel: kernel, is_users: bool = False
+) -> Kernel:
     """Run the other passes. Products are fused first, so that no later pass changes a result."""
     return run_passes(
         kernel,
         *(contract, *([_threaded] if simd else []), hoist_invariants, simplify),
-        *(functools.partial(version_loops, simd=simd), simplify),
+        *(functools.partial(version_loops, simd=simd, is_users=is_users), simplify),
         *(eliminate_bounds_checks, simplify, hoist_bounds_checks, simplify, check_barriers),
         *(schedule, functools.partial(version_bounds_checks, simd=simd), simplify),
         *([coalesce_accesses, reduce_gather_offsets] if simd else []),

@@ -95,7 +95,7 @@ def test_before_and_after(name, monkeypatch):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ELSEWHERE])
 def test_the_pipeline_would_miss_it(name, monkeypatch):
     whole = text_of(pipeline.optimise(before(name), name in FOR_SIMD))
-    monkeypatch.setattr(pipeline, name, lambda kernel, simd=False: kernel._replace())
+    monkeypatch.setattr(pipeline, name, lambda kernel, **options: kernel._replace())
     assert text_of(pipeline.optimise(before(name), name in FOR_SIMD)) != whole
 
 

@@ -106,6 +106,7 @@ class Address(NamedTuple):
     aligned: bool
     narrow: bool  # every partial sum fits in 32 bits
     sharing: str = ""  # "owned" or "racy", within a block that declares it so
+    wide: bool = False  # a test has shown that it is a multiple of 16
 
 
 @node

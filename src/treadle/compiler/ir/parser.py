@@ -184,7 +184,7 @@ class _Parser:
         place, _, rest = line.text.rpartition(" = ")[2].partition("]")
         (pointer, *terms), flags = self.operands(place), line.attributes
         sharing = next((flag for flag in flags if flag in ("owned", "racy")), "")
-        traits = "unaligned" not in flags, "narrow" in flags, sharing
+        traits = "unaligned" not in flags, "narrow" in flags, sharing, "wide" in flags
         return Address(pointer, tuple(terms[::2]), tuple(terms[1::2]), *traits), self.operands(rest)
 
     def loop(self, line: _Line) -> Loop:

@@ -94,7 +94,10 @@ def _traits(kernel: Kernel) -> str:
 
 def _flags(address: Address) -> str:
     return _attributes(
-        address.narrow and "narrow", not address.aligned and "unaligned", address.sharing
+        address.narrow and "narrow",
+        not address.aligned and "unaligned",
+        address.sharing,
+        address.wide and "wide",
     )
 
 

@@ -61,8 +61,11 @@ class _Precondition(NamedTuple):
     upper: Operand
 
 
-def version_loops(kernel: Kernel, simd: bool) -> Kernel:
-    """Needs `hoist_invariants`. It must precede `eliminate_bounds_checks`, which trusts checks."""
+def version_loops(kernel: Kernel, simd: bool, is_users: bool = False) -> Kernel:
+    """Needs `hoist_invariants`. It must precede `eliminate_bounds_checks`, which trusts checks.
+
+    In a user's kernel without groups, `partition` will clear the checks on a `For`'s counter.
+    """
     loops = {s for s in walk(kernel.region) if isinstance(s, Loop) and _is_short(s)}
     if loops and simd:  # Checks cost a vector little, unless each lane has a counter of its own.
         uniformity = analyse_uniformity(kernel)
@@ -80,7 +83,7 @@ def version_loops(kernel: Kernel, simd: bool) -> Kernel:
         nonlocal guarded
         body = [with_regions(statement, rewrite) for statement in region.body]
         if body and isinstance(last := region.body[-1], Loop) and last in loops:
-            ahead = _LoopVersioner(last, ranges).ahead(clamp=not simd)
+            ahead = _LoopVersioner(last, ranges).ahead(not simd, is_users and kernel.group is None)
             guarded |= bool(ahead)
             body[-1:-1] = ahead
         return Region(body, region.yields)
@@ -99,6 +102,7 @@ class _LoopVersioner:
         self.loop, self.ranges, self.lets = loop, ranges, definitions(loop.region)
         self.changing = defined_in(loop)
         self.preconditions: list[_Precondition] = []
+        self.reaches = False  # whether a precondition keeps a counter within an array
         self.doubtful = {
             wrap: size for wrap, size in self.doubtful_subscripts() if size not in self.changing
         }
@@ -118,7 +122,7 @@ class _LoopVersioner:
                 ):
                     yield wrap, let.arguments[1]
 
-    def ahead(self, clamp: bool) -> list[Statement]:
+    def ahead(self, clamp: bool, is_partitioned: bool) -> list[Statement]:
         """The test and the copy, which leaves as the loop would, or else goes on to it."""
         loop, give_up = self.loop, Label()
         for counter, (start, step, stop) in find_inductions(loop).items():
@@ -126,7 +130,8 @@ class _LoopVersioner:
             if counter.type == INT64 and rises and stop is not None:
                 self.bound(counter, start, stop)
         copy = (self.clamping(give_up) if clamp else None) or loop
-        if not self.preconditions:
+        is_left = is_partitioned and copy is loop and isinstance(loop, For) and self.reaches
+        if is_left or not self.preconditions:
             return []
         test: list[Statement] = []
         let = functools.partial(add_let, test, loop.at)
@@ -157,6 +162,7 @@ class _LoopVersioner:
                 _Precondition(end, 0, integer(_COUNT_LIMIT)) for end in (start, stop)
             )
             self.preconditions += reaches
+            self.reaches |= bool(reaches)
 
     def clamping(self, give_up: Label) -> Loop | None:
         """The loop with its remaining subscripts clamped. Only a counted one is sure to end."""
