@@ -155,8 +155,8 @@ def test_a_loop_that_leaps_fetches_ahead(run):
     def store(out, x):
         out[tr.index()] = totals(tr.index(), x)[0]
 
-    # A vector of 128 bytes lies on three cache lines. Whole vectors have a copy of the loop.
-    assert compiled(store, LINE, LINE).llvm.count("@llvm.prefetch.p0(ptr %") == 2 * 3
+    # A vector of 128 bytes lies on three cache lines, and the edge's of 64 on two.
+    assert compiled(store, LINE, LINE).llvm.count("@llvm.prefetch.p0(ptr %") == 3 + 2
     assert "prefetch" not in compiled(row_sums, LINE, SQUARE).llvm
     x = np.arange(1000)
     out, _ = run(tr.kernel(store), np.zeros(ITEMS, int), x)

@@ -59,6 +59,7 @@ class CpuEmitter(VectorEmitter):
     ) -> None:
         super().__init__(uniformity, width, simd, caller)
         self._vector_intrinsics = vector_intrinsics
+        self.may_change_width = not (kernel.footprints or vector_intrinsics)
         self._own_memory = {buffer.pointer for buffer in kernel.buffers}
         self.array_strides.update(p.value for p in kernel.parameters if p.slot.part == "stride")
         self._heap: Register | None = None
@@ -116,7 +117,7 @@ class CpuEmitter(VectorEmitter):
     def emitter_for(self, call: Call) -> ScalarEmitter:
         kernel = as_kernel(call.function)._replace(parameters=())
         uniformity = self.uniformity.inside(call) if self.width > 1 else self.uniformity
-        return CpuEmitter(kernel, uniformity, self.width, self.memory.simd, (), self._poller, self)
+        return CpuEmitter(kernel, uniformity, self.width, self.simd, (), self._poller, self)
 
     def shared_slots(self, function: Function) -> list[Register]:
         return [self.safepoints.budget] * function.loops

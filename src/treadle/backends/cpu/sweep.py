@@ -106,7 +106,7 @@ class _Row:
         duplicate = 0 < cost_of(self._kernel) <= _DUPLICATED_SIZE  # Then only the last is masked.
         for masked in (False,) if self._width == 1 else (False, True) if duplicate else (True,):
             head, after, start = self._begin(1 if masked else self._width)
-            emitter.memory.in_tail = masked and duplicate
+            emitter.memory.in_tail = emitter.memory.ends_row = masked and duplicate
             self._run_vector(self._region, start, masked)
             if not emitter.memory.in_tail:
                 w.jump(head)
@@ -145,7 +145,7 @@ class _Row:
         if self._kernel.idempotent and width > 1:
             # The last vector of a row steps back, and is whole, by running some items again.
             last = w.intrinsic("smax", w.binary("sub", self._length, width), Register("i64", "0"))
-            w.store(self._column, start := w.intrinsic("umin", start, last))
+            start = w.intrinsic("umin", start, last)
         emitter.registers.update(dict.fromkeys(self._kernel.indices[-1:], start))
         emitter.run(Region(test, ()), emitter.masks.everyone)
         spare = w.binary("sub", w.binary("sub", self._stop, start), width)
@@ -155,18 +155,32 @@ class _Row:
         edge, inside = w.label("edge"), w.label("inside")
         w.proceed_if(is_inside, edge, likely=True)
         last = w.binary("add", start, self._reach(test, choice, spare))
+        w.store(self._column, start)
         w.start(inside)
         self._run_vector(
             Region((*test, *choice.then.body), choice.then.yields), w.load(self._column), False
         )
         w.branch(w.compare("icmp sle", w.load(self._column), last), inside, head)
         w.start(edge)
-        emitter.memory.is_cold = width > 1
-        self._run_vector(
-            Region((*test, *choice.otherwise.body), choice.otherwise.yields), start, width > 1
-        )
+        self._run_edge(Region((*test, *choice.otherwise.body), choice.otherwise.yields))
         w.jump(head)
         w.start(after)
+
+    def _run_edge(self, region: Region) -> None:
+        """It takes a register of lanes at a time, since LLVM's time goes with their number.
+
+        It goes on for as long as no whole vector is left, so that none steps back for ever.
+        """
+        w, emitter, whole = self._w, self._emitter, self._width
+        if emitter.may_change_width and whole > (narrow := emitter.simd.register_bits // 32):
+            emitter.set_width(narrow)
+            self._width = narrow
+        emitter.memory.is_cold = whole > 1
+        w.start(part := w.label("part"))
+        self._run_vector(region, w.load(self._column), whole > 1)
+        if self._width < whole:
+            left = w.binary("sub", self._stop, w.load(self._column))
+            w.proceed_if(w.compare("icmp uge", w.binary("sub", left, 1), whole - 1), part)
 
     def _reach(self, test: Sequence[Statement], choice: If, most: Register) -> Register:
         """By how many items the vector may move on before one of the conditions would fail."""

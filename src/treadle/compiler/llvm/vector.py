@@ -23,8 +23,8 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import defined_in, regions, walk
 from treadle.compiler.llvm.scalar import RETURNING, ScalarEmitter
+from treadle.compiler.llvm.vector_accesses import VectorAccesses
 from treadle.compiler.llvm.vector_memory import Simd
-from treadle.compiler.llvm.vector_values import VectorValues
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.passes.grid_stride import find_grid_stride_loads
 from treadle.compiler.passes.uniformity import Uniformity
@@ -37,7 +37,7 @@ _COPIED_SIZE = 120
 SETTLED_SIZE = 400
 
 
-class VectorEmitter(VectorValues):
+class VectorEmitter(VectorAccesses):
     def __init__(
         self, uniformity: Uniformity, width: int, simd: Simd, caller: ScalarEmitter | None
     ) -> None:
@@ -56,7 +56,7 @@ class VectorEmitter(VectorValues):
 
     def specialisation(self, call: Call) -> Hashable:
         """As in ISPC, a function is compiled for which of its arguments are uniform."""
-        return call.function, tuple(map(self.uniformity.lane_stride, call.arguments))
+        return call.function, self.width, tuple(map(self.uniformity.lane_stride, call.arguments))
 
     def context_arguments(self) -> list[tuple[Register, str]]:
         return [(self.masks.active, "%mask")]
@@ -153,7 +153,7 @@ class VectorEmitter(VectorValues):
 
     def gains_from_no_mask(self, arm: Region) -> bool:
         """Whether one test for a full vector can replace those of several contiguous accesses."""
-        if self.memory.simd.mask_registers or self.memory.in_tail or self.memory.is_cold:
+        if self.simd.mask_registers or self.memory.in_tail or self.memory.is_cold:
             return False
         inside = [*itertools.islice(walk(arm), _COPIED_SIZE + 1)]
         steps = (
@@ -193,7 +193,7 @@ class VectorEmitter(VectorValues):
 
     def loop(self, loop: Loop) -> None:
         own, outer = defined_in(loop), (self._in_loop, self._hoisted)
-        if self.width > 1 and not (self.memory.simd.fast_gather or self.memory.is_cold):
+        if self.width > 1 and not (self.simd.fast_gather or self.memory.is_cold):
             # Lanes that have left may go on loading from where they began.
             start = itertools.takewhile(
                 lambda s: isinstance(s, Let | Load | Check), loop.region.body

@@ -43,6 +43,7 @@ class VectorMemory:
         # Offsets that have been taken apart since the last branch or change of mask.
         self.lane_offsets: dict[tuple[Register, bool], list[Register]] = {}
         self.in_tail = False  # whether some lane is known to be off
+        self.ends_row = False  # whether the code runs once in a row at most
         self.is_cold = False  # whether the code had better be short than fast
 
     def load(self, place: Place, count: int) -> list[Register]:
@@ -182,8 +183,12 @@ class VectorMemory:
             w.jump(done)
             w.start(partial)
         mask = self._ascending(place, self._active_bits())
-        name = f"llvm.masked.store.{mangled(value.type)}.p0"
-        w.call("void", name, value, _aligned(pointer, place), mask)
+        if self._has_masked_form(place):
+            name = f"llvm.masked.store.{mangled(value.type)}.p0"
+            w.call("void", name, value, _aligned(pointer, place), mask)
+        else:
+            w.store(spilled := w.slot(value.type), value)
+            self._copy_lanes(place, mask, Register("ptr", spilled.name), pointer)
         w.start(done)
 
     def _try_whole(self, otherwise: str) -> bool:
@@ -204,10 +209,31 @@ class VectorMemory:
             w.jump(done)
             w.start(partial)
         mask, zero = self._ascending(place, self._active_bits()), Register(type, "zeroinitializer")
-        name = f"llvm.masked.load.{mangled(type)}.p0"
-        w.store(result, w.call(type, name, _aligned(pointer, place), mask, zero))
+        if self._has_masked_form(place):
+            name = f"llvm.masked.load.{mangled(type)}.p0"
+            w.store(result, w.call(type, name, _aligned(pointer, place), mask, zero))
+        else:
+            w.store(spilled := w.slot(type), zero)
+            self._copy_lanes(place, mask, pointer, Register("ptr", spilled.name))
+            w.store(result, w.load(spilled))
         w.start(done)
         return self._ascending(place, w.load(result))
+
+    def _has_masked_form(self, place: Place) -> bool:
+        """LLVM's substitute, a branch for each lane, is quick to run but slow to compile."""
+        return self.simd.mask_registers or place.size >= 4 or not (self.is_cold or self.ends_row)
+
+    def _copy_lanes(self, place: Place, mask: Register, source: Register, target: Register) -> None:
+        w, again = self.writer, self.writer.label("lane")
+        w.store(waiting := w.slot(f"i{self.lanes}"), self.masks.packed(mask))
+        w.start(again)
+        bits = w.load(waiting)
+        lane = w.cast("zext", w.intrinsic("cttz", bits, Register("i1", "true")), "i64")
+        distance = w.binary("mul", lane, place.size)
+        load = f"load {place.element}, {w.offset(source, distance)}, align 1"
+        w.do(f"store {w.value(place.element, load)}, {w.offset(target, distance)}, align 1")
+        w.store(waiting, rest := w.binary("and", bits, w.binary("sub", bits, 1)))
+        w.proceed_if(w.compare("icmp eq", rest, 0), again)
 
     def _lowest(self, place: Place) -> Register:
         if place.step == place.size:
