@@ -102,6 +102,8 @@ OPERATIONS = {
     # The reduction of the lanes, in any order, where they all work for one item.
     **{f"{name}_lanes": Operation(1, "biuf", "same", None) for name in LANE_REDUCTIONS},
     "select": Operation(3, "biufp", "same", lambda condition, a, b: a if condition else b),
+    # An index, and any number of entries that all items share. Out of range it gives any of them.
+    "lookup": Operation(0, "iuf", "same", None),
     "sqrt": Operation(1, "f", "same", lambda x: math.sqrt(x) if x >= 0 else math.nan),
     "floor": Operation(1, "f", "same", _rounder(math.floor)),
     "ceil": Operation(1, "f", "same", _rounder(math.ceil)),
@@ -179,6 +181,9 @@ def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | 
     first, last = arguments[0], arguments[-1]
     if operation in ("convert", "exact_convert", "bitcast") and first.type == type:
         return first
+    if operation == "lookup":
+        known = isinstance(first, Constant)
+        return arguments[1 + int(first.value) % (len(arguments) - 1)] if known else None  # type: ignore[union-attr]
     if isinstance(first, Value) and isinstance(last, Value):
         return last if operation == "select" and arguments[1] is last else None
     numbers = [a.value for a in arguments if isinstance(a, Constant)]

@@ -142,7 +142,11 @@ def _verify_let(let: Let) -> None:
     name, arguments = let.operation, let.arguments
     _require(name in OPERATIONS, f"there is no operation {name}")
     operation = OPERATIONS[name]
-    _require(len(arguments) == operation.arity, f"{name} has the wrong number of operands")
+    if name == "lookup":
+        _require(arguments[0].type == INT64 and len(arguments) > 1, "a lookup needs an index")
+        arguments = arguments[1:]
+    else:
+        _require(len(arguments) == operation.arity, f"{name} has the wrong number of operands")
     if name == "select":
         _require(arguments[0].type == BOOL, "a condition is not a bool")
         arguments = arguments[1:]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from treadle.compiler.ir.nodes import Constant, Let
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
 from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Type
+from treadle.compiler.llvm import lookups
 from treadle.compiler.llvm.vector_integers import VectorIntegers
 from treadle.compiler.llvm.writer import (
     Register,
@@ -83,6 +84,10 @@ class Arithmetic:
         match operation:
             case "select":
                 return w.select(*arguments)
+            case "lookup":
+                offset = lookups.offsets(w, first, 1, len(arguments) - 1, type.size)
+                place = w.offset(lookups.table(w, arguments[1:]), offset)
+                return w.value(last.type, f"load {last.type}, {place}")
             case "not":
                 return w.binary("xor", first, self.number(BOOL, True))
             case "neg" if type.is_float:

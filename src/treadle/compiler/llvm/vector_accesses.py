@@ -17,7 +17,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.traversal import operands, split_offset
 from treadle.compiler.ir.types import BOOL, INT64, Type
 from treadle.compiler.llvm.scalar import ScalarEmitter
-from treadle.compiler.llvm.vector_memory import Place, Simd, VectorMemory
+from treadle.compiler.llvm.vector_memory import Place, Simd
 from treadle.compiler.llvm.vector_values import VectorValues
 from treadle.compiler.llvm.writer import Register, memory_type, vector_type
 from treadle.compiler.passes.uniformity import Uniformity
@@ -34,10 +34,6 @@ class VectorAccesses(VectorValues):
         self._offsets: dict[object, Register] = {}  # since the last branch or change of mask
         # Like `_offsets` and the memory's `lane_offsets`, for as long as a loop keeps its mask.
         self._hoisted: dict[Statement, tuple[Register, list[Register]]] = {}
-
-    def set_width(self, width: int) -> None:
-        super().set_width(width)
-        self.memory = VectorMemory(self.writer, self.masks, width, self.simd)
 
     def pointer(self, address: Address, type: Type | None = None) -> Register:
         """The address of lane 0, which may be switched off and so be out of bounds."""

@@ -18,11 +18,12 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import ACROSS_LANES, COSTLY, VOTES
 from treadle.compiler.ir.types import BOOL
+from treadle.compiler.llvm import lookups
 from treadle.compiler.llvm.arithmetic import Arithmetic
 from treadle.compiler.llvm.masks import Masks
 from treadle.compiler.llvm.scalar import ScalarEmitter
-from treadle.compiler.llvm.vector_memory import Simd
-from treadle.compiler.llvm.writer import Register, listed
+from treadle.compiler.llvm.vector_memory import Place, Simd, VectorMemory
+from treadle.compiler.llvm.writer import Register, listed, memory_type
 from treadle.compiler.passes.uniformity import Uniformity
 
 _UNSETTLED = COSTLY | ACROSS_LANES
@@ -45,6 +46,7 @@ class VectorValues(ScalarEmitter):
         self._spread: dict[Operand, Register] = {}
         self.vectors = Arithmetic(self.writer, width, "", simd.converts_int64)
         self.masks = Masks(self.writer, width, 0 if simd.mask_registers else simd.register_bits)
+        self.memory = VectorMemory(self.writer, self.masks, width, simd)
 
     def uniform(self, given: Sequence[Operand]) -> bool:
         return all(self.uniformity.lane_stride(operand) == 0 for operand in given)
@@ -93,6 +95,8 @@ class VectorValues(ScalarEmitter):
             return super().let(let)
         elif let.operation in ("and", "or", "xor") and let.result.type == BOOL:
             result = self.writer.binary(let.operation, *map(self.vector, arguments))
+        elif let.operation == "lookup":
+            result = self._lookup(*arguments)
         elif let.operation == "not":
             result = masks.without(masks.everyone, self.vector(arguments[0]))
         else:
@@ -100,6 +104,14 @@ class VectorValues(ScalarEmitter):
             result = masks.held(result) if let.result.type == BOOL else result
         self.registers[let.result] = result
         return None
+
+    def _lookup(self, index: Operand, *entries: Operand) -> Register:
+        assert self.uniform(entries)
+        w, type = self.writer, entries[0].type
+        offsets = lookups.offsets(w, self.vector(index), self.width, len(entries), type.size)
+        base, element = lookups.table(w, [*map(self.scalar, entries)]), memory_type(type)
+        place = Place(base, None, offsets, element, type.size, type.size, base_is_readable=True)
+        return self.memory.load(place, 1)[0]
 
     def _vote(self, vote: Let) -> Register:
         masks, (condition,) = self.masks, vote.arguments

@@ -12,7 +12,7 @@ from treadle.compiler.ir.types import INT64, Type
 _LIMITS_KEPT = 6
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 _BOUNDED_FLOATS = frozenset(
-    {"select", "convert", "exact_convert", "min", "max", "abs", *_ROUNDINGS}
+    {"select", "lookup", "convert", "exact_convert", "min", "max", "abs", *_ROUNDINGS}
 )
 
 
@@ -96,6 +96,8 @@ def evaluate(let: Let, arguments: Sequence[Interval]) -> Interval:
     a, b = arguments[0], arguments[-1]
     if operation == "select":
         return arguments[1].join(b) if a.low != a.high else arguments[1] if a.low else b
+    if operation == "lookup":
+        return functools.reduce(Interval.join, arguments[1:])
     if operation in ("lt", "le", "eq", "ne", "in_bounds"):
         return _compare(let, a, b)
     if operation == "finite":
