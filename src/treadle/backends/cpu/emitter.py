@@ -62,6 +62,8 @@ class CpuEmitter(VectorEmitter):
         self.may_change_width = not (kernel.footprints or vector_intrinsics)
         self._own_memory = {buffer.pointer for buffer in kernel.buffers}
         self.array_strides.update(p.value for p in kernel.parameters if p.slot.part == "stride")
+        if kernel.group is None:
+            self.interleaved.update(b.pointer for b in kernel.buffers if b.copies >= width > 1)
         self._heap: Register | None = None
         self.load_parameters(kernel, self.writer.offset(DATA, 8 * CPU_WORDS))
         self.safepoints = Safepoints(self.writer, self._poll, self.scalar, uniformity, width)
@@ -117,7 +119,9 @@ class CpuEmitter(VectorEmitter):
     def emitter_for(self, call: Call) -> ScalarEmitter:
         kernel = as_kernel(call.function)._replace(parameters=())
         uniformity = self.uniformity.inside(call) if self.width > 1 else self.uniformity
-        return CpuEmitter(kernel, uniformity, self.width, self.simd, (), self._poller, self)
+        emitter = CpuEmitter(kernel, uniformity, self.width, self.simd, (), self._poller, self)
+        emitter.interleaved = self.interleaved  # An outlined piece shares the kernel's values.
+        return emitter
 
     def shared_slots(self, function: Function) -> list[Register]:
         return [self.safepoints.budget] * function.loops

@@ -29,6 +29,7 @@ class VectorAccesses(VectorValues):
     ) -> None:
         super().__init__(uniformity, width, simd, caller)
         self.array_strides: set[Operand] = set()
+        self.interleaved: set[Operand] = set()  # the buffers in which each lane has a copy
         self._grid_strides: dict[Load, tuple[Operand, Operand]] = {}
         self._rows: dict[Address, Register] = {}
         self._offsets: dict[object, Register] = {}  # since the last branch or change of mask
@@ -99,7 +100,8 @@ class VectorAccesses(VectorValues):
         is_readable = is_readable and all(
             map(self._goes_forwards, address.indices, address.strides)
         )
-        return Place(self.pointer(address), step, offsets, *element, None, is_readable)
+        is_private = step == type.size and address.pointer in self.interleaved
+        return Place(self.pointer(address), step, offsets, *element, None, is_readable, is_private)
 
     def has_own_axes(self, load: Load) -> bool:
         """Whether what differs between lanes is in bounds whatever the other terms are.

@@ -35,6 +35,7 @@ class Place(NamedTuple):
     alignment: int
     pitch: Register | None = None  # only if all lanes are on
     base_is_readable: bool = False  # whether an offset of zero is in bounds too
+    is_private: bool = False  # whether switched-off lanes have elements too, of this thread's own
 
 
 class VectorMemory:
@@ -129,7 +130,7 @@ class VectorMemory:
         type, last = vector_type(place.element, lanes), (lanes - 1) * stride + count - lanes
         starts = [*range(0, last, lanes), last]
         pointers = (w.offset(place.base, start * place.size) for start in starts)
-        pieces = [w.value(type, f"load {type}, {p}, align {place.alignment}") for p in pointers]
+        pieces = [w.value(type, f"load {type}, {_at(p, place)}") for p in pointers]
         whole, cut = w.concatenate(pieces), lanes * (len(starts) - 1)
         wanted = (range(n, lanes * stride, stride) for n in range(count))
         return [w.shuffle(whole, None, (n + (cut - last) * (n >= cut) for n in f)) for f in wanted]
@@ -149,7 +150,7 @@ class VectorMemory:
         if count > 1 and place.step == count * place.size and self.masks.full:
             order = (n * self.lanes + lane for lane in range(self.lanes) for n in range(count))
             interleaved = w.shuffle(w.concatenate(values), None, order)
-            return w.do(f"store {interleaved}, {place.base}, align {place.alignment}")
+            return w.do(f"store {interleaved}, {_at(place.base, place)}")
         for number, value in enumerate(values):
             own = (
                 place._replace(base=w.offset(place.base, number * place.size)) if number else place
@@ -170,14 +171,18 @@ class VectorMemory:
         pointers = self._lane_pointers(place)
         value = self._filled(value)
         for lane, pointer in enumerate(pointers):
-            w.do(f"store {w.extract(value, lane)}, {pointer}, align {place.alignment}")
+            w.do(f"store {w.extract(value, lane)}, {_at(pointer, place)}")
 
     def _store_contiguous(self, place: Place, value: Register) -> None:
         w = self.writer
         pointer, value = self._lowest(place), self._ascending(place, value)
+        if self._blends(place):  # Unless it is volatile, LLVM makes a masked store of this.
+            old = w.value(value.type, f"load volatile {value.type}, {_at(pointer, place)}")
+            w.do(f"store {self.masks.blend(self.masks.active, value, old)}, {_at(pointer, place)}")
+            return
         partial, done = w.label("partial"), w.label("stored")
         if self._try_whole(partial):
-            w.do(f"store {value}, {pointer}, align {place.alignment}")
+            w.do(f"store {value}, {_at(pointer, place)}")
             if self.masks.full:
                 return
             w.jump(done)
@@ -200,15 +205,19 @@ class VectorMemory:
 
     def _load_contiguous(self, place: Place) -> Register:
         w, type, pointer = self.writer, vector_type(place.element, self.lanes), self._lowest(place)
+        zero = Register(type, "zeroinitializer")
+        if self._blends(place):  # Junk in the other lanes could be subnormal, and so slow.
+            whole = w.value(type, f"load {type}, {_at(pointer, place)}")
+            return self.masks.blend(self.masks.active, whole, zero)
         result, partial, done = w.slot(type), w.label("partial"), w.label("loaded")
         if (self.masks.full or not self.is_cold) and self._try_whole(partial):
-            whole = w.value(type, f"load {type}, {pointer}, align {place.alignment}")
+            whole = w.value(type, f"load {type}, {_at(pointer, place)}")
             if self.masks.full:
                 return self._ascending(place, whole)
             w.store(result, whole)
             w.jump(done)
             w.start(partial)
-        mask, zero = self._ascending(place, self._active_bits()), Register(type, "zeroinitializer")
+        mask = self._ascending(place, self._active_bits())
         if self._has_masked_form(place):
             name = f"llvm.masked.load.{mangled(type)}.p0"
             w.store(result, w.call(type, name, _aligned(pointer, place), mask, zero))
@@ -218,6 +227,9 @@ class VectorMemory:
             w.store(result, w.load(spilled))
         w.start(done)
         return self._ascending(place, w.load(result))
+
+    def _blends(self, place: Place) -> bool:
+        return place.is_private and not (self.masks.full or self.simd.mask_registers)
 
     def _has_masked_form(self, place: Place) -> bool:
         """LLVM's substitute, a branch for each lane, is quick to run but slow to compile."""
@@ -263,7 +275,7 @@ class VectorMemory:
     def _load_each_lane(self, place: Place, count: int) -> Register:
         """Unmasked scalar loads, which beat the gather instruction on many processors."""
         w, piece = self.writer, f"<{count} x {place.element}>"
-        loads = (f"load {piece}, {p}, align {place.alignment}" for p in self._lane_pointers(place))
+        loads = (f"load {piece}, {_at(p, place)}" for p in self._lane_pointers(place))
         return w.concatenate([w.value(piece, load) for load in loads])
 
     def _lane_pointers(self, place: Place) -> list[Register]:
@@ -316,3 +328,7 @@ class VectorMemory:
 
 def _aligned(pointer: Register, place: Place) -> Register:
     return Register(f"{pointer.type} align {place.alignment}", pointer.name)
+
+
+def _at(pointer: Register, place: Place) -> str:
+    return f"{pointer}, align {place.alignment}"
