@@ -120,7 +120,8 @@ class CpuEmitter(VectorEmitter):
         kernel = as_kernel(call.function)._replace(parameters=())
         uniformity = self.uniformity.inside(call) if self.width > 1 else self.uniformity
         emitter = CpuEmitter(kernel, uniformity, self.width, self.simd, (), self._poller, self)
-        emitter.interleaved = self.interleaved  # An outlined piece shares the kernel's values.
+        given = zip(call.function.parameters, call.arguments, strict=True)
+        emitter.interleaved = {own for own, argument in given if argument in self.interleaved}
         return emitter
 
     def shared_slots(self, function: Function) -> list[Register]:

@@ -56,7 +56,8 @@ class VectorEmitter(VectorAccesses):
 
     def specialisation(self, call: Call) -> Hashable:
         """As in ISPC, a function is compiled for which of its arguments are uniform."""
-        return call.function, self.width, tuple(map(self.uniformity.lane_stride, call.arguments))
+        forms = ((self.uniformity.lane_stride(a), a in self.interleaved) for a in call.arguments)
+        return call.function, self.width, *forms
 
     def context_arguments(self) -> list[tuple[Register, str]]:
         return [(self.masks.active, "%mask")]

@@ -41,8 +41,9 @@ _CALL, _WORD = 12, 2
 # So is everything in a kernel of up to this size.
 _SMALL_KERNEL = 4000
 # In a larger one, this is how much the copies of one function may add. It is more in a loop, where
-# the time of a call would count many times over, unless the kernel is huge.
-_GROWTH, _GROWTH_IN_LOOPS, _HUGE_KERNEL = 400, 12_000, 16_000
+# the time of a call would count many times over, unless the kernel is huge, or the function does
+# the work of more than `_SHARE` calls.
+_GROWTH, _GROWTH_IN_LOOPS, _HUGE_KERNEL, _SHARE = 400, 12_000, 16_000, 4
 
 
 def inline(kernel: Kernel, sites: Sites) -> Kernel:
@@ -75,9 +76,10 @@ def _left_out_of_line(region: Region, functions: list[Function]) -> set[Function
     count(region, 1, False)
     left = set()
     for function in reversed(functions):
-        words = len(function.parameters) + len(function.region.yields or ())
-        allowed = _GROWTH_IN_LOOPS if function in in_loops and total <= _HUGE_KERNEL else _GROWTH
-        saved = (copies[function] - 1) * (function.work - _CALL - _WORD * words)
+        call = _CALL + _WORD * (len(function.parameters) + len(function.region.yields or ()))
+        shows = function in in_loops and total <= _HUGE_KERNEL and function.work <= _SHARE * call
+        allowed = _GROWTH_IN_LOOPS if shows else _GROWTH
+        saved = (copies[function] - 1) * (function.work - call)
         if not (function.writes or function.always_inline) and saved > allowed:
             left.add(function)
         count(function.region, 1 if function in left else copies[function], function in in_loops)
