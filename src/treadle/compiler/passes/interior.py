@@ -82,6 +82,7 @@ class Interior:
         self._truths: dict[Operand, bool] = {}
         self._guards: set[Operand] = set()  # tests that may be what keeps an index in bounds
         self._pending: list[Polynomial] = []
+        self._weights: dict[Operand, int] = {}  # how often each settled operation runs
         self._visit(region, False, 1)
 
     def _visit(self, region: Region, guarded: bool, weight: int) -> None:
@@ -90,6 +91,8 @@ class Interior:
                 self._let(statement, guarded, weight)
             elif isinstance(statement, If):
                 guarded = self._branch(statement, guarded, weight)
+            elif isinstance(statement, Check):  # Its test may have been hoisted out of the loop.
+                self.gain += _CHECK * (weight - self._weights.get(statement.condition, weight))
             else:
                 self._enter(statement, weight)
                 for inner in regions(statement):
@@ -198,7 +201,7 @@ class Interior:
         if result not in self._late:
             self._guards.add(result)
         if outcome is not None:
-            self.settled[let] = outcome
+            self.settled[let], self._weights[result] = outcome, weight
             forms = [form for form in map(self._form, outcome) if form is not None]
             self._forms[result] = sum(forms, ZERO) if len(forms) == len(outcome) else None
             if (truth := self._truth(outcome[0])) is not None:
