@@ -16,12 +16,13 @@ Launch = tuple[Any, ...]
 
 
 class Case(NamedTuple):
-    """`make(n)` gives a launch. `size` is the `n` to time, and `small` one that CPython can run."""
+    """`make(n)` gives a launch. `size` and `gpu_size` are timed, and CPython can run `small`."""
 
     name: str
     function: types.FunctionType
     make: Callable[[int], Launch]
     size: int
+    gpu_size: Any
     small: int
     fastmath: bool
 
@@ -29,11 +30,17 @@ class Case(NamedTuple):
 CASES: dict[str, Case] = {}
 
 
-def case(make: Callable[[int], Launch], *sizes: int, small: int = 19, fastmath: bool = False):
+def case(
+    make: Callable[[int], Launch],
+    *sizes: int,
+    gpu: tuple[Any, ...],
+    small: int = 19,
+    fastmath: bool = False,
+):
     def register(function: types.FunctionType) -> types.FunctionType:
-        for size in sizes:
+        for size, gpu_size in zip(sizes, gpu, strict=True):
             name = f"{function.__name__}_{size}" if len(sizes) > 1 else function.__name__
-            CASES[name] = Case(name, function, make, size, small, fastmath)
+            CASES[name] = Case(name, function, make, size, gpu_size, small, fastmath)
         return function
 
     return register

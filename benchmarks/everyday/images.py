@@ -14,7 +14,7 @@ def image(n, dtype=f32):
     return (n, n), zeros(n, n, dtype=dtype), floats(n, n, dtype=dtype)
 
 
-@case(lambda n: ((n, n), zeros(n, n), floats(n + 4, n + 4), floats(5, 5)), 500)
+@case(lambda n: ((n, n), zeros(n, n), floats(n + 4, n + 4), floats(5, 5)), 500, gpu=(5000,))
 def convolve(out, x, weights):
     i, j = tr.index()
     total = f32(0)
@@ -24,7 +24,7 @@ def convolve(out, x, weights):
     out[i, j] = total
 
 
-@case(lambda n: (*image(n), 3), 300, small=45)
+@case(lambda n: (*image(n), 3), 300, small=45, gpu=(4000,))
 def box_blur(out, x, radius):
     i, j = tr.index()
     total, count = f32(0), 0
@@ -36,7 +36,7 @@ def box_blur(out, x, radius):
     out[i, j] = total / f32(count)
 
 
-@case(lambda n: ((n, n, 3), zeros(n, n, 3), floats(n, n, 3)), 300)
+@case(lambda n: ((n, n, 3), zeros(n, n, 3), floats(n, n, 3)), 300, gpu=(3000,))
 def rgb_blur(out, x):
     i, j, c = tr.index()
     total = f32(0)
@@ -46,19 +46,23 @@ def rgb_blur(out, x):
     out[i, j, c] = total / f32(9)
 
 
-@case(lambda n: ((n, n), zeros(n, n, dtype=u8), integers(256, n, n, 3, dtype=u8)), 700)
+@case(lambda n: ((n, n), zeros(n, n, dtype=u8), integers(256, n, n, 3, dtype=u8)), 700, gpu=(6000,))
 def greyscale(out, x):
     i, j = tr.index()
     out[i, j] = (77 * int(x[i, j, 0]) + 150 * int(x[i, j, 1]) + 29 * int(x[i, j, 2])) >> 8
 
 
-@case(lambda n: ((n, n, 3), zeros(n, n, 3, dtype=u8), integers(256, n, n, 3, dtype=u8)), 600)
+@case(
+    lambda n: ((n, n, 3), zeros(n, n, 3, dtype=u8), integers(256, n, n, 3, dtype=u8)),
+    600,
+    gpu=(5000,),
+)
 def darken(out, x):
     i, j, c = tr.index()
     out[i, j, c] = x[i, j, c] // 2
 
 
-@case(image, 512, 700, small=45)
+@case(image, 512, 700, small=45, gpu=(4096, 6000))
 def sobel(out, x):
     i, j = tr.index()
     up, down = max(i - 1, 0), min(i + 1, x.shape[0] - 1)
@@ -70,7 +74,7 @@ def sobel(out, x):
     out[i, j] = math.sqrt(across * across + along * along)
 
 
-@case(lambda n: ((n - 2, n - 2), *image(n)[1:]), 200)
+@case(lambda n: ((n - 2, n - 2), *image(n)[1:]), 200, gpu=(4000,))
 def median_filter(out, x):
     i, j = tr.index()
     window = tr.private(9, f32)
@@ -84,7 +88,7 @@ def median_filter(out, x):
     out[i + 1, j + 1] = window[4]
 
 
-@case(image, 150, small=45)
+@case(image, 150, small=45, gpu=(3000,))
 def bilateral(out, x):
     i, j = tr.index()
     total = weights = f32(0)
@@ -96,14 +100,14 @@ def bilateral(out, x):
     out[i, j] = total / weights
 
 
-@case(lambda n: ((n, n), zeros(n, n), floats(2 * n, 2 * n)), 500)
+@case(lambda n: ((n, n), zeros(n, n), floats(2 * n, 2 * n)), 500, gpu=(3500,))
 def max_pool(out, x):
     i, j = tr.index()
     upper = max(x[2 * i, 2 * j], x[2 * i, 2 * j + 1])
     out[i, j] = max(upper, x[2 * i + 1, 2 * j], x[2 * i + 1, 2 * j + 1])
 
 
-@case(lambda n: image(n, float), 256, 500, small=45)
+@case(lambda n: image(n, float), 256, 500, small=45, gpu=(4096, 5000))
 def periodic_diffusion(out, u):
     i, j = tr.index()
     n, m = u.shape
@@ -111,7 +115,7 @@ def periodic_diffusion(out, u):
     out[i, j] = u[i, j] + 0.1 * (around - 4 * u[i, j])
 
 
-@case(lambda n: ((n, n, n), zeros(n, n, n), floats(n, n, n)), 100)
+@case(lambda n: ((n, n, n), zeros(n, n, n), floats(n, n, n)), 100, gpu=(350,))
 def heat_3d(out, u):
     i, j, k = tr.index()
     n = len(u)
@@ -120,7 +124,12 @@ def heat_3d(out, u):
         out[i, j, k] = (around + u[i, j, k - 1] + u[i, j, k + 1]) / f32(6)
 
 
-@case(lambda n: ((n, n), zeros(n, n, dtype=u8), integers(2, n, n, dtype=u8)), 512, small=75)
+@case(
+    lambda n: ((n, n), zeros(n, n, dtype=u8), integers(2, n, n, dtype=u8)),
+    512,
+    small=75,
+    gpu=(8192,),
+)
 def life(out, cells):
     i, j = tr.index()
     n, m = cells.shape

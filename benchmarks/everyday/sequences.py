@@ -8,7 +8,12 @@ from everyday.cases import case, f32, floats, i32, integers, zeros
 u8, u32, u64 = np.uint8, np.uint32, np.uint64
 
 
-@case(lambda n: ((n,), zeros(n, dtype=i32), *integers(4, 2, n, 48, dtype=u8)), 1000, small=9)
+@case(
+    lambda n: ((n,), zeros(n, dtype=i32), *integers(4, 2, n, 48, dtype=u8)),
+    1000,
+    small=9,
+    gpu=(200_000,),
+)
 def edit_distance(out, a, b):
     m = tr.index()
     row = tr.private(65, i32)
@@ -24,7 +29,7 @@ def edit_distance(out, a, b):
     out[m] = row[b.shape[1]]
 
 
-@case(lambda n: ((n,), zeros(n), floats(n, 64), floats(64)), 500, small=9)
+@case(lambda n: ((n,), zeros(n), floats(n, 64), floats(64)), 500, small=9, gpu=(200_000,))
 def time_warp(out, series, query):
     m = tr.index()
     row = tr.private(65, f32)
@@ -39,7 +44,12 @@ def time_warp(out, series, query):
     out[m] = row[64]
 
 
-@case(lambda n: ((n,), zeros(n, 201, dtype=i32), *(1 + integers(40, 2, n, 20))), 500, small=9)
+@case(
+    lambda n: ((n,), zeros(n, 201, dtype=i32), *(1 + integers(40, 2, n, 20))),
+    500,
+    small=9,
+    gpu=(50_000,),
+)
 def knapsack(best, weights, values):
     m = tr.index()
     for k in range(weights.shape[1]):
@@ -47,7 +57,9 @@ def knapsack(best, weights, values):
             best[m, room] = max(best[m, room], best[m, room - weights[m, k]] + values[m, k])
 
 
-@case(lambda n: ((n,), zeros(n, dtype=int), np.sort(floats(n)), floats(n)), 50_000)
+@case(
+    lambda n: ((n,), zeros(n, dtype=int), np.sort(floats(n)), floats(n)), 50_000, gpu=(4_000_000,)
+)
 def binary_search(out, table, keys):
     i = tr.index()
     low, high = 0, len(table)
@@ -64,7 +76,7 @@ def text(n):
     return (n,), zeros(n, dtype=bool), integers(4, n + 8, dtype=u8), integers(4, 8, dtype=u8)
 
 
-@case(text, 300_000)
+@case(text, 300_000, gpu=(50_000_000,))
 def find_pattern(found, letters, pattern):
     i = tr.index()
     same = True
@@ -75,7 +87,7 @@ def find_pattern(found, letters, pattern):
     found[i] = same
 
 
-@case(lambda n: ((n,), zeros(n, 25), floats(n, 25)), 5000)
+@case(lambda n: ((n,), zeros(n, 25), floats(n, 25)), 5000, gpu=(500_000,))
 def insertion_sort(out, x):
     i = tr.index()
     for j in range(x.shape[1]):
@@ -86,7 +98,7 @@ def insertion_sort(out, x):
         out[i, k] = value
 
 
-@case(lambda n: ((n,), zeros(n, dtype=i32), floats(n)), 2000)
+@case(lambda n: ((n,), zeros(n, dtype=i32), floats(n)), 2000, gpu=(50_000,))
 def rank_sort(ranks, x):
     i = tr.index()
     rank = 0
@@ -96,7 +108,9 @@ def rank_sort(ranks, x):
     ranks[i] = rank
 
 
-@case(lambda n: ((n,), zeros(n, dtype=u32), integers(256, n, 64, dtype=u8)), 20_000)
+@case(
+    lambda n: ((n,), zeros(n, dtype=u32), integers(256, n, 64, dtype=u8)), 20_000, gpu=(1_000_000,)
+)
 def fnv_hash(out, data):
     i = tr.index()
     h = 2166136261
@@ -105,7 +119,9 @@ def fnv_hash(out, data):
     out[i] = h
 
 
-@case(lambda n: ((n,), zeros(n, dtype=u64), integers(2**62, n, dtype=u64)), 300_000)
+@case(
+    lambda n: ((n,), zeros(n, dtype=u64), integers(2**62, n, dtype=u64)), 300_000, gpu=(20_000_000,)
+)
 def mix_bits(out, keys):
     i = tr.index()
     z = keys[i] + u64(0x9E3779B97F4A7C15)
@@ -124,7 +140,7 @@ def hash_table(n):
     return (n,), zeros(n, dtype=int), slots, integers(4 * n, n, dtype=int)
 
 
-@case(hash_table, 50_000)
+@case(hash_table, 50_000, gpu=(2_000_000,))
 def hash_lookup(out, slots, keys):
     i = tr.index()
     slot = keys[i] * 40503 % len(slots)
@@ -133,7 +149,11 @@ def hash_lookup(out, slots, keys):
     out[i] = slot if slots[slot] == keys[i] else -1
 
 
-@case(lambda n: ((n,), zeros(n, dtype=int), *(1 + integers(10**6, 2, n, dtype=int))), 30_000)
+@case(
+    lambda n: ((n,), zeros(n, dtype=int), *(1 + integers(10**6, 2, n, dtype=int))),
+    30_000,
+    gpu=(4_000_000,),
+)
 def common_divisor(out, x, y):
     i = tr.index()
     a, b = x[i], y[i]

@@ -11,13 +11,13 @@ VELOCITIES = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1
 WEIGHTS = (4 / 9,) + (1 / 9,) * 4 + (1 / 36,) * 4
 
 
-@case(lambda n: ((n, 3), *floats(2, n, 3, dtype=float), 0.1), 50_000)
+@case(lambda n: ((n, 3), *floats(2, n, 3, dtype=float), 0.1), 50_000, gpu=(5_000_000,))
 def drift(x, v, dt):
     i, k = tr.index()
     x[i, k] += dt * v[i, k]
 
 
-@case(lambda n: ((n,), *floats(2, n, 3), f32(0.1)), 100_000)
+@case(lambda n: ((n,), *floats(2, n, 3), f32(0.1)), 100_000, gpu=(8_000_000,))
 def bounce(x, v, dt):
     i = tr.index()
     for k in range(3):
@@ -26,7 +26,7 @@ def bounce(x, v, dt):
             v[i, k] = -v[i, k]
 
 
-@case(lambda n: ((n,), zeros(n, 3, dtype=float), floats(n, 3, dtype=float)), 1000)
+@case(lambda n: ((n,), zeros(n, 3, dtype=float), floats(n, 3, dtype=float)), 1000, gpu=(20_000,))
 def pair_forces(force, x):
     i = tr.index()
     fx = fy = fz = 0.0
@@ -47,7 +47,7 @@ def cells(n):
     return (n,), zeros(n), x, order.astype(i32), starts.astype(i32), side
 
 
-@case(cells, 10_000, small=70)
+@case(cells, 10_000, small=70, gpu=(2_000_000,))
 def cell_list(density, x, order, starts, side):
     i = tr.index()
     row, column = int(x[i, 0] * f32(side)), int(x[i, 1] * f32(side))
@@ -62,7 +62,11 @@ def cell_list(density, x, order, starts, side):
     density[i] = total
 
 
-@case(lambda n: ((n, n), zeros(9, n, n, dtype=float), 1 + floats(9, n, n, dtype=float)), 200)
+@case(
+    lambda n: ((n, n), zeros(9, n, n, dtype=float), 1 + floats(9, n, n, dtype=float)),
+    200,
+    gpu=(1500,),
+)
 def lattice_boltzmann(new, f):
     i, j = tr.index()
     n, m = f.shape[1], f.shape[2]
@@ -88,7 +92,7 @@ def spins(n):
     )
 
 
-@case(spins, 400, small=45)
+@case(spins, 400, small=45, gpu=(6000,))
 def ising(new, s, chance):
     i, j = tr.index()
     n = len(s)
@@ -105,7 +109,7 @@ def forest(n):
     return (n,), zeros(n), floats(n, 8), *trees
 
 
-@case(forest, 10_000)
+@case(forest, 10_000, gpu=(2_000_000,))
 def decision_trees(out, x, left, feature, threshold):
     i = tr.index()
     total = f32(0)
@@ -129,7 +133,7 @@ def box_tree(n):
     return (n,), zeros(n, dtype=i32), floats(n, 2), low - f32(0.03), high + f32(0.03)
 
 
-@case(box_tree, 10_000)
+@case(box_tree, 10_000, gpu=(1_000_000,))
 def tree_traversal(hits, x, low, high):
     i = tr.index()
     stack = tr.private(32, i32)
@@ -150,7 +154,7 @@ def advance(state):
     return (state * 1664525 + 1013904223) & 0xFFFFFFFF
 
 
-@case(lambda n: ((n,), zeros(n, dtype=i32), integers(2**31, n), 200), 5000)
+@case(lambda n: ((n,), zeros(n, dtype=i32), integers(2**31, n), 200), 5000, gpu=(1_000_000,))
 def darts(hits, seeds, throws):
     i = tr.index()
     state, count = int(seeds[i]), 0
@@ -164,7 +168,7 @@ def darts(hits, seeds, throws):
     hits[i] = count
 
 
-@case(lambda n: ((n,), zeros(n, dtype=float), integers(2**31, n)), 10_000)
+@case(lambda n: ((n,), zeros(n, dtype=float), integers(2**31, n)), 10_000, gpu=(2_000_000,))
 def photon_depth(depths, seeds):
     i = tr.index()
     state, depth, weight = int(seeds[i]), 0.0, 1.0
