@@ -20,7 +20,7 @@ ON_GPU = "--gpu" in sys.argv
 DEVICE = "cuda" if ON_GPU else "cpu"
 # Names the file to which `report.py` has the figures appended.
 FIGURES = "TREADLE_BENCH_FIGURES"
-_GPU_LAUNCHES = 5
+_GPU_LAUNCHES, _WAKING_SECONDS = 5, 0.003
 _OPTIONAL_PEERS = ("cupy", "diffrax", "jax", "torch", "triton")
 
 Run = Callable[[], object]
@@ -29,13 +29,14 @@ Run = Callable[[], object]
 def wall_seconds(run: Run) -> float:
     """Time one call, once the previous contender's threads have stopped spinning."""
     time.sleep(0.15)
-    for _ in range(2):  # The first wakes the threads, which is nothing beside a long call.
+    awake = None  # The first calls wake the threads, which is nothing beside a long call.
+    while True:
         start = time.perf_counter()
         run()
-        seconds = time.perf_counter() - start
-        if seconds > 0.5:
-            break
-    return seconds
+        end = time.perf_counter()
+        if end - start > 0.5 or (awake and start > awake):
+            return end - start
+        awake = awake or start + _WAKING_SECONDS
 
 
 def gpu_seconds(run: Run) -> float:

@@ -102,8 +102,8 @@ done:
   ret void
 }
 
-; Spins for some tens of microseconds, and returns whether the state has left %value.
-define internal i1 @spin_while(ptr %state, i32 %value) nounwind {
+; Returns whether the state has left %value. 2,000 turns take some tens of microseconds.
+define internal i1 @spin_while(ptr %state, i32 %value, i32 %turns) nounwind {
 entry:
   br label %look
 look:
@@ -114,7 +114,7 @@ look:
 wait:
   call void @relax()
   %next = add i32 %count, 1
-  %patient = icmp ult i32 %next, 2000
+  %patient = icmp ult i32 %next, %turns
   br i1 %patient, label %look, label %tired
 left:
   ret i1 true
@@ -122,6 +122,8 @@ tired:
   ret i1 false
 }
 
+; Waking takes longer than a small launch. So a worker that is woken within a millisecond spins for
+; longer the next time, and one that sleeps for longer goes back to a brief spin.
 define void @worker(ptr %cell) nounwind {
 entry:
   %lock.at = getelementptr i8, ptr %cell, i64 8
@@ -131,15 +133,26 @@ entry:
   %pool = load ptr, ptr %pool.at
   %caller.at = getelementptr i8, ptr %pool, i64 16
   %caller = load ptr, ptr %caller.at
+  %turns.at = alloca i32
+  store i32 2000, ptr %turns.at
   br label %idle
 idle:
-  %offered = call i1 @spin_while(ptr %cell, i32 0)
+  %turns = load i32, ptr %turns.at
+  %offered = call i1 @spin_while(ptr %cell, i32 0, i32 %turns)
   br i1 %offered, label %accept, label %drowsy
 drowsy:
   %dozed = cmpxchg ptr %cell, i32 0, i32 1 acq_rel acquire
   %asleep = extractvalue {i32, i1} %dozed, 1
-  br i1 %asleep, label %sleep, label %accept
+  br i1 %asleep, label %nap, label %accept
+nap:
+  %more = mul i32 %turns, 4
+  %longer = call i32 @llvm.umin.i32(i32 %more, i32 32000)
+  store i32 %longer, ptr %turns.at
+  %roused = call i32 @PyThread_acquire_lock_timed(ptr %lock, i64 1000, i32 0)
+  %quiet = icmp eq i32 %roused, 0
+  br i1 %quiet, label %sleep, label %accept
 sleep:
+  store i32 2000, ptr %turns.at
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   br label %accept
 accept:
@@ -175,7 +188,7 @@ done:
 ; Returns once the worker is sure not to touch the job again.
 define internal void @dismiss(ptr %cell, ptr %pool, ptr %data) nounwind {
   cmpxchg ptr %cell, i32 2, i32 0 acq_rel acquire
-  %finished = call i1 @spin_while(ptr %cell, i32 3)
+  %finished = call i1 @spin_while(ptr %cell, i32 3, i32 8000)
   br i1 %finished, label %done, label %drowsy
 drowsy:
   %dozed = cmpxchg ptr %cell, i32 3, i32 4 acq_rel acquire
