@@ -38,6 +38,7 @@ _VECTOR_BRANCH = 3.0
 # The iterations of a loop that lanes leave together, or each in its own time. The latter runs on
 # for the slowest of them.
 _LONG_LOOP, _DIVERGENT_LOOP, _SLOWEST_LANE = 64, 8, 2.0
+_SLOWEST_GATHERING_LANE = 1.3  # A gather instruction costs less as the lanes finish.
 
 
 class Costs:
@@ -139,7 +140,9 @@ class Costs:
         if not diverges:
             return iteration * (count or _LONG_LOOP)
         turns = iteration * (count or _DIVERGENT_LOOP)
-        return turns + _LOOP_END if self._width == 1 else turns * _SLOWEST_LANE
+        if self._width == 1:
+            return turns + _LOOP_END
+        return turns * (_SLOWEST_GATHERING_LANE if self._simd.fast_gather else _SLOWEST_LANE)
 
     def _recurrence(self, loop: Loop) -> float:
         """The latency of the longest chain of float operations from one iteration to the next."""
