@@ -1,7 +1,7 @@
-"""Generates loop nests over arrays, of the kinds that a CPU restructures, and checks them.
+"""Generates loop nests over arrays, of the kinds that the back ends restructure, and checks them.
 
-`python tests/loop_nests.py FIRST COUNT` runs a campaign. The data are small whole numbers, so any
-order of rounding gives CPython's result exactly.
+`python tests/loop_nests.py FIRST COUNT [DEVICE]` runs a campaign. The data are small whole numbers,
+so any order of rounding gives CPython's result exactly.
 """
 
 import linecache
@@ -13,9 +13,13 @@ import numpy as np
 import pytest
 
 import treadle as tr
-from treadle.backends.cpu import codegen, widths
+from treadle.backends.cpu import codegen, scheduling, widths
+from treadle.backends.cuda import scheduling as gpu_scheduling
+from treadle.compiler.ir.nodes import integer
+from treadle.compiler.ir.traversal import substituted
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.passes import specialisation
+from treadle.compiler.passes.simplify import simplify
 
 DTYPES = ("float32", "float64", "int32", "int64", "int16", "uint8")
 
@@ -141,6 +145,31 @@ class Writer:
         self.line(1, "out[i, 0] = (total + int(top) + best) % 100")
         return 1, 2
 
+    def window(self):
+        """A short private array, stepped through and subscripted by the data."""
+        size, span = self.pick([3, 5, 9]), "min(x.shape[1], {})"
+        self.line(1, "i = index()")
+        self.line(1, f"own = private({size}, np.{self.dtype})")
+        self.line(1, f"for j in range({size}):")
+        self.line(2, "own[j] = j")
+        for _ in range(self.pick([1, 2])):
+            stop = self.pick([size, span.format(size), span.format(size), "r", "x.shape[1]"])
+            ends = self.pick([f"{stop}", f"1, {stop}", f"0, {stop}, 2", f"{size - 1}, r, -1"])
+            self.line(1, f"for j in range({ends}):")
+            self.line(2, f"k, value = j, {self.pick('xy')}[i, j % x.shape[1]]")
+            if self.chance(0.2):
+                self.line(2, "if value == 7:")
+                self.line(3, self.pick(["break", "continue"]))
+            if self.chance(0.4):
+                self.line(2, "while k > 0 and own[k - 1] > value:")
+                self.line(3, "own[k] = own[k - 1]")
+                self.line(3, "k -= 1")
+            other = self.pick(["k - 1", "0", f"int(value) % {size}", "-1 - j"])
+            self.line(2, f"own[k] = {self.pick(['value', f'max(value, own[{other}])'])}")
+        self.line(1, f"for j in range({span.format(size)}):")
+        self.line(2, f"out[i, j] = own[{self.pick(['j', 'j', f'(j + r) % {size}'])}]")
+        return 1, 2
+
     def row_loop(self, rows):
         spans = {
             "n": "0",
@@ -199,6 +228,7 @@ class Writer:
 def generate(seed):
     writer = Writer(seed)
     kind = writer.pick([writer.stencil, writer.stencil, writer.rows, writer.rows, writer.product])
+    kind = writer.window if seed % 1100 >= 1000 else kind
     writer.line(0, "def nest(out, x, y, r):")
     rank, axes = kind()
     data, launches = np.random.default_rng(seed), []
@@ -228,19 +258,20 @@ def function_of(source, **names):
     return space["nest"]
 
 
-def outcome(run, arguments):
+def outcome(run, arguments, device="cpu"):
     """The output, or the type of the error. Views keep their strides, and their identities."""
-    whole = arguments[0].base.copy()
-    out, x, y = whole[..., :: whole.shape[-1] // arguments[0].shape[-1]]
+    whole = tr.to(arguments[0].base.copy(), device)
+    out, x, y = (whole[n, ..., :: whole.shape[-1] // arguments[0].shape[-1]] for n in range(3))
     try:
         with np.errstate(all="ignore"):
             run(out, out if arguments[1] is arguments[0] else x, y, arguments[3])
+        tr.synchronize()
     except IndexError as error:
         return type(error)
-    return whole.tolist()
+    return tr.to(whole, "cpu").tolist()
 
 
-def check(nest):
+def check(nest, device="cpu"):
     kernel, here = tr.kernel(function_of(nest.source, index=tr.index, private=tr.private)), []
     plain = function_of(nest.source, index=lambda: here[-1], private=np.empty)
     for extents, *arguments in nest.launches:
@@ -250,27 +281,52 @@ def check(nest):
                 here.append(position if position[1:] else position[0])
                 plain(*given)
 
-        found, expected = (outcome(run, arguments) for run in (kernel.over(extents), serial))
+        found, expected = (
+            outcome(kernel.over(extents), arguments, device),
+            outcome(serial, arguments),
+        )
         shown = f"over {extents}, {arguments[0].dtype}{arguments[0].shape}, r={arguments[3]}"
         assert found == expected, f"{shown}\n{nest.source}"
 
 
-def check_seed(seed, monkeypatch):
-    """Some launches count as large, and some get a width or a form that is not the default."""
+def scheduled_for_a_gpu(kernel, simd, typical, lanes):
+    """So that a CPU can try the GPU's passes, one item at a time."""
+    kernel = scheduling.interleave_private_memory(kernel, 1)
+    kernel = simplify(
+        kernel._replace(region=substituted(kernel.region, {kernel.linear_index: integer(0)}))
+    )
+    kernel = (
+        gpu_scheduling._within_threads(scheduling.split_view_offsets(kernel), typical, 1)
+        if kernel.indices
+        else kernel
+    )
+    return kernel._replace(mapping=kernel.mapping._replace(width=1))
+
+
+def check_seed(seed, monkeypatch, device="cpu"):
+    """Some launches count as large, and some get a width or a form that is not the default.
+
+    The device "cuda on cpu" runs on a CPU what a GPU's passes make.
+    """
     if seed % 2:
         monkeypatch.setattr(specialisation, "_LARGE", 1)
+    if device != "cpu":
+        monkeypatch.setattr(gpu_scheduling, "_MANY_ITEMS", 1)
+        if device != "cuda":
+            monkeypatch.setattr(scheduling, "schedule", scheduled_for_a_gpu)
+        return check(generate(seed), device.split()[-1])
     if lanes := (0, 0, 0, 1, 1, 4, 8, 16, 32)[seed % 9]:
         monkeypatch.setattr(widths, "default_width", lambda kernel, simd: lanes)
     if seed % 5 == 0:  # LLVM makes up for what this processor may lack.
         monkeypatch.setattr(codegen, "_simd", lambda target: Simd(512, True, seed % 10 == 0))
-    check(generate(seed))
+    return check(generate(seed))
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[1:3])
     for seed in range(first, first + count):
         try:
             with pytest.MonkeyPatch.context() as patch:
-                check_seed(seed, patch)
+                check_seed(seed, patch, *sys.argv[3:])
         except Exception as error:
             print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)

@@ -225,12 +225,13 @@ class Interface(NamedTuple):
     lanes: int  # items in a CPU vector, or threads in a GPU's default group
     cost: int  # operations per item, or 0 if loops make that unknown
     across: int = 0  # the last axis of a GPU's default group, if tuning chose it
-    items: int = 1  # how many items along the last axis a GPU's thread runs
+    order: tuple[int, ...] = ()  # the range's axes as a GPU's grid takes them, the quickest last
     greedy: bool = False  # whether a CPU's entry point takes further chunks itself
     # Where it reduces what is only one number, as a `Failure` gives a function and a line.
     reduced_number: tuple[int, int] | None = None
     sharing: Sharing = Sharing()
-    tile: tuple[int, ...] = ()  # the items along each axis that a CPU's entry point counts as one
+    # The items along each axis that a CPU's entry point counts as one, or that a GPU's thread runs.
+    tile: tuple[int, ...] = ()
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":

@@ -54,7 +54,7 @@ class Emitted(NamedTuple):
     entry: str
     lanes: int
     cost: int
-    items: int = 1
+    order: tuple[int, ...] = ()
     greedy: bool = False
     tile: tuple[int, ...] = ()
 
@@ -161,7 +161,7 @@ def compile_job(
         entry=emitted.entry,
         lanes=emitted.lanes,
         cost=emitted.cost,
-        items=emitted.items,
+        order=emitted.order,
         greedy=emitted.greedy,
         tile=emitted.tile,
         reduced_number=lowered.reduced_number,

@@ -24,6 +24,13 @@ def test_everyday_kernels(run, name, monkeypatch):
     np.testing.assert_allclose(found[0].astype(float), expected[0].astype(float), 1e-4, 1e-6)
 
 
+@pytest.mark.parametrize("first", [0, 1000])
+def test_generated_nests_with_a_gpus_passes(device, first):
+    for seed in range(first, first + 20):
+        with pytest.MonkeyPatch.context() as patch:
+            loop_nests.check_seed(seed, patch, "cuda" if device == "cuda" else "cuda on cpu")
+
+
 @pytest.mark.parametrize("batch", range(3))
 def test_generated_nests(batch):
     for seed in (*range(25 * batch, 25 * batch + 25), (285, 565, 54)[batch]):

@@ -7,20 +7,11 @@ import pytest
 from projects import Project
 
 import treadle as tr
-from treadle.backends.cuda.program import default_group
 
 
 @tr.kernel
 def copy(out, source):
     out[tr.index()] = source[tr.index()]
-
-
-def test_the_default_group_is_a_row_for_streaming_and_a_tile_for_loops():
-    assert default_group((10**6,), True, 256) == (256, 1)
-    assert default_group((1024, 1024), False, 256) == (256, 1)
-    assert default_group((1024, 1024), True, 256) == (16, 16)
-    assert default_group((10**6, 2), False, 256) == (2, 128)
-    assert default_group((1024, 1024), True, 8) == (8, 1)
 
 
 def test_an_array_describes_itself_and_is_never_copied_silently(gpu):

@@ -17,7 +17,7 @@ def test_a_large_group_bounds_registers_only_where_it_must(live, bounded):
         with tr.racy():
             out[tr.index()] = sum(values)
 
-    text = mix.over(1024, group=1024).compile_for("cuda:sm_90", np.zeros(9, np.float32)).asm
+    text = mix.over(1024, group=1024).compile_for("cuda:sm_90", np.zeros(2000, np.float32)).asm
     given = []
     ptx.assembled(text.encode(), lambda code: given.append(code) or cubins.assemble(code, "sm_90"))
     assert [b".maxntid" in code for code in given] == [False, True][: 1 + bounded]

@@ -24,10 +24,12 @@ def count(out, start, limit):
 
 def test_one_copy_has_no_checks_and_counts_in_32_bits():
     x = np.zeros(9, np.int64)
-    text = sum_of_steps.compile_for("cuda:sm_90", x, x, 1, 2).ir
+    text = sum_of_steps.over(9, group=9).compile_for("cuda:sm_90", x, x, 1, 2).ir
     _, fast, original = text.split("loop ")
     assert "check" not in fast and "int32 =" in fast.partition("\n")[0]
     assert "check" in original
+    interior = sum_of_steps.compile_for("cuda:sm_90", x, x, 1, 2).ir.split("loop ")[1]
+    assert "check" not in interior and "int32 =" in interior.partition("\n")[0]
 
 
 @pytest.mark.parametrize("start, stop", [(1, 9), (0, 9), (-9, 9), (-3, -1), (5, 5), (2**40, 3)])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from treadle.backends.cpu import loops, scheduling
+from treadle.backends.cuda import scheduling as gpu
 from treadle.compiler import pipeline
 from treadle.compiler.ir.parser import parse
 from treadle.compiler.ir.printer import show
@@ -61,6 +62,13 @@ ELSEWHERE = {
     "vectorise_loops": vectorised,
     "vectorise_searches": vectorised,
     "interleave_private_memory": lambda kernel: scheduling.interleave_private_memory(kernel, 8),
+    "widen_accesses": lambda kernel: tidy(
+        gpu.widen_accesses(kernel, dict.fromkeys(kernel.extents, 8), {})
+    ),
+    "replace_private_arrays": lambda kernel: tidy(gpu.replace_private_arrays(kernel)),
+    "with_best_axis_last": lambda kernel: gpu.with_best_axis_last(
+        kernel, dict.fromkeys(kernel.extents, 100), 256
+    ),
     "outline": lambda kernel: outline.outline(kernel, simd=True),
 }
 FOR_SIMD = ("coalesce_accesses", "reduce_gather_offsets", "thread_jumps", "convert_branches")

@@ -10,10 +10,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from treadle.backends.cuda import libdevice, ptx
+from treadle.backends.cuda.blocks import short_axes
 from treadle.backends.cuda.emitter import GpuEmitter
 from treadle.backends.cuda.passes import own_passes as own_passes
 from treadle.backends.intrinsics import check_intrinsics
-from treadle.compiler.ir.nodes import Block, Call, Effect, Kernel, Loop, Operand
+from treadle.compiler.ir.nodes import (
+    Block,
+    Call,
+    Constant,
+    Effect,
+    Kernel,
+    Load,
+    Loop,
+    Operand,
+    Region,
+    Store,
+)
 from treadle.compiler.ir.traversal import has_loops, walk, work
 from treadle.compiler.ir.types import POINTER
 from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, SUMMING, TABLE_BYTES, Job, Target
@@ -36,6 +48,10 @@ _THREADS = (64, 128, 256, 512, 1024)
 # and moves numbers, and takes three times as long. An attribute marks such a kernel.
 _PLAIN, _PLAIN_WORK = '"treadle-plain"', 40
 _PLAIN_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
+
+# A kernel whose threads walk along rows is marked too. Left to itself, the assembler would spare
+# registers by waiting for each load, so it is told that two blocks to a multiprocessor will do.
+_WALKS_ROWS, _ROOMY_BLOCKS, _ROOMY_WORK = '"treadle-walks-rows"', 2, 3000
 
 _SUMMING = f"""
 define ptx_kernel void @{SUMMING}(ptr addrspace(1) %array, ptr addrspace(1) %sums, i64 %count) {{
@@ -80,22 +96,42 @@ def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
 def schedule(
     job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
 ) -> Kernel:
-    """LLVM and the assembler unroll and schedule for a GPU."""
-    return kernel
+    """A plain map needs nothing but coarsening, and so imports no more."""
+    if not is_users or kernel.group is not None or not kernel.indices or _is_map(kernel):
+        return kernel
+    from treadle.backends.cuda import scheduling
+
+    return scheduling.schedule(kernel, typical, 0 if job.geometry.group else _threads(job, lanes))
+
+
+def _is_map(kernel: Kernel) -> bool:
+    places = (s.address for s in walk(kernel.region) if isinstance(s, Load | Store))
+    own = all(p.indices == kernel.indices and isinstance(p.strides[-1], Constant) for p in places)
+    return own and not has_loops(walk(kernel.region))
+
+
+def _threads(job: Job, lanes: int) -> int:
+    """The most that a block has."""
+    most, *_ = job.options.launch_bounds or (_DEFAULT_THREADS,)
+    return math.prod(job.geometry.group or (lanes or most,))
 
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
+    threads, name = _threads(job, lanes), entry_name(kernel.name)
+    short = () if job.geometry.group else short_axes(kernel, threads)
+    axis = len(kernel.indices) - len(short) - 1
     kernel, items = coarsen(kernel) if job.geometry.group is None else (kernel, 1)
+    tile = (*[1] * axis, kernel.mapping.rows, items)[-(axis + 1) :] if kernel.indices else ()
     spin_loops = find_spin_loops(kernel)  # Only the entry point can leave for another's failure.
     if not job.options.line_info:  # It describes one whole function.
         kernel = outline(kernel, SIMD, spin_loops)
     parameters = _parameters(kernel)
     emitter = GpuEmitter(kernel, job.options.line_info, spin_loops=spin_loops)
     w = emitter.writer
-    places = _find_items(emitter, job, kernel, whole_groups, items)
+    places = _find_items(emitter, job, kernel, whole_groups, tile, short)
     if items > 1:
-        emit_coarsened(emitter, kernel, places)
+        emit_coarsened(emitter, kernel, kernel.indices[axis], places)
         w.end("unreachable" if kernel.region.yields is None else "br label %finished")
     else:
         emitter.region(kernel.region, (), [], "finished")
@@ -104,13 +140,17 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     w.start("finished")
     emitter.atomics.finish()
     w.end("ret void")
-    most, groups = job.options.launch_bounds or (_DEFAULT_THREADS, 0)
-    threads, name = math.prod(job.geometry.group or (lanes or most,)), entry_name(kernel.name)
+    statements = list(walk(kernel.region))
+    walks_rows = any(isinstance(s, Load | Store) and s.address.wide for s in statements)
+    is_roomy = (
+        threads <= _DEFAULT_THREADS and not kernel.buffers and work(statements) <= _ROOMY_WORK
+    )
+    _, groups = job.options.launch_bounds or (0, _ROOMY_BLOCKS * (walks_rows and is_roomy))
     limits = {"minctasm": groups, "maxntid": threads}
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
         limits = {"maxnreg": min(job.options.max_registers, ptx.registers_for(threads))}
     attributes = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
-    attributes += f" {_PLAIN}" * _is_plain(kernel)
+    attributes += f" {_PLAIN}" * _is_plain(kernel) + f" {_WALKS_ROWS}" * walks_rows
     header = f"define ptx_kernel void @{name}({parameters}) {attributes}"
     text = w.text(header, "convergent nounwind")
     if job.options.line_info:
@@ -119,8 +159,16 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         text = with_line_info(text, name)
     if any(parameter.slot.part == "sums" for parameter in kernel.parameters):
         text += _SUMMING
-    loops = has_loops(walk(kernel.region))
-    return Emitted(text, tuple(emitter.failures), name, threads, 0 if loops else 1, items)
+    cost = 0 if has_loops(statements) and has_loops(walk(_usual_part(kernel))) else 1
+    axes = {parameter.value: parameter.slot.axis for parameter in kernel.parameters}
+    order = tuple(axes[extent] for extent in kernel.extents)
+    return Emitted(text, tuple(emitter.failures), name, threads, cost, order, tile=tile)
+
+
+def _usual_part(kernel: Kernel) -> Region:
+    from treadle.compiler.passes.partitioning import interior_of
+
+    return interior_of(kernel)
 
 
 def _parameters(kernel: Kernel) -> str:
@@ -153,11 +201,17 @@ def entry_name(name: str) -> str:
 
 
 def _find_items(
-    emitter: GpuEmitter, job: Job, kernel: Kernel, whole_groups: bool, items: int
+    emitter: GpuEmitter,
+    job: Job,
+    kernel: Kernel,
+    whole_groups: bool,
+    tile: tuple[int, ...],
+    short: tuple[int, ...],
 ) -> list[Register]:
-    """Set the indices of a thread's first item. Returns the last index of each of its `items`.
+    """Set the indices of a thread's first item. Returns the last long index of each of its items.
 
-    Grid axes x and y number the groups along the last two axes, and z those of all the rest.
+    `tile` has a thread's items along each long axis. Grid axes x and y number the groups along the
+    last two of those, and z those of all the rest.
     """
     w, group = emitter.writer, job.geometry.group
     type = "i32" if job.geometry.narrow else "i64"
@@ -171,20 +225,23 @@ def _find_items(
 
     thread, outer = emitter.special("tid.x", type), group_number("z", "i64")
     inside, places = Register("i1", "true"), []
-    for axis in reversed(range(len(kernel.indices))):
+    for value, length in zip(kernel.indices[::-1], short[::-1], strict=False):
+        emitter.registers[value] = w.cast("zext", w.binary("urem", thread, length), "i64")
+        thread = w.binary("udiv", thread, length)
+    for axis, items in reversed(list(enumerate(tile))):
         extent = w.cast("trunc", emitter.scalar(kernel.extents[axis]), type)
-        name = "xyz"[min(len(kernel.indices) - 1 - axis, 2)]
+        name = "xyz"[min(len(tile) - 1 - axis, 2)]
         if group is not None:
             size = Register(type, str(group[axis]))
             local = w.binary("urem", thread, size) if axis else thread
             thread = w.binary("udiv", thread, size)
         elif name == "z":
             size, local = Register(type, "1"), Register(type, "0")
+        elif name == "y":
+            size, local = emitter.special("ntid.y", type), emitter.special("tid.y", type)
         else:
-            size, local = (
-                emitter.special(f"ntid.{name}", type),
-                emitter.special(f"tid.{name}", type),
-            )
+            size = w.binary("udiv", emitter.special("ntid.x", type), math.prod(short))
+            local = thread
         if name == "z":
             groups = w.binary("udiv", w.binary("add", extent, w.binary("sub", size, 1)), size)
             groups = w.cast("zext", groups, "i64")
@@ -192,8 +249,9 @@ def _find_items(
             outer = w.binary("udiv", outer, groups)
         else:
             number = group_number(name, type)
-        span = w.binary("mul nsw", size, items) if name == "x" else size
-        index = w.binary("add nsw", w.binary("mul nsw", number, span), local)
+        # A thread's rows are neighbours, and its items along a row are a group's width apart.
+        first = w.binary("mul nsw", number, w.binary("mul nsw", size, items))
+        index = w.binary("add nsw", first, w.binary("mul nsw", local, 1 if name == "x" else items))
         for step in range(items if name == "x" else 0):
             further = w.binary("add nsw", index, w.binary("mul nsw", size, step))
             further = w.select(w.compare("icmp slt", further, extent), further, index)
@@ -237,4 +295,6 @@ def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     passes = _PLAIN_PASSES if _PLAIN in llvm and not libraries else None
     generated = toolchain.generate(job.target, llvm, passes, True, libraries)
     generated = ptx.with_reductions(ptx.with_explicit_truncations(generated))
+    if _WALKS_ROWS in llvm and job.target.capability >= 80:
+        generated = ptx.with_prefetching(generated)
     return ptx.with_room_for_parameters(generated)

@@ -53,6 +53,7 @@ class Context:
         self._handle = driver.call("cuDeviceGet", ordinal)
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
         self.capability = 10 * major + minor
+        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
         self._target = cuda_target(self.capability)
         context = driver.call("cuDevicePrimaryCtxRetain", self._handle)
         self.context, self._current = int(context), _Current(context)

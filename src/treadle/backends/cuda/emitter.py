@@ -1,10 +1,12 @@
 """What a GPU thread does beyond scalar code: address spaces, atomics, barriers and printing."""
 
+import functools
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from treadle.backends.cuda.atomics import WHOLE_WARP, GpuAtomics
+from treadle.capture.arrays import WIDEST_ACCESS
 from treadle.compiler.ir.functions import as_kernel
 from treadle.compiler.ir.nodes import (
     Address,
@@ -15,15 +17,18 @@ from treadle.compiler.ir.nodes import (
     Effect,
     For,
     Kernel,
+    Let,
     Load,
     Loop,
+    Operand,
     Statement,
+    Store,
 )
-from treadle.compiler.ir.traversal import definitions, split_offset, walk, work
-from treadle.compiler.ir.types import INT64, POINTER, Type
+from treadle.compiler.ir.traversal import definitions, split_offset, walk, work, writes_memory
+from treadle.compiler.ir.types import BOOL, INT64, POINTER, Type
 from treadle.compiler.job import FAILURE_FLAGS, GPU_WORDS, PRINTED_LINES, RECORD_WORDS
 from treadle.compiler.llvm.scalar import ScalarEmitter
-from treadle.compiler.llvm.writer import Register, scalar_type
+from treadle.compiler.llvm.writer import Register, memory_type, scalar_type
 from treadle.compiler.passes.alignment import Alignment
 
 # The letters by which inline PTX asks for each type of register.
@@ -49,6 +54,21 @@ def _iterations_to_unroll(loop: Loop) -> int:
     return 0
 
 
+def _constant_arrays(kernel: Kernel) -> set[Operand]:
+    """Those that nothing changes during the launch, so that their loads may pass any store."""
+    if not kernel.restricted:
+        return set()
+    arrays = {p.value for p in kernel.parameters if p.slot.part == "pointer"}
+    known = arrays.union(buffer.pointer for buffer in kernel.buffers)
+    writers = [*filter(writes_memory, walk(kernel.region))]
+    written = {s.address.pointer if isinstance(s, Store | Atomic) else None for s in writers}
+    return set(arrays - written) if written <= known else set()
+
+
+def _has_large_divisor(let: Let) -> bool:
+    return let.result.type == INT64 and not isinstance(let.arguments[1], Constant)
+
+
 class GpuEmitter(ScalarEmitter):
     """All pointers are generic. LLVM finds each one's address space from where it was made."""
 
@@ -63,6 +83,8 @@ class GpuEmitter(ScalarEmitter):
         self._line_info = line_info
         self._lets = definitions(kernel.region)
         self._alignment = Alignment(kernel.parameters, self._lets.values())
+        self._tables = {p.value for p in kernel.parameters if p.slot.part == "table"}
+        self._constant = _constant_arrays(kernel)
         self._first_word = len(kernel.parameters)
         w = self.writer
         # Known by what outlining leaves unchanged when it rebuilds a loop.
@@ -156,13 +178,86 @@ class GpuEmitter(ScalarEmitter):
         """Told of more than the type's own, LLVM merges the accesses to an element's parts."""
         return max(super().alignment(address, type), self._alignment.of_address(address))
 
+    def let(self, let: Let) -> None:
+        w, arguments = self.writer, [*map(self.scalar, let.arguments)]
+        if let.operation == "address" and let.arguments[0] in self._tables:
+            result = Register("i64", "0")  # Its elements are read one by one.
+        elif let.operation in ("floordiv", "mod") and _has_large_divisor(let):
+            result = self._divided(let, *arguments)
+        else:
+            super().let(let)
+            result = self.registers[let.result]
+        if let.operation == "whole_vector":  # A warp at an edge then runs only one of the copies.
+            active = w.call("i32", "llvm.nvvm.activemask")
+            result = w.call("i1", "llvm.nvvm.vote.all.sync", active, result)
+        self.registers[let.result] = result
+
+    def _divided(self, let: Let, dividend: Register, divisor: Register) -> Register:
+        """Division is a long routine, and far shorter for 32 bits that need no rounding down."""
+        w, slot = self.writer, self.writer.slot("i64")
+        other, done = w.label("general"), w.label("divided")
+        bits = w.binary("or", dividend, w.binary("sub", divisor, 1))
+        w.proceed_if(w.compare("icmp ult", bits, 1 << 31), other, likely=True)
+        low = (w.cast("trunc", number, "i32") for number in (dividend, divisor))
+        small = w.binary("urem" if let.operation == "mod" else "udiv", *low)
+        w.store(slot, w.cast("zext", small, "i64"))
+        w.jump(done)
+        w.start(other)
+        w.store(slot, self.scalars.emit(let, (dividend, divisor)))
+        w.start(done)
+        return w.load(slot)
+
+    def load(self, load: Load) -> None:
+        w, address, type = self.writer, load.address, load.results[0].type
+        is_constant = address.pointer in self._constant and address.sharing != "racy"
+        if not (is_constant or load.results[1:]):
+            return super().load(load)
+        held, marks = memory_type(type), ", !invariant.load !{}" * is_constant
+        slots = [w.slot(held) for _ in load.results]
+        for position, place, alignment in self.elements(address, type, len(slots)):
+            w.store(
+                slots[position], w.value(held, f"load {held}, {place}, align {alignment}{marks}")
+            )
+        for result, value in zip(load.results, map(w.load, slots), strict=True):
+            self.registers[result] = w.compare("icmp ne", value, 0) if type == BOOL else value
+        return None
+
+    def elements(
+        self, address: Address, type: Type, count: int
+    ) -> Iterator[tuple[int, Register, int]]:
+        """Where to access each, and its alignment, from which LLVM merges neighbours.
+
+        If that is unknown they all come twice, on the two sides of a test.
+        """
+        w, pointer, known = self.writer, self.pointer(address, type), self.alignment(address, type)
+        wanted = min(type.size * count, WIDEST_ACCESS)
+
+        elements = functools.partial(self.neighbours, pointer, type=type, count=count)
+        if count == 1 or known >= wanted or address.pointer in self._tables:
+            yield from elements(known)
+        elif address.wide:
+            yield from elements(wanted)
+        else:
+            other, done = w.label("unaligned"), w.label("accessed")
+            excess = w.binary("and", w.cast("ptrtoint", pointer, "i64"), wanted - 1)
+            w.proceed_if(w.compare("icmp eq", excess, 0), other, likely=True)
+            yield from elements(wanted)
+            w.jump(done)
+            w.start(other)
+            self.keep_apart()
+            yield from elements(known)
+            self.keep_apart()
+            w.start(done)
+
     def unrolled(self, loop: Loop) -> int:
         inside = list(walk(loop.region))
+        if any(isinstance(s, Load | Store) and s.address.wide for s in inside):
+            return 1
         plain = not any(isinstance(statement, Loop | Effect | Call) for statement in inside)
         checked = any(isinstance(statement, Check) for statement in loop.region.body)
         loads = sum(isinstance(statement, Load) for statement in loop.region.body)
         short = work(inside) <= _SHORT_LOOP and loads <= _FEW_LOADS
-        return _UNROLL_COUNT if plain and short and not checked else 1
+        return _UNROLL_COUNT if plain and short and not checked else 0
 
     def peeled(self, loop: Loop) -> int:
         return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.

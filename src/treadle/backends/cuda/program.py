@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from treadle.backends.cuda import driver, streams
+from treadle.backends.cuda import blocks, driver, streams
 from treadle.backends.cuda.context import Context, when_dropped
 from treadle.backends.cuda.ordering import BLOCKING, using
 from treadle.capture.arrays import DeviceArray, alignment_of, bounds_of
@@ -26,31 +26,12 @@ _SUMMING_THREADS = 256
 _SCRATCH_BYTES = 1 << 28
 
 
-def default_group(
-    extents: tuple[int, ...], has_loops: bool, threads: int, across: int = 0
-) -> tuple[int, int]:
-    """Threads along the last axis and the one before it.
-
-    A kernel without loops streams memory, and wants long rows. One with loops usually revisits
-    what its neighbours read, and a square tile keeps more of that in the cache. Tuning may
-    have found a better number `across`.
-    """
-    rows, columns = (1, 1, *extents)[-2:]
-    across = min(across or (16 if has_loops else threads), threads, _round_up(columns))
-    down = min(threads // across, _round_up(rows))
-    return min(threads // down, _round_up(columns)), down
-
-
 def wave_of(grid: tuple[int, ...], groups: int) -> tuple[int, ...]:
     """The largest part of a grid that has at most so many groups, and at least one."""
     wave: list[int] = []
     for count, limit in zip(grid, driver.GRID_LIMITS, strict=True):
         wave.append(max(min(count, limit, groups // math.prod(wave)), 1))
     return tuple(wave)
-
-
-def _round_up(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 def refusal(gpu: Context, name: str, function: int, status: int) -> Exception:
@@ -115,25 +96,23 @@ class CudaProgram(Program):
             content[offsets[read] : end] = values[read].tobytes()
         return content, offsets
 
-    def _in_threads(self, extents: tuple[int, ...]) -> tuple[int, ...]:
-        return (*extents[:-1], *(-(-last // self.interface.items) for last in extents[-1:]))
-
-    def _threads(self, extents: tuple[int, ...]) -> tuple[int, int]:
-        chosen, group = self.interface, self.geometry.group
+    def _block(self, extents: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The range and a block, with their axes in the order that the code has them."""
+        extents, group = tuple(extents[axis] for axis in self.interface.order), self.geometry.group
         if group is None:
-            threads = self._in_threads(extents)
-            return default_group(threads, not chosen.cost, chosen.lanes, chosen.across)
-        return math.prod(group), 1
+            group = blocks.default_block(extents, self.interface, self._gpu.multiprocessors)
+        return extents, group
 
     def group_for(self, extents: tuple[int, ...]) -> tuple[int, ...]:
-        group = self.geometry.group
-        return (*[1] * len(extents), *self._threads(extents)[::-1])[2:] if group is None else group
+        sizes = zip(self.interface.order, self._block(extents)[1], strict=True)
+        return tuple(size for _, size in sorted(sizes))
 
     def _grid(self, extents: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, int]]:
-        group, threads = self.group_for(extents), self._threads(extents)
-        pairs = zip(self._in_threads(extents), group, strict=True)
-        counts = (1, 1, *(-(-extent // size) for extent, size in pairs))
-        return (counts[-1], counts[-2], math.prod(counts[:-2])), threads
+        extents, group = self._block(extents)
+        long = blocks.thread_counts(extents, self.interface.tile)
+        counts = (1, 1, *(-(-count // size) for count, size in zip(long, group, strict=False)))
+        down = group[len(long) - 2] if self.geometry.group is None and len(long) > 1 else 1
+        return (counts[-1], counts[-2], math.prod(counts[:-2])), (math.prod(group) // down, down)
 
     def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
         """The grid's three sizes and the group's two."""

@@ -49,7 +49,11 @@ def coarsen(kernel: Kernel) -> tuple[Kernel, int]:
     if any(isinstance(statement, Loop | Atomic | Effect) for statement in statements):
         return kernel, 1
     loads = [statement for statement in statements if isinstance(statement, Load)]
-    loaded = sum({load.address.pointer: load.results[0].type.size for load in loads}.values())
+    loaded = sum(
+        {
+            load.address.pointer: load.results[0].type.size * len(load.results) for load in loads
+        }.values()
+    )
     needs = ((_BYTES, loaded), (_LOADS, len(loads)), (_WORK, work(statements)))
     most = min(_MOST_ITEMS, *(limit // (need or 1) for limit, need in needs))
     if most < 2:
@@ -64,10 +68,12 @@ def _holds(statement: Statement, kinds: type | tuple[type, ...]) -> bool:
     return any(isinstance(s, kinds) for inner in regions(statement) for s in walk(inner))
 
 
-def emit_coarsened(emitter: ScalarEmitter, kernel: Kernel, places: Sequence[Register]) -> None:
-    """Emit the kernel for each of `places` on the last axis. What they share is done once."""
-    items: list[_Item] = [ChainMap({kernel.indices[-1]: p}, emitter.registers) for p in places]
-    _Coarsener(emitter, {kernel.indices[-1]}).statements(kernel.region.body, items)
+def emit_coarsened(
+    emitter: ScalarEmitter, kernel: Kernel, index: Operand, places: Sequence[Register]
+) -> None:
+    """Emit the kernel with each of `places` as that index. What they share is done once."""
+    items: list[_Item] = [ChainMap({index: p}, emitter.registers) for p in places]
+    _Coarsener(emitter, {index}).statements(kernel.region.body, items)
 
 
 class _Coarsener:

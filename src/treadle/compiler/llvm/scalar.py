@@ -3,10 +3,9 @@
 This is all that a GPU thread needs. On a CPU it handles whatever is the same in every lane.
 """
 
-import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, MutableMapping, Sequence
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -132,7 +131,11 @@ class ScalarEmitter(ABC):
     def let(self, let: Let) -> None:
         if let.operation in VOTES:
             self.expected.add(let.result)
-        self.registers[let.result] = self.scalars.emit(let, [*map(self.scalar, let.arguments)])
+        arguments = [*map(self.scalar, let.arguments)]
+        if let.operation == "address":
+            self.registers[let.result] = self.writer.cast("ptrtoint", arguments[0], "i64")
+        else:
+            self.registers[let.result] = self.scalars.emit(let, arguments)
 
     def pointer(self, address: Address, type: Type) -> Register:
         """Where an access of a `type` goes."""
@@ -161,17 +164,30 @@ class ScalarEmitter(ABC):
 
     def load(self, load: Load) -> None:
         type = load.results[0].type
-        pointer, alignment = self.pointer(load.address, type), self.alignment(load.address, type)
-        for offset, result in zip(itertools.count(0, type.size), load.results):
-            place = self.writer.offset(pointer, offset) if offset else pointer
-            self.registers[result] = self.read(place, type, math.gcd(alignment, offset))
+        for position, place, alignment in self.elements(load.address, type, len(load.results)):
+            self.registers[load.results[position]] = self.read(place, type, alignment)
 
     def store(self, store: Store) -> None:
         type = store.value.type
-        value = self.writer.cast("zext", self.scalar(store.value), memory_type(type))
-        alignment = self.alignment(store.address, type)
-        assert not store.following  # Only vectors have their stores coalesced.
-        self.writer.do(f"store {value}, {self.pointer(store.address, type)}, align {alignment}")
+        w, given = self.writer, (store.value, *store.following)
+        values = [w.cast("zext", self.scalar(value), memory_type(type)) for value in given]
+        for position, place, alignment in self.elements(store.address, type, len(values)):
+            w.do(f"store {values[position]}, {place}, align {alignment}")
+
+    def elements(
+        self, address: Address, type: Type, count: int
+    ) -> Iterator[tuple[int, Register, int]]:
+        """The position, the place and the alignment of each that an access moves."""
+        return self.neighbours(
+            self.pointer(address, type), self.alignment(address, type), type, count
+        )
+
+    def neighbours(
+        self, pointer: Register, alignment: int, type: Type, count: int
+    ) -> Iterator[tuple[int, Register, int]]:
+        for position, offset in enumerate(range(0, count * type.size, type.size)):
+            place = self.writer.offset(pointer, offset) if offset else pointer
+            yield position, place, math.gcd(alignment, offset)
 
     def check(self, check: Check) -> None:
         w = self.writer
@@ -266,7 +282,7 @@ class ScalarEmitter(ABC):
         if (
             len(heads) == 1
             and loop.region.yields is not None
-            and (iterations := self.unrolled(loop)) > 1
+            and (iterations := self.unrolled(loop))
         ):
             self.writer.ask_to_unroll(iterations)
 
@@ -328,8 +344,8 @@ class ScalarEmitter(ABC):
         """Emit what a target does at the top of a loop."""
 
     def unrolled(self, loop: Loop) -> int:
-        """How many iterations to run between two jumps back."""
-        return 1
+        """How many iterations to run between two jumps back, or 0 to leave that to LLVM."""
+        return 0
 
     def peeled(self, loop: Loop) -> int:
         """How many iterations to write out ahead of a loop."""

@@ -105,10 +105,10 @@ def fold_last_axis(kernel: Kernel, extent: int) -> Kernel:
     )
 
 
-def block_rows(kernel: Kernel, rows: int) -> Kernel:
+def block_rows(kernel: Kernel, rows: int, axis: int = -2) -> Kernel:
     """Register tiling: let an item run its own row of the range, and those that follow it."""
-    first, (body, rest) = kernel.indices[-2], split_prologue(kernel)
-    left = add_let(body, NOWHERE, "sub", kernel.extents[-2], first)
+    first, (body, rest) = kernel.indices[axis], split_prologue(kernel)
+    left = add_let(body, NOWHERE, "sub", kernel.extents[axis], first)
     count = add_let(body, NOWHERE, "min", left, integer(rows))
 
     def item(counter: Value, _: object) -> Region:

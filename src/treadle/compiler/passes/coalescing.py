@@ -5,7 +5,7 @@ Each lane then moves several elements at once. Where the lanes' runs touch, as t
 2006). Loads move up to the first of their group, and stores down to the last.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import (
@@ -44,16 +44,34 @@ def coalesce_accesses(kernel: Kernel) -> Kernel:
         and uniformity.byte_stride(s.address) not in (0, size := element_size(s), -size)
         and (s.results[0] if isinstance(s, Load) else s.value).type != BOOL
     }
-    if len(scattered) < 2:
+
+    def runs(run: list[int], first: Load | Store) -> Iterator[list[int]]:
+        for start in range(0, len(run), _LONGEST):
+            piece = run[start : start + _LONGEST]
+            interleaves = uniformity.byte_stride(first.address) == len(piece) * element_size(first)
+            if len(piece) > 1 and (isinstance(first, Load) or interleaves):
+                yield piece
+
+    return merge_accesses(kernel, Aliases(kernel), scattered, runs) if scattered else kernel
+
+
+def merge_accesses(
+    kernel: Kernel,
+    aliases: Aliases,
+    candidates: Collection[Statement],
+    pieces: Callable[[list[int], Load | Store], Iterable[list[int]]],
+) -> Kernel:
+    """`pieces` gets the offsets of neighbours and the first of them, and picks what to merge."""
+    if len(candidates) < 2:
         return kernel
-    aliases, count = Aliases(kernel), sum(1 for _ in walk(kernel.region))
+    count = sum(1 for _ in walk(kernel.region))
 
     def groups(body: list[Statement], kind: type[Load | Store]) -> Iterator[_Group]:
         """Those whose accesses can all be made at the first one, or for stores at the last."""
         growing: dict[Hashable, _Group] = {}
         for position in range(len(body))[:: 1 if kind is Load else -1]:
             access = body[position]
-            if isinstance(access, kind) and access in scattered:
+            if isinstance(access, kind) and access in candidates:
                 place = aliases.location(access)
                 type = (access.results[0] if isinstance(access, Load) else access.value).type
                 group = growing.setdefault(key := (*place[:2], type, *access.address[3:]), {})
@@ -91,14 +109,9 @@ def coalesce_accesses(kernel: Kernel) -> Kernel:
         run: list[int] = []
         for offset in (*sorted(group), None):
             first = body[group[run[0]]] if run else None
-            if isinstance(first, Load | Store):
-                if offset != run[-1] + element_size(first) or len(run) == _LONGEST:
-                    interleaves = uniformity.byte_stride(first.address) == len(run) * element_size(
-                        first
-                    )
-                    if len(run) > 1 and (isinstance(first, Load) or interleaves):
-                        yield run
-                    run = []
+            if isinstance(first, Load | Store) and offset != run[-1] + element_size(first):
+                yield from pieces(run, first)
+                run = []
             run += [] if offset is None else [offset]
 
     region = rewrite(kernel.region)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
+from treadle.capture.arrays import WIDEST_ACCESS, address_of
 from treadle.compiler.ir.loops import with_depths
 from treadle.compiler.ir.nodes import (
     Atomic,
@@ -116,7 +117,11 @@ def typical_numbers(
     is_trial = max(extents, default=0) <= 2 * SHORT_AXIS
     typical: dict[Operand, int] = {}
     for value, slot, bounds, _ in kernel.parameters:
-        if slot.part in ("extent", "shape", "value") and value.type.is_integer:
+        if slot.part == "stride" and occasion:
+            typical[value] = slot.number(values, extents)
+        elif slot.part == "pointer" and occasion:  # Only its alignment is likely to recur.
+            typical[value] = address_of(values[slot.read]) % WIDEST_ACCESS
+        elif slot.part in ("extent", "shape", "value") and value.type.is_integer:
             number = int(slot.number(values, extents)) if extents or slot.read >= 0 else 0
             is_size = slot.part != "value" or number >= max(extents, default=SHORT_AXIS) - 1
             number = max(number, _TYPICAL_SIZE) if is_trial and is_size else number

@@ -44,7 +44,7 @@ def _unrolled(loop: Loop) -> Sequence[Statement]:
     if is_innermost(loop):
         written = loop.trip_count * sum(1 for _ in walk(loop.region)) * _FOLDED
         kept = loop.trip_count * _residue(loop.region, {loop.counter})
-        return _copies(loop) if max(written, kept) <= _MOST_STATEMENTS else [loop]
+        return unrolled_whole(loop) if max(written, kept) <= _MOST_STATEMENTS else [loop]
     if all(isinstance(inner, For) and inner.trip_count for inner in loops_in(loop.region)):
         return [loop]
     if _nest_size(Region((loop,), None), {}, _MOST_OF_A_TRIANGLE) > _MOST_OF_A_TRIANGLE:
@@ -60,13 +60,15 @@ def _is_short(loop: Loop) -> bool:
 def _flattened(region: Region) -> Region:
     """Each round gives the next loops inwards constant lengths."""
     while True:
-        new = rewrite_loops(region, lambda loop: _copies(loop) if _is_short(loop) else [loop])
+        new = rewrite_loops(
+            region, lambda loop: unrolled_whole(loop) if _is_short(loop) else [loop]
+        )
         if new is region:
             return region
         region = simplify_region(new)
 
 
-def _copies(loop: Loop) -> list[Statement]:
+def unrolled_whole(loop: Loop) -> list[Statement]:
     assert isinstance(loop, For)
     body: list[Statement] = []
     given: Sequence[Operand] | None = loop.initial
