@@ -59,8 +59,10 @@ CROWDED_BYTES = 2**20
 
 # On a GPU: the items that fill its memory system, and the elements that it fetches together.
 SATURATING, SECTOR = 2**18, 8
-# On a GPU, a subgroup's part of a scan.
+# On a GPU, the longest axis that one subgroup scans.
 SUBGROUP_SPAN = 1024
+# On a GPU, a group's part of a longer one: its bytes, the fewest rows for an item, the most items.
+SCAN_BYTES, SCAN_RUN, SCAN_GROUP = 16 * 1024, 8, 128
 # On a GPU: the members and the columns of a group that shares a few outputs' reductions.
 NARROW_BLOCK = (8, 16)
 # On a GPU, a stencil's group. A subgroup that stays in one row touches the fewest cache lines.

@@ -39,6 +39,9 @@ class Placement(NamedTuple):
     def scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return find_device(self.device).allocate(shape, dtype)
 
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return find_device(self.device).zeros(shape, dtype)
+
     def result(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """An array with unspecified contents, to be returned to the user."""
         return find_device(self.device).allocate_as(self.library, shape, dtype)

@@ -81,6 +81,33 @@ def test_scans_keep_their_order(call):
             assert_same(call(tr.scan, compose, x, axis, init=(3, 4), map=as_map), expected)
 
 
+def test_long_axes_keep_their_order(call):
+    """A GPU's scan has over 32 * 32 parts here, and a subgroup reduces several chunks."""
+    for shape in [(1, 1024 * 1100 + 5), (3, 1024 * 34), (2100, 513), (9, 2**19 + 777)]:
+        x = RANDOM.integers(0, 999, shape)
+        scales, shifts = as_map(x)
+        products = np.cumprod(scales[:, ::-1], 1)[:, ::-1]
+        last = shifts[:, -1] + (shifts[:, :-1] * products[:, 1:]).sum(1)
+        result = call(tr.reduce, compose, x, 1, init=(1, 0), map=as_map)
+        assert_same(result, np.array([products[:, 0], last]))
+        result = np.array(call(tr.scan, compose, x, 1, init=(1, 0), map=as_map))
+        assert_same(result[..., 0], np.array(as_map(x[:, 0])))
+        assert_same(result[..., 1:], compose(result[..., :-1], (scales[:, 1:], shifts[:, 1:])))
+
+
+def test_a_scan_carries_every_type_from_part_to_part(call):
+    def latest(first, second):
+        return second if second[0] else first
+
+    marked, numbers = RANDOM.random(9000) < 0.002, RANDOM.normal(0, 40, (2, 9000))
+    parts = [numbers[0].astype(int).astype(t) for t in ("i1", "u2", "i4", "u8")]
+    parts += [numbers[0].astype(t) for t in ("f2", "f4", "f8")]
+    parts += [(numbers[0] + 1j * numbers[1]).astype(t) for t in ("c8", "c16")]
+    source = np.maximum.accumulate(np.where(marked, np.arange(9000), 0))
+    for result, part in zip(call(tr.scan, latest, (marked, *parts)), (marked, *parts), strict=True):
+        assert_same(result, part[source])
+
+
 @pytest.mark.parametrize(
     "view", [lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x.transpose(1, 2, 0)[:, :3]]
 )
@@ -154,6 +181,14 @@ def test_running_sums_do_not_stall(call):
     assert_allclose(call(tr.scan, operator.add, x), x.cumsum(dtype=float), rtol=2e-6)
 
 
+def test_running_sums_repeat(call):
+    x = RANDOM.standard_normal(5_000_000, np.float32)
+    first = call(tr.scan, operator.add, x)
+    assert_allclose(first, x.cumsum(dtype=float), atol=0.01)
+    for _ in range(3):
+        assert_same(call(tr.scan, operator.add, x), first)
+
+
 def test_several_arrays_are_broadcast_and_mapped(call):
     a, v = RANDOM.random((20, 300)), RANDOM.random(300)
     product = call(tr.reduce, operator.add, (a, v, 2.0), 1, map=lambda x, y, z: x * y * z)
@@ -176,10 +211,13 @@ def test_the_function_sees_only_real_values(call):
         assert a > 0 and b > 0
         return a + b
 
-    for size in (1, 300, 5000):
+    for size in (1, 300, 5000, 70_001):
         assert call(tr.reduce, checked, np.ones(size, int)) == size
+        assert call(tr.scan, checked, np.ones(size, int))[-1] == size
     with pytest.raises(AssertionError):
         call(tr.reduce, checked, np.arange(5))
+    with pytest.raises(AssertionError):  # Later parts must not wait for ever for the first.
+        call(tr.scan, checked, np.arange(70_001))
 
 
 @one_plan

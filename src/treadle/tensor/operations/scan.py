@@ -1,7 +1,8 @@
 """`tr.scan`: running totals along an axis.
 
 The axis is cut into parts. One launch totals each part, those totals are scanned in the same way,
-and a second launch walks each part again from the total of all that comes before it.
+and a second launch walks each part again from the total of all that comes before it. Along a GPU's
+last axis, one launch does it all.
 """
 
 import functools
@@ -19,6 +20,7 @@ from treadle.tensor.costs import SUBGROUP_SPAN
 from treadle.tensor.operations.operands import returned
 from treadle.tensor.operations.reducers import Problem, ReadyPass, Strategy, problem_of
 from treadle.tensor.placement import library_call
+from treadle.tensor.reductions.look_back import board_shape
 from treadle.tensor.reductions.passes import scan_pass
 from treadle.tensor.views import Axis, Sizes, merged, restrided, sizes_of
 
@@ -35,7 +37,7 @@ def _axes(shape: Sizes, strides: tuple[Sizes, ...], axis: int) -> tuple[Axis, ..
 def _plan(axes: Sequence[Axis], strategy: Strategy) -> list[ReadyPass]:
     """A step for these axes, and then those for the totals of its parts."""
     step = strategy.step(scan_pass(strategy.costs, axes, strategy.terms))
-    if step.shape[at := step.how.schedule.rows] == 1:
+    if step.shape[at := step.how.schedule.rows] == 1 or step.how.members > 1:
         return [step]
     strides = zip(
         *[packed_strides(each, step.shape) for each in strategy.state.dtypes], strict=True
@@ -48,9 +50,12 @@ def _scan(problem: Problem, steps: Sequence[ReadyPass], targets: Sequence[Any], 
     step, *later = steps
     launch, counts = step.launch(runs), step.how.counts
     sources, shape = step.sources(problem.operands, runs), step.shape
-    totals = problem.scratch(
-        shape if later else (0, *shape[1:]), problem.strategy.state.dtypes, runs
-    )
+    dtypes = problem.strategy.state.dtypes
+    if step.how.members > 1:
+        size = board_shape(math.prod(shape), dtypes) if runs and shape[-1] > 1 else (0, 1)
+        totals = [problem.placement.zeros(size, np.dtype(np.int64))]
+    else:
+        totals = problem.scratch(shape if later else (0, *shape[1:]), dtypes, runs)
     if later:
         launch(problem.function, problem.map, None, *sources, *totals, None, *counts)
         rest = problem._replace(operands=totals, map=problem.later_map, init=None)
@@ -75,7 +80,7 @@ def _run(problem: Problem, axis: int, results: Sequence[Any]) -> None:
     shape, strides = sizes_of(axes), [*zip(*[axis.strides for axis in axes], strict=True)]
     targets = [restrided(x, shape, strides[n - len(results)]) for n, x in enumerate(results)]
     _scan(problem, _plan(axes, problem.strategy), targets, runs=True)
-    for rows in (2, 2 * SUBGROUP_SPAN**2) if problem.placement.records else ():
+    for rows in (2, SUBGROUP_SPAN, 2 * SUBGROUP_SPAN**2) if problem.placement.records else ():
         resized = tuple([axis._replace(size=rows) if axis.reduced else axis for axis in axes])
         _scan(problem, _plan(resized, problem.strategy), targets, runs=False)
 

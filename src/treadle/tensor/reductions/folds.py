@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from treadle.language.groups import barrier, shared
+from treadle.language.groups import SUBGROUP_SIZE, barrier, shared, subgroup_lane, subgroup_shuffle
 from treadle.language.items import index, unchecked
 from treadle.language.primitives import linear_index
 from treadle.language.values import unroll
 
 ROUNDING = "written"  # The operators that users pass in are their arithmetic, not a library's.
+
+LANE_BITS = SUBGROUP_SIZE.bit_length() - 1
 
 
 class Fold(NamedTuple):
@@ -87,6 +89,68 @@ class Fold(NamedTuple):
     def after(self, start: Any, state: Any) -> Any:
         return state if start is None else self.combine(start, state)
 
+    def along_subgroup(self, state: Any, count: Any) -> Any:
+        """Kogge-Stone scan of the states of a subgroup's first `count` lanes."""
+        lane = subgroup_lane()
+        for level in range(LANE_BITS):
+            earlier = subgroup_shuffle(state, lane - (1 << level))
+            if 1 << level <= lane < count:
+                state = self.combine(earlier, state)
+        return state
+
+    def along_group(self, state: Any, count: Any) -> Any:
+        """The same for a group of whole subgroups."""
+        (own, size), lane = linear_index(), subgroup_lane()
+        state = self.along_subgroup(state, count - own + lane)
+        posted = self.each(lambda kind: shared(size // SUBGROUP_SIZE, kind))
+        if lane == SUBGROUP_SIZE - 1:
+            self.store(posted, own // SUBGROUP_SIZE, state)
+        barrier()
+        if SUBGROUP_SIZE <= own < count:
+            earlier = self.load(posted, 0)
+            for n in range(1, own // SUBGROUP_SIZE):
+                earlier = self.combine(earlier, self.load(posted, n))
+            state = self.combine(earlier, state)
+        return state
+
+    def _exchanged(self, first: Any, second: Any, distance: int) -> Any:
+        """Of two lanes so far apart, the lower combines their `first`, and the upper the others."""
+        lane = subgroup_lane()
+        is_upper = lane & distance != 0
+        other = subgroup_shuffle(first if is_upper else second, lane ^ distance)
+        return self.combine(other if is_upper else first, second if is_upper else other)
+
+    def _scattered(self, states: Any) -> Any:
+        """Reduce-scatter by recursive halving: in each run of so many lanes, one for each state."""
+        if len(states) == 1:
+            return states[0]
+        half = len(states) // 2
+        return self._exchanged(self._scattered(states[:half]), self._scattered(states[half:]), half)
+
+    def run_together(self, term: Any, first: Any, count: Any) -> Any:
+        """As `run`, for a whole subgroup, whose lanes read neighbouring rows and keep their order."""
+        lane, batch = subgroup_lane(), self.steps[-1]
+
+        def chunk(row: Any) -> Any:
+            state = self._scattered(
+                [term(row + n * SUBGROUP_SIZE + lane) for n in unroll(range(batch))]
+            )
+            # The runs of lanes come first, and then the states: the lane's bits, rotated.
+            for level in unroll(range(LANE_BITS)):
+                state = self._exchanged(state, state, (batch << level) % (SUBGROUP_SIZE - 1))
+            return state
+
+        chunks, rest = divmod(max(count, 0), batch * SUBGROUP_SIZE)
+        outer = Fold(self.combine, self.kind, tuple([n // batch for n in self.steps]), False)
+        total = outer.run(chunk, first, batch * SUBGROUP_SIZE, chunks)
+        if rest > 0:
+            each, plain = (rest - 1) // SUBGROUP_SIZE + 1, Fold(self.combine, self.kind, (1,), False)
+            start = first + chunks * batch * SUBGROUP_SIZE + lane * each
+            state, lanes = plain.run(term, start, 1, min(each, rest - lane * each)), (rest - 1) // each
+            state = subgroup_shuffle(self.along_subgroup(state, lanes + 1), lanes)
+            total = plain.extended(total, state, chunks == 0)
+        return total
+
     def across_group(
         self, state: Any, member: Any, levels: Any, stride: Any, has: Any = None
     ) -> Any:
@@ -110,6 +174,15 @@ def position() -> Any:
     """The item's index as a tuple, whatever the rank of the range."""
     at = index()
     return at if isinstance(at, tuple) else (at,)
+
+
+def digits(number: Any, radices: Any) -> Any:
+    """A number's digits in a mixed radix. The first is the most significant, and has no bound."""
+    found: Any = ()
+    for radix in radices[:0:-1]:  # With the `min`, 32 bits serve if they hold the number.
+        number, digit = divmod(number, max(min(radix, number + 1), 1))
+        found = (digit, *found)
+    return (number, *found)
 
 
 def _element(array: Any, at: Any) -> Any:

@@ -139,19 +139,25 @@ def _on_cpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], te
 def _on_gpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], terms: Terms) -> Pass:
     column_bits, group_bits = _bits(math.prod(sizes_of(columns))), _bits(costs.group)
     share = math.prod(sizes_of((*outer, rows, *columns))) // model.SATURATING
+    steps = _steps(costs, terms, costs.span)
+    # Only a whole subgroup can read neighbouring rows and keep their order.
+    together = terms.ordered and not columns and rows.size >= costs.batch * SUBGROUP_SIZE
+    apart = terms.ordered and not together
     # Few members spend less time on combining their results, if they still keep the GPU busy.
-    wanted = costs.short if terms.ordered else min(max(share, costs.short), costs.span)
+    wanted = costs.short if apart else min(max(share, costs.short), costs.span)
     room = group_bits - min(column_bits, _bits(SUBGROUP_SIZE))
     member_bits = min(_bits(_ceiling(rows.size, wanted)), room)
+    member_bits = max(member_bits, _bits(SUBGROUP_SIZE) * together)
     width_bits = min(column_bits, group_bits - member_bits)
     each = _ceiling(rows.size, 1 << member_bits)
-    if terms.ordered and 1 << width_bits < model.SECTOR:  # An item's rows must share cache lines.
+    if apart and 1 << width_bits < model.SECTOR:  # An item's rows must share cache lines.
         each = min(each, costs.short)
     elif each > costs.span // 2:
         each = min(each, max(1 << _bits(share + 1), costs.short), costs.span)
-    how = Schedule(
-        schedules.by_blocks, (terms.ordered,), _steps(costs, terms, costs.span), len(outer)
-    )
+    how = Schedule(schedules.by_blocks, (apart, bool(columns)), steps, len(outer))
+    if together:
+        how = Schedule(schedules.by_subgroups, (), steps, len(outer))
+        each = _ceiling(each, steps[-1]) * steps[-1]
     return _in_blocks(how, outer, rows, columns, (each, width_bits, member_bits), costs.group)
 
 
@@ -159,7 +165,7 @@ def in_narrow_blocks(costs: Costs, axes: Sequence[Axis], terms: Terms) -> Pass:
     """For a GPU that a few times more items would fill. The axes end with rows and columns."""
     (*outer, rows, columns), (members, width) = axes, model.NARROW_BLOCK
     each = min(_ceiling(rows.size, members), costs.span)
-    how = Schedule(schedules.by_blocks, (True,), _steps(costs, terms, each), len(outer))
+    how = Schedule(schedules.by_blocks, (True, True), _steps(costs, terms, each), len(outer))
     shape = (each, _bits(width), _bits(members))
     return _in_blocks(how, outer, rows, [columns], shape, members * width)
 
@@ -171,7 +177,7 @@ def _in_blocks(
     results = [*outer, _parts(rows.size, each << member_bits)]
     jobs = math.prod(sizes_of(results)) * _ceiling(math.prod(sizes_of(columns)), 1 << width_bits)
     items = _ceiling(jobs << width_bits + member_bits, group) * group
-    how, results = how._replace(constants=(*how.constants, bool(columns))), results + columns
+    results += columns
     counts, axes = (rows.size, *shape, *sizes_of(results)), [*outer, rows, *columns]
     return Pass(how, counts, (items,), (group,), axes, results, 1 << member_bits)
 
@@ -180,18 +186,20 @@ def scan_pass(costs: Costs, axes: Sequence[Axis], terms: Terms) -> Pass:
     """The one axis that is `reduced` is the last but for one at most, and is not the first."""
     at = len(axes) - 1 - (not axes[-1].reduced)
     outer, rows, columns = [*axes[:at]], axes[at], [*axes[at + 1 :]]
-    together = costs.is_gpu and not columns and rows.size > costs.scan_span
-    span = model.SUBGROUP_SPAN if together else costs.scan_span
-    parts, steps = _parts(rows.size, span), _steps(costs, terms, span)
-    totals = [*outer, parts, *columns]
-    counts, jobs = sizes_of((rows, parts, outer[-1])), outer[-1].size * parts.size
-    if together:
-        extents = (*sizes_of(outer[:-1]), _ceiling(jobs * SUBGROUP_SIZE, costs.group) * costs.group)
-        how, group = (
-            Schedule(scans.by_subgroups, (span,), steps, at),
-            (*[1] * (at - 1), costs.group),
-        )
-        return Pass(how, counts, extents, group, [*axes], totals)
-    extents = sizes_of(totals) if columns else (*sizes_of(outer[:-1]), jobs)
-    how = Schedule(scans.by_items, (span, bool(columns)), steps, at)
-    return Pass(how, counts, extents, None, [*axes], totals)
+    if not costs.is_gpu or columns or rows.size <= costs.scan_span:
+        parts, span = _parts(rows.size, costs.scan_span), costs.scan_span
+        totals, counts = [*outer, parts, *columns], sizes_of((rows, parts, outer[-1]))
+        extents = sizes_of(totals) if columns else (*sizes_of(outer[:-1]), math.prod(counts[1:]))
+        how = Schedule(scans.by_items, (span, bool(columns)), _steps(costs, terms, span), at)
+        return Pass(how, counts, extents, None, [*axes], totals)
+    if rows.size <= model.SUBGROUP_SPAN:
+        items = _ceiling(outer[-1].size * SUBGROUP_SIZE, costs.group) * costs.group
+        extents, group = (*sizes_of(outer[:-1]), items), (*[1] * (at - 1), costs.group)
+        how, counts = Schedule(scans.by_subgroups, (), (1,), at), sizes_of((rows, outer[-1]))
+        return Pass(how, counts, extents, group, [*axes], [*outer, _parts(1, 1)])
+    span = model.SCAN_BYTES >> _bits(max(terms.state_bytes, 4))
+    items = min(max(span // model.SCAN_RUN, SUBGROUP_SIZE), model.SCAN_GROUP)
+    how = Schedule(scans.by_tiles, (span // items,), _steps(costs, terms, 1), at)
+    totals = [*outer, _parts(rows.size, span)]
+    counts, extents = sizes_of((rows, *totals)), (math.prod(sizes_of(totals)) * items,)
+    return Pass(how, counts, extents, (items,), [*axes], totals, items)

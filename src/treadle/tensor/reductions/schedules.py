@@ -7,10 +7,10 @@ and each part has its own results. No count is negative, and range analysis can 
 
 from typing import Any
 
-from treadle.language.groups import barrier, group_size, local_index, private, shared
+from treadle.language.groups import SUBGROUP_SIZE, barrier, group_size, local_index, private, shared, subgroup_lane
 from treadle.language.items import index
 from treadle.language.values import unroll
-from treadle.tensor.reductions.folds import position
+from treadle.tensor.reductions.folds import LANE_BITS, digits, position
 
 
 def by_items(fold: Any, terms: Any, store: Any, span: int, after: int, rows: int) -> None:
@@ -98,13 +98,9 @@ def by_blocks(
     member, job = (item >> width_bits) & ((1 << member_bits) - 1), item >> width_bits + member_bits
     job, tile = divmod(job, max(((columns - 1) >> width_bits) + 1, 1))
     column = (tile << width_bits) + (item & ((1 << width_bits) - 1))
-    at: Any = ()
-    for size in (*outer, parts)[:0:-1]:
-        job, digit = divmod(job, max(size, 1))
-        at = (digit, *at)
-    at, last = (job, *at), (column,) if has_columns else ()
+    at, last = digits(job, (*outer, parts)), (column,) if has_columns else ()
     top = min(min(at[-1], 2**34) * (each << member_bits), rows)
-    size = min(each << member_bits, rows - top) if job < sizes[0] and column < columns else 0
+    size = min(each << member_bits, rows - top) if at[0] < sizes[0] and column < columns else 0
     gap, shift = (each, 0) if in_order else (1, member_bits)
     first = min(top + member * gap, rows)
     count = min(((size - member * gap - 1) >> shift) + 1, each)
@@ -117,3 +113,24 @@ def by_blocks(
     )
     if member == 0 and size > 0:
         store(state, *at, *last)
+
+
+def by_subgroups(fold: Any, terms: Any, store: Any, *counts: int) -> None:
+    """As `by_blocks` in order, without columns. But the members are whole subgroups.
+
+    An item that walked along rows of its own would touch another cache line than its neighbours.
+    """
+    rows, each, _, item_bits, *sizes = counts
+    item_bits, span = max(item_bits & 15, LANE_BITS), min(each, 2**12) * SUBGROUP_SIZE
+    member, at = (index() & (1 << item_bits) - 1) >> LANE_BITS, digits(index() >> item_bits, sizes)
+    whole = span << item_bits - LANE_BITS
+    top = min(min(at[-1], 2**34) * whole, rows)
+    size, state = min(whole, rows - top) if at[0] < sizes[0] else 0, fold.blank()
+    if member * span < size:
+        first, count = min(top + member * span, rows), min(size - member * span, span)
+        state = fold.run_together(terms(*at[:-1]), first, count)
+    state = fold.across_group(
+        state, member, item_bits - LANE_BITS, SUBGROUP_SIZE, lambda other: other * span < size
+    )
+    if member == 0 and subgroup_lane() == 0 and size > 0:
+        store(state, *at)
