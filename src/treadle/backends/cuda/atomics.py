@@ -68,6 +68,9 @@ class GpuAtomics:
         w = self._writer
         scope = _SCOPES.get(self._spaces.get(atomic.address.pointer, ""), _DEVICE)
         if not isinstance(atomic, Accumulate):
+            if scope and _only_reads(atomic):
+                load = f"load atomic {values[0].type}, {pointer} {scope} monotonic"
+                return w.value(values[0].type, f"{load}, align {atomic.result.type.size}")
             return atomics.update(w, atomic, pointer, values, scope)
         done = w.label("accumulated")
         if scope and atomic in self._uniform:
@@ -171,3 +174,10 @@ def _gathered_type(atomic: Atomic) -> Type:
 def _looks_first(atomic: Atomic) -> bool:
     """A GPU has no instruction for the extremes of floats."""
     return atomic.result.type.is_float and atomic.operation in atomics.IDEMPOTENT
+
+
+def _only_reads(atomic: Atomic) -> bool:
+    """`atomic_or` of zero is how a kernel spells a relaxed atomic load."""
+    operand = atomic.arguments[0]
+    is_zero = isinstance(operand, Constant) and operand.value == 0
+    return atomic.operation == "or" and is_zero and atomic.address.aligned
