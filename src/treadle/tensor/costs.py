@@ -59,6 +59,8 @@ CROWDED_BYTES = 2**20
 
 # On a GPU: the items that fill its memory system, and the elements that it fetches together.
 SATURATING, SECTOR = 2**18, 8
+# On a GPU, the registers for a batch of states that a subgroup combines in order.
+BATCH_BYTES = 256
 # On a GPU, the longest axis that one subgroup scans.
 SUBGROUP_SPAN = 1024
 # On a GPU, a group's part of a longer one: its bytes, the fewest rows for an item, the most items.

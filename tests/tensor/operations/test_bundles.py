@@ -19,6 +19,7 @@ def main(size, device):
         for array, axis in itertools.product((ones, ones.T.copy()), (0, 1)):
             found = tr.to(tr.reduce(operator.add, tr.to(array, device), axis), "cpu")
             assert np.array_equal(found, array.sum(axis))
+    assert tr.to(tr.scan(operator.add, x, 1), "cpu").max() == size
     results = (*sums, tr.reduce(lambda a, b: b, x), tr.scan(operator.add, x))
     print(*(int(np.max(result)) for result in tr.to(results, "cpu")))
 

@@ -189,6 +189,23 @@ def test_running_sums_repeat(call):
         assert_same(call(tr.scan, operator.add, x), first)
 
 
+def test_a_scan_is_replayed_in_a_graph_and_runs_on_streams_at_once(gpu):
+    torch = pytest.importorskip("torch")
+    x, graph = torch.ones(3_000_000, dtype=torch.int64, device=gpu), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = tr.scan(operator.add, x)
+    for _ in range(3):
+        x.random_(99)
+        graph.replay()
+        assert torch.equal(result, x.cumsum(0))
+    own, results = tr.to(x.cpu().numpy(), gpu), []
+    for stream in [tr.Stream() for _ in range(3)] * 3:
+        with stream:
+            results.append(tr.scan(operator.add, own))
+    for each in tr.to(results, "cpu"):
+        assert_same(each, result.cpu().numpy())
+
+
 def test_several_arrays_are_broadcast_and_mapped(call):
     a, v = RANDOM.random((20, 300)), RANDOM.random(300)
     product = call(tr.reduce, operator.add, (a, v, 2.0), 1, map=lambda x, y, z: x * y * z)

@@ -22,6 +22,7 @@ from treadle.tensor.operations.reducers import Problem, ReadyPass, Strategy, pro
 from treadle.tensor.placement import library_call
 from treadle.tensor.reductions.look_back import board_shape
 from treadle.tensor.reductions.passes import scan_pass
+from treadle.tensor.reductions.scans import by_tiles
 from treadle.tensor.views import Axis, Sizes, merged, restrided, sizes_of
 
 
@@ -33,11 +34,15 @@ def _axes(shape: Sizes, strides: tuple[Sizes, ...], axis: int) -> tuple[Axis, ..
     return (*outer, Axis(shape[axis], tuple([each[axis] for each in strides]), True), *later[-1:])
 
 
+def _looks_back(step: ReadyPass) -> bool:
+    return step.how.schedule.function is by_tiles
+
+
 @functools.lru_cache(maxsize=256)
 def _plan(axes: Sequence[Axis], strategy: Strategy) -> list[ReadyPass]:
     """A step for these axes, and then those for the totals of its parts."""
     step = strategy.step(scan_pass(strategy.costs, axes, strategy.terms))
-    if step.shape[at := step.how.schedule.rows] == 1 or step.how.members > 1:
+    if step.shape[at := step.how.schedule.rows] == 1 or _looks_back(step):
         return [step]
     strides = zip(
         *[packed_strides(each, step.shape) for each in strategy.state.dtypes], strict=True
@@ -51,9 +56,10 @@ def _scan(problem: Problem, steps: Sequence[ReadyPass], targets: Sequence[Any], 
     launch, counts = step.launch(runs), step.how.counts
     sources, shape = step.sources(problem.operands, runs), step.shape
     dtypes = problem.strategy.state.dtypes
-    if step.how.members > 1:
-        size = board_shape(math.prod(shape), dtypes) if runs and shape[-1] > 1 else (0, 1)
-        totals = [problem.placement.zeros(size, np.dtype(np.int64))]
+    if _looks_back(step):
+        word, size = np.dtype(np.int64), board_shape(math.prod(shape), dtypes)
+        waits, place = runs and shape[-1] > 1, problem.placement
+        totals = [place.zeros(size, word) if waits else place.scratch((0, 1), word)]
     else:
         totals = problem.scratch(shape if later else (0, *shape[1:]), dtypes, runs)
     if later:

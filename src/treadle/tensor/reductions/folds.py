@@ -128,7 +128,7 @@ class Fold(NamedTuple):
         return self._exchanged(self._scattered(states[:half]), self._scattered(states[half:]), half)
 
     def run_together(self, term: Any, first: Any, count: Any) -> Any:
-        """As `run`, for a whole subgroup, whose lanes read neighbouring rows and keep their order."""
+        """As `run`, for a whole subgroup: its lanes read neighbouring rows, which stay in order."""
         lane, batch = subgroup_lane(), self.steps[-1]
 
         def chunk(row: Any) -> Any:
@@ -144,9 +144,15 @@ class Fold(NamedTuple):
         outer = Fold(self.combine, self.kind, tuple([n // batch for n in self.steps]), False)
         total = outer.run(chunk, first, batch * SUBGROUP_SIZE, chunks)
         if rest > 0:
-            each, plain = (rest - 1) // SUBGROUP_SIZE + 1, Fold(self.combine, self.kind, (1,), False)
+            each, plain = (
+                (rest - 1) // SUBGROUP_SIZE + 1,
+                Fold(self.combine, self.kind, (1,), False),
+            )
             start = first + chunks * batch * SUBGROUP_SIZE + lane * each
-            state, lanes = plain.run(term, start, 1, min(each, rest - lane * each)), (rest - 1) // each
+            state, lanes = (
+                plain.run(term, start, 1, min(each, rest - lane * each)),
+                (rest - 1) // each,
+            )
             state = subgroup_shuffle(self.along_subgroup(state, lanes + 1), lanes)
             total = plain.extended(total, state, chunks == 0)
         return total

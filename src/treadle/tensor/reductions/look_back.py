@@ -1,9 +1,9 @@
 """Decoupled look-back (Merrill and Garland): groups pass totals on within one launch.
 
 This is in the kernel language. The published method combines whichever totals happen to be ready,
-so its rounding varies from run to run. Here they form a fixed Fenwick tree of radix 32: a part whose
-number ends in k digits 31 posts the total of the last 32**k parts, and the totals that come before
-a part are those that its digits count.
+so its rounding varies from run to run. Here they form a fixed Fenwick tree of radix 32. A part
+whose number ends in k digits 31 posts the total of the last 32**k parts, and each digit of a number
+counts the totals of that size which come before its part.
 
 The `board` starts as zeros. Row 0 counts tickets, and each later one is a job's total. A word of it
 holds 32 bits and a flag, which arrive together, so relaxed atomics need no fence.
@@ -79,9 +79,11 @@ def _awaited(fold: Any, board: Any, row: Any) -> Any:
         if min(_POSTED, *words) == _POSTED:
             break
     numbers: Any = ()
-    for kind in unroll(fold.kind if isinstance(fold.kind, tuple) else (fold.kind,)):
-        numbers = (*numbers, _joined(kind, words))
-        words = words[len(_split(kind(0))) :]
+    for zero in unroll(_numbers(fold, fold.blank())):
+        reals: Any = ()
+        for real in unroll(_reals(zero)):
+            reals, words = (*reals, _joined(real, words)), words[len(_split(real)) :]
+        numbers = (*numbers, type(zero)(complex(*reals)) if len(reals) > 1 else reals[0])
     return numbers if isinstance(fold.kind, tuple) else numbers[0]
 
 
@@ -90,28 +92,31 @@ def _read(board: Any, row: Any, column: int) -> Any:
         return atomic_or(board, (row, column), 0)
 
 
-def _words(fold: Any, state: Any) -> Any:
+def _numbers(fold: Any, state: Any) -> Any:
     numbers = fold.each(lambda kind, number: kind(number), state)
-    numbers = numbers if isinstance(fold.kind, tuple) else (numbers,)
-    return [word for number in numbers for word in _split(number)]
+    return numbers if isinstance(fold.kind, tuple) else (numbers,)
 
 
-def _split(number: Any) -> Any:
+def _reals(number: Any) -> Any:
+    return (number.real, number.imag) if isinstance(number, np.complexfloating) else (number,)
+
+
+def _words(fold: Any, state: Any) -> Any:
+    return [
+        word for each in _numbers(fold, state) for real in _reals(each) for word in _split(real)
+    ]
+
+
+def _split(real: Any) -> Any:
     """Its bits, at most 32 at a time."""
-    if isinstance(number, np.complexfloating):
-        return (*_split(number.real), *_split(number.imag))
-    if number.dtype.itemsize < 8:
-        return (bitcast(number, _UNSIGNED[number.dtype.itemsize]),)
-    bits = bitcast(number, np.uint64)
+    if real.dtype.itemsize < 8:
+        return (bitcast(real, _UNSIGNED[real.dtype.itemsize]),)
+    bits = bitcast(real, np.uint64)
     return np.uint32(bits), np.uint32(bits >> 32)
 
 
-def _joined(kind: Any, words: Any) -> Any:
-    """The reverse of `_split`, from the low bits of the first few words."""
-    zero = kind(0)
-    if isinstance(zero, np.complexfloating):
-        real, half = type(zero.real), zero.dtype.itemsize // 8
-        return kind(complex(_joined(real, words), _joined(real, words[half:])))
-    if zero.dtype.itemsize < 8:
-        return bitcast(_UNSIGNED[zero.dtype.itemsize](words[0]), kind)
-    return bitcast(words[0] & _POSTED - 1 | words[1] << 32, kind)
+def _joined(like: Any, words: Any) -> Any:
+    """The reverse of `_split`, from the low bits of the first word or two."""
+    if like.dtype.itemsize < 8:
+        return bitcast(_UNSIGNED[like.dtype.itemsize](words[0]), like.dtype)
+    return bitcast(words[0] & _POSTED - 1 | words[1] << 32, like.dtype)

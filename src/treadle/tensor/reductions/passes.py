@@ -139,7 +139,6 @@ def _on_cpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], te
 def _on_gpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], terms: Terms) -> Pass:
     column_bits, group_bits = _bits(math.prod(sizes_of(columns))), _bits(costs.group)
     share = math.prod(sizes_of((*outer, rows, *columns))) // model.SATURATING
-    steps = _steps(costs, terms, costs.span)
     # Only a whole subgroup can read neighbouring rows and keep their order.
     together = terms.ordered and not columns and rows.size >= costs.batch * SUBGROUP_SIZE
     apart = terms.ordered and not together
@@ -154,10 +153,13 @@ def _on_gpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], te
         each = min(each, costs.short)
     elif each > costs.span // 2:
         each = min(each, max(1 << _bits(share + 1), costs.short), costs.span)
+    steps = _steps(costs, terms, costs.span)
     how = Schedule(schedules.by_blocks, (apart, bool(columns)), steps, len(outer))
     if together:
+        batch = min(steps[-1], max(model.BATCH_BYTES >> _bits(terms.state_bytes), model.UNROLLED))
+        steps = (*steps[:-1], batch)
         how = Schedule(schedules.by_subgroups, (), steps, len(outer))
-        each = _ceiling(each, steps[-1]) * steps[-1]
+        each = _ceiling(each, batch) * batch
     return _in_blocks(how, outer, rows, columns, (each, width_bits, member_bits), costs.group)
 
 
@@ -202,4 +204,4 @@ def scan_pass(costs: Costs, axes: Sequence[Axis], terms: Terms) -> Pass:
     how = Schedule(scans.by_tiles, (span // items,), _steps(costs, terms, 1), at)
     totals = [*outer, _parts(rows.size, span)]
     counts, extents = sizes_of((rows, *totals)), (math.prod(sizes_of(totals)) * items,)
-    return Pass(how, counts, extents, (items,), [*axes], totals, items)
+    return Pass(how, counts, extents, (items,), [*axes], totals)

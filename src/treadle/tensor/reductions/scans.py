@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from treadle.language.groups import SUBGROUP_SIZE, barrier, group_index, group_size, local_index, shared, subgroup_lane, subgroup_shuffle
+from treadle.language.groups import (
+    SUBGROUP_SIZE,
+    barrier,
+    group_index,
+    group_size,
+    local_index,
+    shared,
+    subgroup_lane,
+    subgroup_shuffle,
+)
 from treadle.language.values import unroll
 from treadle.tensor.reductions import look_back
 from treadle.tensor.reductions.folds import digits, position
@@ -25,7 +34,7 @@ def by_items(
 ) -> None:
     """Each item takes a part. Without columns, neighbouring items take neighbouring parts.
 
-    Without `totals`, it stores that of its part. With them, scanned, it stores a state for each row.
+    Without `totals`, it stores its part's. With them, scanned, it stores a state for each row.
     """
     (rows, parts, _), at = counts, position()
     if has_columns:
@@ -120,7 +129,9 @@ def by_tiles(
 
     def finish(n: Any) -> None:
         row, state = n * items + own, fold.load(tile, place(own, n))
-        state = fold.extended(fold.load(totals, own // each + n * (items // each)), state, row < each)
+        state = fold.extended(
+            fold.load(totals, own // each + n * (items // each)), state, row < each
+        )
         store(fold.extended(before, state, part == 0), *outer, first + row)
 
     each_row(finish, (size - own + items - 1) // items)

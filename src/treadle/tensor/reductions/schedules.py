@@ -7,7 +7,15 @@ and each part has its own results. No count is negative, and range analysis can 
 
 from typing import Any
 
-from treadle.language.groups import SUBGROUP_SIZE, barrier, group_size, local_index, private, shared, subgroup_lane
+from treadle.language.groups import (
+    SUBGROUP_SIZE,
+    barrier,
+    group_size,
+    local_index,
+    private,
+    shared,
+    subgroup_lane,
+)
 from treadle.language.items import index
 from treadle.language.values import unroll
 from treadle.tensor.reductions.folds import LANE_BITS, digits, position
