@@ -55,6 +55,8 @@ class _Variables(Memory):
 class _Handle:
     """Unloads a module once no kernel, graph or view of a variable refers to it."""
 
+    __slots__ = ("__weakref__", "value", "variables")
+
     def __init__(self, gpu: Context, code: bytes) -> None:
         self.value = gpu.call("cuModuleLoadData", code + b"\0")
         self.variables: Array | None = None

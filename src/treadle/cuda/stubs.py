@@ -31,6 +31,7 @@ from treadle.runtime.stubs.assembler import (
     Assembler,
     Stub,
     has_machine,
+    slot_offset,
 )
 from treadle.runtime.stubs.guards import direct_reader, layouts_are_known
 from treadle.runtime.tensors import note_store
@@ -67,17 +68,14 @@ def make_stub(
         code.emit("move", address, into=into)
     if not arrays:
         code.expect_object(code.call_without_arguments(current_ordinal), function.gpu.ordinal)
-    variables = function.module.variables
-    code.expect_object(code.attribute(code.object(function.module), "variables"), variables)
+    module, variables = function.module, function.module.variables
+    cls: type = type(module)
+    code.expect_at(code.object(module), slot_offset(cls, "variables"), code.object(variables))
     if variables is not None:
         packer.arrays.append((GpuArrayReader(code, code.object(variables), variables), True))
-    grid, block, shared = (code.load(FUNCTION, ITEMS + 8 * n) for n in range(3))
-    shape = [
-        *_sizes(code, grid, place[0], driver.GRID_LIMITS),
-        *_sizes(code, block, place[1], _BLOCK_LIMITS),
-    ]
-    code.expect_type(shared, type(place[2]))
-    shape.append(_within(code, shared, _SHARED_LIMIT))
+    shape = [*_sizes(code, 0, place, driver.GRID_LIMITS), *_sizes(code, 1, place, _BLOCK_LIMITS)]
+    code.expect_type(code.load(FUNCTION, ITEMS + 16), type(place[2]))
+    shape.append(_within(code, FUNCTION, 2, _SHARED_LIMIT))
     # Other stubs spend nothing on this: the driver refuses them a grid that is too large.
     if cooperative and _overflows(function, *place):
         shape[0] = code.integer(code.apply(functools.partial(_fitted, function), FUNCTION))
@@ -97,21 +95,25 @@ def _fitted(function: Function, place: tuple[Any, Any, Any]) -> int:
     return function.fitted(dimensions(grid, "grid"), dimensions(block, "block"), shared_bytes)[0]
 
 
-def _within(code: Assembler, number: int, limit: int) -> int:
-    word = code.integer(number)
+def _within(code: Assembler, numbers: int, position: int, limit: int) -> int:
+    """An item of a tuple as a word. One that cannot be converted gives -1."""
+    word = code.emit("integer", numbers, code.number(ITEMS + 8 * position))
     code.expect(word, 0, ~limit)
     return word
 
 
-def _sizes(code: Assembler, register: int, sample: Any, limits: Sequence[int]) -> list[int]:
+def _sizes(
+    code: Assembler, position: int, place: Sequence[Any], limits: Sequence[int]
+) -> list[int]:
     """A grid or a block as three words, none of them zero."""
-    numbers = [register]
-    code.expect_type(register, type(sample))
+    sizes, sample = code.load(FUNCTION, ITEMS + 8 * position), place[position]
+    code.expect_type(sizes, type(sample))
     if isinstance(sample, Collection):
-        sizes = code.take("PySequence_Tuple", register)
+        sizes = sizes if type(sample) is tuple else code.take("PySequence_Tuple", sizes)
         code.expect_at(sizes, HEADER, code.number(len(sample)))
-        numbers = [code.load(sizes, ITEMS + 8 * axis) for axis in range(len(sample))]
-    words = [_within(code, n, limit) for n, limit in zip(numbers, limits, strict=False)]
+        words = [_within(code, sizes, axis, limits[axis]) for axis in range(len(sample))]
+    else:
+        words = [_within(code, FUNCTION, position, limits[0])]
     for word in words:
         code.compare(word, code.number(0), agree=False)
     return [*words, code.number(1), code.number(1)][:3]

@@ -9,6 +9,7 @@ import pytest
 from slow_work import ROUNDS, slowly_copy
 
 import treadle as tr
+from treadle.backends.cuda.cupy_fields import fields_of
 
 
 @tr.kernel
@@ -74,6 +75,26 @@ def test_arrays_in_objects_and_empty_ones(move, settled):
     watched, x = weakref.ref(x), None
     gc.collect()
     assert watched() is None
+
+
+def test_cupys_arrays_are_read_in_place(gpu, settled):
+    cupy = pytest.importorskip("cupy")
+    assert fields_of(cupy)
+
+    class Subclass(cupy.ndarray):
+        pass
+
+    @tr.kernel
+    def measure(out, x):
+        out[tr.index()] = x.ndim * 100 + x.shape[-1]
+
+    out, x = cupy.zeros(1), cupy.zeros(12)
+    for given, expected in [(x, 112), (x[:5], 105), (x[:6].view(type=Subclass), 106)]:
+        settled(lambda: measure(out, given))
+        assert out.tolist() == [expected]
+    x.shape = (3, 4)
+    measure(out, x)
+    assert out.tolist() == [204]
 
 
 def test_what_only_tensors_can_be(gpu, settled):

@@ -14,6 +14,7 @@ import pytest
 from reinterpreting import viewed_as
 
 import treadle as tr
+from treadle.runtime.stubs import assembler
 
 
 @pytest.fixture
@@ -333,3 +334,22 @@ def test_a_stub_replaces_its_like_and_no_other(device):
         for out in arrays:
             fill.bind(out, value)
     assert len(fill._range.inline_cache.stubs) == 4
+
+
+def test_the_native_test_for_contiguity_is_numpys():
+    code = assembler.Assembler()
+    axes = [code.load(assembler.ARGUMENTS, assembler.ITEMS + offset) for offset in (0, 8)]
+    code.emit("packed", *axes, code.number(assembler.ITEMS), code.number(8))
+    code.emit("move", code.number(1), into=assembler.STARTED)
+    stub, x = code.finish(), np.zeros((4, 3, 5))
+    keys = [np.s_[:], np.s_[:1], np.s_[::2], np.s_[::-1], 1]
+    views = [x[first, second] for first in keys for second in keys]
+    for view in (
+        *views,
+        x.T,
+        x[:, None],
+        x[..., :2],
+        x[1, 1, 1, ...],
+        np.broadcast_to(x[0], x.shape),
+    ):
+        assert stub(None, (view.shape, view.strides), None, None) == view.flags.c_contiguous

@@ -1,15 +1,15 @@
 """Reads a GPU array in a stub. CuPy's and PyTorch's are read directly, without making a view."""
 
-import operator
+import sys
 from typing import Any
 
 from treadle.backends.cuda import borrowing, streams
+from treadle.backends.cuda.cupy_fields import Fields, fields_of
 from treadle.backends.cuda.ordering import Memory
 from treadle.backends.cuda.stub_streams import StreamRegisters
 from treadle.capture.arrays import DeviceArray
 from treadle.runtime import foreign
-from treadle.runtime.layouts import is_contiguous
-from treadle.runtime.stubs.assembler import LOW_HALF, Assembler, slot_offset
+from treadle.runtime.stubs.assembler import ITEMS, LOW_HALF, Assembler, slot_offset
 from treadle.runtime.stubs.tensors import TensorReader
 
 
@@ -19,7 +19,6 @@ class GpuArrayReader:
     The register `pointer` holds its address. The caller has guarded its class.
     """
 
-    stride_unit = 1  # in bytes
     remembers_streams = True
 
     def __init__(self, code: Assembler, register: int, sample: Any) -> None:
@@ -34,18 +33,16 @@ class GpuArrayReader:
             "integer", self.register, code.number(slot_offset(DeviceArray, "_pointer"))
         )
 
-    def shape(self) -> int:
-        """A register with the tuple, to be read at once."""
-        return self.code.slot(self.register, DeviceArray, "shape")
+    def _axes(self) -> list[int]:
+        return [self.code.slot(self.register, DeviceArray, name) for name in ("shape", "strides")]
 
-    def strides(self) -> int:
-        """As `shape`."""
-        return self.code.slot(self.register, DeviceArray, "strides")
+    def load_axes(self, rank: int, first: int) -> None:
+        for n, numbers in enumerate(self._axes()):
+            self.code.integers(numbers, rank, first + n * rank)
 
     def expect_contiguous(self) -> None:
-        code, facts = self.code, operator.attrgetter("shape", "strides", "dtype.itemsize")
-        call = (code.object(is_contiguous), code.apply(facts, self.register))
-        code.expect_object(code.take("PyObject_CallObject", *call), True)
+        numbers = map(self.code.number, (ITEMS, self.sample.dtype.itemsize))
+        self.code.emit("packed", *self._axes(), *numbers)
 
     def prepare_to_write(self) -> None:
         code = self.code
@@ -56,8 +53,9 @@ class GpuArrayReader:
         code = self.code
         memory = code.slot(self.register, DeviceArray, "_memory")
         if written:
-            code.compare(code.slot(memory, Memory, "streams"), queue.alone)
-        else:
+            code.expect_at(memory, slot_offset(Memory, "streams"), queue.alone)
+            return
+        with code.unless_at(memory, slot_offset(Memory, "streams"), queue.alone):
             users = code.attribute(memory, "streams")
             code.expect(code.call("PySequence_Contains", users, queue.stream), 1, LOW_HALF)
 
@@ -82,21 +80,31 @@ class _Lent(GpuArrayReader):
 
 
 class _OfCupy(_Lent):
+    def __init__(self, code: Assembler, register: int, sample: Any, fields: Fields) -> None:
+        self._fields = fields
+        super().__init__(code, register, sample)
+
     def _open(self) -> int:
-        code = self.code
-        memory = code.attribute(self.register, "data")
-        code.expect_object(code.attribute(memory, "device_id"), self.sample.data.device_id)
-        code.expect_equal(code.attribute(self.register, "dtype"), self.sample.dtype)
-        return code.integer(code.attribute(memory, "ptr"))
+        code, fields, sample = self.code, self._fields, self.sample
+        code.expect_equal(code.load(self.register, fields.dtype), sample.dtype)
+        memory = code.load(self.register, fields.data)
+        code.expect_type(memory, type(sample.data))
+        code.expect_at(memory, fields.device, code.number(sample.data.device_id), LOW_HALF)
+        return code.load(memory, fields.pointer)
 
-    def shape(self) -> int:
-        return self.code.take("PySequence_Tuple", self.code.attribute(self.register, "shape"))
-
-    def strides(self) -> int:
-        return self.code.take("PySequence_Tuple", self.code.attribute(self.register, "strides"))
+    def load_axes(self, rank: int, first: int) -> None:
+        code, one = self.code, self.code.number(1)
+        for n, field in enumerate((self._fields.shape, self._fields.strides)):
+            start = code.load(self.register, field)
+            if not n:
+                end = code.emit("multiply", start, one, code.number(8 * rank))
+                code.expect_at(self.register, field + 8, end)
+            for axis in range(rank):
+                code.load(start, 8 * axis, into=first + n * rank + axis)
 
     def expect_contiguous(self) -> None:
-        self.code.expect_object(self.code.attribute(self.register, "_c_contiguous"), True)
+        code = self.code
+        code.expect_at(self.register, self._fields.is_contiguous, code.number(1), LOW_HALF)
 
     def expect_ready(self, queue: StreamRegisters, written: bool) -> None:
         queue.expect_current(streams.of_cupy)
@@ -105,14 +113,10 @@ class _OfCupy(_Lent):
 class _OfPytorch(_Lent):
     def _open(self) -> int:
         self._tensor = TensorReader(self.code, self.register, self.sample)
-        self.stride_unit = self._tensor.stride_unit
         return self._tensor.pointer
 
-    def shape(self) -> int:
-        return self._tensor.shape()
-
-    def strides(self) -> int:
-        return self._tensor.strides()
+    def load_axes(self, rank: int, first: int) -> None:
+        self._tensor.load_axes(rank, first)
 
     def expect_contiguous(self) -> None:
         self._tensor.expect("is_nested", False)
@@ -137,6 +141,11 @@ def reader_of(
     """`given` is `view`, or Treadle's own viewer made `view` of it. None if that must be called."""
     if given is view:
         return GpuArrayReader(code, register, view)
-    readers = {borrowing.from_cupy: _OfCupy, foreign.from_pytorch: _OfPytorch}
-    reader = readers.get(foreign.viewer(type(given)))
-    return reader(code, register, given) if reader and view._pointer else None
+    viewer = foreign.viewer(type(given)) if view._pointer else None
+    if viewer is foreign.from_pytorch:
+        return _OfPytorch(code, register, given)
+    cupy = sys.modules.get("cupy")
+    # A subclass may have properties of its own.
+    if cupy and viewer is borrowing.from_cupy and type(given) is cupy.ndarray:
+        return (fields := fields_of(cupy)) and _OfCupy(code, register, given, fields)
+    return None

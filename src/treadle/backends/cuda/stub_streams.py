@@ -64,6 +64,8 @@ def _expect_default(code: Assembler, gpu: Context) -> bool:
         code.expect_object(code.apply(of_pytorch, ordinal), 0)
     elif torch:
         code.expect_object(code.call_without_arguments(torch.cuda.is_initialized), False)
-    if of_cupy:
-        code.expect_object(code.attribute(code.apply(of_cupy, ordinal), "ptr"), 0)
+    if cupy and of_cupy:
+        current = code.apply(of_cupy, ordinal)
+        with code.unless_at(code.emit("locate", current), 0, code.object(cupy.cuda.Stream.null)):
+            code.expect_object(code.attribute(current, "ptr"), 0)
     return True

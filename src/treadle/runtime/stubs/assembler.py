@@ -1,5 +1,6 @@
 """Writes the instructions of `machine.ll`, and makes a Python callable of them."""
 
+import contextlib
 import copy
 import ctypes
 import functools
@@ -7,7 +8,7 @@ import itertools
 import os
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from treadle.errors import CompileError
@@ -27,18 +28,39 @@ LOW_HALF = 2**32 - 1
 _WORD = 2**64 - 1
 _INSTRUCTIONS = (
     *("move", "locate", "load", "compare", "doubt", "expect", "integer"),
-    *("call", "take", "borrow", "describe", "span", "crowd", "multiply", "launch", "stop"),
+    *("call", "take", "borrow", "describe", "span", "crowd", "packed", "skip", "multiply"),
+    *("launch", "stop"),
 )
 _FASTCALL = 0x80
 _EQUAL = 2
 
-PIECE = pieces.Piece("stubs", os.path.dirname(__file__), ("machine.ll",))
+# Direct threading: an instruction ends with a jump of its own to the next.
+_THREADED = """
+define void @do_NAME(ptr %frame, ptr %at) nounwind {
+  %next = call ptr @NAME(ptr %frame, ptr %at)
+  %stopped = icmp eq ptr %next, null
+  br i1 %stopped, label %stop, label %jump
+jump:
+  %code = load ptr, ptr %next
+  musttail call void %code(ptr %frame, ptr %next)
+  ret void
+stop:
+  ret void
+}
+"""
+
+
+def _threaded(target: object) -> str:
+    return "".join(_THREADED.replace("NAME", name) for name in _INSTRUCTIONS)
+
+
+PIECE = pieces.Piece("stubs", os.path.dirname(__file__), ("machine.ll",), _threaded)
 
 
 @functools.cache
 def _machine() -> tuple[Any, int]:
     """The native code, and the address of a `PyMethodDef` for its entry."""
-    library = pieces.load(PIECE, (*_INSTRUCTIONS, "run"))
+    library = pieces.load(PIECE, (*(f"do_{name}" for name in _INSTRUCTIONS), "run"))
     name = pieces.immortal(ctypes.create_string_buffer(b"stub"))
     fields = (ctypes.addressof(name), library["run"], _FASTCALL, 0)
     return library, ctypes.addressof(pieces.immortal((ctypes.c_uint64 * 4)(*fields)))
@@ -104,9 +126,24 @@ class Assembler:
         self._marks[register] = mark
         return register
 
+    def guesses(self, *initial: int) -> int:
+        """As `words`, for numbers that only make some calls quicker. The outline omits them."""
+        first = self.words(*initial)
+        self._marks |= dict.fromkeys(range(first, len(self._words)), 0)
+        return first
+
+    @contextlib.contextmanager
+    def unless_at(self, address: int, offset: int, first: int, count: int = 1) -> Iterator[None]:
+        """The block is skipped if some words in memory equal the registers from `first` on."""
+        operands = (address, self.number(offset), first, self.number(count))
+        self.emit("skip", *operands, distance := self.words(0), into=self._unused)
+        start = len(self._code)
+        yield
+        self._words[distance] = len(self._code) - start
+
     def emit(self, instruction: str, *operands: int, into: int | None = None) -> int:
         result = self.words(0) if into is None else into
-        self._code += (self._library[instruction], result, *operands)
+        self._code += (self._library[f"do_{instruction}"], result, *operands)
         return result
 
     def load(self, address: int, offset: int, into: int | None = None) -> int:
@@ -148,6 +185,12 @@ class Assembler:
         self.expect(self.call("PyErr_Occurred", into=self._unused), 0)
         return word
 
+    def integers(self, numbers: int, count: int, first: int) -> None:
+        """Guard that a tuple of ints has so many, and put them in the registers from `first` on."""
+        self.expect_at(numbers, HEADER, self.number(count))
+        for n in range(count):
+            self.emit("integer", numbers, self.number(ITEMS + 8 * n), into=first + n)
+
     def compare(self, first: int, second: int, mask: int = _WORD, agree: bool = True) -> None:
         self.emit("compare", first, second, *map(self.number, (mask, agree)), into=self._unused)
 
@@ -188,7 +231,8 @@ class Assembler:
         return self.emit("launch", function, *(*arguments, *[self._unused] * 11)[:11])
 
     def finish(self) -> Stub:
-        words = (self._owned, len(self._words), *self._words, *self._code, self._library["stop"])
+        self.emit("stop", into=self._unused)
+        words = (self._owned, len(self._words), *self._words, *self._code)
         packed = struct.pack(f"={len(words)}Q", *(word & _WORD for word in words))
         make = pieces.python_function(
             "PyCFunction_NewEx",

@@ -41,14 +41,9 @@ def make_stub(
         return None
     if not (program.suits_a_stub(guards.values) and guard_overlaps(guards, program)):
         return None
-    rank, packed_range = program.geometry.rank, RANGE
-    if source:
-        shape = code.emit("locate", guards.layouts[source].shape)
-        packed_range = code.take("PyBytes_FromStringAndSize", shape, code.number(8 * rank))
-    schedule = functools.lru_cache(_KEPT)(functools.partial(_schedule, program))
-    packed = code.apply(schedule, packed_range)
-    code.compare(packed, code.object(None), agree=False)
-    words = code.call("PyBytes_AsString", packed)
+    rank, words = program.geometry.rank, _plan(guards, program, extents, source)
+    if words is None:
+        return None
     data = code.words(*[0] * (program.layout.size // 8))
     _fill(guards, interface.slots, words, data + program.first_slot)
 
@@ -66,12 +61,36 @@ def make_stub(
         code.apply(functools.lru_cache(_KEPT)(test), code.take("PyBytes_FromStringAndSize", *place))
     for read in interface.written:
         guards.prepare_to_write(read)
-    program.emit_launch(guards, data, lambda n: code.load(words, 8 * (rank + n)), stream)
+    program.emit_launch(guards, data, lambda n: words + rank + n, stream)
     return code.finish()
 
 
+def _plan(guards: Guards, program: Program, extents: tuple[int, ...], source: int) -> int | None:
+    """The first of the registers for `_schedule`'s words. They start as those of this launch."""
+    code, rank = guards.code, len(extents)
+    schedule = functools.lru_cache(_KEPT)(functools.partial(_schedule, program))
+    if (today := schedule(struct.pack(f"={rank}q", *extents))) is None:
+        return None
+    first = code.guesses(*memoryview(today).cast("q"))
+    if source:
+        given = code.emit("locate", guards.layouts[source].shape)
+    else:
+        given = code.call("PyBytes_AsString", RANGE)
+        code.compare(given, code.number(0), agree=False)
+    with code.unless_at(given, 0, first, rank):
+        size = code.number(8 * rank)
+        packed = code.apply(
+            schedule, code.take("PyBytes_FromStringAndSize", given, size) if source else RANGE
+        )
+        code.compare(packed, code.object(None), agree=False)
+        words = code.call("PyBytes_AsString", packed)
+        for offset in range(0, len(today), 8):
+            code.load(words, offset, into=first + offset // 8)
+    return first
+
+
 def _fill(guards: Guards, slots: Sequence[Slot], extents: int, first: int) -> None:
-    """Put the slots in registers from `first` on. `extents` holds the address of those."""
+    """Put the slots in registers from `first` on. Those from `extents` on hold the range."""
     code = guards.code
     for into, slot in enumerate(slots, first):
         read, part, axis, *_ = slot
@@ -82,7 +101,7 @@ def _fill(guards: Guards, slots: Sequence[Slot], extents: int, first: int) -> No
             compute = functools.lru_cache(_KEPT)(functools.partial(_capacity, slot))
             code.integer(code.apply(compute, code.take("PyBytes_FromStringAndSize", *place)), into)
         elif part == "extent":
-            code.load(extents, 8 * axis, into=into)
+            code.emit("move", extents + axis, into=into)
         elif part in ("pointer", "shape", "stride"):
             code.emit("move", getattr(guards.layouts[read], part) + axis, into=into)
         elif part != "sums":

@@ -37,14 +37,12 @@ class ArrayRegisters(NamedTuple):
 
 
 class ArrayReader(Protocol):
-    """Reads an array that is not NumPy's. Its methods give registers that hold tuples."""
+    """Reads an array that is not NumPy's."""
 
     pointer: int  # the register with its address
-    stride_unit: int  # in bytes
 
-    def shape(self) -> int: ...
-
-    def strides(self) -> int: ...
+    def load_axes(self, rank: int, first: int) -> None:
+        """Guard its rank, and put its sizes and then its strides in registers from `first` on."""
 
 
 class Guards:
@@ -244,16 +242,8 @@ class Guards:
         self._load_layout(array, rank, layout)
 
     def _load_layout(self, array: ArrayReader, rank: int, layout: ArrayRegisters) -> None:
-        code = self.code
-        code.emit("move", array.pointer, into=layout.pointer)
-        for part, start in ((array.shape, layout.shape), (array.strides, layout.stride)):
-            numbers = part()
-            code.expect_at(numbers, HEADER, code.number(rank))
-            for axis in range(rank):
-                code.emit("integer", numbers, code.number(ITEMS + 8 * axis), into=start + axis)
-        unit, zero = code.number(array.stride_unit), code.number(0)
-        for stride in range(layout.stride, layout.stride + rank) if array.stride_unit > 1 else ():
-            code.emit("multiply", stride, unit, zero, into=stride)
+        self.code.emit("move", array.pointer, into=layout.pointer)
+        array.load_axes(rank, layout.shape)
 
     def prepare_to_write(self, read: int) -> None:
         """Guard that an array is writable, and note the store if it is a tensor."""

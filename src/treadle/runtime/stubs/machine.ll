@@ -5,8 +5,8 @@
 ; Registers are numbered from a frame pointer. Owned references lie below it, and the words from
 ; it upwards. Word 0 says whether the kernel has started, and words 1 to 4 are the arguments.
 ;
-; An instruction is the address of one of the functions below, and then register numbers. The
-; function returns the next instruction, or null to stop.
+; An instruction is the address of some code, and then register numbers. Each function below returns
+; the next instruction, or null to stop. assembler.py wraps it in code that jumps there.
 
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyBool_FromLong(i64)
@@ -15,6 +15,7 @@ declare ptr @PyEval_SaveThread()
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare i32 @PyErr_ExceptionMatches(ptr)
 declare i64 @PyLong_AsLongLong(i64)
+declare i64 @PyTuple_Size(i64)
 declare void @PyErr_Clear()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_DecRef(ptr)
@@ -34,24 +35,34 @@ define internal i64 @get(ptr %frame, ptr %at, i64 %n) alwaysinline {
   ret i64 %word
 }
 
+; With a `select` here, each instruction would wait for the result of the one before.
+define internal ptr @provided(i1 %good, ptr %next) alwaysinline {
+  br i1 %good, label %on, label %off
+on:
+  ret ptr %next
+off:
+  call void asm sideeffect "", ""()
+  ret ptr null
+}
+
 ; Sets the first operand, and steps over an instruction of %length words if %good.
 define internal ptr @give(ptr %frame, ptr %at, i64 %word, i64 %length, i1 %good) alwaysinline {
   %place = call ptr @place(ptr %frame, ptr %at, i64 1)
   store i64 %word, ptr %place
   %after = getelementptr i64, ptr %at, i64 %length
-  %next = select i1 %good, ptr %after, ptr null
+  %next = call ptr @provided(i1 %good, ptr %after)
   ret ptr %next
 }
 
 ; result, source
-define ptr @move(ptr %frame, ptr %at) nounwind {
+define internal ptr @move(ptr %frame, ptr %at) alwaysinline {
   %word = call i64 @get(ptr %frame, ptr %at, i64 2)
   %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 3, i1 true)
   ret ptr %next
 }
 
 ; result, register: the register's address
-define ptr @locate(ptr %frame, ptr %at) nounwind {
+define internal ptr @locate(ptr %frame, ptr %at) alwaysinline {
   %place = call ptr @place(ptr %frame, ptr %at, i64 2)
   %word = ptrtoint ptr %place to i64
   %next = call ptr @give(ptr %frame, ptr %at, i64 %word, i64 3, i1 true)
@@ -59,7 +70,7 @@ define ptr @locate(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, address, offset
-define ptr @load(ptr %frame, ptr %at) alwaysinline nounwind {
+define internal ptr @load(ptr %frame, ptr %at) alwaysinline {
   %base = call i64 @get(ptr %frame, ptr %at, i64 2)
   %offset = call i64 @get(ptr %frame, ptr %at, i64 3)
   %sum = add i64 %base, %offset
@@ -70,7 +81,7 @@ define ptr @load(ptr %frame, ptr %at) alwaysinline nounwind {
 }
 
 ; result, first, second, mask, wanted: goes on if whether they agree under the mask is as wanted
-define ptr @compare(ptr %frame, ptr %at) nounwind {
+define internal ptr @compare(ptr %frame, ptr %at) alwaysinline {
   %first = call i64 @get(ptr %frame, ptr %at, i64 2)
   %second = call i64 @get(ptr %frame, ptr %at, i64 3)
   %mask = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -85,7 +96,7 @@ define ptr @compare(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, first, second, status: goes on unless they agree and the low half of the status is zero
-define ptr @doubt(ptr %frame, ptr %at) nounwind {
+define internal ptr @doubt(ptr %frame, ptr %at) alwaysinline {
   %first = call i64 @get(ptr %frame, ptr %at, i64 2)
   %second = call i64 @get(ptr %frame, ptr %at, i64 3)
   %status = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -98,7 +109,7 @@ define ptr @doubt(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, address, offset, expected, mask: `load`, and go on if they agree under the mask
-define ptr @expect(ptr %frame, ptr %at) nounwind {
+define internal ptr @expect(ptr %frame, ptr %at) alwaysinline {
   call ptr @load(ptr %frame, ptr %at)
   %word = call i64 @get(ptr %frame, ptr %at, i64 1)
   %expected = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -111,7 +122,7 @@ define ptr @expect(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, address, offset: `load` a Python int, and convert it
-define ptr @integer(ptr %frame, ptr %at) nounwind {
+define internal ptr @integer(ptr %frame, ptr %at) alwaysinline {
   call ptr @load(ptr %frame, ptr %at)
   %object = call i64 @get(ptr %frame, ptr %at, i64 1)
   %word = call i64 @PyLong_AsLongLong(i64 %object)
@@ -120,7 +131,7 @@ define ptr @integer(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, function, three arguments. Every C calling convention lets a callee ignore extra ones.
-define ptr @call(ptr %frame, ptr %at) alwaysinline nounwind {
+define internal ptr @call(ptr %frame, ptr %at) alwaysinline {
   %address = call i64 @get(ptr %frame, ptr %at, i64 2)
   %a = call i64 @get(ptr %frame, ptr %at, i64 3)
   %b = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -132,16 +143,16 @@ define ptr @call(ptr %frame, ptr %at) alwaysinline nounwind {
 }
 
 ; As `call`, but stops if the result is null.
-define ptr @take(ptr %frame, ptr %at) alwaysinline nounwind {
+define internal ptr @take(ptr %frame, ptr %at) alwaysinline {
   %after = call ptr @call(ptr %frame, ptr %at)
   %word = call i64 @get(ptr %frame, ptr %at, i64 1)
-  %null = icmp eq i64 %word, 0
-  %next = select i1 %null, ptr null, ptr %after
+  %good = icmp ne i64 %word, 0
+  %next = call ptr @provided(i1 %good, ptr %after)
   ret ptr %next
 }
 
 ; As `take`, for a function that returns a borrowed reference.
-define ptr @borrow(ptr %frame, ptr %at) nounwind {
+define internal ptr @borrow(ptr %frame, ptr %at) alwaysinline {
   %next = call ptr @take(ptr %frame, ptr %at)
   %word = call i64 @get(ptr %frame, ptr %at, i64 1)
   %object = inttoptr i64 %word to ptr
@@ -152,7 +163,7 @@ define ptr @borrow(ptr %frame, ptr %at) nounwind {
 ; result, pointer, first size, rank, item size, alignment - 1, limit of a narrow span, expected.
 ; The strides follow the sizes. It goes on if the result is as expected. As in capture/arrays.py, it has
 ; bit 0 for a unit stride, bit 1 for an aligned array and bit 2 for a narrow one.
-define ptr @describe(ptr %frame, ptr %at) nounwind {
+define internal ptr @describe(ptr %frame, ptr %at) alwaysinline {
 entry:
   %pointer = call i64 @get(ptr %frame, ptr %at, i64 2)
   %sizes = call ptr @place(ptr %frame, ptr %at, i64 3)
@@ -212,7 +223,7 @@ done:
 
 ; result, pointer, first size, rank, item size, whether to stop at a broadcast axis. The result and
 ; the register after it get the array's bounds, which are zero if it is empty.
-define ptr @span(ptr %frame, ptr %at) nounwind {
+define internal ptr @span(ptr %frame, ptr %at) alwaysinline {
 entry:
   %pointer = call i64 @get(ptr %frame, ptr %at, i64 2)
   %sizes = call ptr @place(ptr %frame, ptr %at, i64 3)
@@ -263,7 +274,7 @@ done:
 }
 
 ; result, bounds, the first of some pairs of bounds, how many, expected: counts those that it meets
-define ptr @crowd(ptr %frame, ptr %at) nounwind {
+define internal ptr @crowd(ptr %frame, ptr %at) alwaysinline {
 entry:
   %own = call ptr @place(ptr %frame, ptr %at, i64 2)
   %pairs = call ptr @place(ptr %frame, ptr %at, i64 3)
@@ -294,8 +305,81 @@ done:
   ret ptr %next
 }
 
+; result, shape, strides, the offset of a tuple's items, item size: goes on if the two tuples of ints
+; describe a C-ordered array with no gaps
+define internal ptr @packed(ptr %frame, ptr %at) alwaysinline {
+entry:
+  %shape = call i64 @get(ptr %frame, ptr %at, i64 2)
+  %strides = call i64 @get(ptr %frame, ptr %at, i64 3)
+  %items = call i64 @get(ptr %frame, ptr %at, i64 4)
+  %item = call i64 @get(ptr %frame, ptr %at, i64 5)
+  %rank = call i64 @PyTuple_Size(i64 %shape)
+  br label %head
+head:
+  %left = phi i64 [%rank, %entry], [%axis, %body]
+  %step = phi i64 [%item, %entry], [%step.next, %body]
+  %good = phi i1 [true, %entry], [%good.next, %body]
+  %more = icmp sgt i64 %left, 0
+  br i1 %more, label %body, label %done
+body:
+  %axis = sub i64 %left, 1
+  %size = call i64 @item(i64 %shape, i64 %items, i64 %axis)
+  %stride = call i64 @item(i64 %strides, i64 %items, i64 %axis)
+  %short = icmp ule i64 %size, 1
+  %close = icmp eq i64 %stride, %step
+  %fits = or i1 %short, %close
+  %good.next = and i1 %good, %fits
+  %factor = select i1 %short, i64 1, i64 %size
+  %step.next = mul i64 %step, %factor
+  br label %head
+done:
+  %next = call ptr @give(ptr %frame, ptr %at, i64 %step, i64 6, i1 %good)
+  ret ptr %next
+}
+
+define internal i64 @item(i64 %tuple, i64 %items, i64 %n) alwaysinline {
+  %sum = add i64 %tuple, %items
+  %first = inttoptr i64 %sum to ptr
+  %place = getelementptr i64, ptr %first, i64 %n
+  %object = load i64, ptr %place
+  %word = call i64 @PyLong_AsLongLong(i64 %object)
+  ret i64 %word
+}
+
+; result, address, offset, first register, how many, distance: jumps over so many words of
+; instructions if the words in memory are the same as those registers
+define internal ptr @skip(ptr %frame, ptr %at) alwaysinline {
+entry:
+  %base = call i64 @get(ptr %frame, ptr %at, i64 2)
+  %offset = call i64 @get(ptr %frame, ptr %at, i64 3)
+  %registers = call ptr @place(ptr %frame, ptr %at, i64 4)
+  %count = call i64 @get(ptr %frame, ptr %at, i64 5)
+  %sum = add i64 %base, %offset
+  %words = inttoptr i64 %sum to ptr
+  %after = getelementptr i64, ptr %at, i64 7
+  br label %head
+head:
+  %n = phi i64 [0, %entry], [%n.next, %body]
+  %more = icmp ult i64 %n, %count
+  br i1 %more, label %body, label %same
+body:
+  %word.at = getelementptr i64, ptr %words, i64 %n
+  %expected.at = getelementptr i64, ptr %registers, i64 %n
+  %word = load i64, ptr %word.at
+  %expected = load i64, ptr %expected.at
+  %n.next = add i64 %n, 1
+  %agree = icmp eq i64 %word, %expected
+  br i1 %agree, label %head, label %different
+same:
+  %distance = call i64 @get(ptr %frame, ptr %at, i64 6)
+  %beyond = getelementptr i64, ptr %after, i64 %distance
+  ret ptr %beyond
+different:
+  ret ptr %after
+}
+
 ; result, first, second, third: first * second + third
-define ptr @multiply(ptr %frame, ptr %at) nounwind {
+define internal ptr @multiply(ptr %frame, ptr %at) alwaysinline {
   %first = call i64 @get(ptr %frame, ptr %at, i64 2)
   %second = call i64 @get(ptr %frame, ptr %at, i64 3)
   %third = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -306,7 +390,7 @@ define ptr @multiply(ptr %frame, ptr %at) nounwind {
 }
 
 ; result, function, eleven arguments: starts the kernel, without the GIL.
-define ptr @launch(ptr %frame, ptr %at) nounwind {
+define internal ptr @launch(ptr %frame, ptr %at) alwaysinline {
   %address = call i64 @get(ptr %frame, ptr %at, i64 2)
   %a = call i64 @get(ptr %frame, ptr %at, i64 3)
   %b = call i64 @get(ptr %frame, ptr %at, i64 4)
@@ -329,7 +413,7 @@ define ptr @launch(ptr %frame, ptr %at) nounwind {
   ret ptr %next
 }
 
-define ptr @stop(ptr %frame, ptr %at) nounwind {
+define internal ptr @stop(ptr %frame, ptr %at) alwaysinline {
   ret ptr null
 }
 
@@ -355,15 +439,11 @@ entry:
   call void @llvm.memcpy.p0.p0.i64(ptr %frame, ptr %initial, i64 %words.bytes, i1 false)
   %given = getelementptr i64, ptr %frame, i64 1
   call void @llvm.memcpy.p0.p0.i64(ptr %given, ptr %arguments, i64 32, i1 false)
-  br label %step
-step:
-  %at = phi ptr [%first, %entry], [%next, %step]
-  %instruction = load ptr, ptr %at
-  %next = call ptr %instruction(ptr %frame, ptr %at)
-  %stopped = icmp eq ptr %next, null
-  br i1 %stopped, label %release, label %step
+  %instruction = load ptr, ptr %first
+  call void %instruction(ptr %frame, ptr %first)
+  br label %release
 release:
-  %register = phi ptr [%registers, %step], [%register.next, %drop]
+  %register = phi ptr [%registers, %entry], [%register.next, %drop]
   %released = icmp eq ptr %register, %frame
   br i1 %released, label %finish, label %drop
 drop:

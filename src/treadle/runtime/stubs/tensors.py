@@ -14,7 +14,6 @@ class TensorReader:
 
     def __init__(self, code: Assembler, register: int, sample: Any) -> None:
         self._code, self._register, self._sample = code, register, sample
-        self.stride_unit: int = sample.element_size()
         code.once(_expect_no_transform)
         if sample.requires_grad:
             code.once(_expect_no_recording)
@@ -36,15 +35,14 @@ class TensorReader:
     def expect(self, attribute: str, value: Any) -> None:
         self._code.expect_object(self._code.attribute(self._register, attribute), value)
 
-    def shape(self) -> int:
-        """A register with a tuple."""
-        shape = self._code.attribute(self._register, "shape")
-        self._code.expect_type(shape, type(self._sample.shape))
-        return shape
-
-    def strides(self) -> int:
-        """As `shape`. They count elements."""
-        return self.ask("stride")
+    def load_axes(self, rank: int, first: int) -> None:
+        code, shape = self._code, self._code.attribute(self._register, "shape")
+        code.expect_type(shape, type(self._sample.shape))
+        code.integers(shape, rank, first)
+        code.integers(self.ask("stride"), rank, first + rank)
+        unit, zero = code.number(self._sample.element_size()), code.number(0)
+        for stride in range(first + rank, first + 2 * rank):
+            code.emit("multiply", stride, unit, zero, into=stride)
 
     def note_store(self) -> None:
         self._code.apply(sys.modules["torch"].autograd.graph.increment_version, self._register)
