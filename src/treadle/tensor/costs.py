@@ -61,6 +61,8 @@ CROWDED_BYTES = 2**20
 SATURATING, SECTOR = 2**18, 8
 # On a GPU, the registers for a batch of states that a subgroup combines in order.
 BATCH_BYTES = 256
+# It does so only if a state is at most so many times as wide as the elements that are read for it.
+WIDENING = 2
 # On a GPU, the longest axis that one subgroup scans.
 SUBGROUP_SPAN = 1024
 # On a GPU, a group's part of a longer one: its bytes, the fewest rows for an item, the most items.

@@ -95,6 +95,12 @@ def test_long_axes_keep_their_order(call):
         assert_same(result[..., 1:], compose(result[..., :-1], (scales[:, 1:], shifts[:, 1:])))
 
 
+def test_narrow_elements_keep_their_order(call):
+    x = RANDOM.integers(0, 99, 70_001)
+    result = call(tr.reduce, compose, x.astype(np.int8), map=lambda n: as_map(np.int64(n)))
+    assert_same(result, composed(x, 0)[:, -1])
+
+
 def test_a_scan_carries_every_type_from_part_to_part(call):
     def latest(first, second):
         return second if second[0] else first

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.capture.arrays import ARRAYS
 from treadle.driver.kernel import Kernel
-from treadle.tensor.costs import LIGHT, Costs
+from treadle.tensor.costs import LIGHT, WIDENING, Costs
 from treadle.tensor.fusing import with_fma
 from treadle.tensor.operations import lowering
 from treadle.tensor.operations.elementwise import unchanged
@@ -53,7 +53,8 @@ class Strategy(NamedTuple):
     def later(self) -> "Strategy":
         """For partial results, which are bare elements, though combining them may be heavy."""
         terms = self.terms._replace(weight=0) if self.terms.weight <= LIGHT else self.terms
-        return self._replace(terms=terms, arrays=(True,) * len(self.state.dtypes))
+        arrays = (True,) * len(self.state.dtypes)
+        return self._replace(terms=terms._replace(widens=False), arrays=arrays)
 
     def step(self, how: Pass) -> "ReadyPass":
         patterns, views = lowering.subscripted(self.arrays, how.axes)
@@ -194,7 +195,9 @@ def problem_of(
         working = (np.dtype(np.float32),) if dtypes[0] == np.float16 else dtypes
     first = tuple([dtype.type(part) for dtype, part in zip(working, start, strict=False)])
     init = None if not first else first[0] if types.single else first
-    terms = Terms(ufunc is None, weight, sum([dtype.itemsize for dtype in working]))
+    size, ordered = sum([dtype.itemsize for dtype in working]), ufunc is None
+    read = sum([x.dtype.itemsize for x in operands if isinstance(x, ARRAYS)]) if ordered else size
+    terms = Terms(ordered, weight, size, size > WIDENING * read)
     state, arrays = ResultTypes(working, types.single), tuple(map(bool, given))
     strategy = Strategy(name.removeprefix("tr."), placement.costs, terms, state, arrays, fma)
     return Problem(placement, operands, shape, strides, function, mapping, init, dtypes, strategy)

@@ -17,6 +17,7 @@ class Terms(NamedTuple):
     ordered: bool
     weight: int  # 0 for a bare element, else as `stages.weight` gives it
     state_bytes: int
+    widens: bool = False  # whether a state is much wider than the elements that it is made of
 
 
 class Schedule(NamedTuple):
@@ -139,8 +140,9 @@ def _on_cpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], te
 def _on_gpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], terms: Terms) -> Pass:
     column_bits, group_bits = _bits(math.prod(sizes_of(columns))), _bits(costs.group)
     share = math.prod(sizes_of((*outer, rows, *columns))) // model.SATURATING
-    # Only a whole subgroup can read neighbouring rows and keep their order.
-    together = terms.ordered and not columns and rows.size >= costs.batch * SUBGROUP_SIZE
+    # Only a whole subgroup can read neighbouring rows and keep their order. It shuffles states.
+    is_long = rows.size >= costs.batch * SUBGROUP_SIZE
+    together = terms.ordered and is_long and not (columns or terms.widens)
     apart = terms.ordered and not together
     # Few members spend less time on combining their results, if they still keep the GPU busy.
     wanted = costs.short if apart else min(max(share, costs.short), costs.span)
