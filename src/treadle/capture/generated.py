@@ -1,10 +1,12 @@
 """Makes a function that kernels can use from a syntax tree and its bindings, with no file.
 
 Such a function is like a user's in every way: it counts by its code, its globals are tracked, and
-its text is in the line cache, where the front end, tracebacks and debuggers look for it.
+its text is in the line cache, where tracebacks and debuggers look for it. The front end is given
+the tree itself.
 """
 
 import ast
+import copy
 import hashlib
 import linecache
 import sys
@@ -15,7 +17,8 @@ from typing import Any
 # Outside the `treadle` package, whose functions count by name alone.
 _MODULE = "treadle_generated"
 _PREFIX = "<generated "
-_TEXT = "__treadle_text__"
+_TEXT, _TREE = "__treadle_text__", "__treadle_tree__"
+_BLOCKS = ("body", "orelse")
 
 
 def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> types.FunctionType:
@@ -28,16 +31,42 @@ def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> t
         raise ValueError(f"generated function `{definition.name}` has a decorator or a default")
     digest = hashlib.blake2b(repr(_structure(definition)).encode(), digest_size=16).hexdigest()
     name = f"{_PREFIX}{digest}>"
-    text = ast.unparse(ast.fix_missing_locations(definition)) + "\n"
-    module = compile(text, name, "exec", dont_inherit=True)
+    lines: list[str] = []
+    _lay_out(definition, lines, "")
+    module = compile(ast.Module([definition], []), name, "exec", dont_inherit=True)
     code = next(
         constant
         for constant in module.co_consts
         if isinstance(constant, types.CodeType) and constant.co_name == definition.name
     )
-    function = types.FunctionType(code, {**bindings, "__name__": _MODULE, _TEXT: text})
+    own = {"__name__": _MODULE, _TEXT: "".join(lines), _TREE: definition}
+    function = types.FunctionType(code, {**bindings, **own})
     register_text(function)
     return function
+
+
+def _lay_out(statement: ast.stmt, lines: list[str], indent: str) -> None:
+    """Give a statement a line to be shown on, which is the place of all its expressions too."""
+    blocks = {name: getattr(statement, name) for name in _BLOCKS if hasattr(statement, name)}
+    head = copy.copy(statement)
+    vars(head).update({name: [] for name in blocks}, lineno=0)
+    lines.append(f"{indent}{ast.unparse(head)}\n")
+    place = {"lineno": len(lines), "end_lineno": len(lines), "col_offset": len(indent)}
+    place["end_col_offset"] = len(lines[-1].encode()) - 1
+    for node in (statement, *ast.walk(head)):
+        vars(node).update(place if node._attributes else {})
+    for name, block in blocks.items():
+        lines += [f"{indent}else:\n"] * (name == "orelse" and bool(block))
+        for inner in block:
+            _lay_out(inner, lines, indent + "    ")
+    statement.end_lineno = len(lines)
+    statement.end_col_offset = len(lines[-1].encode()) - 1
+
+
+def tree_of(function: types.FunctionType) -> tuple[ast.FunctionDef, str] | None:
+    """The tree that a function was generated from in this process, and its text."""
+    own = function.__globals__
+    return (own[_TREE], own[_TEXT]) if _TREE in own and generated_digest(function) else None
 
 
 def register_text(function: types.FunctionType) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle.capture import texts
 from treadle.capture.code_table import CodeTable
 from treadle.capture.fingerprints import is_versioned
-from treadle.capture.generated import generated_digest, is_made_by_python
+from treadle.capture.generated import generated_digest, is_made_by_python, tree_of
 from treadle.capture.matching import Definition as Definition
 from treadle.capture.matching import NoSourceError as NoSourceError
 from treadle.capture.matching import (
@@ -50,6 +50,8 @@ def definition_of(function: types.FunctionType) -> Definition:
 
 
 def _search(function: types.FunctionType) -> Source:
+    if generated := tree_of(function):
+        return Source(generated[0], function.__code__.co_filename, generated[1])
     code, trusted = function.__code__, is_versioned(function.__globals__.get("__name__"))
     first = ParsedText.starting_with if trusted else ParsedText.in_place
     for find in (first, ParsedText.moved, ParsedText.unparsed):

@@ -13,6 +13,7 @@ from treadle.capture.arrays import (
     address_of,
     bounds_of,
     clusters_of,
+    may_overlap,
 )
 from treadle.runtime import layouts
 
@@ -45,7 +46,9 @@ def _on_host(array: AnyArray) -> np.ndarray[Any, Any]:
 
 
 def share_elements(first: AnyArray, second: AnyArray) -> bool:
-    """Whether two arrays on one device have a byte in common."""
+    """Whether two arrays have a byte in common."""
+    if not may_overlap(first, second):
+        return False
     return bool(np.may_share_memory(_on_host(first), _on_host(second), _WORK_LIMIT))
 
 

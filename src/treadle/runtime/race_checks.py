@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.capture.arrays import address_of, is_broadcast, may_overlap
+from treadle.capture.arrays import address_of, is_broadcast
 from treadle.capture.reads import Read, name_of
 from treadle.compiler.job import Geometry, Inequality, Interface, Overlap, Sharing, Slot
 from treadle.errors import CompileError, RaceError
@@ -34,9 +34,7 @@ def find_aliases(sharing: Sharing, written: Collection[int], values: Sequence[An
         for target in sharing.arrays
         if target in written
         for other in sharing.arrays
-        if other != target
-        and may_overlap(values[target], values[other])
-        and share_elements(values[target], values[other])
+        if other != target and share_elements(values[target], values[other])
     ]
     if not pairs:
         return Aliases((), frozenset())
@@ -57,8 +55,7 @@ class Occasion(NamedTuple):
     is_first: bool = True  # of its kernel
 
     def keeps_apart(self, pairs: Collection[tuple[int, int]], values: Sequence[Any]) -> bool:
-        arrays = ((values[first], values[second]) for first, second in pairs)
-        return not any(may_overlap(*pair) and share_elements(*pair) for pair in arrays)
+        return not any(share_elements(values[first], values[second]) for first, second in pairs)
 
     def overlaps(
         self, sharing: Sharing, written: Collection[int], values: Sequence[Any]

@@ -22,6 +22,7 @@ _KERNELS_KEPT = 512
 _NARROW, _WIDE = 2**29, 2**60
 
 _Syntax: TypeAlias = tuple[Any, ...]
+_BINDING = (ast.Assign, ast.AugAssign, ast.For)  # The first field of each is a target.
 
 OPERATORS: dict[str, type[ast.AST]] = {
     **{"+": ast.Add, "-": ast.Sub, "*": ast.Mult, "/": ast.Div, "//": ast.FloorDiv},
@@ -260,11 +261,17 @@ def _definition(name: str, parameters: Sequence[str], body: _Syntax) -> _Syntax:
     )
 
 
-def _node(syntax: Any) -> Any:
+def _node(syntax: Any, is_target: bool = False) -> Any:
     if not isinstance(syntax, tuple):
         return syntax
     cls, *fields = syntax
-    return [*map(_node, fields)] if cls is list else cls(*map(_node, fields))
+    if cls is list:
+        return [_node(item, is_target) for item in fields]
+    first_is_target = cls in _BINDING or (is_target and cls is ast.Tuple)
+    parts = [_node(field, first_is_target and not n) for n, field in enumerate(fields)]
+    if "ctx" in cls._fields:
+        parts.append(ast.Store() if is_target else ast.Load())
+    return cls(*parts)
 
 
 @functools.lru_cache(maxsize=_KERNELS_KEPT)

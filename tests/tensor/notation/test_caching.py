@@ -9,7 +9,7 @@ from projects import Project
 
 import treadle as tr
 from treadle.capture.generated import function_from
-from treadle.capture.source import source_digest
+from treadle.capture.source import definition_of, source_digest
 
 PROGRAM = """
 def double(value):
@@ -68,6 +68,17 @@ def test_the_text_outlives_the_line_cache():
     linecache.clearcache()
     fill(out)
     assert out[0] == 41
+
+
+def test_a_generated_function_is_compiled_from_its_own_tree():
+    text = "def f(x):\n    if x:\n        x = 1\n    else:\n        return 1 // x\n"
+    tree = ast.parse(text.replace("\n", "\n\n")).body[0]
+    function = function_from(tree, {})
+    assert definition_of(function) is tree
+    assert "".join(linecache.getlines(function.__code__.co_filename)) == text
+    with pytest.raises(ZeroDivisionError) as caught:
+        function(0)
+    assert caught.traceback[-1].lineno + 1 == 5
 
 
 def test_nothing_is_executed_to_make_a_function():
