@@ -152,7 +152,10 @@ def _launch(problem: Problem, results: Results, placement: Placement, stops: Any
     group = _GPU_GROUP if placement.is_gpu else None
     launch = with_fma(integrate, problem.fma).over(problem.trajectories, group)
     launch(model, problem.inputs, results, failures, problem.first)
-    return on_host(failures)
+    found = np.array(on_host(failures))
+    if found[:TABLES].any():  # A count in the kernel would take a copy for each thread.
+        found[:TABLES] *= np.bincount(on_host(results.status), minlength=TABLES)
+    return found
 
 
 def solve_batch(

@@ -33,10 +33,10 @@ STOCHASTIC = (
     Method("platen", None, None, stochastic.platen, stochastic.dense),
 )
 ALIASES = {"rk45": "dopri5"}
+# The compiler reads the whole of a tuple or a dict, but only the attributes that are used.
+_BY_NAME = type("Methods", (), {method.name: method for method in ORDINARY + STOCHASTIC})
 
 
 def named(name: str) -> Any:
     """A kernel is passed only the name, so that no launch has to check a whole tableau."""
-    for method in ORDINARY + STOCHASTIC:
-        if method.name == name:
-            return method
+    return getattr(_BY_NAME, name)

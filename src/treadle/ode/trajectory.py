@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from treadle.driver.kernel import kernel
-from treadle.language.atomics import atomic_add, atomic_max
+from treadle.language.atomics import atomic_max
 from treadle.language.items import index
 from treadle.language.values import vector
 from treadle.ode import methods
@@ -35,7 +35,7 @@ from treadle.ode.tableaus import Implicit, Rosenbrock
 
 @kernel
 def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, first: int) -> None:
-    """`first` is the number of this batch's first trajectory. `failures` counts by status.
+    """`first` is the number of this batch's first trajectory. `failures` flags each status.
 
     If there are tables whose stops have not been found, it only says how many.
     """
@@ -76,7 +76,7 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     results.status[row], results.success[row] = status, status <= EVENT
     results.steps[row], results.rejected[row] = now.steps, now.rejected
     if status > EVENT:
-        atomic_add(failures, status, 1)
+        atomic_max(failures, status, 1)
 
 
 def _has_an_end(model: Model, t0: Any, t1: Any) -> Any:

@@ -84,10 +84,12 @@ def factored(weights: Any, stages: Any) -> tuple[Any, Any]:
 
     Taking out the first weight saves a multiplication for each element.
     """
-    terms = [(weight, stages[n]) for n, weight in enumerate(weights) if weight != 0]
-    lead, total = terms[0]
-    for weight, stage in terms[1:]:
-        total = total + weight / lead * stage
+    lead = total = None
+    for n, weight in enumerate(weights):
+        if weight != 0 and lead is None:
+            lead, total = weight, stages[n]
+        elif weight != 0:
+            total = total + weight / lead * stages[n]
     return lead, total
 
 

@@ -36,7 +36,7 @@ def content_hash() -> str | None:
             parts += [os.fsencode(name), text.replace(b"\r", b"")]
     except OSError:
         return None
-    return hashlib.blake2b(b"\0".join(parts), digest_size=12).hexdigest() if parts else None
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24] if parts else None
 
 
 def stamp() -> str | None:
