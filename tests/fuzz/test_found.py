@@ -149,3 +149,13 @@ def test_a_narrow_row_wraps_after_it_meets_a_python_int(run):
     np.testing.assert_array_equal(run(lower.over(2), rows.copy(), 4)[0], rows - 4)
     with pytest.raises(OverflowError, match="does not fit in uint8"):
         run(lower.over(2), rows.copy(), 300)
+
+
+def test_an_unsigned_product_stays_unsigned_where_a_python_int_is_taken(run):
+    def wraps(small, signed, wide):
+        factor = signed if signed > 5 else int(signed)
+        return small * factor + 1 - wide
+
+    columns = np.uint8([3, 3]), np.int32([2, 7]), np.uint64([2**64 - 9, 20])
+    found, _ = computed(run, wraps, np.uint8, *columns)
+    assert found.tolist() == [16, 2]

@@ -493,3 +493,27 @@ def test_derivatives_pass_through_objects_lists_and_generators(run, kernel):
 
     expected = [energy(0.7 + 1e-30j, steps).imag * 1e30 for steps in range(6)]
     np.testing.assert_allclose(run(kernel(slopes), np.zeros(6))[0], expected, rtol=1e-13)
+
+
+def _appending(n):
+    items = []
+    for k in range(n):
+        items.append(k)
+
+
+def _extending(n):
+    items = [0]
+    while len(items) < n:
+        items += [1]
+    return items
+
+
+@pytest.mark.parametrize("grow", [_appending, _extending, lambda n: [k for k in range(n)]])
+def test_a_list_has_one_capacity_compiled_and_interpreted(kernel, run, grow):
+    @kernel
+    def fill(n):
+        grow(n[0])
+
+    run(fill.over(1), np.array([256]))
+    with pytest.raises(OverflowError, match="holds 256 items at most"):
+        run(fill.over(1), np.array([257]))

@@ -471,27 +471,55 @@ def between(x):
     return (x > 0) * (x < 1)
 
 
-@pytest.mark.parametrize("n", [4, 20])
-@pytest.mark.parametrize(
-    "pick",
-    [
-        lambda x: x[between(x)],
-        lambda x: x[(x < 0) + (x > 1)],
-        lambda x: x[~between(x)],
-        lambda x: x[between(x).copy()],
-        lambda x: x[np.array(between(x))],
-        lambda x: x[between(x) if x[0] > 0 else between(-x)],
-        lambda x: x[1:][between(x)[1:]],
-        lambda x: np.outer(x, x)[np.outer(x > 0, x > 0)],
-    ],
-)
-def test_arithmetic_on_masks_is_not_taken_for_indices(pick, n):
-    @tr.kernel
-    def total(out, x):
-        out[0] = pick(x).sum()
+def outside(x):
+    return (x < 0) + (x > 1) + (x > 1.5)
 
-    with pytest.raises(tr.CompileError, match=r"(?s)not a mask.*`&` and `\|`"):
-        total.over(1)(np.zeros(1), np.ones(n))
+
+def widened(x):
+    mask = x < -1
+    for k in range(int(x[0] > 0) + 1):
+        mask = mask + (x > k)
+    return mask
+
+
+MASKS = (
+    between,
+    outside,
+    widened,
+    lambda x: ~between(x),
+    lambda x: ~outside(x),
+    lambda x: outside(x) & (x > -1),
+    lambda x: outside(x) * between(x / 2),
+    lambda x: np.array(outside(x).copy())[::-1],
+    lambda x: outside(x) if x[0] > 0 else x > 1,
+    lambda x: np.roll(outside(x).reshape(2, -1).T.ravel(), 1),
+    lambda x: np.concatenate((outside(x)[1:], x[:1] > 0)),
+    lambda x: np.where(x > 0, outside(x), True),
+    lambda x: np.maximum(np.add(x < -1, x > 1), np.multiply(x > 0, x < 0.5)),
+    lambda x: np.outer(x > 0, x > 1) @ (x > 0),
+    lambda x: np.einsum("i,j->i", x > 0, x > 1),
+    lambda x: np.kron(x[: len(x) // 2] > 0, x[:2] > 0),
+    lambda x: np.convolve(x > 1, np.ones(3, bool), "same"),
+    lambda x: np.append(np.diff(outside(x)), False),
+    lambda x: np.stack((outside(x), between(x / 3))).max(axis=0),
+    lambda x: np.array([each for each in outside(x)]),
+    lambda x: np.cumsum((x < 0) + (x > 1)) // 2,  # These are indices.
+    lambda x: outside(x / 9) * 1,
+)
+
+
+@pytest.mark.parametrize("n", [4, 20])
+def test_arithmetic_on_masks_gives_masks(kernel, run, n):
+    def work(i, out, x):
+        for k, mask in enumerate(MASKS):
+            out[i, k] = x[i][mask(x[i])].sum()
+
+    x = np.cos(np.arange(2 * n) * 1.7).reshape(2, n) * 2
+    assert_as_python(kernel, run, work, 2, np.zeros((2, len(MASKS))), x)
+
+
+def test_a_sum_of_masks_counts(stored):
+    assert stored(lambda x: outside(np.array([x, -x])).sum(), [0.5, 1.2, 2.0]) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("n", [4, 20])

@@ -5,6 +5,7 @@ cannot show that, so the types come from the front end's survey of the whole ker
 """
 
 import operator
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,11 +20,12 @@ from treadle.compiler.ir.promotion import Kind, join_kinds, promote
 from treadle.debug import frames, scalars
 from treadle.debug.arrays import Vector
 from treadle.debug.state import current
+from treadle.errors import list_is_full
 
 # The subject and the span of a `Note`.
 Key: TypeAlias = tuple[str, Span]
 
-_PROMOTABLE = (*scalars.NUMBER, Vector, tuple, list)
+_PROMOTABLE = (*scalars.NUMBER, Vector, tuple, list, deque)
 
 
 class _Kind(NamedTuple):
@@ -33,6 +35,7 @@ class _Kind(NamedTuple):
     vector: tuple[Any, tuple[int, ...]] | None = None  # the class of its elements, and its shape
     items: tuple["_Kind", ...] | None = None
     variant: Kind | None = None  # of the number
+    capacity: int | None = None  # of a list of run-time length
 
 
 class _Copy(NamedTuple):
@@ -52,6 +55,8 @@ def _kind(aval: AbstractValue) -> _Kind:
             return _Kind(vector=(scalars.class_of(vectors.kind_of(aval)), shape))
         case values.Tuple(items):
             return _Kind(items=tuple(map(_kind, items)))
+        case values.Stack(slots=slots) if slots:
+            return _Kind(capacity=slots.capacity)
         case values.TaggedUnion(_, options):
             fields = zip(*map(_kind, options), strict=True)
             return _Kind(*(next(filter(None, field), None) for field in fields))
@@ -132,6 +137,9 @@ def _promoted(value: Any, kind: _Kind) -> Any:
     elif isinstance(value, Vector):
         if kind.vector and value.dtype.names is None and _widens(value.kind, kind.vector[0]):
             return value.seen_as(kind.vector[0])
+    elif kind.capacity and isinstance(value, list | deque):
+        current().scheduler.item.capacities[id(value)] = value, kind.capacity
+        require_room(value)
     elif isinstance(value, tuple | list) and kind.items and len(value) == len(kind.items):
         parts = list(map(_promoted, value, kind.items))
         if not all(map(operator.is_, parts, value)):
@@ -141,6 +149,13 @@ def _promoted(value: Any, kind: _Kind) -> Any:
                 return parts
             value[:] = parts  # It may have other names.
     return value
+
+
+def require_room(items: Any) -> None:
+    """Raise as compiled code does, if a list has outgrown its private memory."""
+    _, capacity = current().scheduler.item.capacities.get(id(items), (None, len(items)))
+    if len(items) > capacity:
+        raise OverflowError(list_is_full(capacity))
 
 
 def power(span: Span, base: Any, exponent: Any, result: Any) -> Any:

@@ -7,6 +7,7 @@ import itertools
 import operator
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -193,6 +194,8 @@ def method(owner: Any, name: str) -> Any:
     """What to call for `owner.name(...)`."""
     if type(owner) is list and name in ("count", "extend", "index", "remove", "sort"):
         return functools.partial(callee(getattr(list_routines, name)), owner)
+    if type(owner) in (list, deque) and name in ("append", "appendleft", "extend", "insert"):
+        return functools.partial(_lengthen, owner, name)
     if isinstance(owner, np.ufunc) and (handler := ndarrays.ufunc_method(owner, name)):
         return functools.partial(library.call_or_else, getattr(owner, name), handler)
     if not isinstance(owner, _NUMERIC):
@@ -202,6 +205,11 @@ def method(owner: Any, name: str) -> Any:
         return getattr(owner, name)(*args, **kwargs)
 
     return functools.partial(library.call_or_else, otherwise, _method_handler(name), owner)
+
+
+def _lengthen(items: Any, name: str, /, *arguments: Any) -> None:
+    getattr(items, name)(*arguments)
+    joins.require_room(items)
 
 
 def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
@@ -219,7 +227,7 @@ def binary(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     if name == "ne" and special(left, "eq") and not isinstance(left, tuple):
         return not truth(binary("eq", left, right))
     if in_place and name == "add" and type(left) is list and not isinstance(right, np.ndarray):
-        left += [*iterate(right)]
+        _lengthen(left, "extend", [*iterate(right)])
         return left
     numbers = isinstance(left, NUMBER) and isinstance(right, NUMBER)
     if numbers or isinstance(left, np.ndarray) or isinstance(right, np.ndarray):

@@ -25,7 +25,7 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 _PLACEHOLDER = "<the operations of Treadle's interpreter>"
 _DEBUGGERS = ("breakpoint", "set_trace")
-_JOINING = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.IfExp, ast.BoolOp)
+_JOINING = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.IfExp, ast.BoolOp, ast.ListComp)
 _TARGETS = (ast.Store, ast.Del)
 # The special method of each operator's node.
 _OPERATORS = {

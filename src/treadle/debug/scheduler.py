@@ -61,6 +61,8 @@ class Item:
     strand: _Strand | None = None
     positions: dict[Any, int] = field(default_factory=dict)  # how far each of its loops is
     made: dict[int, Any] = field(default_factory=dict)  # the instances that it has made, by `id`
+    # By `id`: each list that compiled code keeps in private memory, and how many items fit there.
+    capacities: dict[int, tuple[Any, int]] = field(default_factory=dict)
 
 
 @dataclass

@@ -21,7 +21,7 @@ from treadle.compiler.ir.promotion import (
     holds,
     promote,
 )
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT32, UINT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, TYPES, UINT32, UINT64
 
 _PLAIN = {"+": "add", "-": "sub", "*": "mul"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
@@ -98,12 +98,16 @@ def _by_variant(
 ) -> AbstractValue:
     variant = number.variant
     assert variant is not None
-    return flow.choose(
-        context,
-        variant.where,
-        lambda: use(as_variant(context, variant)),
-        lambda: use(plain(number)),
-    )
+
+    def as_numpy() -> AbstractValue:
+        return flow.choose(
+            context,
+            variant.unsigned,
+            lambda: use(Scalar(variant.operand, TYPES["uint16"])),
+            lambda: use(as_variant(context, variant)),
+        )
+
+    return flow.choose(context, variant.where, as_numpy, lambda: use(plain(number)))
 
 
 def widened(context: Context, number: Scalar) -> Scalar:

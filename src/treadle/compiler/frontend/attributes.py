@@ -58,7 +58,7 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
     "shape": lambda _, array: _integers(array.shape),
     "ndim": lambda _, array: literal(len(array.shape)),
     "size": _size,
-    "dtype": lambda _, array: StaticObject(elements.numpy_dtype(array.dtype)),
+    "dtype": lambda _, array: StaticObject(elements.dtype_of((array.dtype, array.weak))),
     "itemsize": lambda _, array: literal(array.dtype.size),
     "T": lambda _, array: array.transposed(),
 }

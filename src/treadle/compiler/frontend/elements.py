@@ -22,6 +22,7 @@ from treadle.compiler.ir.promotion import (
     PYTHON_INT,
     Kind,
     floating,
+    is_logical,
     join_kinds,
     promote,
 )
@@ -49,6 +50,11 @@ def type_of(dtype: np.dtype[Any]) -> Type | None:
 
 def numpy_dtype(type: Type) -> np.dtype[Any]:
     return type.layout if isinstance(type, Structure) else np.dtype(type.name)
+
+
+def dtype_of(kind: Kind) -> np.dtype[Any]:
+    """The `dtype` of an array whose elements are of a kind."""
+    return numpy_dtype(BOOL if is_logical(kind) else kind[0])
 
 
 def part_type(type: Type) -> Type:

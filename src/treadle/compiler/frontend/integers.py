@@ -17,7 +17,7 @@ from treadle.compiler.frontend.promotion import (
 from treadle.compiler.frontend.values import NONE, AbstractValue, Scalar, Variant
 from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.promotion import PYTHON_INT, Kind, computing, numpy_integer, promote
+from treadle.compiler.ir.promotion import PYTHON_INT, Kind, computing, is_logical, numpy_integer, promote
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
 
 # The most bits of a constant that is worked out at compile time.
@@ -137,12 +137,23 @@ def _with_origin(context: Context, value: Operand, *numbers: Scalar) -> Scalar:
             )
             accepted = context.let("and", accepted, usual)
             from_numpy = context.let("or", from_numpy, applies)
-        elif number.type != BOOL:
+        elif not is_logical(kind_of(number)):
             from_numpy = TRUE
     where = context.let("and", accepted, from_numpy)
     if isinstance(where, Constant):
         return Scalar(value, own if where.value else True)
-    return Scalar(value, True, variant=Variant(where, kind, value))
+    return Scalar(value, True, variant=Variant(where, kind, value, _unsigned(context, numbers)))
+
+
+def _unsigned(context: Context, numbers: tuple[Scalar, ...]) -> Operand:
+    """Where an unsigned narrow integer has met a Python int whose variant is signed."""
+    signs = [numpy_integer(n.variant.kind if n.variant else kind_of(n)) or BOOL for n in numbers]
+    signed = [n.variant for n, type in zip(numbers, signs, strict=True) if type.kind == "i"]
+    if len(signed) != 1 or (variant := signed[0]) is None:
+        return FALSE
+    if all(type.kind != "u" for type in signs):
+        return variant.unsigned
+    return context.let("or", variant.unsigned, context.let("not", variant.where))
 
 
 def _unchanged(context: Context, number: Scalar, type: Type) -> Operand:

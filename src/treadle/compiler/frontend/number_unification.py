@@ -12,11 +12,13 @@ from treadle.compiler.frontend.promotion import cast, kind_of
 from treadle.compiler.frontend.values import Literals, Scalar
 from treadle.compiler.ir.nodes import FALSE, TRUE, Operand, integer
 from treadle.compiler.ir.promotion import (
+    BOOL_SUM,
     PYTHON_FLOAT,
     PYTHON_INT,
     Kind,
     computing,
     holds,
+    is_logical,
     join_kinds,
     numpy_integer,
     promote,
@@ -41,6 +43,8 @@ def common_kind(numbers: Sequence[Scalar]) -> Kind:
     kinds = {kind_of(number) for number in numbers}
     if len(kinds) == 1:
         return kinds.pop()
+    if all(map(is_logical, kinds)):
+        return BOOL_SUM
     total = functools.reduce(promote, kinds)
     own = {numpy_integer(kind) for kind in kinds}
     if not total[0].is_float and UINT64 in own and any(each and each.kind == "i" for each in own):

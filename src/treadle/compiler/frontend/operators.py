@@ -163,9 +163,10 @@ def unary(context: Context, symbol: str, aval: AbstractValue) -> AbstractValue:
 
         result = complex_arithmetic.unary(context, symbol, aval)
     elif isinstance(aval, Vector | Array):
-        from treadle.compiler.frontend.static_arrays import vectors
+        from treadle.compiler.frontend.static_arrays import bools, vectors
 
-        result = vectors.elementwise(context, functools.partial(unary, context, symbol), aval)
+        compute = functools.partial(bools.operate, context, symbol)
+        result = vectors.elementwise(context, compute, aval)
     else:
         result = _call_special(context, aval, UNARY_METHODS[symbol])
     if result is None:

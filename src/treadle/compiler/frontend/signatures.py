@@ -78,15 +78,15 @@ class Signature:
         if isinstance(aval, Vector) and (storage := aval.storage):
             if storage.pointer not in self._context.vector_memory:
                 raise _OpaqueError
-            return self._of(storage), aval.weak, aval.shape, aval.from_bools, self._of_object(aval)
+            return self._of(storage), aval.weak, aval.shape, self._of_object(aval)
         if not is_plain(aval):
             raise _OpaqueError
         if isinstance(aval, StaticObject):
             traits = aval.constant
         elif isinstance(aval, Array):
-            traits = aval.aligned, aval.narrow, aval.origins, aval.weak, aval.from_bools
+            traits = aval.aligned, aval.narrow, aval.origins, aval.weak
         elif isinstance(aval, Mutable):
-            traits = self._of_object(aval), isinstance(aval, Vector) and aval.from_bools
+            traits = self._of_object(aval)
         return (aval.type_key(), traits, *map(self._of, aval.children()))
 
     def _of_object(self, aval: Mutable) -> Hashable:

@@ -58,13 +58,6 @@ def get(
     context: Context, owner: AbstractValue, key: AbstractValue, name: str = "an array"
 ) -> AbstractValue:
     """`owner[key]`."""
-    part = _get(context, owner, key, name)
-    if isinstance(part, Vector | Array) and isinstance(owner, Vector | Array):
-        part.from_bools = owner.from_bools
-    return part
-
-
-def _get(context: Context, owner: AbstractValue, key: AbstractValue, name: str) -> AbstractValue:
     if isinstance(owner, TaggedUnion):
         return flow.for_each_alternative(context, owner, lambda o: get(context, o, key, name))
     if _selects_field(owner, key):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, cast
 
-from treadle.compiler.ir.nodes import Constant, Operand, integer, serial_numbers
+from treadle.compiler.ir.nodes import FALSE, Constant, Operand, integer, serial_numbers
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import Kind, Weak
 from treadle.compiler.ir.types import BOOL, FLOAT64, Type
@@ -101,6 +101,7 @@ class Variant(NamedTuple):
     where: Operand
     kind: Kind
     operand: Operand  # an unbounded int64
+    unsigned: Operand = FALSE  # where a signed narrow kind stands for an unsigned one
 
 
 @dataclass(eq=False, repr=False)
@@ -342,7 +343,6 @@ class Vector(Mutable):
     items: tuple[Number, ...]
     storage: Array | None = None
     weak: Weak = False  # whether the numbers in `storage` are
-    from_bools: bool = field(default=False, kw_only=True)  # ints, where NumPy would have bools
 
     def type_key(self) -> Hashable:
         return (Vector, self.shape)
@@ -425,7 +425,6 @@ class Array(AbstractValue):
     narrow: bool
     origins: frozenset[int]
     weak: Weak = False  # whether its numbers are, as only those of a computed array can be
-    from_bools: bool = field(default=False, kw_only=True)  # as for a `Vector`
     holds_mutable = False
 
     def type_key(self) -> Hashable:

@@ -13,20 +13,26 @@ Kind: TypeAlias = tuple[Type, Weak]
 
 PYTHON_INT: Kind = (INT64, True)
 PYTHON_FLOAT: Kind = (FLOAT64, True)
+BOOL_SUM: Kind = (INT64, BOOL)  # of the elements of bool arrays
+
+
+def is_logical(kind: Kind) -> bool:
+    """Whether NumPy has a bool for this kind."""
+    return BOOL in kind
 
 
 def numpy_integer(kind: Kind) -> Type | None:
     """The type that NumPy gives an integer of this kind. None for Python's, and for a bool."""
     type, weak = kind
     if isinstance(weak, Type):
-        return weak
+        return None if weak == BOOL else weak
     return type if type.is_integer and not weak else None
 
 
 def computing(kind: Kind) -> Kind:
     """What a number computes as: bools and narrow integers do so exactly, as Python's ints."""
     type = kind[0]
-    if type == BOOL:
+    if is_logical(kind):
         return PYTHON_INT
     return (INT64, type) if type.is_integer and type.bits <= 32 and type != UINT32 else kind
 
@@ -74,6 +80,8 @@ def join_kinds(left: Kind, right: Kind) -> Kind:
     """The kind of a variable that may hold either. It is their sum's, unless that loses values."""
     if left == right:
         return left
+    if is_logical(left) and is_logical(right):
+        return BOOL_SUM
     kind = promote(left, right)
     if kind[0].is_float:
         rounds = any(type != BOOL and computing((type, weak))[1] for type, weak in (left, right))

@@ -260,7 +260,8 @@ def kron(a: Any, b: Any) -> Any:
         pairs = [divmod(k, size) for k, size in zip(i, y.shape, strict=True)]
         return x[tuple(pair[0] for pair in pairs)] * y[tuple(pair[1] for pair in pairs)]
 
-    return tabulate(tuple(m * n for m, n in zip(x.shape, y.shape, strict=True)), element)
+    shape = tuple(m * n for m, n in zip(x.shape, y.shape, strict=True))
+    return tabulate(shape, element, x[(slice(1),) * x.ndim] * y[(slice(1),) * y.ndim])
 
 
 def resize(a: Any, new_shape: Any) -> Any:

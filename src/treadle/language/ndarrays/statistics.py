@@ -211,7 +211,7 @@ def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = 
         refuse("the order of a difference cannot be negative")
     for _ in unroll(range(n)):
         later, earlier = _neighbours(array, place)
-        array = later != earlier if array.dtype == np.bool_ else later - earlier
+        array = np.logical_xor(later, earlier) if array.dtype == np.bool_ else later - earlier
     return array
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from treadle.compiler.frontend import operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.static_arrays import scratch, vectors
+from treadle.compiler.frontend.static_arrays import bools, scratch, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Scalar, Vector
 
@@ -32,8 +32,8 @@ def binary(
     if symbol == "@":
         from treadle.compiler.frontend.static_arrays import linear_algebra
 
-        return vectors.derived(linear_algebra.matmul(context, left, right), (left, right))
-    compute = functools.partial(operators.binary, context, symbol)
+        return linear_algebra.matmul(context, left, right)
+    compute = functools.partial(bools.operate, context, symbol)
     return vectors.elementwise(context, compute, left, right)
 
 
@@ -64,12 +64,11 @@ def _finished(context: Context, aval: AbstractValue) -> AbstractValue:
         if not isinstance(node, _Pending):
             return vectors.element(context, leaves[node], index)
         left, right = node.operands
-        return operators.binary(context, node.symbol, element(left, index), element(right, index))
+        return bools.operate(context, node.symbol, element(left, index), element(right, index))
 
-    result = vectors.make(
+    return vectors.make(
         context, sizes, functools.partial(element, aval), [*leaves.values()], True
     )
-    return vectors.derived(result, leaves)
 
 
 def _leaves(aval: AbstractValue) -> list[AbstractValue]:

@@ -66,7 +66,7 @@ def contract(
             if summed
             else term(())
         )
-        return reductions.rounded(context, total, *grids) if grids else total
+        return reductions.as_product(context, total, *grids) if grids else total
 
     return vectors.make(context, [sizes[label] for label in kept], entry, operands)
 

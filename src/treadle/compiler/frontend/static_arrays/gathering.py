@@ -24,7 +24,7 @@ from treadle.compiler.frontend.values import (
     literal,
 )
 from treadle.compiler.ir.nodes import Operand
-from treadle.compiler.ir.types import BOOL
+from treadle.compiler.ir.promotion import is_logical
 
 _WHOLE = Compound("slice", (NONE, NONE, NONE))
 
@@ -47,7 +47,7 @@ def _is_mask(aval: AbstractValue) -> bool:
     return (
         isinstance(aval, Vector | Array)
         and bool(sizes_of(aval))
-        and vectors.kind_of(aval)[0] == BOOL
+        and is_logical(vectors.kind_of(aval))
     )
 
 
@@ -63,11 +63,6 @@ def _keys(context: Context, owner: Grid, key: AbstractValue, name: str) -> list[
         vectors.operand(context, item) if isinstance(item, Tuple | Stack) else item
         for item in (key.items if type(key) is Tuple else (key,))
     ]
-    if any(isinstance(item, Vector | Array) and item.from_bools for item in given):
-        context.fail(
-            "arithmetic on bools gives integers in a kernel, so this subscript is not a mask",
-            "Combine masks with `&` and `|`. For indices, convert with `.astype(int)`.",
-        )
     spread = [item for item in given for _ in range(len(sizes_of(item)) if _is_mask(item) else 1)]
     keys, skipped = subscripts.split_key(context, Tuple(tuple(spread)), len(sizes_of(owner)), name)
     return (

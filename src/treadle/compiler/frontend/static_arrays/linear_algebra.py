@@ -11,6 +11,7 @@ from treadle.compiler.frontend import calls, elements, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import (
+    bools,
     elimination,
     reductions,
     routines,
@@ -18,7 +19,7 @@ from treadle.compiler.frontend.static_arrays import (
     vectors,
 )
 from treadle.compiler.frontend.static_arrays.functions import as_grid, flattened
-from treadle.compiler.frontend.static_arrays.reductions import rounded, widened
+from treadle.compiler.frontend.static_arrays.reductions import as_product, widened
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index, element, sizes_of
 from treadle.compiler.frontend.values import (
@@ -70,7 +71,7 @@ def matmul(
             x = elements.conjugate(context, x) if conjugate else x
             return operators.binary(context, "*", widened(context, x), widened(context, y))
 
-        return rounded(context, accumulate(context, "+", (inner,), product), a, b)
+        return as_product(context, accumulate(context, "+", (inner,), product), a, b)
 
     return vectors.make(context, rows + columns, entry, (first, second))
 
@@ -84,7 +85,7 @@ def _dot(context: Context, a: AbstractValue, b: AbstractValue) -> AbstractValue:
     if all(numbers):
         reductions.note_number(context)
     if any(numbers):
-        return vectors.elementwise(context, functools.partial(operators.binary, context, "*"), a, b)
+        return vectors.elementwise(context, functools.partial(bools.operate, context, "*"), a, b)
     return _over_last(context, "np.dot", a, b, 2)
 
 
@@ -116,15 +117,14 @@ handles(np.inner)(lambda context, a, b, /: _over_last(context, "np.inner", a, b,
 @handles(np.outer, np.linalg.outer)
 def _outer(context: Context, a: AbstractValue, b: AbstractValue) -> AbstractValue:
     x, y = _lines(context, "np.outer", a, b)
-    products = vectors.make(
+    return vectors.make(
         context,
         sizes_of(x) + sizes_of(y),
-        lambda i: operators.binary(
+        lambda i: bools.operate(
             context, "*", element(context, x, i[:1]), element(context, y, i[1:])
         ),
         (x, y),
     )
-    return vectors.derived(products, (x, y))
 
 
 @handles(np.cross, np.linalg.cross)

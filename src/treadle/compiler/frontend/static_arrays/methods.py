@@ -59,7 +59,7 @@ def attribute(context: Context, grid: Grid, name: str) -> AbstractValue | None:
     numbers = {"ndim": len(grid.shape), "size": math.prod(grid.shape), "itemsize": type.size}
     if name in numbers:
         return literal(numbers[name])
-    return StaticObject(np.dtype(type.name)) if name == "dtype" else None
+    return StaticObject(elements.dtype_of(vectors.kind_of(grid))) if name == "dtype" else None
 
 
 def _part(context: Context, grid: Grid, name: str) -> AbstractValue:

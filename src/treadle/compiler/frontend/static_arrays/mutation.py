@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from treadle.compiler.frontend import accesses, elements, heap, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.static_arrays import indexing, overlap, scratch, vectors, views
+from treadle.compiler.frontend.static_arrays import bools, indexing, overlap, scratch, vectors, views
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
@@ -16,7 +16,7 @@ from treadle.compiler.frontend.values import (
     Vector,
 )
 from treadle.compiler.ir.nodes import Address
-from treadle.compiler.ir.promotion import Kind
+from treadle.compiler.ir.promotion import Kind, is_logical
 from treadle.compiler.ir.types import BOOL
 
 # NumPy's `same_kind` rule allows a cast to an equal or higher rank.
@@ -49,12 +49,18 @@ def update(
     context: Context, symbol: str, left: Vector | Array, right: AbstractValue
 ) -> AbstractValue | None:
     """`left <symbol>= right`. A vector or an array keeps its shape, and its type unless weak."""
-    if vectors.kind_of(left) == (BOOL, False) and vectors.are_bools(right):
+    if vectors.kind_of(left) == (BOOL, False) and _is_logical(right):
         symbol = {"+": "|", "*": "&"}.get(symbol, symbol)
     new = _updated(context, symbol, left, right)
     if isinstance(left, Vector) and isinstance(new, Vector):
         views.record(context, left, new)
     return new
+
+
+def _is_logical(aval: AbstractValue) -> bool:
+    if isinstance(aval, Vector | Array):
+        return is_logical(vectors.kind_of(aval))
+    return isinstance(aval, Scalar) and is_logical(elements.kind_of(aval))
 
 
 def _updated(
@@ -93,7 +99,7 @@ def _updated(
         return result if isinstance(result, Vector) else vectors.copy(context, result)
 
     def each(address: Address, other: AbstractValue) -> AbstractValue:
-        new = operators.binary(context, symbol, accesses.load(context, target, address), other)
+        new = bools.operate(context, symbol, accesses.load(context, target, address), other)
         require_fit(elements.kind_of(elements.number(context, new, "an updated element")))
         accesses.store(context, target, address, new)
         found.append(elements.kind_of(elements.number(context, new, "")))

@@ -27,6 +27,7 @@ from treadle.compiler.frontend.values import (
     literal,
 )
 from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.promotion import BOOL_SUM, is_logical
 from treadle.compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64
 from treadle.language.slopes import length
 
@@ -50,6 +51,13 @@ def rounded(context: Context, total: AbstractValue, *grids: Grid) -> AbstractVal
     """A float32 total as float16, if that is what it was made from."""
     kind = functools.reduce(elements.common_kind, map(vectors.kind_of, grids))
     return elements.cast(context, total, kind) if kind[0] == FLOAT16 else total
+
+
+def as_product(context: Context, total: AbstractValue, *grids: Grid) -> AbstractValue:
+    """The same for a sum of products, which NumPy also keeps as a bool."""
+    if all(is_logical(vectors.kind_of(grid)) for grid in grids):
+        return elements.cast(context, total, BOOL_SUM)
+    return rounded(context, total, *grids)
 
 
 def note_number(context: Context) -> None:

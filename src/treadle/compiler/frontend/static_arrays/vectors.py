@@ -25,7 +25,7 @@ from treadle.compiler.frontend import (
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.sizes import can_fix, fixed, stay_open
-from treadle.compiler.frontend.static_arrays import arrangement, memory, scratch
+from treadle.compiler.frontend.static_arrays import arrangement, bools, memory, scratch
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
@@ -40,13 +40,17 @@ from treadle.compiler.frontend.values import (
     Vector,
 )
 from treadle.compiler.ir.nodes import Constant, Label, Operand, integer
-from treadle.compiler.ir.promotion import Kind
+from treadle.compiler.ir.promotion import Kind, is_logical
 from treadle.compiler.ir.types import BOOL, INT64
 
 REGISTER_LIMIT = 16
 SIZE_LIMIT = 1 << 16
 _RANK_LIMIT = 8
 _CARRIED = "<carried>"
+_LOGICAL: dict[Any, str] = {
+    **{np.add: "+", np.multiply: "*", np.absolute: "abs", np.invert: "~"},
+    **{np.bitwise_and: "&", np.bitwise_or: "|", np.bitwise_xor: "^"},
+}
 DOES_NOT_FIT = "the value does not fit where it is stored"
 
 Grid: TypeAlias = Vector | Array
@@ -258,14 +262,13 @@ def copy(context: Context, source: AbstractValue, kind: Kind | None = None) -> A
             context, source, lambda option: copy(context, option, kind)
         )
     if isinstance(source, Scalar | Complex | Vector | Array):
-        original, source = source, scratch.fused(context, source)
+        source = scratch.fused(context, source)
 
         def converted(index: Index) -> AbstractValue:
             item = element(context, source, index)
             return item if kind is None else elements.cast(context, item, kind)
 
-        result = build(context, known_shape(context, source), converted)
-        return derived(result, [original]) if kind is None else result
+        return build(context, known_shape(context, source), converted)
     rows = iteration.unpack(context, source)
     if not any(isinstance(row, Tuple | Vector | Array) for row in rows):
         return from_numbers(context, (len(rows),), rows, kind)
@@ -340,30 +343,13 @@ def elementwise(
         from treadle.compiler.frontend.static_arrays import masks
 
         if (selected := masks.elementwise(context, compute, grids)) is not None:
-            return derived(selected, avals)
+            return selected
     grids = [_stretchable(context, g, [*map(sizes_of, grids)]) for g in grids]
     sizes = broadcast(context, grids)
     grids = [scratch.fused(context, g) if _is_read_once(g, sizes) else g for g in grids]
-    result = make(
+    return make(
         context, sizes, lambda i: compute(*(element(context, g, i) for g in grids)), grids, True
     )
-    return derived(result, avals)
-
-
-def derived(result: AbstractValue, operands: Iterable[AbstractValue]) -> AbstractValue:
-    """Mark new ints that arithmetic made of bools alone. As a subscript, NumPy's are a mask."""
-    if isinstance(result, Vector | Array) and kind_of(result) == (INT64, True):
-        result.from_bools = all(
-            are_bools(each) or (isinstance(each, Vector | Array) and each.from_bools)
-            for each in operands
-        )
-    return result
-
-
-def are_bools(aval: AbstractValue) -> bool:
-    if isinstance(aval, Vector | Array):
-        return kind_of(aval)[0] == BOOL
-    return isinstance(aval, Scalar) and aval.type == BOOL
 
 
 def _stretchable(
@@ -422,11 +408,16 @@ def _of_stack(context: Context, stack: Stack, capacity: int, kind: Kind | None) 
 
 def apply(context: Context, function: Any, *avals: AbstractValue) -> AbstractValue:
     """One of NumPy's functions on elements. Python's numbers stay weak within a vector."""
+    if function in _LOGICAL and len(avals) == function.nin:
+        if all(isinstance(n, Scalar) and is_logical(elements.kind_of(n)) for n in avals):
+            return bools.operate(context, _LOGICAL[function], *avals)
     result = calls.call(context, StaticObject(function), avals)
     kinds = [elements.kind_of(elements.number(context, aval, "an element")) for aval in avals]
     if isinstance(result, Scalar | Complex) and all(weak or t == BOOL for t, weak in kinds):
         type = elements.kind_of(result)[0]
-        return elements.cast(context, result, (type, type.bits >= 64))
+        result = elements.cast(context, result, (type, type.bits >= 64))
+    if function in (np.where, np.maximum, np.minimum, np.fmax, np.fmin, np.conjugate):
+        return bools.kept(result, *avals[function is np.where :])
     return result
 
 
