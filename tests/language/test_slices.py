@@ -571,3 +571,48 @@ def test_a_variable_may_hold_a_row_or_scratch_in_a_launch_of_many_items(kernel, 
 
     x = np.cos(np.arange(19 * 60)).reshape(19, 3, 20)
     assert_as_python(kernel, run, work, 19, np.zeros((19, 20)), x)
+
+
+@pytest.mark.parametrize("n", [3, 20])
+def test_an_extreme_and_its_position_share_a_search(kernel, run, n):
+    def work(i, out, x):
+        scores = x[i] * 1.0
+        for turn in range(2):
+            where, best = scores.argmax(axis=0), scores.max(axis=0)
+            out[i, turn, 0], out[i, turn, 1] = where, best
+            out[i, turn, 2, 0] = np.min(scores)
+            out[i, turn, 2, 1] = np.argmin(scores)
+            least = scores.min(axis=1)
+            scores[1, 0] = -9 - turn
+            out[i, turn, 3], out[i, turn, 4] = least, scores.argmin(axis=1)
+
+    x = np.cos(np.arange(3.0 * n * n)).reshape(3, n, n)
+    x[1, :2, 1], x[2, 1:, 2] = (np.inf, -np.inf), np.nan
+    assert_as_python(kernel, run, work, 3, np.zeros((3, 2, 5, n)), x)
+
+
+def _piecewise(y):
+    d = -y
+    before, row = d * 2, d[1:]
+    d[y > 0] = 2 * y[y > 0]
+    d[d > 1] = 1
+    first = d + before
+    d[y < -1] *= y[y < -1]
+    return first + d + row[0]
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_stores_under_masks_lengthen_an_expression(kernel, run, fixed):
+    def work(i, out, x):
+        out[i] = _piecewise(tr.vector(x[i], 20) if fixed else x[i])
+
+    @kernel
+    def slopes(out, x):
+        y = x[tr.index()]
+        out[tr.index()] = tr.jvp(_piecewise, (tr.vector(y, 20) if fixed else y,), (y,))[1]
+
+    x = np.cos(np.arange(60.0)).reshape(3, 20) * 2
+    assert_as_python(kernel, run, work, 3, np.zeros((3, 20)), x)
+    ahead, behind = (np.array([_piecewise(y * (1 + h)) for y in x]) for h in (1e-6, -1e-6))
+    found = run(slopes.over(3), np.zeros((3, 20)), x)[0]
+    np.testing.assert_allclose(found, (ahead - behind) / 2e-6, 1e-6, 1e-8)

@@ -12,15 +12,3 @@ def compensated(total: Any, error: Any, term: Any) -> tuple[Any, Any]:
     lost = addend - (following - total)
     # An infinite total must stay infinite, though its error is NaN.
     return following, lost if lost - lost == 0 else type(lost)(0)
-
-
-def with_error(total: Any, error: Any, term: Any) -> tuple[Any, Any]:
-    """The next total, and the sum of what has been rounded off, which is never fed back."""
-    following = total + term
-    return following, error + (term - (following - total))
-
-
-def joined(total: Any, error: Any, other: Any, its_error: Any) -> tuple[Any, Any]:
-    """As `compensated`, for a term that comes from `with_error`."""
-    total, error = compensated(total, error, other)
-    return compensated(total, error, its_error if its_error - its_error == 0 else type(error)(0))

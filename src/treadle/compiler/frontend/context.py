@@ -389,6 +389,10 @@ class Context:
         self._launched.add(self.parameters[-1].value)
         return self.parameters[-1].value
 
+    def is_launched(self, operand: Operand) -> bool:
+        """Whether the launcher supplies it."""
+        return operand in self._launched
+
     def is_input(self, operand: Operand) -> bool:
         """Whether it exists before the kernel's first statement."""
         group = (*self.group.numbers, *self.group.locals) if self.group else ()

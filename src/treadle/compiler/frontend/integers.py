@@ -17,7 +17,14 @@ from treadle.compiler.frontend.promotion import (
 from treadle.compiler.frontend.values import NONE, AbstractValue, Scalar, Variant
 from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.promotion import PYTHON_INT, Kind, computing, is_logical, numpy_integer, promote
+from treadle.compiler.ir.promotion import (
+    PYTHON_INT,
+    Kind,
+    computing,
+    is_logical,
+    numpy_integer,
+    promote,
+)
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
 
 # The most bits of a constant that is worked out at compile time.

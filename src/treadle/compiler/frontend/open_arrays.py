@@ -63,6 +63,7 @@ class OpenArrays:
     limits: dict[Operand, int] = field(default_factory=dict)  # of those that have a constant one
     selections: dict[Array, Selection] = field(default_factory=dict)
     expressions: dict[AbstractValue, Expression] = field(default_factory=dict)
+    searches: dict[Hashable, AbstractValue] = field(default_factory=dict)  # see `extremes.py`
     fills: set[Label] = field(default_factory=set)
     # Where an item's first element lies, and the distance to its next, for each size of element.
     layouts: dict[int, tuple[Let, Let]] = field(default_factory=dict)

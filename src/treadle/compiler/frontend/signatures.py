@@ -30,6 +30,7 @@ from treadle.compiler.ir.nodes import Constant, Operand, Value
 from treadle.compiler.ir.traversal import replaced
 from treadle.compiler.ir.types import INT64
 
+FEW_ITEMS = 4  # For a run-time index into so many, branches are as quick as a table.
 # Any other value may hide state: a closure its frame, and an iterator its progress.
 _PLAIN = {
     Array,
@@ -61,6 +62,7 @@ class Signature:
         self.values: dict[Value, int] = {}
         self.objects: dict[Mutable, tuple[int, Mutable]] = {}  # by their first snapshots
         self._identities: dict[int, int] = {}
+        self._tabled: set[Operand] = set()
         self.python_ints: set[Operand] = set()  # that have been computed, and may exceed a word
         try:
             self.key: Hashable = (
@@ -79,6 +81,9 @@ class Signature:
             if storage.pointer not in self._context.vector_memory:
                 raise _OpaqueError
             return self._of(storage), aval.weak, aval.shape, self._of_object(aval)
+        if isinstance(aval, Tuple) and len(aval.items) > FEW_ITEMS:  # It may be read as a table.
+            numbers = (part.operand for part in descendants(aval) if isinstance(part, Scalar))
+            self._tabled.update(filter(self._context.is_launched, numbers))
         if not is_plain(aval):
             raise _OpaqueError
         if isinstance(aval, StaticObject):
@@ -112,7 +117,7 @@ class Signature:
         is_array = operand.type.kind == "p" and operand not in context.vector_memory
         if isinstance(operand, Constant) or is_array or context.is_static(operand):
             return operand
-        if operand.type == INT64 and context.is_input(operand):
+        if (operand.type == INT64 and context.is_input(operand)) or operand in self._tabled:
             return operand
         return self.values.setdefault(operand, len(self.values))
 

@@ -334,7 +334,9 @@ def _from_tuple(context: Context, owner: Tuple, key: AbstractValue) -> AbstractV
     index = tuple_index(context, owner, key)
     if isinstance(index, Constant):
         return owner.items[int(index.value)]
-    return flow.switch(context, index, owner.items, lambda item: item)
+    from treadle.compiler.frontend import tables
+
+    return tables.item(context, owner.items, index)
 
 
 def tuple_index(context: Context, owner: Tuple, key: AbstractValue) -> Operand:

@@ -156,7 +156,7 @@ class _Bounds:
         # For a value that lies among others, those.
         self.options = joined_operands(kernel.region)
         for value, let in self.lets.items():
-            if let.operation == "select":
+            if let.operation in ("select", "lookup"):
                 self.options[value] = list(let.arguments[1:])
         for statement in walk(kernel.region):
             if isinstance(statement, For):

@@ -66,9 +66,7 @@ def _finished(context: Context, aval: AbstractValue) -> AbstractValue:
         left, right = node.operands
         return bools.operate(context, node.symbol, element(left, index), element(right, index))
 
-    return vectors.make(
-        context, sizes, functools.partial(element, aval), [*leaves.values()], True
-    )
+    return vectors.make(context, sizes, functools.partial(element, aval), [*leaves.values()], True)
 
 
 def _leaves(aval: AbstractValue) -> list[AbstractValue]:

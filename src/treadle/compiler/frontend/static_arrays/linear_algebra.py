@@ -194,7 +194,7 @@ def _norm(
             return size if math.isinf(order) else binary("**", size, literal(order))
 
         if math.isinf(order):
-            total = reductions.extreme(">=" if order > 0 else "<=")(context, sizes, aval)
+            total = reductions.Extreme("max" if order > 0 else "min")(context, sizes, aval)
         else:
             total = accumulate(context, "+", sizes, aval)
         if order == 2:

@@ -169,13 +169,19 @@ def put(context: Context, target: Grid, given: Grid, value: AbstractValue) -> Gr
         )
         return cast(Vector, vectors.build(context, target.shape, item))
 
+    if compute and scratch.revise(
+        context, target, reads, lambda old: functools.partial(_chosen, context, old, mask, compute)
+    ):
+        return target
+    is_own = isinstance(target, Vector) or scratch.is_own(context, memory_of)
+
     def store(mask: Mask, compute: Callable[[Index], AbstractValue]) -> None:
         def step(index: Index, _: AbstractValue) -> AbstractValue:
             def assign() -> None:
                 address = accesses.address_of(memory_of, index, memory_of.strides)
                 accesses.store(context, memory_of, address, compute(index))
 
-            if isinstance(target, Vector):  # It is the item's own, and masked stores are slow.
+            if is_own:  # Masked stores are slow.
                 memory.store(
                     context, memory_of, index, _chosen(context, target, mask, compute, index)
                 )
@@ -240,12 +246,12 @@ def _in_turn(
 
 def _chosen(
     context: Context,
-    target: Vector,
+    target: Grid,
     mask: Mask,
     compute: Callable[[Index], AbstractValue],
     index: Index,
 ) -> AbstractValue:
-    """An element of a vector, after a store under a mask."""
+    """An element, after a store under a mask."""
     kind, old = vectors.kind_of(target), vectors.element(context, target, index)
     new = flow.choose(
         context,

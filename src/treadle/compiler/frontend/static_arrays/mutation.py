@@ -4,7 +4,14 @@ from dataclasses import replace
 
 from treadle.compiler.frontend import accesses, elements, heap, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.static_arrays import bools, indexing, overlap, scratch, vectors, views
+from treadle.compiler.frontend.static_arrays import (
+    bools,
+    indexing,
+    overlap,
+    scratch,
+    vectors,
+    views,
+)
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,

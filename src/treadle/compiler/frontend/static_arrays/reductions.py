@@ -1,17 +1,17 @@
 """NumPy's functions that reduce a vector or an array, whole or along one axis."""
 
 import functools
-import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle.compiler.frontend import builtins, calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.static_arrays import scratch, vectors
-from treadle.compiler.frontend.static_arrays.functions import as_grid, axis_of, flat_position
+from treadle.compiler.frontend.static_arrays import extremes, scratch, vectors
+from treadle.compiler.frontend.static_arrays.functions import as_grid, axis_of
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index
 from treadle.compiler.frontend.values import (
@@ -32,7 +32,6 @@ from treadle.compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64
 from treadle.language.slopes import length
 
 _ZERO, _FALSE = literal(0), literal(False)
-_EMPTY = "an empty array has no least or greatest element"
 
 
 def accumulating(context: Context, aval: AbstractValue) -> AbstractValue:
@@ -138,60 +137,17 @@ def _logical(symbol: str) -> Reducer:
     return reduce
 
 
-def _first(
-    context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], AbstractValue]
-) -> Scalar:
-    for size in sizes:
-        some = context.let("lt", integer(0), size)
-        context.check(some, "ValueError", _EMPTY)
-    return elements.real(context, item((integer(0),) * len(sizes)), "a compared element")
+@dataclass(frozen=True)
+class Extreme:
+    """A `Reducer` to the "min" or "max" element, or to its position."""
 
+    name: str
+    gives_position: bool = False
 
-def extreme(symbol: str, wants_position: bool = False) -> Reducer:
-    """The first least or greatest element, or the first NaN."""
-
-    def reduce(
-        context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], AbstractValue]
+    def __call__(
+        self, context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], AbstractValue]
     ) -> AbstractValue:
-        compare, name = (
-            functools.partial(operators.binary, context),
-            "min" if symbol == "<=" else "max",
-        )
-        first = _first(context, sizes, item)
-        kind, is_float = elements.kind_of(first), first.type.is_float
-
-        def here(index: Index) -> Scalar:
-            return Scalar(flat_position(context, index, sizes), True)
-
-        def step(index: Index, state: AbstractValue) -> AbstractValue:
-            """NaN is only noted, so that each step waits for one operation of the last."""
-            best, position, has_nan = (elements.real(context, n, "") for n in state.children())
-            new = elements.real(context, item(index), "a compared element")
-            if wants_position:
-                wins = builtins.beats(context, name, new, best)
-                position = cast(Scalar, vectors.select(context, wins, here(index), position))
-            noted = compare("|", has_nan, compare("!=", new, new)) if is_float else has_nan
-            return Tuple((builtins.extreme(context, name, best, new), position, noted))
-
-        def find_nan(index: Index, found: AbstractValue) -> AbstractValue:
-            new, found = item(index), elements.real(context, found, "")
-            is_first = compare("&", compare("!=", new, new), compare("<", found, _ZERO))
-            return vectors.select(context, operators.truth(context, is_first), here(index), found)
-
-        def at_nan() -> AbstractValue:
-            if wants_position:
-                return vectors.repeat(context, sizes, find_nan, literal(-1))
-            return elements.cast(context, literal(math.nan), kind)
-
-        best, position, has_nan = vectors.repeat(
-            context, sizes, step, Tuple((first, _ZERO, _FALSE))
-        ).children()
-        result = position if wants_position else elements.cast(context, best, kind)
-        if not is_float:
-            return result
-        return flow.choose(context, operators.truth(context, has_nan), at_nan, lambda: result)
-
-    return reduce
+        return extremes.search(context, self.name, sizes, item).items[self.gives_position]
 
 
 def along(
@@ -212,7 +168,7 @@ def along(
         context.fail("a reduction needs an axis, and takes each only once")
     keeps = operators.known_integer(context, keepdims, "`keepdims`")
 
-    def line(outer: Index) -> AbstractValue:
+    def line(reduce: Reducer, outer: Index) -> AbstractValue:
         rest = [n for axis, n in enumerate(outer) if not (keeps and axis in axes)]
 
         def item(inner: Index) -> AbstractValue:
@@ -226,7 +182,18 @@ def along(
     kept = [
         integer(1) if n in axes else size for n, size in enumerate(sizes) if keeps or n not in axes
     ]
-    return vectors.make(context, kept, line, (grid,))
+    if isinstance(reduce, Extreme) and extremes.asks_for_both(
+        context.frame.definition, reduce.name
+    ):
+        key, own = (whole, reduce.name, *axes, keeps), reduce.gives_position
+        if found := extremes.left_over(context, (*key, own)):
+            return found
+        name = reduce.name
+        search = functools.partial(line, lambda _, *given: extremes.search(context, name, *given))
+        both = extremes.tabulated(context, whole, kept, search) if kept else search(()).children()
+        extremes.leave_over(context, (*key, not own), both[not own], whole)
+        return both[own]
+    return vectors.make(context, kept, functools.partial(line, reduce), (grid,))
 
 
 def _under_mask(
@@ -248,7 +215,7 @@ def _under_mask(
     count = elements.real(context, _count_nonzero(context, sizes, lambda i: Scalar(keeps(i))), "")
     if function is np.mean:
         return _mean(context, sizes, item, (count.operand,))
-    context.check(operators.truth(context, count), "ValueError", _EMPTY)
+    context.check(operators.truth(context, count), "ValueError", extremes.EMPTY)
     return reduce(context, sizes, item)
 
 
@@ -279,7 +246,8 @@ def _reduced(
         and (total := _under_mask(context, function, grid, reduce))
     ):
         return finished(total)
-    return along(context, grid, axis, lambda *given: finished(reduce(*given)), keepdims)
+    each: Reducer = (lambda *given: finished(reduce(*given))) if rounds else reduce
+    return along(context, grid, axis, each, keepdims)
 
 
 def _with_options(
@@ -355,10 +323,10 @@ _total(np.sum, _arithmetic("+"))
 _total(np.prod, _arithmetic("*"))
 _total(np.mean, _mean)
 _EXACT: dict[Any, Reducer] = {
-    **dict.fromkeys((np.min, np.amin), extreme("<=")),
-    **dict.fromkeys((np.max, np.amax), extreme(">=")),
-    np.argmin: extreme("<=", wants_position=True),
-    np.argmax: extreme(">=", wants_position=True),
+    **dict.fromkeys((np.min, np.amin), Extreme("min")),
+    **dict.fromkeys((np.max, np.amax), Extreme("max")),
+    np.argmin: Extreme("min", gives_position=True),
+    np.argmax: Extreme("max", gives_position=True),
     np.count_nonzero: _count_nonzero,
     np.any: _logical("|"),
     np.all: _logical("&"),

@@ -41,6 +41,7 @@ Index: TypeAlias = tuple[Operand, ...]
 _FIXED_ELEMENTS = 1024
 # The most work for an element that is done again: if it has a name, and if it has none.
 _CHEAP, _FUSED = 8, 1000
+COSTLY = _FUSED + 1
 # How many statements back an expression is looked for.
 _RECENT = 400
 
@@ -157,13 +158,7 @@ def computed(
     """
     element, (type, weak), cost = tried(context, len(sizes), compute)
     array = replace(allocate(context, sizes, type), weak=weak)
-
-    def store(index: Index, _: AbstractValue) -> AbstractValue:
-        address = accesses.address_of(array, index, array.strides)
-        accesses.store(context, array, address, element(index))
-        return NONE
-
-    fill = filled(context, lambda: vectors.repeat(context, sizes, store))
+    fill = _fill(context, array, element)
     if operands is not None:
         reads = _reads(operands, in_step)
         context.open_arrays.expressions[array] = Expression(element, fill, reads, cost)
@@ -183,6 +178,60 @@ def computed_vector(
     reads = _reads(operands, in_step)
     context.open_arrays.expressions[made[0]] = Expression(element, fill, reads, cost)
     return made[0]
+
+
+def revise(
+    context: Context,
+    target: Vector | Array,
+    reads: Sequence[Array],
+    change: Callable[[Fused], Callable[[Index], AbstractValue]],
+) -> bool:
+    """Change an expression's array by making a longer expression of it. False if it is none.
+
+    `change(old)` gives the new elements. Beside `old` it may load from `reads`.
+    """
+    old, known = fused(context, target), context.open_arrays
+    if not isinstance(old, Fused):
+        return False
+    (array,), reads = arrays_in(target), (*reads, *old.expression.reads)
+
+    def may_read_it(views: Iterable[Array]) -> bool:
+        pointers = (view.pointer for view in views)
+        return any(p is array.pointer or not _is_definite(context, p) for p in pointers)
+
+    if may_read_it(reads):
+        return False
+    element, _, cost = tried(context, len(array.shape), change(old))
+    # `recent` counts on a fill changing nothing that was there before.
+    for other, expression in [*known.expressions.items()]:
+        if may_read_it(expression.reads):
+            del known.expressions[other]
+    known.expressions[target] = Expression(element, _fill(context, array, element), reads, cost)
+    return True
+
+
+def _is_definite(context: Context, pointer: Operand) -> bool:
+    """Whether it is to memory that goes by no other pointer, so far."""
+    return context.is_input(pointer) or _is_own(context, pointer)
+
+
+def _is_own(context: Context, pointer: Operand) -> bool:
+    private = [buffer.pointer for buffer in context.buffers if buffer.space == "private"]
+    return pointer in context.open_arrays.chosen or pointer in private
+
+
+def is_own(context: Context, array: Array) -> bool:
+    """Whether it is certain that no other item can reach it."""
+    return _is_own(context, array.pointer)
+
+
+def _fill(context: Context, array: Array, element: Callable[[Index], AbstractValue]) -> Block:
+    def store(index: Index, _: AbstractValue) -> AbstractValue:
+        address = accesses.address_of(array, index, array.strides)
+        accesses.store(context, array, address, element(index))
+        return NONE
+
+    return filled(context, lambda: vectors.repeat(context, array.shape, store))
 
 
 def _reads(operands: Iterable[AbstractValue], in_step: bool) -> tuple[Array, ...]:

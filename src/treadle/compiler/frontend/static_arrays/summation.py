@@ -1,8 +1,7 @@
 """Sums and products over a shape. Long float sums are blocked and compensated.
 
-A long sum keeps, beside its total, the sum of what each addition has rounded off. Those two do not
-wait for each other, as they would in Kahan's method, which only joins the blocks. Its error does
-not grow with the length, and it needs no wider type, which many GPUs would be slow at.
+Within a block, the terms go to a few partial sums in turn, and Kahan's method joins the blocks. The
+error does not grow with the length, and it needs no wider type, which many GPUs would be slow at.
 """
 
 import functools
@@ -14,12 +13,12 @@ from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import NONE, AbstractValue, Complex, Scalar, Tuple, literal
 from treadle.compiler.ir.nodes import Operand, integer
-from treadle.language.compensation import joined, with_error
+from treadle.language.compensation import compensated
 
 # Up to this many terms, a plain loop is quicker and its error is small.
 _SHORT = 128
-# In float32, the sum of the errors is itself accurate for this many terms.
-_BLOCK_BITS = 9
+# Each partial sum of a block has 16 terms, as in NumPy.
+_BLOCK_BITS, _PARTIAL_SUMS = 5, 2
 
 
 def accumulate(
@@ -85,11 +84,15 @@ def _in_blocks(
 
         def add_term(offset: Index, block: AbstractValue) -> AbstractValue:
             term = item((*index[:-1], let("add", first, offset[0])))
-            return calls.routine(context, with_error, *block.children(), term)
+            oldest, *others = block.children()
+            return Tuple((*others, operators.binary(context, "+", oldest, term)))
 
         count = let("min", let("sub", sizes[-1], first), length)
-        block = vectors.repeat(context, (count,), add_term, Tuple((zero, zero)))
-        return calls.routine(context, joined, *state.children(), *block.children())
+        block = vectors.repeat(context, (count,), add_term, Tuple((zero,) * _PARTIAL_SUMS))
+        total = functools.reduce(
+            functools.partial(operators.binary, context, "+"), block.children()
+        )
+        return calls.routine(context, compensated, *state.children(), total)
 
     return vectors.repeat(
         context, (*sizes[:-1], blocks), add_block, Tuple((zero, zero))

@@ -7,7 +7,7 @@ elements and emit loops beyond it. An array in memory can stand in for a vector 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 

@@ -185,8 +185,8 @@ class Magnitudes:
                 self.overflows.add(let.result)
             return SIGNED._replace(certain=let.result not in self.overflows)
         given = [self[argument] for argument in let.arguments]
-        if operation == "select":
-            return given[1].join(given[2])
+        if operation in ("select", "lookup"):
+            return functools.reduce(Bounds.join, given[1:])
         if (
             not unbounded
             and operation not in ("min", "max")
