@@ -23,6 +23,15 @@ DISTRIBUTIONS = {
     "exponential": {(2.5,): stats.expon(scale=2.5)},
     "gamma": {(a, 2.0): stats.gamma(a, scale=2) for a in (0.05, 0.7, 1.0, 3.5, 1e4)},
     "beta": {(a, b): stats.beta(a, b) for a, b in ((0.02, 3.0), (0.5, 0.5), (2.0, 5.0))},
+    "standard_exponential": {(): stats.expon()},
+    "standard_gamma": {(2.5,): stats.gamma(2.5)},
+    "chisquare": {(3.0,): stats.chi2(3)},
+    "standard_t": {(2.5,): stats.t(2.5)},
+    "standard_cauchy": {(): stats.cauchy()},
+    "laplace": {(1.0, 2.0): stats.laplace(1, 2)},
+    "rayleigh": {(3.0,): stats.rayleigh(scale=3)},
+    "weibull": {(1.5,): stats.weibull_min(1.5)},
+    "geometric": {(p,): stats.geom(p) for p in (0.6, 1e-4)},
     "integers": {(a, b): stats.randint(a, b) for a, b in ((-3, 4), (0, 3 * 2**29), (5, 3 * 2**50))},
     "poisson": {(lam,): stats.poisson(lam) for lam in (0.3, 9.9, 10.0, 77.7, 1e9)},
     "binomial": {
@@ -77,7 +86,32 @@ def test_single_precision_and_choices_follow_their_distributions(run):
         assert len(counts) == kinds and stats.chisquare(counts).pvalue > 1e-4
 
 
+def test_vectors_follow_their_distributions(run):
+    @tr.kernel
+    def sample(out, cov):
+        rng, rows = Generator(3, tr.index()), out[tr.index()]
+        rows[:2] = rng.multivariate_normal([1, 2, 3], cov, 2)
+        rows[2], rows[3] = rng.dirichlet([0.3, 2, 4]), rng.multinomial(20, [0.2, 0.5, 0.3])
+
+    cov = np.array([[4.0, 2, 6], [2, 2, 4], [6, 4, 10]])  # The last is the sum of the others.
+    out = run(sample.over(50_000), np.zeros((50_000, 4, 3)), cov)[0]
+    assert_follows(out[:, :2] @ [1, -3, 0], stats.norm(-5, math.sqrt(10)))
+    np.testing.assert_allclose(out[:, :2] @ [1, 1, -1], 0, atol=1e-12)
+    assert_follows(out[:, 2, 0], stats.beta(0.3, 6))
+    assert_follows(out[:, 2, 2], stats.beta(4, 2.3))
+    assert_follows(out[:, 3, 1], stats.binom(20, 0.5))
+    assert_follows(out[:, 3, 2], stats.binom(20, 0.3))
+    with pytest.raises(ValueError, match="positive semidefinite"):
+        run(sample.over(1), out[:1], -cov)
+
+
 case = Cases()
+
+
+@case
+def the_size_may_differ_between_items(i):
+    rng = Generator(1, i)
+    return rng.uniform(size=i).sum(), rng.standard_normal(i + 1)[-1]
 
 
 def scatter(rng):

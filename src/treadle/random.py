@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.language.values import unroll
+from treadle.language.ndarrays.basis import steps
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
@@ -133,6 +133,55 @@ class Generator:
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         """A beta float of mean `a / (a + b)`."""
         return _broadcast(self._beta, size, float, a, b)
+
+    def standard_exponential(self, size: Any = None) -> Any:
+        """An exponential float of mean 1."""
+        return self.exponential(1.0, size)
+
+    def standard_gamma(self, shape: Any, size: Any = None) -> Any:
+        """A gamma float of scale 1."""
+        return self.gamma(shape, 1.0, size)
+
+    def chisquare(self, df: Any, size: Any = None) -> Any:
+        """The sum of the squares of `df` standard normal floats."""
+        return _broadcast(self._chisquare, size, float, df)
+
+    def standard_t(self, df: Any, size: Any = None) -> Any:
+        """A float from Student's distribution."""
+        return _broadcast(self._student, size, float, df)
+
+    def standard_cauchy(self, size: Any = None) -> Any:
+        """A float from Cauchy's distribution."""
+        return _broadcast(lambda: math.tan(math.pi * self._centred()), size, float)
+
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """`loc`, plus or minus an exponential float of mean `scale`."""
+        return _broadcast(self._laplace, size, float, loc, scale)
+
+    def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
+        """The length of a vector of two normal floats of standard deviation `scale`."""
+        return _broadcast(self._rayleigh, size, float, scale)
+
+    def weibull(self, a: Any, size: Any = None) -> Any:
+        """An exponential float to the power `1 / a`."""
+        return _broadcast(self._weibull, size, float, a)
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        """The trials up to and including the first success."""
+        return _broadcast(self._geometric, size, int, p)
+
+    def multivariate_normal(self, mean: Any, cov: Any, size: int | None = None) -> Any:
+        """A normal vector, or `size` rows of them. `cov` must be positive semidefinite."""
+        factor = _semidefinite_factor(cov)
+        return _rows(lambda: np.asarray(mean) + factor @ self.standard_normal(len(factor)), size)
+
+    def dirichlet(self, alpha: Any, size: int | None = None) -> Any:
+        """A vector of shares that add up to 1, or `size` rows of them."""
+        return _rows(lambda: self._dirichlet(np.asarray(alpha)), size)
+
+    def multinomial(self, n: Any, pvals: Any, size: int | None = None) -> Any:
+        """How often each outcome comes in `n` trials. The last takes what probability is left."""
+        return _rows(lambda: self._multinomial(n, np.asarray(pvals)), size)
 
     def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False
@@ -258,6 +307,47 @@ class Generator:
             x, y = x * math.exp(min(log_x - log_y, 0.0)), y * math.exp(min(log_y - log_x, 0.0))
         return x / (x + y)
 
+    def _centred(self) -> float:
+        return float(_positive_fraction(self._bits(), False) - 0.5)
+
+    def _chisquare(self, df: Any) -> Any:
+        return self._gamma(_positive(df) / 2, 2.0)
+
+    def _student(self, df: Any) -> Any:
+        return self._standard_normal(False) * math.sqrt(df) / np.sqrt(self._chisquare(df)).item()
+
+    def _laplace(self, loc: Any, scale: Any) -> Any:
+        return loc + math.copysign(self._exponential(scale), self._centred())
+
+    def _rayleigh(self, scale: Any) -> Any:
+        return math.sqrt(2 * scale * self._exponential(scale))
+
+    def _weibull(self, a: Any) -> Any:
+        return self._exponential(1.0) ** (1 / _positive(a))
+
+    def _geometric(self, p: Any) -> int:
+        if not 1e-15 <= p <= 1:
+            raise ValueError("a geometric distribution needs 1e-15 <= p <= 1")
+        return math.ceil(self._log_of_fraction() / math.log1p(-float(p))) if p < 1 else 1
+
+    def _dirichlet(self, alpha: Any) -> Any:
+        logarithms = np.empty(len(alpha))
+        for k in _positions(logarithms.shape):
+            x, y = self._gamma_parts(_positive(alpha[k]))
+            logarithms[k] = math.log(x) + y
+        shares = np.exp(logarithms - logarithms.max())
+        return shares / shares.sum()
+
+    def _multinomial(self, n: Any, chances: Any) -> Any:
+        if not (chances.min() >= 0 and chances[:-1].sum() <= 1 + 1e-6 and n >= 0):
+            raise ValueError("a multinomial distribution needs n >= 0, and probabilities")
+        counts, left, rest = np.zeros(len(chances), int), _whole(n), 1.0
+        for k in range(len(chances) - 1):
+            counts[k] = self._binomial(left, chances[k] / rest if chances[k] < rest else 1.0)
+            left, rest = left - int(counts[k]), rest - float(chances[k])
+        counts[-1] = left
+        return counts
+
     def _integer(self, low: Any, high: Any, endpoint: Any) -> int:
         span = _span(low, _whole(high) + int(endpoint))
         while True:
@@ -288,7 +378,7 @@ class Generator:
 
     def _candidate(self, a: float, b: float, middle: float) -> tuple[Any, float, float]:
         """For transformed rejection: a count, a fraction to judge it by, and how central it is."""
-        u = _positive_fraction(self._bits(), False) - 0.5
+        u = self._centred()
         edge = 0.5 - abs(u)
         k = np.floor((2 * a / edge + b) * u + middle)
         return float(k), _positive_fraction(self._bits(), False), edge
@@ -332,6 +422,30 @@ class Generator:
         return last
 
 
+def _positive(parameter: Any) -> float:
+    if not 0 < parameter < math.inf:
+        raise ValueError("this parameter of a distribution must be positive and finite")
+    return float(parameter)
+
+
+def _semidefinite_factor(cov: Any) -> Any:
+    """Cholesky's, with a column of zeros for each direction that has no variance left."""
+    matrix = np.array(cov, float)
+    factor, n = np.zeros_like(matrix), len(matrix)
+    for k in steps(n, 4, n):
+        column = matrix[:, k] - factor @ factor[k]
+        noise = 1e-14 * n * matrix[k, k]
+        if column[k] > noise:
+            factor[:, k] = np.where(np.arange(n) >= k, column / math.sqrt(column[k]), 0)
+    if not np.all(np.abs(factor @ factor.T - matrix) <= 1e-6 * np.abs(matrix).max()):
+        raise ValueError("a covariance must be symmetric and positive semidefinite")
+    return factor
+
+
+def _rows(draw: Any, size: int | None) -> Any:
+    return draw() if size is None else np.array([draw() for _ in range(size)])
+
+
 def _log_ways(n: int, k: float) -> float:
     """The logarithm of `comb(n, k)`, but for a term that depends only on `n`."""
     return -math.lgamma(k + 1) - math.lgamma(n - k + 1)
@@ -350,7 +464,7 @@ def _count_possible(p: Any, count: Any) -> int:
 
 def _positions(shape: Any) -> Any:
     """Constant indices keep a short vector in registers."""
-    return unroll(range(shape[0])) if len(shape) == 1 and shape[0] <= 4 else np.ndindex(shape)
+    return steps(shape[0], 4, shape[0]) if len(shape) == 1 else np.ndindex(shape)
 
 
 def _sample(draw: Any, size: Any, dtype: Any, single: bool) -> Any:

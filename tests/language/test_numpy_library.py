@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
+from numpy import polynomial as series
 from porting import TARGETS
 
 import treadle as tr
@@ -189,6 +191,56 @@ def multiplying(i, v, m):
     )
 
 
+def optioning(i, v, m):
+    a, b, c, counts = np.empty_like(v), np.zeros(len(m), order="F"), v.copy(order="C"), v > 0
+    np.clip(np.cumsum(v, out=a), -1, 1, out=a)
+    np.dot(m, m.sum(axis=0, out=None), out=b)
+    np.copyto(c, 7, where=v < 0)
+    np.putmask(c, v > 1, [1, 2])
+    np.put(c, [0, -1], [5, 6])
+    turned = m.copy().T
+    turned.flat[:: len(m) + 1] = 0
+    with np.errstate(all="ignore"):
+        shares = np.divide(3, counts + 0, out=np.ones(len(v)), where=counts)
+    return (
+        *(a, b, c, turned, shares, m.flatten("F"), v.reshape((2, -1), order="F"), m.flat[-2]),
+        *(np.array(v, copy=True), v.astype(float, copy=False), np.var(counts, dtype=float)),
+        *(np.linspace(-3, 3, 5, dtype=int), *np.linspace(m[0], i, 3, retstep=True), m.nbytes),
+        *(np.mgrid[:2, 0:1:3j], np.ogrid[:2, :3][1], v[np.s_[1:3]], np.diagflat(m[:2, :2])),
+        *(
+            np.isposinf(v * np.inf),
+            np.fix(v),
+            np.isscalar(v[0]),
+            np.issubdtype(v.dtype, np.floating),
+        ),
+    )
+
+
+POSITIVE_PART = np.vectorize(lambda x: x if x > 0 else 0.0)
+
+
+def mapping(i, v, m):
+    _, first, inverse, counts = np.unique(v > 0, True, True, True)
+    return (
+        *(POSITIVE_PART(v), np.apply_along_axis(np.diff, 0, m), np.lexsort((v, v > 0))),
+        *(np.fromiter((x * x for x in v), float), np.array([v * x for x in m[0]])),
+        *(np.std([abs(x) for x in v]), np.lib.stride_tricks.sliding_window_view(m, 2, 0)),
+        *(first.sum(), inverse, counts.max(), *np.broadcast_arrays(v[:2, None], v)),
+        *(np.polyder(v, 2), np.polyint(v), series.polynomial.polyval(v, m[0])),
+        *(series.chebyshev.chebval(v, m[0]), series.legendre.legval(v[0], m[0])),
+        *(series.hermite.hermval(v, [1, 2, 3]), *series.legendre.leggauss(3)),
+    )
+
+
+def transforming(i, v, m):
+    z = np.fft.ifft(v * np.hanning(len(v)), 8, norm="ortho")
+    half = np.fft.rfft(m, axis=0)
+    return (
+        *(z.real, z.imag, np.fft.fftshift(np.fft.fft(v)).imag, half.imag, np.blackman(5)),
+        *(np.fft.irfft(half, len(m), 0), np.fft.fftfreq(len(m), 0.5), np.fft.rfftfreq(len(v))),
+    )
+
+
 FORMS = ("registers", "memory", "any length", "interpreted")
 # Compiling is slow, so only `TREADLE_TEST_TARGETS=all` tries every group in every form.
 USUAL = {
@@ -203,6 +255,9 @@ USUAL = {
     running: ("registers",),
     lesser: ("registers",),
     multiplying: ("registers",),
+    optioning: ("registers", "interpreted"),
+    mapping: ("registers",),
+    transforming: ("registers",),
 }
 
 
@@ -261,6 +316,32 @@ def test_linear_algebra(run, monkeypatch, group, shape, dtype, interpreted):
     arrays = [(x if dtype is complex else x.real).astype(dtype) for x in (a, b)]
     rtol = 2e-3 if dtype is np.float32 else 1e-9
     assert_as_numpy(run, group, *arrays, as_vectors=False, rtol=rtol)
+
+
+def as_in_scipy(i, a, b):
+    square = a @ a.T + np.eye(len(a))
+    both = np.stack((a, square))
+    return (
+        *(scipy.linalg.expm(a * 10.0 ** (1 - 4 * i)), scipy.linalg.solve(a, b)),
+        *(scipy.linalg.solve_triangular(a, square), scipy.linalg.cholesky(square)),
+        *(scipy.linalg.cho_solve(scipy.linalg.cho_factor(square), b), scipy.linalg.det(a)),
+        *(np.linalg.inv(both), np.linalg.solve(both, b), np.linalg.vector_norm(a, ord=1)),
+    )
+
+
+def test_scipys_linear_algebra(run):
+    arrays = RANDOM.normal(size=(ITEMS, 3, 3)), RANDOM.normal(size=(ITEMS, 3))
+    assert_as_numpy(run, as_in_scipy, *arrays)
+
+
+def test_functions_under_one_decorator_get_their_own_code(run):
+    @tr.kernel
+    def once(out, function, a):
+        out[:] = function(a)
+
+    a = np.array([[2.0, 1], [1, 3]])
+    for function in (scipy.linalg.cholesky, scipy.linalg.inv, scipy.linalg.expm):
+        np.testing.assert_allclose(run(once.over(1), 0 * a, function, a)[0], function(a))
 
 
 def smooth_results(m):

@@ -616,3 +616,37 @@ def test_stores_under_masks_lengthen_an_expression(kernel, run, fixed):
     ahead, behind = (np.array([_piecewise(y * (1 + h)) for y in x]) for h in (1e-6, -1e-6))
     found = run(slopes.over(3), np.zeros((3, 20)), x)[0]
     np.testing.assert_allclose(found, (ahead - behind) / 2e-6, 1e-6, 1e-8)
+
+
+def test_arrays_grow_and_shrink_in_loops(kernel, run):
+    def work(i, out, x):
+        kept, rows, ordered, rest = np.array([]), np.empty((0, 2)), np.zeros(1), x[i]
+        for value in x[i]:
+            rows = np.vstack([rows, [value, 1]])
+            ordered = np.insert(ordered, np.searchsorted(ordered, value), value)
+        while len(rest) > 2 + i:
+            kept, rest = np.append(kept, rest.max()), np.delete(rest, rest.argmax())
+        out[i] = kept.mean(), rest[0], ordered[2], *rows.sum(axis=0)
+
+    assert_as_python(kernel, run, work, 3, np.zeros((3, 5)), np.cos(np.arange(60)).reshape(3, 20))
+
+
+def test_growth_in_a_while_loop_has_a_limit(run):
+    @tr.kernel
+    def grow(lengths):
+        times = np.array([])
+        while len(times) < lengths[tr.index()]:
+            times = np.append(times, 1.0)
+        lengths[tr.index()] = -times.sum()
+
+    assert run(grow, np.array([0, 1024]))[0].tolist() == [0, -1024]
+    with pytest.raises(MemoryError, match="no room for an array"):
+        run(grow, np.array([2000]))
+
+
+def test_a_list_of_run_time_length_has_a_derivative(run):
+    @tr.kernel
+    def slopes(out, n):
+        out[:] = tr.jvp(lambda x: [x * k for k in range(n[0])], (2.0,), (1.0,))[1]
+
+    assert run(slopes.over(1), np.zeros(3), np.array([3]))[0].tolist() == [0, 1, 2]

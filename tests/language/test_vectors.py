@@ -418,7 +418,7 @@ def floats_into_integers(a):
         (lambda a: print(np.zeros(3) + np.zeros(4)), "3 and 4"),
         (lambda a: print(np.zeros((2, 3)) @ np.zeros(2)), "3 and 2"),
         (lambda a: print(np.zeros(10**9)), "65,536"),
-        (lambda a: print(np.array([])), "65,536"),
+        (lambda a: print(tr.vector(a, 0)), "65,536"),
         (lambda a: print(np.array([[1, 2], [3]])), "differ in shape"),
         (lambda a: print(1 if np.zeros(2) else 0), ".any()"),
         (lambda a: print(a[:, [0, 1]]), "only integers before it"),

@@ -2,6 +2,7 @@
 
 import sys
 import types
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -60,14 +61,14 @@ def here() -> Place:
     return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
-def spans() -> set[tuple[Any, ...]]:
+def spans() -> Counter[tuple[Any, ...]]:
     """The file, and the start and end, of what each of the running item's frames is evaluating."""
-    found = set()
+    found = Counter[tuple[Any, ...]]()
     for frame in kernel_frames():
         code = frame.f_code
         positions = _POSITIONS.get(code) or _POSITIONS.keep(code, list(code.co_positions()))
         line, end_line, column, end_column = (part or 0 for part in positions[frame.f_lasti // 2])
-        found.add((code.co_filename, line, column, end_line, end_column))
+        found[code.co_filename, line, column, end_line, end_column] += 1
     return found
 
 

@@ -5,7 +5,7 @@ cannot show that, so the types come from the front end's survey of the whole ker
 """
 
 import operator
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -83,13 +83,14 @@ def _kind_here(key: Key) -> _Kind:
     spans, positions = frames.spans(), launch.scheduler.item.positions
     turns = {loop: turn for loop, turn in positions.items() if loop in (launch.unrolled or ())}
 
-    def distance(copy: _Copy) -> tuple[int, int]:
+    def distance(copy: _Copy) -> tuple[int, int, int]:
         # A call made by an operator may be known only by the statement that it is in.
-        inexact = [call for call in copy.calls if call not in spans]
+        inexact = [*(Counter(copy.calls) - spans).elements()]
         absent = sum(not any(_holds(call, span) for span in spans) for call in inexact)
-        return absent + sum(turns.get(loop) != turn for loop, turn in copy.turns), len(inexact)
+        absent += sum(turns.get(loop) != turn for loop, turn in copy.turns)
+        return absent, len(inexact), -len(copy.calls)  # A recursion's outer levels match too.
 
-    place = key, frozenset(spans), *turns.items()
+    place = key, frozenset(spans.items()), *turns.items()
     if place not in launch.types_by_place:
         launch.types_by_place[place] = min(copies, key=distance).kind
     kind: _Kind = launch.types_by_place[place]

@@ -156,6 +156,8 @@ def attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, np.ndarray) and name in (owner.dtype.names or ()):
         if not hasattr(owner, name):
             return Items(owner, "", "").get(name)
+    if name == "value" and type(owner) is int:  # It was a member of an `IntEnum`.
+        return owner
     if isinstance(owner, Vector) and name in ("dtype", "itemsize"):
         return getattr(owner.plain(), name)
     if isinstance(owner, super):
@@ -309,8 +311,8 @@ class Items:
                 return library.call(_get, self.owner, key, arrays.called(self.name))
             array, index = arrays.locate(self.owner, key, self.name)
             return array if index is None else arrays.load(array, index, self.name_of(array))
-        if self.owner is np.r_ or self.owner is np.c_:
-            return library.call(ndarrays.joined, self.owner is np.r_, key)
+        if (maker := subscripts.MAKERS.get(id(self.owner), "s_")) != "s_":
+            return library.call(ndarrays.subscripted, maker, key)
         written = special(self.owner, "getitem")
         return written(key) if written else self.owner[key]
 

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import registry
+from treadle.compiler.frontend import calls, registry
+from treadle.compiler.frontend.values import StaticObject
 from treadle.debug import arrays, library, operations, scalars, standard_library
 from treadle.debug.operations import binary, iterate, special, truth
 
 # Python's own versions of these already mean what they do in a kernel.
-_UNCHANGED = (range, slice, isinstance, functools.partial, np.dtype, np.finfo, np.iinfo)
+_UNCHANGED = (
+    *(callable, isinstance, ord, range, slice, str, functools.partial),
+    *(np.dtype, np.errstate, np.finfo, np.iinfo, np.vectorize),
+)
 
 
 def substitute(function: Any) -> Any:
@@ -23,7 +27,13 @@ def substitute(function: Any) -> Any:
         return _SUBSTITUTES.get(id(function))
     if str(getattr(function, "__module__", "")).startswith("treadle.language"):
         return function
-    return functools.partial(library.call_or_else, function, handler)
+    return functools.partial(library.call_or_else, function, _as_called(function))
+
+
+@functools.cache
+def _as_called(function: Any) -> Callable[..., Any]:
+    callee = StaticObject(function)
+    return lambda context, /, *arguments, **named: calls.call(context, callee, arguments, named)
 
 
 def _conversion(cls: type) -> Callable[..., Any]:
@@ -101,7 +111,9 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
         for name in ("neg", "pos", "invert", "abs")
     },
     abs: functools.partial(operations.unary, "abs"),
-    pow: lambda base, exp: binary("pow", base, exp),
+    pow: lambda base, exp, mod=None: (
+        binary("pow", base, exp) if mod is None else pow(int(base), int(exp), int(mod))
+    ),
     divmod: _divmod,
     bool: lambda value=False, /: truth(value),
     operator.truth: truth,

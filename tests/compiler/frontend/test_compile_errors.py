@@ -198,7 +198,7 @@ def draws_without_unpacking(x):
         (lambda x: tr.random.Philox(1).random(), "`uniform`"),
         (draws_without_unpacking, "x, rng = rng.uniform()"),
         (lambda x: itertools.groupby(x), "nested `for` loops"),
-        (lambda x: "%f" % x[0, 0], "f-string"),  # noqa: UP031
+        (lambda x: "%-9f" % x[0, 0], "f-string"),  # noqa: UP031
         (lambda x: np.linalg.eig(x), "eigh"),
         (unpacks_too_few, "range is 2-D"),
         (appends_in_a_loop, "tr.unroll"),
@@ -233,14 +233,14 @@ def test_a_stream_of_the_wrong_type_is_refused_at_the_users_line():
 
 
 def test_a_fault_in_an_installed_package_names_the_users_call():
-    from scipy.special import stirling2
+    from scipy.special import jn_zeros
 
     def total(x):
-        x[0] = stirling2(x, 2)  # here
+        x[0] = jn_zeros(0, 2)[0]  # here
 
     text = str(error_of(total, np.zeros(3)))
     assert f"line {line_of(total, '# here')}, in total goes into an installed package" in text
-    assert "(within `stirling2` of scipy)" in text and "# here" in text and "-packages" not in text
+    assert "(within `jn_zeros` of scipy)" in text and "# here" in text and "-packages" not in text
 
 
 def test_a_compile_error_is_a_type_error():

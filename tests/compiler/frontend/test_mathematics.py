@@ -122,6 +122,7 @@ def test_the_tables_here_cover_the_front_end():
     assert len(known) > 100
     # `test_newer_pythons.py` has these.
     added = {vars(math).get(n) for n in ("fmin", "fmax", "signbit", "isnormal", "issubnormal")}
+    added.add(math.fsum)  # And `test_standard_library.py` this.
     assert known - of_vectors - added - {np.conjugate} <= set(itertools.chain(*tables))
 
 

@@ -1,6 +1,7 @@
 """Reads attributes by Python's rules: properties, then fields, then the class."""
 
 import functools
+import itertools
 import types
 from collections.abc import Callable
 from typing import NoReturn
@@ -12,9 +13,11 @@ from treadle.compiler.frontend import (
     calls,
     elements,
     flow,
+    items,
     operators,
     refinement,
     remedies,
+    routines,
     static_objects,
 )
 from treadle.compiler.frontend.context import Context, Unreachable
@@ -66,6 +69,7 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
 
 # The methods that `dataclass` writes.
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
+_CLASS_METHODS = ((dict, "fromkeys"), (itertools.chain, "from_iterable"))
 # Methods of numbers, and the functions that do the same.
 _NUMBER_METHODS = {"astype": np.astype, "view": values.bitcast, "conj": np.conjugate}
 
@@ -74,6 +78,8 @@ def attribute(context: Context, owner: AbstractValue, name: str) -> AbstractValu
     """`owner.name`."""
     if isinstance(owner, TaggedUnion):
         return _of_choice(context, owner, name)
+    if name == "value" and isinstance(owner, Scalar) and owner.weak and owner.type.is_integer:
+        return owner  # A member of an `IntEnum` is a plain int here.
     return find(context, operators.usable(context, owner), name) or _refuse(context, owner, name)
 
 
@@ -113,6 +119,10 @@ def has_attribute(context: Context, owner: AbstractValue, name: str) -> Abstract
 def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | None:
     """`owner.name`, or None if there is no such attribute."""
     match owner:
+        case Array() | Vector() | List() | Stack() | Dict() | Tuple(cls=None) if (
+            name == "__getitem__"
+        ):
+            return Partial(Method(items.get), (owner,), {})
         case Array() if name in _ARRAY_ATTRIBUTES:
             return _ARRAY_ATTRIBUTES[name](context, owner)
         case Array(dtype) | Fields(dtype) if dtype.kind == "V":
@@ -141,6 +151,14 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
             return bounds[("start", "stop", "step").index(name)]
         case Compound("super", (StaticObject() as after, instance)):
             return _inherited(context, after, instance, name)
+        case StaticObject(str(text)) if not static_objects.is_enum_member(owner):
+            from treadle.compiler.frontend import strings
+
+            return strings.attribute(text, name)
+        case StaticObject(type() as own) if (own, name) in _CLASS_METHODS:
+            from treadle.compiler.frontend import iteration_routines
+
+            return StaticObject(getattr(iteration_routines, name))
         case StaticObject(type()) if remedies.is_numbas(owner.value):
             return None
         case StaticObject(types.ModuleType()):
@@ -174,6 +192,8 @@ def _of_number(number: Number, name: str) -> AbstractValue | None:
         from treadle.compiler.frontend import bits
 
         return Partial(Method(getattr(bits, name)), (number,), {})
+    if name == "is_integer" and type.kind != "c":
+        return Partial(StaticObject(routines.is_integer), (number,), {})
     # What computes as a Python int here may be a narrow NumPy integer to the user.
     if name in _NUMBER_METHODS:
         return Partial(StaticObject(_NUMBER_METHODS[name]), (number,), {})

@@ -29,10 +29,12 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Closure,
     Complex,
     Compound,
     Dict,
     List,
+    Method,
     Partial,
     Scalar,
     Stack,
@@ -53,11 +55,39 @@ _SHORT = (FLOAT16, FLOAT32)
 
 handles(range)(iteration.make_range)
 handles(abs, operator.abs)(lambda context, x, /: operators.unary(context, "abs", x))
-handles(pow)(lambda context, base, exp: operators.binary(context, "**", base, exp))
 handles(bool, operator.truth)(lambda context, x, /: Scalar(operators.truth(context, x)))
 handles(tuple)(lambda context, items=_EMPTY, /: Tuple(iteration.unpack(context, items)))
 handles(functools.partial)(lambda context, f, /, *args, **named: Partial(f, args, named))
 handles(object.__init__)(lambda context, instance, /: NONE)
+
+
+@handles(pow)
+def _pow(
+    context: Context, base: AbstractValue, exp: AbstractValue, mod: AbstractValue = NONE
+) -> AbstractValue:
+    if is_none(mod):
+        return operators.binary(context, "**", base, exp)
+    given = (operators.whole_number(context, n, "an argument of `pow`") for n in (base, exp, mod))
+    return calls.routine(context, routines.modular_power, *(to_int(context, n) for n in given))
+
+
+@handles(ord)
+def _ord(context: Context, character: AbstractValue, /) -> AbstractValue:
+    if isinstance(character, TaggedUnion):
+        return flow.for_each_alternative(context, character, functools.partial(_ord, context))
+    if len(text := text_of(character) or "") != 1:
+        context.fail(f"`ord` needs one character, not {character.describe()}")
+    return literal(ord(text))
+
+
+@handles(callable)
+def _callable(context: Context, aval: AbstractValue, /) -> AbstractValue:
+    if isinstance(aval, TaggedUnion):
+        return flow.for_each_alternative(context, aval, functools.partial(_callable, context))
+    if attributes.class_of(context, operators.usable(context, aval)):
+        return attributes.has_attribute(context, aval, "__call__")
+    is_static = isinstance(aval, StaticObject) and callable(aval.value)
+    return literal(is_static or isinstance(aval, Closure | Method | Partial))
 
 
 @handles(list)
@@ -124,7 +154,8 @@ def _unary_operator(symbol: str) -> None:
 
 def _scalar_type(type: Type) -> None:
     # Several classes can share a dtype, as `np.int64` and `np.longlong` do.
-    classes = {cls for cls in np.sctypeDict.values() if np.dtype(cls).name == type.name}
+    dtype = np.dtype(type.name)
+    classes = {cls for cls in set(np.sctypeDict.values()) if np.dtype(cls) == dtype}
 
     @handles(*classes)
     def make(context: Context, x: AbstractValue = _ZERO, /) -> AbstractValue:
@@ -182,6 +213,10 @@ def _to_float(context: Context, x: AbstractValue = _ZERO, /) -> AbstractValue:
 def _length(context: Context, sized: AbstractValue, /) -> AbstractValue:
     if isinstance(sized, TaggedUnion):
         return flow.for_each_alternative(context, sized, lambda option: _length(context, option))
+    if (text := text_of(sized)) is not None:
+        return literal(len(text))
+    if static_objects.is_enum(sized):
+        sized = iteration.take(context, sized)
     method = attributes.special_method(context, sized, "__len__")
     if method is not None:
         return calls.call(context, method, ())

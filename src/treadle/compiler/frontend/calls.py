@@ -21,6 +21,7 @@ from treadle.compiler.frontend import (
     recursion,
     registry,
     remedies,
+    routines,
     scopes,
     statements,
     static_objects,
@@ -42,6 +43,7 @@ from treadle.compiler.frontend.values import (
 )
 
 CALL_DEPTH_LIMIT = 32
+_SHARED_OPTIONS = {"copy", "dtype", "order", "out"}  # of NumPy's functions
 _COROUTINE = 0x280  # among the flags of code
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
 
@@ -64,6 +66,10 @@ def call(
     if isinstance(callee, StaticObject) and callee.read is not None:
         if remedies.is_numbas(callee.value):
             return _of_numba(context, callee, arguments)
+        if type(callee.value) is np.vectorize:
+            from treadle.compiler.frontend.static_arrays import library
+
+            callee = library.vectorized(context, callee)
     match operators.usable(context, callee):
         case TaggedUnion() as choice:
             return flow.for_each_alternative(
@@ -87,14 +93,19 @@ def call(
         case StaticObject(value) as function:
             known = registry.handler_for(value)
             if known is not None:
-                if any(isinstance(aval, Stack) for aval in arguments) and _only_reads(value):
-                    return _on_lists(context, function, arguments, keywords)
+                _record_wrapped(context, function)
+                if _only_reads(value) and (
+                    found := _of_numpy(context, function, arguments, keywords)
+                ):
+                    return found
                 return _built_in(context, f"`{value.__name__}`", known, arguments, keywords)
             if isinstance(value, types.FunctionType) and value.__module__ != "random":
                 if not static_objects.is_library(value) or value.__module__.startswith("treadle."):
                     return call_function(
                         context, _overloaded(context, function), arguments, keywords
                     )
+            elif static_objects.is_enum(function) and len(arguments) == 1 and not keywords:
+                return routine(context, routines.member_of, function, *arguments)
             elif isinstance(value, type) and value.__module__.partition(".")[0] not in _OPAQUE:
                 return instances.construct(context, function, arguments, keywords)
     method = attributes.special_method(context, callee, "__call__")
@@ -104,6 +115,35 @@ def call(
         name = getattr(callee.value, "__name__", type(callee.value).__name__)
         context.fail(f"`{name}` cannot be called in a kernel", remedies.for_callee(callee.value))
     context.fail(f"{callee.describe()} cannot be called")
+
+
+def _record_wrapped(context: Context, function: AbstractValue | None) -> None:
+    """Functions under one decorator have the same code, so the cache needs what they wrap."""
+    while isinstance(function, StaticObject) and isinstance(function.value, types.FunctionType):
+        if function.read is None or static_objects.is_library(function.value):
+            return
+        function = static_objects.follow(context, function, "field", "__wrapped__")
+
+
+def _of_numpy(
+    context: Context,
+    function: StaticObject,
+    arguments: Sequence[AbstractValue],
+    keywords: Mapping[str, AbstractValue],
+) -> AbstractValue | None:
+    """A call that has to be simplified for its handler. None if it need not be."""
+    found = flow.for_each_form(
+        context,
+        Tuple(tuple(arguments)),
+        lambda own: call(context, function, own.children(), keywords),
+    )
+    if not found and not _SHARED_OPTIONS.isdisjoint(keywords):
+        from treadle.compiler.frontend.static_arrays import keywords as options
+
+        found = options.call(context, function.value, arguments, keywords)
+    if not found and any(isinstance(aval, Stack) for aval in arguments):
+        return _on_lists(context, function, arguments, keywords)
+    return found
 
 
 def _on_lists(
@@ -124,7 +164,7 @@ def _on_lists(
 
 
 def _only_reads(function: object) -> bool:
-    package = getattr(function, "__module__", "numpy").partition(".")[0]
+    package = str(getattr(function, "__module__", "numpy")).partition(".")[0]
     return package in ("numpy", "scipy") or function is print
 
 

@@ -9,7 +9,7 @@ import ast
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from treadle.compiler.frontend import (
     lists,
     operators,
     scopes,
+    sizes,
     subscripts,
 )
 from treadle.compiler.frontend.context import Context, Frame
@@ -43,6 +44,7 @@ from treadle.compiler.frontend.values import (
     Vector,
     literal,
 )
+from treadle.compiler.ir.nodes import Operand, integer
 
 _OUTERMOST, _PREPARE, _STEP, _STOP, _STATE = (
     "<outermost>",
@@ -56,6 +58,7 @@ _ITEM = "<item>"
 
 # A loop over a range or an array up to this long is unrolled, as one over a vector is.
 _SHORT = 16
+_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.min, np.max, np.argmin, np.argmax)
 
 
 @dataclass(eq=False, repr=False)
@@ -87,7 +90,7 @@ def argument(
         return collect(context, begin(context, node))
     if not is_list and calls_any(next):
         return _first_only(context, begin(context, node))
-    if not is_list or not calls_any(np.array, np.asarray, np.stack):
+    if not is_list or not calls_any(np.array, np.asarray, np.stack, *_REDUCTIONS):
         return expressions.evaluate(context, node)
     generator, (clause, *others) = begin(context, node), node.generators
     if (
@@ -96,9 +99,11 @@ def argument(
         and iteration.unrolled_length(context, generator.outermost) is None
     ):
         size = Scalar(iteration.length(context, generator.outermost))
-        count = operators.known_integer(context, size, "the length of a vector")
-        if count > _SHORT:
-            return _stacked(context, generator, count)
+        if context.is_launched(size.operand) or context.is_static(size.operand):
+            if sizes.stay_open(context, (size.operand,)):
+                return _in_scratch(context, generator, size.operand)
+            if (count := operators.known_integer(context, size, "a length")) > _SHORT:
+                return _stacked(context, generator, count)
     return collect(context, generator)
 
 
@@ -125,6 +130,40 @@ def _stacked(context: Context, generator: Generator, count: int) -> AbstractValu
 
     fold(context, generator, literal(0), put)
     return lifetime.vector()
+
+
+def _in_scratch(context: Context, generator: Generator, count: Operand) -> AbstractValue:
+    """The same for a count that stays open. Its items are compiled twice, to learn their form."""
+    from treadle.compiler.frontend.static_arrays import scratch, vectors
+
+    rows: list[AbstractValue] = []
+
+    def note(state: AbstractValue, item: AbstractValue) -> AbstractValue:
+        rows.append(vectors.operand(context, item))
+        return state
+
+    undo, before = context.checkpoint(), context.state(context.frame.variables)
+    with context.appending_to([]):
+        fold(context, generator, NONE, note)
+    undo()
+    context.frame.variables = context.resume(before)
+    row = rows[-1] if rows else literal(0.0)
+    if isinstance(row, Vector | Array):
+        type, weak = vectors.kind_of(row)
+    else:
+        type, weak = elements.kind_of(elements.number(context, row, "an element"))
+    inner = vectors.sizes_of(row)
+    if not all(map(context.is_launched, inner)):
+        inner = tuple(map(integer, vectors.known_sizes(context, inner)))
+    array = replace(scratch.allocate(context, (count, *inner), type), weak=weak)
+
+    def put(position: AbstractValue, item: AbstractValue) -> AbstractValue:
+        subscripts.put(context, array, position, item)
+        return operators.binary(context, "+", position, literal(1))
+
+    with context.holding(array):
+        fold(context, generator, literal(0), put)
+    return array
 
 
 def begin(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Generator:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from treadle.compiler.frontend import (
@@ -54,6 +55,31 @@ def _replace(context: Context, obj: AbstractValue, /, **changes: AbstractValue) 
         context.fail(f"`replace` needs an instance of a dataclass, not {obj.describe()}", remedy)
     kept = {n: attributes.attribute(context, obj, n) for n in names.split() if n not in changes}
     return calls.call(context, cls, (), kept | changes)
+
+
+def _unpacks(function: Any, pack: Callable[[dict[str, AbstractValue]], AbstractValue]) -> None:
+    @handles(function)
+    def handler(context: Context, obj: AbstractValue, /) -> AbstractValue:
+        def unpacked(aval: AbstractValue) -> AbstractValue:
+            cls = attributes.class_of(context, aval)
+            if cls is None or static_objects.ask(context, cls, "compared fields") is None:
+                if isinstance(aval, Tuple | Dict):
+                    return aval.with_children([*map(unpacked, aval.children())])
+                return aval
+            names = static_objects.ask(context, cls, "field names") or "?"
+            if "?" in names:
+                context.fail(f"cannot tell the fields of {aval.describe()}", "Name each of them.")
+            return pack(
+                {n: unpacked(attributes.attribute(context, aval, n)) for n in names.split()}
+            )
+
+        if not attributes.class_of(context, operators.usable(context, obj)):
+            context.fail(f"`{function.__name__}` needs a dataclass, not {obj.describe()}")
+        return _deepcopy(context, unpacked(obj))
+
+
+_unpacks(dataclasses.asdict, Dict)
+_unpacks(dataclasses.astuple, lambda fields: Tuple(tuple(fields.values())))
 
 
 def compare_fields(

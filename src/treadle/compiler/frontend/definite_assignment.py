@@ -44,6 +44,8 @@ class _Analysis:
                 elif part.id not in known or isinstance(part.ctx, ast.Del):
                     self.found.update([part.id] * (not isinstance(part.ctx, ast.Store)))
                 continue
+            if isinstance(part, ast.alias):
+                stored.add(part.asname or part.name.partition(".")[0])
             if isinstance(part, ast.pattern):
                 stored.update(filter(None, (getattr(part, "name", ""), getattr(part, "rest", ""))))
             is_certain &= not isinstance(part, ast.NamedExpr | ast.comprehension | ast.FunctionDef)

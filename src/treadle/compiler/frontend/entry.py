@@ -127,7 +127,8 @@ def lower(
     if arrays.fills or arrays.layouts:
         from treadle.compiler.passes.scratch import drop_unread, reserve
 
-        kernel = reserve(drop_unread(kernel, arrays.fills), arrays.windows, context.sites)
+        kernel = drop_unread(kernel, arrays.fills)
+        kernel = reserve(kernel, arrays.windows, arrays.joined, context.sites)
     if context.lifetime_starts:
         from treadle.compiler.passes.stack_colouring import colour_stack
 

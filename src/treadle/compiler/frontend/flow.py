@@ -10,11 +10,14 @@ from treadle.compiler.frontend.context import Variables as Variables
 from treadle.compiler.frontend.joins import RESULT as RESULT
 from treadle.compiler.frontend.joins import Changes as Changes
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
+from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.unification import Unifier
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
     TaggedUnion,
+    Tuple,
     Vector,
     is_none,
     options_of,
@@ -38,6 +41,8 @@ from treadle.errors import CompileError
 
 # A change of type may move along a chain of variables, by one in each round.
 TYPING_ROUNDS = 40
+# A variable that has had vectors of more lengths than this, in as many rounds, keeps growing.
+_GROWING = 3
 
 
 def branch(
@@ -148,14 +153,35 @@ def for_each_alternative(
     return switch(context, choice.tag.operand, choice.options, checked)
 
 
-def _prefer_arrays(context: Context) -> None:
+def for_each_form(
+    context: Context, aval: AbstractValue, use: Callable[[AbstractValue], AbstractValue | None]
+) -> AbstractValue | None:
+    """The same for a choice of arrays, which may be within tuples. None if there is none."""
+    if isinstance(aval, TaggedUnion):
+        if any(isinstance(option, Vector | Array) for option in aval.options):
+            return for_each_alternative(context, aval, lambda option: use(option) or NONE)
+    parts = aval.items if isinstance(aval, Tuple) else ()
+    for position, part in enumerate(parts):
+
+        def within(option: AbstractValue, n: int = position) -> AbstractValue | None:
+            return use(aval.with_children([*parts[:n], option, *parts[n + 1 :]]))
+
+        if isinstance(part, Tuple | TaggedUnion) and (
+            found := for_each_form(context, part, within)
+        ):
+            return found
+    return None
+
+
+def _prefer_arrays(context: Context, most: int = 1) -> None:
     """Start again if a variable holds vectors of several lengths. As arrays they have one type."""
     shapes: set[tuple[int, ...]] = set()
-    for held in context.frame.variables.values():
+    held_now = (heap.current(context, aval) for aval in context.frame.variables.values())
+    for held in (part for aval in held_now for part in descendants(aval)):
         grids = [option for option in options_of(held) if isinstance(option, Vector | Array)]
         ranks = [len(grid.shape) for grid in grids]
         shapes |= {
-            g.shape for g in grids if isinstance(g, Vector) and ranks.count(len(g.shape)) > 1
+            g.shape for g in grids if isinstance(g, Vector) and ranks.count(len(g.shape)) > most
         }
     if not shapes <= context.open_arrays.in_memory:
         raise MustBeInMemory(shapes)
@@ -221,11 +247,13 @@ def loop(
     before = context.state(frame.variables)
     head = joins.LoopHead(context, before, changes._replace(assigned=assigned))
     undo = context.checkpoint()
-    for _ in range(TYPING_ROUNDS):
+    for turn in range(TYPING_ROUNDS):
         body: list[Statement] = []
         at_end = None
         undo()
         frame.variables = context.resume(head.phis)
+        if turn >= _GROWING:
+            _prefer_arrays(context, _GROWING)
         with context.appending_to(body), context.looping(first):
             run()
             at_end = context.state(frame.variables)

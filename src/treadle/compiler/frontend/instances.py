@@ -35,6 +35,11 @@ def construct(
     title = cls.value.__name__
     if cls.value is types.SimpleNamespace and not arguments:
         return Record(cls, dict(keywords))
+    if cls.value.__module__ == "collections" and issubclass(cls.value, dict):
+        context.fail(
+            f"`{title}` cannot be created in a kernel, where a dict's keys are fixed",
+            "Use an array, or a dict that has all its keys from the start.",
+        )
     listed = static_objects.ask(context, cls, "field names")
     names = listed.split() if listed is not None else None
     is_tuple = static_objects.ask(context, cls, "derives from", "builtins.tuple")

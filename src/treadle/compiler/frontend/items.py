@@ -1,11 +1,16 @@
 """Sends each subscript to a list, a dict, a vector or a record, or on to `subscripts.py`."""
 
-from collections.abc import Callable
-
-from treadle.compiler.frontend import attributes, calls, flow, heap, operators, subscripts
+from treadle.compiler.frontend import (
+    attributes,
+    calls,
+    flow,
+    heap,
+    operators,
+    static_objects,
+    subscripts,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
-    NONE,
     AbstractValue,
     Array,
     Compound,
@@ -16,32 +21,16 @@ from treadle.compiler.frontend.values import (
     Stack,
     StaticObject,
     TaggedUnion,
-    Tuple,
     Vector,
-    is_none,
 )
 
 
-def _for_each_key(
-    context: Context, key: AbstractValue, use: Callable[[AbstractValue], AbstractValue | None]
-) -> AbstractValue | None:
-    """Use a subscript whose form depends on the path taken. None if it has only one."""
-    keys = key.items if type(key) is Tuple else (key,)
-    for position, choice in enumerate(keys):
-        if isinstance(choice, TaggedUnion) and not any(map(is_none, choice.options)):
-
-            def with_option(option: AbstractValue, n: int = position) -> AbstractValue:
-                whole = Tuple((*keys[:n], option, *keys[n + 1 :]))
-                return use(whole if type(key) is Tuple else option) or NONE
-
-            return flow.for_each_alternative(context, choice, with_option)
-    return None
-
-
-def get(context: Context, owner: AbstractValue, key: AbstractValue, name: str) -> AbstractValue:
+def get(
+    context: Context, owner: AbstractValue, key: AbstractValue, name: str = "an array"
+) -> AbstractValue:
     """`owner[key]`."""
     if isinstance(owner, Vector | Array):
-        if part := _for_each_key(context, key, lambda one: get(context, owner, one, name)):
+        if part := flow.for_each_form(context, key, lambda one: get(context, owner, one, name)):
             return part
     match owner:
         case TaggedUnion() if owner.holds_mutable:
@@ -54,9 +43,17 @@ def get(context: Context, owner: AbstractValue, key: AbstractValue, name: str) -
             from treadle.compiler.frontend import lists
 
             found = lists.get(context, owner, key)
-        case Compound("range") if not isinstance(key, Compound):
+        case StaticObject() if static_objects.is_enum(owner):
+            return get(context, static_objects.members(context, owner), key, name)
+        case StaticObject(str()):
+            from treadle.compiler.frontend import strings
+
+            return strings.item(context, owner, key)
+        case Compound("range"):
             from treadle.compiler.frontend import iteration_routines
 
+            if isinstance(key, Compound):
+                return calls.routine(context, iteration_routines.part_of_range, owner, key)
             return calls.routine(context, iteration_routines.item_of_range, owner, key)
         case Dict():
             from treadle.compiler.frontend import dicts
@@ -73,7 +70,7 @@ def put(
     """`owner[key] = value`."""
     if isinstance(owner, Vector | Array):
         value = operators.for_numpy(context, value)
-        if _for_each_key(context, key, lambda one: put(context, owner, one, value, name)):
+        if flow.for_each_form(context, key, lambda one: put(context, owner, one, value, name)):
             return
     match owner:
         case TaggedUnion(tag, options) if owner.holds_mutable:

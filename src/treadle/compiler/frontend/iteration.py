@@ -36,6 +36,7 @@ from treadle.compiler.frontend.values import (
     code_for_non_vector,
     literal,
     rebuilt,
+    text_of,
 )
 from treadle.compiler.ir.nodes import (
     Constant,
@@ -139,6 +140,17 @@ def take(context: Context, iterable: AbstractValue) -> AbstractValue:
         from treadle.compiler.frontend import dicts
 
         return dicts.keys(context, iterable)
+    if isinstance(iterable, Compound) and iterable.kind in ("values", "items"):
+        if isinstance(choice := iterable.arguments[0], TaggedUnion):
+            return TaggedUnion(
+                choice.tag, tuple(iterable.with_children([o]) for o in choice.options)
+            )
+    if isinstance(iterable, StaticObject) and static_objects.is_enum(iterable):
+        return Tuple(tuple(static_objects.members(context, iterable).children()))
+    if (text := text_of(iterable)) is not None:
+        from treadle.compiler.frontend import strings
+
+        return strings.characters(context, text)
     if isinstance(iterable, Record | StaticObject):
         return _take_from_object(context, iterable)
     if not isinstance(iterable, Iterator):

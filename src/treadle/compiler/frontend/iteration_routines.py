@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from treadle.compiler.frontend.list_routines import slice_bounds
+
 ROUNDING = "written"
 
 
@@ -24,6 +26,11 @@ def item_of_range(span: range, position: int) -> int:
     if not -len(span) <= position < len(span):
         raise IndexError("range object index out of range")
     return span.start + span.step * (position + len(span) if position < 0 else position)
+
+
+def part_of_range(span: range, part: slice) -> range:
+    first, last, step = slice_bounds(len(span), part.start, part.stop, part.step)
+    return range(span.start + first * span.step, span.start + last * span.step, step * span.step)
 
 
 def is_in_range(span: range, x: Any) -> Any:
@@ -172,6 +179,40 @@ def permutations(iterable: Any, r: int | None = None) -> Iterator[Any]:
 def chain(*iterables: Any) -> Iterator[Any]:
     for items in iterables:
         yield from items
+
+
+def from_iterable(iterables: Any, /) -> Iterator[Any]:
+    for items in iterables:
+        yield from items
+
+
+def fromkeys(keys: Any, value: Any = None, /) -> Any:
+    return {key: value for key in keys}  # noqa: C420
+
+
+def starmap(function: Any, items: Any, /) -> Iterator[Any]:
+    for arguments in items:
+        yield function(*arguments)
+
+
+def compress(data: Any, selectors: Any) -> Iterator[Any]:
+    for item, keeps in zip(data, selectors):  # noqa: B905
+        if keeps:
+            yield item
+
+
+def cycle(items: Any, /) -> Iterator[Any]:
+    pool = _pool(items)
+    while len(pool):
+        yield from pool
+
+
+def dropwhile(predicate: Any, items: Any, /) -> Iterator[Any]:
+    drops = True
+    for item in items:
+        drops = drops and bool(predicate(item))
+        if not drops:
+            yield item
 
 
 def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""The methods of lists and dicts that are written in the kernel language, and `heapq`.
+"""The methods of lists and dicts that are written in the kernel language, `heapq` and `bisect`.
 
 They assign to items only to put them in another order, which `lists.put` counts on.
 """
@@ -39,14 +39,15 @@ def _bound(given: Any, default: int, length: int, least: int) -> Any:
     return min(max(given + length if given < 0 else given, least), length + least)
 
 
-def sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
-    length, step = len(items), 1 if step is None else step
+def slice_bounds(length: int, start: Any, stop: Any, step: Any) -> Any:
+    step = 1 if step is None else step
     least = 0 if step > 0 else -1
     first = _bound(start, 0 if step > 0 else length - 1, length, least)
-    return [
-        items[k]
-        for k in range(first, _bound(stop, length if step > 0 else -1, length, least), step)
-    ]
+    return first, _bound(stop, length if step > 0 else -1, length, least), step
+
+
+def sliced(items: Any, start: Any, stop: Any, step: Any) -> Any:
+    return [items[k] for k in range(*slice_bounds(len(items), start, stop, step))]
 
 
 def are_equal(first: Any, second: Any) -> bool:
@@ -83,8 +84,37 @@ def pop(items: Any, position: int, /) -> Any:
     return items.pop()
 
 
-def deque(iterable: Any = (), /) -> Any:
-    return list(iterable)
+class BoundedDeque:
+    """A `deque` with a `maxlen`."""
+
+    def __init__(self, maxlen: int) -> None:
+        if maxlen < 0:
+            raise ValueError("maxlen must be non-negative")
+        self.maxlen, self._items = maxlen, []  # type: ignore[var-annotated]
+
+    def append(self, item: Any, /) -> None:
+        if len(self._items) == self.maxlen > 0:
+            self.popleft()
+        if self.maxlen:
+            self._items.append(item)
+
+    def popleft(self) -> Any:
+        return pop(self._items, 0)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, position: int) -> Any:
+        return self._items[position]
+
+
+def deque(iterable: Any = (), maxlen: int | None = None) -> Any:
+    if maxlen is None:
+        return list(iterable)
+    latest = BoundedDeque(maxlen)
+    for item in iterable:
+        latest.append(item)
+    return latest
 
 
 def appendleft(items: Any, item: Any, /) -> None:
@@ -204,3 +234,34 @@ def heappushpop(heap: Any, item: Any, /) -> Any:
 def heapify(heap: Any, /) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
         _sink(heap, top, heap[top])
+
+
+def nsmallest(n: int, iterable: Any, key: Any = None) -> Any:
+    return sorted_copy(iterable, key=key)[: max(n, 0)]
+
+
+def nlargest(n: int, iterable: Any, key: Any = None) -> Any:
+    return sorted_copy(iterable, key=key, reverse=True)[: max(n, 0)]
+
+
+def _bisect(a: Any, lo: int, hi: Any, key: Any, is_before: Any) -> int:
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) >> 1
+        item = a[middle] if key is None else key(a[middle])
+        lo, hi = (middle + 1, hi) if is_before(item) else (lo, middle)
+    return lo
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return _bisect(a, lo, hi, key, lambda item: item < x)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return _bisect(a, lo, hi, key, lambda item: not x < item)
+
+
+def insort_right(a: Any, x: Any, *, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), key=key), x)

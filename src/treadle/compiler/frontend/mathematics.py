@@ -17,9 +17,7 @@ from treadle.compiler.frontend import (
     calls,
     elements,
     flow,
-    heap,
     integers,
-    items,
     operators,
     routines,
 )
@@ -174,23 +172,6 @@ def _as_half(context: Context, aval: AbstractValue) -> AbstractValue:
     return aval.with_children([_as_half(context, part) for part in aval.children()])
 
 
-def _stored(context: Context, result: AbstractValue, out: AbstractValue) -> AbstractValue:
-    """For a ufunc's `out`."""
-    from treadle.compiler.frontend.static_arrays import mutation, vectors
-
-    if not isinstance(out, Vector | Array):
-        context.fail(f"`out` must be an array, not {out.describe()}")
-    found = (
-        vectors.kind_of(result)
-        if isinstance(result, Vector | Array)
-        else elements.kind_of(elements.number(context, result, "a result"))
-    )
-    if not mutation.fits(found, vectors.kind_of(out)):
-        context.fail(f"`out` cannot hold {found[0].name} values, since it is {out.describe()}")
-    items.put(context, out, StaticObject(...), result, "`out`")
-    return heap.current(context, out)
-
-
 def _function(
     function: Any, compute: Handler, arity: int | None = None, mixed: bool = False
 ) -> None:
@@ -201,10 +182,9 @@ def _function(
     def handler(
         context: Context, *avals: AbstractValue, **keywords: AbstractValue
     ) -> AbstractValue:
-        if isinstance(function, np.ufunc) and (len(avals) == function.nin + 1 or "out" in keywords):
-            out = keywords.pop("out", None) or avals[-1]
-            result = handler(context, *avals[: function.nin], **keywords)
-            return result if is_none(out) else _stored(context, result, out)
+        if isinstance(function, np.ufunc) and len(avals) == function.nin + 1:
+            named = keywords | {"out": avals[-1]}
+            return calls.call(context, StaticObject(function), avals[:-1], named)
         if function is np.where and len(avals) == 1:
             return calls.call(context, StaticObject(np.nonzero), avals)
         if arity is not None and (len(avals) != arity or keywords):

@@ -63,6 +63,10 @@ def formatted(context: Context, node: ast.JoinedStr) -> AbstractValue:
                 style = given
             piece = piece.value
         message.extend(shown(context, expressions.evaluate(context, piece), style))
+    return as_text(message)
+
+
+def as_text(message: Message) -> AbstractValue:
     fixed = [part for part in message if isinstance(part, str)]
     return StaticObject("".join(fixed)) if len(fixed) == len(message) else Text(message)
 
@@ -103,6 +107,9 @@ def shown(context: Context, aval: AbstractValue, style: str = AS_STR) -> Message
     if isinstance(aval, List):
         return ["[", *inner[1:], "]"]
     return ["(", *inner[1:], ",)" if len(aval.items) == 1 else ")"]
+
+
+handles(str)(lambda context, aval, /: as_text(shown(context, aval)))
 
 
 def within_limit(context: Context, message: Message) -> Message:

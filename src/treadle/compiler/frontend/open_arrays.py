@@ -64,6 +64,7 @@ class OpenArrays:
     selections: dict[Array, Selection] = field(default_factory=dict)
     expressions: dict[AbstractValue, Expression] = field(default_factory=dict)
     searches: dict[Hashable, AbstractValue] = field(default_factory=dict)  # see `extremes.py`
+    joined: set[Operand] = field(default_factory=set)  # the lengths of concatenations
     fills: set[Label] = field(default_factory=set)
     # Where an item's first element lies, and the distance to its next, for each size of element.
     layouts: dict[int, tuple[Let, Let]] = field(default_factory=dict)

@@ -308,6 +308,15 @@ def _built_in(
         times = known_integer(context, count, "the count that repeats a tuple")
         items = tuple(repeated.children()) * min(times, static_objects.TUPLE_LIMIT + 1)
         return make_tuple(context, items, List if isinstance(repeated, List) else Tuple)
+    are_text = [
+        text_of(side) is not None or isinstance(side, messages.Text) for side in (left, right)
+    ]
+    if symbol == "+" and all(are_text):
+        return messages.as_text(messages.shown(context, left) + messages.shown(context, right))
+    if symbol == "%" and (template := text_of(left)) is not None:
+        from treadle.compiler.frontend import strings
+
+        return strings.interpolated(context, template, right)
     if symbol != "==" or isinstance(left, Fields) or isinstance(right, Fields):
         return None
     for one, other in ((left, right), (right, left)):
@@ -383,6 +392,8 @@ def contains(context: Context, container: AbstractValue, item: AbstractValue) ->
         return Scalar(truth(context, result))
     if isinstance(container, TaggedUnion):
         return flow.for_each_alternative(context, container, lambda o: contains(context, o, item))
+    if (text := text_of(container)) is not None and (part := text_of(item)) is not None:
+        return literal(part in text)
     if isinstance(container, Dict):
         from treadle.compiler.frontend import dicts
 

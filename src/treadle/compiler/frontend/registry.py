@@ -43,7 +43,7 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.standard_library as module
 
             yield module
-        case "itertools" | "_heapq" | "_functools":
+        case "itertools" | "_heapq" | "heapq" | "_bisect" | "_functools":
             import treadle.compiler.frontend.standard_library as module
 
             yield module
@@ -58,6 +58,9 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.additions as module
 
             yield module
+            import treadle.compiler.frontend.standard_library as module
+
+            yield module
         case "_operator":
             import treadle.compiler.frontend.additions as module
 
@@ -66,7 +69,7 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.complexes.functions as module
 
             yield module
-        case "numpy" | "numpy.linalg":
+        case "numpy" | "numpy.linalg" | "numpy.lib.stride_tricks":
             import treadle.compiler.frontend.static_arrays.functions as module
 
             yield module
@@ -95,6 +98,10 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.static_arrays.library as module
 
             yield module
+        case _ if package.startswith(("numpy.fft", "numpy.polynomial", "scipy.linalg")):
+            import treadle.compiler.frontend.static_arrays.packages as module
+
+            yield from module.register(package)
         case "scipy.special":
             import treadle.compiler.frontend.special_functions as module
 
@@ -118,6 +125,8 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
 
 def package_of(function: object) -> str:
     """SciPy's ufuncs do not say where they are from, and SciPy is never imported to find out."""
+    if function is np.errstate or function is np.vectorize:
+        return "numpy"
     if isinstance(function, type):
         return "itertools" if function.__module__ == "itertools" or function in _STANDARD else ""
     if not isinstance(function, (np.ufunc, *_FUNCTIONS)):
@@ -125,7 +134,7 @@ def package_of(function: object) -> str:
     special = sys.modules.get("scipy.special")
     if special and vars(special).get(function.__name__) is function:
         return "scipy.special"
-    return "numpy" if isinstance(function, np.ufunc) else function.__module__
+    return "numpy" if isinstance(function, np.ufunc) else function.__module__ or ""
 
 
 def handler_for(function: object) -> Handler | None:

@@ -30,7 +30,6 @@ _BY_PACKAGE = {
 }
 _BY_NAME = {
     "nditer": _LOOPS,
-    "fsum": "Use `sum`.",
     "eig": "For a symmetric or Hermitian matrix, use `np.linalg.eigh`.",
     "comb": "Use `math.comb`.",
 }

@@ -235,6 +235,16 @@ class _Rewriter:
                         _is_running(), [_stop(first, item)], [_assign(_RUNNING, ast.Constant(True))]
                     )
                 ]
+            case ast.Expr(ast.YieldFrom(ast.Tuple(parts) | ast.List(parts) as value)) if not any(
+                isinstance(part, ast.Starred) for part in parts
+            ):  # With no loop, the number of items can be known at compile time.
+                name = f"<display {first}>"
+                given = (
+                    ast.Subscript(_name(name), ast.Constant(n), ast.Load())
+                    for n in range(len(parts))
+                )
+                steps = [_assign(name, value), *(ast.Expr(ast.Yield(item)) for item in given)]
+                return self.block([ast.copy_location(step, node) for step in steps])
             case ast.Expr(ast.YieldFrom(value)):
                 passed = f"{_TEMPORARY} {first}>"
                 each = ast.Expr(ast.Yield(_name(passed)))

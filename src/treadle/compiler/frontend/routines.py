@@ -345,3 +345,25 @@ def comb(n: int, k: int, /) -> int:
         inverse *= 2 - below * inverse
     bits = operation("bitcast", np.float64(size), to=np.int64)
     return int(operation("estimated", bits, np.int64(above * inverse << twos))) if k <= n else 0
+
+
+def modular_power(base: int, exponent: int, modulus: int) -> int:
+    if exponent < 0 or modulus == 0:
+        raise ValueError("in a kernel, pow() needs an exponent >= 0 and a modulus other than 0")
+    power, base = 1 % modulus, base % modulus
+    while exponent:
+        power = power * base % modulus if exponent & 1 else power
+        base, exponent = base * base % modulus if exponent > 1 else base, exponent >> 1
+    return power
+
+
+def is_integer(x: Any, /) -> bool:
+    return bool(x - np.floor(x) == 0)
+
+
+def member_of(cls: Any, value: Any) -> Any:
+    """`cls(value)`, for an enum. A member that is a number stands for itself."""
+    for member in cls:
+        if getattr(member, "value", member) == value:
+            return member
+    raise ValueError("no member of the enum has this value")

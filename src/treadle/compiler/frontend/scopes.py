@@ -33,12 +33,18 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield node.id
         elif isinstance(node, ast.FunctionDef):
             yield node.name
+        elif isinstance(node, ast.alias):
+            yield imported_name(node)
         elif isinstance(node, ast.comprehension):  # Its target is its own.
             pending.extend(node.ifs)
         elif not isinstance(node, ast.Lambda):
             if isinstance(node, ast.pattern):
                 yield from filter(None, (getattr(node, "name", ""), getattr(node, "rest", "")))
             pending.extend(ast.iter_child_nodes(node))
+
+
+def imported_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
 
 
 class LoopNames(NamedTuple):

@@ -76,7 +76,7 @@ class Slots:
             raise ConflictError(
                 "is a list of varying length, which cannot hold different arrays, lists of varying "
                 f"length or vectors of more than {vectors.REGISTER_LIMIT} numbers",
-                "Append an index instead.",
+                "Append an index, or store the rows in an array from `np.empty((most, n))`.",
             )
         lengths = (s.slots.capacity if s.slots else len(s.items) for s in sources)
         self.capacity: int = max(LIST_CAPACITY, *lengths)

@@ -1,9 +1,11 @@
 """`itertools`, `heapq`, and the builtins and functions of NumPy that are like them."""
 
+import bisect
 import collections
 import functools
 import heapq
 import itertools
+import math
 import operator
 
 import numpy as np
@@ -11,15 +13,20 @@ import numpy as np
 from treadle.compiler.frontend import calls, iteration_routines, list_routines
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import StaticObject
+from treadle.language import compensation
 
 _ITERTOOLS = (
     *("accumulate", "chain", "combinations", "combinations_with_replacement", "count"),
     *("islice", "pairwise", "permutations", "product", "repeat", "takewhile"),
+    *("compress", "cycle", "dropwhile", "starmap"),
 )
-_HEAPQ = ("heapify", "heappop", "heappush", "heappushpop", "heapreplace")
+_HEAPQ = ("heapify", "heappop", "heappush", "heappushpop", "heapreplace", "nlargest", "nsmallest")
+_BISECT = ("bisect_left", "bisect_right", "insort_right")
 ROUTINES = {
     **{getattr(itertools, name): getattr(iteration_routines, name) for name in _ITERTOOLS},
     **{getattr(heapq, name): getattr(list_routines, name) for name in _HEAPQ},
+    **{getattr(bisect, name): getattr(list_routines, name) for name in _BISECT},
+    math.fsum: compensation.fsum,
     filter: iteration_routines.filtered,
     map: iteration_routines.mapped,
     sorted: list_routines.sorted_copy,

@@ -2,11 +2,14 @@
 
 import ast
 import contextlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.capture.fingerprints import is_versioned
 from treadle.compiler.frontend import (
     assignments,
+    attributes,
     calls,
     expressions,
     flow,
@@ -30,16 +33,16 @@ from treadle.compiler.frontend.values import (
     DeferredError,
     List,
     Stack,
+    StaticObject,
     Vector,
     is_none,
 )
 from treadle.compiler.ir.nodes import Label
 from treadle.errors import ErrorCode
 
+_IMPORTABLE = ("bisect", "functools", "heapq", "itertools", "scipy.special")
 _UNSUPPORTED: dict[type[ast.stmt], tuple[str, str]] = {
     ast.Try: ("`try`", "Test the condition with `if`."),
-    ast.Import: ("`import`", "Import at the top of the module."),
-    ast.ImportFrom: ("`import`", "Import at the top of the module."),
     ast.ClassDef: ("`class`", "Define the class outside."),
 }
 
@@ -116,11 +119,28 @@ def execute(context: Context, node: ast.stmt) -> None:
         case ast.Global(names):
             if frame.local_names.intersection(names):
                 context.fail("a kernel cannot assign to a global", "Store the value in an array.")
+        case ast.Import() | ast.ImportFrom():
+            _import(context, node)
         case ast.Pass() | ast.Nonlocal():
             pass
         case _:
             what, remedy = _UNSUPPORTED.get(type(node), ("this statement", ""))
             context.fail(f"{what} cannot be used in a kernel", remedy)
+
+
+def _import(context: Context, node: ast.Import | ast.ImportFrom) -> None:
+    """Only of libraries that the compiler knows, since nothing records what it finds."""
+    for alias in node.names:
+        path = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else ""
+        name = path or alias.name
+        if name not in sys.modules or not (is_versioned(name) or name in _IMPORTABLE):
+            context.fail(
+                f"`import` of `{name}` cannot be used in a kernel",
+                "Import at the top of the module.",
+            )
+        module = StaticObject(sys.modules[name if path or alias.asname else name.partition(".")[0]])
+        found = attributes.attribute(context, module, alias.name) if path else module
+        scopes.bind(context, scopes.imported_name(alias), found)
 
 
 def _delete(context: Context, target: ast.expr) -> None:
@@ -221,10 +241,12 @@ def _with(context: Context, node: ast.With) -> None:
         for item in node.items:
             manager = expressions.evaluate(context, item.context_expr)
             kind = manager.kind if isinstance(manager, Compound) and not item.optional_vars else ""
+            if kind == "errstate":  # A kernel gives none of NumPy's warnings.
+                continue
             if kind not in ("unchecked", "owned", "racy"):
                 context.fail(
                     "the only `with` in a kernel is `with tr.unchecked():`, "
-                    "`with tr.owned():` or `with tr.racy():`"
+                    "`with tr.owned():`, `with tr.racy():` or `with np.errstate(...):`"
                 )
             context.has_unchecked |= kind == "unchecked"
             entered.enter_context(

@@ -282,3 +282,16 @@ def _partial(context: Context, whole: StaticObject, depth: int) -> AbstractValue
 
 def is_enum_member(aval: AbstractValue) -> bool:
     return isinstance(aval, StaticObject) and isinstance(aval.value, enum.Enum)
+
+
+def is_enum(aval: AbstractValue) -> bool:
+    """Whether it is the class of an enum, other than of flags, which combine."""
+    cls = aval.value if isinstance(aval, StaticObject) else None
+    return isinstance(cls, enum.EnumType) and not issubclass(cls, enum.Flag)
+
+
+def members(context: Context, cls: StaticObject) -> Dict:
+    """Those of an enum, by their names."""
+    names = follow(context, cls, "own member", "_member_names_") or NONE
+    texts = (text_of(name) or "" for name in names.children())
+    return Dict({name: follow(context, cls, "member", name, "global") or NONE for name in texts})

@@ -25,7 +25,6 @@ from treadle.compiler.frontend.values import (
     Vector,
     code_for_non_vector,
     is_none,
-    literal,
     text_of,
 )
 from treadle.compiler.ir.linear import difference
@@ -33,6 +32,8 @@ from treadle.compiler.ir.nodes import Address, CheckKind, Constant, Operand, int
 from treadle.compiler.ir.types import BOOL, INT64
 from treadle.compiler.job import PAYLOAD_SLOTS
 
+# NumPy's objects whose subscripts make something.
+MAKERS = {id(getattr(np, name)): name for name in ("r_", "c_", "mgrid", "ogrid", "s_")}
 _WHOLE = Compound("slice", (NONE, NONE, NONE))
 
 
@@ -68,10 +69,10 @@ def get(
         from treadle.compiler.frontend.static_arrays import gathering
 
         return gathering.get(context, _of_numbers(context, owner), key, name)
-    if isinstance(owner, StaticObject) and (owner.value is np.r_ or owner.value is np.c_):
+    if isinstance(owner, StaticObject) and id(owner.value) in MAKERS:
         from treadle.compiler.frontend.static_arrays import library
 
-        return library.joined(context, literal(owner.value is np.r_), key)
+        return library.subscripted(context, StaticObject(MAKERS[id(owner.value)]), key)
     if isinstance(owner, Vector):
         from treadle.compiler.frontend.static_arrays import indexing
 

@@ -4,6 +4,7 @@ The front end computes every array expression into one, and again wherever the r
 once. So most are never read, and `drop_unread` removes their loops. `reserve` bounds the rest.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -44,7 +45,8 @@ from treadle.compiler.passes.simplify import simplify
 
 # How many items interleave their elements. Each back end puts its own number in its place.
 COPIES = Slot(-1, "copies", 0, "int64", (("number", 1),))
-
+# An array that grows by concatenation in a `while` loop has room for so many of its turns.
+GROWING_TURNS = 1024
 
 # What a length is at most, and the start and the stop of its slice, if that has a step of 1.
 Window: TypeAlias = tuple[Operand, Operand | None, Operand | None]
@@ -103,9 +105,14 @@ def drop_unread(kernel: Kernel, fills: Collection[Label]) -> Kernel:
     return kernel._replace(region=pruned(kernel.region))
 
 
-def reserve(kernel: Kernel, windows: Mapping[Operand, Window], sites: Sites) -> Kernel:
-    """Each buffer's `capacity`, which was the size of its array, becomes a parameter."""
-    bounds = _Bounds(kernel, windows)
+def reserve(
+    kernel: Kernel, windows: Mapping[Operand, Window], joined: Collection[Operand], sites: Sites
+) -> Kernel:
+    """Each buffer's `capacity`, which was the size of its array, becomes a parameter.
+
+    `joined` are the lengths of concatenations, by which an array may grow in a loop.
+    """
+    bounds = _Bounds(kernel, windows, joined)
     accessed = (
         s.address.pointer for s in walk(kernel.region) if isinstance(s, Load | Store | Atomic)
     )
@@ -150,7 +157,10 @@ def reserve(kernel: Kernel, windows: Mapping[Operand, Window], sites: Sites) -> 
 class _Bounds:
     """Follows an integer back to the launch's numbers."""
 
-    def __init__(self, kernel: Kernel, windows: Mapping[Operand, Window]) -> None:
+    def __init__(
+        self, kernel: Kernel, windows: Mapping[Operand, Window], joined: Collection[Operand]
+    ) -> None:
+        self.joined = joined
         self.lets, self.windows = definitions(kernel.region), windows
         self.slots: dict[Operand, Slot] = {p.value: p.slot for p in kernel.parameters}
         # For a value that lies among others, those.
@@ -168,13 +178,23 @@ class _Bounds:
         self.options |= {place: [integer(0), end] for place, end in places}
         self.options |= {length: [integer(0), window[0]] for length, window in windows.items()}
         # The same, and through the sums by which a variable may count.
-        sums = {v: [let.arguments[0]] for v, let in self.lets.items() if let.operation == "add"}
+        sums = {
+            value: [self._terms(let)[0]]
+            for value, let in self.lets.items()
+            if let.operation in ("add", "sub")
+        }
         self.earlier, self.loops = sums | self.options, dict[Operand, list[Loop]]()
         for loop in (s for s in walk(kernel.region) if isinstance(s, Loop)):
             for value in definitions(loop.region).keys() & sums.keys():
                 self.loops.setdefault(value, []).append(loop)
         self.steps: list[tuple[Any, ...]] = []
         self.found: dict[Operand, int | None] = {}
+
+    def _terms(self, let: Let) -> Sequence[Operand]:
+        """Of a sum or a difference: the one that may be counting, and its step."""
+        first = let.arguments[0]
+        is_fixed = isinstance(first, Constant) or first in self.slots
+        return let.arguments[:: -1 if is_fixed and let.operation == "add" else 1]
 
     def formula(self, size: Operand) -> capacities.Formula:
         self.steps, self.found = [], {}
@@ -237,12 +257,15 @@ class _Bounds:
             "either", *(self.of(o) for o in _in_order(members) if o not in self.earlier)
         )
         for value in _in_order(m for m in members if m in self.earlier and m not in self.options):
-            gain = self.step("either", self.number(0), self.of(self.lets[value].arguments[1]))
+            gain = self.of(self._terms(let := self.lets[value])[1])
+            gain = self.step("neg", gain) if let.operation == "sub" else gain
+            gain = self.step("either", self.number(0), gain)
             for loop in self.loops.get(value, ()):
                 if not members.isdisjoint(loop.carried):
-                    if not isinstance(loop, For):
-                        return self.step("unknown")
-                    span = self.step("sub", self.of(loop.stop), self.of(loop.start))
+                    if isinstance(loop, For):
+                        span = self.step("sub", self.of(loop.stop), self.of(loop.start))
+                    else:
+                        span = self.number(GROWING_TURNS if value in self.joined else math.inf)
                     gain = self.step("mul", gain, self.step("abs", span))
             total = self.step("add", total, gain)
         return total

@@ -14,9 +14,9 @@ def tabulated(shape: tuple[int, ...], element: Any, like: Any) -> Any:
     """Only for `tabulate`, whose own variables the loops may hide."""
 
 
-@intrinsic
 def is_small(size: Any, limit: int, *others: Any) -> Any:
     """Whether `size` is a constant up to `limit`, and the other numbers can be constants."""
+    return False
 
 
 @intrinsic

@@ -134,3 +134,15 @@ def joined_by_rows(*items: Any) -> Any:
 
 def joined_by_columns(*items: Any) -> Any:
     return column_stack([_spelled_out(item) for item in items])
+
+
+def open_grid(*slices: Any) -> Any:
+    lines = [joined_by_rows(each) for each in slices]
+    zero = sum(np.sum(line[:0]) for line in lines)  # They all get one type.
+    grids = np.meshgrid(*[line + zero for line in lines], indexing="ij", sparse=True)
+    return grids if len(slices) > 1 else grids[0]
+
+
+def dense_grid(*slices: Any) -> Any:
+    grids = open_grid(*slices)
+    return np.stack(np.broadcast_arrays(*grids)) if len(slices) > 1 else grids

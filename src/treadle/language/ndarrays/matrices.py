@@ -7,6 +7,7 @@ import numpy as np
 
 from treadle.language.ndarrays.basis import refuse, steps
 from treadle.language.ndarrays.factorisations import adjoint, orthogonalise, svdvals, working_copy
+from treadle.language.ndarrays.shapes import map_rows
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
@@ -140,3 +141,67 @@ def cross(a: Any, b: Any) -> Any:
         raise ValueError("np.cross needs 3 elements")
     pairs = ((1, 2), (2, 0), (0, 1))
     return np.stack([x[..., m] * y[..., n] - x[..., n] * y[..., m] for m, n in pairs], -1)
+
+
+def vector_norm(x: Any, /, *, axis: Any = None, ord: Any = 2) -> Any:
+    return np.linalg.norm(np.ravel(x) if axis is None else x, ord, axis)
+
+
+def for_each_matrix(function: Any, a: Any, *others: Any) -> Any:
+    """`solve`, `inv` or `det` of a stack of matrices."""
+    if others and np.ndim(others[0]) < a.ndim:
+        return map_rows(lambda matrix: function(matrix, *others), a)
+    if others and np.shape(others[0])[:-2] != a.shape[:-2]:
+        raise ValueError("np.linalg.solve needs a right side for each matrix")
+    return map_rows(function, a, *others)
+
+
+def solve(a: Any, b: Any, *, assume_a: Any = None, check_finite: bool = True) -> Any:
+    """SciPy's."""
+    if assume_a is not None and assume_a not in ("gen", "general", "pos", "sym", "her"):
+        refuse("in a kernel, `solve` reads the whole matrix, and so cannot assume that")
+    return np.linalg.solve(a, b)
+
+
+def solve_triangular(a: Any, b: Any, *, lower: bool = False, check_finite: bool = True) -> Any:
+    matrix = working_copy(a, True)
+    x, n = np.asarray(b) * np.ones_like(matrix, shape=1), len(matrix)
+    if len(x) != n or np.any(np.diag(matrix) == 0):
+        raise np.linalg.LinAlgError("the matrix is singular, or does not fit the right side")
+    for step in steps(n, 4, n):
+        k = step if lower else n - 1 - step
+        for earlier in steps(n, 4, step):
+            j = earlier if lower else n - 1 - earlier
+            x[k] -= matrix[k, j] * x[j]
+        x[k] /= matrix[k, k]
+    return x
+
+
+def cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) -> Any:
+    """SciPy's, which gives the upper factor by default."""
+    return np.linalg.cholesky(a) if lower else adjoint(np.linalg.cholesky(adjoint(np.asarray(a))))
+
+
+def cho_factor(a: Any, lower: bool = False, *, check_finite: bool = True) -> Any:
+    return cholesky(a, lower), lower
+
+
+def cho_solve(c_and_lower: Any, b: Any, *, check_finite: bool = True) -> Any:
+    factor = np.array(c_and_lower[0]) if c_and_lower[1] else adjoint(np.array(c_and_lower[0]))
+    return solve_triangular(adjoint(factor), solve_triangular(factor, b, lower=True))
+
+
+def expm(A: Any) -> Any:  # noqa: N803
+    """Scaling and squaring, of a Taylor series that leaves out the identity until the end."""
+    matrix = working_copy(A, True)
+    squarings = max(math.frexp(float(np.abs(matrix).sum(0).max()))[1] + 1, 0)
+    matrix = matrix * math.ldexp(1.0, -squarings)
+    excess = np.zeros_like(matrix)
+    for k in range(15, 0, -1):
+        excess = (matrix + matrix @ excess) / k
+    while squarings and np.abs(excess).max() < 0.5:
+        excess, squarings = excess @ excess + 2 * excess, squarings - 1
+    power = excess + np.eye(len(matrix), dtype=matrix.dtype)
+    for _ in range(squarings):
+        power = power @ power
+    return power

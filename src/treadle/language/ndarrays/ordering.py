@@ -8,6 +8,7 @@ import numpy as np
 from treadle.language.items import unchecked
 from treadle.language.ndarrays.basis import (
     as_inexact,
+    known,
     on_lines,
     refuse,
     steps,
@@ -81,11 +82,26 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     return argsort(a, axis)
 
 
-def unique(ar: Any) -> Any:
+def unique(
+    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
     ordered = sort(ar, None)
-    return ordered[
-        tabulate(ordered.shape, lambda i: i[0] == 0 or precedes(ordered[i[0] - 1], ordered[i]))
-    ]
+    is_new = tabulate(ordered.shape, lambda i: i[0] == 0 or precedes(ordered[i[0] - 1], ordered[i]))
+    found: Any = (ordered[is_new],)
+    if known(return_index, "an option of `np.unique`"):
+        found += (argsort(ar, None)[is_new],)
+    if known(return_inverse, "an option of `np.unique`"):
+        found += (np.searchsorted(found[0], ar),)
+    if known(return_counts, "an option of `np.unique`"):
+        found += (np.diff(np.flatnonzero(is_new), append=len(ordered)),)
+    return found if len(found) > 1 else found[0]
+
+
+def lexsort(keys: Any) -> Any:
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        order = order[argsort(np.asarray(key)[order])]
+    return order
 
 
 def _of_lines(a: Any, axis: Any, statistic: Any, skips_nan: bool) -> Any:

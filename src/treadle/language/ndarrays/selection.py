@@ -182,3 +182,50 @@ def triu_indices(n: int, k: int = 0, m: Any = None) -> Any:
 
 def tril_indices(n: int, k: int = 0, m: Any = None) -> Any:
     return _places(n, m, lambda offset: offset <= k)
+
+
+def isposinf(x: Any) -> Any:
+    return np.equal(x, math.inf)
+
+
+def isneginf(x: Any) -> Any:
+    return np.equal(x, -math.inf)
+
+
+def isscalar(element: Any) -> bool:
+    return isinstance(element, (int, float, complex, str, np.generic))
+
+
+class Flat:
+    """`array.flat`."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def _place(self, k: Any) -> Any:
+        if isinstance(k, slice):
+            return unravel_index(np.arange(len(self))[k], self._array.shape)
+        if np.any(np.less(k, -len(self)) | np.greater_equal(k, len(self))):
+            raise IndexError(f"an index is out of bounds for an array of size {len(self)}")
+        return unravel_index(np.mod(k, len(self)), self._array.shape)
+
+    def __len__(self) -> Any:
+        return self._array.size
+
+    def __getitem__(self, k: Any) -> Any:
+        return self._array[self._place(k)]
+
+    def __setitem__(self, k: Any, value: Any) -> None:
+        self._array[self._place(k)] = value
+
+
+def copyto(dst: Any, src: Any, *, where: Any = None) -> None:
+    dst[...] = src if where is None else np.where(where, src, dst)
+
+
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    copyto(a, np.resize(values, a.shape) if np.ndim(values) else values, where=mask)
+
+
+def put(a: Any, ind: Any, v: Any) -> None:
+    a.flat[ind] = np.resize(v, np.shape(ind)) if np.ndim(v) else v

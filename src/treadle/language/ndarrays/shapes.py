@@ -1,5 +1,6 @@
 """Functions that rearrange, extend and make arrays."""
 
+import itertools
 import math
 from typing import Any
 
@@ -297,3 +298,59 @@ def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> An
 
 def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     return np.sum(diagonal(a, offset, axis1, axis2), -1)
+
+
+def diagflat(v: Any, k: Any = 0) -> Any:
+    return diag(with_axis(v, None)[0], k)
+
+
+def broadcast_arrays(*args: Any) -> Any:
+    shape = np.shape(sum(np.asarray(each) for each in args))
+    return tuple(np.full(shape, each) for each in args)
+
+
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    array = atleast_1d(np.asarray(a, dtype))
+    return array.reshape(-1).reshape(array.shape)
+
+
+def sliding_window_view(x: Any, window_shape: int, axis: Any = None) -> Any:
+    if np.ndim(window_shape) or (axis is None and np.ndim(x) > 1):
+        refuse("in a kernel, a sliding window runs along one axis")
+    a, n = with_axis(x, axis)
+    if not 0 <= window_shape <= a.shape[n]:
+        raise ValueError("a window cannot be longer than its array")
+    shape = (*with_item(a.shape, n, a.shape[n] - window_shape + 1), window_shape)
+    return tabulate(shape, lambda i: a[with_item(i[:-1], n, i[n] + i[-1])], a)
+
+
+def map_rows(function: Any, *arrays: Any) -> Any:
+    """The results for the rows of some arrays, stacked. It is called once for each."""
+    first = function(*[a[0] for a in arrays])
+    results = np.full((len(arrays[0]), *np.shape(first)), first)
+    for k in range(1, len(results)):
+        results[k] = function(*[a[k] for a in arrays])
+    return results
+
+
+def _on_last_axis(function: Any, a: Any) -> Any:
+    return function(a) if a.ndim == 1 else map_rows(lambda row: _on_last_axis(function, row), a)
+
+
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    a, n = with_axis(arr, axis)
+    found = _on_last_axis(lambda line: func1d(line, *args, **kwargs), moveaxis(a, n, -1))
+    own = tuple(range(a.ndim - 1, np.ndim(found)))
+    return moveaxis(found, own, tuple(range(n, n + len(own)))) if own else found
+
+
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    if count < 0:
+        return np.array(list(iter), dtype)
+    numbers, filled = np.empty(count, dtype), 0
+    for number in itertools.islice(iter, count):
+        numbers[filled] = number
+        filled += 1
+    if filled < count:
+        raise ValueError("iterator too short")
+    return numbers

@@ -270,7 +270,7 @@ def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:
     if least == 0:
         raise ValueError("a convolution cannot take an empty array")
     start = 0 if mode == "full" else (least - 1 + shift) // 2 if mode == "same" else least - 1
-    count = most + least - 1 if mode == "full" else most if mode == "same" else most - least + 1
+    count = len(x) + len(y) - 1 if mode == "full" else most if mode == "same" else most - least + 1
 
     def element(i: Any) -> Any:
         k, total = start + i[0], 0

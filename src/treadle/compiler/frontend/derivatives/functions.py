@@ -26,6 +26,7 @@ from treadle.compiler.frontend.values import (
     Partial,
     Record,
     Scalar,
+    Stack,
     TaggedUnion,
     Tuple,
     Vector,
@@ -172,8 +173,8 @@ def _shaped_like(context: Context, primal: Vector, tangent: AbstractValue) -> Ve
 
 def _by_value(context: Context, aval: AbstractValue) -> AbstractValue:
     """A result with copies in place of its arrays."""
-    aval = operators.usable(context, aval)
-    if isinstance(aval, Array):
+    aval = operators.for_numpy(context, operators.usable(context, aval))
+    if isinstance(aval, Array | Stack):
         return vectors.duplicate(context, vectors.operand(context, aval))
     if isinstance(aval, Closure | Partial):
         context.fail("cannot differentiate a function that returns a function", "Call it inside.")

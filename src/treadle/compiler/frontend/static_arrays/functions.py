@@ -208,6 +208,7 @@ def _concatenate(
             vectors.require_equal(context, *pair, what) for pair in zip(others, rest, strict=True)
         ]
         length = context.let("add", length, own)
+        context.open_arrays.joined.add(length)
     grids = [
         replace(g, shape=(g.shape[0], *others)) if isinstance(g, Array) and others else g
         for g in grids

@@ -7,19 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, elements, flow, operators, sizes
+from treadle.compiler.frontend import (
+    builtins,
+    calls,
+    elements,
+    operators,
+    sizes,
+    static_objects,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import Handler, handles
 from treadle.compiler.frontend.static_arrays import arrangement, reductions, vectors
 from treadle.compiler.frontend.static_arrays.functions import as_grid
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
     Complex,
+    Compound,
+    Method,
     Number,
+    Partial,
     Scalar,
     StaticObject,
-    TaggedUnion,
     Tuple,
     Vector,
     is_none,
@@ -29,9 +39,11 @@ from treadle.compiler.frontend.values import (
 from treadle.language.ndarrays import (
     basis,
     factorisations,
+    fourier,
     joining,
     matrices,
     ordering,
+    polynomials,
     selection,
     shapes,
     statistics,
@@ -42,30 +54,40 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         transpose swapaxes moveaxis matrix_transpose expand_dims squeeze atleast_1d atleast_2d
         broadcast_to flip fliplr flipud rot90 roll tile repeat pad meshgrid logspace
         fromfunction diagonal diag fill_diagonal triu tril kron resize
-        indices tri vander geomspace trace""",
+        indices tri vander geomspace trace diagflat broadcast_arrays ascontiguousarray
+        apply_along_axis fromiter""",
     (np, joining): """
         append insert delete split array_split hsplit vsplit stack vstack hstack column_stack
         block dstack""",
     (np, selection): """
         select piecewise choose take take_along_axis ix_ flatnonzero nonzero unravel_index isin
         array_equal digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
-        tril_indices""",
+        tril_indices isposinf isneginf
+        isscalar copyto putmask put""",
     (np, ordering): """
         sort argsort unique median nanmedian quantile nanquantile percentile nanpercentile
-        partition argpartition""",
+        partition argpartition lexsort""",
     (np, statistics): """
         nansum nanprod nanmean nanvar nanstd nanmin nanmax nanargmin nanargmax nancumsum nancumprod
         ptp average cov corrcoef cumsum cumprod diff gradient trapezoid convolve correlate
         bincount histogram ediff1d unwrap""",
+    (np, fourier): "hanning hamming blackman",
+    (np, polynomials): "polyder polyint",
+    (np.lib.stride_tricks, shapes): "sliding_window_view",
     (np, matrices): "polyfit vecdot",
     (np.linalg, factorisations): "cholesky qr eigh eigvalsh svd svdvals",
     (np.linalg, matrices): """
-        lstsq pinv matrix_rank matrix_norm cond slogdet matrix_power multi_dot vecdot""",
+        lstsq pinv matrix_rank matrix_norm cond slogdet matrix_power multi_dot vecdot
+        vector_norm""",
 }
 _FIRST = literal(0)
 _REDUCTIONS: dict[Any, Any] = {
     **{np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min},
     **{np.logical_and: np.all, np.logical_or: np.any},
+}
+_SUBSCRIPTED: dict[str, Callable[..., Any]] = {
+    **{"r_": joining.joined_by_rows, "c_": joining.joined_by_columns},
+    **{"mgrid": joining.dense_grid, "ogrid": joining.open_grid},
 }
 _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "outer": selection.outer_of,
@@ -78,14 +100,6 @@ _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
 def call(
     routine: Callable[..., Any], context: Context, /, *avals: AbstractValue, **named: AbstractValue
 ) -> AbstractValue:
-    for position, aval in enumerate(avals):
-        if isinstance(aval, TaggedUnion):
-            before, after = avals[:position], avals[position + 1 :]
-            return flow.for_each_alternative(
-                context,
-                aval,
-                lambda one: call(routine, context, *before, one, *after, **named),  # noqa: B023
-            )
     reduces = routine.__module__ in (ordering.__name__, statistics.__name__)
     if reduces and avals and isinstance(avals[0], Scalar | Complex):
         reductions.note_number(context)
@@ -114,10 +128,63 @@ def ufunc_method(ufunc: np.ufunc, name: str) -> Handler | None:
     return reduce if name == "reduce" and ufunc in _REDUCTIONS else method
 
 
-def joined(context: Context, by_rows: AbstractValue, key: AbstractValue) -> AbstractValue:
-    """`np.r_[key]`, or else `np.c_[key]`."""
-    routine = joining.joined_by_rows if getattr(by_rows, "known", 0) else joining.joined_by_columns
-    return call(routine, context, *(key.items if type(key) is Tuple else (key,)))
+def subscripted(context: Context, name: AbstractValue, key: AbstractValue) -> AbstractValue:
+    """`np.r_[key]` and the like, by its name in `subscripts.MAKERS`."""
+    routine = _SUBSCRIPTED.get(text_of(name) or "")
+    parts = key.items if type(key) is Tuple else (key,)
+    return call(routine, context, *parts) if routine else key
+
+
+def _on_elements(
+    context: Context, function: AbstractValue, /, *avals: AbstractValue
+) -> AbstractValue:
+    return vectors.elementwise(context, lambda *each: calls.call(context, function, each), *avals)
+
+
+@handles(np.vectorize)
+def _vectorize(context: Context, pyfunc: AbstractValue) -> AbstractValue:
+    return Partial(Method(_on_elements), (pyfunc,), {})
+
+
+def vectorized(context: Context, instance: StaticObject) -> AbstractValue:
+    """What `np.vectorize` has made outside the kernel."""
+    function, *options = (
+        static_objects.follow(context, instance, "field", name) or NONE
+        for name in ("pyfunc", "otypes", "signature")
+    )
+    if not is_none(options[1]) or text_of(options[0]) not in (None, "d"):
+        context.fail("in a kernel, `np.vectorize` takes no `signature`, and only float as `otypes`")
+    return _vectorize(context, function)
+
+
+@handles(np.errstate)
+def _errstate(context: Context, **actions: AbstractValue) -> AbstractValue:
+    if any(text_of(action) not in ("ignore", "warn") for action in actions.values()):
+        context.fail('in a kernel, `np.errstate` can only "ignore" or "warn"')
+    return Compound("errstate", ())
+
+
+@handles(np.issubdtype)
+def _is_subdtype(context: Context, own: AbstractValue, other: AbstractValue, /) -> AbstractValue:
+    dtype, cls = (
+        elements.numpy_dtype(builtins.dtype_of(context, own)),
+        getattr(other, "value", None),
+    )
+    if not (isinstance(cls, type) and issubclass(cls, np.generic)):
+        cls = elements.numpy_dtype(builtins.dtype_of(context, other))
+    return literal(bool(np.issubdtype(dtype, cls)))
+
+
+def _is_complex(context: Context, x: AbstractValue, /) -> bool:
+    x = vectors.operand(context, x)
+    if isinstance(x, Vector | Array):
+        return vectors.kind_of(x)[0].kind == "c"
+    return isinstance(elements.number(context, x, "this argument"), Complex)
+
+
+handles(np.iscomplexobj)(lambda context, x: literal(_is_complex(context, x)))
+handles(np.isrealobj)(lambda context, x: literal(not _is_complex(context, x)))
+handles(np.fix)(lambda context, x: calls.call(context, StaticObject(np.trunc), (x,)))
 
 
 @handles(basis.tabulated)

@@ -239,7 +239,13 @@ def _solver(
     def handler(context: Context, *avals: AbstractValue) -> AbstractValue:
         if len(avals) != arity:
             context.fail(f"`{name}` takes {arity} argument(s), not {len(avals)}")
-        copies = _working_copies(context, name, *avals)
+        if len(sizes_of(first := vectors.operand(context, avals[0]))) > 2:
+            from treadle.language.ndarrays.matrices import for_each_matrix
+
+            return calls.routine(
+                context, for_each_matrix, StaticObject(function), first, *avals[1:]
+            )
+        copies = _working_copies(context, name, first, *avals[1:])
         chosen = differentiable if differentiable and context.derivative_order else routine
         with context.unchecked():
             return calls.routine(context, chosen, *copies)

@@ -1,11 +1,12 @@
 """The attributes and methods of vectors, and those that arrays have in common with them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from treadle.compiler.frontend import accesses, attributes, calls, elements, iteration
+from treadle.compiler.frontend import accesses, attributes, calls, elements, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import arrangement, mutation, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Grid
@@ -19,9 +20,11 @@ from treadle.compiler.frontend.values import (
     Tuple,
     Vector,
     literal,
+    text_of,
 )
 from treadle.compiler.ir.nodes import integer
 
+_C = StaticObject("C")
 # Methods that are NumPy's functions of the same name.
 _FUNCTIONS = (
     *("copy", "astype", "reshape", "ravel", "transpose", "conj", "conjugate", "clip", "round"),
@@ -35,12 +38,15 @@ def attribute(context: Context, grid: Grid, name: str) -> AbstractValue | None:
     """`grid.name`, or None if a kernel has no such thing."""
     if name in _FUNCTIONS:
         return Partial(StaticObject(getattr(np, name)), (grid,), {})
-    if name in ("flatten", "tolist", "sort", "item"):
-        return Partial(
-            Method({"flatten": _flatten, "tolist": _to_list, "sort": _sort, "item": _item}[name]),
-            (grid,),
-            {},
-        )
+    if name in _METHODS:
+        return Partial(Method(_METHODS[name]), (grid,), {})
+    if name == "flat":
+        from treadle.language.ndarrays.selection import Flat
+
+        return calls.call(context, StaticObject(Flat), (grid,))
+    if name == "nbytes":
+        sizes = (attributes.attribute(context, grid, each) for each in ("size", "itemsize"))
+        return operators.binary(context, "*", *sizes)  # type: ignore[arg-type]
     if name == "mT":
         return calls.call(context, StaticObject(np.matrix_transpose), (grid,))
     if name == "fill" and isinstance(grid, Array):
@@ -74,10 +80,13 @@ def _part(context: Context, grid: Grid, name: str) -> AbstractValue:
     return vectors.view_of(grid, parts) if isinstance(grid, Vector) else parts
 
 
-def _flatten(context: Context, grid: Grid, /) -> AbstractValue:
+def _flatten(context: Context, grid: Grid, /, order: AbstractValue = _C) -> AbstractValue:
     from treadle.compiler.frontend.static_arrays import functions
 
-    return functions.flattened(context, grid)
+    if text_of(order) not in ("C", "F"):
+        context.fail('in a kernel, the order of `flatten` is "C" or "F"')
+    turned = grid if text_of(order) == "C" else attributes.attribute(context, grid, "T")
+    return functions.flattened(context, turned)
 
 
 def _sort(context: Context, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
@@ -98,3 +107,7 @@ def _to_list(context: Context, aval: AbstractValue, /) -> AbstractValue:
     if isinstance(aval, Vector | Array):
         return List(tuple(_to_list(context, row) for row in iteration.unpack(context, aval)))
     return elements.as_python(context, aval)
+
+
+_METHODS: dict[str, Callable[..., AbstractValue]]
+_METHODS = {"flatten": _flatten, "tolist": _to_list, "sort": _sort, "item": _item}

@@ -93,19 +93,31 @@ def _evenly_spaced(
     stop: AbstractValue,
     num: AbstractValue = _FIFTY,
     endpoint: AbstractValue = _TRUE,
+    retstep: AbstractValue = _FALSE,
 ) -> AbstractValue:
     (count,) = vectors.sizes_from(context, num)
     spare = integer(operators.known_integer(context, endpoint, "`endpoint`"))
     gaps = Scalar(context.let("max", context.let("sub", count, spare), integer(1)), True)
-    ends = [elements.number(context, end, "an end of `np.linspace`") for end in (start, stop)]
-    type = functools.reduce(elements.common_kind, map(elements.kind_of, ends))[0]
+    ends = [vectors.operand(context, end) for end in (start, stop)]
+    kinds = (
+        vectors.kind_of(end)
+        if isinstance(end, Vector | Array)
+        else elements.kind_of(elements.number(context, end, "an end of `np.linspace`"))
+        for end in ends
+    )
+    type = functools.reduce(elements.common_kind, kinds)[0]
     kind = (type if type.kind in "fc" else FLOAT64, False)
 
     def item(index: Index) -> AbstractValue:
-        number = _run(context, routines.evenly_spaced, *ends, gaps, Scalar(index[0], True))
+        own = (vectors.element(context, end, index[1:]) for end in ends)
+        number = _run(context, routines.evenly_spaced, *own, gaps, Scalar(index[0], True))
         return elements.cast(context, number, kind)
 
-    return vectors.make(context, (count,), item, ())
+    points = vectors.make(context, (count, *vectors.broadcast(context, ends)), item, ends)
+    if not operators.known_integer(context, retstep, "`retstep`"):
+        return points
+    span = operators.binary(context, "-", ends[1], ends[0])
+    return Tuple((points, operators.binary(context, "/", span, gaps)))
 
 
 @handles(np.isclose)

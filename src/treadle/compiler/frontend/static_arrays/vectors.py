@@ -41,7 +41,7 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Constant, Label, Operand, integer
 from treadle.compiler.ir.promotion import Kind, is_logical
-from treadle.compiler.ir.types import BOOL, INT64
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64
 
 REGISTER_LIMIT = 16
 SIZE_LIMIT = 1 << 16
@@ -384,6 +384,8 @@ def duplicate(context: Context, source: AbstractValue, kind: Kind | None = None)
     if isinstance(source, Tuple) and source.items and isinstance(source.items[0], Array):
         if stay_open(context, source.items[0].shape):
             source = calls.call(context, StaticObject(np.stack), (source,))
+    if isinstance(source, Tuple) and not source.items:
+        return scratch.allocate(context, (integer(0),), kind[0] if kind else FLOAT64)
     if not isinstance(source, Vector | Array) or kind_of(source)[0].kind == "V":
         source = copy(context, source, kind)
         if not isinstance(source, Vector) or source.shape not in context.open_arrays.in_memory:

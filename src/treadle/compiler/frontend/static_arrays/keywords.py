@@ -1,0 +1,105 @@
+"""The options that many of NumPy's functions share: `out`, `where`, `dtype`, `order` and `copy`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.frontend import builtins, calls, elements, flow, heap, items, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.static_arrays import mutation, vectors
+from treadle.compiler.frontend.values import (
+    AbstractValue,
+    Array,
+    StaticObject,
+    Tuple,
+    Vector,
+    is_none,
+    text_of,
+)
+
+_CAST_AFTER = (np.concatenate, np.stack, np.hstack, np.vstack, np.linspace, np.logspace)
+_CAST_BEFORE = (np.var, np.std, np.nansum, np.nanprod, np.nanmean, np.trace)
+# For these, `order` only lays out memory.
+_MAKERS = (
+    *(np.array, np.asarray, np.astype, np.copy, np.eye, np.empty, np.full, np.ones, np.zeros),
+    *(np.empty_like, np.full_like, np.ones_like, np.zeros_like),
+)
+
+
+def call(
+    context: Context,
+    function: Any,
+    arguments: Sequence[AbstractValue],
+    keywords: Mapping[str, AbstractValue],
+) -> AbstractValue | None:
+    """The call, by way of one with an option less. None if it has no such option."""
+
+    def run(function: Any, *given: AbstractValue, without: str = "") -> AbstractValue:
+        rest = {name: aval for name, aval in keywords.items() if without and name != without}
+        return calls.call(context, StaticObject(function), given, rest)
+
+    is_ufunc, out = isinstance(function, np.ufunc), keywords.get("out")
+    if (dtype := keywords.get("dtype")) is not None:
+        if is_ufunc or function in _CAST_BEFORE:
+            count = getattr(function, "nin", 1) * (not is_none(dtype))
+            cast = [run(np.astype, each, dtype) for each in arguments[:count]]
+            return run(function, *cast, *arguments[count:], without="dtype")
+        if function in _CAST_AFTER:
+            result = run(function, *arguments, without="dtype")
+            if function is np.linspace and not is_none(dtype):
+                is_whole = builtins.dtype_of(context, dtype).is_integer
+                result = run(np.floor, result) if is_whole else result
+            return result if is_none(dtype) else run(np.astype, result, dtype)
+    if is_ufunc and out and not is_none(out) and keywords.keys() == {"out", "where"}:
+        return stored(context, _where(context, function, arguments, keywords["where"], out), out)
+    if out is not None:
+        result = run(function, *arguments, without="out")
+        return result if is_none(out) else stored(context, result, out)
+    if (order := keywords.get("order")) is not None:
+        if function in _MAKERS or (function in (np.reshape, np.ravel) and text_of(order) == "C"):
+            return run(function, *arguments, without="order")
+        if function in (np.reshape, np.ravel) and text_of(order) == "F" and len(keywords) == 1:
+            shape = arguments[1:]
+            shape = shape[0].children() if shape and isinstance(shape[0], Tuple) else shape
+            turned = run(function, run(np.transpose, arguments[0]), *shape[::-1])
+            return run(np.transpose, turned)
+    if "copy" in keywords and function in (np.array, np.asarray, np.astype):
+        copy = keywords["copy"]
+        copies = not is_none(copy) and operators.known_integer(context, copy, "`copy`")
+        own = np.astype if function is np.astype else np.array
+        return run(own if copies else np.asarray, *arguments, without="copy")
+    return None
+
+
+def _where(
+    context: Context,
+    ufunc: np.ufunc,
+    arguments: Sequence[AbstractValue],
+    mask: AbstractValue,
+    out: AbstractValue,
+) -> AbstractValue:
+    """It is not applied where the mask is false, so it cannot raise there."""
+
+    def element(keeps: AbstractValue, old: AbstractValue, *given: AbstractValue) -> AbstractValue:
+        taken = operators.truth(context, keeps)
+        return flow.choose(
+            context, taken, lambda: vectors.apply(context, ufunc, *given), lambda: old
+        )
+
+    return vectors.elementwise(context, element, mask, out, *arguments)
+
+
+def stored(context: Context, result: AbstractValue, out: AbstractValue) -> AbstractValue:
+    """`out`, once it holds the result."""
+    if not isinstance(out, Vector | Array):
+        context.fail(f"`out` must be an array, not {out.describe()}")
+    found = (
+        vectors.kind_of(result)
+        if isinstance(result, Vector | Array)
+        else elements.kind_of(elements.number(context, result, "a result"))
+    )
+    if not mutation.fits(found, vectors.kind_of(out)):
+        context.fail(f"`out` cannot hold {found[0].name} values, since it is {out.describe()}")
+    items.put(context, out, StaticObject(...), result, "`out`")
+    return heap.current(context, out)

@@ -1,0 +1,128 @@
+"""Discrete Fourier transforms along one axis, in double precision, and windows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treadle.language.items import unchecked
+from treadle.language.ndarrays.basis import (
+    along,
+    axes_of,
+    on_lines,
+    refuse,
+    tabulate,
+    with_axis,
+    with_item,
+)
+
+
+def _transform_line(line: Any, spare: Any, roots: Any) -> None:
+    """Stockham's algorithm, with a pass for each prime factor of the length."""
+    n, done, radix = len(line), 1, 2
+    with unchecked():
+        while done < n:
+            while n // done % radix:
+                radix += 1
+            rest = n // (done * radix)
+            for k in range(done * radix):
+                first = k % done * rest * radix
+                for j in range(rest):
+                    total, turn = line[first + j], 0
+                    for r in range(1, radix):
+                        turn += k * rest - (n if turn + k * rest >= n else 0)
+                        total += roots[turn] * line[first + r * rest + j]
+                    spare[k * rest + j] = total
+            for k in range(n):
+                line[k] = spare[k]
+            done *= radix
+
+
+def _transform(a: Any, n: Any, axis: Any, norm: Any, sign: int) -> Any:
+    array, place = with_axis(a, axis)
+    size = array.shape[place] if n is None else n
+    if norm is not None and norm not in ("backward", "ortho", "forward"):
+        refuse('the norm of a transform must be "backward", "ortho" or "forward"')
+    if size < 1:
+        raise ValueError("a Fourier transform needs at least one point")
+    scale = size**-0.5 if norm == "ortho" else 1 / size if (norm == "forward") == (sign < 0) else 1
+    work = tabulate(
+        with_item(array.shape, place, size),
+        lambda i: np.complex128(array[i] if i[place] < array.shape[place] else 0) * scale,
+    )
+    roots, spare = np.exp(sign * 2j * math.pi / size * np.arange(size)), np.empty(size, complex)
+    on_lines(lambda line: _transform_line(line, spare, roots), place, work)
+    is_single = array.dtype in (np.float16, np.float32, np.complex64)
+    return work.astype(np.complex64) if is_single else work
+
+
+def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return _transform(a, n, axis, norm, -1)
+
+
+def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    return _transform(a, n, axis, norm, 1)
+
+
+def fft2(a: Any, *, norm: Any = None) -> Any:
+    return fft(fft(a, norm=norm), None, -2, norm)
+
+
+def ifft2(a: Any, *, norm: Any = None) -> Any:
+    return ifft(ifft(a, norm=norm), None, -2, norm)
+
+
+def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    whole, place = with_axis(fft(a, n, axis, norm), axis)
+    return whole[along(place, slice(whole.shape[place] // 2 + 1))].copy()
+
+
+def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    half, place = with_axis(a, axis)
+    size = 2 * (half.shape[place] - 1) if n is None else n
+
+    def element(i: Any) -> Any:
+        k = min(i[place], size - i[place])
+        z = half[with_item(i, place, k)] if k < half.shape[place] else False
+        return z if k == i[place] else z.conjugate()
+
+    whole = tabulate(with_item(half.shape, place, size), element, half)
+    return ifft(whole, None, place, norm).real.copy()
+
+
+def fftfreq(n: int, d: Any = 1.0) -> Any:
+    return tabulate((n,), lambda i: np.float64(i[0] - n if 2 * i[0] >= n else i[0]) / (n * d))
+
+
+def rfftfreq(n: int, d: Any = 1.0) -> Any:
+    return np.arange(n // 2 + 1) / (n * d)
+
+
+def _shifted(x: Any, axes: Any, sign: int) -> Any:
+    chosen = axes_of(np.ndim(x), axes)
+    return np.roll(x, tuple(sign * (np.shape(x)[n] // 2) for n in chosen), chosen)
+
+
+def fftshift(x: Any, axes: Any = None) -> Any:
+    return _shifted(x, axes, 1)
+
+
+def ifftshift(x: Any, axes: Any = None) -> Any:
+    return _shifted(x, axes, -1)
+
+
+def _cosines(size: int, mean: float, first: float, second: float) -> Any:
+    angles = np.arange(1 - size, size, 2) * (math.pi / max(size - 1, 1))
+    return mean + first * np.cos(angles) + second * np.cos(2 * angles)
+
+
+def hanning(M: int) -> Any:  # noqa: N803
+    return _cosines(M, 0.5, 0.5, 0.0)
+
+
+def hamming(M: int) -> Any:  # noqa: N803
+    return _cosines(M, 0.54, 0.46, 0.0)
+
+
+def blackman(M: int) -> Any:  # noqa: N803
+    return _cosines(M, 0.42, 0.5, 0.08)

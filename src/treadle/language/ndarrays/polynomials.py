@@ -1,0 +1,48 @@
+"""Derivatives and integrals of polynomials, and series whose coefficients come lowest first."""
+
+from typing import Any
+
+import numpy as np
+
+from treadle.language.ndarrays.basis import known, refuse, steps
+from treadle.language.values import unroll
+
+
+def polyder(p: Any, m: int = 1) -> Any:
+    terms = np.array(p)
+    for _ in unroll(range(known(m, "the order of a derivative"))):
+        terms = terms[:-1] * np.arange(len(terms) - 1, 0, -1)
+    return terms
+
+
+def polyint(p: Any, *, k: Any = 0) -> Any:
+    return np.append(np.divide(p, np.arange(len(p), 0, -1)), k)
+
+
+def _series(x: Any, c: Any, following: Any) -> Any:
+    """`following(k, x, p, q)` is the polynomial of degree k, from the two before it."""
+    terms, at = np.atleast_1d(c), np.asarray(x)
+    if terms.ndim != 1:
+        refuse("in a kernel, the coefficients of a series have one axis")
+    older, last = at * 0.0, at * 0.0 + 1
+    total = terms[0] * last
+    for k in steps(len(terms), 16, 1, len(terms)):
+        older, last = last, following(k, at, last, older)
+        total = total + terms[k] * last
+    return total
+
+
+def polyval(x: Any, c: Any) -> Any:
+    return np.polyval(np.atleast_1d(c)[::-1], x)
+
+
+def chebval(x: Any, c: Any) -> Any:
+    return _series(x, c, lambda k, x, p, q: min(k, 2) * x * p - q)
+
+
+def legval(x: Any, c: Any) -> Any:
+    return _series(x, c, lambda k, x, p, q: ((2 * k - 1) * x * p - (k - 1) * q) / k)
+
+
+def hermval(x: Any, c: Any) -> Any:
+    return _series(x, c, lambda k, x, p, q: 2 * (x * p - (k - 1) * q))
