@@ -27,10 +27,10 @@ from treadle.compiler.frontend.values import (
     is_none,
     text_of,
 )
-from treadle.compiler.ir.linear import difference
 from treadle.compiler.ir.nodes import Address, CheckKind, Constant, Operand, integer
 from treadle.compiler.ir.types import BOOL, INT64
 from treadle.compiler.job import PAYLOAD_SLOTS
+from treadle.compiler.passes.addresses import difference
 
 # NumPy's objects whose subscripts make something.
 MAKERS = {id(getattr(np, name)): name for name in ("r_", "c_", "mgrid", "ogrid", "s_")}
@@ -311,8 +311,8 @@ def _note_window(
     if isinstance(size, Constant) or size in known.limits:
         limits.append(int(size.value) if isinstance(size, Constant) else known.limits[size])
     if stop is not None:
-        width = difference(stop, start, sizes.recent_definitions(context))
-        limits += [n for n in width.values() if n > 0 and width.keys() == {integer(1)}]
+        width = difference(stop, start, sizes.recent_definitions(context)).constant
+        limits += [width] if width and width > 0 else []
     if limits:
         known.limits[count] = min(limits)
 

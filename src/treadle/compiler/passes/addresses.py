@@ -19,7 +19,7 @@ from treadle.compiler.ir.traversal import definitions
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.polynomials import Polynomial
 
-_DEPTH, _TERMS = 6, 8
+_DEPTH, _FULL_DEPTH, _TERMS = 6, 10, 8
 
 
 def expanded(operand: Operand, lets: Mapping[Operand, Let], depth: int = _DEPTH) -> Polynomial:
@@ -32,6 +32,11 @@ def expanded(operand: Operand, lets: Mapping[Operand, Let], depth: int = _DEPTH)
         if len(form.terms) <= _TERMS:
             return form
     return Polynomial.of(operand)
+
+
+def difference(left: Operand, right: Operand, lets: Mapping[Operand, Let]) -> Polynomial:
+    """It looks further back, so that what the two have in common cancels."""
+    return expanded(left, lets, _FULL_DEPTH) - expanded(right, lets, _FULL_DEPTH)
 
 
 def combined(operation: str, forms: list[Polynomial]) -> Polynomial:

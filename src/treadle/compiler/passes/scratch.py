@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from treadle.compiler import capacities
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.builder import Builder
-from treadle.compiler.ir.linear import difference
 from treadle.compiler.ir.nodes import (
     Atomic,
     Block,
@@ -41,6 +40,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.job import Sites, Slot
+from treadle.compiler.passes.addresses import difference
 from treadle.compiler.passes.simplify import simplify
 
 # How many items interleave their elements. Each back end puts its own number in its place.
@@ -228,10 +228,11 @@ class _Bounds:
             if start is None or stop is None:
                 return among
             width = self.number(0)
-            for term, factor in difference(stop, start, self.lets).items():
-                width = self.step(
-                    "add", width, self.step("mul", self.of(term), self.number(factor))
-                )
+            for monomial, factor in difference(stop, start, self.lets).terms.items():
+                term = self.number(factor)
+                for value in monomial:
+                    term = self.step("mul", self.of(value), term)
+                width = self.step("add", width, term)
             return self.step("window", width, among)
         let, type = self.lets.get(operand), operand.type
         if operand in self.earlier and operand in reachable(self.earlier[operand], self.earlier):
