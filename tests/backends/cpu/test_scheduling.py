@@ -239,3 +239,45 @@ def test_a_race_between_the_items_of_a_short_axis_is_refused():
 
     with pytest.raises(tr.CompileError, match="data race"):
         mark(*np.zeros((2, 5000, 3)), np.zeros(5000, bool))
+
+
+@tr.kernel
+def walk_away(out, starts, stride: tr.Const):
+    i = tr.index()
+    x, steps = int(starts[i]), 0
+    while x * x >= 0 and steps < 3000:
+        x += stride if steps % 3 else -1
+        steps += 2
+    out[i] = x
+
+
+@pytest.mark.parametrize("stride, is_checked", [(5, False), (2**20, False), (2**22, True)])
+def test_a_count_bounds_the_other_variables_of_a_while(run, stride, is_checked):
+    out, starts = np.zeros(19, np.int64), np.arange(-9, 10, dtype=np.int8)
+    ir = walk_away.compile_for("cpu", out, starts, stride).ir
+    assert ("OverflowError" in ir) == is_checked
+    if is_checked:
+        with pytest.raises(OverflowError):
+            run(walk_away, out, starts, stride)
+    else:
+        assert run(walk_away, out, starts, stride)[0].tolist() == [
+            start + 1000 * stride - 500 for start in starts.tolist()
+        ]
+
+
+@tr.kernel
+def update_rows(out, x):
+    i = tr.index()
+    for j in range(x.shape[1]):
+        out[i, j] = 3 * out[i, j] + x[i, j]
+    for j in range(x.shape[1] - 1, 0, -1):
+        out[i, j] += x[i, j - 1]
+
+
+@pytest.mark.parametrize("length", [0, 14, 15, 16, 33, 47, 48])
+def test_a_last_vector_that_steps_back_updates_each_element_once(length):
+    out, x = np.random.default_rng(0).integers(0, 99, (2, 9, length + 17)).astype(np.float32)
+    expected = 3 * out + x
+    expected[:, 1:] += x[:, :-1]
+    update_rows.over(9)(out, x)
+    np.testing.assert_array_equal(out, expected)

@@ -41,7 +41,14 @@ SIMD = True
 _HEADER = "define i32 @kernel(ptr %data, i64 %begin, i64 %end, ptr %next, i64 %chunk, i64 %units)"
 
 # The IR is already optimised, so LLVM only has to tidy the stack slots and branches away.
-_PASSES = ("sroa", "simplify_cfg", "sinking", "dead_code_elimination")
+_PASSES = (
+    "sroa",
+    "simplify_cfg",
+    "loop_rotate",
+    "simplify_cfg",
+    "sinking",
+    "dead_code_elimination",
+)
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:

@@ -31,7 +31,7 @@ from treadle.compiler.passes.uniformity import Uniformity
 _OPERATION, _ACCESS, _DIVISION, _INTEGER_DIVISION, _LIBRARY_CALL = 0.35, 0.6, 5.0, 14.0, 20.0
 _FLOAT_LATENCY = 3.5  # of each step of a chain that a loop carries
 # A branch on the data, alone: it is mispredicted now and then, and at the end of most loops.
-_BRANCH, _LOOP_END = 3.0, 14.0
+_BRANCH, _LOOP_END = 6.0, 14.0
 # For each lane, with all of them on. A mask adds to it where there are no mask registers.
 _GATHER, _SCATTER, _SHUFFLED, _MASKED = 0.9, 1.3, 0.35, 0.7
 _VECTOR_BRANCH = 3.0
@@ -125,6 +125,12 @@ class Costs:
             # Neighbours agree on a test of their own indices.
             agree = test is not None and not any(map(self._varies, test.arguments))
             return sum(arms) / (1 + agree) + _VECTOR_BRANCH
+        if all(
+            type(s) is Let and s.operation not in COSTLY
+            for arm in regions(branch)
+            for s in arm.body
+        ):
+            return sum(arms) + _OPERATION  # It becomes a select.
         leaves = any(arm.yields is None for arm in regions(branch))
         return (max(arms) if leaves else sum(arms) / 2) + (
             _BRANCH if parts and not leaves else _ACCESS

@@ -128,9 +128,10 @@ def is_quicker_alone(
     cheap = dict.fromkeys(tiled, _TILED)
     together = Costs(kernel, uniformity, simd, width, cheap).per_item(interior_of(kernel))
     single = interleave_private_memory(kernel, 1)
-    along: dict[Statement, float] = {plan.loop: 1.5 / width for plan in _vector_loops(single)}
-    uniformity = uniformity if single is kernel else analyse_uniformity(single)
-    alone = Costs(single, uniformity, simd, 1, along).per_item(interior_of(single))
+    # Only `kernel` still shows that private memory differs between items, and so which loops do.
+    originals = dict(zip(loops_in(single.region), loops_in(kernel.region), strict=True))
+    along: dict[Statement, float] = {originals[p.loop]: 1.5 / width for p in _vector_loops(single)}
+    alone = Costs(kernel, uniformity, simd, 1, along).per_item(interior_of(kernel))
     return alone < _MARGIN * together
 
 

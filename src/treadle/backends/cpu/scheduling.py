@@ -22,6 +22,8 @@ from treadle.compiler.pipeline import run_passes
 
 # A last axis of this length fills a vector well enough.
 _LONG_ENOUGH = 8
+# One of this length wastes little of a vector that is widened to hide latency.
+_LONG_ROW = 256
 
 
 def schedule(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: int) -> Kernel:
@@ -34,6 +36,9 @@ def schedule(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: 
     kernel = _with_interior(kernel, simd, typical)
     width = lanes or widths.default_width(kernel, simd)
     if not any(loops_in(interior_of(kernel))):
+        is_long = kernel.extents and typical.get(kernel.extents[-1], 0) >= _LONG_ROW
+        if not lanes and width == 16 and is_long and widths.is_one_long_chain(kernel):
+            width = 32
         return _with_width(kernel, width)
     from treadle.backends.cpu.loops import use_lanes, walks_down_columns
 

@@ -7,11 +7,14 @@ from treadle.compiler.ir.nodes import (
     LANE_LIMIT,
     Effect,
     Kernel,
+    Let,
     Load,
     Loop,
+    Operand,
     Region,
     Statement,
     Store,
+    Value,
 )
 from treadle.compiler.ir.traversal import walk, work
 from treadle.compiler.llvm.vector_memory import LINE_BYTES, Simd
@@ -25,7 +28,8 @@ from treadle.language.groups import SUBGROUP_SIZE
 # Where a gather is a load for each lane, the addresses of more lanes than this overflow the
 # registers. That matters unless there is this much other work for each gather.
 _LOADED_LANES, _WORK_PER_GATHER = 8, 32
-_FEW_ITEMS = 8
+_FEW_ITEMS, _LONG_CHAIN = 8, 16
+_DIVISIONS = ("floordiv", "mod", "udiv", "urem")
 _HIDING = 16  # lanes that hide the latency of float32 well enough, where more have a price
 # The most work for which narrow elements get a longer vector, and the longest that they get.
 _LIGHT_KERNEL, _NARROW_LANES = 80, 32
@@ -102,6 +106,15 @@ def _is_single_precision(region: Region) -> bool:
     return all(load.results[0].type.bits <= 32 for load in loads)
 
 
+def is_one_long_chain(kernel: Kernel) -> bool:
+    """Whether most float operations each wait for the one before, as in a filter's sum."""
+    depths: dict[Operand, int] = {}
+    for let in interior_of(kernel).body:
+        if isinstance(let, Let) and let.result.type.is_float:
+            depths[let.result] = 1 + max(depths.get(argument, 0) for argument in let.arguments)
+    return max(depths.values(), default=0) >= max(_LONG_CHAIN, len(depths) // 2)
+
+
 def _filling(region: Region, uniformity: Uniformity, simd: Simd) -> int:
     """The lanes at which the widest of its elements fill a register."""
     accesses = (statement for statement in walk(region) if isinstance(statement, Load | Store))
@@ -115,4 +128,12 @@ def _is_light(loop: Loop, uniformity: Uniformity, tiled: set[Statement]) -> bool
         value.type.bits for value in loop.carried if uniformity.lane_stride(value) is None
     )
     stores = any(isinstance(s, Store) and s in tiled for s in loop.region.body)
-    return carried <= 4 * 32 and not stores and tiled.issuperset(_gathers(loop.region, uniformity))
+    divides = any(
+        isinstance(s, Let)
+        and s.operation in _DIVISIONS
+        and isinstance(s.arguments[1], Value)
+        and uniformity.lane_stride(s.result) is None
+        for s in loop.region.body
+    )
+    is_busy = stores or divides
+    return carried <= 4 * 32 and not is_busy and tiled.issuperset(_gathers(loop.region, uniformity))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from treadle.compiler.ir.nodes import Check, If, Kernel, Let, Region, Statement
 from treadle.compiler.ir.operations import ACROSS_LANES, COSTLY
-from treadle.compiler.ir.traversal import add_let, definitions, with_regions
+from treadle.compiler.ir.traversal import add_let, definitions, operands, regions, with_regions
 
 _MOST_STATEMENTS = 12
 _SLOW = COSTLY | ACROSS_LANES
@@ -17,7 +17,7 @@ _SLOW = COSTLY | ACROSS_LANES
 def convert_branches(kernel: Kernel) -> Kernel:
     """Run `simplify` afterwards."""
     votes = {v for v, let in definitions(kernel.region).items() if let.operation in ACROSS_LANES}
-    changed = False
+    is_scalar, changed = kernel.mapping.width == 1 or not kernel.mapping.across_items, False
 
     def rewrite(region: Region) -> Region:
         nonlocal changed
@@ -27,7 +27,7 @@ def convert_branches(kernel: Kernel) -> Kernel:
             if (
                 isinstance(statement, If)
                 and statement.condition not in votes
-                and _is_short(statement)
+                and _is_short(statement, is_scalar)
             ):
                 body, changed = body + _converted(statement), True
             else:
@@ -38,17 +38,27 @@ def convert_branches(kernel: Kernel) -> Kernel:
     return kernel._replace(region=region) if changed else kernel
 
 
-def _is_short(branch: If) -> bool:
-    """Without a check, LLVM or the emitter would convert it anyway."""
+def _is_short(branch: If, is_scalar: bool) -> bool:
+    """Without a check, the emitter would convert it anyway if its lanes could differ."""
     both = (*branch.then.body, *branch.otherwise.body)
     if not (branch.results and branch.then.yields and branch.otherwise.yields):
         return False
     checks = sum(isinstance(statement, Check) for statement in both)
     return (
-        checks > 0
-        and len(both) <= _MOST_STATEMENTS
+        (checks > 0 or is_scalar)
+        and sum(map(_live_operations, regions(branch))) <= _MOST_STATEMENTS
         and checks + sum(map(_is_cheap, both)) == len(both)
     )
+
+
+def _live_operations(arm: Region) -> int:
+    """Bit-width reduction has just left dead ones, and conversions that will cancel."""
+    needed, count = set(arm.yields or ()), 0
+    for statement in reversed(arm.body):
+        if not isinstance(statement, Let) or statement.result in needed:
+            needed.update(operands(statement))
+            count += not (isinstance(statement, Let) and statement.operation.endswith("convert"))
+    return count
 
 
 def _is_cheap(statement: Statement) -> bool:

@@ -45,6 +45,7 @@ from treadle.compiler.ir.traversal import (
     duplicate,
     free_values,
     joined_operands,
+    may_raise,
     operands,
     reachable,
     users_of,
@@ -73,6 +74,7 @@ class VectorLoop:
         self._hazards: set[tuple[Polynomial, int]] = set()
         # Fixed elements, as distances from where a store starts, which it must never reach.
         self._obstacles: set[tuple[Polynomial, int]] = set()
+        self._lags = False  # whether an iteration reads what a later one overwrites
         self._inside = list(walk(parts.iteration))
         self._changing = defined_in(loop)
 
@@ -187,6 +189,7 @@ class VectorLoop:
             return True
         # What comes first in an iteration must not meet what came second in an earlier one.
         lag = ahead * -1 if is_earlier else ahead
+        self._lags |= lag.constant != 0
         if lag.constant is None:
             self._hazards.add((lag, abs(slope)))
         return self._slope(other) == slope and (lag.constant or 0) <= 0
@@ -216,10 +219,44 @@ class VectorLoop:
             reach = let("add", let("mul", length, integer(size)), integer(size))
             met = let("in_bounds", evaluated(distance + size - 1, let), reach)
             safe = let("and", safe, let("not", met))
+        if masks_cost and self._may_repeat():
+            is_long = let("le", integer(width), length)
+            return [*ahead, If((), is_long, self._overlapping_form(lane, width), NOTHING, at), loop]
         vector = self._vector_form(lane, width, masks_cost)
         if safe is TRUE and not self._extremes():
             return vector.body
         return [*ahead, If((), safe, vector, NOTHING, at), loop]
+
+    def _may_repeat(self) -> bool:
+        """Whether each iteration has elements of its own, and ends by storing to them."""
+        body = self.parts.iteration.body
+        stores = [s for s in self._inside if isinstance(s, Store)]
+        if self.reductions or self._hazards or self._obstacles or self._lags or not stores:
+            return False
+        if may_raise(self._inside) or not all(store in body for store in stores):
+            return False
+        return all(isinstance(s, Let | Store) for s in body[body.index(stores[0]) :])
+
+    def _overlapping_form(self, lane: Value, width: int) -> Region:
+        """The last vector steps back to be whole. It loads before the others, and stores after."""
+        loop, at, step, body = self.loop, self.loop.at, self.parts.step, list[Statement]()
+        end = add_let(body, at, "add", loop.stop, integer(-step * width))
+        iteration = functools.partial(self._iteration, lane=lane)
+        last = iteration(end, ()).body
+        body += (statement for statement in last if not isinstance(statement, Store))
+        body.append(counted_loop((loop.start, end, step * width), (), iteration, at))
+        body += (statement for statement in last if isinstance(statement, Store))
+        return Region((*body, *duplicate(self.parts.exit).body), None)
+
+    def _iteration(self, counter: Operand, given: Sequence[Operand], lane: Operand) -> Region:
+        inner: list[Statement] = []
+        index = add_let(inner, self.loop.at, "add" if self.parts.step > 0 else "sub", counter, lane)
+        renaming = dict[Operand, Operand](zip(self.reductions, given, strict=True))
+        yields = tuple(map(self._following, self.reductions))
+        copy = duplicate(
+            self.parts.iteration._replace(yields=yields), renaming | {self.loop.counter: index}
+        )
+        return Region((*inner, *copy.body), copy.yields)
 
     def _vector_form(self, lane: Value, width: int, masks_cost: bool) -> Region:
         """Whole vectors, the rest under a mask or one by one, and then the loop's own way out."""
@@ -230,14 +267,7 @@ class VectorLoop:
         def let(operation: str, *arguments: Operand) -> Value:
             return add_let(body, at, operation, *arguments)
 
-        def iteration(counter: Operand, given: Sequence[Operand], lane: Operand = lane) -> Region:
-            inner: list[Statement] = []
-            index = add_let(inner, at, "add" if step > 0 else "sub", counter, lane)
-            renaming = dict[Operand, Operand](zip(variables, given, strict=True))
-            original = self.parts.iteration._replace(yields=tuple(map(self._following, variables)))
-            copy = duplicate(original, renaming | {loop.counter: index})
-            return Region((*inner, *copy.body), copy.yields)
-
+        iteration = functools.partial(self._iteration, lane=lane)
         left = let("and", let("sub", *(loop.stop, loop.start)[::step]), integer(width - 1))
         end = let("sub" if step > 0 else "add", loop.stop, left)
         initial = [
@@ -257,7 +287,7 @@ class VectorLoop:
             if value in self._extremes():
                 exact = let("and", exact, let("ne", total, constant(value.type, 0)))
         if in_turn:
-            single = functools.partial(iteration, lane=integer(0))
+            single = functools.partial(self._iteration, lane=integer(0))
             body.append(rest := counted_loop((end, loop.stop, step), reduced, single, at))
             reduced = [*rest.results]
         totals = dict[Operand, Operand](zip(map(self._following, variables), reduced, strict=True))

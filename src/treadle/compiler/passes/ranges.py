@@ -261,6 +261,11 @@ class _RangeAnalysis:
             counter, step = loop.counter, self.get(loop.step)
             low, high, *_ = self.get(loop.start).join(self.get(loop.stop))
             iterations = high - low + 1 if step.low > 0 or step.high < 0 else iterations
+        for value, end in zip(loop.carried, loop.region.yields or (), strict=False):
+            root, stride = split_offset(end, self.lets) if value.type == INT64 else (None, 0)
+            if root is value and stride:  # A count, as in `while ... and steps < 1000`
+                low, high, *_ = self.ranges.defined[value]
+                iterations = min(iterations, max(high - low, 0) // abs(stride) + 1)
         for value in loop.carried:
             if value.type == INT64 and value is not counter:
                 defined = self.ranges.defined
