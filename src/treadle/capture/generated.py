@@ -52,9 +52,10 @@ def _lay_out(statement: ast.stmt, lines: list[str], indent: str) -> None:
     vars(head).update({name: [] for name in blocks}, lineno=0)
     lines.append(f"{indent}{ast.unparse(head)}\n")
     place = {"lineno": len(lines), "end_lineno": len(lines), "col_offset": len(indent)}
-    place["end_col_offset"] = len(lines[-1].encode()) - 1
-    for node in (statement, *ast.walk(head)):
-        vars(node).update(place if node._attributes else {})
+    placed = (node for node in (statement, *ast.walk(head)) if node._attributes)
+    # The interpreter tells expressions apart by their places, so each ends further past the line.
+    for end, node in enumerate(placed, len(lines[-1].encode()) - 1):
+        vars(node).update(place, end_col_offset=end)
     for name, block in blocks.items():
         lines += [f"{indent}else:\n"] * (name == "orelse" and bool(block))
         for inner in block:

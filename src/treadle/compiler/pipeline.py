@@ -250,10 +250,11 @@ def _in_single_precision(kernel: Kernel) -> Kernel:
 
 
 def verified(kernel: Kernel) -> Kernel:
-    if os.environ.get("TREADLE_VERIFY") == "1":
+    if os.environ.get("TREADLE_VERIFY") == "1" and "verified" not in kernel.analyses:
         from treadle.compiler.ir.verifier import verify
 
         verify(kernel)
+        kernel.analyses["verified"] = True
     return kernel
 
 

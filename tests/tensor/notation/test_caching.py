@@ -10,6 +10,7 @@ from projects import Project
 import treadle as tr
 from treadle.capture.generated import function_from
 from treadle.capture.source import definition_of, source_digest
+from treadle.compiler.frontend.survey import span_of
 
 PROGRAM = """
 def double(value):
@@ -75,6 +76,8 @@ def test_a_generated_function_is_compiled_from_its_own_tree():
     tree = ast.parse(text.replace("\n", "\n\n")).body[0]
     function = function_from(tree, {})
     assert definition_of(function) is tree
+    spans = [span_of("", node) for node in ast.walk(tree) if isinstance(node, ast.expr)]
+    assert len(set(spans)) == len(spans) == 6
     assert "".join(linecache.getlines(function.__code__.co_filename)) == text
     with pytest.raises(ZeroDivisionError) as caught:
         function(0)

@@ -1,5 +1,6 @@
 """The executable statement of what legal IR is."""
 
+import functools
 from collections.abc import Sequence
 
 from treadle.compiler.ir.functions import callees
@@ -25,9 +26,9 @@ from treadle.compiler.ir.nodes import (
     Store,
     Value,
 )
-from treadle.compiler.ir.operations import OPERATIONS, result_type
+from treadle.compiler.ir.operations import OPERATIONS
 from treadle.compiler.ir.traversal import operands, results
-from treadle.compiler.ir.types import BOOL, INT64, POINTER
+from treadle.compiler.ir.types import BOOL, INT64, POINTER, Type
 
 
 class InvalidIRError(Exception):
@@ -64,8 +65,9 @@ class _Verifier:
 
     def use(self, used: Sequence[Operand]) -> None:
         for operand in used:
-            if not isinstance(operand, Constant):
-                _require(operand in self.visible, "a value is used outside its scope")
+            if type(operand) is not Constant:
+                if operand not in self.visible:
+                    raise InvalidIRError("a value is used outside its scope")
             elif operand.type.is_integer:
                 fits = operand.type.least <= operand.value <= operand.type.greatest
                 _require(fits, "a constant does not fit its type")
@@ -75,6 +77,11 @@ class _Verifier:
         self.define(inputs, scope)
         for statement in region.body:
             self.use(operands(statement))
+            if type(statement) is Let:
+                types = [argument.type for argument in statement.arguments]
+                _verify_let(statement.operation, statement.result.type, *types)
+                self.define((statement.result,), scope)
+                continue
             self.statement(statement)
             self.define(() if isinstance(statement, Accumulate) else results(statement), scope)
             if isinstance(statement, Jump | Loop):
@@ -87,8 +94,6 @@ class _Verifier:
 
     def statement(self, statement: Statement) -> None:
         match statement:
-            case Let():
-                _verify_let(statement)
             case Load(loaded, address):
                 _verify_address(address)
                 _require(len({value.type for value in loaded}) == 1, "a load mixes types")
@@ -138,26 +143,28 @@ def _verify_address(address: Address) -> None:
     _require(all(stride.type == INT64 for stride in address.strides), "a stride is no int64")
 
 
-def _verify_let(let: Let) -> None:
-    name, arguments = let.operation, let.arguments
+@functools.lru_cache(maxsize=4096)
+def _verify_let(name: str, result: Type, *arguments: Type) -> None:
     _require(name in OPERATIONS, f"there is no operation {name}")
     operation = OPERATIONS[name]
     if name == "lookup":
-        _require(arguments[0].type == INT64 and len(arguments) > 1, "a lookup needs an index")
+        _require(arguments[0] == INT64 and len(arguments) > 1, "a lookup needs an index")
         arguments = arguments[1:]
     else:
         _require(len(arguments) == operation.arity, f"{name} has the wrong number of operands")
     if name == "select":
-        _require(arguments[0].type == BOOL, "a condition is not a bool")
+        _require(arguments[0] == BOOL, "a condition is not a bool")
         arguments = arguments[1:]
-    type = arguments[0].type
-    _require(all(a.type == type for a in arguments), f"{name} mixes types")
+    type = arguments[0]
+    _require(all(each == type for each in arguments), f"{name} mixes types")
     _require(type.kind in operation.kinds, f"{name} does not take {type.name}")
     if operation.result != "given":
-        _require(let.result.type == result_type(name, arguments), f"{name} has the wrong result")
+        _require(
+            result == (BOOL if operation.result == "bool" else type), f"{name} has the wrong result"
+        )
     elif name == "bitcast":
-        _require(let.result.type.bits == type.bits, "bitcast changes the width")
+        _require(result.bits == type.bits, "bitcast changes the width")
     elif name == "convert":
-        _require(let.result.type != BOOL or type == BOOL, "convert makes a bool of a number")
-        from_float = type.is_float and let.result.type.is_integer
-        _require(not from_float or let.result.type == INT64, "a float converts to int64 only")
+        _require(result != BOOL or type == BOOL, "convert makes a bool of a number")
+        from_float = type.is_float and result.is_integer
+        _require(not from_float or result == INT64, "a float converts to int64 only")
