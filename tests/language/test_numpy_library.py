@@ -192,13 +192,14 @@ def multiplying(i, v, m):
 
 
 def optioning(i, v, m):
-    a, b, c, counts = np.empty_like(v), np.zeros(len(m), order="F"), v.copy(order="C"), v > 0
+    a, b, c, counts = np.empty_like(v), np.zeros(len(m), order="C"), v.copy(order="C"), v > 0
     np.clip(np.cumsum(v, out=a), -1, 1, out=a)
     np.dot(m, m.sum(axis=0, out=None), out=b)
     np.copyto(c, 7, where=v < 0)
     np.putmask(c, v > 1, [1, 2])
     np.put(c, [0, -1], [5, 6])
     turned = m.copy().T
+    np.ascontiguousarray(c)[1], np.ascontiguousarray(c[::2])[1] = 8, 9
     turned.flat[:: len(m) + 1] = 0
     with np.errstate(all="ignore"):
         shares = np.divide(3, counts + 0, out=np.ones(len(v)), where=counts)

@@ -650,3 +650,25 @@ def test_a_list_of_run_time_length_has_a_derivative(run):
         out[:] = tr.jvp(lambda x: [x * k for k in range(n[0])], (2.0,), (1.0,))[1]
 
     assert run(slopes.over(1), np.zeros(3), np.array([3]))[0].tolist() == [0, 1, 2]
+
+
+def test_a_list_holds_long_rows(kernel, run):
+    def work(i, out, x):
+        y = x[i].copy()
+        states, stamped = [y.copy()], []
+        while len(states) < 4 + i:
+            y += np.sin(y)
+            states.append(y.copy())
+            stamped.append((len(states), y * 2))
+        states[1][2] = 7
+        for state in states:
+            state *= 2
+        last = states.pop()
+        out[i] = np.vstack(states).mean(axis=0) + last + np.concatenate(states)[-len(y) :]
+        halves = [x[i]]
+        for _ in range(i + 1):
+            halves.append(halves[-1] / 2)
+        out[i] += np.stack(halves)[-2]
+        out[i, 0] = sum(time * state[1] for time, state in stamped)
+
+    assert_as_python(kernel, run, work, 3, np.zeros((3, 18)), np.cos(np.arange(54)).reshape(3, 18))

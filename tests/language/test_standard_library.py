@@ -40,7 +40,7 @@ def strings(i, method="RK4"):
 def enums(i):
     colour = Colour(0.5 if i % 2 else 0.1)
     total = sum(each.value for each in Colour) + len(State)
-    return total, State(1 + i % 2).value, colour is Colour["RED"]
+    return total, State(1 + i % 2).value, Colour(colour) is Colour["RED"]
 
 
 @case

@@ -103,6 +103,12 @@ def _reversed(items: Any, /) -> Any:
     )
 
 
+def _contiguous(a: Any, dtype: Any = None) -> Any:
+    """The front end gets a copy of a vector, and so cannot see how it lies."""
+    array = substitute(np.asarray)(a, dtype)
+    return array if array.flags.c_contiguous else substitute(np.copy)(array)
+
+
 _BUILTINS: dict[Any, Callable[..., Any]] = {
     **{function: function for function in (*_UNCHANGED, object.__init__)},
     **{function: functools.partial(binary, name) for name, function in scalars.OPERATORS.items()},
@@ -133,6 +139,7 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     enumerate: lambda iterable, start=0: enumerate(iterate(iterable), start),
     zip: lambda *each, strict=False: zip(*map(iterate, each), strict=strict),
     reversed: _reversed,
+    np.ascontiguousarray: _contiguous,
     **standard_library.SUBSTITUTES,
     print: lambda *values, **options: print(*map(operations.shown, values), **options),
 }

@@ -154,6 +154,9 @@ def _on_lists(
 ) -> AbstractValue:
     """One of NumPy's functions on lists of run-time length. Its result is never a view of one."""
     given = [operators.for_numpy(context, aval) for aval in arguments]
+    if function.value in (np.concatenate, np.hstack, np.stack, np.vstack):
+        if isinstance(given[0], Stack):
+            given[0] = call(context, StaticObject(np.array), given[:1])
     handler, name = registry.handler_for(function.value), f"`{function.value.__name__}`"
     assert handler is not None
     result = _built_in(context, name, handler, given, keywords)

@@ -65,6 +65,7 @@ def lower(
     survey: "Survey | None" = None,
     assuming: bool = True,
     in_memory: frozenset[tuple[int, ...]] = frozenset(),
+    compiled_in: frozenset[tuple[int, int]] = frozenset(),
 ) -> Lowered:
     """Typed IR for a job. `names` are those of the function and its parameters.
 
@@ -72,7 +73,7 @@ def lower(
     """
     context = Context(job, recorder, names, overrides)
     context.survey, context.open_arrays.may_assume = survey, assuming
-    context.open_arrays.in_memory = in_memory
+    context.open_arrays.in_memory, context.open_arrays.compiled_in = in_memory, compiled_in
     context.instances = (
         None if survey else Instances(overrides)
     )  # A survey notes the types at each call.
@@ -101,7 +102,8 @@ def lower(
     except MustBeInMemory as needed:
         if survey:
             survey.notes.clear()
-        return lower(job, recorder, names, overrides, survey, assuming, in_memory | needed.shapes)
+        forms = in_memory | needed.shapes, compiled_in | needed.axes
+        return lower(job, recorder, names, overrides, survey, assuming, *forms)
     except RecursionError:
         context.fail(
             "the kernel is nested too deeply to compile", "Flatten its branches and calls."

@@ -44,7 +44,8 @@ def get(
 
             found = lists.get(context, owner, key)
         case StaticObject() if static_objects.is_enum(owner):
-            return get(context, static_objects.members(context, owner), key, name)
+            members = static_objects.members(context, owner, aliases=True)
+            return get(context, members, key, name)
         case StaticObject(str()):
             from treadle.compiler.frontend import strings
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,10 +18,13 @@ BORROWED = -1
 
 
 class MustBeInMemory(Exception):  # noqa: N818
-    """The vectors of these shapes turn out to need the aliasing of arrays."""
+    """The vectors of these shapes turn out to need the aliasing of arrays.
 
-    def __init__(self, shapes: set[tuple[int, ...]]) -> None:
-        self.shapes = shapes
+    Or the arrays that take their sizes from some `axes` turn out to need that of vectors.
+    """
+
+    def __init__(self, shapes: set[tuple[int, ...]], axes: Iterable[tuple[int, int]] = ()) -> None:
+        self.shapes, self.axes = shapes, frozenset(axes)
 
 
 class Window(NamedTuple):
@@ -74,6 +77,7 @@ class OpenArrays:
     borrowed: dict[frozenset[int], int] = field(default_factory=dict)
     lenders: dict[int, set[tuple[int, ...]]] = field(default_factory=dict)
     in_memory: frozenset[tuple[int, ...]] = frozenset()
+    compiled_in: frozenset[tuple[int, int]] = frozenset()  # axes, whatever their lengths
     places: list[Value] = field(default_factory=list)  # an index at which to compare expressions
     copies: Value | None = None
     may_assume: bool = False  # that arrays of the launch keep apart

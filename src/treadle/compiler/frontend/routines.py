@@ -364,6 +364,6 @@ def is_integer(x: Any, /) -> bool:
 def member_of(cls: Any, value: Any) -> Any:
     """`cls(value)`, for an enum. A member that is a number stands for itself."""
     for member in cls:
-        if getattr(member, "value", member) == value:
+        if value in (member, getattr(member, "value", member)):
             return member
     raise ValueError("no member of the enum has this value")

@@ -50,6 +50,8 @@ def is_open(context: Context, size: Operand) -> bool:
     if size not in context.axes:
         return True
     array, axis = context.axes[size]
+    if (array, axis) in context.open_arrays.compiled_in:
+        return False
     changed = recorder.has_changed(array, "size", axis)
     return _is_longer(context, size, _TINY if changed else _SHORT)
 
@@ -99,6 +101,13 @@ def spelling(context: Context, operand: Operand, trial: Sequence[Statement] = ()
         return (getattr(statement, "operation", "load"), operand.type, *parts)
 
     return spelled(operand, 8)
+
+
+def axes_in(context: Context, size: Operand) -> set[tuple[int, int]]:
+    """The axes of arrays that a size is made from."""
+    _, parts = context.formulas.get(size, ("", ()))
+    own = {context.axes[size]} if size in context.axes else set()
+    return own.union(*(axes_in(context, part) for part in parts))
 
 
 def can_fix(context: Context, operand: Operand) -> bool:

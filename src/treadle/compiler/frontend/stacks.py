@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from treadle.compiler.frontend import accesses, heap
+from treadle.compiler.frontend import accesses, heap, sizes
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.number_unification import is_held_by
+from treadle.compiler.frontend.open_arrays import MustBeInMemory
 from treadle.compiler.frontend.promotion import kind_of
 from treadle.compiler.frontend.signatures import descendants, renamed
 from treadle.compiler.frontend.static_arrays import memory, vectors
@@ -45,6 +46,9 @@ class _ItemUnifier(Unifier):
             return False
         return all(buffer.pointer is not operand for buffer in context.buffers)
 
+    def start(self, aval: AbstractValue, vary: bool = False) -> AbstractValue:
+        return super().start(aval, vary or (isinstance(aval, Vector) and bool(aval.storage)))
+
     def _widen_number(self, phi: Scalar, number: Scalar, kind: Kind | None = None) -> Scalar:
         """Narrow integers stay narrow beside literals, as in a stack that starts as `[0]`."""
         for narrow, other in ((phi, number), (number, phi)):
@@ -58,6 +62,16 @@ def _samples(stack: Stack) -> Sequence[AbstractValue]:
     return [stack.slots.form] if stack.slots else stack.items
 
 
+def _compile_in_sizes(context: Context, items: Sequence[AbstractValue]) -> None:
+    """Start again if the arrays that were made for a list can be vectors."""
+    made = (
+        p for item in items for p in descendants(item) if isinstance(p, Array) and not p.origins
+    )
+    if axes := {a for array in made for size in array.shape for a in sizes.axes_in(context, size)}:
+        if not axes <= context.open_arrays.compiled_in:
+            raise MustBeInMemory(set(), axes)
+
+
 class Slots:
     """The memory of a `Stack`, made to hold all that some others do."""
 
@@ -69,19 +83,31 @@ class Slots:
         for sample in rest:
             self.form = unifier.widen("an item", self.form, sample)
         self._values = unifier.values(self.form)
-        if any(v.type == POINTER for v in self._values) or any(
-            isinstance(part, Stack) or getattr(part, "storage", None)
-            for part in descendants(self.form)
+        if any(v.type == POINTER for v in self._values):
+            _compile_in_sizes(context, (first, *rest))
+        large = [
+            part for part in descendants(self.form) if isinstance(part, Vector) and part.storage
+        ]
+        if (
+            any(v.type == POINTER for v in self._values)
+            or any(isinstance(part, Stack) for part in descendants(self.form))
         ):
             raise ConflictError(
-                "is a list of varying length, which cannot hold different arrays, lists of varying "
-                f"length or vectors of more than {vectors.REGISTER_LIMIT} numbers",
+                "is a list of varying length, which cannot hold different arrays, or lists of "
+                "varying length",
                 "Append an index, or store the rows in an array from `np.empty((most, n))`.",
             )
         lengths = (s.slots.capacity if s.slots else len(s.items) for s in sources)
         self.capacity: int = max(LIST_CAPACITY, *lengths)
+        self._places: list[tuple[Array, Operand]]
         self._table: Array | None = None  # all the columns, if NumPy can read them as one array
-        if shape := self._numeric_shape():
+        self._rows = {
+            part: memory.allocate(context, (self.capacity, *part.shape), vectors.kind_of(part)[0])
+            for part in large
+        }
+        if self.form in large:
+            self._table, self._places = self._rows[large[0]], []
+        elif shape := self._numeric_shape():
             self._table = table = memory.allocate(context, shape, self._values[0].type)
             step, whole = (
                 table.strides[-1],
@@ -123,6 +149,13 @@ class Slots:
         operands = self._unifier.operands(context, self.form, item)
         for address, operand in zip(self._addresses(index), operands, strict=True):
             context.emit(Store(address, operand, context.at))
+        copies, self._unifier.copies = self._unifier.copies, []
+        for part, vector in copies:
+            memory.write(context, self._row(context, part, index), vector)
+
+    def _row(self, context: Context, part: Vector, index: Operand) -> Array:
+        row = accesses.row(context, self._rows[part], index)
+        return replace(cast(Array, row), weak=part.weak)
 
     def load(self, context: Context, index: Operand, identities: frozenset[int]) -> AbstractValue:
         """Any objects in the item get these identities, or else are apart from all others."""
@@ -130,18 +163,29 @@ class Slots:
         for address, value in zip(self._addresses(index), loaded, strict=True):
             context.emit(Load((value,), address, context.at))
         values = dict[Operand, Operand](zip(self._values, loaded, strict=True))
-        return renamed(self.form, values, lambda _, new: new.renamed(identities))
+
+        def remake(old: Mutable, new: Mutable) -> Mutable:
+            if isinstance(old, Vector) and old.storage:
+                new = cast(Vector, vectors.copy(context, self._row(context, old, index)))
+            return new.renamed(identities)
+
+        return renamed(self.form, values, remake)
 
     def as_array(self, length: Operand) -> Array | None:
         """A view of the first items, if they are numbers, or rows of them of one type."""
         if self._table is None:
             return None
-        weak = next(part.weak for part in descendants(self.form) if isinstance(part, Scalar))
+        weak = next(
+            part.weak
+            for part in descendants(self.form)
+            if isinstance(part, Scalar) or part in self._rows
+        )
         return replace(self._table, shape=(length, *self._table.shape[1:]), weak=weak)
 
     def fill(self, context: Context, source: Stack) -> None:
         """Start anew, with the items of another list."""
-        for column in {column.pointer: column for column, _ in self._places}.values():
+        columns = (*(column for column, _ in self._places), *self._rows.values())
+        for column in {column.pointer: column for column in columns}.values():
             memory.LifetimeMarker(context).reuse(column)
         for position, item in enumerate(source.items):
             self.store(context, integer(position), item)

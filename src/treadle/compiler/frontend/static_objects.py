@@ -3,7 +3,7 @@
 import enum
 import functools
 import types
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -290,8 +290,10 @@ def is_enum(aval: AbstractValue) -> bool:
     return isinstance(cls, enum.EnumType) and not issubclass(cls, enum.Flag)
 
 
-def members(context: Context, cls: StaticObject) -> Dict:
+def members(context: Context, cls: StaticObject, aliases: bool = False) -> Dict:
     """Those of an enum, by their names."""
+    if aliases:
+        return cast(Dict, follow(context, cls, "own member", "_member_map_", "global"))
     names = follow(context, cls, "own member", "_member_names_") or NONE
     texts = (text_of(name) or "" for name in names.children())
     return Dict({name: follow(context, cls, "member", name, "global") or NONE for name in texts})

@@ -86,10 +86,16 @@ def stack(arrays: Any, axis: Any = 0) -> Any:
 
 
 def vstack(tup: Any) -> Any:
+    if isinstance(tup, np.ndarray):  # A list of run-time length comes as one.
+        return (
+            np.concatenate(tup) if tup.ndim > 2 else (tup if tup.ndim > 1 else tup[:, None]).copy()
+        )
     return np.concatenate([atleast_2d(each) for each in tuple(tup)])
 
 
 def hstack(tup: Any) -> Any:
+    if isinstance(tup, np.ndarray) and tup.ndim <= 2:
+        return tup.flatten()
     arrays = [atleast_1d(each) for each in tuple(tup)]
     return np.concatenate(arrays, axis=min(arrays[0].ndim - 1, 1))
 

@@ -309,11 +309,6 @@ def broadcast_arrays(*args: Any) -> Any:
     return tuple(np.full(shape, each) for each in args)
 
 
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    array = atleast_1d(np.asarray(a, dtype))
-    return array.reshape(-1).reshape(array.shape)
-
-
 def sliding_window_view(x: Any, window_shape: int, axis: Any = None) -> Any:
     if np.ndim(window_shape) or (axis is None and np.ndim(x) > 1):
         refuse("in a kernel, a sliding window runs along one axis")

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import builtins, elements, flow, iteration, operators, sizes
+from treadle.compiler.frontend import builtins, calls, elements, flow, iteration, operators, sizes
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import arrangement, scratch, vectors
@@ -18,6 +18,7 @@ from treadle.compiler.frontend.values import (
     Array,
     Complex,
     Scalar,
+    StaticObject,
     TaggedUnion,
     Tuple,
     Vector,
@@ -82,6 +83,24 @@ def _asarray(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) ->
     # To NumPy a vector of Python floats is float64 already, and so is not copied.
     same = isinstance(a, Vector) and kind and kind[0] == vectors.kind_of(a)[0]
     return vectors.view_of(a, result, True) if same and isinstance(a, Vector) else result
+
+
+@handles(np.ascontiguousarray)
+def _contiguous(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
+    grid = as_grid(context, _asarray(context, a, dtype), "np.ascontiguousarray")
+    if isinstance(grid, Array):
+        step: Operand = integer(grid.dtype.size)
+        strides = grid.strides
+    else:
+        step, strides = integer(1), grid.location.strides or ()
+    packed: Operand = TRUE
+    for size, stride in zip(vectors.sizes_of(grid)[::-1], strides[::-1], strict=False):
+        fits = context.let("eq", stride, step), context.let("le", size, integer(1))
+        packed, step = (
+            context.let("and", packed, context.let("or", *fits)),
+            context.let("mul", step, size),
+        )
+    return flow.choose(context, packed, lambda: grid, lambda: vectors.duplicate(context, grid))
 
 
 @handles(values.vector)
@@ -191,6 +210,9 @@ def _arange(context: Context, *bounds: AbstractValue, dtype: AbstractValue = NON
 def _concatenate(
     context: Context, arrays: AbstractValue, /, axis: AbstractValue = _ZERO
 ) -> AbstractValue:
+    if isinstance(arrays, Array) and len(arrays.shape) > 1 and getattr(axis, "known", 1) == 0:
+        count, *rest = (_count(context, arrays.shape[:2]), *arrays.shape[2:])
+        return vectors.make(context, (count, *rest), _in_order(context, arrays, (count, *rest)))
     items = iteration.unpack(context, arrays)
     if is_none(axis):
         items = tuple(flattened(context, item) for item in items)
@@ -324,4 +346,8 @@ def _reshaped_array(
     return flow.choose(context, even, lambda: view, lambda: scratch.computed(context, shape, item))
 
 
-handles(np.ravel)(lambda context, a: _reshape(context, a, literal(-1)))
+@handles(np.ravel)
+def _ravel(context: Context, a: AbstractValue, how: AbstractValue = NONE, /) -> AbstractValue:
+    if is_none(how):
+        return _reshape(context, a, literal(-1))
+    return calls.call(context, StaticObject(np.ravel), (a,), {"order": how})

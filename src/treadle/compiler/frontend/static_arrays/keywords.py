@@ -20,7 +20,6 @@ from treadle.compiler.frontend.values import (
 
 _CAST_AFTER = (np.concatenate, np.stack, np.hstack, np.vstack, np.linspace, np.logspace)
 _CAST_BEFORE = (np.var, np.std, np.nansum, np.nanprod, np.nanmean, np.trace)
-# For these, `order` only lays out memory.
 _MAKERS = (
     *(np.array, np.asarray, np.astype, np.copy, np.eye, np.empty, np.full, np.ones, np.zeros),
     *(np.empty_like, np.full_like, np.ones_like, np.zeros_like),
@@ -57,7 +56,7 @@ def call(
         result = run(function, *arguments, without="out")
         return result if is_none(out) else stored(context, result, out)
     if (order := keywords.get("order")) is not None:
-        if function in _MAKERS or (function in (np.reshape, np.ravel) and text_of(order) == "C"):
+        if text_of(order) == "C" and function in (*_MAKERS, np.reshape, np.ravel):
             return run(function, *arguments, without="order")
         if function in (np.reshape, np.ravel) and text_of(order) == "F" and len(keywords) == 1:
             shape = arguments[1:]

@@ -54,7 +54,7 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         transpose swapaxes moveaxis matrix_transpose expand_dims squeeze atleast_1d atleast_2d
         broadcast_to flip fliplr flipud rot90 roll tile repeat pad meshgrid logspace
         fromfunction diagonal diag fill_diagonal triu tril kron resize
-        indices tri vander geomspace trace diagflat broadcast_arrays ascontiguousarray
+        indices tri vander geomspace trace diagflat broadcast_arrays
         apply_along_axis fromiter""",
     (np, joining): """
         append insert delete split array_split hsplit vsplit stack vstack hstack column_stack
