@@ -88,9 +88,8 @@ class Slots:
         large = [
             part for part in descendants(self.form) if isinstance(part, Vector) and part.storage
         ]
-        if (
-            any(v.type == POINTER for v in self._values)
-            or any(isinstance(part, Stack) for part in descendants(self.form))
+        if any(v.type == POINTER for v in self._values) or any(
+            isinstance(part, Stack) for part in descendants(self.form)
         ):
             raise ConflictError(
                 "is a list of varying length, which cannot hold different arrays, or lists of "
