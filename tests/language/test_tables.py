@@ -42,6 +42,19 @@ def test_an_argument_may_change_between_launches(run):
         run(read, np.zeros(1), np.array([40]), WEIGHTS)
 
 
+def _weighted(weight, table, k):
+    return weight * table[k]
+
+
+def test_a_helper_may_get_a_table_and_one_of_its_entries(run):
+    @tr.kernel
+    def both(out, table):
+        i = tr.index()
+        out[i] = _weighted(table[1], table, i) - _weighted(table[2], table, i)
+
+    np.testing.assert_allclose(run(both, np.zeros(40), WEIGHTS)[0], -0.1 * np.array(WEIGHTS))
+
+
 def test_a_row_still_belongs_to_all_items():
     @tr.kernel
     def change(out):

@@ -62,7 +62,8 @@ class Signature:
         self.values: dict[Value, int] = {}
         self.objects: dict[Mutable, tuple[int, Mutable]] = {}  # by their first snapshots
         self._identities: dict[int, int] = {}
-        self._tabled: set[Operand] = set()
+        # The launch's numbers in a long tuple, which `tables.py` must still know for that.
+        self._tabled, self._in_table = set[Operand](), False
         self.python_ints: set[Operand] = set()  # that have been computed, and may exceed a word
         try:
             self.key: Hashable = (
@@ -81,9 +82,6 @@ class Signature:
             if storage.pointer not in self._context.vector_memory:
                 raise _OpaqueError
             return self._of(storage), aval.weak, aval.shape, self._of_object(aval)
-        if isinstance(aval, Tuple) and len(aval.items) > FEW_ITEMS:  # It may be read as a table.
-            numbers = (part.operand for part in descendants(aval) if isinstance(part, Scalar))
-            self._tabled.update(filter(self._context.is_launched, numbers))
         if not is_plain(aval):
             raise _OpaqueError
         if isinstance(aval, StaticObject):
@@ -92,7 +90,11 @@ class Signature:
             traits = aval.aligned, aval.narrow, aval.origins, aval.weak
         elif isinstance(aval, Mutable):
             traits = self._of_object(aval)
-        return (aval.type_key(), traits, *map(self._of, aval.children()))
+        outer = self._in_table
+        self._in_table = outer or (isinstance(aval, Tuple) and len(aval.items) > FEW_ITEMS)
+        key = (aval.type_key(), traits, *map(self._of, aval.children()))
+        self._in_table = outer
+        return key
 
     def _of_object(self, aval: Mutable) -> Hashable:
         number, _ = self.objects.setdefault(aval.first, (len(self.objects), aval))
@@ -117,6 +119,8 @@ class Signature:
         is_array = operand.type.kind == "p" and operand not in context.vector_memory
         if isinstance(operand, Constant) or is_array or context.is_static(operand):
             return operand
+        if self._in_table and operand not in self.values and context.is_launched(operand):
+            self._tabled.add(operand)
         if (operand.type == INT64 and context.is_input(operand)) or operand in self._tabled:
             return operand
         return self.values.setdefault(operand, len(self.values))
