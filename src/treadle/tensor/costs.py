@@ -66,7 +66,9 @@ WIDENING = 2
 # On a GPU, the longest axis that one subgroup scans.
 SUBGROUP_SPAN = 1024
 # On a GPU, a group's part of a longer one: its bytes, the fewest rows for an item, the most items.
-SCAN_BYTES, SCAN_RUN, SCAN_GROUP = 16 * 1024, 8, 128
+SCAN_BYTES, SCAN_RUN, SCAN_GROUP = 16 * 1024, 16, 128
+# A part with fewer rows spends most of its time on looking back, so it gets twice the bytes.
+SCAN_ROWS = 256
 # On a GPU: the members and the columns of a group that shares a few outputs' reductions.
 NARROW_BLOCK = (8, 16)
 # On a GPU, a stencil's group. A subgroup that stays in one row touches the fewest cache lines.

@@ -202,6 +202,8 @@ def scan_pass(costs: Costs, axes: Sequence[Axis], terms: Terms) -> Pass:
         how, counts = Schedule(scans.by_subgroups, (), (1,), at), sizes_of((rows, outer[-1]))
         return Pass(how, counts, extents, group, [*axes], [*outer, _parts(1, 1)])
     span = model.SCAN_BYTES >> _bits(max(terms.state_bytes, 4))
+    if SUBGROUP_SIZE < span < model.SCAN_ROWS:  # The widest states have no room for more.
+        span *= 2
     items = min(max(span // model.SCAN_RUN, SUBGROUP_SIZE), model.SCAN_GROUP)
     how = Schedule(scans.by_tiles, (span // items,), _steps(costs, terms, 1), at)
     totals = [*outer, _parts(rows.size, span)]
