@@ -42,6 +42,7 @@ from treadle.compiler.passes.specialisation import (
 )
 from treadle.compiler.passes.strength_reduction import reduce_gather_offsets
 from treadle.errors import CompileError
+from treadle.registry import HOST
 
 Pass: TypeAlias = Callable[[Kernel], Kernel]
 
@@ -123,9 +124,19 @@ def compile_job(
     times.append(time.perf_counter())
     kernel, sharing, _ = without_races(lowered, recorder, names, occasion, backend.SIMD)
     sharing = sharing._replace(apart=lowered.apart)
+    reads = recorder.reads
+    for position, read in enumerate(reads if placeholders else ()):
+        if read.found[0] == "array" and (
+            not callable(placeholders) or placeholders(recorder, position)
+        ):
+            reads[position] = read.on_device(job.target.device)
     is_users = _is_users(roots[0])
     if occasion and kernel.group is None and is_users:
-        kernel, sharing = specialise(kernel, sharing, lowered.written, occasion, recorder.values)
+        on_host = [n for n in sharing.arrays if getattr(reads[n].found, "device", None) == HOST]
+        tables = [] if job.target.device == HOST else on_host
+        kernel, sharing = specialise(
+            kernel, sharing, lowered.written, occasion, recorder.values, tables
+        )
     if backend.SIMD and is_idempotent(kernel, sharing):
         kernel = kernel._replace(idempotent=True)
     offered, typical = kernel.parameters, typical_numbers(kernel, occasion, recorder.values)
@@ -134,12 +145,6 @@ def compile_job(
         return backend.schedule(job, kernel, typical, lanes, is_users)
 
     kernel = check_memory(optimise(kernel, backend.SIMD, schedule, is_users), job.geometry.group)
-    reads = recorder.reads
-    for position, read in enumerate(reads if placeholders else ()):
-        if read.found[0] == "array" and (
-            not callable(placeholders) or placeholders(recorder, position)
-        ):
-            reads[position] = read.on_device(job.target.device)
     kernel = backend.own_passes(kernel, offered, recorder)
     times.append(time.perf_counter())
     emitted = backend.emit(job, kernel, lowered.whole_groups, lanes)

@@ -12,6 +12,7 @@ from treadle.backends.cuda import scheduling
 from treadle.backends.cuda.blocks import default_block
 from treadle.compiler.job import Interface
 from treadle.compiler.passes import specialisation
+from treadle.driver.specialise import Request
 
 
 @pytest.fixture(autouse=True)
@@ -144,3 +145,75 @@ def test_division_on_both_sides_of_32_bits(run):
     a, b = (grid.ravel() for grid in np.meshgrid([0, *numbers], numbers))
     out, *_ = run(divided.over(len(a)), np.zeros((len(a), 2), np.int64), a, b)
     np.testing.assert_array_equal(out.T, np.divmod(a, b))
+
+
+@pytest.fixture
+def travelling(monkeypatch):
+    """The code that is built for sm_90, where captured arrays stay on the host as tables."""
+    built, compile_for = [], Request.compile
+
+    def is_argument(recorder, read):
+        return recorder.reads[read].parent < 0
+
+    def with_tables(request, target, changing=None, placeholders=False):
+        compiled = compile_for(request, target, changing, placeholders and is_argument)
+        built.extend([compiled] * (target.device == "cuda"))
+        return compiled
+
+    monkeypatch.setattr(Request, "compile", with_tables)
+    return built
+
+
+def test_a_table_with_short_axes_may_have_any_strides(run, travelling):
+    @tr.kernel
+    def weighted(out):
+        i = tr.index()
+        for k in range(3):
+            out[i, k] = table[i % 2, i % 3, k]
+
+    whole, i = np.arange(24.0).reshape(2, 4, 3), np.arange(50)
+    for table in whole, whole[:, :3], np.asfortranarray(whole), np.tile(whole, 2)[..., :3]:
+        (out,) = run(weighted.over(50), np.zeros((50, 3)))
+        np.testing.assert_array_equal(out, table[i % 2, i % 3])
+    for compiled in travelling:
+        (read,) = (slot.read for slot in compiled.interface.slots if slot.part == "table")
+        passed = {s.axis for s in compiled.interface.slots if s[:2] == (read, "stride")}
+        assert compiled.values[read].flags.c_contiguous or {0, 1} <= passed
+
+
+FLAGGED = np.dtype([("flag", "?"), ("count", "u1")])
+
+
+@tr.kernel
+def flag_one(out, x):
+    i = tr.index()
+    own = tr.private(3, FLAGGED)
+    for k in range(3):
+        own[k] = False, x[i, k]
+    own[i % 3]["flag"] = True
+    for k in range(3):
+        out[i, k] = own[k]["count"] + 100 * own[k]["flag"]
+
+
+def test_a_store_to_a_private_record_leaves_its_other_fields(run):
+    x = np.arange(99, dtype=np.uint8).reshape(33, 3)
+    out, _ = run(flag_one.over(33), np.zeros((33, 3), int), x)
+    np.testing.assert_array_equal(out, x + 100 * np.tile(np.eye(3), (11, 1)))
+    assert "select" not in flag_one.over(33).compile_for("cuda:sm_90", out, x).ir
+
+
+@pytest.mark.parametrize("dtype", ["f4,f4", "f8,i4,u1", [("a", "f4", (2, 16))], "c8"])
+@pytest.mark.parametrize("length", [5, None])
+def test_private_elements_with_several_parts(run, dtype, length):
+    def rotated(out, x):
+        i = tr.index()
+        own = tr.private(x.shape[1] if length is None else 5, x.dtype)
+        for k in range(5):
+            own[k] = x[i, k]
+        for k in range(5):
+            out[i, k] = own[(k + i) % 5]
+
+    dtype = np.dtype(dtype)
+    x = np.random.default_rng(0).integers(0, 60, (37, 5 * dtype.itemsize), np.uint8).view(dtype)
+    out, _ = run(tr.kernel(rotated).over(37), np.zeros_like(x), x)
+    np.testing.assert_array_equal(out, [np.roll(row, -i) for i, row in enumerate(x)])

@@ -23,7 +23,6 @@ from treadle.compiler.ir.nodes import (
     Load,
     Loop,
     Operand,
-    Region,
     Store,
 )
 from treadle.compiler.ir.traversal import has_loops, walk, work
@@ -140,6 +139,22 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     w.start("finished")
     emitter.atomics.finish()
     w.end("ret void")
+    header = f"define ptx_kernel void @{name}({parameters}) {_attributes(job, kernel, threads)}"
+    text = w.text(header, "convergent nounwind")
+    if job.options.line_info:
+        from treadle.compiler.llvm.line_info import with_line_info
+
+        text = with_line_info(text, name)
+    if any(parameter.slot.part == "sums" for parameter in kernel.parameters):
+        text += _SUMMING
+    cost = 0 if _usually_loops(kernel) else 1
+    axes = {parameter.value: parameter.slot.axis for parameter in kernel.parameters}
+    order = tuple(axes[extent] for extent in kernel.extents)
+    return Emitted(text, tuple(emitter.failures), name, threads, cost, order, tile=tile)
+
+
+def _attributes(job: Job, kernel: Kernel, threads: int) -> str:
+    """The entry point's limits for the assembler, and its marks for `generate`."""
     statements = list(walk(kernel.region))
     walks_rows = any(isinstance(s, Load | Store) and s.address.wide for s in statements)
     is_roomy = (
@@ -149,26 +164,17 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     limits = {"minctasm": groups, "maxntid": threads}
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
         limits = {"maxnreg": min(job.options.max_registers, ptx.registers_for(threads))}
-    attributes = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
-    attributes += f" {_PLAIN}" * _is_plain(kernel) + f" {_WALKS_ROWS}" * walks_rows
-    header = f"define ptx_kernel void @{name}({parameters}) {attributes}"
-    text = w.text(header, "convergent nounwind")
-    if job.options.line_info:
-        from treadle.compiler.llvm.line_info import with_line_info
-
-        text = with_line_info(text, name)
-    if any(parameter.slot.part == "sums" for parameter in kernel.parameters):
-        text += _SUMMING
-    cost = 0 if has_loops(statements) and has_loops(walk(_usual_part(kernel))) else 1
-    axes = {parameter.value: parameter.slot.axis for parameter in kernel.parameters}
-    order = tuple(axes[extent] for extent in kernel.extents)
-    return Emitted(text, tuple(emitter.failures), name, threads, cost, order, tile=tile)
+    text = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
+    return text + f" {_PLAIN}" * _is_plain(kernel) + f" {_WALKS_ROWS}" * walks_rows
 
 
-def _usual_part(kernel: Kernel) -> Region:
+def _usually_loops(kernel: Kernel) -> bool:
+    """Loops that only the edges run do not count. A kernel without any imports no more."""
+    if not has_loops(walk(kernel.region)):
+        return False
     from treadle.compiler.passes.partitioning import interior_of
 
-    return interior_of(kernel)
+    return has_loops(walk(interior_of(kernel)))
 
 
 def _parameters(kernel: Kernel) -> str:

@@ -16,7 +16,7 @@ from treadle.compiler.ir.nodes import (
     Store,
 )
 from treadle.compiler.ir.traversal import definitions
-from treadle.compiler.ir.types import INT64
+from treadle.compiler.ir.types import INT64, Type
 from treadle.compiler.passes.polynomials import Polynomial
 
 _DEPTH, _FULL_DEPTH, _TERMS = 6, 10, 8
@@ -59,10 +59,14 @@ class Location(NamedTuple):
         return -self.size < self.offset - other.offset < other.size
 
 
-def element_size(access: Load | Store | Atomic) -> int:
+def element_type(access: Load | Store | Atomic) -> Type:
     if isinstance(access, Load):
-        return access.results[0].type.size
-    return (access.value if isinstance(access, Store) else access.result).type.size
+        return access.results[0].type
+    return (access.value if isinstance(access, Store) else access.result).type
+
+
+def element_size(access: Load | Store | Atomic) -> int:
+    return element_type(access).size
 
 
 def element_count(access: Load | Store | Atomic) -> int:

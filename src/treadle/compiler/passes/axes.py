@@ -1,7 +1,7 @@
 """Chooses how the axes of a range are laid over a CPU's lanes, which run along the last of them.
 
 A short last axis is collapsed into the one before it, or else becomes a loop within each item. The
-axis before the lanes' may be blocked, so that a few rows share what they load.
+axis before the lanes' may be blocked, as on a GPU, so that a few rows share what they load.
 """
 
 from collections import Counter

@@ -21,7 +21,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.traversal import walk, with_regions
 from treadle.compiler.ir.types import BOOL
-from treadle.compiler.passes.addresses import Aliases, element_size
+from treadle.compiler.passes.addresses import Aliases, element_size, element_type
 from treadle.compiler.passes.side_exits import has_side_exit
 from treadle.compiler.passes.uniformity import analyse_uniformity
 
@@ -42,7 +42,7 @@ def coalesce_accesses(kernel: Kernel) -> Kernel:
         for s in walk(kernel.region)
         if isinstance(s, Load | Store)
         and uniformity.byte_stride(s.address) not in (0, size := element_size(s), -size)
-        and (s.results[0] if isinstance(s, Load) else s.value).type != BOOL
+        and element_type(s) != BOOL
     }
 
     def runs(run: list[int], first: Load | Store) -> Iterator[list[int]]:
@@ -73,7 +73,7 @@ def merge_accesses(
             access = body[position]
             if isinstance(access, kind) and access in candidates:
                 place = aliases.location(access)
-                type = (access.results[0] if isinstance(access, Load) else access.value).type
+                type = element_type(access)
                 group = growing.setdefault(key := (*place[:2], type, *access.address[3:]), {})
                 anchor = next(iter(group.values()), position)
                 if place.offset in group or not can_move(body, position, anchor):

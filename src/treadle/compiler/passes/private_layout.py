@@ -102,8 +102,12 @@ def _packed(kernel: Kernel, pointers: set[Operand], copies: int) -> Kernel:
 
 
 def _private_pointers(kernel: Kernel) -> set[Operand] | None:
-    """Those to buffers of fixed length. None if they go where they cannot be followed."""
-    own = {b.pointer for b in kernel.buffers if b.copies == LANE_LIMIT and not b.capacity}
+    """Those to buffers of fixed length. None if they go where they cannot be followed.
+
+    Records and complex numbers are left out, since `_packed` takes an access for a whole element.
+    """
+    fixed = (b for b in kernel.buffers if b.copies == LANE_LIMIT and not b.capacity)
+    own = {b.pointer for b in fixed if b.element.kind in "biuf"}
     bodies = [kernel.region, *(function.region for function in callees(kernel.region))]
     statements = [statement for body in bodies for statement in walk(body)]
     joins = (join for body in bodies for join in joined_operands(body).items())

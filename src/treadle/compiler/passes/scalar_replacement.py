@@ -5,7 +5,8 @@ unrolled, and any other subscript becomes a chain of selects. LLVM does the rest
 """
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from treadle.compiler.ir.loops import rewrite_loops, with_depths
@@ -36,8 +37,8 @@ from treadle.compiler.ir.traversal import (
     walk,
     with_regions,
 )
-from treadle.compiler.ir.types import POINTER
-from treadle.compiler.passes.addresses import Aliases, element_size
+from treadle.compiler.ir.types import POINTER, Type
+from treadle.compiler.passes.addresses import Aliases, element_size, element_type
 from treadle.compiler.passes.induction import find_inductions
 from treadle.compiler.passes.interior import ITERATIONS
 from treadle.compiler.passes.partitioning import in_interior, interior_of, is_partitioned
@@ -87,23 +88,28 @@ def replace_private_arrays(kernel: Kernel) -> Kernel:
 
 
 def _candidates(kernel: Kernel) -> dict[Operand, Buffer]:
-    """The smallest first, of those that are only loaded from and stored to."""
+    """The smallest first, of those that are only loaded from and stored to, as one type.
+
+    A store by selects rewrites every element, which as bools would change a record's other fields.
+    """
     found: dict[Operand, Buffer] = {}
     if not kernel.buffers:
         return found
-    accesses = [s for s in walk(kernel.region) if isinstance(s, Load | Store) and s.address.aligned]
-    used, room = [*uses(kernel.region)], _REGISTERS
+    types: dict[Operand, list[Type]] = {buffer.pointer: [] for buffer in kernel.buffers}
+    for access in _accesses(kernel.region, types):
+        types[access.address.pointer] += [element_type(access)] * access.address.aligned
+    used, room = Counter(uses(kernel.region)), _REGISTERS
     for buffer in sorted(kernel.buffers, key=lambda buffer: buffer.size):
-        count = sum(access.address.pointer is buffer.pointer for access in accesses)
+        own = types[buffer.pointer]
         is_plain = buffer.space == "private" and not (buffer.capacity or buffer.is_stack)
-        if is_plain and buffer.length and count == used.count(buffer.pointer):
+        if is_plain and buffer.length and len(own) == used[buffer.pointer] and len({*own}) == 1:
             room -= max(buffer.size // _REGISTER_BYTES, buffer.length)
             if room >= 0:
                 found[buffer.pointer] = buffer
     return found
 
 
-def _accesses(region: Region, buffers: Mapping[Operand, Buffer]) -> Iterator[Load | Store]:
+def _accesses(region: Region, buffers: Container[Operand]) -> Iterator[Load | Store]:
     return (s for s in walk(region) if isinstance(s, Load | Store) and s.address.pointer in buffers)
 
 
@@ -136,15 +142,11 @@ class _Unroller:
         ):
             return [loop]
         size = sum(1 for _ in walk(loop.region))
-        if isinstance(loop, For) and loop.trip_count:
-            self.room -= loop.trip_count * size
-            return [loop] if self.room < 0 else unrolled_whole(loop)
+        if isinstance(loop, For):
+            self.room -= (loop.trip_count or 0) * size
+            return unrolled_whole(loop) if loop.trip_count and self.room >= 0 else [loop]
         longest = max(self._buffers[access.address.pointer].length for access in accesses)
-        return (
-            [loop]
-            if isinstance(loop, For)
-            else self._until_it_ends(loop, min(longest + 1, self.room // size), size)
-        )
+        return self._until_it_ends(loop, min(longest + 1, self.room // size), size)
 
     def _until_it_ends(self, loop: Loop, most: int, size: int) -> Sequence[Statement]:
         """A `while` may stop at the end of the array, as an insertion sort's does."""
@@ -178,7 +180,7 @@ def _by_selects(access: Load | Store, offsets: range, aliases: Aliases) -> list[
     found: Operand | None = None
     for position in offsets:
         address = Address(place.pointer, (integer(position),), (integer(1),), True, True)
-        old = Value(access.results[0].type if isinstance(access, Load) else access.value.type)
+        old = Value(element_type(access))
         body.append(Load((old,), address, access.at))
         is_here = let("eq", offset, integer(position))
         if isinstance(access, Store):

@@ -76,12 +76,16 @@ def specialise(
     written: Collection[int],
     occasion: Occasion,
     values: Sequence[Any],
+    tables: Collection[int],
 ) -> tuple[Kernel, Sharing]:
-    """The kernel, and what the launcher must now test. Needs `simplify`."""
+    """The kernel, and what the launcher must now test. Needs `simplify`.
+
+    `tables` are the arrays that the launcher tests, and then replaces with copies in C order.
+    """
     statements = [*with_depths(kernel.region)]
     if len(statements) > _MOST_STATEMENTS:
         return kernel, sharing
-    sized, sharing = _with_short_axes(kernel, sharing, occasion, values)
+    sized, sharing = _with_short_axes(kernel, sharing, occasion, values, tables)
     pairs = [(a, b) for a in sharing.arrays if a in written for b in sharing.arrays if a != b]
     gains = sized is not kernel or any(depth and isinstance(s, Store) for s, depth in statements)
     if gains and occasion.keeps_apart(pairs, values):
@@ -130,7 +134,11 @@ def typical_numbers(
 
 
 def _with_short_axes(
-    kernel: Kernel, sharing: Sharing, occasion: Occasion, values: Sequence[Any]
+    kernel: Kernel,
+    sharing: Sharing,
+    occasion: Occasion,
+    values: Sequence[Any],
+    tables: Collection[int],
 ) -> tuple[Kernel, Sharing]:
     def number(slot: Slot) -> int:
         return int(slot.number(values, occasion.extents))
@@ -158,6 +166,10 @@ def _with_short_axes(
         later = range(stride.axis + 1, ranks[stride.read])
         sizes = [stride._replace(part="shape", axis=axis) for axis in later]
         if sizes and sizes[-1] in short and all(number(size) <= SHORT_AXIS for size in sizes):
+            if stride.read in tables:  # Its copy must have the same stride, in every launch.
+                if not values[stride.read].flags.c_contiguous:
+                    continue
+                short |= {size: number(size) for size in sizes}
             short[stride] = number(stride) if 0 < number(stride) <= 16 * SHORT_AXIS else -1
     bounds |= {slot: (n, n) for slot, n in short.items() if n >= 0}
     assumed = [_at_most(slot, high) for slot, (_, high) in bounds.items()]
