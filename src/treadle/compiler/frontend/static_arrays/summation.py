@@ -36,7 +36,14 @@ def accumulate(
     zero = None if Scalar(short).known else _float_zero(context, sizes, item)
     if zero is None:
         return in_order()
-    return flow.choose(context, short, in_order, lambda: _in_blocks(context, sizes, item, zero))
+
+    def add_row(outer: Index, state: AbstractValue) -> AbstractValue:
+        return _add_row(context, sizes[-1], lambda k: item(outer + k), zero, state)
+
+    def by_rows() -> AbstractValue:
+        return vectors.repeat(context, sizes[:-1], add_row, Tuple((zero, zero))).children()[0]
+
+    return flow.choose(context, short, in_order, by_rows)
 
 
 def _in_order(
@@ -69,31 +76,31 @@ def _float_zero(
     return None
 
 
-def _in_blocks(
+def _add_row(
     context: Context,
-    sizes: tuple[Operand, ...],
+    count: Operand,
     item: Callable[[Index], AbstractValue],
     zero: AbstractValue,
+    state: AbstractValue,
 ) -> AbstractValue:
-    """Blocks run along the last axis. The state is the total, and what rounding has left out."""
-    let, bits, length = context.let, integer(_BLOCK_BITS), integer(1 << _BLOCK_BITS)
-    blocks = let("shr", let("add", sizes[-1], integer((1 << _BLOCK_BITS) - 1)), bits)
+    """The state is the total, and what rounding has left out.
 
-    def add_block(index: Index, state: AbstractValue) -> AbstractValue:
-        first = let("mul", index[-1], length)
+    Whole blocks come first, since a loop of constant length keeps SIMD lanes together.
+    """
+    let, add = context.let, functools.partial(operators.binary, context, "+")
+    blocks, length = let("shr", count, integer(_BLOCK_BITS)), integer(1 << _BLOCK_BITS)
 
-        def add_term(offset: Index, block: AbstractValue) -> AbstractValue:
-            term = item((*index[:-1], let("add", first, offset[0])))
-            oldest, *others = block.children()
-            return Tuple((*others, operators.binary(context, "+", oldest, term)))
+    def add_terms(block: Operand, count: Operand, ways: int, state: AbstractValue) -> AbstractValue:
+        first = let("mul", block, length)
 
-        count = let("min", let("sub", sizes[-1], first), length)
-        block = vectors.repeat(context, (count,), add_term, Tuple((zero,) * _PARTIAL_SUMS))
-        total = functools.reduce(
-            functools.partial(operators.binary, context, "+"), block.children()
-        )
-        return calls.routine(context, compensated, *state.children(), total)
+        def add_term(offset: Index, sums: AbstractValue) -> AbstractValue:
+            oldest, *others = sums.children()
+            return Tuple((*others, add(oldest, item((let("add", first, offset[0]),)))))
 
-    return vectors.repeat(
-        context, (*sizes[:-1], blocks), add_block, Tuple((zero, zero))
-    ).children()[0]
+        sums = vectors.repeat(context, (count,), add_term, Tuple((zero,) * ways)).children()
+        return calls.routine(context, compensated, *state.children(), functools.reduce(add, sums))
+
+    state = vectors.repeat(
+        context, (blocks,), lambda n, state: add_terms(n[0], length, _PARTIAL_SUMS, state), state
+    )
+    return add_terms(blocks, let("sub", count, let("mul", blocks, length)), 1, state)
