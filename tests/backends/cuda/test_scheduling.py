@@ -49,6 +49,31 @@ def test_the_form_of_the_interior(name, present, absent):
     assert re.search(present, interior) and not re.search(absent, interior)
 
 
+def test_threads_are_coarsened_though_the_edges_have_a_loop():
+    assert compiled("find_pattern").llvm.count("@llvm.nvvm.vote.all.sync(") == 1 + 2
+
+
+@tr.kernel
+def mirrored(out, x, taps):
+    i, j = tr.index()
+    for c in range(3):
+        out[i, j, c] = sum(taps[k] * x[abs(i + k - 2), j, c] for k in range(len(taps)))
+
+
+def test_rows_that_are_mirrored_at_an_edge_and_stored_by_threes(run):
+    x = np.random.default_rng(0).integers(0, 9, (45, 37, 3)).astype(np.float32)
+    taps = np.arange(5, dtype=np.float32)
+    out, *_ = run(mirrored.over((43, 37)), np.zeros((43, 37, 3), np.float32), x, taps)
+    expected = sum(taps[k] * x[abs(np.arange(43) + k - 2)] for k in range(5))
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_rows_are_blocked_without_checks_too():
+    extents, *arguments = CASES["convolve"].make(500)
+    unchecked = tr.kernel(CASES["convolve"].function, checks=False).over(extents)
+    assert "rows=4" in unchecked.compile_for("cuda:sm_90", *arguments).ir
+
+
 @pytest.mark.parametrize("generation, prefetches", [(75, False), (80, True), (90, True)])
 def test_rows_are_loaded_16_bytes_at_a_time_past_the_stores(generation, prefetches):
     ptx = compiled("running_sum_1024", f"cuda:sm_{generation}").asm

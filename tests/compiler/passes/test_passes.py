@@ -65,6 +65,7 @@ ELSEWHERE = {
     "widen_accesses": lambda kernel: tidy(
         gpu.widen_accesses(kernel, dict.fromkeys(kernel.extents, 8), {})
     ),
+    "narrow_tables": lambda kernel: gpu.narrow_tables(kernel, {}),
     "replace_private_arrays": lambda kernel: tidy(gpu.replace_private_arrays(kernel)),
     "with_best_axis_last": lambda kernel: gpu.with_best_axis_last(
         kernel, dict.fromkeys(kernel.extents, 100), 256

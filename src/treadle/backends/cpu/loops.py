@@ -42,6 +42,7 @@ from treadle.compiler.passes.row_tiling import RowTiler, tile_rows
 from treadle.compiler.passes.scalar_promotion import promote_scalars
 from treadle.compiler.passes.search_vectorisation import SearchLoop
 from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.table_growth import narrow_tables
 from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
 from treadle.compiler.passes.unroll_and_jam import unroll_and_jam
 from treadle.compiler.passes.unrolling import unroll
@@ -55,7 +56,8 @@ _MARGIN = 1.15  # In a close call, one item at a time is the safer form, and the
 
 def restructure(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
     """Copy, unroll and jam the interior's loops, and keep in registers what they load again."""
-    inner = partition_loops(kernel, typical) if is_partitioned(kernel) else kernel
+    inner = narrow_tables(kernel, typical) if kernel.buffers else kernel
+    inner = partition_loops(inner, typical) if is_partitioned(kernel) else inner
     if (inner := version_conversions(inner)) is not kernel:
         kernel = run_passes(simplify(inner), eliminate_bounds_checks, simplify)
     return run_passes(

@@ -117,10 +117,11 @@ def _threads(job: Job, lanes: int) -> int:
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
+    usual = _usual_part(kernel)
     threads, name = _threads(job, lanes), entry_name(kernel.name)
     short = () if job.geometry.group else short_axes(kernel, threads)
     axis = len(kernel.indices) - len(short) - 1
-    kernel, items = coarsen(kernel) if job.geometry.group is None else (kernel, 1)
+    kernel, items = coarsen(kernel, usual) if job.geometry.group is None else (kernel, 1)
     tile = (*[1] * axis, kernel.mapping.rows, items)[-(axis + 1) :] if kernel.indices else ()
     spin_loops = find_spin_loops(kernel)  # Only the entry point can leave for another's failure.
     if not job.options.line_info:  # It describes one whole function.
@@ -147,7 +148,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         text = with_line_info(text, name)
     if any(parameter.slot.part == "sums" for parameter in kernel.parameters):
         text += _SUMMING
-    cost = 0 if _usually_loops(kernel) else 1
+    cost = 0 if has_loops(walk(usual)) else 1
     axes = {parameter.value: parameter.slot.axis for parameter in kernel.parameters}
     order = tuple(axes[extent] for extent in kernel.extents)
     return Emitted(text, tuple(emitter.failures), name, threads, cost, order, tile=tile)
@@ -168,13 +169,13 @@ def _attributes(job: Job, kernel: Kernel, threads: int) -> str:
     return text + f" {_PLAIN}" * _is_plain(kernel) + f" {_WALKS_ROWS}" * walks_rows
 
 
-def _usually_loops(kernel: Kernel) -> bool:
-    """Loops that only the edges run do not count. A kernel without any imports no more."""
+def _usual_part(kernel: Kernel) -> Region:
+    """Where there are loops, that may be only an interior."""
     if not has_loops(walk(kernel.region)):
-        return False
+        return kernel.region
     from treadle.compiler.passes.partitioning import interior_of
 
-    return has_loops(walk(interior_of(kernel)))
+    return interior_of(kernel)
 
 
 def _parameters(kernel: Kernel) -> str:

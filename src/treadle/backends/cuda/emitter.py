@@ -232,8 +232,9 @@ class GpuEmitter(ScalarEmitter):
         w, pointer, known = self.writer, self.pointer(address, type), self.alignment(address, type)
         wanted = min(type.size * count, WIDEST_ACCESS)
 
+        is_ragged = WIDEST_ACCESS % wanted or type.size * count % wanted
         elements = functools.partial(self.neighbours, pointer, type=type, count=count)
-        if count == 1 or known >= wanted or address.pointer in self._tables:
+        if count == 1 or known >= wanted or is_ragged or address.pointer in self._tables:
             yield from elements(known)
         elif address.wide:
             yield from elements(wanted)

@@ -41,11 +41,12 @@ from treadle.compiler.passes.predictive_commoning import common_loads
 from treadle.compiler.passes.scalar_promotion import promote_scalars
 from treadle.compiler.passes.scalar_replacement import replace_private_arrays
 from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.table_growth import narrow_tables
 from treadle.compiler.passes.uniformity import analyse_dependence, analyse_uniformity
 from treadle.compiler.passes.unroll_and_jam import unroll_and_jam
 from treadle.compiler.passes.unrolling import unroll
 from treadle.compiler.passes.view_offsets import split_view_offsets
-from treadle.compiler.passes.wide_accesses import widen_accesses
+from treadle.compiler.passes.wide_accesses import merge_stores, widen_accesses
 from treadle.compiler.pipeline import run_passes
 
 _ROWS, _TRANSPOSED_ROWS = 4, 8
@@ -150,15 +151,21 @@ def _restructured(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
     varying = analyse_uniformity(as_group, whole_group=True)
     parted = partition(kernel, typical, False, varying)
 
+    def jammed(new: Kernel) -> Kernel:
+        is_blocked = new.mapping.rows > 1
+        return in_interior(merge_stores(new, typical), unroll_and_jam) if is_blocked else new
+
     def rewrite(new: Kernel) -> Kernel:
         if is_partitioned(new):
             new = run_passes(simplify(new), eliminate_bounds_checks, simplify)
         if not any(loops_in(new.region)):
             return new
+        if new.buffers and (narrowed := narrow_tables(new, typical)) is not new:
+            new = run_passes(simplify(narrowed), eliminate_bounds_checks, simplify)
         return run_passes(
             new,
             *(_unrolled, simplify, _hoisted, simplify, promote_scalars, common_loads, simplify),
-            *(eliminate_loads, simplify, _jammed, simplify, eliminate_dead_statements),
+            *(eliminate_loads, simplify, jammed, simplify, eliminate_dead_statements),
         )
 
     return without_edges(parted, rewrite)
@@ -176,7 +183,3 @@ def _unrolled(kernel: Kernel) -> Kernel:
 
 def _hoisted(kernel: Kernel) -> Kernel:
     return hoist_invariants(kernel, checks_are_trusted=True)
-
-
-def _jammed(kernel: Kernel) -> Kernel:
-    return in_interior(kernel, unroll_and_jam) if kernel.mapping.rows > 1 else kernel

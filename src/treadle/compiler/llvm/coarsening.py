@@ -41,12 +41,14 @@ _BYTES, _LOADS, _WORK = 32, 32, 400
 _Item: TypeAlias = MutableMapping[Operand, Register]
 
 
-def coarsen(kernel: Kernel) -> tuple[Kernel, int]:
-    """The kernel to emit, and how many items each thread runs."""
-    statements = list(walk(kernel.region))
+def coarsen(kernel: Kernel, usual: Region) -> tuple[Kernel, int]:
+    """The kernel to emit, and how many items each thread runs. Most run only the `usual` part."""
+    statements = list(walk(usual))
     if kernel.buffers or not kernel.indices:
         return kernel, 1
-    if any(isinstance(statement, Loop | Atomic | Effect) for statement in statements):
+    if any(isinstance(statement, Loop) for statement in statements):
+        return kernel, 1
+    if any(isinstance(statement, Atomic | Effect) for statement in walk(kernel.region)):
         return kernel, 1
     loads = [statement for statement in statements if isinstance(statement, Load)]
     loaded = sum(
@@ -59,7 +61,7 @@ def coarsen(kernel: Kernel) -> tuple[Kernel, int]:
     if most < 2:
         return kernel, 1
     nested = eliminate_early_returns(kernel)
-    if any(isinstance(s, Block) and _holds(s, Store) for s in walk(nested.region)):
+    if any(isinstance(s, Block | Loop) and _holds(s, Store) for s in walk(nested.region)):
         return kernel, 1
     return nested, 1 << most.bit_length() - 1
 

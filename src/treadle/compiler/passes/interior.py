@@ -186,7 +186,7 @@ class Interior:
             outcome = (arguments[1 if truth else 2],)
         elif arguments[-1].type == BOOL:
             self._logic(let)
-        elif arguments[-1].type == INT64 and len(arguments) > 1 and operation in _RULES:
+        elif arguments[-1].type == INT64 and operation in _RULES:
             forms = [form for form in map(self._form, arguments) if form is not None]
             if len(forms) == len(arguments):
                 self._pending = []
@@ -228,7 +228,13 @@ class Interior:
         self, let: Let, forms: list[Polynomial], guarded: bool
     ) -> tuple[Operand, ...] | None:
         """What the operation comes to in the interior, if the pending conditions hold."""
-        operation, (first, *_, last), (a, *_, b) = let.operation, let.arguments, forms
+        operation, first, last, a, b = (
+            let.operation,
+            let.arguments[0],
+            let.arguments[-1],
+            forms[0],
+            forms[-1],
+        )
         expected = (
             let.result in self._checked and not guarded and self._bytes.isdisjoint(a.variables)
         )
@@ -245,6 +251,8 @@ class Interior:
         if not any(self._varies(f) or not f.variables.isdisjoint(self._counters) for f in forms):
             if operation != "min" or not self._bounds_items(let):
                 return None  # It costs a row of items almost nothing.
+        if operation == "abs":
+            return (first,) if self._require(a) else None
         if operation == "normalise_index":
             unknown = not guarded and self._typical(self._extreme(a, -1)) is None
             if self._require(a, unknown):
@@ -377,7 +385,7 @@ class Interior:
 
 _RULES = frozenset(
     {"lt", "le", "eq", "ne", "min", "max", "mod", "urem", "normalise_index", "in_bounds", "within"}
-    | {"add_fits", "sub_fits", "mul_fits"}
+    | {"abs", "add_fits", "sub_fits", "mul_fits"}
 )
 
 

@@ -57,6 +57,7 @@ from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
 _MOST_STATEMENTS, _LEAST_GAIN = 700, 0.05
 # The tests of a copy that is made for a loop are at most this many.
 _MOST_LOOP_CONDITIONS = 24
+_ANY_WORK = 1 << 60
 _ATOMIC = 100  # simple operations, since each lane takes its turn
 
 
@@ -81,6 +82,7 @@ def partition(
         for s, depth in statements
         if isinstance(s, Load | Store)
     )
+    bonus += _ANY_WORK * (kernel.mapping.rows > 1)  # Only a copy can have them jammed.
     chosen = _partitioned(region, facts, "whole_vector", bonus)
     if chosen is None:
         inner = _partition_loops(kernel.region, facts)
@@ -170,6 +172,24 @@ def in_interior(kernel: Kernel, rewrite: Callable[[Region], Region]) -> Kernel:
     if (then := rewrite(choice.then)) is choice.then:
         return kernel
     return _with_choice(kernel, replace(choice, then=then))
+
+
+def restrict_interior(kernel: Kernel, limits: Mapping[Value, int]) -> Kernel:
+    """Leave to the edges any launch in which one of these parameters is further from zero."""
+    choice = _choice(kernel)
+    if choice is None or not limits:
+        return kernel
+    body = list(kernel.region.body)
+    position, vote = next(
+        (n, s) for n, s in enumerate(body) if isinstance(s, Let) and s.result is choice.condition
+    )
+    test: list[Statement] = []
+    let, holds = functools.partial(add_let, test, vote.at), vote.arguments[0]
+    for value, limit in limits.items():
+        within = let("and", let("le", integer(-limit), value), let("le", value, integer(limit)))
+        holds = let("and", holds, within)
+    body[position : position + 1] = (*test, replace(vote, arguments=(holds,)))
+    return kernel._replace(region=kernel.region._replace(body=body))
 
 
 def _choice(kernel: Kernel) -> If | None:

@@ -64,6 +64,13 @@ def widen_accesses(
     return merged._replace(region=widener.marked(merged.region)) if widener.tested else merged
 
 
+def merge_stores(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
+    """An item's stores to neighbours, before other items' come between them. Needs `simplify`."""
+    widener = _Widener(kernel, typical, {})
+    stores = {s for s in widener.accesses(walk(kernel.region)) if isinstance(s, Store)}
+    return merge_accesses(kernel, widener.aliases, stores, widener.pieces)
+
+
 class _Widener:
     def __init__(
         self, kernel: Kernel, typical: Mapping[Operand, int], multiples: Mapping[Operand, int]
@@ -83,6 +90,7 @@ class _Widener:
             if isinstance(s, Load | Store)
             and s.address.pointer in self._slots
             and s.address.aligned
+            and element_count(s) == 1
             and s.address.sharing != "racy"
         )
 
@@ -102,6 +110,10 @@ class _Widener:
         is_tested = place[:2] in self.tested
         expected = self._expected(place.variable) + self._typical.get(place.pointer, 0)
         steps = () if is_tested else expected.terms.values()
+        is_odd = len(run) & (len(run) - 1) and len(run) * size < 2 * WIDEST_ACCESS
+        if isinstance(first, Store) and is_odd and math.gcd(WIDEST_ACCESS, *steps) == size:
+            yield run  # They go one by one, but the cache merges them if nothing comes between.
+            return
         # A test of its own costs more than it saves on an element that a warp reads as one.
         while run and (is_tested or not self._common.issuperset(place.variable.variables)):
             span = math.gcd(WIDEST_ACCESS, run[0], *steps)
