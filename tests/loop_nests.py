@@ -33,7 +33,7 @@ class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick, self.lines = self.random.choice, []
-        self.dtype = self.pick(DTYPES)
+        self.dtype, self.skips = self.pick(DTYPES), seed > 600 and seed % 7 == 0
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -182,6 +182,9 @@ class Writer:
         span = self.pick([*spans][: -1 if self.chance(0.9) else None])
         columns = [{"0": "j", "1": "j + 1", "-": "j - 1", "r": "j - r"}[c] for c in spans[span]]
         self.line(1, f"for j in range({span}):")
+        if self.skips:
+            self.line(2, f"if j == {self.pick(['i', 'r', '0', 'n - 1'])}:")
+            self.line(3, "continue")
 
         def load():
             return self.pick(rows).format(self.pick([*columns, *columns, "0", "n // 2"]))

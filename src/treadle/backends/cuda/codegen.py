@@ -23,6 +23,7 @@ from treadle.compiler.ir.nodes import (
     Load,
     Loop,
     Operand,
+    Region,
     Store,
 )
 from treadle.compiler.ir.traversal import has_loops, walk, work
