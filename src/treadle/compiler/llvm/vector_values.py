@@ -26,7 +26,8 @@ from treadle.compiler.llvm.vector_memory import Place, Simd, VectorMemory
 from treadle.compiler.llvm.writer import Register, listed, memory_type
 from treadle.compiler.passes.uniformity import Uniformity
 
-_UNSETTLED = COSTLY | ACROSS_LANES
+# A division of integers is settled, since `(i + 1) % n` would otherwise be redone for each vector.
+_UNSETTLED = (COSTLY | ACROSS_LANES) - {"floordiv", "mod", "udiv", "urem"}
 
 
 class VectorValues(ScalarEmitter):
