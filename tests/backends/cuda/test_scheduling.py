@@ -11,7 +11,7 @@ import treadle as tr
 from treadle.backends.cuda import scheduling
 from treadle.backends.cuda.blocks import default_block
 from treadle.compiler.job import Interface
-from treadle.compiler.passes import specialisation
+from treadle.compiler.passes import outline, specialisation
 from treadle.driver.specialise import Request
 
 
@@ -206,6 +206,22 @@ def test_a_table_with_short_axes_may_have_any_strides(run, travelling):
         assert compiled.values[read].flags.c_contiguous or {0, 1} <= passed
 
 
+def test_a_huge_kernel_reads_a_table_one_element_at_a_time(run, travelling, monkeypatch):
+    table = np.arange(300, dtype=np.float32).reshape(3, 100)
+
+    @tr.kernel
+    def row_sums(out):
+        i, total = tr.index(), np.float32(0)
+        for k in range(100):
+            total += table[i % 3, k]
+        out[i] = total
+
+    monkeypatch.setattr(outline, "_HUGE_KERNEL", 10)
+    monkeypatch.setattr(outline, "_PIECE", 60)
+    np.testing.assert_array_equal(run(row_sums, np.zeros(6))[0], [*table.sum(axis=1)] * 2)
+    assert not any("align 16" in compiled.llvm for compiled in travelling)
+
+
 FLAGGED = np.dtype([("flag", "?"), ("count", "u1")])
 
 
@@ -242,3 +258,15 @@ def test_private_elements_with_several_parts(run, dtype, length):
     x = np.random.default_rng(0).integers(0, 60, (37, 5 * dtype.itemsize), np.uint8).view(dtype)
     out, _ = run(tr.kernel(rotated).over(37), np.zeros_like(x), x)
     np.testing.assert_array_equal(out, [np.roll(row, -i) for i, row in enumerate(x)])
+
+
+def test_only_so_many_loops_of_a_kernel_run_in_strips():
+    def passes(out, x, count: tr.Const):
+        i = tr.index()
+        for factor in tr.unroll(range(count)):
+            for j in range(x.shape[1]):
+                out[i, j] += factor * x[i, j]
+
+    kernel, arrays = tr.kernel(passes).over(100), np.zeros((2, 100, 200), np.float32)
+    few, many = (kernel.compile_for("cuda:sm_90", *arrays, n).ir.count("wide") for n in (1, 24))
+    assert 0 < few < many < 20 * few

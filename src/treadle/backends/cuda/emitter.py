@@ -65,8 +65,10 @@ def _constant_arrays(kernel: Kernel) -> set[Operand]:
     return set(arrays - written) if written <= known else set()
 
 
-def _has_large_divisor(let: Let) -> bool:
-    return let.result.type == INT64 and not isinstance(let.arguments[1], Constant)
+def _is_long_division(let: Let) -> bool:
+    """Of 64 bits, by a number that is not known."""
+    divides = let.operation in ("floordiv", "mod") and let.result.type == INT64
+    return divides and not isinstance(let.arguments[1], Constant)
 
 
 class GpuEmitter(ScalarEmitter):
@@ -132,7 +134,9 @@ class GpuEmitter(ScalarEmitter):
         return w.binary("mul", number, self.special("ntid.x", "i64"))
 
     def emitter_for(self, call: Call) -> ScalarEmitter:
-        return GpuEmitter(as_kernel(call.function)._replace(parameters=()), False, self)
+        callee = GpuEmitter(as_kernel(call.function)._replace(parameters=()), False, self)
+        callee._tables = self._tables  # An outlined piece shares the kernel's values.
+        return callee
 
     def in_global_memory(self, pointer: Register) -> Register:
         w = self.writer
@@ -179,18 +183,16 @@ class GpuEmitter(ScalarEmitter):
         return max(super().alignment(address, type), self._alignment.of_address(address))
 
     def let(self, let: Let) -> None:
-        w, arguments = self.writer, [*map(self.scalar, let.arguments)]
+        w, registers = self.writer, self.registers
         if let.operation == "address" and let.arguments[0] in self._tables:
-            result = Register("i64", "0")  # Its elements are read one by one.
-        elif let.operation in ("floordiv", "mod") and _has_large_divisor(let):
-            result = self._divided(let, *arguments)
+            registers[let.result] = Register("i64", "0")  # Its elements are read one by one.
+        elif _is_long_division(let):
+            registers[let.result] = self._divided(let, *map(self.scalar, let.arguments))
         else:
             super().let(let)
-            result = self.registers[let.result]
         if let.operation == "whole_vector":  # A warp at an edge then runs only one of the copies.
-            active = w.call("i32", "llvm.nvvm.activemask")
-            result = w.call("i1", "llvm.nvvm.vote.all.sync", active, result)
-        self.registers[let.result] = result
+            active, own = w.call("i32", "llvm.nvvm.activemask"), registers[let.result]
+            registers[let.result] = w.call("i1", "llvm.nvvm.vote.all.sync", active, own)
 
     def _divided(self, let: Let, dividend: Register, divisor: Register) -> Register:
         """Division is a long routine, and far shorter for 32 bits that need no rounding down."""
@@ -231,7 +233,6 @@ class GpuEmitter(ScalarEmitter):
         """
         w, pointer, known = self.writer, self.pointer(address, type), self.alignment(address, type)
         wanted = min(type.size * count, WIDEST_ACCESS)
-
         is_ragged = WIDEST_ACCESS % wanted or type.size * count % wanted
         elements = functools.partial(self.neighbours, pointer, type=type, count=count)
         if count == 1 or known >= wanted or is_ragged or address.pointer in self._tables:

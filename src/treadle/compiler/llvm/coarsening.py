@@ -51,12 +51,8 @@ def coarsen(kernel: Kernel, usual: Region) -> tuple[Kernel, int]:
     if any(isinstance(statement, Atomic | Effect) for statement in walk(kernel.region)):
         return kernel, 1
     loads = [statement for statement in statements if isinstance(statement, Load)]
-    loaded = sum(
-        {
-            load.address.pointer: load.results[0].type.size * len(load.results) for load in loads
-        }.values()
-    )
-    needs = ((_BYTES, loaded), (_LOADS, len(loads)), (_WORK, work(statements)))
+    sizes = {load.address.pointer: load.results[0].type.size * len(load.results) for load in loads}
+    needs = ((_BYTES, sum(sizes.values())), (_LOADS, len(loads)), (_WORK, work(statements)))
     most = min(_MOST_ITEMS, *(limit // (need or 1) for limit, need in needs))
     if most < 2:
         return kernel, 1

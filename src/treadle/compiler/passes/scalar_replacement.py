@@ -37,7 +37,7 @@ from treadle.compiler.ir.traversal import (
     walk,
     with_regions,
 )
-from treadle.compiler.ir.types import POINTER, Type
+from treadle.compiler.ir.types import POINTER
 from treadle.compiler.passes.addresses import Aliases, element_size, element_type
 from treadle.compiler.passes.induction import find_inductions
 from treadle.compiler.passes.interior import ITERATIONS
@@ -87,22 +87,26 @@ def replace_private_arrays(kernel: Kernel) -> Kernel:
     return new._replace(buffers=(*new.buffers, *own.values()))
 
 
-def _candidates(kernel: Kernel) -> dict[Operand, Buffer]:
-    """The smallest first, of those that are only loaded from and stored to, as one type.
+def plain_accesses(kernel: Kernel, region: Region) -> dict[Buffer, list[Load | Store]]:
+    """Those to each private buffer that a region only loads from and stores to, as one type."""
+    found: dict[Operand, list[Load | Store]] = {b.pointer: [] for b in kernel.buffers}
+    for access in _accesses(region, found):
+        found[access.address.pointer].append(access)
+    used = Counter(uses(region))
+    return {
+        buffer: own
+        for buffer, own in zip(kernel.buffers, found.values(), strict=True)
+        if buffer.space == "private" and len(own) == used[buffer.pointer]
+        if len({*map(element_type, own)}) == 1 and all(s.address.aligned for s in own)
+    }
 
-    A store by selects rewrites every element, which as bools would change a record's other fields.
-    """
+
+def _candidates(kernel: Kernel) -> dict[Operand, Buffer]:
+    """The smallest first. A store by selects rewrites every element, so they need one type."""
     found: dict[Operand, Buffer] = {}
-    if not kernel.buffers:
-        return found
-    types: dict[Operand, list[Type]] = {buffer.pointer: [] for buffer in kernel.buffers}
-    for access in _accesses(kernel.region, types):
-        types[access.address.pointer] += [element_type(access)] * access.address.aligned
-    used, room = Counter(uses(kernel.region)), _REGISTERS
-    for buffer in sorted(kernel.buffers, key=lambda buffer: buffer.size):
-        own = types[buffer.pointer]
-        is_plain = buffer.space == "private" and not (buffer.capacity or buffer.is_stack)
-        if is_plain and buffer.length and len(own) == used[buffer.pointer] and len({*own}) == 1:
+    room, plain = _REGISTERS, plain_accesses(kernel, kernel.region) if kernel.buffers else {}
+    for buffer in sorted(plain, key=lambda buffer: buffer.size):
+        if buffer.length and not (buffer.capacity or buffer.is_stack):
             room -= max(buffer.size // _REGISTER_BYTES, buffer.length)
             if room >= 0:
                 found[buffer.pointer] = buffer

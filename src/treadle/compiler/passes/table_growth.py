@@ -30,11 +30,10 @@ from treadle.compiler.ir.traversal import (
     reachable,
     regions,
     users_of,
-    uses,
-    walk,
     with_regions,
 )
 from treadle.compiler.ir.types import INT32, INT64
+from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.intervals import Interval, anything, exactly
 from treadle.compiler.passes.partitioning import (
     in_interior,
@@ -43,14 +42,14 @@ from treadle.compiler.passes.partitioning import (
     restrict_interior,
 )
 from treadle.compiler.passes.ranges import find_ranges
+from treadle.compiler.passes.scalar_replacement import plain_accesses
 
 _SMALL = 1 << 30
 # A number of the launch may be so many times its typical size, if the tables then still fit.
 _ALLOWANCES = (256, 4)
-_STEPS, _CHOICES = (
-    ("add", "sub"),
-    ("min", "max", "select", "abs", "neg", "convert", "exact_convert"),
-)
+_STEPS = ("add", "sub")
+# These give nothing further from zero than one of their operands.
+_CHOICES = ("min", "max", "select", "abs", "neg", "convert", "exact_convert")
 
 
 def narrow_tables(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
@@ -83,13 +82,10 @@ def _sources(kernel: Kernel) -> dict[Operand, list[Operand]]:
     """What each integer and table takes its size from, for those that take it from nothing else."""
     region = interior_of(kernel)
     sources: dict[Operand, list[Operand]] = {}
-    accesses = [s for s in walk(region) if isinstance(s, Load | Store)]
-    for pointer, space, element, *_ in kernel.buffers:
-        own = [access for access in accesses if access.address.pointer is pointer]
-        loaded = [value for s in own if isinstance(s, Load) for value in s.results]
-        stored = [v for s in own if isinstance(s, Store) for v in (s.value, *s.following)]
-        is_plain = space == "private" and all(value.type == element for value in (*loaded, *stored))
-        if is_plain and element in (INT32, INT64) and [*uses(region)].count(pointer) == len(own):
+    for (pointer, _, element, *_), own in plain_accesses(kernel, region).items():
+        if element in (INT32, INT64) and element_type(own[0]) == element:
+            stored = [v for s in own if isinstance(s, Store) for v in (s.value, *s.following)]
+            loaded = [value for s in own if isinstance(s, Load) for value in s.results]
             sources |= {pointer: stored, **{value: [pointer] for value in loaded}}
     if sources:
         sources |= joined_operands(region)
@@ -121,7 +117,8 @@ class _Growth:
         for statement in region.body:
             if isinstance(statement, Let) and statement.operation in _STEPS:
                 step = min(map(self._size, statement.arguments))
-                yield statement.result, runs * step if 0 < step <= _SMALL else step and math.inf
+                total = runs * step if step else 0  # even for infinite `runs`
+                yield statement.result, total if step <= _SMALL else math.inf
             for inner in regions(statement):
                 yield from self._steps(inner, runs * self._iterations(statement))
 

@@ -47,6 +47,7 @@ from treadle.compiler.passes.strip_mining import StripMiner
 # A strip covers at most this many bytes of a row, iterations, and operations.
 _STRIP_BYTES, _LONGEST_STRIP, _STRIP_WORK = 128, 32, 800
 _STRIPS = 3  # that a loop should have at least
+_ALL_STRIPS_WORK = 4000  # in a kernel, since strips take several times as long to compile
 _FAR = 1 << 62  # A counter that starts within this cannot wrap on its way to a strip.
 
 
@@ -80,6 +81,7 @@ class _Widener:
         self._slots: dict[Operand, str] = {p.value: p.slot.part for p in kernel.parameters}
         self._common = {*self._slots, *kernel.indices[:-1]}
         self._ranges: Ranges | None = None
+        self._room = _ALL_STRIPS_WORK
         # Pointers and offsets whose sums a test has shown to be aligned.
         self.tested: set[tuple[Operand, Polynomial]] = set()
 
@@ -145,15 +147,19 @@ class _Widener:
             return [loop]
         rows = sorted(dict.fromkeys(self._rows(loop, inside)), key=self._rank)
         length = self._length(loop, rows[0].size, work(inside)) if rows else 0
-        miner = StripMiner(loop, parts)
-        if not length or not miner.is_possible or self._is_far(loop):
+        miner, cost = StripMiner(loop, parts), length * work(inside)
+        if not 0 < cost <= self._room or not miner.is_possible or self._is_far(loop):
             return [loop]
+        self._room -= cost
         self._in_strips(miner, loop, parts, rows, length)
         return miner.finish()
 
     def _is_far(self, loop: For) -> bool:
-        if loop.counter.type != INT64 or isinstance(loop.start, Constant):
-            return loop.counter.type != INT64 or abs(getattr(loop.start, "value", 0)) >= _FAR
+        """Whether its counter might wrap, or is too narrow to be a part of an address."""
+        if loop.counter.type != INT64:
+            return True
+        if isinstance(loop.start, Constant):
+            return abs(loop.start.value) >= _FAR
         self._ranges = self._ranges or find_ranges(self._kernel)
         known = self._ranges.defined.get(loop.start)
         return known is None or max(-known.low, known.high) >= _FAR
