@@ -145,6 +145,44 @@ class Writer:
         self.line(1, "out[i, 0] = (total + int(top) + best) % 100")
         return 1, 2
 
+    def pixels(self):
+        """Arithmetic on the whole range of narrow integers, under branches that store."""
+        self.dtype = self.pick(["uint8", "uint8", "int8", "int16", "uint16"])
+        low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        self.line(1, "i, j = index()")
+
+        def number(depth):
+            if not depth:
+                column = self.pick(["j", "j", "j", "max(j - 1, 0)"])
+                return (
+                    f"int({self.pick(['x', 'x', 'y', 'out'][: 3 + (column == 'j')])}[i, {column}])"
+                )
+            a, b = number(depth - 1), number(self.random.randrange(depth))
+            c = self.pick([1, 2, 3, 7, 40, 127, 128, 129, 255, 256, 257, 32767, 65535])
+            forms = [f"{a} {sign} {other}" for sign in "+-*&|^" for other in (b, c)]
+            forms += [f"{name}({a}, {other})" for name in ("min", "max") for other in (b, c)]
+            forms += [f"abs({a})", f"-{a}", f"{a} // {c}", f"{a} % {c}", f"{c} - {a}"]
+            forms += [f"{a} {shift} {c % 17}" for shift in ("<<", ">>")]
+            return f"({self.pick([*forms, f'{a} if {test(depth - 1)} else {b}'])})"
+
+        def test(depth):
+            other = self.pick([number(0), 0, 127, 128, -1, 255, 256, 30000])
+            return f"{number(depth)} {self.pick(['<', '<=', '>', '==', '!='])} {other}"
+
+        def store(depth, level):
+            if level and self.chance(0.7):
+                for head in (f"if {test(self.pick([0, 1]))}:", "else:")[: 1 + self.chance(0.85)]:
+                    self.line(depth, head)
+                    for _ in range(self.pick([1, 1, 2])):
+                        store(depth + 1, level - 1)
+                return
+            value = number(self.pick([0, 1, 2, 3]))
+            fitted = f"min(max({value}, {low}), {high})", f"{value} & {high}"
+            self.line(depth, f"out[i, j] = {self.pick(fitted)}")
+
+        store(1, 2)
+        return 2, 2
+
     def window(self):
         """A short private array, stepped through and subscripted by the data."""
         size, span = self.pick([3, 5, 9]), "min(x.shape[1], {})"
@@ -232,6 +270,7 @@ def generate(seed):
     writer = Writer(seed)
     kind = writer.pick([writer.stencil, writer.stencil, writer.rows, writer.rows, writer.product])
     kind = writer.window if seed % 1100 >= 1000 else kind
+    kind = writer.pixels if 900 <= seed % 1100 < 1000 else kind
     writer.line(0, "def nest(out, x, y, r):")
     rank, axes = kind()
     data, launches = np.random.default_rng(seed), []
@@ -243,9 +282,10 @@ def generate(seed):
         elif kind == writer.stencil and shape[-1] < 8 and axes > 1:
             shape[-2] = 37
         step = writer.pick([1, 1, 1, 1, 2])
-        out, x, y = data.integers(0, 8, (3, *shape[:-1], shape[-1] * step)).astype(writer.dtype)[
-            ..., ::step
-        ]
+        numbers = data.integers(
+            0, 2**16 if kind == writer.pixels else 8, (3, *shape[:-1], shape[-1] * step)
+        )
+        out, x, y = numbers.astype(writer.dtype)[..., ::step]
         aliased = kind == writer.rows and writer.chance(0.15)
         launches.append(
             (tuple(shape[:rank]), out, out if aliased else x, y, writer.pick([0, 1, 2, 9]))

@@ -31,6 +31,12 @@ def test_generated_nests_with_a_gpus_passes(device, first):
             loop_nests.check_seed(seed, patch, "cuda" if device == "cuda" else "cuda on cpu")
 
 
+def test_generated_arithmetic_on_pixels():
+    for seed in range(900, 930):
+        with pytest.MonkeyPatch.context() as patch:
+            loop_nests.check_seed(seed, patch)
+
+
 @pytest.mark.parametrize("batch", range(3))
 def test_generated_nests(batch):
     for seed in (*range(25 * batch, 25 * batch + 25), (285, 565, 54)[batch]):

@@ -120,3 +120,16 @@ def test_the_items_of_a_short_axis_share_a_call(monkeypatch):
     x, w = np.linspace(0, 1, 2000), np.arange(3.0)
     weigh(out := np.zeros((2000, 3)), x, w)
     np.testing.assert_allclose(out, np.outer(3 * np.sin(x) / (1 + x * x) + np.cos(x * x), w))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_bytes_that_a_branch_skips_may_lie_on_a_missing_page(lanes, dtype):
+    @tr.kernel
+    def padded(out, x, lengths):
+        i = tr.index()
+        out[i] = x[i] if i < lengths[i] else 7
+
+    for length in (0, 5, 37, 4096 + 13):
+        x, out = (np.arange(length) % 100).astype(dtype), np.zeros(4200, dtype)
+        padded(out, before_a_guard_page(x) if length else x, np.full(4200, length))
+        assert out.tolist() == [*x.tolist(), *[7] * (4200 - length)]

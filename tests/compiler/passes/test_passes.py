@@ -22,6 +22,7 @@ from treadle.compiler.passes.early_returns import eliminate_early_returns
 from treadle.compiler.passes.inline import inline
 from treadle.compiler.passes.races.resolve import Launch, resolve_races
 from treadle.compiler.passes.specialisation import typical_numbers
+from treadle.compiler.passes.subword import narrow_to_subwords
 
 CASES = {path.stem: path for path in sorted((Path(__file__).parent / "cases").glob("*.ir"))}
 ANY_LAUNCH = Launch(lambda slot: None, lambda sharing: (), str, False, False)
@@ -65,6 +66,8 @@ ELSEWHERE = {
     "widen_accesses": lambda kernel: tidy(
         gpu.widen_accesses(kernel, dict.fromkeys(kernel.extents, 8), {})
     ),
+    "merge_arms": lambda kernel: tidy(scheduling.merge_arms(kernel)),
+    "narrow_to_subwords": lambda kernel: tidy(narrow_to_subwords(kernel)),
     "narrow_tables": lambda kernel: gpu.narrow_tables(kernel, {}),
     "replace_private_arrays": lambda kernel: tidy(gpu.replace_private_arrays(kernel)),
     "with_best_axis_last": lambda kernel: gpu.with_best_axis_last(

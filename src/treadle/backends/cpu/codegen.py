@@ -24,6 +24,7 @@ from treadle.compiler.ir.nodes import (
     Kernel,
     Operand,
 )
+from treadle.compiler.ir.traversal import has_loops, walk
 from treadle.compiler.job import Job, Target
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.vector_memory import Simd
@@ -41,14 +42,9 @@ SIMD = True
 _HEADER = "define i32 @kernel(ptr %data, i64 %begin, i64 %end, ptr %next, i64 %chunk, i64 %units)"
 
 # The IR is already optimised, so LLVM only has to tidy the stack slots and branches away.
-_PASSES = (
-    "sroa",
-    "simplify_cfg",
-    "loop_rotate",
-    "simplify_cfg",
-    "sinking",
-    "dead_code_elimination",
-)
+_PASSES = ("sroa", "simplify_cfg", "sinking", "dead_code_elimination")
+# An attribute marks a kernel with loops. Rotated, a `while` takes one branch for each iteration.
+_LOOPS, _LOOP_PASSES = '"treadle-loops"', (*_PASSES[:2], "loop_rotate", *_PASSES[1:])
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
@@ -125,7 +121,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         f" {platforms.stack_probe(job.target)}"
     )
-    text = w.text(_HEADER, attributes)
+    text = w.text(_HEADER + f" {_LOOPS}" * has_loops(walk(kernel.region)), attributes)
     items = width if kernel.mapping.across_items else 1
     return Emitted(text, tuple(emitter.failures), "kernel", items, cost, greedy=greedy, tile=tile)
 
@@ -178,4 +174,6 @@ def _run_groups(emitter: CpuEmitter, kernel: Kernel, span: Span, group: Group, p
 
 
 def generate(job: Job, llvm: str, assembly: bool) -> bytes:
-    return toolchain.generate(job.target, llvm, _PASSES, assembly)
+    return toolchain.generate(
+        job.target, llvm, _LOOP_PASSES if _LOOPS in llvm else _PASSES, assembly
+    )

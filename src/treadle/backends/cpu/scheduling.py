@@ -17,6 +17,7 @@ from treadle.compiler.passes.partitioning import (
 )
 from treadle.compiler.passes.private_layout import interleave_private_memory
 from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.tail_merging import merge_arms
 from treadle.compiler.passes.view_offsets import split_view_offsets
 from treadle.compiler.pipeline import run_passes
 
@@ -70,6 +71,7 @@ def _with_interior(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int]) -
     def rewrite(new: Kernel) -> Kernel:
         if parted is not kernel:
             new = run_passes(simplify(new), eliminate_bounds_checks, simplify)
+        new = run_passes(new, merge_arms, simplify)
         if not any(loops_in(new.region)):
             return run_passes(new, eliminate_loads, simplify)
         from treadle.backends.cpu.loops import restructure

@@ -83,6 +83,8 @@ def default_width(kernel: Kernel, simd: Simd) -> int:
             width = min(2 * width, _HIDING)
         if work(walk(region)) <= _LIGHT_KERNEL:
             width = max(width, min(_filling(region, uniformity, simd), _NARROW_LANES))
+    if not (loops or gathers or kernel.group) and uniformity.masked:
+        width = max(width, min(_filling(region, uniformity, simd), _NARROW_LANES))
     if any(isinstance(s, Store) and element_size(s) == 8 for s in tiled):
         width = min(width, _FEW_ITEMS)  # Tiles of more rows overflow the registers and the cache.
     if most < width:

@@ -42,6 +42,7 @@ from treadle.compiler.passes.scalar_promotion import promote_scalars
 from treadle.compiler.passes.scalar_replacement import replace_private_arrays
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.table_growth import narrow_tables
+from treadle.compiler.passes.tail_merging import merge_arms
 from treadle.compiler.passes.uniformity import analyse_dependence, analyse_uniformity
 from treadle.compiler.passes.unroll_and_jam import unroll_and_jam
 from treadle.compiler.passes.unrolling import unroll
@@ -160,6 +161,7 @@ def _restructured(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
             new = run_passes(simplify(new), eliminate_bounds_checks, simplify)
         if not any(loops_in(new.region)):
             return new
+        new = run_passes(new, merge_arms, simplify)
         if new.buffers and (narrowed := narrow_tables(new, typical)) is not new:
             new = run_passes(simplify(narrowed), eliminate_bounds_checks, simplify)
         return run_passes(

@@ -18,6 +18,7 @@ class Masks:
         self.everyone = repeated(element, -1, lanes)
         self.nobody = Register(self.type, "zeroinitializer")
         self._slot = writer.slot(self.type)
+        self._compared: dict[Register, Register] = {}
         self.full = True  # whether all lanes are known to be on
 
     @property
@@ -28,13 +29,16 @@ class Masks:
         self._writer.store(self._slot, mask)
         self.full = mask == self.everyone
 
-    def held(self, bits: Register) -> Register:
-        return self._writer.cast("sext", bits, self.type)
+    def held(self, bits: Register, is_of_subwords: bool = False) -> Register:
+        """A comparison of subwords is remembered, since a choice of them can use it as it is."""
+        mask = self._writer.cast("sext", bits, self.type)
+        self._compared.update([(mask, bits)] * is_of_subwords)
+        return mask
 
     def bits(self, mask: Register) -> Register:
         if mask.type.endswith(" i1>"):
             return mask
-        return self._writer.compare("icmp slt", mask, "zeroinitializer")
+        return self._compared.get(mask) or self._writer.compare("icmp slt", mask, "zeroinitializer")
 
     def both(self, first: Register, second: Register) -> Register:
         return second if first == self.everyone else self._writer.binary("and", first, second)

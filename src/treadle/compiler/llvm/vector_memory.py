@@ -13,6 +13,7 @@ LINE_BYTES = 64  # of the cache
 _ITERATIONS_AHEAD = 4
 # The most that one lane loads at once, and the widest lane stride at which shuffles beat that.
 _LANE_BYTES, _SHUFFLED_ELEMENTS = 16, 8
+_PAGE_BYTES = 4096  # on any system, at least
 
 
 class Simd(NamedTuple):
@@ -210,7 +211,10 @@ class VectorMemory:
             whole = w.value(type, f"load {type}, {_at(pointer, place)}")
             return self.masks.blend(self.masks.active, whole, zero)
         result, partial, done = w.slot(type), w.label("partial"), w.label("loaded")
-        if (self.masks.full or not self.is_cold) and self._try_whole(partial):
+        is_narrow = place.size < 4 and not (self.masks.full or self.simd.mask_registers)
+        if is_narrow:
+            w.proceed_if(self._is_readable(pointer, place.size * self.lanes), partial, likely=True)
+        if is_narrow or ((self.masks.full or not self.is_cold) and self._try_whole(partial)):
             whole = w.value(type, f"load {type}, {_at(pointer, place)}")
             if self.masks.full:
                 return self._ascending(place, whole)
@@ -218,7 +222,7 @@ class VectorMemory:
             w.jump(done)
             w.start(partial)
         mask = self._ascending(place, self._active_bits())
-        if self._has_masked_form(place):
+        if self._has_masked_form(place) and not is_narrow:
             name = f"llvm.masked.load.{mangled(type)}.p0"
             w.store(result, w.call(type, name, _aligned(pointer, place), mask, zero))
         else:
@@ -227,6 +231,13 @@ class VectorMemory:
             w.store(result, w.load(spilled))
         w.start(done)
         return self._ascending(place, w.load(result))
+
+    def _is_readable(self, pointer: Register, size: int) -> Register:
+        """No masked load takes bytes. But a page that an active lane reads can be read all over."""
+        w = self.writer
+        within = w.binary("and", w.cast("ptrtoint", pointer, "i64"), _PAGE_BYTES - 1)
+        some = w.binary("xor", self.masks.none(self.masks.active), "true")
+        return w.binary("and", some, w.compare("icmp ule", within, _PAGE_BYTES - size))
 
     def _blends(self, place: Place) -> bool:
         return place.is_private and not (self.masks.full or self.simd.mask_registers)

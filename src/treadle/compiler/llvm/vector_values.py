@@ -102,7 +102,8 @@ class VectorValues(ScalarEmitter):
             result = masks.without(masks.everyone, self.vector(arguments[0]))
         else:
             result = self.vectors.emit(let, [*map(self.plain_vector, arguments)])
-            result = masks.held(result) if let.result.type == BOOL else result
+            is_of_subwords = arguments[-1].type.is_integer and arguments[-1].type.size <= 2
+            result = masks.held(result, is_of_subwords) if let.result.type == BOOL else result
         self.registers[let.result] = result
         return None
 

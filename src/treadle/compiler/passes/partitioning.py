@@ -141,7 +141,8 @@ def _gain_without_mask(
     """In a whole vector, evenly spaced accesses can be shuffled or transposed."""
     step, size = uniformity.byte_stride(access.address), element_size(access)
     if step in (0, size, -size):
-        return 2 * bool(step and masks_cost and depth)
+        ends_by_lanes = isinstance(access, Store) and size < 4 and len(access.address.indices) > 1
+        return bool(step and masks_cost) * (8 * ends_by_lanes or 2 * bool(depth))
     is_even = None not in map(uniformity.lane_stride, access.address.indices)
     return 8 * (is_even and (step is not None or depth > 0))
 

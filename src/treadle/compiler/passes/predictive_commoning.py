@@ -12,7 +12,6 @@ from treadle.compiler.ir.loops import rewrite_loops
 from treadle.compiler.ir.nodes import (
     Constant,
     For,
-    If,
     Kernel,
     Let,
     Load,
@@ -51,7 +50,7 @@ def common_loads(kernel: Kernel) -> Kernel:
         if type(original) is not For or original.region.yields is None:
             return [original]
         ahead: list[Statement] = []
-        loop = _with_stores_joined(original)
+        loop = original
         # These are sure to be reached, so they may be made ahead of the loop.
         sure = takewhile(lambda s: isinstance(s, Let | Load), loop.region.body)
         loads = [s for s in sure if isinstance(s, Load) and s.address.sharing != "racy"]
@@ -73,37 +72,6 @@ def common_loads(kernel: Kernel) -> Kernel:
 
     region = rewrite_loops(kernel.region, rewrite)
     return kernel if region is kernel.region else kernel._replace(region=region)
-
-
-def _with_stores_joined(loop: For) -> For:
-    """Where both arms of a branch end by storing to one element, store it after the branch."""
-    body: list[Statement] = []
-    for statement in loop.region.body:
-        match statement:
-            case If(
-                (),
-                _,
-                Region([*then, Store() as one], ()),
-                Region([*otherwise, Store() as other], ()),
-            ):
-                same = one.address == other.address and one.value.type == other.value.type
-                if same and defined_in(statement).isdisjoint(operands(one)[:-1]):
-                    arms = Region(then, (one.value,)), Region(otherwise, (other.value,))
-                    body.append(
-                        If(
-                            (joined := Value(one.value.type),),
-                            statement.condition,
-                            *arms,
-                            statement.at,
-                        )
-                    )
-                    statement = replace(one, value=joined)
-        body.append(statement)
-    return (
-        loop
-        if len(body) == len(loop.region.body)
-        else replace(loop, region=loop.region._replace(body=body))
-    )
 
 
 def _stored(load: Load, loop: For, aliases: Aliases, ahead: list[Statement]) -> _Reuse | None:

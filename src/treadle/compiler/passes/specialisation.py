@@ -87,7 +87,12 @@ def specialise(
         return kernel, sharing
     sized, sharing = _with_short_axes(kernel, sharing, occasion, values, tables)
     pairs = [(a, b) for a in sharing.arrays if a in written for b in sharing.arrays if a != b]
+    is_large = math.prod(occasion.extents) >= _LARGE_AT_FIRST
     gains = sized is not kernel or any(depth and isinstance(s, Store) for s, depth in statements)
+    kinds = [type(s) for s, _ in statements if isinstance(s, Load | Store)]
+    gains |= is_large and Store in kinds and Load in kinds[kinds.index(Store) :]
+    # Each row's last vector may then step back, and need no mask.
+    gains |= is_large and len(kernel.indices) > 1
     if gains and occasion.keeps_apart(pairs, values):
         apart = tuple(sorted({*sharing.apart, *pairs}))
         return sized._replace(restricted=True), sharing._replace(apart=apart)
