@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
 from numpy import polynomial as series
 from porting import TARGETS
@@ -326,6 +327,8 @@ def as_in_scipy(i, a, b):
         *(scipy.linalg.expm(a * 10.0 ** (1 - 4 * i)), scipy.linalg.solve(a, b)),
         *(scipy.linalg.solve_triangular(a, square), scipy.linalg.cholesky(square)),
         *(scipy.linalg.cho_solve(scipy.linalg.cho_factor(square), b), scipy.linalg.det(a)),
+        *(scipy.integrate.cumulative_trapezoid(a, b, initial=0), scipy.integrate.trapezoid(b)),
+        *(a[np.triu_indices_from(a, 1)], a[np.tril_indices_from(a)], a[np.diag_indices_from(a)]),
         *(np.linalg.inv(both), np.linalg.solve(both, b), np.linalg.vector_norm(a, ord=1)),
     )
 

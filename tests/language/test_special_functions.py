@@ -7,7 +7,7 @@ import special_accuracy
 from accuracy import special_values
 from porting import TARGETS
 from projects import Project
-from scipy import special
+from scipy import special, stats
 
 import treadle as tr
 
@@ -119,6 +119,28 @@ def test_orders_and_arrays(run):
     np.testing.assert_allclose(run(apply.over(1), np.zeros((7, 6)), x)[0], compute(x), 1e-12, 1e-14)
 
 
+def test_polynomials_counts_and_the_normal_distribution(run):
+    names = "eval_chebyt eval_hermite eval_laguerre eval_legendre".split()
+    degrees, x = np.arange(24.0), np.linspace(-1.2, 3, 24)
+    n, k = (g.ravel() for g in np.meshgrid([-3, -1.5, 0, 2.5, 7, 60, 300], [-1, 0, 0.5, 3, 8, 45]))
+    cases = [
+        *(
+            (lambda n, x, name=name: getattr(special, name)(int(n), x), (degrees, x))
+            for name in names
+        ),
+        (special.eval_genlaguerre, (degrees, x[::-1].copy(), x)),
+        *((function, (n, k)) for function in (special.binom, special.comb)),
+        (lambda n: 1.0 * special.comb(int(n), 5, exact=True), (degrees,)),
+        *(
+            (lambda x, s, name=name: getattr(stats.norm, name)(x, 0.5, scale=s), (x / 2, degrees))
+            for name in ("cdf", "logcdf", "logpdf", "pdf", "ppf", "sf")
+        ),
+    ]
+    for (function, given), out in zip(cases, results(tr.kernel, run, *zip(*cases))):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(out, [*map(function, *given)], 1e-11, err_msg=str(function))
+
+
 def test_single_precision_stays_single_and_integers_become_doubles(kernel, run):
     @kernel
     def classes(out, x, n):
@@ -180,7 +202,7 @@ def test_the_interpreter_gives_values_and_slopes(kernel, run):
         (lambda x: special.jv(2, x), "constant 0 or 1"),
         (lambda x: special.erf(x * 1j), "must be a real number"),
         (lambda x: special.airy(x), "`airy` cannot be called"),
-        (lambda x: special.comb(x, 2), "`comb` cannot be called"),
+        (lambda x: stats.gamma.cdf(x, 2), "a kernel has `norm`"),
     ],
 )
 def test_what_is_missing_is_refused_at_the_users_line(function, words):

@@ -85,6 +85,14 @@ def objects(i):
     return *dataclasses.astuple(p), dataclasses.asdict(p)["y"]
 
 
+@case
+def numpys_habits(i):
+    x, counts = np.arange(9.0).reshape(3, 3) - i, [0, 1] * (i + 1)
+    x[range(3), range(2, -1, -1)] = 0
+    total, positive = x.sum(), x[x > 0].tolist()
+    return sum(counts), sum(positive), total.clip(0, 9), (total > 0).any(), bool(x[0, :1])
+
+
 def parts(z):
     return (*parts(z.real), *parts(z.imag)) if isinstance(z, np.complexfloating) else (z,)
 

@@ -64,7 +64,7 @@ def is_record(value: Any) -> bool:
 def holds_indices(key: Any) -> bool:
     """Whether a subscript has an array of indices, or a mask."""
     parts = key if isinstance(key, tuple) else (key,)
-    return any(isinstance(part, list | np.ndarray) for part in parts)
+    return any(isinstance(part, list | range | tuple | np.ndarray) for part in parts)
 
 
 def locate(array: Array, key: Any, name: str) -> tuple[Array, tuple[int, ...] | None]:

@@ -307,6 +307,7 @@ class Items:
 
     def get(self, key: Any) -> Any:
         if isinstance(self.owner, np.ndarray):
+            key = [*key] if isinstance(key, range) else key
             if arrays.holds_indices(key):
                 return library.call(_get, self.owner, key, arrays.called(self.name))
             array, index = arrays.locate(self.owner, key, self.name)
@@ -335,6 +336,7 @@ class Items:
         (special(self.owner, "delitem") or self.owner.__delitem__)(key)
 
     def put(self, key: Any, value: Any) -> None:
+        key = [*key] if isinstance(key, range) and isinstance(self.owner, np.ndarray) else key
         if isinstance(self.owner, np.ndarray) and arrays.holds_indices(key):
             library.call(_put, self.owner, key, value, arrays.called(self.name))
         elif isinstance(self.owner, np.ndarray):
@@ -358,7 +360,7 @@ class Items:
 
 
 def _get(context: Any, owner: Any, key: Any, name: Any) -> Any:
-    return subscripts.get(context, owner, key, name.value)
+    return items.get(context, owner, key, name.value)
 
 
 def _put(context: Any, owner: Any, key: Any, value: Any, name: Any) -> Any:

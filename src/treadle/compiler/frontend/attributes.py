@@ -2,9 +2,10 @@
 
 import functools
 import itertools
+import sys
 import types
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -71,7 +72,8 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 _CLASS_METHODS = ((dict, "fromkeys"), (itertools.chain, "from_iterable"))
 # Methods of numbers, and the functions that do the same.
-_NUMBER_METHODS = {"astype": np.astype, "view": values.bitcast, "conj": np.conjugate}
+_NUMBER_METHODS: dict[str, Any] = {"view": values.bitcast, "conj": np.conjugate, "copy": np.asarray}
+_NUMBER_METHODS |= {name: getattr(np, name) for name in ("all", "any", "astype", "clip", "round")}
 
 
 def attribute(context: Context, owner: AbstractValue, name: str) -> AbstractValue:
@@ -165,6 +167,12 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
             return static_objects.follow(context, owner, "field", name, "global")
         case StaticObject(np.dtype() | np.finfo() | np.iinfo()):
             return _library_attribute(context, owner, name)
+        case StaticObject(value) if _is_distribution(value):
+            if value is not sys.modules["scipy.stats"].norm:
+                return None
+            from treadle.compiler.frontend import normal_distribution
+
+            return normal_distribution.attribute(name)
         case StaticObject(np.ufunc() as ufunc):
             from treadle.compiler.frontend.static_arrays import library
 
@@ -177,6 +185,10 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
     return cls and _of_instance(context, owner, cls, name)
 
 
+def _is_distribution(value: object) -> bool:
+    return str(type(value).__module__).startswith("scipy.stats._") and hasattr(value, "cdf")
+
+
 def _of_number(number: Number, name: str) -> AbstractValue | None:
     type = elements.kind_of(number)[0]
     if name == "real":
@@ -185,7 +197,7 @@ def _of_number(number: Number, name: str) -> AbstractValue | None:
         return (
             number.imag if isinstance(number, Complex) else Scalar(constant(type, 0), number.weak)
         )
-    if name in ("conjugate", "item"):
+    if name in ("conjugate", "item", "tolist"):
         method = elements.conjugate if name == "conjugate" else elements.as_python
         return Partial(Method(method), (number,), {})
     if name in ("bit_count", "bit_length") and type.kind in "biu":

@@ -1,5 +1,7 @@
 """Sends each subscript to a list, a dict, a vector or a record, or on to `subscripts.py`."""
 
+import numpy as np
+
 from treadle.compiler.frontend import (
     attributes,
     calls,
@@ -21,8 +23,24 @@ from treadle.compiler.frontend.values import (
     Stack,
     StaticObject,
     TaggedUnion,
+    Tuple,
     Vector,
+    rebuilt,
 )
+
+
+def _with_arrays(context: Context, key: AbstractValue) -> AbstractValue:
+    """In NumPy's subscripts, a range or an inner tuple is an array of indices."""
+
+    def converted(part: AbstractValue) -> AbstractValue:
+        if isinstance(part, Compound) and part.kind == "range":
+            return calls.call(context, StaticObject(np.arange), part.arguments)
+        if type(part) is Tuple and part.items:
+            is_index = [getattr(n, "operand", None) for n in part.items] == [*context.indices]
+            return part if is_index else List(part.items)  # The former is likelier a mistake.
+        return part
+
+    return rebuilt(key, [*map(converted, key.items)]) if type(key) is Tuple else converted(key)
 
 
 def get(
@@ -30,6 +48,7 @@ def get(
 ) -> AbstractValue:
     """`owner[key]`."""
     if isinstance(owner, Vector | Array):
+        key = _with_arrays(context, key)
         if part := flow.for_each_form(context, key, lambda one: get(context, owner, one, name)):
             return part
     match owner:
@@ -70,7 +89,7 @@ def put(
 ) -> None:
     """`owner[key] = value`."""
     if isinstance(owner, Vector | Array):
-        value = operators.for_numpy(context, value)
+        key, value = _with_arrays(context, key), operators.for_numpy(context, value)
         if flow.for_each_form(context, key, lambda one: put(context, owner, one, value, name)):
             return
     match owner:

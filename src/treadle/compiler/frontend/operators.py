@@ -110,6 +110,8 @@ def truth(context: Context, aval: AbstractValue) -> Operand:
             return convert(context, scalar, BOOL)
         case Complex(real, imag):
             return context.let("or", truth(context, real), truth(context, imag))
+        case Vector(items=(only,)):
+            return truth(context, only)
         case Vector() | Fields():
             context.fail(f"{aval.describe()} has no truth value", "Use `.any()` or `.all()`.")
         case TaggedUnion() as choice:
@@ -305,6 +307,11 @@ def _built_in(
         return lists.binary(context, symbol, left, right)
     if symbol == "*" and {type(left), type(right)} in ({Tuple, Scalar}, {List, Scalar}):
         repeated, count = (left, right) if isinstance(left, Tuple) else (right, left)
+        if isinstance(repeated, List) and isinstance(count, Scalar):
+            if not context.is_static(count.operand):
+                from treadle.compiler.frontend import list_routines
+
+                return calls.routine(context, list_routines.repeated, repeated, count)
         times = known_integer(context, count, "the count that repeats a tuple")
         items = tuple(repeated.children()) * min(times, static_objects.TUPLE_LIMIT + 1)
         return make_tuple(context, items, List if isinstance(repeated, List) else Tuple)

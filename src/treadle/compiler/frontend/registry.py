@@ -19,6 +19,7 @@ _Handler = TypeVar("_Handler", bound=Handler)
 HANDLERS: dict[int, tuple[object, Handler]] = {}
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.dot))
+_PACKAGES = ("numpy.fft", "numpy.polynomial", "scipy.integrate", "scipy.linalg")
 _STANDARD = (map, filter, np.ndindex, np.ndenumerate, deque, attrgetter, itemgetter)
 
 
@@ -98,7 +99,7 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.static_arrays.library as module
 
             yield module
-        case _ if package.startswith(("numpy.fft", "numpy.polynomial", "scipy.linalg")):
+        case _ if package.startswith(_PACKAGES):
             import treadle.compiler.frontend.static_arrays.packages as module
 
             yield from module.register(package)

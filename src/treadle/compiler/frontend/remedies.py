@@ -26,12 +26,13 @@ _FOR_NUMBA = {
 _BY_PACKAGE = {
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
     "itertools": _LOOPS,
+    "scipy.stats": "Of its distributions a kernel has `norm`, with `pdf`, `cdf` and `ppf`.",
     "treadle.driver": "Move the shared code to a plain function, which both kernels can call.",
 }
 _BY_NAME = {
     "nditer": _LOOPS,
+    "eigvals": "For a symmetric or Hermitian matrix, use `np.linalg.eigvalsh`.",
     "eig": "For a symmetric or Hermitian matrix, use `np.linalg.eigh`.",
-    "comb": "Use `math.comb`.",
 }
 
 

@@ -12,7 +12,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import AbstractValue, StaticObject, literal
-from treadle.language.special import bessel, gamma, incomplete_gamma, logistic, normal
+from treadle.language.special import bessel, gamma, incomplete_gamma, logistic, normal, orthogonal
 
 _SPECIAL = sys.modules["scipy.special"]
 
@@ -21,6 +21,7 @@ _WRITTEN = {
     logistic: "expit log_expit logit softplus xlogy xlog1py entr rel_entr exprel",
     gamma: "gammaln gammasgn digamma beta betaln factorial",
     incomplete_gamma: "gammainc gammaincc",
+    orthogonal: "binom eval_chebyt eval_genlaguerre eval_hermite eval_laguerre eval_legendre",
     bessel: "j0 j1 y0 y1 i0 i1 i0e i1e k0 k1 k0e k1e",
 }
 _AS_IN_MATH = ("erf", "erfc", "gamma", "cbrt", "exp2", "expm1", "log1p")
@@ -70,6 +71,13 @@ def _polygamma(context: Context, n: AbstractValue, x: AbstractValue) -> Abstract
     return vectors.elementwise(context, each, x)
 
 
+def _comb(N: Any, k: Any, *, exact: bool = False) -> Any:  # noqa: N803
+    if exact:
+        return math.comb(N, k) if min(N, k) >= 0 else 0
+    return np.where(np.greater_equal(k, 0) & np.less_equal(k, N), _SPECIAL.binom(N, k), 0)
+
+
+_of_arrays(_SPECIAL.comb, _comb)
 for _module, _names in _WRITTEN.items():
     for _name in filter(vars(_SPECIAL).__contains__, _names.split()):
         mathematics.on_floats(getattr(_SPECIAL, _name), getattr(_module, _name))

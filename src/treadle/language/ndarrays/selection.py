@@ -229,3 +229,17 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
 
 def put(a: Any, ind: Any, v: Any) -> None:
     a.flat[ind] = np.resize(v, np.shape(ind)) if np.ndim(v) else v
+
+
+def diag_indices_from(arr: Any) -> Any:
+    if min(arr.shape) != max(arr.shape):
+        raise ValueError("All dimensions of input must be of equal length")
+    return diag_indices(len(arr), arr.ndim)
+
+
+def triu_indices_from(arr: Any, k: int = 0) -> Any:
+    return triu_indices(len(arr), k, arr.shape[1])
+
+
+def tril_indices_from(arr: Any, k: int = 0) -> Any:
+    return tril_indices(len(arr), k, arr.shape[1])

@@ -253,13 +253,31 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return slopes if len(axes) > 1 else slopes[0]
 
 
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def _trapezoids(y: Any, x: Any, dx: Any, axis: Any) -> Any:
     array, n = with_axis(y, axis)
     if x is not None:
         dx = diff(x, 1, n if np.ndim(x) > 1 else 0)
         dx = dx if dx.ndim > 1 else dx[with_item((None,) * array.ndim, n, slice(None))]
     later, earlier = _neighbours(array, n)
-    return np.sum(dx * (later + earlier) / 2.0, n)
+    return dx * (later + earlier) / 2.0
+
+
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    return np.sum(_trapezoids(y, x, dx, axis), axis)
+
+
+def cumulative_trapezoid(
+    y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
+) -> Any:
+    """SciPy's."""
+    running, n = with_axis(cumsum(_trapezoids(y, x, dx, axis), axis), axis)
+    if initial is None:
+        return running
+    if initial != 0:
+        raise ValueError("`initial` must be `None` or `0`.")
+    return np.concatenate(
+        (np.zeros_like(running, shape=with_item(running.shape, n, 1)), running), n
+    )
 
 
 def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:
@@ -332,8 +350,10 @@ def histogram(
     return counts / diff(edges) / counts.sum() if density else counts, edges
 
 
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+def bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Any:
     """The size of the result must be bounded, so in a kernel `minlength` is also the most."""
+    if minlength is None:
+        refuse("in a kernel, `np.bincount` needs `minlength`, which gives the number of bins")
     bins = np.asarray(x)
     if weights is not None and len(weights) != len(bins):
         raise ValueError("np.bincount needs one weight for each element")

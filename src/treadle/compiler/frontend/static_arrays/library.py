@@ -63,7 +63,7 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         select piecewise choose take take_along_axis ix_ flatnonzero nonzero unravel_index isin
         array_equal digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
         tril_indices isposinf isneginf
-        isscalar copyto putmask put""",
+        isscalar copyto putmask put diag_indices_from triu_indices_from tril_indices_from""",
     (np, ordering): """
         sort argsort unique median nanmedian quantile nanquantile percentile nanpercentile
         partition argpartition lexsort""",

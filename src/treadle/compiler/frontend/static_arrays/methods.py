@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,13 @@ def _item(context: Context, grid: Grid, /) -> AbstractValue:
     return elements.as_python(context, vectors.element(context, grid, [integer(0)] * len(sizes)))
 
 
+def _listed(array: Any) -> Any:
+    return [row.tolist() for row in array]
+
+
 def _to_list(context: Context, aval: AbstractValue, /) -> AbstractValue:
+    if isinstance(aval, Array) and aval.shape and not iteration.has_known_length(context, aval):
+        return calls.routine(context, _listed, aval)
     if isinstance(aval, Vector | Array):
         return List(tuple(_to_list(context, row) for row in iteration.unpack(context, aval)))
     return elements.as_python(context, aval)

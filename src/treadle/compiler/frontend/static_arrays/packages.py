@@ -1,4 +1,4 @@
-"""The functions of `np.fft`, `np.polynomial` and `scipy.linalg`, once a kernel has reached one."""
+"""The functions of `np.fft`, `np.polynomial` and parts of SciPy, once a kernel reaches one."""
 
 import functools
 import sys
@@ -14,11 +14,12 @@ from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import library, vectors
 from treadle.compiler.frontend.values import AbstractValue, StaticObject, Tuple, literal
 from treadle.compiler.ir.types import FLOAT64
-from treadle.language.ndarrays import fourier, matrices, polynomials
+from treadle.language.ndarrays import fourier, matrices, polynomials, statistics
 
 _WRITTEN = {
     fourier: "fft ifft fft2 ifft2 rfft irfft fftfreq rfftfreq fftshift ifftshift",
     polynomials: "polyval chebval legval hermval",
+    statistics: "trapezoid cumulative_trapezoid",
     matrices: "solve solve_triangular cholesky cho_factor cho_solve expm",
 }
 _AS_IN_NUMPY = ("det", "inv", "norm")
@@ -43,7 +44,7 @@ def _as_in_numpy(
 
 def register(package: str) -> Iterator[ModuleType]:
     """Say what the functions of a module compile to."""
-    module = sys.modules["scipy.linalg" if package.startswith("scipy") else package]
+    module = sys.modules[package.partition("._")[0]]
     handlers: dict[str, Callable[..., AbstractValue]] = {
         name: functools.partial(library.call, getattr(routines, name))
         for routines, names in _WRITTEN.items()
