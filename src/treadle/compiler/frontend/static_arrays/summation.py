@@ -13,6 +13,8 @@ from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import NONE, AbstractValue, Complex, Scalar, Tuple, literal
 from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.types import INT64, UINT64
 from treadle.language.compensation import compensated
 
 # Up to this many terms, a plain loop is quicker and its error is small.
@@ -32,7 +34,10 @@ def accumulate(
     if symbol != "+":
         return in_order()
     count = functools.reduce(functools.partial(context.let, "mul"), sizes)
-    short = context.let("le", count, integer(_SHORT))
+    # Within a loop, both forms may run for one item. Index-set splitting would keep only one of
+    # them in the interior, but it leaves an unsigned comparison alone.
+    type = UINT64 if context.loops else INT64
+    short = context.let("le", context.let("convert", count, type=type), constant(type, _SHORT))
     zero = None if Scalar(short).known else _float_zero(context, sizes, item)
     if zero is None:
         return in_order()
