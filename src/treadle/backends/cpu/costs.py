@@ -24,6 +24,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import COSTLY, LIBRARY_FUNCTIONS, VOTES
 from treadle.compiler.ir.traversal import definitions, regions
+from treadle.compiler.llvm.remainders import REMAINDERS
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.passes.addresses import element_size
 from treadle.compiler.passes.uniformity import Uniformity
@@ -92,6 +93,8 @@ class Costs:
         type, operation = let.arguments[-1].type, let.operation
         lanes = self._width if self._varies(let.result) else 1
         registers = self._registers(max(type.bits, 32)) if lanes > 1 else 1
+        if operation in REMAINDERS:
+            return 2 * _DIVISION * registers
         if operation in LIBRARY_FUNCTIONS:
             return _LIBRARY_CALL * lanes
         if operation not in COSTLY:

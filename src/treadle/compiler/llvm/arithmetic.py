@@ -8,6 +8,7 @@ from treadle.compiler.ir.nodes import Constant, Let
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
 from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Type
 from treadle.compiler.llvm import lookups
+from treadle.compiler.llvm.remainders import REMAINDERS, emit_remainder
 from treadle.compiler.llvm.vector_integers import VectorIntegers
 from treadle.compiler.llvm.writer import (
     Register,
@@ -80,7 +81,11 @@ class Arithmetic:
             return w.intrinsic(_FLOAT_INTRINSICS[operation], *arguments, flags=flags)
         if operation in LIBRARY_FUNCTIONS:
             name = self._library_prefix + operation + "f" * (type == FLOAT32)
-            return self._lane_by_lane(name, scalar_type(type), arguments)
+            call = functools.partial(self._lane_by_lane, name, scalar_type(type), arguments)
+            if operation in REMAINDERS:
+                number = functools.partial(self.number, type)
+                return emit_remainder(w, let, arguments, number, call)
+            return call()
         match operation:
             case "select":
                 return w.select(*arguments)
