@@ -123,7 +123,11 @@ def typical_numbers(
 ) -> dict[Operand, int]:
     """Those of the launch. A tiny one may only be a trial, so its sizes are taken to grow."""
     extents = occasion.extents if occasion else ()
-    is_trial = max(extents, default=0) <= 2 * SHORT_AXIS
+    sizes = extents
+    if extents == (1,):  # Serial code: its arrays show its size.
+        shapes = (p.slot for p in kernel.parameters if p.slot.part == "shape")
+        sizes = (SHORT_AXIS, *(slot.number(values, extents) for slot in shapes))
+    is_trial = max(sizes, default=0) <= 2 * SHORT_AXIS
     typical: dict[Operand, int] = {}
     for value, slot, bounds, _ in kernel.parameters:
         if slot.part == "stride" and occasion:
@@ -132,7 +136,7 @@ def typical_numbers(
             typical[value] = address_of(values[slot.read]) % WIDEST_ACCESS
         elif slot.part in ("extent", "shape", "value") and value.type.is_integer:
             number = int(slot.number(values, extents)) if extents or slot.read >= 0 else 0
-            is_size = slot.part != "value" or number >= max(extents, default=SHORT_AXIS) - 1
+            is_size = slot.part != "value" or number >= max(sizes, default=SHORT_AXIS) - 1
             number = max(number, _TYPICAL_SIZE) if is_trial and is_size else number
             typical[value] = min(number, bounds[1]) if bounds else number
     return typical
@@ -165,6 +169,8 @@ def _with_short_axes(
     least = min(_LARGE, _LARGE_AT_FIRST) if occasion.is_first else _LARGE
     is_large = occasion.specialises and constant * math.prod(map(number, large[0][1])) >= least
     short = {slot: number(slot) for slot in limits if is_large and number(slot) <= limits[slot]}
+    if occasion.specialises and occasion.extents == (1,) and counts.has_loops:
+        short[extents[0]] = 1  # It is serial code, however short its loops may seem.
     triggers = [_at_most(slot, limit) for slot, limit in limits.items() if slot not in short]
     bounds = {slot: (1, limits[slot]) for slot in extents[:1] if short.pop(slot, 0)}
     for stride in sorted(strides):  # That of an axis is fixed if all the later axes are short.
