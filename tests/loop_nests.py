@@ -22,6 +22,7 @@ from treadle.compiler.passes import specialisation
 from treadle.compiler.passes.simplify import simplify
 
 DTYPES = ("float32", "float64", "int32", "int64", "int16", "uint8")
+SERIAL = 10**6  # From this seed on, one item runs the whole nest.
 
 
 class Nest(NamedTuple):
@@ -144,6 +145,64 @@ class Writer:
             self.row_loop(rows)
         self.line(1, "out[i, 0] = (total + int(top) + best) % 100")
         return 1, 2
+
+    def serial(self):
+        """One item, which runs a whole nest."""
+        self.dtype = self.pick([self.dtype, "float32", "float64", "float64"])
+        self.line(1, "n, m, total, real, at = x.shape[0], x.shape[1], r, 0.25, 0")
+        self.line(1, "for i in range(n):")
+        counts = self.chance(0.2)
+        if counts:
+            first, test, step = self.pick([(0, "j < m", 1), ("m - 1", "j > r - 2", -1)])
+            self.line(2, f"j = {first}")
+        span = self.pick(["m", "m", "m", "1, m - 1", "i, m", "m - 1, -1, -1"])
+        self.line(2, f"while {test}:" if counts else f"for j in range({span}):")
+        offsets, is_plain = ["0", "1", "-1", "r"], self.chance(0.5)
+
+        def load(arrays="xy"):
+            row = self.pick(["i", "i", self.near("i", "n"), "j % n"][: 2 if is_plain else 4])
+            column = self.near("j", "m", offsets) if not is_plain else "j"
+            return f"{self.pick(arrays)}[{row}, {column}]"
+
+        def heavy():
+            return f"float({load()}) * 8 / 4 / (4.0 if {load()} > 3 else 1.0)"
+
+        self.line(3, f"value = {self.pick([heavy, heavy, lambda: f'float({self.term(load)})'])()}")
+        if nests := self.chance(0.5):
+            self.line(
+                3, f"for k in range({self.pick(['r', 'r + 20', 'n', 'j % 3', '-r, r + 1'])}):"
+            )
+            offsets.append("k")
+            shift = f"{self.pick('xy')}[k % n, {self.pick(['j', 'j', 'i % m'])}]"
+            self.line(
+                4, f"value += float({self.pick([shift, load(), load(['out']), 'out[i, j]'])})"
+            )
+            if self.chance(0.2):
+                self.line(4, "out[i, j] = (float(out[i, j]) + k) % 50")
+            offsets.pop()
+        for _ in range(self.pick([1, 1, 2, 3])):
+            guard = self.pick([None] * 4 + ["value > 4", "j != i", "real > value", "j > 0"])
+            if guard and not counts and self.chance(0.3):
+                self.line(3, f"if {guard}:")
+                self.line(4, "continue")
+            elif guard:
+                self.line(3, f"if {guard}:")
+            depth = 3 + self.lines[-1].endswith(":")
+            updates = [
+                *["out[i, j] = value % 50"] * (20 if nests else 4),
+                f"real += value + {heavy()}",
+                f"real = (real * 3 + {heavy()}) % 64",
+                f"total += int({load()}) * int({load()})",
+                f"out[i, j % 2] = (float(out[i, j % 2]) + {heavy()}) % 50",
+                f"out[i, j] = (float({load(['out'])}) + value) % 50",
+                "out[i, at], at = value % 50, (at + 1) % m",
+                "at = j % m if value > real else at",
+            ]
+            self.line(depth, self.pick(updates))
+        if counts:
+            self.line(3, f"j += {step}")
+        self.line(1, "out[0, 0] = (total + int(real * 4) + at) % 100")
+        return 0, 2
 
     def pixels(self):
         """Arithmetic on the whole range of narrow integers, under branches that store."""
@@ -271,6 +330,7 @@ def generate(seed):
     kind = writer.pick([writer.stencil, writer.stencil, writer.rows, writer.rows, writer.product])
     kind = writer.window if seed % 1100 >= 1000 else kind
     kind = writer.pixels if 900 <= seed % 1100 < 1000 else kind
+    kind = writer.serial if seed >= SERIAL else kind
     writer.line(0, "def nest(out, x, y, r):")
     rank, axes = kind()
     data, launches = np.random.default_rng(seed), []
@@ -286,9 +346,9 @@ def generate(seed):
             0, 2**16 if kind == writer.pixels else 8, (3, *shape[:-1], shape[-1] * step)
         )
         out, x, y = numbers.astype(writer.dtype)[..., ::step]
-        aliased = kind == writer.rows and writer.chance(0.15)
+        aliased = kind in (writer.rows, writer.serial) and writer.chance(0.15)
         launches.append(
-            (tuple(shape[:rank]), out, out if aliased else x, y, writer.pick([0, 1, 2, 9]))
+            (tuple(shape[:rank]) or (1,), out, out if aliased else x, y, writer.pick([0, 1, 2, 9]))
         )
     return Nest("\n".join(writer.lines) + "\n", launches)
 
@@ -358,7 +418,7 @@ def check_seed(seed, monkeypatch, device="cpu"):
         if device != "cuda":
             monkeypatch.setattr(scheduling, "schedule", scheduled_for_a_gpu)
         return check(generate(seed), device.split()[-1])
-    if lanes := (0, 0, 0, 1, 1, 4, 8, 16, 32)[seed % 9]:
+    if lanes := (0, 0, 0, 1, 1, 4, 8, 16, 32)[seed % 9] * (seed < SERIAL):
         monkeypatch.setattr(widths, "default_width", lambda kernel, simd: lanes)
     if seed % 5 == 0:  # LLVM makes up for what this processor may lack.
         monkeypatch.setattr(codegen, "_simd", lambda target: Simd(512, True, seed % 10 == 0))

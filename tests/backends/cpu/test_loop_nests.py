@@ -31,8 +31,11 @@ def test_generated_nests_with_a_gpus_passes(device, first):
             loop_nests.check_seed(seed, patch, "cuda" if device == "cuda" else "cuda on cpu")
 
 
-def test_generated_arithmetic_on_pixels():
-    for seed in range(900, 930):
+@pytest.mark.parametrize(
+    "seeds", [range(900, 930), range(10**6, 10**6 + 20)], ids=["pixels", "serial"]
+)
+def test_generated_nests_of_one_kind(seeds):
+    for seed in seeds:
         with pytest.MonkeyPatch.context() as patch:
             loop_nests.check_seed(seed, patch)
 

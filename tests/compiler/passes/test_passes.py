@@ -34,7 +34,7 @@ def tidy(kernel):
 
 
 def vectorised(kernel):
-    return tidy(kernel._replace(region=loops.vectorise_loops(kernel, kernel.region, 8, False)))
+    return tidy(loops.vectorise_loops(kernel, False))
 
 
 # These run outside `optimise`.

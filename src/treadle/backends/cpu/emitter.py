@@ -59,6 +59,7 @@ class CpuEmitter(VectorEmitter):
     ) -> None:
         super().__init__(uniformity, width, simd, caller)
         self._vector_intrinsics = vector_intrinsics
+        self._is_one_item = not kernel.mapping.across_items
         self.may_change_width = not (kernel.footprints or vector_intrinsics)
         self._own_memory = {buffer.pointer for buffer in kernel.buffers}
         self.array_strides.update(p.value for p in kernel.parameters if p.slot.part == "stride")
@@ -120,6 +121,7 @@ class CpuEmitter(VectorEmitter):
         kernel = as_kernel(call.function)._replace(parameters=())
         uniformity = self.uniformity.inside(call) if self.width > 1 else self.uniformity
         emitter = CpuEmitter(kernel, uniformity, self.width, self.simd, (), self._poller, self)
+        emitter._is_one_item = self._is_one_item
         given = zip(call.function.parameters, call.arguments, strict=True)
         emitter.interleaved = {own for own, argument in given if argument in self.interleaved}
         return emitter
@@ -152,7 +154,8 @@ class CpuEmitter(VectorEmitter):
 
     def let(self, let: Let) -> None:
         """With one lane, a branch that is never taken wraps an index faster than a select."""
-        if self.width > 1 or let.operation != "normalise_index" or let.result in self._settled:
+        is_scalar = self.width == 1 or (self._is_one_item and self.uniform(let.arguments))
+        if let.operation != "normalise_index" or not is_scalar or let.result in self._settled:
             return super().let(let)
         w, (index, size) = self.writer, map(self.scalar, let.arguments)
         result, negative, done = w.slot(index.type), w.label("negative"), w.label("wrapped")
@@ -327,6 +330,8 @@ class CpuEmitter(VectorEmitter):
             name = routine(w, effect.operation == "transpose_in", int(size.name), self.width)
             places = f"{w.offset(buffer, skipped)}, {w.offset(array, start)}"
             w.do(f"call void @{name}({places}, {pitch}, {count})")
+        elif effect.operation == "print" and self._is_one_item:
+            self.print_line(effect, [*map(self.scalar, arguments)])
         elif effect.operation == "print":
             self.each_lane(arguments, (), lambda scalars: self.print_line(effect, scalars))
         elif effect in self._vector_intrinsics:

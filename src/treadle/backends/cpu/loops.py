@@ -1,6 +1,7 @@
 """The part of scheduling that only a kernel with loops needs, and so imports."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from treadle.backends.cpu.costs import Costs
 from treadle.compiler.ir.loops import loops_in
@@ -18,6 +19,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import uses, walk, work
+from treadle.compiler.ir.types import INT64
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.passes.addresses import Aliases, element_size
 from treadle.compiler.passes.bounds_check_elimination import eliminate_bounds_checks
@@ -25,9 +27,12 @@ from treadle.compiler.passes.conversion_versioning import version_conversions
 from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.licm import hoist_invariants
 from treadle.compiler.passes.load_elimination import eliminate_loads
+from treadle.compiler.passes.loop_counting import count_loops
+from treadle.compiler.passes.loop_splitting import split_loops
 from treadle.compiler.passes.loop_vectorisation import (
     VectorLoop,
     plan_vectorisation,
+    takes_turns,
     vectorise_loops,
 )
 from treadle.compiler.passes.partitioning import (
@@ -42,6 +47,7 @@ from treadle.compiler.passes.row_tiling import RowTiler, tile_rows
 from treadle.compiler.passes.scalar_promotion import promote_scalars
 from treadle.compiler.passes.search_vectorisation import SearchLoop
 from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.sum_speculation import speculate_sums
 from treadle.compiler.passes.table_growth import narrow_tables
 from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
 from treadle.compiler.passes.unroll_and_jam import unroll_and_jam
@@ -51,7 +57,14 @@ from treadle.compiler.pipeline import run_passes
 # What is left of the cost of a gather or a scatter once its rows are transposed in tiles.
 _TILED = 0.45
 _COLUMNS, _LIGHT_KERNEL = 512, 100  # the fewest items, and the most work, of a walk down columns
+_ROW = 1000  # what sizes are taken to be, to see whether loops would be split
 _MARGIN = 1.15  # In a close call, one item at a time is the safer form, and the quicker to compile.
+
+
+def with_counted_loops(kernel: Kernel) -> Kernel:
+    if (counted := count_loops(kernel)) is kernel:
+        return kernel
+    return run_passes(simplify(counted), eliminate_bounds_checks, simplify, _hoisted, simplify)
 
 
 def restructure(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
@@ -75,23 +88,30 @@ def _hoisted(kernel: Kernel) -> Kernel:
     return hoist_invariants(kernel, checks_are_trusted=True)
 
 
+def _split(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
+    """Copy loops without what would keep one item's lanes from running along them."""
+    if (
+        split := run_passes(kernel, speculate_sums, simplify, partial(split_loops, typical=typical))
+    ) is kernel:
+        return kernel
+    return run_passes(simplify(split), eliminate_dead_statements, _hoisted, simplify)
+
+
 def _jammed(kernel: Kernel) -> Kernel:
     has_item_loops = kernel.mapping.rows > 1 or kernel.mapping.folded
     return in_interior(kernel, unroll_and_jam) if has_item_loops and not kernel.buffers else kernel
 
 
-def use_lanes(kernel: Kernel, simd: Simd) -> Kernel:
+def use_lanes(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int]) -> Kernel:
     """Once the width is chosen: tile the rows, or put one item's lanes along its loops."""
     if kernel.mapping.width > 1:
         return run_passes(kernel, tile_rows, simplify) if is_partitioned(kernel) else kernel
+    kernel = _split(kernel, typical)
     width = _width_along_loops(kernel, simd)
     if width == 1:
         return kernel
     along = kernel._replace(mapping=kernel.mapping._replace(width=width, across_items=False))
-    masks_cost = not simd.mask_registers
-    return simplify(
-        in_interior(along, lambda part: vectorise_loops(along, part, width, masks_cost))
-    )
+    return simplify(vectorise_loops(along, not simd.mask_registers))
 
 
 def walks_down_columns(kernel: Kernel, typical: Mapping[Operand, int]) -> bool:
@@ -129,21 +149,25 @@ def is_quicker_alone(
     """Whether lanes that gather lose to one item at a time, with the lanes along its loops."""
     cheap = dict.fromkeys(tiled, _TILED)
     together = Costs(kernel, uniformity, simd, width, cheap).per_item(interior_of(kernel))
-    single = interleave_private_memory(kernel, 1)
+    typical: dict[Operand, int] = {
+        p.value: _ROW for p in kernel.parameters if p.value.type == INT64
+    }
+    single = _split(interleave_private_memory(kernel, 1), typical)
     # Only `kernel` still shows that private memory differs between items, and so which loops do.
-    originals = dict(zip(loops_in(single.region), loops_in(kernel.region), strict=True))
-    along: dict[Statement, float] = {originals[p.loop]: 1.5 / width for p in _vector_loops(single)}
+    places = {plan.loop.at for plan in _vector_loops(single) if not takes_turns(plan)}
+    along: dict[Statement, float] = {
+        s: 1.5 / width for s in loops_in(kernel.region) if s.at in places
+    }
     alone = Costs(kernel, uniformity, simd, 1, along).per_item(interior_of(kernel))
     return alone < _MARGIN * together
 
 
 def _vector_loops(kernel: Kernel) -> list[VectorLoop | SearchLoop]:
     """Whatever is outside them must do once what it would do for each lane."""
-    if any(isinstance(s, Atomic | Effect | Call) for s in walk(kernel.region)):
-        return []
-    aliases = Aliases(kernel)
-    plans = (plan_vectorisation(loop, aliases) for loop in loops_in(interior_of(kernel)))
-    return [plan for plan in plans if plan is not None]
+    for s in walk(kernel.region):
+        if isinstance(s, Atomic | Call) or (isinstance(s, Effect) and s.operation != "print"):
+            return []
+    return [*plan_vectorisation(interior_of(kernel), Aliases(kernel)).values()]
 
 
 def _width_along_loops(kernel: Kernel, simd: Simd) -> int:
@@ -151,6 +175,8 @@ def _width_along_loops(kernel: Kernel, simd: Simd) -> int:
     plans = _vector_loops(kernel) if kernel.linear_index not in uses(kernel.region) else []
     if not plans:
         return 1
+    if any(isinstance(plan, VectorLoop) and plan.payoff.gathers for plan in plans):
+        return simd.register_bits // 32  # The addresses of more lanes overflow the registers.
     sums = any(
         value.type.is_float
         for plan in plans

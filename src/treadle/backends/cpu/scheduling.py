@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from treadle.backends.cpu import widths
 from treadle.compiler.ir.loops import loops_in
-from treadle.compiler.ir.nodes import LANE_LIMIT, Kernel, Operand
+from treadle.compiler.ir.nodes import LANE_LIMIT, For, Kernel, Operand
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.passes import axes
 from treadle.compiler.passes.bounds_check_elimination import eliminate_bounds_checks
@@ -31,6 +31,10 @@ def schedule(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: 
     """`typical` are numbers for the parameters. With `lanes` 0 the width is chosen here."""
     if kernel.group is not None or len(widths.possible_widths(kernel)) == 1:
         return _with_width(kernel, lanes or widths.default_width(kernel, simd))
+    if any(not isinstance(loop, For) for loop in loops_in(kernel.region)):
+        from treadle.backends.cpu.loops import with_counted_loops
+
+        kernel = with_counted_loops(kernel)
     kernel = run_passes(kernel, split_view_offsets, eliminate_dead_statements, _with_long_last_axis)
     if lanes != 1 and (rows := axes.rows_to_block(kernel)) > 1:
         kernel = simplify(axes.block_rows(kernel, rows))
@@ -45,7 +49,7 @@ def schedule(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: 
 
     if not lanes and width > 1 and walks_down_columns(kernel, typical):
         width = LANE_LIMIT
-    return use_lanes(_with_width(kernel, width), simd)
+    return use_lanes(_with_width(kernel, width), simd, typical)
 
 
 def _with_width(kernel: Kernel, width: int) -> Kernel:

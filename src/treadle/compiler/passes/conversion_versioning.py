@@ -78,7 +78,8 @@ def version_conversions(kernel: Kernel) -> Kernel:
             )
             outputs = tuple(value for each in inside for value in results(each))
             run_of = Region(inside, outputs)
-            choice = If(outputs, small, duplicate(run_of), duplicate(run_of), at)
+            usual = run_of._replace(body=inside[1:])  # It is no NaN.
+            choice = If(outputs, small, duplicate(usual), duplicate(run_of), at)
             changed = True
             return Region(
                 [*body[:start], *test, choice, *body[start + len(inside) :]], region.yields

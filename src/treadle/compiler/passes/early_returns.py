@@ -8,13 +8,13 @@ from treadle.compiler.ir.traversal import walk, with_regions
 
 def eliminate_early_returns(kernel: Kernel) -> Kernel:
     """Needs `simplify`. Each exit nests the rest deeper, so this is for short kernels."""
-    return kernel._replace(region=_region(kernel.region))
+    return kernel._replace(region=without_early_exits(kernel.region))
 
 
-def _region(region: Region) -> Region:
+def without_early_exits(region: Region) -> Region:
     body: list[Statement] = []
     for statement in region.body:
-        statement = with_regions(statement, _region)
+        statement = with_regions(statement, without_early_exits)
         if isinstance(statement, Block):
             nested = _nested(statement.region, statement.label, statement.results)
             if nested is not None and not _leaves(nested.body, statement.label):

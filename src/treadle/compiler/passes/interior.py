@@ -333,7 +333,7 @@ class Interior:
         return None if form is None else _interval(form, self.facts.typical_of)
 
     def _is_usual(self, form: Polynomial) -> bool:
-        return self._typical(self._extreme(form, 1)) is not None
+        return self._typical(self._extreme(form, 1) or form) is not None
 
     def _require(self, form: Polynomial, expected: bool = False) -> bool:
         """Ask that it be never negative, if that is `expected` or is typically so."""

@@ -1,8 +1,12 @@
-"""Inner-loop vectorisation: the lanes take successive iterations of one item's loop.
+"""Loop vectorisation: the lanes take successive iterations of one item's loop.
 
 It serves kernels whose items each walk along a row. A loop qualifies if what it carries are
-reductions that any order gives exactly, or that `fastmath` lets be reordered. Where its accesses
-might depend on each other, a test of their distance comes first, and the original loop follows it.
+reductions that any order gives exactly, or that `fastmath` lets be reordered, or else so little of
+its work that the lanes can take turns at it (`recurrence_slicing.py`). Where its accesses might
+depend on each other, a test of their distance comes first, and the original loop follows it.
+
+Where no inner loop qualifies, such as an ordered sum, the loop around it may: that is outer-loop
+vectorisation, in which each lane runs the inner loop as an item would.
 """
 
 import functools
@@ -15,7 +19,6 @@ from treadle.compiler.ir.loops import (
     counted_loop,
     is_innermost,
     leaves_early,
-    rewrite_loops,
     take_apart,
 )
 from treadle.compiler.ir.nodes import (
@@ -48,18 +51,23 @@ from treadle.compiler.ir.traversal import (
     may_raise,
     operands,
     reachable,
+    regions,
+    substituted,
     users_of,
     walk,
     work,
 )
-from treadle.compiler.ir.types import BOOL, INT64
+from treadle.compiler.ir.types import BOOL, INT64, POINTER
 from treadle.compiler.passes.addresses import Aliases, Location, element_size
+from treadle.compiler.passes.partitioning import in_interior, interior_of, with_loops_replaced
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
+from treadle.compiler.passes.recurrence_slicing import Handover, Slices, slice_recurrence
 from treadle.compiler.passes.search_vectorisation import SearchLoop
-from treadle.compiler.passes.uniformity import analyse_dependence
+from treadle.compiler.passes.vector_payoff import Payoff, estimate_payoff
 
 _ORDERED = ("min", "max")
-_SHORTEST, _WORK_PER_GATHER = 8, 24
+_SHORTEST = 8
+_FEWEST_LANES, _WORK_IN_TURN = 4, 12
 _LIGHT_ITERATION = 10  # operations, for which the last few are quicker without a mask
 
 
@@ -77,38 +85,50 @@ class VectorLoop:
         self._lags = False  # whether an iteration reads what a later one overwrites
         self._inside = list(walk(parts.iteration))
         self._changing = defined_in(loop)
+        self._variables = [value for value in loop.carried if value is not loop.counter]
+        self.is_outer = not is_innermost(loop)
+        self.slices: Slices | None = None  # if what it carries are no reductions
 
     @classmethod
     def plan(cls, loop: Loop, aliases: Aliases) -> "VectorLoop | None":
         parts = take_apart(loop)
-        if parts is None or abs(parts.step) != 1 or not is_innermost(loop):
+        if parts is None or abs(parts.step) != 1:
             return None
         assert isinstance(loop, For)
-        planned = cls(loop, parts, aliases)
-        is_legal = planned._is_plain() and planned._finds_reductions() and planned._is_independent()
-        return planned if is_legal else None
+        last = (loop.region.yields or ())[loop.carried.index(loop.counter)]
+        planned = cls(
+            loop, parts._replace(exit=substituted(parts.exit, {last: loop.stop})), aliases
+        )
+        if not planned._is_plain():
+            return None
+        is_independent = planned._is_independent()
+        if is_independent and planned._finds_reductions():
+            return planned
+        return planned if planned._finds_slices(is_independent) else None
+
+    @functools.cached_property
+    def payoff(self) -> Payoff:
+        if self.slices is None:
+            return estimate_payoff(self.parts.iteration, self.loop.counter, self._slope)
+        payoff = estimate_payoff(self.slices.parallel, self.loop.counter, self._slope)
+        serial = work(walk(self.slices.serial)) + 2 * len(self.slices.shared) + _WORK_IN_TURN
+        return payoff._replace(gain=payoff.gain - serial)
 
     @property
     def is_worthwhile(self) -> bool:
-        """Whether it is long, and has work enough to pay for whatever it would gather."""
-        varying = analyse_dependence(self.parts.iteration, self.loop.counter)
-        gathers = sum(
-            any(varying.lane_stride(index) != 0 for index in access.address.indices)
-            and abs(self._slope(access) or 0) != element_size(access)
-            for access in self._inside
-            if isinstance(access, Load | Store)
-        )
-        is_long = (self.loop.trip_count or _SHORTEST) >= _SHORTEST
-        return is_long and gathers * _WORK_PER_GATHER <= work(self._inside)
+        return (self.loop.trip_count or _SHORTEST) >= _SHORTEST and self.payoff.gain >= 0
 
     def _is_plain(self) -> bool:
-        """A failed check may come sooner than it would have, which only implicit ones may."""
-        allowed = all(
-            isinstance(s, Let | Load | Store | If | Block | Jump)
-            or (isinstance(s, Check) and s.kind is not CheckKind.OTHER)
-            for s in self._inside
-        )
-        results = {*(self.loop.region.yields or ())} - {self._following(self.loop.counter)}
+        """A failed check may come sooner than it would have. Unless all are implicit, they must
+        therefore all raise the same.
+        """
+        kinds = Let | Load | Store | If | Block | Jump | Loop | Check
+        allowed = all(isinstance(statement, kinds) for statement in self._inside)
+        checks = [statement for statement in self._inside if isinstance(statement, Check)]
+        if any(check.kind is CheckKind.OTHER for check in checks):
+            errors = {(check.failure.exception, check.failure.message) for check in checks}
+            allowed &= len(errors) == 1 and not any(check.payload for check in checks)
+        results = {*self._next_values()}
         needed = self._changing.intersection(free_values(self.parts.exit))
         counts = self.loop.counter.type == INT64
         return allowed and counts and needed <= results and not leaves_early(self.parts.iteration)
@@ -133,6 +153,25 @@ class VectorLoop:
                     return False
                 self.reductions[value] = found.pop()
         return not (self._extremes() and any(isinstance(s, Store) for s in self._inside))
+
+    def _finds_slices(self, is_independent: bool) -> bool:
+        """Unless the accesses can all run as vectors, those to what is written take turns too."""
+        if work(self._inside) < 2 * _WORK_IN_TURN:
+            return False
+        iteration = self.parts.iteration._replace(yields=self._next_values())
+        sliced = functools.partial(slice_recurrence, iteration, self.loop.counter, self._variables)
+        self.reductions, self.slices = {}, sliced(()) if is_independent else None
+        if not self.slices or any(isinstance(s, Load | Store) for s in walk(self.slices.serial)):
+            written = {s.address.pointer for s in self._inside if isinstance(s, Store)}
+            pointers = {s.address.pointer for s in self._inside if isinstance(s, Load | Store)}
+            apart = self._aliases.are_apart
+            self.slices = sliced([p for p in pointers if not all(apart(p, w) for w in written)])
+            self._hazards, self._obstacles = set(), set()
+        # One that a branch chooses would lead the search for its accesses astray.
+        return self.slices is not None and all(v.type.kind != "p" for v in self._changing)
+
+    def _next_values(self) -> tuple[Operand, ...]:
+        return tuple(map(self._following, self._variables))
 
     def _link(self, statement: Statement, chain: set[Operand]) -> str:
         """The reduction that a statement is a step of, "" if none, and "?" if it spoils one."""
@@ -175,7 +214,7 @@ class VectorLoop:
                 if other is not store and self._aliases.may_touch(other, store.address.pointer):
                     if not self._separate(store, other, slope, when < position):
                         return False
-        return True
+        return not (self.is_outer and self._lags)  # An inner loop upsets which access comes first.
 
     def _separate(self, store: Store, other: Load | Store, slope: int, is_earlier: bool) -> bool:
         """Note what must hold for a vector of each to give what the iterations would in turn."""
@@ -203,7 +242,8 @@ class VectorLoop:
             + slope * (int(start.value) if isinstance(start, Constant) else start)
         )
 
-    def rewritten(self, lane: Value, width: int, masks_cost: bool) -> Sequence[Statement]:
+    def rewritten(self, lanes: Handover, masks_cost: bool) -> Sequence[Statement]:
+        _, lane, width = lanes
         loop, at, step = self.loop, self.loop.at, self.parts.step
         ahead: list[Statement] = []
 
@@ -222,7 +262,9 @@ class VectorLoop:
         if masks_cost and self._may_repeat():
             is_long = let("le", integer(width), length)
             return [*ahead, If((), is_long, self._overlapping_form(lane, width), NOTHING, at), loop]
-        vector = self._vector_form(lane, width, masks_cost)
+        if self.is_outer:  # Lanes that are off would make a vector slower than so few iterations.
+            safe = let("and", safe, let("le", integer(_FEWEST_LANES), length))
+        vector = self._vector_form(lanes, masks_cost)
         if safe is TRUE and not self._extremes():
             return vector.body
         return [*ahead, If((), safe, vector, NOTHING, at), loop]
@@ -231,7 +273,7 @@ class VectorLoop:
         """Whether each iteration has elements of its own, and ends by storing to them."""
         body = self.parts.iteration.body
         stores = [s for s in self._inside if isinstance(s, Store)]
-        if self.reductions or self._hazards or self._obstacles or self._lags or not stores:
+        if self._variables or self._hazards or self._obstacles or self._lags or not stores:
             return False
         if may_raise(self._inside) or not all(store in body for store in stores):
             return False
@@ -249,41 +291,51 @@ class VectorLoop:
         return Region((*body, *duplicate(self.parts.exit).body), None)
 
     def _iteration(self, counter: Operand, given: Sequence[Operand], lane: Operand) -> Region:
+        return self._copy(
+            self.parts.iteration._replace(yields=self._next_values()), counter, given, lane
+        )
+
+    def _copy(
+        self, region: Region, counter: Operand, given: Sequence[Operand], lane: Operand
+    ) -> Region:
         inner: list[Statement] = []
         index = add_let(inner, self.loop.at, "add" if self.parts.step > 0 else "sub", counter, lane)
-        renaming = dict[Operand, Operand](zip(self.reductions, given, strict=True))
-        yields = tuple(map(self._following, self.reductions))
-        copy = duplicate(
-            self.parts.iteration._replace(yields=yields), renaming | {self.loop.counter: index}
-        )
+        renaming = dict[Operand, Operand](zip(self._variables, given, strict=True))
+        copy = duplicate(region, renaming | {self.loop.counter: index})
         return Region((*inner, *copy.body), copy.yields)
 
-    def _vector_form(self, lane: Value, width: int, masks_cost: bool) -> Region:
+    def _vector_form(self, lanes: Handover, masks_cost: bool) -> Region:
         """Whole vectors, the rest under a mask or one by one, and then the loop's own way out."""
         loop, at, step, body = self.loop, self.loop.at, self.parts.step, list[Statement]()
-        variables = [*self.reductions]
+        _, lane, width = lanes
+        variables, slices = self._variables, self.slices
         first = dict(zip(loop.carried, loop.initial, strict=True))
 
         def let(operation: str, *arguments: Operand) -> Value:
             return add_let(body, at, operation, *arguments)
 
-        iteration = functools.partial(self._iteration, lane=lane)
+        def iteration(counter: Operand, given: Sequence[Operand]) -> Region:
+            if slices is None:
+                return self._iteration(counter, given, lane)
+            return slices.in_turn(self._copy(slices.parallel, counter, given, lane), given, lanes)
+
         left = let("and", let("sub", *(loop.stop, loop.start)[::step]), integer(width - 1))
         end = let("sub" if step > 0 else "add", loop.stop, left)
         initial = [
-            first[v] if name in _ORDERED else self._identity(v)
-            for v, name in self.reductions.items()
+            first[v] if slices or self.reductions[v] in _ORDERED else self._identity(v)
+            for v in variables
         ]
         body.append(whole := counted_loop((loop.start, end, step * width), initial, iteration, at))
-        partial, in_turn = whole.results, masks_cost and work(self._inside) <= _LIGHT_ITERATION
+        is_light = masks_cost and not self.is_outer and work(self._inside) <= _LIGHT_ITERATION
+        partial, in_turn = whole.results, is_light or slices is not None
         if not in_turn:
             partial = tuple(Value(value.type) for value in variables)
             arms = iteration(end, whole.results), Region((), whole.results)
             body.append(If(partial, let("lt", lane, left), *arms, at))
-        reduced: list[Value] = []
+        reduced = [*partial] if slices else []
         exact: Operand = TRUE
-        for (value, name), lanes in zip(self.reductions.items(), partial, strict=True):
-            reduced.append(let(name, first[value], total := let(f"{name}_lanes", lanes)))
+        for (value, name), parts in zip(self.reductions.items(), partial, strict=False):
+            reduced.append(let(name, first[value], total := let(f"{name}_lanes", parts)))
             if value in self._extremes():
                 exact = let("and", exact, let("ne", total, constant(value.type, 0)))
         if in_turn:
@@ -303,22 +355,42 @@ class VectorLoop:
         )
 
 
-def plan_vectorisation(loop: Loop, aliases: Aliases) -> VectorLoop | SearchLoop | None:
-    planned = VectorLoop.plan(loop, aliases)
-    return planned if planned and planned.is_worthwhile else SearchLoop.plan(loop, aliases)
+def plan_vectorisation(region: Region, aliases: Aliases) -> dict[Loop, VectorLoop | SearchLoop]:
+    """The innermost loops that qualify, or one around them if that spares the lanes their turns."""
+    plans: dict[Loop, VectorLoop | SearchLoop] = {}
+    for statement in region.body:
+        inner: dict[Loop, VectorLoop | SearchLoop] = {}
+        for part in regions(statement):
+            inner |= plan_vectorisation(part, aliases)
+        if isinstance(statement, Loop) and all(map(takes_turns, inner.values())):
+            own = VectorLoop.plan(statement, aliases)
+            if own and own.is_worthwhile and not (inner and own.slices):
+                inner = {statement: own}
+            elif not inner and (search := SearchLoop.plan(statement, aliases)):
+                inner = {statement: search}
+        plans |= inner
+    return plans
 
 
-def vectorise_loops(kernel: Kernel, region: Region, width: int, masks_cost: bool) -> Region:
-    """For a region of a kernel whose `linear_index` is the lane and has no other use.
+def takes_turns(plan: VectorLoop | SearchLoop) -> bool:
+    return isinstance(plan, VectorLoop) and plan.slices is not None
+
+
+def vectorise_loops(kernel: Kernel, masks_cost: bool) -> Kernel:
+    """For a kernel whose `linear_index` is the lane and has no other use.
 
     Needs `simplify`, `eliminate_dead_code` and `hoist_invariants`.
     """
-    aliases = Aliases(kernel)
-
-    def rewrite(loop: Loop) -> Sequence[Statement]:
-        planned = plan_vectorisation(loop, aliases)
-        if isinstance(planned, VectorLoop):
-            return planned.rewritten(kernel.linear_index, width, masks_cost)
-        return planned.rewritten(kernel.linear_index, width) if planned else [loop]
-
-    return rewrite_loops(region, rewrite)
+    lanes = Handover(Value(POINTER), kernel.linear_index, kernel.mapping.width)
+    plans = plan_vectorisation(interior_of(kernel), Aliases(kernel))
+    new = {
+        loop: plan.rewritten(lanes, masks_cost)
+        if isinstance(plan, VectorLoop)
+        else plan.rewritten(lanes.lane, lanes.width)
+        for loop, plan in plans.items()
+    }
+    sliced = (plan for plan in plans.values() if isinstance(plan, VectorLoop))
+    if needs := [(len(plan.slices.shared), plan.loop.at) for plan in sliced if plan.slices]:
+        largest = max(needs, key=lambda need: need[0])
+        kernel = kernel._replace(buffers=(*kernel.buffers, lanes.buffer(*largest)))
+    return in_interior(kernel, lambda region: with_loops_replaced(region, new))

@@ -75,7 +75,7 @@ def partition(
     ahead, region = split_prologue(kernel)
     if not any(_may_gain(loop.region) for loop in loops_in(region)) and not _may_gain(region):
         return kernel
-    facts = _facts(kernel, typical, uniformity)
+    facts = facts_of(kernel, typical, uniformity)
     statements = [*with_depths(region)]
     bonus = sum(
         _gain_without_mask(s, facts.uniformity, masks_cost, depth) * ITERATIONS**depth
@@ -97,7 +97,7 @@ def partition_loops(
     loops = (loop for loop in loops_in(interior_of(kernel)) if isinstance(loop, For))
     if not any(any(map(_is_guard, walk(loop.region))) and _may_gain(loop.region) for loop in loops):
         return kernel
-    facts = _facts(kernel, typical, uniformity)
+    facts = facts_of(kernel, typical, uniformity)
     return in_interior(kernel, lambda copy: _partition_loops(copy, facts) or copy)
 
 
@@ -175,6 +175,18 @@ def in_interior(kernel: Kernel, rewrite: Callable[[Region], Region]) -> Kernel:
     return _with_choice(kernel, replace(choice, then=then))
 
 
+def with_loops_replaced(region: Region, new: Mapping[Loop, Sequence[Statement]]) -> Region:
+    """The region with statements, which do not reach their end, in place of these loops."""
+
+    def rewrite(region: Region) -> Region:
+        body = [with_regions(statement, rewrite) for statement in region.body]
+        if body and isinstance(last := region.body[-1], Loop) and last in new:
+            body[-1:] = new[last]
+        return Region(body, region.yields)
+
+    return rewrite(region) if new else region
+
+
 def restrict_interior(kernel: Kernel, limits: Mapping[Value, int]) -> Kernel:
     """Leave to the edges any launch in which one of these parameters is further from zero."""
     choice = _choice(kernel)
@@ -201,7 +213,9 @@ def _choice(kernel: Kernel) -> If | None:
     return None
 
 
-def _facts(kernel: Kernel, numbers: Mapping[Operand, int], uniformity: Uniformity | None) -> Facts:
+def facts_of(
+    kernel: Kernel, numbers: Mapping[Operand, int], uniformity: Uniformity | None
+) -> Facts:
     typical: dict[Operand, Interval | None] = {v: Interval(n, n) for v, n in numbers.items()}
     lets, ranges = definitions(kernel.region), find_ranges(kernel)
     facts = Facts(lets, ranges, uniformity or analyse_uniformity(kernel), typical)
@@ -250,9 +264,9 @@ def _partitioned(region: Region, facts: Facts, vote: str, bonus: int) -> list[St
         return None
     if vote == "all_lanes" and (conditions > _MOST_LOOP_CONDITIONS or gain < 2 * conditions):
         return None
-    test = _Test(region, facts, statements[0][0].at)
+    test = Test(region, facts, statements[0][0].at)
     holds = test.let(vote, test.all_of(interior.conditions))
-    copy = duplicate(_settled(region, interior, test))
+    copy = duplicate(settled(region, interior, test))
     return [*test.body, If((), holds, copy, region, test.at)]
 
 
@@ -260,7 +274,7 @@ def _work(statement: Statement) -> int:
     return _ATOMIC if isinstance(statement, Atomic) else work([statement])
 
 
-class _Test:
+class Test:
     """Computes polynomials ahead of a region."""
 
     def __init__(self, region: Region, facts: Facts, at: Position) -> None:
@@ -306,10 +320,11 @@ class _Test:
         return self._copies.get(operand, operand)
 
 
-def _settled(region: Region, interior: Interior, test: _Test) -> Region:
+def settled(region: Region, interior: Interior, test: Test) -> Region:
+    """The region as it is where the interior's conditions hold."""
     body: list[Statement] = []
     for statement in region.body:
-        new = with_regions(statement, lambda inner: _settled(inner, interior, test))
+        new = with_regions(statement, lambda inner: settled(inner, interior, test))
         if isinstance(statement, Let) and statement in interior.settled:
             given = interior.settled[statement]
             new = Let(statement.result, "add" if given[1:] else "convert", given, statement.at)

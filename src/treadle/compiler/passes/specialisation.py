@@ -42,6 +42,7 @@ _FEW_ITEMS = 8
 # A launch is large from this many iterations of its innermost loop, or items if it has none. Less
 # will do for a kernel's first launch, which has to be compiled for anyway.
 _LARGE, _LARGE_AT_FIRST = 1 << 18, 1 << 12
+_DEEPEST = 4  # loops of a nest that count
 _UNKNOWN_LOOP = 16  # iterations
 _MOST_STATEMENTS, _TYPICAL_SIZE = 1500, 1000
 
@@ -157,7 +158,7 @@ def _with_short_axes(
     counts = _LoopCounts(kernel, slots)
     extents = [slots[extent] for extent in kernel.extents]
     constant, factors = counts.of(kernel.region)
-    large: Inequality = ((constant, (*extents, *factors)), (-_LARGE, ()))
+    large: Inequality = ((constant, (*extents, *factors[:2])), (-_LARGE, ()))
     strides = {slots[v] for v in uses(kernel.region) if v in slots and slots[v].part == "stride"}
     strides = {stride for stride in strides if stride.read in ranks}
     last_axes = {
@@ -167,9 +168,11 @@ def _with_short_axes(
     if len(extents) == 1 and counts.has_loops:
         limits[extents[0]] = _FEW_ITEMS - 1
     least = min(_LARGE, _LARGE_AT_FIRST) if occasion.is_first else _LARGE
-    is_large = occasion.specialises and constant * math.prod(map(number, large[0][1])) >= least
+    is_serial = occasion.extents == (1,) and counts.has_loops
+    iterations = constant * math.prod(map(number, factors if is_serial else large[0][1]))
+    is_large = occasion.specialises and iterations >= least
     short = {slot: number(slot) for slot in limits if is_large and number(slot) <= limits[slot]}
-    if occasion.specialises and occasion.extents == (1,) and counts.has_loops:
+    if occasion.specialises and is_serial:
         short[extents[0]] = 1  # It is serial code, however short its loops may seem.
     triggers = [_at_most(slot, limit) for slot, limit in limits.items() if slot not in short]
     bounds = {slot: (1, limits[slot]) for slot in extents[:1] if short.pop(slot, 0)}
@@ -221,7 +224,7 @@ class _LoopCounts:
                     constant *= count if isinstance(count, int) else 1
                     factors += () if isinstance(count, int) else (count,)
                 most = max(most, (constant, factors), key=lambda c: c[0] * 100 ** len(c[1]))
-        return min(most[0], _LARGE), most[1][:2]
+        return min(most[0], _LARGE), most[1][:_DEEPEST]
 
     def _count(self, loop: Loop) -> int | Slot:
         self.has_loops = True
