@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import treadle as tr
-from treadle.backends.cpu import codegen, scheduling, widths
+from treadle.backends.cpu import entry, scheduling, widths
 from treadle.backends.cuda import scheduling as gpu_scheduling
 from treadle.compiler.ir.nodes import integer
 from treadle.compiler.ir.traversal import substituted
@@ -421,7 +421,7 @@ def check_seed(seed, monkeypatch, device="cpu"):
     if lanes := (0, 0, 0, 1, 1, 4, 8, 16, 32)[seed % 9] * (seed < SERIAL):
         monkeypatch.setattr(widths, "default_width", lambda kernel, simd: lanes)
     if seed % 5 == 0:  # LLVM makes up for what this processor may lack.
-        monkeypatch.setattr(codegen, "_simd", lambda target: Simd(512, True, seed % 10 == 0))
+        monkeypatch.setattr(entry, "simd_of", lambda target: Simd(512, True, seed % 10 == 0))
     return check(generate(seed))
 
 

@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from treadle import ode as ode
     from treadle import random as random
     from treadle.backends.cuda.streams import Event, Stream
+    from treadle.driver.jit import jit
     from treadle.runtime.array import Array
     from treadle.runtime.cache.bundles import load_bundle
     from treadle.runtime.transfer import to
@@ -71,6 +72,7 @@ _LAZY = {
     "compute": "tensor.notation.formula",
     "copy_to": "tensor.operations.copying",
     "formula": "tensor.notation.formula",
+    "jit": "driver.jit",
     "load_bundle": "runtime.cache.bundles",
     "elementwise": "tensor.operations.elementwise",
     "reduce": "tensor.operations.reduce",
@@ -121,6 +123,7 @@ __all__ = [
     "index",
     "inline_ptx",
     "jacobian",
+    "jit",
     "jvp",
     "kernel",
     "llvm_intrinsic",

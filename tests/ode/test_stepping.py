@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 
 import treadle as tr
 from treadle import ode
-from treadle.compiler import pipeline
+from treadle.compiler import compilation
 from treadle.compiler.ir.traversal import definitions
 from treadle.compiler.ir.types import FLOAT64
 from treadle.interp import Interpolator
@@ -251,13 +251,13 @@ def test_a_float32_solve_compiles_to_float32(monkeypatch, method):
     def spring(t, y, p):
         return y[1], -3 * y[0] * y[0] * y[0]
 
-    compiled, optimise = [], pipeline.optimise
+    compiled, optimise = [], compilation.optimise
 
     def watched(*arguments):
         compiled.append(optimise(*arguments))
         return compiled[-1]
 
-    monkeypatch.setattr(pipeline, "optimise", watched)
+    monkeypatch.setattr(compilation, "optimise", watched)
     assert ode.solve(spring, (0, 1), np.ones((9, 2), np.float32), method=method).success.all()
     lets = [let for kernel in compiled for let in definitions(kernel.region).values()]
     assert lets and not any(let.result.type == FLOAT64 for let in lets)

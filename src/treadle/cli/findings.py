@@ -59,7 +59,7 @@ def examine(kernel: Kernel, target: Target, whole_groups: bool) -> tuple[int | N
     """The items in each CPU vector, and the lines of the kernel and then of its helpers."""
     width = uniformity = None
     if target.device == "cpu":
-        from treadle.backends.cpu.codegen import vector_form
+        from treadle.backends.cpu.entry import vector_form
 
         kernel, uniformity, width = vector_form(kernel, whole_groups)
     bodies = (kernel.region, *(function.region for function in callees(kernel.region)))

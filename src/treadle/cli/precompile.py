@@ -18,8 +18,8 @@ from treadle.backends.recording import recording_to
 from treadle.capture.reads import Recorder, is_captured
 from treadle.cli import layout, scripts, targets
 from treadle.cli.usage import UsageError
+from treadle.compiler.compilation import Compiled
 from treadle.compiler.job import TABLE_BYTES, Interface, Job, Target
-from treadle.compiler.pipeline import Compiled
 from treadle.driver.specialise import Request
 from treadle.errors import CompileError, DeviceError
 from treadle.registry import HOST

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from treadle.capture.fingerprints import Fingerprint, fingerprint_from
 from treadle.capture.reads import Read
+from treadle.compiler.requests import HostCode
 from treadle.registry import KINDS, Description, description_of
 
 # How many bytes of host arrays in globals and closures can travel with a GPU launch.
@@ -73,6 +74,7 @@ class Options(NamedTuple):
     max_registers: int | None = None
     launch_bounds: tuple[int, int] | None = None  # most threads a group, fewest groups at once
     line_info: bool = False
+    is_function: bool = False  # of `tr.jit`
 
 
 class Geometry(NamedTuple):
@@ -232,6 +234,7 @@ class Interface(NamedTuple):
     sharing: Sharing = Sharing()
     # The items along each axis that a CPU's entry point counts as one, or that a GPU's thread runs.
     tile: tuple[int, ...] = ()
+    host: HostCode | None = None
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":
@@ -242,4 +245,5 @@ class Interface(NamedTuple):
             slots=tuple(Slot(*slot) for slot in plain.slots),
             failures=tuple(Failure(*failure) for failure in plain.failures),
             sharing=Sharing.from_fields(plain.sharing),
+            host=plain.host and HostCode.from_fields(plain.host),
         )

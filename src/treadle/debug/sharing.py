@@ -7,8 +7,8 @@ import numpy as np
 
 from treadle.capture.arrays import DeviceArray
 from treadle.capture.reads import Recorder
+from treadle.compiler.compilation import without_races
 from treadle.compiler.frontend.entry import Lowered
-from treadle.compiler.pipeline import without_races
 from treadle.debug.state import InterpretedLaunch
 from treadle.errors import RaceError
 from treadle.runtime.race_checks import Occasion, RaceChecker

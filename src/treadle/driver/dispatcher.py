@@ -241,7 +241,8 @@ class Dispatcher:
             wary = call.request._replace(occasion=Occasion(call.extents, wary=True))
             compiled = wary.compile(machine, placeholders=True)
         assembly = backend_for(machine).generate(call.request.job(machine), compiled.llvm, True)
-        return Compilation(show(compiled.kernel), compiled.llvm, assembly.decode())
+        text = "\n".join(map(show, (compiled.kernel, *compiled.launched)))
+        return Compilation(text, compiled.llvm, assembly.decode())
 
     def _call(self, over: Range, arguments: tuple[Any, ...]) -> _Call:
         extents, source, signature = over.extents, 0, self.signature

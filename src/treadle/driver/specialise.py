@@ -25,7 +25,7 @@ from treadle.runtime.race_checks import Occasion
 from treadle.runtime.targets import backend_for
 
 if TYPE_CHECKING:
-    from treadle.compiler.pipeline import Compiled
+    from treadle.compiler.compilation import Compiled
     from treadle.runtime.cache.kernels import Entry
 
 # How many variants of one kernel stay loaded, and for how many kernels changes are remembered.
@@ -66,7 +66,7 @@ class Request(NamedTuple):
         lanes: int = 0,
     ) -> "Compiled":
         def compile_now() -> "Compiled":
-            from treadle.compiler.pipeline import compile_job
+            from treadle.compiler.compilation import compile_job
 
             job, backend = self.job(target), backend_for(target)
             given = (self.roots, self.names, changing or (), placeholders, lanes, self.occasion)

@@ -16,7 +16,7 @@ from treadle.runtime.program import Program
 from treadle.runtime.targets import backend_for
 
 if TYPE_CHECKING:
-    from treadle.compiler.pipeline import Compiled
+    from treadle.compiler.compilation import Compiled
 
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE_SECONDS = 5, 200, 0.5
 # After two rounds, a candidate that takes this many times the best time is given up.

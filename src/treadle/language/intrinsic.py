@@ -30,3 +30,7 @@ def portable(function: _Function) -> _Function:
         return (function if meanings is None else meanings[function.__name__])(*args, **kwargs)
 
     return cast(_Function, call)
+
+
+class Jitted:
+    """What `tr.jit` makes. Compiled code calls its `__wrapped__`, with arrays that follow NumPy."""

@@ -179,6 +179,8 @@ class Program:
         for slot in self.interface.slots:
             if slot.part == "pointer":
                 data.append(address_of(values[slot.read]))
+            elif slot.part == "object":
+                data.append(id(values[slot.read]))
             elif slot.part == "table":
                 data.append(tables[slot.read])
             elif slot.part in ("claims", "sums"):

@@ -9,7 +9,7 @@ from oracle import ITEMS, assert_as_python
 from workloads import Bilinear, radon, sparse_product
 
 import treadle as tr
-from treadle.backends.cpu import codegen
+from treadle.backends.cpu import entry
 from treadle.compiler.llvm.vector_memory import Simd
 
 LINE, SQUARE, WHOLES = np.zeros(9, np.float32), np.zeros((9, 9), np.float32), np.zeros(9, np.int32)
@@ -132,7 +132,7 @@ def test_gathers_made_of_loads_get_fewer_lanes(monkeypatch, fast_gather, lanes):
     def look_up(out, x, where):
         out[tr.index()] = x[where[tr.index()]]
 
-    monkeypatch.setattr(codegen, "_simd", lambda target: Simd(512, True, fast_gather))
+    monkeypatch.setattr(entry, "simd_of", lambda target: Simd(512, True, fast_gather))
     assert f"store <{lanes} x float>" in compiled(look_up, LINE, LINE, WHOLES).llvm
     assert "store <16 x float>" in compiled(scale, LINE, LINE).llvm
 

@@ -20,6 +20,7 @@ from treadle.compiler.passes import axes, outline
 from treadle.compiler.passes.barrier_fission import split_at_barriers
 from treadle.compiler.passes.early_returns import eliminate_early_returns
 from treadle.compiler.passes.inline import inline
+from treadle.compiler.passes.integers.legalise import legalise_integers
 from treadle.compiler.passes.races.resolve import Launch, resolve_races
 from treadle.compiler.passes.specialisation import typical_numbers
 from treadle.compiler.passes.subword import narrow_to_subwords
@@ -40,7 +41,7 @@ def vectorised(kernel):
 # These run outside `optimise`.
 ELSEWHERE = {
     "inline": lambda kernel: inline(kernel, {}),
-    "legalise_integers": lambda kernel: pipeline.legalise_integers(kernel, {}),
+    "legalise_integers": lambda kernel: legalise_integers(kernel, {}),
     "resolve_races": lambda kernel: resolve_races(kernel, ANY_LAUNCH, {}).kernel,
     "eliminate_early_returns": eliminate_early_returns,
     "split_at_barriers": lambda kernel: pipeline.eliminate_dead_code(

@@ -20,7 +20,7 @@ declare void @Py_DecRef(ptr)
 
 ; Moves the thread's exception into the data. It takes the place of a failed check, but not of
 ; an earlier exception.
-define internal void @keep_exception(ptr %data) nounwind {
+define void @keep_exception(ptr %data) nounwind {
   %was = atomicrmw xchg ptr %data, i64 RAISED monotonic
   %second = icmp eq i64 %was, RAISED
   br i1 %second, label %drop, label %keep
@@ -37,7 +37,7 @@ keep:
 
 ; Returns whether the launch has ended. On the main thread it first runs the handlers of pending
 ; signals, at most eight times a second, since a busy Python thread keeps the GIL for 5 ms.
-define internal i32 @poll_signals(ptr %data) nounwind {
+define i32 @poll_signals(ptr %data) nounwind {
 entry:
   %time = alloca [2 x i64]
   %thread = call i64 @PyThread_get_thread_ident()

@@ -1,67 +1,32 @@
-"""The CPU target: an entry point that runs vectors of items, compiled to an object file.
+"""The CPU target: its schedule, its entry points, and their object files."""
 
-The entry runs the numbered vectors from `begin` up to `end`, counted along the last axis and then
-row by row, and returns 1 if the launch has failed or been interrupted. A kernel that uses its
-groups numbers those instead. `data` holds the failure record and then the slots. Unless `next` is
-null, it points to the counter from which threads take `chunk` numbers at a time, up to `units`. A
-kernel with reductions takes the rest of its chunks from there itself, so that each thread makes
-one private copy of each.
-"""
-
-import contextlib
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from treadle.backends.cpu import polling, scheduling, widths
-from treadle.backends.cpu.emitter import DATA, CpuEmitter
+from treadle.backends.cpu import entry, scheduling, widths
 from treadle.backends.cpu.passes import own_passes as own_passes
-from treadle.backends.cpu.safepoints import ENDED
-from treadle.backends.cpu.sweep import Span, cost_of, run_vectors, tile_of
-from treadle.backends.intrinsics import check_intrinsics
 from treadle.compiler.ir.nodes import (
-    Group,
     Kernel,
     Operand,
 )
 from treadle.compiler.ir.traversal import has_loops, walk
 from treadle.compiler.job import Job, Target
-from treadle.compiler.llvm.scalar import FAILED
-from treadle.compiler.llvm.vector_memory import Simd
-from treadle.compiler.llvm.writer import Register
-from treadle.compiler.passes.dce import eliminate_dead_code
-from treadle.compiler.passes.outline import outline
-from treadle.compiler.passes.simplify import simplify
-from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
-from treadle.compiler.pipeline import Emitted, verified
+from treadle.compiler.pipeline import Emitted
 from treadle.language.elementary.overrides import OVERRIDES
-from treadle.runtime.native import platforms, toolchain
+from treadle.runtime.native import toolchain
 
 SIMD = True
 
-_HEADER = "define i32 @kernel(ptr %data, i64 %begin, i64 %end, ptr %next, i64 %chunk, i64 %units)"
-
 # The IR is already optimised, so LLVM only has to tidy the stack slots and branches away.
 _PASSES = ("sroa", "simplify_cfg", "sinking", "dead_code_elimination")
-# An attribute marks a kernel with loops. Rotated, a `while` takes one branch for each iteration.
-_LOOPS, _LOOP_PASSES = '"treadle-loops"', (*_PASSES[:2], "loop_rotate", *_PASSES[1:])
+# For a kernel with loops. Rotated, a `while` takes one branch for each iteration.
+_LOOP_PASSES = (*_PASSES[:2], "loop_rotate", *_PASSES[1:])
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
     """The vector math rests on fused multiply-add. An x86 without it keeps the C library."""
     fused = "+fma" in target.features.split(",") or not target.triple.startswith("x86")
     return OVERRIDES if fused else {}
-
-
-def _simd(target: Target) -> Simd:
-    features = target.features.split(",")
-    # AMD's gather instructions are microcoded, and slower than a load for each lane.
-    amd = target.processor.startswith(("znver", "bdver"))
-    if "+avx512f" in features and "+avx512bw" in features:
-        return Simd(512, True, not amd)
-    return Simd(
-        256 if "+avx" in features else 128, False, False, not target.triple.startswith("x86")
-    )
 
 
 def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
@@ -71,109 +36,21 @@ def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
 def schedule(
     job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
 ) -> Kernel:
-    return scheduling.schedule(kernel, _simd(job.target), typical, lanes)
-
-
-def vector_form(kernel: Kernel, whole_groups: bool) -> tuple[Kernel, Uniformity, int]:
-    """The kernel as it is emitted, how its values vary, and the number of lanes."""
-    width = kernel.mapping.width
-    if kernel.group is not None:
-        from treadle.compiler.passes.barrier_fission import split_at_barriers
-
-        looped = eliminate_dead_code(
-            simplify(verified(split_at_barriers(kernel, width, whole_groups)))
-        )
-        kernel = verified(looped._replace(parameters=kernel.parameters))
-    kernel = verified(outline(kernel, SIMD))
-    return kernel, analyse_uniformity(kernel) if width > 1 else Uniformity({}, set(), {}), width
+    return scheduling.schedule(kernel, entry.simd_of(job.target), typical, lanes)
 
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
-    simd, cost, group = _simd(job.target), cost_of(kernel), kernel.group
-    kernel, uniformity, width = vector_form(kernel, whole_groups)
-    if group is not None:
-        cost *= -(-math.prod(group.shape) // width)
-    tile = group.shape if group else tile_of(kernel)
-    intrinsics = check_intrinsics(kernel, job.target, width)
-    emitter = CpuEmitter(kernel, uniformity, width, simd, intrinsics, polling.call(job.target))
-    emitter.registers[kernel.linear_index] = Register("i64", "0")
-    w, data, greedy = emitter.writer, DATA, bool(kernel.footprints)
-    cost *= kernel.mapping.collapsed or 1
-    each = emitter.safepoints.work_of(kernel.region) if cost and greedy else 0
-    with _chunks(emitter, greedy, each) as span:
-        if group is None:
-            run_vectors(emitter, kernel, span)
-        else:
-            _run_groups(emitter, kernel, span, group, polls=not cost)
-    emitter.leave(0)
-    if emitter.report:
-        w.start(FAILED)
-        number, *payload = map(w.load, emitter.report)
-        outcome = w.value("{i64, i1}", f"cmpxchg {data}, i64 0, {number} monotonic monotonic")
-        w.proceed_if(w.value("i1", f"extractvalue {outcome}, 1"), ENDED)
-        for position, word in enumerate(payload, 1):
-            w.do(f"store {word}, {w.offset(data, 8 * position)}")
-    if emitter.report or emitter.safepoints.leaves:
-        w.start(ENDED)
-        emitter.leave(1)
-    bits = simd.register_bits
-    attributes = (
-        f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        f" {platforms.stack_probe(job.target)}"
-    )
-    text = w.text(_HEADER + f" {_LOOPS}" * has_loops(walk(kernel.region)), attributes)
-    items = width if kernel.mapping.across_items else 1
-    return Emitted(text, tuple(emitter.failures), "kernel", items, cost, greedy=greedy, tile=tile)
+    emitter, emitted = entry.emit_entry(job, kernel, whole_groups)
+    return entry.finished(job, emitter, emitted, has_loops(walk(kernel.region)))
 
 
-@contextlib.contextmanager
-def _chunks(emitter: CpuEmitter, greedy: bool, each: int) -> Iterator[Span]:
-    """The numbers to run. If `greedy`, what is emitted inside runs again for further chunks.
+def emit_function(job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
+    from treadle.backends.cpu import host_code
 
-    `each` is the work for one number, or 0 if what is emitted inside has safepoints of its own.
-    """
-    w, given = emitter.writer, (Register("i64", "%begin"), Register("i64", "%end"))
-    if not greedy:
-        yield given
-        return
-    begin, end = w.slot("i64"), w.slot("i64")
-    w.store(begin, given[0])
-    w.store(end, given[1])
-    w.start("taken")
-    yield w.load(begin), w.load(end)
-    w.proceed_if(w.compare("icmp ne", Register("ptr", "%next"), "null"), "exhausted")
-    if each:
-        emitter.safepoints.charge(w.binary("mul", Register("i64", "%chunk"), each))
-    first = w.value("i64", "atomicrmw add ptr %next, i64 %chunk monotonic")
-    w.store(begin, first)
-    w.store(end, w.intrinsic("umin", w.binary("add", first, "%chunk"), Register("i64", "%units")))
-    w.branch(w.compare("icmp ult", first, "%units"), "taken", "exhausted")
-    w.start("exhausted")
-
-
-def _run_groups(emitter: CpuEmitter, kernel: Kernel, span: Span, group: Group, polls: bool) -> None:
-    w = emitter.writer
-    counter = w.slot("i64")
-    w.store(counter, span[0])
-    w.start("group")
-    if polls:
-        emitter.safepoints.charge(emitter.safepoints.work_of(kernel.region))
-    rest = current = w.load(counter)
-    for number, extent, size in reversed(
-        list(zip(group.numbers, kernel.extents, group.shape, strict=True))
-    ):
-        count = w.binary("udiv", w.binary("add", emitter.scalar(extent), size - 1), size)
-        emitter.registers[number], rest = (
-            w.binary("urem", rest, count),
-            w.binary("udiv", rest, count),
-        )
-    emitter.run(kernel.region, emitter.masks.everyone)
-    following = w.binary("add", current, 1)
-    w.store(counter, following)
-    w.proceed_if(w.compare("icmp uge", following, span[1]), "group")
+    return host_code.emit(job, host, launched)
 
 
 def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     return toolchain.generate(
-        job.target, llvm, _LOOP_PASSES if _LOOPS in llvm else _PASSES, assembly
+        job.target, llvm, _LOOP_PASSES if entry.LOOPS in llvm else _PASSES, assembly
     )

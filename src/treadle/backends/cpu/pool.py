@@ -14,6 +14,9 @@ from treadle.runtime.native import pieces
 from treadle.runtime.native.platforms import platform_of
 from treadle.runtime.native.processors import host_target
 
+# What the runtime of `tr.jit` uses too.
+SERVICES = ("run", "run_alone", "run_undivided", "poll_signals", "keep_exception")
+
 _CELL_WORDS = 32
 _THREAD_LIMIT = 4096
 _POINTER = ctypes.c_void_p
@@ -57,7 +60,7 @@ def callbacks() -> tuple[str, ...]:
 @functools.cache
 def library() -> Any:
     """The addresses in `pool.ll` and `callbacks.ll`. It starts no thread."""
-    exports = ("run", "run_alone", "run_undivided", "worker", "main_thread", *callbacks())
+    exports = (*SERVICES, "worker", "main_thread", *callbacks())
     loaded = pieces.load(PIECE, exports)
     main_thread = ctypes.c_uint64.from_address(loaded["main_thread"])
     main_thread.value = threading.main_thread().ident or 0

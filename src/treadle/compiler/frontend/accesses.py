@@ -108,14 +108,14 @@ def fill(context: Context, view: Array, value: AbstractValue) -> AbstractValue:
         records.fill(context, view, value)
     elif not view.shape and not isinstance(value, Array):
         store(context, view, address_of(view), value)
-    elif numbers and len(view.shape) == 1:
+    elif numbers and len(view.shape) == 1 and not context.follows_numpy:
         fits = context.let("eq", view.shape[0], integer(len(items)))
         context.check(
             fits, "ValueError", f"cannot store {len(items)} values in a row of ", view.shape[0]
         )
         for position, item in enumerate(items):
             store(context, view, address_of(view, (integer(position),), view.strides), item)
-    elif isinstance(value, Tuple | Stack | Vector | Array):
+    elif isinstance(value, Tuple | Stack | Vector | Array) or context.on_host:
         from treadle.compiler.frontend.static_arrays import memory
 
         memory.assign(context, view, value)

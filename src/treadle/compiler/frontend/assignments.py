@@ -59,6 +59,10 @@ def assign(context: Context, target: ast.expr, aval: AbstractValue) -> None:
 def _set_attribute(context: Context, owner: AbstractValue, name: str, value: AbstractValue) -> None:
     if not isinstance(owner, Array):
         return instances.set_attribute(context, owner, name, value)
+    if name == "shape" and context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import functions
+
+        return functions.reshape_in_place(context, owner, value)
     from treadle.compiler.frontend import records
 
     if not records.has_attribute(owner, name):  # as a `np.recarray` has for each field

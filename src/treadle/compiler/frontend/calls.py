@@ -41,6 +41,7 @@ from treadle.compiler.frontend.values import (
     TaggedUnion,
     Tuple,
 )
+from treadle.language.intrinsic import Jitted
 
 CALL_DEPTH_LIMIT = 32
 _SHARED_OPTIONS = {"copy", "dtype", "order", "out"}  # of NumPy's functions
@@ -66,6 +67,10 @@ def call(
     if isinstance(callee, StaticObject) and callee.read is not None:
         if remedies.is_numbas(callee.value):
             return _of_numba(context, callee, arguments)
+        if isinstance(callee.value, Jitted):
+            function = static_objects.follow(context, callee, "field", "__wrapped__") or NONE
+            with context.following_numpy():
+                return call(context, function, arguments, keywords)
         if type(callee.value) is np.vectorize:
             from treadle.compiler.frontend.static_arrays import library
 
@@ -91,6 +96,11 @@ def call(
         case Method(handler):
             return _built_in(context, "this method", handler, arguments, keywords)
         case StaticObject(value) as function:
+            if context.on_host and _only_reads(value):
+                from treadle.compiler.frontend.host import libraries
+
+                if libraries.is_routine(value) and "out" not in keywords:
+                    return libraries.call(context, function, arguments, keywords)
             known = registry.handler_for(value)
             if known is not None:
                 _record_wrapped(context, function)

@@ -41,6 +41,7 @@ from treadle.errors import ErrorCode
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.functions import Instances
+    from treadle.compiler.frontend.host.state import Host
     from treadle.compiler.frontend.powers import Power
     from treadle.compiler.frontend.recursion import Recursion
     from treadle.compiler.frontend.survey import Survey
@@ -210,6 +211,9 @@ class Context:
         self.formulas: dict[Operand, tuple[str, tuple[Operand, ...]]] = {}
         self.fixed_sizes: dict[Operand, Constant] = {}
         self.open_arrays = OpenArrays()
+        self.host: Host | None = None  # only in a `tr.jit` function
+        self.on_host = False  # whether this is its host code, and so in no parallel region
+        self.follows_numpy = False  # whether arrays do so in all things, as in such a function
         self.at = NOWHERE
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
         self.sites: dict[tuple[str, int], tuple[int, int]] = {}  # for each file and line so far
@@ -431,6 +435,24 @@ class Context:
             yield
         finally:
             self.instances, self.overrides, self.on_stop = before
+
+    @contextmanager
+    def in_region(self) -> Iterator[None]:
+        """Compile what one item does."""
+        before, self.on_host = self.on_host, False
+        try:
+            yield
+        finally:
+            self.on_host = before
+
+    @contextmanager
+    def following_numpy(self) -> Iterator[None]:
+        """Compile a call of a `tr.jit` function."""
+        before, self.follows_numpy = self.follows_numpy, True
+        try:
+            yield
+        finally:
+            self.follows_numpy = before
 
     @contextmanager
     def holding(self, *avals: AbstractValue) -> Iterator[None]:

@@ -28,6 +28,7 @@ from treadle.compiler.ir.nodes import Kernel, Position, Region, Value
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import STARTS, STEPS, Job, Sites, Slot
 from treadle.compiler.passes.inline import inline
+from treadle.compiler.requests import HostCode
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.survey import Survey
@@ -55,6 +56,7 @@ class Lowered(NamedTuple):
     sites: Sites
     reduced_number: tuple[int, int] | None
     apart: tuple[tuple[int, int], ...]  # as in `Sharing`
+    host: HostCode | None = None
 
 
 def lower(
@@ -97,7 +99,12 @@ def lower(
     region = Region(context.body, None)
     try:
         with context.appending_to(context.body):
-            statements.refuse_result(context, calls.run(context, frame))
+            if job.options.is_function:
+                from treadle.compiler.frontend.host import entry
+
+                entry.run(context, frame)
+            else:
+                statements.refuse_result(context, calls.run(context, frame))
             region = Region(context.body, ())
     except MustBeInMemory as needed:
         if survey:
@@ -123,6 +130,7 @@ def lower(
         tuple(context.buffers),
         region,
         checked=job.options.checks and not context.has_unchecked,
+        is_host=context.host is not None,
     )
     kernel = inline(kernel, context.sites)
     lifetimes.refuse_carried_shared(kernel)
@@ -145,4 +153,5 @@ def lower(
         context.sites,
         context.reduced_number,
         tuple(sorted(arrays.apart)),
+        context.host.code if context.host else None,
     )

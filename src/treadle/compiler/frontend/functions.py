@@ -60,7 +60,8 @@ class Instances:
 
 
 def _key(context: Context, frame: Frame, signature: Signature) -> Hashable:
-    return (signature.key, *frame.arguments, frame.checks, frame.sharing, bool(context.on_stop))
+    modes = frame.checks, frame.sharing, context.on_host, context.follows_numpy
+    return (signature.key, *frame.arguments, *modes, bool(context.on_stop))
 
 
 def call(context: Context, frame: Frame, general: Sequence[Value] = ()) -> AbstractValue:
@@ -108,7 +109,7 @@ def call(context: Context, frame: Frame, general: Sequence[Value] = ()) -> Abstr
 
 def _effects(context: Context) -> tuple[int, ...]:
     """Each call needs its own memory, jumps to its caller, tests for aliases, and powers."""
-    memory = len(context.buffers), len(context.lifetime_starts)
+    memory = len(context.buffers), len(context.lifetime_starts), getattr(context.host, "calls", 0)
     return *memory, len(context.edges), context.locations_compared, len(context.powers)
 
 

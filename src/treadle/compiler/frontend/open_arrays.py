@@ -54,10 +54,19 @@ class Expression(NamedTuple):
     """How the elements of a temporary array were computed."""
 
     compute: Callable[[tuple[Operand, ...]], AbstractValue]
-    fill: Statement  # which stores them all
+    fill: Statement | None  # which stores them all
     reads: tuple[Array, ...]
     work: int  # for each element
     mask: Mask | None = None  # If there is one, `compute` takes an index in its shape.
+
+
+class Run(NamedTuple):
+    """See `static_arrays/broadcasting.py`."""
+
+    start: Operand
+    offset: Operand
+    opening: int  # Only values with a lower serial number are known ahead of it.
+    factors: dict[Operand, None]
 
 
 @dataclass(eq=False, repr=False)
@@ -79,6 +88,10 @@ class OpenArrays:
     in_memory: frozenset[tuple[int, ...]] = frozenset()
     compiled_in: frozenset[tuple[int, int]] = frozenset()  # axes, whatever their lengths
     places: list[Value] = field(default_factory=list)  # an index at which to compare expressions
+    # For broadcasting: what a size is the greatest of, and where an index lies or came from.
+    size_keys: dict[Operand, frozenset[Hashable]] = field(default_factory=dict)
+    runs: dict[Operand, Run] = field(default_factory=dict)
+    unstretched: dict[Operand, Operand] = field(default_factory=dict)
     copies: Value | None = None
     may_assume: bool = False  # that arrays of the launch keep apart
     apart: set[tuple[int, int]] = field(default_factory=set)  # as in `Sharing`

@@ -126,7 +126,7 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
 
 def package_of(function: object) -> str:
     """SciPy's ufuncs do not say where they are from, and SciPy is never imported to find out."""
-    if function is np.errstate or function is np.vectorize:
+    if function is np.errstate or function is np.vectorize or function is np.ndarray:
         return "numpy"
     if isinstance(function, type):
         return "itertools" if function.__module__ == "itertools" or function in _STANDARD else ""

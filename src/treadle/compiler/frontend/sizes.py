@@ -24,7 +24,7 @@ _RECENT = 200
 
 def stay_open(context: Context, shape: Sequence[Operand]) -> bool:
     """Whether a new array of this shape is better left to run time than made a vector."""
-    if any(is_open(context, size) for size in shape):
+    if context.on_host or any(is_open(context, size) for size in shape):
         return True
     known = []
     for size in shape:
@@ -41,6 +41,8 @@ def is_open(context: Context, size: Operand) -> bool:
     """Whether a size cannot be compiled in, or would then cost a compilation for each value."""
     if isinstance(size, Constant) or size in context.fixed_sizes or _fix_window(context, size):
         return False
+    if context.host:
+        return True
     recorder = context.recorder
     if size in context.dependencies:
         reads = context.dependencies[size]
@@ -78,6 +80,11 @@ def _fix_window(context: Context, length: Operand) -> bool:
         return False
     context.fixed_sizes[length] = integer(last - first)
     return True
+
+
+def has_index(context: Context, size: Operand, index: int) -> bool:
+    """Whether an argument's axis is long enough for an index. A yes is recorded."""
+    return size in context.axes and _is_longer(context, size, index if index >= 0 else -index - 1)
 
 
 def recent_definitions(context: Context) -> dict[Operand, Let]:

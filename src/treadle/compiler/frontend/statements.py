@@ -98,6 +98,10 @@ def execute(context: Context, node: ast.stmt) -> None:
             result = NONE if value is None else expressions.evaluate(context, value)
             if len(context.frames) == 1:
                 context.locate(node)
+                if context.host:
+                    from treadle.compiler.frontend.host import requests
+
+                    requests.give_back(context, result)
                 refuse_result(context, result)
             context.leave(frame.exit, calls.returned(context, result))
         case ast.Raise():

@@ -273,6 +273,8 @@ def _slice(context: Context, key: Compound, size: Operand) -> tuple[Operand, Ope
     step = step or integer(1)
     if start in (None, integer(0)) and stop is None and step == integer(1):
         return integer(0), size, step
+    if context.follows_numpy and (place := _only_index(context, size, start, stop, step)):
+        return place, integer(1), step
     context.check(let("ne", step, integer(0)), "ValueError", "slice step cannot be zero")
     forward = let("lt", integer(0), step)
     least = let("select", forward, integer(0), integer(-1))
@@ -289,7 +291,43 @@ def _slice(context: Context, key: Compound, size: Operand) -> tuple[Operand, Ope
         count = size
     elif not isinstance(count, Constant):
         _note_window(context, count, size, start, stop, step)
+        if context.follows_numpy:
+            _note_length(context, count, size, start, stop, step)
     return first, count, step
+
+
+def _only_index(
+    context: Context, size: Operand, start: Operand | None, stop: Operand | None, step: Operand
+) -> Operand | None:
+    """That of `a[:, 2:3]`, whose axis of length 1 is likely to be broadcast."""
+    first, last = start or integer(0), stop or integer(0)
+    if isinstance(first, Constant) and isinstance(last, Constant) and step == integer(1):
+        if last.value == first.value + 1 and (stop is None) == (first.value == -1):
+            if sizes.has_index(context, size, int(first.value)):
+                return context.let("normalise_index", first, size)
+    return None
+
+
+def _note_length(
+    context: Context,
+    count: Operand,
+    size: Operand,
+    start: Operand | None,
+    stop: Operand | None,
+    step: Operand,
+) -> None:
+    """Give equal lengths one key, as those of `a[2:]` and `a[1:-1]` are."""
+    keys = context.open_arrays.size_keys
+    whole, first, last = (
+        keys.get(size) or frozenset({size}),
+        start or integer(0),
+        stop or integer(0),
+    )
+    key = tuple(part and sizes.spelling(context, part) for part in (first, stop, step))
+    if isinstance(first, Constant) and isinstance(last, Constant) and step == integer(1):
+        if first.value >= 0 and (stop is None or last.value < 0):
+            key = (first.value - last.value,)
+    keys[count] = frozenset({(whole, *key)})
 
 
 def _note_window(

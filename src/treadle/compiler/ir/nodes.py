@@ -177,7 +177,7 @@ class Effect:
 
     It is a "barrier", a subgroup's "shuffle" or "ballot", a "print" of the `Failure` in `detail`,
     or the "ptx" or LLVM "intrinsic" whose text is in `detail`. "transpose_in" and "transpose_out"
-    copy the tiles of `passes/row_tiling.py`.
+    copy the tiles of `passes/row_tiling.py`. Host code has more: see `compiler/requests.py`.
     """
 
     results: tuple[Value, ...]
@@ -398,6 +398,7 @@ class _KernelFields(NamedTuple):
     idempotent: bool = False  # whether an item may run twice: it reads nothing that is written
     mapping: LaneMapping = LaneMapping()
     checked: bool = True  # whether no index is taken on trust
+    is_host: bool = False  # whether it is the host code of a `tr.jit` function
 
 
 class Kernel(_KernelFields):

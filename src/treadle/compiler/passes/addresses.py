@@ -15,7 +15,7 @@ from treadle.compiler.ir.nodes import (
     Statement,
     Store,
 )
-from treadle.compiler.ir.traversal import definitions
+from treadle.compiler.ir.traversal import definitions, walk
 from treadle.compiler.ir.types import INT64, Type
 from treadle.compiler.passes.polynomials import Polynomial
 
@@ -81,6 +81,8 @@ class Aliases:
     def __init__(self, kernel: Kernel) -> None:
         self.lets = definitions(kernel.region)
         self._own = {buffer.pointer for buffer in kernel.buffers}
+        effects = (s for s in walk(kernel.region) if type(s) is Effect) if kernel.is_host else ()
+        self._own.update(value for effect in effects for value in effect.results)
         self._given = {parameter.value for parameter in kernel.parameters}
         self._restricted, self.are_checked = kernel.restricted, kernel.checked
         self._locations: dict[Statement, Location] = {}

@@ -14,6 +14,7 @@ from treadle.compiler.ir.nodes import (
     Block,
     Call,
     Constant,
+    Effect,
     For,
     If,
     Jump,
@@ -28,6 +29,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import operands, regions, results
+from treadle.compiler.requests import ALLOCATE
 
 _Item = TypeVar("_Item")
 
@@ -100,6 +102,8 @@ class _Liveness:
                 self.pending += [statement] * (
                     statement.function.loops or statement.function.raises
                 )
+            elif type(statement) is Effect:
+                self.pending += [statement] * (statement.operation != ALLOCATE)
             elif not isinstance(statement, (Load, If, Block)):
                 self.pending.append(statement)
 

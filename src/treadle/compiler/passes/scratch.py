@@ -16,6 +16,7 @@ from treadle.compiler.ir.nodes import (
     Block,
     Call,
     Constant,
+    Effect,
     For,
     Kernel,
     Label,
@@ -87,8 +88,10 @@ def drop_unread(kernel: Kernel, fills: Collection[Label]) -> Kernel:
         for statement in walk(region):
             if isinstance(statement, Load | Atomic):
                 pointers.append(statement.address.pointer)
-            elif isinstance(statement, Call):
+            elif isinstance(statement, Call | Effect):
                 pointers += (each for each in statement.arguments if each.type == POINTER)
+            elif isinstance(statement, Store) and statement.value.type == POINTER:
+                pointers.append(statement.value)
         return reachable(pointers, sources).union(o for o in uses(region) if o.type != POINTER)
 
     gives = {

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from treadle.compiler.job import RAISED, RECORD_WORDS, Target
@@ -40,8 +40,11 @@ def build(piece: Piece, target: Target) -> bytes:
     return toolchain.generate(target, text, ("always_inliner",), assembly=False)
 
 
-def load(piece: Piece, exports: Sequence[str]) -> Any:
-    """A library that is never unloaded: threads and finalizers may use it while Python exits."""
+def load(piece: Piece, exports: Sequence[str], others: Mapping[str, int] | None = None) -> Any:
+    """A library that is never unloaded: threads and finalizers may use it while Python exits.
+
+    `others` are the addresses of what it needs from other pieces.
+    """
     target = host_target()
 
     def compile_now() -> bytes:
@@ -55,7 +58,7 @@ def load(piece: Piece, exports: Sequence[str]) -> Any:
     declared = (line for line in piece.source().splitlines() if line.startswith("declare"))
     names = (line.partition("@")[2].partition("(")[0] for line in declared)
     imports = {name: python_address(name) for name in names if "Py" in name}
-    return immortal(loader.load(code, exports, imports))
+    return immortal(loader.load(code, exports, imports | {**(others or {})}))
 
 
 def immortal(value: _Object) -> _Object:

@@ -100,6 +100,8 @@ def _fill(guards: Guards, slots: Sequence[Slot], extents: int, first: int) -> No
             place = (code.emit("locate", inputs), code.number(8 * len(slot.inputs)))
             compute = functools.lru_cache(_KEPT)(functools.partial(_capacity, slot))
             code.integer(code.apply(compute, code.take("PyBytes_FromStringAndSize", *place)), into)
+        elif part == "object":
+            code.emit("move", guards.registers[read], into=into)
         elif part == "extent":
             code.emit("move", extents + axis, into=into)
         elif part in ("pointer", "shape", "stride"):

@@ -33,7 +33,7 @@ def with_axis(grid: Vector | Array) -> Vector | Array:
 
 def concatenate(
     context: Context, grids: Sequence[Vector | Array], kind: Kind | None = None
-) -> Vector:
+) -> Vector | Array:
     """Grids that agree on their other axes, one after another along the first."""
     shapes = [vectors.known_shape(context, grid) for grid in grids]
     shape = (sum(each[0] for each in shapes), *shapes[0][1:])
@@ -53,6 +53,10 @@ def concatenate(
 
 def common_kind(context: Context, grids: Sequence[Vector | Array]) -> Kind:
     """The kind that holds the elements of them all."""
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import dtypes
+
+        return (dtypes.result_type([*map(vectors.kind_of, grids)], False), False)
     small = [item for g in grids if isinstance(g, Vector) for item in g.items]
     kinds = [vectors.kind_of(g) for g in grids if isinstance(g, Array) or g.storage]
     small += [elements.cast(context, literal(0), each) for each in kinds if not each[1]]

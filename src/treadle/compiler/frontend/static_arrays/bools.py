@@ -26,6 +26,11 @@ def kept(result: AbstractValue, *operands: AbstractValue) -> AbstractValue:
 
 def operate(context: Context, symbol: str, *numbers: AbstractValue) -> AbstractValue:
     """A unary or binary operator on elements."""
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import dtypes
+
+        ufunc = (dtypes.BINARY if numbers[1:] else dtypes.UNARY)[symbol]
+        return dtypes.apply(context, ufunc, numbers)
     apply: Callable[..., AbstractValue] = operators.binary if numbers[1:] else operators.unary
     if symbol not in ("+", "*", "abs", "&", "|", "^", "~") or not _are_logical(*numbers):
         return apply(context, symbol, *numbers)

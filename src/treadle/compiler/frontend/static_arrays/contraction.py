@@ -35,6 +35,7 @@ def contract(
 ) -> AbstractValue:
     """The sum of the operands' product, over the axes whose labels are not kept."""
     sizes: dict[Hashable, Operand] = {}
+    operands = reductions.promoted(context, operands)
     for operand, own in zip(operands, labels, strict=True):
         for label, size in zip(own, sizes_of(operand), strict=True):
             other = sizes.setdefault(label, size)

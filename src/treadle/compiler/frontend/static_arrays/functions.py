@@ -31,7 +31,7 @@ from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import FLOAT64, INT64
 from treadle.language import values
 
-_ZERO, _ONE = literal(0), literal(1)
+_ZERO, _ONE, _UNSET = literal(0), literal(1), literal(0)
 _DEFAULT: Kind = (FLOAT64, False)
 
 
@@ -119,6 +119,10 @@ def _vector(context: Context, source: AbstractValue, size: AbstractValue) -> Abs
 def _filled(
     context: Context, sizes: tuple[Operand, ...], value: AbstractValue, kind: Kind | None
 ) -> AbstractValue:
+    if context.on_host and kind and sizes and (value is _UNSET or value is _ZERO):
+        from treadle.compiler.frontend.host import memory
+
+        return memory.blank(context, sizes, kind[0], value is _ZERO)
     value = vectors.assignable(context, sizes, value)
 
     def item(index: Index) -> AbstractValue:
@@ -164,7 +168,10 @@ def _constant_fill(function: Any, like: Any, value: Scalar) -> None:
 
 
 _constant_fill(np.zeros, np.zeros_like, _ZERO)
-_constant_fill(np.empty, np.empty_like, _ZERO)
+_constant_fill(np.empty, np.empty_like, _UNSET)
+handles(np.ndarray)(
+    lambda context, shape, dtype=NONE: calls.call(context, StaticObject(np.empty), (shape, dtype))
+)
 _constant_fill(np.ones, np.ones_like, _ONE)
 
 
@@ -344,6 +351,18 @@ def _reshaped_array(
     view = replace(array, shape=tuple(shape), strides=strides_for(shape))
     item = _in_order(context, array, tuple(shape))
     return flow.choose(context, even, lambda: view, lambda: scratch.computed(context, shape, item))
+
+
+def reshape_in_place(context: Context, array: Array, shape: AbstractValue) -> None:
+    """`array.shape = shape`, which changes each variable that holds this very array."""
+    view = _reshaped_array(context, array, shape.items if isinstance(shape, Tuple) else (shape,))
+    assert isinstance(view, Array)
+    if array.origins:
+        context.fail("the shape of an argument cannot be set", "Use `.reshape(shape)`.")
+    is_view = context.let("eq", view.pointer, array.pointer)
+    context.check(is_view, "AttributeError", "this shape cannot be set in place: use `.reshape`")
+    for frame in context.frames:
+        frame.variables |= {name: view for name, aval in frame.variables.items() if aval is array}
 
 
 @handles(np.ravel)

@@ -137,7 +137,10 @@ def get(context: Context, owner: Grid, key: AbstractValue, name: str) -> Abstrac
     part = owner if is_whole else subscripts.get(context, owner, Tuple(tuple(plan.keys)), name)
     own, taken = sizes_of(part), [each.kept for each in plan.indices]
     others = [size for axis, size in enumerate(own) if axis not in taken]
-    grids = [scratch.fused(context, each.grid) for each in plan.indices]
+    grids = [
+        vectors.stretched(context, scratch.fused(context, each.grid), plan.shape)
+        for each in plan.indices
+    ]
     end, checks = plan.place + len(plan.shape), context.frame.checks
 
     def item(index: Index) -> AbstractValue:
@@ -189,6 +192,7 @@ def put(context: Context, owner: Grid, key: AbstractValue, value: AbstractValue,
         return vectors.make(context, shape, functools.partial(vectors.element, context, aval))
 
     grids = [apart(each.grid, sizes_of(each.grid)) for each in plan.indices]
+    grids = [vectors.stretched(context, grid, plan.shape) for grid in grids]
     value = apart(value, sizes if others else sizes_of(value))
 
     def step(index: Index, target: AbstractValue) -> AbstractValue:

@@ -51,7 +51,15 @@ def matmul(
     context: Context, left: AbstractValue, right: AbstractValue, *, conjugate: bool = False
 ) -> AbstractValue:
     """`left @ right`."""
-    a, b = (as_grid(context, aval, "@") for aval in (left, right))
+    a, b = reductions.promoted(context, [as_grid(context, aval, "@") for aval in (left, right)])
+    if context.on_host and not conjugate:
+        from treadle.compiler.frontend.host import products
+
+        return products.multiply(context, a, b, lambda: _by_loops(context, a, b, False))
+    return _by_loops(context, a, b, conjugate)
+
+
+def _by_loops(context: Context, a: Grid, b: Grid, conjugate: bool) -> AbstractValue:
     if max(len(sizes_of(a)), len(sizes_of(b))) > 2:
         from treadle.compiler.frontend.static_arrays import contraction
 

@@ -176,7 +176,7 @@ def put(context: Context, target: Grid, given: Grid, value: AbstractValue) -> Gr
     is_own = isinstance(target, Vector) or scratch.is_own(context, memory_of)
 
     def store(mask: Mask, compute: Callable[[Index], AbstractValue]) -> None:
-        def step(index: Index, _: AbstractValue) -> AbstractValue:
+        def step(index: Index, _: AbstractValue = NONE) -> AbstractValue:
             def assign() -> None:
                 address = accesses.address_of(memory_of, index, memory_of.strides)
                 accesses.store(context, memory_of, address, compute(index))
@@ -189,7 +189,12 @@ def put(context: Context, target: Grid, given: Grid, value: AbstractValue) -> Gr
                 flow.branch(context, mask.keeps(index), assign, lambda: None)
             return NONE
 
-        vectors.repeat(context, mask.shape, step)
+        if context.on_host:
+            from treadle.compiler.frontend.host import loops
+
+            loops.for_each(context, mask.shape, step)
+        else:
+            vectors.repeat(context, mask.shape, step)
 
     def through_copies() -> None:
         copy = vectors.make(context, mask.shape, lambda index: Scalar(mask.keeps(index)))

@@ -78,13 +78,23 @@ def visit(
 
 def write(context: Context, target: Array, source: AbstractValue) -> None:
     """Store a number or a grid that broadcasts to `target` and does not overlap it."""
-    visit(context, target, source, functools.partial(accesses.store, context, target))
+    if context.on_host:
+        from treadle.compiler.frontend.host import loops, stores
+
+        return stores.write(context, target, source, loops.APART)
+    return visit(context, target, source, functools.partial(accesses.store, context, target))
 
 
 def assign(context: Context, target: Array, value: AbstractValue) -> None:
     """`target[...] = value`."""
     source = vectors.assignable(context, target.shape, value)
-    overlap.visit(context, target, source, functools.partial(accesses.store, context, target))
+    if context.on_host:
+        from treadle.compiler.frontend.host import stores
+
+        return stores.assign(context, target, source)
+    return overlap.visit(
+        context, target, source, functools.partial(accesses.store, context, target)
+    )
 
 
 def at_each_address(

@@ -91,9 +91,9 @@ def _updated(
             require_fit(vectors.kind_of(result))
             return result
     target = left if isinstance(left, Array) else None if kind[1] else left.storage
-    if symbol != "@":
+    if symbol != "@" and not context.on_host:
         right = vectors.assignable(context, sizes, right)
-    if target is None or symbol == "@":
+    if target is None or symbol == "@" or context.on_host:
         result = vectors.assignable(context, sizes, operators.binary(context, symbol, left, right))
         if not isinstance(result, Vector | Array):
             return None

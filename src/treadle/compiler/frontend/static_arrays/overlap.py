@@ -84,7 +84,7 @@ def _is_safe(context: Context, target: Array, source: Array) -> Operand:
         and source.dtype.size == target.dtype.size
     ):
         ahead = let("eq", source.offset, target.offset)
-        if len(target.shape) == 1:
+        if len(target.shape) == 1 and not context.on_host:
             forward = let("lt", integer(0), target.strides[0])
             ahead = let("or", ahead, let("eq", let("lt", target.offset, source.offset), forward))
         pairs = zip((*source.strides, *source.shape), (*target.strides, *target.shape), strict=True)

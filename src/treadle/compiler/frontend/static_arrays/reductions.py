@@ -1,7 +1,7 @@
 """NumPy's functions that reduce a vector or an array, whole or along one axis."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -23,6 +23,7 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     TaggedUnion,
     Tuple,
+    Vector,
     is_none,
     literal,
 )
@@ -54,9 +55,27 @@ def rounded(context: Context, total: AbstractValue, *grids: Grid) -> AbstractVal
 
 def as_product(context: Context, total: AbstractValue, *grids: Grid) -> AbstractValue:
     """The same for a sum of products, which NumPy also keeps as a bool."""
+    if context.follows_numpy:  # `promoted` has given them one type.
+        return elements.cast_explicitly(context, total, (vectors.kind_of(grids[0])[0], False))
     if all(is_logical(vectors.kind_of(grid)) for grid in grids):
         return elements.cast(context, total, BOOL_SUM)
     return rounded(context, total, *grids)
+
+
+def promoted(context: Context, factors: Sequence[AbstractValue]) -> list[Any]:
+    """Those of a product. Where arrays follow NumPy, they are first brought to one type."""
+    if not context.follows_numpy:
+        return list(factors)
+    from treadle.compiler.frontend.static_arrays import dtypes
+
+    numbers = [vectors.kind_of(f) if isinstance(f, Vector | Array) else None for f in factors]
+    kinds = [
+        kind or elements.kind_of(elements.number(context, factor, "a factor"))
+        for kind, factor in zip(numbers, factors, strict=True)
+    ]
+    kind = (dtypes.result_type(kinds), False)
+    pairs = zip(factors, numbers, strict=True)
+    return [f if own in (None, kind) else vectors.duplicate(context, f, kind) for f, own in pairs]
 
 
 def note_number(context: Context) -> None:
@@ -128,10 +147,16 @@ def _logical(symbol: str) -> Reducer:
     def reduce(
         context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], AbstractValue]
     ) -> AbstractValue:
-        def step(index: Index, so_far: AbstractValue) -> AbstractValue:
-            truth = Scalar(operators.truth(context, item(index)))
-            return operators.binary(context, symbol, so_far, truth)
+        def truth(index: Index) -> AbstractValue:
+            return Scalar(operators.truth(context, item(index)))
 
+        def step(index: Index, so_far: AbstractValue) -> AbstractValue:
+            return operators.binary(context, symbol, so_far, truth(index))
+
+        if context.follows_numpy:
+            from treadle.compiler.frontend.static_arrays import folds
+
+            return folds.fold(context, "and" if symbol == "&" else "or", sizes, truth)
         return vectors.repeat(context, sizes, step, literal(symbol == "&"))
 
     return reduce
@@ -147,6 +172,11 @@ class Extreme:
     def __call__(
         self, context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], AbstractValue]
     ) -> AbstractValue:
+        if context.on_host or (context.follows_numpy and not self.gives_position):
+            from treadle.compiler.frontend.static_arrays import folds
+
+            find = folds.position_of if self.gives_position else folds.fold
+            return find(context, self.name, sizes, item)
         return extremes.search(context, self.name, sizes, item).items[self.gives_position]
 
 
@@ -182,8 +212,10 @@ def along(
     kept = [
         integer(1) if n in axes else size for n, size in enumerate(sizes) if keeps or n not in axes
     ]
-    if isinstance(reduce, Extreme) and extremes.asks_for_both(
-        context.frame.definition, reduce.name
+    if (
+        isinstance(reduce, Extreme)
+        and not context.follows_numpy
+        and extremes.asks_for_both(context.frame.definition, reduce.name)
     ):
         key, own = (whole, reduce.name, *axes, keeps), reduce.gives_position
         if found := extremes.left_over(context, (*key, own)):

@@ -20,6 +20,7 @@ from treadle.compiler.ir.nodes import (
     Block,
     Buffer,
     Constant,
+    Effect,
     Label,
     Let,
     Operand,
@@ -33,6 +34,7 @@ from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.traversal import add_let, has_loops, walk, work, writes_memory
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.passes.scratch import COPIES
+from treadle.compiler.requests import ALLOCATE, ITEMS
 from treadle.registry import KINDS
 
 Index: TypeAlias = tuple[Operand, ...]
@@ -59,6 +61,10 @@ class Anywhere(Array):
 
 def allocate(context: Context, sizes: Sequence[Operand], type: Type) -> Array:
     """A new array of sizes that are not negative, with unspecified contents."""
+    if context.on_host:
+        from treadle.compiler.frontend.host import memory
+
+        return memory.allocate(context, sizes, type)
     known = [limit_of(context, size) for size in sizes]
     limits = tuple(limit for limit in known if limit is not None)
     if len(limits) == len(sizes) and math.prod(limits) <= _FIXED_ELEMENTS:
@@ -106,6 +112,21 @@ def _layout(context: Context, size: int) -> tuple[Operand, Operand]:
     return start.result, stride.result
 
 
+def as_element(context: Context, aval: AbstractValue) -> Number:
+    """A number of the one kind that an array of it has."""
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import dtypes
+
+        return dtypes.strong(context, aval)
+    number = elements.number(context, aval, "an element of an array")
+    return elements.cast(context, number, elements.kind_of(number))
+
+
+def computing(like: Array, compute: Callable[[Index], AbstractValue]) -> Fused:
+    """An operand with the shape and the type of another, which reads nothing that is changed."""
+    return Fused(**vars(like), expression=Expression(compute, None, (), 0))
+
+
 def tried(
     context: Context, rank: int, compute: Callable[[Index], AbstractValue]
 ) -> tuple[Callable[[Index], Number], Kind, int]:
@@ -114,8 +135,8 @@ def tried(
 
     def element(index: Index) -> Number:
         before, (context.at, context.site) = (context.at, context.site), (at, site)
-        number = elements.number(context, compute(index), "an element of an array")
-        number = elements.cast(context, number, elements.kind_of(number))
+        with context.in_region():
+            number = as_element(context, compute(index))
         context.at, context.site = before
         return number
 
@@ -191,7 +212,7 @@ def revise(
     `change(old)` gives the new elements. Beside `old` it may load from `reads`.
     """
     old, known = fused(context, target), context.open_arrays
-    if not isinstance(old, Fused):
+    if not isinstance(old, Fused) or context.on_host:
         return False
     (array,), reads = arrays_in(target), (*reads, *old.expression.reads)
 
@@ -226,6 +247,12 @@ def is_own(context: Context, array: Array) -> bool:
 
 
 def _fill(context: Context, array: Array, element: Callable[[Index], AbstractValue]) -> Block:
+    if context.on_host:
+        from treadle.compiler.frontend.host import loops, stores
+
+        source = computing(array, element)
+        return filled(context, lambda: stores.write(context, array, source, loops.APART))
+
     def store(index: Index, _: AbstractValue) -> AbstractValue:
         address = accesses.address_of(array, index, array.strides)
         accesses.store(context, array, address, element(index))
@@ -266,6 +293,8 @@ def recent(context: Context) -> dict[AbstractValue, Expression]:
                     found[array] = known.expressions[array]
             continue
         for inner in filter(writes_memory, walk(Region((statement,), None))):
+            if isinstance(inner, Effect) and inner.operation in (ALLOCATE, ITEMS):
+                continue
             if not isinstance(inner, Store) or inner.address.pointer not in own:
                 return found
             if stores.setdefault(inner.address.pointer, inner.value.type) != inner.value.type:

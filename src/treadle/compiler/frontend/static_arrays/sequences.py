@@ -108,12 +108,15 @@ def _evenly_spaced(
     type = functools.reduce(elements.common_kind, kinds)[0]
     kind = (type if type.kind in "fc" else FLOAT64, False)
 
+    shape = vectors.broadcast(context, ends)
+    grids = [vectors.stretched(context, end, shape) for end in ends]
+
     def item(index: Index) -> AbstractValue:
-        own = (vectors.element(context, end, index[1:]) for end in ends)
+        own = (vectors.element(context, end, index[1:]) for end in grids)
         number = _run(context, routines.evenly_spaced, *own, gaps, Scalar(index[0], True))
         return elements.cast(context, number, kind)
 
-    points = vectors.make(context, (count, *vectors.broadcast(context, ends)), item, ends)
+    points = vectors.make(context, (count, *shape), item, grids)
     if not operators.known_integer(context, retstep, "`retstep`"):
         return points
     span = operators.binary(context, "-", ends[1], ends[0])

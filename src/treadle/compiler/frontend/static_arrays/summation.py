@@ -30,6 +30,10 @@ def accumulate(
     item: Callable[[Index], AbstractValue],
 ) -> AbstractValue:
     """The sum or the product of `item(index)` over a shape."""
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import folds
+
+        return folds.fold(context, "add" if symbol == "+" else "mul", sizes, item)
     in_order = functools.partial(_in_order, context, symbol, sizes, item)
     if symbol != "+":
         return in_order()

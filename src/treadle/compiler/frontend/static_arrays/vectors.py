@@ -21,8 +21,9 @@ from treadle.compiler.frontend import (
     iteration,
     operators,
     remedies,
+    subscripts,
 )
-from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.sizes import can_fix, fixed, stay_open
 from treadle.compiler.frontend.static_arrays import arrangement, bools, memory, scratch
@@ -39,7 +40,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     Vector,
 )
-from treadle.compiler.ir.nodes import Constant, Label, Operand, integer
+from treadle.compiler.ir.nodes import FALSE, Constant, Label, Operand, integer
 from treadle.compiler.ir.promotion import Kind, is_logical
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64
 
@@ -204,6 +205,8 @@ def build(
     """A new vector whose elements are `compute(index)`, or a number if it has no axes."""
     if not shape:
         return compute(())
+    if context.on_host:
+        return scratch.computed(context, tuple(map(integer, shape)), compute)
     require_shape(context, shape)
     if math.prod(shape) <= REGISTER_LIMIT:
         indices = itertools.product(*(map(integer, range(size)) for size in shape))
@@ -229,6 +232,9 @@ def make(
     """As `build`, or as `scratch.computed` if the sizes stay open."""
     if sizes and stay_open(context, sizes):
         return scratch.computed(context, sizes, compute, operands, in_step)
+    if not sizes and context.follows_numpy:
+        found = compute(())
+        return scratch.as_element(context, found) if isinstance(found, Number) else found
     shape = known_sizes(context, sizes)
     if math.prod(shape) <= REGISTER_LIMIT or operands is None or not context.is_in_users_code:
         return build(context, shape, compute)
@@ -240,19 +246,41 @@ def from_numbers(
     shape: tuple[int, ...],
     avals: Sequence[AbstractValue],
     kind: Kind | None = None,
-) -> Vector:
-    """A new vector of the given elements, brought to one kind."""
+) -> Grid:
+    """A new vector of the given elements, brought to one kind. Host code has no vectors."""
     require_shape(context, shape)
     numbers = [elements.number(context, aval, "an element of a vector") for aval in avals]
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import dtypes
+
+        type = dtypes.result_type([kind] if kind else [*map(elements.kind_of, numbers)], False)
+        numbers, kind = [dtypes.as_type(context, n, type) for n in numbers], (type, False)
     kind = kind or elements.kind_of_all(numbers)
     items = tuple(elements.cast(context, number, kind) for number in numbers)
+    indices = itertools.product(*(map(integer, range(size)) for size in shape))
+    if context.on_host:
+        return _listed(context, tuple(map(integer, shape)), dict(zip(indices, items, strict=True)))
     if len(items) <= REGISTER_LIMIT:
         return Vector(shape, items)
     lifetime = memory.LifetimeMarker(context)
-    indices = itertools.product(*(map(integer, range(size)) for size in shape))
     for index, item in zip(indices, items, strict=True):
         memory.store(context, lifetime.storage(shape, kind), index, item)
     return lifetime.vector()
+
+
+def _listed(context: Context, sizes: Index, items: dict[Index, Number]) -> Array:
+    if len(items) <= REGISTER_LIMIT:
+        numbers = Vector(known_sizes(context, sizes), tuple(items.values()))
+        return scratch.computed(context, sizes, functools.partial(element, context, numbers), ())
+    array = scratch.allocate(context, sizes, elements.kind_of(next(iter(items.values())))[0])
+    for index, item in items.items():
+        memory.store(context, array, index, item)
+    return array
+
+
+def without_first_axes(context: Context, grid: AbstractValue, count: int) -> AbstractValue:
+    """For axes that have one element."""
+    return subscripts.get(context, grid, Tuple((Scalar(integer(0), True),) * count))
 
 
 def copy(context: Context, source: AbstractValue, kind: Kind | None = None) -> AbstractValue:
@@ -273,6 +301,9 @@ def copy(context: Context, source: AbstractValue, kind: Kind | None = None) -> A
     if not any(isinstance(row, Tuple | Vector | Array) for row in rows):
         return from_numbers(context, (len(rows),), rows, kind)
     grids = [operand(context, row) for row in rows]
+    if context.on_host and all(map(sizes_of, grids)):
+        whole = calls.call(context, StaticObject(np.stack), (Tuple(tuple(grids)),))
+        return whole if kind is None else duplicate(context, whole, kind)
     shapes = {known_shape(context, grid) for grid in grids}
     if len(shapes) > 1:
         listed = ", ".join(map(str, sorted(shapes)))
@@ -299,6 +330,9 @@ def require_equal(
 ) -> Operand:
     """The size that two axes must share, as a constant if either is one."""
     if isinstance(first, Constant) and isinstance(second, Constant) and first != second:
+        if context.follows_numpy:
+            context.check(FALSE, exception, f"{what}: sizes ", first, " and ", second, " differ")
+            raise Unreachable
         context.fail(f"{what}: sizes {first.value} and {second.value} differ")
     if context.frame.checks and first != second:
         same = context.let("eq", first, second)
@@ -314,7 +348,14 @@ def better_known(context: Context, first: Operand, second: Operand) -> Operand:
 def broadcast(
     context: Context, avals: Sequence[AbstractValue], exception: str = "ValueError"
 ) -> tuple[Operand, ...]:
-    """The shape that operands broadcast to. A size known only at run time never stretches."""
+    """The shape that operands broadcast to. Each must then go through `stretched`.
+
+    In a kernel, a size that is known only at run time never stretches.
+    """
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import broadcasting
+
+        return broadcasting.common_shape(context, [*map(sizes_of, avals)], exception)
     shape = []
     backwards = (reversed(sizes_of(aval)) for aval in avals)
     for sizes in itertools.zip_longest(*backwards, fillvalue=integer(1)):
@@ -325,6 +366,15 @@ def broadcast(
             )
         shape.append(first)
     return tuple(reversed(shape))
+
+
+def stretched(context: Context, aval: AbstractValue, sizes: Sequence[Operand]) -> AbstractValue:
+    """An operand whose elements are to be read by the indices of a shape that it broadcasts to."""
+    if not context.follows_numpy:
+        return aval
+    from treadle.compiler.frontend.static_arrays import broadcasting
+
+    return broadcasting.stretched(context, aval, sizes)
 
 
 def elementwise(
@@ -347,6 +397,7 @@ def elementwise(
     grids = [_stretchable(context, g, [*map(sizes_of, grids)]) for g in grids]
     sizes = broadcast(context, grids)
     grids = [scratch.fused(context, g) if _is_read_once(g, sizes) else g for g in grids]
+    grids = [stretched(context, grid, sizes) for grid in grids]
     return make(
         context, sizes, lambda i: compute(*(element(context, g, i) for g in grids)), grids, True
     )
@@ -356,7 +407,7 @@ def _stretchable(
     context: Context, aval: AbstractValue, others: Sequence[Sequence[Operand]]
 ) -> AbstractValue:
     """`a[k : k + 1]` with a constant length, where it meets an axis that may be longer."""
-    if not isinstance(aval, Array):
+    if not isinstance(aval, Array) or context.follows_numpy:
         return aval
     shape = list(aval.shape)
     for back, size in enumerate(reversed(aval.shape), 1):
@@ -390,7 +441,8 @@ def duplicate(context: Context, source: AbstractValue, kind: Kind | None = None)
         source = copy(context, source, kind)
         if not isinstance(source, Vector) or source.shape not in context.open_arrays.in_memory:
             return source
-    return elementwise(context, lambda x: elements.cast(context, x, kind) if kind else x, source)
+    cast = elements.cast_explicitly if context.follows_numpy else elements.cast
+    return elementwise(context, lambda x: cast(context, x, kind) if kind else x, source)
 
 
 def _of_stack(context: Context, stack: Stack, capacity: int, kind: Kind | None) -> AbstractValue:
@@ -410,6 +462,10 @@ def _of_stack(context: Context, stack: Stack, capacity: int, kind: Kind | None) 
 
 def apply(context: Context, function: Any, *avals: AbstractValue) -> AbstractValue:
     """One of NumPy's functions on elements. Python's numbers stay weak within a vector."""
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import dtypes
+
+        return dtypes.apply(context, function, avals)
     if function in _LOGICAL and len(avals) == function.nin:
         if all(isinstance(n, Scalar) and is_logical(elements.kind_of(n)) for n in avals):
             return bools.operate(context, _LOGICAL[function], *avals)
@@ -442,6 +498,10 @@ def _result(context: Context, function: Any, which: int, *avals: AbstractValue) 
 def assignable(context: Context, sizes: Sequence[Operand], value: AbstractValue) -> AbstractValue:
     """A value to assign to a place of the given shape, after checking that it broadcasts."""
     value = _stretchable(context, operand(context, value), [sizes])
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import broadcasting
+
+        return broadcasting.fitted(context, value, sizes)
     own = sizes_of(value)
     if len(own) > len(sizes):
         context.fail(f"cannot store {value.describe()} in a place with {len(sizes)} axes")

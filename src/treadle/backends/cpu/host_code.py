@@ -1,0 +1,102 @@
+"""Emits a `tr.jit` function: host code that calls `host.ll`, and the kernels that it launches."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.backends.cpu.emitter import CpuEmitter
+from treadle.backends.cpu.entry import HEADER, emit_entry, finished
+from treadle.compiler.ir.nodes import Effect, Kernel, Value
+from treadle.compiler.ir.traversal import walk, work
+from treadle.compiler.job import CPU_WORDS, Job
+from treadle.compiler.llvm.writer import Register
+from treadle.compiler.passes.partitioning import interior_of
+from treadle.compiler.pipeline import Emitted
+from treadle.compiler.requests import ALLOCATE, LAUNCH, RUNTIME_CALLS
+
+# `run_function` passes the call's state in place of a counter.
+_STATE = Register("ptr", "%next")
+
+
+def emit(job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
+    make = functools.partial(HostEmitter, job, launched)
+    emitter, emitted = emit_entry(job, host, make=make)
+    return finished(job, emitter, emitted, True)
+
+
+class HostEmitter(CpuEmitter):
+    """Every call of the runtime passes its words in one buffer."""
+
+    def __init__(self, job: Job, launched: Sequence[Kernel], host: Kernel, *rest: Any) -> None:
+        super().__init__(host, *rest)
+        self._job, self._launched = job, launched
+        self._entries: dict[int, Emitted] = {}
+        effects = (s for s in walk(host.region) if isinstance(s, Effect))
+        most = max((max(len(s.arguments), len(s.results)) for s in effects), default=0)
+        self._words = Register("ptr", self.writer.slot(f"[{CPU_WORDS + most} x i64]").name)
+
+    def _put(self, words: Sequence[Register], first: int = 0) -> None:
+        for position, word in enumerate(words, first):
+            place = self.writer.offset(self._words, 8 * position)
+            self.writer.do(f"store {word if word.type == 'ptr' else self.word(word)}, {place}")
+
+    def effect(self, effect: Effect) -> None:
+        if effect.operation not in RUNTIME_CALLS:
+            return super().effect(effect)
+        w, given = self.writer, [*map(self.scalar, effect.arguments)]
+        if effect.operation == LAUNCH:
+            return self._launch(int(str(effect.detail)), given)
+        self._put(given)
+        count = Register("i64", str(len(given)))
+        ended = w.call("i32", f"treadle_{effect.operation}", _STATE, self._words, count)
+        self.safepoints.leave_if(ended)
+        for position, result in enumerate(effect.results):
+            self.registers[result] = self.read(w.offset(self._words, 8 * position), result.type)
+        if effect.operation == ALLOCATE:
+            self._require_memory(effect, effect.results[0], given[0])
+        return None
+
+    def _require_memory(self, effect: Effect, pointer: Value, size: Register) -> None:
+        w = self.writer
+        found, missing = w.label("allocated"), w.label("exhausted")
+        w.branch(w.compare("icmp ne", self.registers[pointer], "null"), found, missing, likely=True)
+        w.start(missing)
+        self.fail(self.record(effect.detail, [size]))
+        w.start(found)
+
+    def _entry(self, number: int) -> Emitted:
+        """A kernel is a further function of the module, whose failures count with the host's."""
+        if number not in self._entries:
+            make = functools.partial(CpuEmitter, caller=self)
+            emitter, emitted = emit_entry(self._job, self._launched[number], make=make)
+            name = f"region{number}"
+            self.writer.callees.append((HEADER.format("internal ", name), emitter.writer))
+            self._entries[number] = emitted._replace(entry=name)
+        return self._entries[number]
+
+    def _launch(self, number: int, given: Sequence[Register]) -> None:
+        w, kernel, entry = self.writer, self._launched[number], self._entry(number)
+        iterations, *rest = given
+        units = Register("i64", "1")
+        for extent, size in zip(rest, entry.tile, strict=False):
+            units = w.binary(
+                "mul", units, w.binary("udiv", w.binary("add", extent, size - 1), size)
+            )
+        each = entry.cost or 1 + work(walk(interior_of(kernel))) // (2 * _along(kernel))
+        skipped = w.label("empty")
+        w.proceed_if(w.compare("icmp ne", units, 0), skipped, likely=True)
+        self._put(rest[len(kernel.extents) :], CPU_WORDS)
+        cost = w.binary("add", w.binary("mul", iterations, each), 1)
+        numbers = (
+            Register("ptr", f"@{entry.entry}"),
+            units,
+            cost,
+            Register("i64", f"{entry.greedy:d}"),
+        )
+        self.safepoints.leave_if(w.call("i32", "treadle_launch", _STATE, self._words, *numbers))
+        w.start(skipped)
+
+
+def _along(kernel: Kernel) -> int:
+    """How many iterations of its loops a kernel runs at once."""
+    return 1 if kernel.mapping.across_items else kernel.mapping.width

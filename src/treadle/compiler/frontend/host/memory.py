@@ -1,0 +1,59 @@
+"""Arrays on the heap. `passes/roots.py` later tells each allocation which of them are live."""
+
+import functools
+from collections.abc import Sequence
+
+from treadle.compiler.frontend import elements
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.open_arrays import Expression
+from treadle.compiler.frontend.static_arrays import scratch
+from treadle.compiler.frontend.values import Array, literal
+from treadle.compiler.ir.nodes import Constant, Effect, Operand, Value, integer
+from treadle.compiler.ir.types import FLOAT64, INT64, POINTER, Type
+from treadle.compiler.requests import ALLOCATE
+
+# No machine has so many bytes, so an array whose size would overflow asks for this and fails.
+_TOO_MANY = 1 << 62
+
+
+def call_runtime(
+    context: Context, operation: str, arguments: Sequence[Operand], types: Sequence[Type] = ()
+) -> tuple[Value, ...]:
+    """Emit an `Effect`. That of an allocation says how it fails."""
+    assert context.host is not None
+    context.host.calls += 1
+    results = tuple(map(Value, types))
+    message = ("no room for an array of ", arguments[0], " bytes")
+    detail = context.failure("MemoryError", *message)[0] if operation == ALLOCATE else ""
+    context.emit(Effect(results, operation, tuple(arguments), context.at, detail))
+    return results
+
+
+def packed(context: Context, pointer: Operand, sizes: Sequence[Operand], type: Type) -> Array:
+    """The array in C order at a pointer that the runtime has just given."""
+    strides: list[Operand] = [integer(type.size)]
+    for size in reversed(sizes[1:]):
+        strides.insert(0, context.let("mul", strides[0], size))
+    context.open_arrays.chosen.add(pointer)
+    layout = tuple(sizes), tuple(strides[: len(sizes)])
+    return Array(type, pointer, integer(0), *layout, True, False, frozenset())
+
+
+def blank(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool) -> Array:
+    """`np.zeros` or `np.empty`. What is only read, and at once, needs no memory."""
+    array = allocate(context, sizes, type, zeroed)
+    zero = elements.cast(context, literal(0), (type, False))
+    mark = scratch.filled(context, lambda: None)
+    context.open_arrays.expressions[array] = Expression(lambda _: zero, mark, (), 0)
+    return array
+
+
+def allocate(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool = False) -> Array:
+    """A new array of sizes that are not negative."""
+    let, multiply = context.let, functools.partial(context.let, "mul", exact=True)
+    factors = [integer(type.size), *sizes]
+    estimate = functools.reduce(multiply, (let("convert", n, type=FLOAT64) for n in factors))
+    fits = let("lt", estimate, Constant(FLOAT64, float(_TOO_MANY)))
+    size = let("select", fits, functools.reduce(multiply, factors), integer(_TOO_MANY))
+    (pointer,) = call_runtime(context, ALLOCATE, (size, Constant(INT64, int(zeroed))), (POINTER,))
+    return packed(context, pointer, sizes, type)

@@ -1,0 +1,272 @@
+"""Hands values to Python: a function's result, and the arguments of a library's routine."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from treadle.capture.fingerprints import is_versioned
+from treadle.compiler.frontend import elements, flow, heap, operators, promotion
+from treadle.compiler.frontend.context import Context, Unreachable
+from treadle.compiler.frontend.host import memory
+from treadle.compiler.frontend.signatures import descendants
+from treadle.compiler.frontend.static_arrays import vectors
+from treadle.compiler.frontend.values import (
+    UNSET,
+    AbstractValue,
+    Array,
+    Complex,
+    Compound,
+    Dict,
+    List,
+    Record,
+    Scalar,
+    Stack,
+    StaticObject,
+    TaggedUnion,
+    Tuple,
+    rebuilt,
+)
+from treadle.compiler.ir.nodes import Jump, Operand, integer
+from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32, UINT64, Type
+from treadle.compiler.job import Slot
+from treadle.compiler.requests import COLLECT, LEAF, REQUEST, Action, Leaf, Request, Template
+
+
+def dtype_text(dtype: np.dtype[Any]) -> str:
+    return json.dumps(_spelled(dtype))
+
+
+def _spelled(dtype: np.dtype[Any]) -> Any:
+    if dtype.names is None:
+        return dtype.str
+    fields: Any = dtype.fields
+    return {
+        "names": dtype.names,
+        "formats": [(_spelled(dtype[name].base), dtype[name].shape) for name in dtype.names],
+        "offsets": [fields[name][1] for name in dtype.names],
+        "itemsize": dtype.itemsize,
+    }
+
+
+class Message:
+    """The words of one request's leaves."""
+
+    def __init__(self, context: Context) -> None:
+        assert context.host is not None
+        self._context, self._host = context, context.host
+        self.words: list[Operand] = []
+
+    def template(self, aval: AbstractValue) -> Template:
+        """Add a value's leaves. It must have one form: see `for_each_form`."""
+        context = self._context
+        match aval := operators.usable(context, heap.current(context, aval)):
+            case Scalar() | Complex():
+                return self._number(aval)
+            case Array():
+                return self._array(aval)
+            case StaticObject():
+                return self._object(aval)
+            case Tuple(items, cls) if cls is not None:
+                return ("named tuple", *map(self.template, (cls, *items)))
+            case Tuple(items):
+                return ("list" if isinstance(aval, List) else "tuple", *map(self.template, items))
+            case Stack():
+                return self._stack(aval)
+            case Dict(items):
+                return self._dict(items)
+            case Record(cls, fields):
+                return ("instance", self.template(cls), self._dict(fields))
+            case Compound("range" | "slice" as kind, parts):
+                return ("builtin", kind, *map(self.template, parts))
+        context.fail(
+            f"{aval.describe()} cannot be handed to Python",
+            "Return numbers, arrays, or tuples, lists, dicts and objects of those.",
+        )
+
+    def _dict(self, items: Mapping[Any, AbstractValue]) -> Template:
+        pairs = ((key, aval) for key, aval in items.items() if aval is not UNSET)
+        return ("dict", *(t for k, v in pairs for t in (self._key(k), self.template(v))))
+
+    def _key(self, key: Any) -> Template:
+        if isinstance(key, tuple):
+            return ("tuple", *map(self._key, key))
+        return self._object(StaticObject(key))
+
+    def _stack(self, stack: Stack) -> Template:
+        array = vectors.duplicate(self._context, stack)
+        return ("method", "tolist", self.template(array))
+
+    def _dtype(self, type: Type) -> int:
+        text, known = dtype_text(elements.numpy_dtype(type)), self._host.dtypes
+        return known.setdefault(text, 1 + len(known))
+
+    def _add(self, kind: Leaf, *words: Operand, dtype: int = 0) -> Template:
+        self.words += (integer(kind.header(len(words), dtype)), *words)
+        return LEAF
+
+    def _number(self, number: Scalar | Complex) -> Template:
+        context, (type, weak) = self._context, elements.kind_of(number)
+        parts = [part.operand for part in number.children() or (number,)]  # type: ignore[attr-defined]
+        if type == BOOL:
+            return self._add(Leaf.BOOL, *parts)
+        if isinstance(weak, Type) and weak != BOOL:  # It is exact, so NumPy's type may not hold it.
+            fits = promotion.within(context, parts[0], weak)
+            headers = (integer(Leaf.SCALAR.header(1, self._dtype(t))) for t in (weak, INT64))
+            self.words += (context.let("select", fits, *headers), *parts)
+            return LEAF
+        if weak:
+            return self._add({"i": Leaf.INT, "f": Leaf.FLOAT, "c": Leaf.COMPLEX}[type.kind], *parts)
+        if type == elements.COMPLEX64:
+            let = context.let
+            low, high = (let("convert", let("bitcast", p, type=UINT32), type=UINT64) for p in parts)
+            parts = [let("or", low, let("shl", high, let("convert", integer(32), type=UINT64)))]
+        return self._add(Leaf.SCALAR, *parts, dtype=self._dtype(type))
+
+    def address_of(self, read: int) -> Operand:
+        """That of the Python object which a read has found."""
+        known = self._host.objects
+        if read not in known:
+            known[read] = self._context.parameter(Slot(read, "object", 0, "int64"), INT64)
+        return known[read]
+
+    def _array(self, array: Array) -> Template:
+        """An argument that is handed back whole is that very object."""
+        context, let = self._context, self._context.let
+        owner: Operand = integer(0)
+        header = Leaf.ARRAY.header(3 + 2 * len(array.shape), self._dtype(array.dtype))
+        chosen: Operand = integer(header)
+        layout = (array.offset, *array.shape, *array.strides)
+        for origin in sorted(array.origins):
+            given = context.avals[origin]
+            assert isinstance(given, Array)
+            same = let("eq", array.pointer, given.pointer)
+            if given.type_key() == array.type_key():
+                whole = same
+                for pair in zip(layout, (given.offset, *given.shape, *given.strides), strict=True):
+                    whole = let("and", whole, let("eq", *pair))
+                # Another argument may start at the same address.
+                same = let("or", whole, let("and", same, let("eq", owner, integer(0))))
+                chosen = let("select", whole, integer(header - Leaf.ARRAY + Leaf.OBJECT), chosen)
+            else:
+                same = let("and", same, let("eq", owner, integer(0)))
+            owner = let("select", same, self.address_of(origin), owner)
+        self.words += (chosen, owner, array.pointer, *layout)
+        return LEAF
+
+    def _object(self, found: StaticObject) -> Template:
+        value = found.value
+        if value is None or type(value) in (str, int, float, bool):
+            return ("constant", value)
+        if found.read is not None:
+            return self._add(Leaf.OBJECT, self.address_of(found.read))
+        if isinstance(value, np.dtype):
+            return ("dtype", dtype_text(value))
+        if value is Ellipsis:
+            return ("library", "builtins", "Ellipsis")
+        module, name = getattr(value, "__module__", "numpy"), getattr(value, "__name__", "")
+        if is_versioned(module) and getattr(sys.modules.get(module), name, None) is value:
+            return ("library", module, name)
+        self._context.fail(f"{found.describe()} cannot be handed to Python")
+
+    def send(
+        self, action: Action, request: Request, types: Sequence[Type] = ()
+    ) -> Sequence[Operand]:
+        if action >= Action.RETURN:
+            known = self._host.requests
+            self._add(Leaf.INT, integer(known.setdefault(request, len(known))))
+        return memory.call_runtime(self._context, REQUEST, (integer(action), *self.words), types)
+
+
+def for_each_form(
+    context: Context, aval: AbstractValue, use: Callable[[AbstractValue], AbstractValue]
+) -> AbstractValue:
+    """`use` a value, on one path for each type that its parts may have."""
+    aval = heap.current(context, aval)
+    choices = (p for p in descendants(aval) if isinstance(p, TaggedUnion) or _has_variant(p))
+    choice = next(choices, None)
+    if choice is None:
+        return use(aval)
+
+    def settled(part: AbstractValue, option: AbstractValue) -> AbstractValue:
+        return (
+            option
+            if part is choice
+            else rebuilt(part, [settled(c, option) for c in part.children()])
+        )
+
+    def go_on(option: AbstractValue) -> AbstractValue:
+        new = settled(aval, option)
+        return for_each_form(context, _detached(new), use)
+
+    if isinstance(choice, TaggedUnion):
+        return flow.switch(context, choice.tag.operand, choice.options, go_on)
+    assert isinstance(choice, Scalar) and choice.variant is not None
+    variant = choice.variant
+    return flow.choose(
+        context,
+        variant.where,
+        lambda: go_on(promotion.as_variant(context, variant)),
+        lambda: go_on(promotion.plain(choice)),
+    )
+
+
+def _has_variant(aval: AbstractValue) -> bool:
+    return isinstance(aval, Scalar) and aval.variant is not None
+
+
+def _detached(aval: AbstractValue) -> AbstractValue:
+    """A copy that the heap knows nothing of."""
+    parts = aval.children()
+    return aval.with_children([*map(_detached, parts)]) if aval.holds_mutable else aval
+
+
+def give_back(context: Context, result: AbstractValue) -> NoReturn:
+    """End the function with this result."""
+    host = context.host
+    assert host is not None
+
+    def send(result: AbstractValue) -> AbstractValue:
+        message = Message(context)
+        template, action = message.template(result), Action.RETURN
+        if template == LEAF:
+            action = Action.RETURN_LEAF
+        elif template[0] == "tuple" and all(part == LEAF for part in template[1:]):
+            action = Action.RETURN_TUPLE
+        if template != ("constant", None):
+            message.send(action, Request(template))
+        context.emit(Jump(host.exit, (), context.at))
+        raise Unreachable
+
+    for_each_form(context, result, send)
+    raise Unreachable
+
+
+def call(
+    context: Context,
+    function: AbstractValue,
+    arguments: Sequence[AbstractValue],
+    keywords: Mapping[str, AbstractValue],
+    answers: Sequence[tuple[Type, int]] = (),
+) -> Sequence[AbstractValue]:
+    """Have Python make a call. `answers` are its results' types and ranks, as in `Request`."""
+    if answers:
+        memory.call_runtime(context, COLLECT, (integer(0), integer(0)))
+    message = Message(context)
+    given = message.template(Tuple((function, Tuple(tuple(arguments)), Dict(dict(keywords)))))
+    request = Request(given, tuple((type.name, rank) for type, rank in answers))
+    layouts = [
+        [POINTER, *[INT64] * rank] if rank >= 0 else [elements.part_type(t)] * (1 + (t.kind == "c"))
+        for t, rank in answers
+    ]
+    words = iter(message.send(Action.CALL, request, [t for types in layouts for t in types]))
+    results: list[AbstractValue] = []
+    for (type, rank), types in zip(answers, layouts, strict=True):
+        first, *rest = (next(words) for _ in types)
+        if rank >= 0:
+            results.append(memory.packed(context, first, rest, type))
+        else:
+            results.append(Complex(Scalar(first), Scalar(rest[0])) if rest else Scalar(first))
+    return results

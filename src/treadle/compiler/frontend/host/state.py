@@ -1,0 +1,30 @@
+"""What the front end collects while it lowers a `tr.jit` function."""
+
+from dataclasses import dataclass, field
+
+from treadle.compiler.ir.nodes import Label, Operand, Value
+from treadle.compiler.job import Job
+from treadle.compiler.requests import HostCode, Request
+from treadle.registry import HOST
+
+# The kinds of device that reach the host's arrays. The tests of offloading empty it.
+SHARING_MEMORY = {HOST}
+
+
+def is_offloaded(job: Job) -> bool:
+    """Whether the arrays are on an accelerator, so that only kernels can reach their elements."""
+    return job.target.device.rpartition(" ")[2] not in SHARING_MEMORY
+
+
+@dataclass(eq=False, repr=False)
+class Host:
+    exit: Label = field(default_factory=Label)  # of the block that a `return` leaves
+    requests: dict[Request, int] = field(default_factory=dict)
+    dtypes: dict[str, int] = field(default_factory=dict)
+    objects: dict[int, Value] = field(default_factory=dict)  # the parameter for each read
+    reduced: list[tuple[Operand, ...]] = field(default_factory=list)  # within the open region
+    calls: int = 0  # of the runtime, so far
+
+    @property
+    def code(self) -> HostCode:
+        return HostCode(tuple(self.requests), tuple(self.dtypes))

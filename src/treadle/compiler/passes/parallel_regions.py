@@ -1,0 +1,215 @@
+"""Outlines the parallel regions of host code as kernels, and leaves launches in their places."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from treadle.compiler.ir.loops import counted_loop
+from treadle.compiler.ir.nodes import (
+    Atomic,
+    Block,
+    Buffer,
+    Constant,
+    Effect,
+    Kernel,
+    Let,
+    Load,
+    Operand,
+    Parameter,
+    Region,
+    Statement,
+    Store,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.traversal import (
+    add_let,
+    defined_in,
+    definitions,
+    duplicate,
+    free_values,
+    joined_operands,
+    reachable,
+    users_of,
+    uses,
+    walk,
+    with_regions,
+)
+from treadle.compiler.ir.types import INT64, POINTER
+from treadle.compiler.job import Slot
+from treadle.compiler.passes.addresses import Aliases
+from treadle.compiler.passes.dce import eliminate_dead_statements
+from treadle.compiler.passes.intervals import Interval
+from treadle.compiler.passes.polynomials import Polynomial, evaluated
+from treadle.compiler.requests import ITEMS, LAUNCH
+
+_MOST_ITEMS = 1 << 56
+
+
+class Outlined(NamedTuple):
+    """A region's body, with the host's values. Its launch takes iterations, extents, and `used`."""
+
+    indices: tuple[Value, ...]
+    region: Region
+    used: tuple[Value, ...]
+    buffers: tuple[Buffer, ...]
+    traits: Sequence[str]
+
+
+def _opening(statement: Statement) -> Effect | None:
+    first = statement.region.body[:1] if isinstance(statement, Block) else ()
+    return next((s for s in first if isinstance(s, Effect) and s.operation == ITEMS), None)
+
+
+def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
+    """A launch's `detail` is its region's number. Needs `inline`.
+
+    A region that uses the host's private memory, or scratch arrays, becomes a nest of loops.
+    """
+    found, lets = list[Outlined](), definitions(host.region)
+    sources = joined_operands(host.region) | {v: [*let.arguments] for v, let in lets.items()}
+    later = users_of(sources)
+    private = reachable([b.pointer for b in host.buffers], later)
+    private = {value for value in private if value.type == POINTER}
+    # Where an item's private memory starts is worked out at the top of the function.
+    own_lets = [
+        s for s in host.region.body if isinstance(s, Let) and host.linear_index in s.arguments
+    ]
+
+    def expanded(block: Block, opening: Effect) -> Sequence[Statement]:
+        body = Region(block.region.body[1:], block.region.yields)
+        free = set(free_values(body))
+        buffers = tuple(b for b in host.buffers if b.pointer in free)
+        is_own = all(
+            b.pointer.serial > opening.results[0].serial and not b.capacity for b in buffers
+        )
+        if not (is_own and private & free <= {b.pointer for b in buffers}):
+            return [_nest(opening, body)]
+        body = Region((*(s for s in own_lets if s.result in free), *body.body), body.yields)
+        inputs = {*opening.results, host.linear_index, *(b.pointer for b in buffers)}
+        used = tuple(value for value in free_values(body) if value not in inputs)
+        found.append(Outlined(opening.results, body, used, buffers, str(opening.detail).split()))
+        ahead: list[Statement] = []
+        iterations, *extents = opening.arguments
+        given = (iterations, *_collapsed(host, found[-1], extents, ahead), *used)
+        return [*ahead, Effect((), LAUNCH, given, block.at, str(len(found) - 1))]
+
+    def rewrite(region: Region) -> Region:
+        body: list[Statement] = []
+        for statement in region.body:
+            if isinstance(statement, Block) and (opening := _opening(statement)):
+                body += expanded(statement, opening)
+            else:
+                body.append(with_regions(statement, rewrite))
+        return Region(body, region.yields)
+
+    return host._replace(region=rewrite(host.region)), found
+
+
+def _nest(opening: Effect, body: Region) -> Statement:
+    for index, extent in reversed([*zip(opening.results, opening.arguments[1:], strict=True)]):
+
+        def turn(counter: Value, _: object, index: Value = index, inner: Region = body) -> Region:
+            return Region(
+                (Let(index, "convert", (counter,), opening.at), *inner.body), inner.yields
+            )
+
+        body = Region((counted_loop((integer(0), extent, 1), (), turn, opening.at),), ())
+    return body.body[0]
+
+
+def _collapsed(
+    host: Kernel, outlined: Outlined, extents: list[Operand], ahead: list[Statement]
+) -> list[Operand]:
+    """Where each array's rows follow one another, the last axis runs on through them."""
+    slopes = _slopes(host, outlined) if len(extents) > 1 else None
+    at = outlined.region.body[0].at if slopes else None
+
+    def let(operation: str, *arguments: Operand) -> Operand:
+        assert at is not None
+        return add_let(ahead, at, operation, *arguments)
+
+    follows: Operand | None = None
+    for axis in reversed(range(len(extents) - 1)) if slopes else ():
+        for outer, inner in dict.fromkeys((each[axis], each[-1]) for each in slopes or ()):
+            same = let("eq", evaluated(outer, let), let("mul", evaluated(inner, let), extents[-1]))
+            follows = same if follows is None else let("and", follows, same)
+        assert follows is not None
+        extents[-1] = let("select", follows, let("mul", extents[-1], extents[axis]), extents[-1])
+        extents[axis] = let("select", follows, integer(1), extents[axis])
+    return extents
+
+
+def _slopes(host: Kernel, outlined: Outlined) -> list[list[Polynomial]] | None:
+    """The bytes by which each access follows each index, unless an index has another use."""
+    kernel = eliminate_dead_statements(host._replace(region=outlined.region, buffers=()))
+    aliases, statements = Aliases(kernel), list(walk(kernel.region))
+    sums = {
+        value: [*let.arguments]
+        for value, let in aliases.lets.items()
+        if let.operation in ("add", "mul") and value.type == INT64
+    }
+    moving, inner = reachable(outlined.indices, users_of(sums)), set[Operand]()
+    for statement in kernel.region.body:
+        inner |= defined_in(statement)
+    slopes, addressing = [], 0
+    for statement in statements:
+        if isinstance(statement, Let) and statement.result in sums:
+            addressing += sum(argument in moving for argument in statement.arguments)
+        elif isinstance(statement, Load | Store) and not moving.isdisjoint(
+            statement.address.indices
+        ):
+            addressing += sum(index in moving for index in statement.address.indices)
+            rest, own = aliases.location(statement).variable, []
+            for index in outlined.indices:
+                slope, rest = rest.divided_by(index)
+                own.append(slope)
+            variables = {variable for slope in own for variable in slope.variables}
+            if variables & (inner | moving) or not moving.isdisjoint(rest.variables):
+                return None
+            slopes.append(own)
+    return slopes if addressing == sum(each in moving for each in uses(kernel.region)) else None
+
+
+def as_kernel(
+    host: Kernel, outlined: Outlined, launch: Effect, ranges: Mapping[Operand, Interval]
+) -> Kernel:
+    """The kernel for a launch. A slot's `read` is the position of its argument there.
+
+    `ranges` are those of the host's values.
+    """
+    rank, accesses = len(outlined.indices), (Load, Store, Atomic)
+    addresses = [s.address for s in walk(outlined.region) if isinstance(s, accesses)]
+    strides = {stride for address in addresses for stride in address.strides}
+    parameters: list[Parameter] = []
+    for axis, extent in enumerate(launch.arguments[1 : 1 + rank]):
+        low, high = (extent.value,) * 2 if isinstance(extent, Constant) else (1, _MOST_ITEMS)
+        bounds = max(int(low), 1), max(int(high), 1)
+        parameters.append(
+            Parameter(Value(INT64), Slot(1 + axis, "extent", axis, "int64"), bounds, 1)
+        )
+    renaming: dict[Operand, Operand] = {}
+    passed: dict[Operand, Value] = {}
+    for position, value in enumerate(outlined.used, 1 + rank):
+        given = launch.arguments[position]
+        if isinstance(given, Value) and given not in passed:
+            passed[given], known = Value(value.type), ranges.get(given)
+            part = "pointer" if value.type == POINTER else "stride" if value in strides else "value"
+            slot = Slot(position, part, 0, "uint64" if value.type == POINTER else value.type.name)
+            limits = (known.low, known.high) if known and value.type == INT64 else None
+            parameters.append(Parameter(passed[given], slot, limits, 1))
+        renaming[value] = passed.get(given, given)
+    indices, lane = tuple(Value(INT64) for _ in range(rank)), Value(INT64)
+    renaming |= dict(zip((*outlined.indices, host.linear_index), (*indices, lane), strict=True))
+    return Kernel(
+        host.name,
+        tuple(parameters),
+        indices,
+        tuple(parameter.value for parameter in parameters[:rank]),
+        lane,
+        None,
+        outlined.buffers,
+        duplicate(outlined.region, renaming),
+        restricted="restricted" in outlined.traits,
+        idempotent="idempotent" in outlined.traits,
+        checked=host.checked,
+    )

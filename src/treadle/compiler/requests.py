@@ -1,0 +1,65 @@
+"""How the host code of a `tr.jit` function hands values to Python, and gets answers.
+
+A value is sent as *leaves*, which are its numbers, arrays and objects, and a *template* says how
+they fit together. In memory a leaf is a header and then its words. `backends/cpu/host.ll` boxes
+them, and `runtime/requests.py` does the rest.
+"""
+
+import enum
+from typing import Any, NamedTuple, TypeAlias
+
+# A tuple that starts with its kind. "leaf" takes the next leaf, and the others are in `assemble`.
+Template: TypeAlias = tuple[Any, ...]
+LEAF: Template = ("leaf",)
+
+# The `Effect`s that call the runtime.
+ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST = "allocate", "collect", "pin", "launch", "request"
+RUNTIME_CALLS = frozenset({ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST})
+# One that opens a parallel region: a `Block` that is to run once for each of its results, which are
+# indices. It takes the iterations that an item's loops make, and then the extents.
+ITEMS = "items"
+
+
+class Leaf(enum.IntEnum):
+    OBJECT = 0
+    BOOL = 1
+    INT = 2
+    FLOAT = 3
+    COMPLEX = 4
+    SCALAR = 5  # one of NumPy's
+    ARRAY = 6  # the argument that it views or 0, its pointer, offset, shape and strides
+
+    def header(self, words: int, dtype: int = 0) -> int:
+        """`dtype` counts from 1 in the function's `dtypes`."""
+        return self | (1 + words) << 8 | dtype << 32
+
+
+class Action(enum.IntEnum):
+    """A request's first word. For the last two, the last leaf is the number of its `Request`."""
+
+    RETURN_LEAF = 0
+    RETURN_TUPLE = 1
+    RETURN = 2
+    CALL = 3
+
+
+class Request(NamedTuple):
+    """`given` is the result to return, or a function with its arguments and keywords.
+
+    A call has `answers`: a dtype's name and a rank for each part of its result. A number's is -1.
+    """
+
+    given: Template
+    answers: tuple[tuple[str, int], ...] | None = None
+
+
+class HostCode(NamedTuple):
+    """What a function's `Interface` has beyond a kernel's."""
+
+    requests: tuple[Request, ...]
+    dtypes: tuple[str, ...]  # as `dtype_text` spells them
+
+    @classmethod
+    def from_fields(cls, fields: tuple[Any, ...]) -> "HostCode":
+        plain = cls(*fields)
+        return plain._replace(requests=tuple(Request(*each) for each in plain.requests))

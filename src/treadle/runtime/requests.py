@@ -1,0 +1,88 @@
+"""Python's side of a `tr.jit` function's requests: it builds results, and calls libraries."""
+
+import builtins
+import json
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.requests import Request, Template
+
+_SEQUENCES = {"tuple": tuple, "list": list}
+
+
+def dtype_from(text: str) -> np.dtype[Any]:
+    """The inverse of the front end's `dtype_text`."""
+    dtype: np.dtype[Any] = np.dtype(_dtype_fields(json.loads(text)))
+    return dtype
+
+
+def _dtype_fields(spelled: Any) -> Any:
+    if isinstance(spelled, str):
+        return spelled
+    formats = [(_dtype_fields(base), tuple(shape)) for base, shape in spelled["formats"]]
+    return spelled | {"formats": formats}
+
+
+def assemble(template: Template, leaves: Iterator[Any]) -> Any:
+    """The value that a template stands for."""
+    kind, *parts = template
+    if kind == "leaf":
+        return next(leaves)
+    if kind == "constant":
+        return parts[0]
+    if kind == "dtype":
+        return dtype_from(parts[0])
+    if kind == "library":
+        return getattr(sys.modules[parts[0]], parts[1])
+    label: str = parts.pop(0) if kind in ("builtin", "method") else ""
+    values = [assemble(item, leaves) for item in parts]
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](values)
+    if kind == "builtin":
+        return getattr(builtins, label)(*values)
+    if kind == "method":
+        return getattr(values[0], label)()
+    if kind == "dict":
+        return dict(zip(values[::2], values[1::2], strict=True))
+    if kind == "named tuple":
+        return tuple.__new__(values[0], values[1:])
+    assert kind == "instance", kind
+    instance = values[0].__new__(values[0])
+    for name, value in values[1].items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
+    """As `ask` in `backends/cpu/host.ll` describes."""
+    request, given = requests[leaves.pop()], leaves[:]
+    leaves.clear()
+    value = assemble(request.given, iter(given))
+    if request.answers is None:
+        leaves.append(value)
+        return b""
+    function, arguments, keywords = value
+    found = function(*arguments, **keywords)
+    parts = found if isinstance(found, tuple | list) else (found,)
+    words = []
+    for part, (dtype, rank) in zip(parts if request.answers else (), request.answers, strict=True):
+        part = np.asarray(part).astype(dtype, casting="safe", copy=False)
+        if rank < 0:
+            pieces = (part.real, part.imag) if part.dtype.kind == "c" else (part,)
+            words += [piece.tobytes().ljust(8, b"\0") for piece in pieces]
+        else:
+            leaves.append(part := _apart(part, [*given, *leaves]))
+            words.append(struct.pack(f"={1 + rank}Q", part.ctypes.data, *part.shape))
+    return b"".join(words)
+
+
+def _apart(array: np.ndarray[Any, Any], others: Sequence[Any]) -> np.ndarray[Any, Any]:
+    """Host code takes each array that it is given to be packed, and to be the only one there."""
+    is_shared = any(isinstance(o, np.ndarray) and np.may_share_memory(array, o) for o in others)
+    flags = array.flags
+    is_fit = flags.c_contiguous and flags.writeable and flags.aligned
+    return array if is_fit and not is_shared else np.array(array, order="C")
