@@ -45,3 +45,32 @@ def test_generated_nests(batch):
     for seed in (*range(25 * batch, 25 * batch + 25), (285, 565, 54)[batch]):
         with pytest.MonkeyPatch.context() as patch:
             loop_nests.check_seed(seed, patch)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_halved_subscripts(run, dtype):
+    def enlarged(out, x, shift):
+        i, j = tr.index()
+        out[i, j] = x[i // 2, (j + shift) // 2 + 1] + x[i, (j + 1) // 4]
+
+    x, (i, j) = np.arange(5 * 43).reshape(5, 43).astype(dtype) % 100, np.ogrid[:5, :81]
+    for shift in range(-2, 4):
+        out, *_ = run(tr.kernel(enlarged).over((5, 81)), np.zeros((5, 81), dtype), x, shift)
+        assert (out == x[i // 2, (j + shift) // 2 + 1] + x[i, (j + 1) // 4]).all()
+
+
+def test_floats_from_bytes_are_checked_only_if_they_may_not_fit(run):
+    def scaled(out, x):
+        i = tr.index()
+        out[i] = min(255, int(x[i] * 1.3 + 0.5))
+
+    def too_far(out, x):
+        i = tr.index()
+        out[i] = int(x[i] * 1.003 + 0.5)
+
+    x = np.arange(256, dtype=np.uint8)
+    out, _ = run(launch := tr.kernel(scaled), x * 0, x)
+    assert out.tolist() == [min(255, int(n * 1.3 + 0.5)) for n in range(256)]
+    assert "ValueError" not in launch.compile_for("cpu", out, x).ir
+    with pytest.raises(OverflowError):
+        run(tr.kernel(too_far), x * 0, x)

@@ -130,3 +130,48 @@ def test_the_first_iteration_to_fail_chooses_the_error():
     x[33:35] = 2, -1
     with pytest.raises(ArithmeticError):
         tr.kernel(checked).over(1)(np.zeros(100), x)
+
+
+@pytest.mark.parametrize(
+    "bad, error", [((math.inf, math.nan), OverflowError), ((math.nan, math.inf), ValueError)]
+)
+def test_a_vector_that_fails_is_run_again_in_turn(bad, error):
+    def truncated(out, x):
+        for i in range(len(x)):
+            out[i] = int(x[i] * 100)
+
+    launch, out, x = tr.kernel(truncated).over(1), np.zeros(100, int), np.linspace(-3, 1e9, 100)
+    launch(out, x)
+    assert out.tolist() == [int(value * 100) for value in x]
+    assert "within_items" in launch.compile_for("cpu:x86-64-v3", out, x).ir
+    x[33:35] = bad
+    with pytest.raises(error):
+        launch(out, x)
+
+
+def test_a_size_that_doubles_up_to_a_length_is_one_word():
+    def butterflies(a):
+        half = 1
+        while half < len(a):
+            for i in range(0, len(a), 2 * half):
+                for j in range(i, i + half):
+                    a[j], a[j + half] = a[j] + a[j + half], a[j] - a[j + half]
+            half *= 2
+
+    launch, (found, expected) = tr.kernel(butterflies).over(1), np.tile(np.arange(256.0), (2, 1))
+    launch(found)
+    butterflies(expected)
+    assert found.tolist() == expected.tolist()
+    assert "within_items" in launch.compile_for("cpu:x86-64-v3", found).ir
+
+
+@pytest.mark.parametrize("limit", [100, 2**62, 2**63 - 1])
+def test_a_size_may_still_double_beyond_a_word(limit):
+    def doubled(out, limit):
+        size = 1
+        while size < limit:
+            size *= 2
+        out[0] = size % 1000003
+
+    tr.kernel(doubled).over(1)(out := np.zeros(1, int), limit)
+    assert out[0] == 2 ** (limit - 1).bit_length() % 1000003

@@ -166,6 +166,8 @@ class VectorAccesses(VectorValues):
         if self.uniform(operands(load)):
             return super().load(load)
         type = load.results[0].type
+        if repeated := self._repeated(load):
+            return self.registers.update({load.results[0]: repeated})
         place = self.place(load, type)
         if load in self._grid_strides:
             step, stride = (
@@ -179,6 +181,35 @@ class VectorAccesses(VectorValues):
                 for v in loaded
             ]
         return self.registers.update(zip(load.results, loaded, strict=True))
+
+    def _repeated(self, load: Load) -> Register | None:
+        """For `x[j // 2]`: the even lanes read neighbouring elements, and so do the odd ones."""
+        w, address, type = self.writer, load.address, load.results[0].type
+        match self._varying_terms(address)[1]:
+            case [(index, Constant(value=stride))] if stride == type.size and type != BOOL:
+                root, offset = split_offset(index, self._lets)
+            case _:
+                return None
+        shift = self._lets.get(root)
+        if not (shift and shift.operation == "shr" and self.masks.full) or load.results[1:]:
+            return None
+        dividend, count = shift.arguments
+        times = {1: 2, 2: 4}.get(int(count.value), 0) if isinstance(count, Constant) else 0
+        is_even = self.uniformity.lane_stride(dividend) == 1 and self.uniform([address.pointer])
+        if not (is_even and 0 < 2 * times <= self.width):
+            return None
+        row = self.pointer(
+            address._replace(
+                indices=tuple(integer(offset) if i is index else i for i in address.indices)
+            )
+        )
+        piece, pieces = vector_type(memory_type(type), self.width // times), []
+        for lane in range(times):
+            own = w.binary("ashr", w.binary("add", self.scalar(dividend), lane), self.scalar(count))
+            start = w.offset(row, w.binary("mul", self.resized(own, "i64"), type.size))
+            pieces.append(w.value(piece, f"load {piece}, {start}, align 1"))
+        order = (k % times * (self.width // times) + k // times for k in range(self.width))
+        return w.shuffle(w.concatenate(pieces), None, order)
 
     def store(self, store: Store) -> None:
         if self.uniform(operands(store)):

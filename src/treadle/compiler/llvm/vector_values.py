@@ -39,7 +39,7 @@ class VectorValues(ScalarEmitter):
         self.set_width(width)
         self._settled: set[Operand] = set()  # those that were emitted ahead of their place
         self._changing: set[Operand] = set()
-        self._lets: dict[Operand, Let] = {}  # tests, and sums with a small constant
+        self._lets: dict[Operand, Let] = {}  # tests, and sums and shifts with a small constant
 
     def set_width(self, width: int) -> None:
         """For what is emitted next. No vector that exists so far may be used there."""
@@ -85,7 +85,7 @@ class VectorValues(ScalarEmitter):
         masks, arguments = self.masks, let.arguments
         if let.result in self._settled:
             return None
-        if let.result.type == BOOL or (let.operation == "add" and _is_near(arguments[1])):
+        if let.result.type == BOOL or (let.operation in ("add", "shr") and _is_near(arguments[1])):
             self._lets[let.result] = let
         if let.operation in VOTES and self.width > 1:
             self.expected.add(let.result)

@@ -29,7 +29,7 @@ from treadle.compiler.ir.traversal import (
 from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64
 from treadle.compiler.passes.partitioning import in_interior
 
-_LIMIT, _MOST_STATEMENTS = 2.0**30, 40
+_LIMIT, _MOST_STATEMENTS = 2.0**30, 64
 
 
 def version_conversions(kernel: Kernel) -> Kernel:
@@ -65,11 +65,7 @@ def version_conversions(kernel: Kernel) -> Kernel:
                 for n, s in enumerate(run)
                 if isinstance(s, Load | Store) and not derived.isdisjoint(s.address.indices)
             ]
-            if (
-                not accesses
-                or accesses[-1] >= _MOST_STATEMENTS
-                or any(map(tested, run[1 : accesses[-1]]))
-            ):
+            if not accesses or accesses[-1] >= _MOST_STATEMENTS:
                 continue
             inside, at, test = run[: accesses[-1] + 1], statement.at, list[Statement]()
             size = add_let(test, at, "abs", real)
@@ -78,7 +74,7 @@ def version_conversions(kernel: Kernel) -> Kernel:
             )
             outputs = tuple(value for each in inside for value in results(each))
             run_of = Region(inside, outputs)
-            usual = run_of._replace(body=inside[1:])  # It is no NaN.
+            usual = rewrite(run_of._replace(body=inside[1:]))  # It is no NaN.
             choice = If(outputs, small, duplicate(usual), duplicate(run_of), at)
             changed = True
             return Region(

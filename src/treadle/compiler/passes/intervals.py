@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from treadle.compiler.ir.types import INT64, Type
 
 _LIMITS_KEPT = 6
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
+_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _BOUNDED_FLOATS = frozenset(
-    {"select", "lookup", "convert", "exact_convert", "min", "max", "abs", *_ROUNDINGS}
+    {"select", "lookup", "convert", "exact_convert", "min", "max", "abs", *_ROUNDINGS, *_ARITHMETIC}
 )
 
 
@@ -110,6 +112,8 @@ def evaluate(let: Let, arguments: Sequence[Interval]) -> Interval:
         return _logic(operation, a, b)
     if operation in ("convert", "exact_convert"):
         return _convert(a, let.arguments[0].type, type)
+    if type.is_float and operation in _ARITHMETIC:
+        return _rounded(let, a, b)
     if type.is_float:
         return _float(operation, a, b)
     result = _integer(operation, a, b, type)
@@ -132,6 +136,17 @@ def _convert(a: Interval, source: Type, type: Type) -> Interval:
     if a.nan or not (type.least <= a.low and a.high <= type.greatest):
         return anything(type)
     return Interval(int(a.low), int(a.high), False, () if source.is_float else a.limits)
+
+
+def _rounded(let: Let, a: Interval, b: Interval) -> Interval:
+    """Rounding keeps order. Nothing is known where operations may be fused or reordered."""
+    type = let.result.type
+    if a.nan or b.nan or let.rounding in ("fuse", "fast") or type.bits < 32:
+        return anything(type)
+    if not math.isfinite(a.high - a.low + (b.high - b.low)):
+        return anything(type)
+    corners = [_ARITHMETIC[let.operation](float(x), float(y)) for x in a[:2] for y in b[:2]]
+    return Interval(constant(type, min(corners)).value, constant(type, max(corners)).value)
 
 
 def _float(operation: str, a: Interval, b: Interval) -> Interval:

@@ -25,7 +25,6 @@ from treadle.compiler.ir.nodes import (
     TRUE,
     Block,
     Check,
-    CheckKind,
     Constant,
     For,
     If,
@@ -59,10 +58,11 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.ir.types import BOOL, INT64, POINTER
 from treadle.compiler.passes.addresses import Aliases, Location, element_size
+from treadle.compiler.passes.ordered_checks import fails_before_storing, may_fail_early
 from treadle.compiler.passes.partitioning import in_interior, interior_of, with_loops_replaced
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.passes.recurrence_slicing import Handover, Slices, slice_recurrence
-from treadle.compiler.passes.search_vectorisation import SearchLoop
+from treadle.compiler.passes.search_vectorisation import SearchLoop, skip_vectors
 from treadle.compiler.passes.vector_payoff import Payoff, estimate_payoff
 
 _ORDERED = ("min", "max")
@@ -83,6 +83,7 @@ class VectorLoop:
         # Fixed elements, as distances from where a store starts, which it must never reach.
         self._obstacles: set[tuple[Polynomial, int]] = set()
         self._lags = False  # whether an iteration reads what a later one overwrites
+        self._retreats = False  # whether a vector in which a check fails is left to the original
         self._inside = list(walk(parts.iteration))
         self._changing = defined_in(loop)
         self._variables = [value for value in loop.carried if value is not loop.counter]
@@ -102,6 +103,9 @@ class VectorLoop:
         if not planned._is_plain():
             return None
         is_independent = planned._is_independent()
+        if not may_fail_early(planned._inside):
+            planned._retreats = not planned._variables and fails_before_storing(parts.iteration)
+            return planned if planned._retreats and is_independent else None
         if is_independent and planned._finds_reductions():
             return planned
         return planned if planned._finds_slices(is_independent) else None
@@ -119,15 +123,8 @@ class VectorLoop:
         return (self.loop.trip_count or _SHORTEST) >= _SHORTEST and self.payoff.gain >= 0
 
     def _is_plain(self) -> bool:
-        """A failed check may come sooner than it would have. Unless all are implicit, they must
-        therefore all raise the same.
-        """
         kinds = Let | Load | Store | If | Block | Jump | Loop | Check
         allowed = all(isinstance(statement, kinds) for statement in self._inside)
-        checks = [statement for statement in self._inside if isinstance(statement, Check)]
-        if any(check.kind is CheckKind.OTHER for check in checks):
-            errors = {(check.failure.exception, check.failure.message) for check in checks}
-            allowed &= len(errors) == 1 and not any(check.payload for check in checks)
         results = {*self._next_values()}
         needed = self._changing.intersection(free_values(self.parts.exit))
         counts = self.loop.counter.type == INT64
@@ -264,6 +261,8 @@ class VectorLoop:
             return [*ahead, If((), is_long, self._overlapping_form(lane, width), NOTHING, at), loop]
         if self.is_outer:  # Lanes that are off would make a vector slower than so few iterations.
             safe = let("and", safe, let("le", integer(_FEWEST_LANES), length))
+        if self._retreats:
+            return [*ahead, *skip_vectors(loop, self.parts.iteration, lane, width, safe)]
         vector = self._vector_form(lanes, masks_cost)
         if safe is TRUE and not self._extremes():
             return vector.body

@@ -3,13 +3,17 @@
 The original loop then starts at the first vector that has a match, or at the last few iterations.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.compiler.ir.loops import NOTHING, Rotated, counted_loop, take_apart
 from treadle.compiler.ir.nodes import (
+    TRUE,
     Block,
+    Check,
+    Constant,
     For,
     If,
     Jump,
@@ -34,7 +38,6 @@ class SearchLoop(NamedTuple):
     """A loop that carries only its counter, and does nothing unless `found` holds."""
 
     loop: For
-    step: int
     test: Region  # which yields `found`
 
     @classmethod
@@ -56,32 +59,51 @@ class SearchLoop(NamedTuple):
             return fixed and slope.constant in (0, element_size(load), -element_size(load))
 
         loads = (statement for statement in test.body if isinstance(statement, Load))
-        return cls(loop, parts.step, test) if all(map(is_contiguous, loads)) else None
+        return cls(loop, test) if all(map(is_contiguous, loads)) else None
 
     def rewritten(self, lane: Value, width: int) -> Sequence[Statement]:
-        """At least one iteration is left, since a `For` always runs its first."""
-        loop, at, step, label = self.loop, self.loop.at, self.step, Label()
-        onward = "add" if step > 0 else "sub"
-        body: list[Statement] = []
-        length = add_let(body, at, "sub", *(loop.stop, loop.start)[::step])
-        skipped = add_let(
-            body, at, "and", add_let(body, at, "add", length, integer(-1)), integer(-width)
-        )
-        end = add_let(body, at, onward, loop.start, skipped)
+        body = list(self.test.body)
+        missed = add_let(body, self.loop.at, "not", *self.test.yields or ())
+        return skip_vectors(self.loop, Region(body, ()), lane, width, missed=missed)
 
-        def iteration(counter: Value, _: object) -> Region:
-            inner: list[Statement] = []
-            index: Operand = add_let(inner, at, onward, counter, lane)
-            test = duplicate(self.test, {loop.counter: index})
-            inner += test.body
-            missed = add_let(inner, at, "not", *test.yields or ())
-            none = add_let(inner, at, "all_lanes", missed)
+
+def skip_vectors(
+    loop: For, work: Region, lane: Value, width: int, safe: Operand = TRUE, missed: Operand = TRUE
+) -> Sequence[Statement]:
+    """If it is `safe`, do the `work` of whole vectors while its checks and `missed` hold for all.
+
+    The loop, which carries only its counter, does the rest. At least one iteration is left, since
+    a `For` always runs its first.
+    """
+    assert isinstance(loop.step, Constant)
+    at, step, label = loop.at, int(loop.step.value), Label()
+    onward = "add" if step > 0 else "sub"
+    body: list[Statement] = []
+    let = functools.partial(add_let, body, at)
+    length = let("sub", *(loop.stop, loop.start)[::step])
+    skipped = let("and", let("add", length, integer(-1)), integer(-width))
+    end = let(onward, loop.start, let("select", safe, skipped, integer(0)))
+
+    def iteration(counter: Value, _: object) -> Region:
+        inner: list[Statement] = []
+
+        def leave_unless(condition: Operand) -> None:
             leave = Region((Jump(label, (counter,), at),), None)
-            return Region((*inner, If((), none, NOTHING, leave, at)), ())
+            inner.append(If((), add_let(inner, at, "all_lanes", condition), NOTHING, leave, at))
 
-        body.append(counted_loop((loop.start, end, step * width), (), iteration, at))
-        resume = Value(INT64)
-        return [Block((resume,), label, Region(body, (end,)), at), replace(loop, initial=(resume,))]
+        index: Operand = add_let(inner, at, onward, counter, lane)
+        copy = duplicate(work._replace(yields=(missed,)), {loop.counter: index})
+        for statement in copy.body:
+            if isinstance(statement, Check):
+                leave_unless(statement.condition)
+            else:
+                inner.append(statement)
+        leave_unless(*copy.yields or ())
+        return Region(inner, ())
+
+    body.append(counted_loop((loop.start, end, step * width), (), iteration, at))
+    resume = Value(INT64)
+    return [Block((resume,), label, Region(body, (end,)), at), replace(loop, initial=(resume,))]
 
 
 def _test_of(parts: Rotated) -> Region | None:

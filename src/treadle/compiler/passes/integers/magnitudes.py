@@ -13,6 +13,7 @@ from typing import NamedTuple
 from treadle.compiler.ir.nodes import (
     Constant,
     For,
+    If,
     Kernel,
     Let,
     Loop,
@@ -79,7 +80,8 @@ class Magnitudes:
         self._known[kernel.linear_index] = Bounds(0, 1024)
         self.overflows: set[Operand] = set()
         self._loops: dict[Operand, tuple[Loop, ...]] = {}  # around each value, in order
-        self._survey(kernel.region, ())
+        self._ceilings: dict[Let, Mapping[Operand, Operand]] = {}  # what is known not to be less
+        self._survey(kernel.region, (), {})
         values = [v for v in self._loops if v in self._lets or v in self._joins]
         self._counters = {
             value: self._counter(value)
@@ -100,14 +102,35 @@ class Magnitudes:
         """Whether it needs a second word."""
         return operand.type == INT64 and not self[operand].inside(SIGNED)
 
-    def _survey(self, region: Region, loops: tuple[Loop, ...]) -> None:
+    def _survey(
+        self, region: Region, loops: tuple[Loop, ...], ceilings: Mapping[Operand, Operand]
+    ) -> None:
         for statement in region.body:
+            if isinstance(statement, Let) and ceilings:
+                self._ceilings[statement] = ceilings
             inside = (*loops, statement) if isinstance(statement, Loop) else loops
             carried = statement.carried if isinstance(statement, Loop) else ()
             self._loops |= {value: inside for value in carried if value.type == INT64}
             for inner in regions(statement):
-                self._survey(inner, inside)
+                self._survey(inner, inside, ceilings)
+            if loops and isinstance(statement, If):
+                ceilings = {**ceilings, **self._passed(statement, loops[-1])}
             self._loops |= {value: loops for value in results(statement) if value.type == INT64}
+
+    def _passed(self, branch: If, loop: Loop) -> dict[Operand, Operand]:
+        """What the test of `while size < n` says of a variable, so that `2 * size` is one word."""
+        test, holds = self._lets.get(branch.condition), branch.otherwise.yields is None
+        if test and test.operation == "not":
+            test, holds = self._lets.get(test.arguments[0]), branch.then.yields is None
+        if test and holds and test.operation in ("lt", "le") and test.arguments[0] in loop.carried:
+            return {test.arguments[0]: test.arguments[1]} if test.arguments[0].type == INT64 else {}
+        return {}
+
+    def _as_used(self, operand: Operand, let: Let) -> Bounds:
+        known, ceiling = self[operand], self._ceilings.get(let, {}).get(operand)
+        if ceiling is None or not (known.certain and self[ceiling].certain):
+            return known
+        return known._replace(high=max(min(known.high, self[ceiling].high), known.low))
 
     def _update(self, value: Operand) -> bool:
         """Returns whether a loop's variable has grown."""
@@ -184,7 +207,7 @@ class Magnitudes:
             if operation == "estimated" or unbounded:
                 self.overflows.add(let.result)
             return SIGNED._replace(certain=let.result not in self.overflows)
-        given = [self[argument] for argument in let.arguments]
+        given = [self._as_used(argument, let) for argument in let.arguments]
         if operation in ("select", "lookup"):
             return functools.reduce(Bounds.join, given[1:])
         if (
