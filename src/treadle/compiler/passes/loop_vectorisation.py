@@ -274,7 +274,7 @@ class VectorLoop:
         stores = [s for s in self._inside if isinstance(s, Store)]
         if self._variables or self._hazards or self._obstacles or self._lags or not stores:
             return False
-        if may_raise(self._inside) or not all(store in body for store in stores):
+        if self.slices or may_raise(self._inside) or not all(store in body for store in stores):
             return False
         return all(isinstance(s, Let | Store) for s in body[body.index(stores[0]) :])
 
