@@ -1,6 +1,7 @@
 """A launch of one item has the lanes along its loops, and gives what CPython gives."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -175,3 +176,36 @@ def test_a_size_may_still_double_beyond_a_word(limit):
 
     tr.kernel(doubled).over(1)(out := np.zeros(1, int), limit)
     assert out[0] == 2 ** (limit - 1).bit_length() % 1000003
+
+
+def drift(x, v, first, columns):
+    for i in range(first, len(x)):
+        for k in range(columns):
+            x[i, k] += 0.5 * v[i, k]
+
+
+def test_short_rows_run_as_one_loop_if_they_follow_each_other():
+    launch, random = tr.kernel(drift).over(1), np.random.default_rng(0)
+    dense = [(3, 3, 0, 3), (3, 3, 5, 3), (3, 3, 99, 3), (20, 20, 1, 20)]
+    for width, pitch, first, columns in (*dense, (3, 4, 0, 3), (3, 3, 0, 2), (3, 3, 0, 0)):
+        x, v = random.random((50, width)), random.random((50, pitch))[:, :width]
+        drift(expected := x.copy(), v, first, columns)
+        launch(x, v, first, columns)
+        assert (x == expected).all()
+    with pytest.raises(IndexError):
+        launch(x, v, 0, 21)
+    ir = launch.compile_for("cpu:x86-64-v3", np.ones((50, 3)), np.ones((50, 3)), 0, 3).ir
+    assert re.search(r"store %\d+\[0i32 \* ", ir)
+
+
+def test_columns_are_contiguous_in_fortran_order():
+    def differences(out, x):
+        for j in range(x.shape[1]):
+            for i in range(1, len(x)):
+                out[i, j] = x[i, j] - x[i - 1, j]
+
+    launch, x = tr.kernel(differences).over(1), np.random.default_rng(0).random((18, 140)).T
+    for given in (x, x[::2], x[::-1]):
+        launch(out := np.zeros(given.shape, order="F"), given)
+        assert (out[1:] == np.diff(given, axis=0)).all()
+    assert "within_items" in launch.compile_for("cpu:x86-64-v3", np.zeros_like(x), x).ir

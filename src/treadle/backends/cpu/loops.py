@@ -22,11 +22,13 @@ from treadle.compiler.ir.traversal import uses, walk, work
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.llvm.vector_memory import Simd
 from treadle.compiler.passes.addresses import Aliases, element_size
+from treadle.compiler.passes.axes import is_serial
 from treadle.compiler.passes.bounds_check_elimination import eliminate_bounds_checks
 from treadle.compiler.passes.conversion_versioning import version_conversions
 from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.licm import hoist_invariants
 from treadle.compiler.passes.load_elimination import eliminate_loads
+from treadle.compiler.passes.loop_collapsing import collapse_loops
 from treadle.compiler.passes.loop_counting import count_loops
 from treadle.compiler.passes.loop_splitting import split_loops
 from treadle.compiler.passes.loop_vectorisation import (
@@ -40,6 +42,7 @@ from treadle.compiler.passes.partitioning import (
     interior_of,
     is_partitioned,
     partition_loops,
+    with_unit_strides,
 )
 from treadle.compiler.passes.predictive_commoning import common_loads
 from treadle.compiler.passes.private_layout import interleave_private_memory
@@ -75,6 +78,12 @@ def restructure(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
     inner = partition_loops(inner, typical) if is_partitioned(kernel) else inner
     if (inner := version_conversions(inner)) is not kernel:
         kernel = run_passes(simplify(inner), eliminate_bounds_checks, simplify)
+    if is_serial(kernel):
+        kernel = run_passes(kernel, partial(with_unit_strides, typical=typical), simplify)
+        collapsed = partial(collapse_loops, typical=typical)
+        kernel = run_passes(
+            kernel, _hoisted, simplify, eliminate_dead_statements, collapsed, simplify
+        )
     return run_passes(
         kernel,
         *(_unrolled, simplify, _hoisted, simplify, promote_scalars, common_loads, simplify),
@@ -185,4 +194,7 @@ def _width_along_loops(kernel: Kernel, simd: Simd) -> int:
         if isinstance(plan, VectorLoop)
         for value in plan.reductions
     )
-    return min(simd.register_bits // 32 * (4 if sums else 2), LANE_LIMIT)
+    accesses = (s for plan in plans for s in walk(plan.loop.region) if isinstance(s, Load | Store))
+    maps = all(isinstance(plan, VectorLoop) and not plan.is_outer for plan in plans)
+    is_wide = maps and min(map(element_size, accesses), default=0) == 8
+    return min(simd.register_bits // 32 * (4 if sums else 1 if is_wide else 2), LANE_LIMIT)

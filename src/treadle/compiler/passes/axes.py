@@ -43,12 +43,20 @@ from treadle.compiler.passes.uniformity import analyse_dependence, analyse_unifo
 _LIGHT_LOOP, _LIGHT_KERNEL = 32, 150
 # With 16 registers, four rows of two vectors leave room for the operands.
 _ROWS, _TRANSPOSED_ROWS = 4, 8
+_FEW_ITEMS = 8
 
 
 def last_extents(kernel: Kernel) -> tuple[int, int]:
     """The least and the greatest that the last axis may be."""
     bounds = (p.bounds for p in kernel.parameters if p.value in kernel.extents[-1:] and p.bounds)
     return next(bounds, (1, 1))
+
+
+def is_serial(kernel: Kernel) -> bool:
+    """Whether it has too few items for a vector, so that only its loops can fill one."""
+    return (
+        kernel.group is None and len(kernel.indices) <= 1 and last_extents(kernel)[1] < _FEW_ITEMS
+    )
 
 
 def constant_extent(kernel: Kernel) -> int | None:

@@ -50,6 +50,7 @@ class Facts(NamedTuple):
     ranges: Ranges
     uniformity: Uniformity
     typical: dict[Operand, Interval | None]  # for the inputs and the counters, at first
+    is_serial: bool = False  # whether one item at a time runs on a CPU
 
     def typical_of(self, operand: Operand, depth: int = _DEPTH) -> Interval | None:
         if isinstance(operand, Constant):

@@ -47,6 +47,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.addresses import element_size
+from treadle.compiler.passes.axes import is_serial
 from treadle.compiler.passes.interior import ITERATIONS, Facts, Interior
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
@@ -55,6 +56,7 @@ from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
 
 # Code is copied if it has at most this many statements, and this part of its work is saved.
 _MOST_STATEMENTS, _LEAST_GAIN = 700, 0.05
+_TINY_NEST = 48  # statements of serial code, which are copied for any gain: they may then collapse
 # The tests of a copy that is made for a loop are at most this many.
 _MOST_LOOP_CONDITIONS = 24
 _ANY_WORK = 1 << 60
@@ -189,6 +191,31 @@ def with_loops_replaced(region: Region, new: Mapping[Loop, Sequence[Statement]])
 
 def restrict_interior(kernel: Kernel, limits: Mapping[Value, int]) -> Kernel:
     """Leave to the edges any launch in which one of these parameters is further from zero."""
+    return _within(kernel, {value: (-limit, limit) for value, limit in limits.items()})
+
+
+def with_unit_strides(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
+    """Stride versioning: the interior takes an axis to be contiguous if it typically is.
+
+    That is the first axis of an array in Fortran's order. Run `simplify` afterwards.
+    """
+    strides = {p.value for p in kernel.parameters if p.slot.part == "stride"}
+    sizes = {
+        stride: element_size(access)
+        for access in (walk(interior_of(kernel)) if is_partitioned(kernel) else ())
+        if isinstance(access, Load | Store)
+        for stride in access.address.strides
+        if isinstance(stride, Value) and stride in strides
+        if typical.get(stride) == element_size(access)
+    }
+    if not sizes:
+        return kernel
+    known: dict[Operand, Operand] = {stride: integer(size) for stride, size in sizes.items()}
+    kernel = in_interior(kernel, lambda copy: substituted(copy, known))
+    return _within(kernel, {stride: (size, size) for stride, size in sizes.items()})
+
+
+def _within(kernel: Kernel, limits: Mapping[Value, tuple[int, int]]) -> Kernel:
     choice = _choice(kernel)
     if choice is None or not limits:
         return kernel
@@ -198,8 +225,8 @@ def restrict_interior(kernel: Kernel, limits: Mapping[Value, int]) -> Kernel:
     )
     test: list[Statement] = []
     let, holds = functools.partial(add_let, test, vote.at), vote.arguments[0]
-    for value, limit in limits.items():
-        within = let("and", let("le", integer(-limit), value), let("le", value, integer(limit)))
+    for value, (low, high) in limits.items():
+        within = let("and", let("le", integer(low), value), let("le", value, integer(high)))
         holds = let("and", holds, within)
     body[position : position + 1] = (*test, replace(vote, arguments=(holds,)))
     return kernel._replace(region=kernel.region._replace(body=body))
@@ -218,7 +245,13 @@ def facts_of(
 ) -> Facts:
     typical: dict[Operand, Interval | None] = {v: Interval(n, n) for v, n in numbers.items()}
     lets, ranges = definitions(kernel.region), find_ranges(kernel)
-    facts = Facts(lets, ranges, uniformity or analyse_uniformity(kernel), typical)
+    facts = Facts(
+        lets,
+        ranges,
+        uniformity or analyse_uniformity(kernel),
+        typical,
+        uniformity is None and is_serial(kernel),
+    )
 
     def middle(low: Interval | None, high: Interval | None) -> Interval | None:
         if low is None or high is None:
@@ -260,7 +293,8 @@ def _partitioned(region: Region, facts: Facts, vote: str, bonus: int) -> list[St
         return None
     interior = Interior(region, facts)
     gain, conditions = interior.gain + bonus, len(interior.conditions)
-    if gain <= _LEAST_GAIN * sum(_work(s) * ITERATIONS**depth for s, depth in statements):
+    least = 0 if facts.is_serial and len(statements) <= _TINY_NEST else _LEAST_GAIN
+    if gain <= least * sum(_work(s) * ITERATIONS**depth for s, depth in statements):
         return None
     if vote == "all_lanes" and (conditions > _MOST_LOOP_CONDITIONS or gain < 2 * conditions):
         return None
