@@ -36,8 +36,9 @@ def assemble_each_kernel(monkeypatch):
 
     def compile_for_both(call, changing):
         result, target = compile_here(call, changing), parse_target("cuda:sm_90")
-        llvm = call.compile(target, changing, placeholders=True).llvm
-        assemble(backend_for(target).generate(call.job(target), llvm, True).decode())
+        compiled, job = call.compile(target, changing, placeholders=True), call.job(target)
+        for llvm in compiled.modules if job.is_offloaded else [compiled.llvm]:
+            assemble(backend_for(target).generate(job, llvm, True).decode())
         return result
 
     monkeypatch.setattr(specialise, "_compiled", compile_for_both)

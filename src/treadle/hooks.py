@@ -16,6 +16,8 @@ class Hook:
 
 # The kernels behind the methods of `tr.Array`.
 ARRAY_OPERATORS, ARRAY_REDUCTIONS, ARRAY_ASSIGNMENT = Hook(), Hook(), Hook()
+# An accelerator's versions of NumPy's heavy routines.
+ARRAY_LIBRARIES = Hook()
 # Views of other libraries' arrays.
 FOREIGN_ARRAYS = Hook()
 # What kernels see in place of SciPy's interpolators.

@@ -4,6 +4,7 @@ from types import ModuleType
 
 from treadle.hooks import (
     ARRAY_ASSIGNMENT,
+    ARRAY_LIBRARIES,
     ARRAY_OPERATORS,
     ARRAY_REDUCTIONS,
     FOREIGN_ARRAYS,
@@ -31,6 +32,13 @@ def _array_assignment() -> ModuleType:
     from treadle.tensor.operations import copying
 
     return copying
+
+
+@ARRAY_LIBRARIES.provide
+def _array_libraries() -> ModuleType:
+    from treadle.tensor.operations import libraries
+
+    return libraries
 
 
 @FOREIGN_ARRAYS.provide

@@ -7,13 +7,13 @@ import itertools
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 from treadle import __version__
-from treadle.backends.cpu import pool
-from treadle.backends.cuda import cubins, ptx
+from treadle.backends.cpu import host, pool
+from treadle.backends.cuda import cubins, ptx, queue
 from treadle.backends.recording import recording_to
 from treadle.capture.reads import Recorder, is_captured
 from treadle.cli import layout, scripts, targets
@@ -31,7 +31,7 @@ from treadle.runtime.native.processors import baseline_of, host_target
 from treadle.runtime.race_checks import Occasion
 from treadle.runtime.recording import Recording
 from treadle.runtime.stubs import assembler
-from treadle.runtime.targets import backend_for
+from treadle.runtime.targets import assembled, generate
 from treadle.tensor.operations.placeholders import Placeholder
 
 
@@ -100,6 +100,7 @@ class _Tracer(Recording):
         self.tasks: list[_Task] = []
         self.kept: list[tuple[str, Target]] = []
         self.problems: list[str] = []
+        self._for_functions: tuple[pieces.Piece, ...] = ()
         self._seen: set[tuple[object, Target]] = set()
 
     def add_piece(
@@ -111,6 +112,8 @@ class _Tracer(Recording):
 
     def add_launch(self, request: Request, program: object) -> None:
         name = request.roots[0].__code__.co_name
+        if request.options.is_function:
+            self._for_functions = host.PIECE, host.OFFLOADING, queue.PIECE
         for target in self.targets:
             meant = self.meant_for.get() in (None, target.device)
             if not meant or (program, target) in self._seen:
@@ -136,7 +139,7 @@ class _Tracer(Recording):
     def _add(self, name: str, job: Job, compiled: Compiled, interface: Interface) -> None:
         entry = self.builder.describe(job, interface, compiled.values)
         if entry is not None:
-            build = functools.partial(_build_kernel, job, compiled.llvm)
+            build = functools.partial(_build_kernel, job, compiled.llvm, compiled.modules)
             add = functools.partial(self.builder.add_kernel, name, entry)
             self.tasks.append(_Task(name, job.target, build, add))
 
@@ -162,7 +165,7 @@ class _Tracer(Recording):
     def runtime_tasks(self) -> Iterator[_Task]:
         """The runtime gains nothing from newer processors, and GPU launches need it too."""
         for target in self._hosts():
-            for piece in (pool.PIECE, assembler.PIECE):
+            for piece in (pool.PIECE, assembler.PIECE, *self._for_functions):
                 add = functools.partial(self.builder.add_piece, "runtime", piece.name, target)
                 yield _Task(piece.name, target, functools.partial(_build_piece, piece, target), add)
 
@@ -174,12 +177,13 @@ def _is_moved(recorder: Recorder, position: int) -> bool:
     return bool(array.nbytes > TABLE_BYTES)
 
 
-def _build_kernel(job: Job, llvm: str) -> tuple[list[bytes], str]:
-    code = backend_for(job.target).generate(job, llvm, False)
+def _build_kernel(job: Job, llvm: str, modules: Sequence[str]) -> tuple[list[bytes], str]:
+    code = generate(job, llvm, modules, False)
     if job.target.device == HOST:
         return [code], ""
     try:
-        cubin = ptx.assembled(code, lambda text: cubins.assemble(text, job.target.processor))
+        by_ptxas = functools.partial(cubins.assemble, processor=job.target.processor)
+        cubin = assembled(job, code, lambda text: ptx.assembled(text, by_ptxas))
     except DeviceError as error:
         return [code], f"{error}\nThe bundle holds PTX alone, which the driver compiles on loading."
     return [cubin, code], ""

@@ -23,7 +23,7 @@ from treadle.compiler.passes.specialisation import (
     specialise,
     typical_numbers,
 )
-from treadle.compiler.pipeline import Backend, optimise, verified
+from treadle.compiler.pipeline import Backend, HostBackend, optimise, verified
 from treadle.errors import CompileError
 from treadle.registry import HOST
 
@@ -37,6 +37,7 @@ class Compiled(NamedTuple):
     values: list[Any]  # what each read found
     seconds: dict[str, float]  # by stage
     launched: Sequence[Kernel] = ()  # by a function's host code
+    modules: Sequence[str] = ()  # their LLVM IR, if they are for an accelerator
 
 
 def compile_job(
@@ -48,13 +49,14 @@ def compile_job(
     placeholders: bool | Callable[[Recorder, int], bool] = False,
     lanes: int = 0,
     occasion: Occasion | None = None,
+    host: tuple[HostBackend, Job] | None = None,
 ) -> Compiled:
     """Compile the function `roots[0]` for the arguments after it.
 
     `changing` are captured numbers to pass at launch. `placeholders` says that all arrays, or those
     that it accepts, are to be taken as on the target's device. `lanes` is no part of the job,
     since code for any number of them serves the same calls. Without an `occasion`, the code
-    assumes nothing of its launches but that their arrays keep apart.
+    assumes nothing of its launches but that their arrays keep apart. `host` is for a function.
     """
     times = [time.perf_counter()]
     lowered, recorder = _lower(job, backend, roots, names, set(changing), occasion is not None)
@@ -65,17 +67,19 @@ def compile_job(
             not callable(placeholders) or placeholders(recorder, position)
         ):
             reads[position] = read.on_device(job.target.device)
-    if lowered.host:
-        from treadle.compiler import host_pipeline
+    launched: Sequence[Kernel] = ()
+    modules: Sequence[str] = ()
+    further: dict[str, Any] = {}
+    if host:
+        from treadle.compiler.host_pipeline import HostPipeline
 
-        kernel, launched, sharing = host_pipeline.optimised(
-            job, backend, lowered, recorder, occasion
-        )
+        function = HostPipeline(job, backend, *host, lowered, recorder)
+        kernel, sharing = function.optimised(occasion)
         times.append(time.perf_counter())
-        emitted = backend.emit_function(job, kernel, launched)
+        emitted, modules, further = function.emit(kernel)
+        launched = function.launched
     else:
         kernel, sharing = _optimised(job, backend, lowered, recorder, names, occasion, lanes)
-        launched = ()
         times.append(time.perf_counter())
         emitted = backend.emit(job, kernel, lowered.whole_groups, lanes)
     times.append(time.perf_counter())
@@ -102,10 +106,11 @@ def compile_job(
         reduced_number=lowered.reduced_number,
         sharing=sharing,
         host=lowered.host,
+        **further,
     )
     stages = enumerate(("front end", "passes", "emission"))
     seconds = {stage: times[n + 1] - times[n] for n, stage in stages}
-    return Compiled(kernel, emitted.llvm, interface, recorder.values, seconds, launched)
+    return Compiled(kernel, emitted.llvm, interface, recorder.values, seconds, launched, modules)
 
 
 # CPython maps and unmaps 16 KB of stack each time that calls cross the end of its present block,

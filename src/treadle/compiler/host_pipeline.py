@@ -1,90 +1,180 @@
 """The passes for a `tr.jit` function, which is host code and the kernels that it launches."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from treadle.capture.reads import Recorder
 from treadle.compiler.frontend.entry import Lowered
 from treadle.compiler.ir.functions import rewrite_callees
-from treadle.compiler.ir.nodes import Check, Effect, Kernel, Operand, Region, Statement
+from treadle.compiler.ir.nodes import (
+    Check,
+    Effect,
+    Kernel,
+    Operand,
+    Parameter,
+    Region,
+    Statement,
+    Value,
+    integer,
+)
 from treadle.compiler.ir.printer import show
 from treadle.compiler.ir.traversal import walk, with_regions
-from treadle.compiler.job import Job, Sharing
+from treadle.compiler.ir.types import INT64
+from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.dce import eliminate_dead_code, eliminate_dead_statements
 from treadle.compiler.passes.integers.legalise import legalise_integers
-from treadle.compiler.passes.parallel_regions import as_kernel, outline_regions
+from treadle.compiler.passes.intervals import Interval
+from treadle.compiler.passes.offloading import offload
+from treadle.compiler.passes.parallel_regions import Outlined, as_kernel, outline_regions
 from treadle.compiler.passes.ranges import find_ranges
 from treadle.compiler.passes.roots import add_roots
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
-from treadle.compiler.pipeline import Backend, optimise, verified
-from treadle.compiler.requests import LAUNCH
+from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, verified
+from treadle.compiler.requests import LAUNCH, OFFLOAD, Offload
 
 # What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}
 
 
-def optimised(
-    job: Job, backend: Backend, lowered: Lowered, recorder: Recorder, occasion: Occasion | None
-) -> tuple[Kernel, Sequence[Kernel], Sharing]:
-    """A launch is then given its iterations, its extents, and its kernel's parameters."""
+def _with_effects(kernel: Kernel, change: Callable[[Effect], Effect]) -> Kernel:
+    def changed(statement: Statement) -> Statement:
+        is_effect = isinstance(statement, Effect)
+        return change(statement) if is_effect else with_regions(statement, rewrite)  # type: ignore[arg-type]
 
-    def legalised(kernel: Kernel) -> Kernel:
-        return simplify(verified(legalise_integers(kernel, lowered.sites)))
+    def rewrite(region: Region) -> Region:
+        return Region([*map(changed, region.body)], region.yields)
 
-    def finished(kernel: Kernel, typical: dict[Operand, int], lanes: int) -> Kernel:
-        schedule = functools.partial(
-            backend.schedule, job, typical=typical, lanes=lanes, is_users=True
-        )
-        done = check_memory(optimise(kernel, backend.SIMD, schedule, True), None)
-        return backend.own_passes(done, (), recorder)
+    return kernel._replace(region=rewrite(kernel.region))
 
-    whole = rewrite_callees(lowered.kernel, lambda k: optimise(legalised(k), backend.SIMD))
-    host, outlined = outline_regions(whole)
-    host = eliminate_dead_statements(legalised(host))
-    ranges = find_ranges(host).defined
-    launched, numbers = list[Kernel](), dict[Hashable, int]()
 
-    def linked(launch: Statement) -> Statement:
-        if not (isinstance(launch, Effect) and launch.operation == LAUNCH):
-            return with_regions(launch, rewrite)
+class HostPipeline:
+    """`job` and `backend` are those of the kernels."""
+
+    def __init__(
+        self,
+        job: Job,
+        backend: Backend,
+        host_backend: HostBackend,
+        host_job: Job,
+        lowered: Lowered,
+        recorder: Recorder,
+    ) -> None:
+        self._job, self._backend, self._lowered, self._recorder = job, backend, lowered, recorder
+        self._host_job, self._host_backend = host_job, host_backend
+        self.launched: list[Kernel] = []
+        self._numbers: dict[Hashable, int] = {}
+        self._sites = 0
+
+    def _legalised(self, kernel: Kernel) -> Kernel:
+        return simplify(verified(legalise_integers(kernel, self._lowered.sites)))
+
+    def optimised(self, occasion: Occasion | None) -> tuple[Kernel, Sharing]:
+        """The host code. A launch has its iterations, its extents, and its kernel's parameters."""
+        simd, values = self._backend.SIMD, self._recorder.values
+        whole = rewrite_callees(self._lowered.kernel, lambda k: optimise(self._legalised(k), simd))
+        host, outlined = outline_regions(whole)
+        host = eliminate_dead_statements(self._legalised(host))
+        if self._job.is_offloaded:
+            own = [buffer.pointer for buffer in host.buffers]
+            host = verified(offload(host, outlined, own))
+        link = functools.partial(self._linked, host, outlined, find_ranges(host).defined)
+        host, sharing = self._apart(_with_effects(host, link), occasion)
+        typical = typical_numbers(host, occasion, values)
+        host = add_roots(_finished(self._host_backend, self._host_job, host, typical, 1))
+        return verified(self._by_session(host) if self._job.is_offloaded else host), sharing
+
+    def _linked(
+        self,
+        host: Kernel,
+        outlined: Sequence[Outlined],
+        ranges: Mapping[Operand, Interval],
+        launch: Effect,
+    ) -> Effect:
+        """Compile a launch's kernel, unless one like it has been."""
+        if launch.operation != LAUNCH:
+            return launch
         region = outlined[int(str(launch.detail))]
-        kernel = eliminate_dead_code(legalised(as_kernel(host, region, launch, ranges)))
+        kernel = eliminate_dead_code(self._legalised(as_kernel(host, region, launch, ranges)))
         given = [launch.arguments[parameter.slot.read] for parameter in kernel.parameters]
         kernel = _renumbered(kernel)
         failures = (s.failure for s in walk(kernel.region) if isinstance(s, Check))
         key = (show(kernel), *region.traits, *failures)
-        if (number := numbers.setdefault(key, len(launched))) == len(launched):
-            slots = ((p.value, p.slot) for p in kernel.parameters if p.slot.part in _TYPICAL)
-            typical: dict[Operand, int] = {value: _TYPICAL[slot.part] for value, slot in slots}
-            launched.append(finished(kernel, typical, int("alone" in region.traits)))
-        used = (given[parameter.slot.read] for parameter in launched[number].parameters)
+        if (number := self._numbers.setdefault(key, len(self.launched))) == len(self.launched):
+            known = (p for p in kernel.parameters if p.slot.part in _TYPICAL)
+            typical: dict[Operand, int] = {p.value: _TYPICAL[p.slot.part] for p in known}
+            lanes = int("alone" in region.traits and self._backend.SIMD)
+            self.launched.append(
+                _finished(self._backend, self._job_for(kernel), kernel, typical, lanes)
+            )
+        used = (given[parameter.slot.read] for parameter in self.launched[number].parameters)
         head = launch.arguments[: 1 + len(kernel.indices)]
         return replace(launch, arguments=(*head, *used), detail=str(number))
 
-    def rewrite(region: Region) -> Region:
-        return Region([*map(linked, region.body)], region.yields)
+    def _job_for(self, kernel: Kernel) -> Job:
+        group = kernel.group and kernel.group.shape
+        return self._job._replace(geometry=Geometry(_rank_of(kernel), False, group))
 
-    host, sharing = _apart(host._replace(region=rewrite(host.region)), lowered, recorder, occasion)
-    host = finished(host, typical_numbers(host, occasion, recorder.values), 1)
-    return verified(add_roots(host)), launched, sharing
+    def _apart(self, host: Kernel, occasion: Occasion | None) -> tuple[Kernel, Sharing]:
+        """The code may count on its arguments keeping apart, if they do so now."""
+        lowered = self._lowered
+        arrays = tuple(p.slot.read for p in host.parameters if p.slot.part == "pointer")
+        pairs = {(a, b) for a in arrays if a in lowered.written for b in arrays if a != b}
+        if occasion and occasion.keeps_apart(pairs, self._recorder.values):
+            apart = tuple(sorted({*lowered.apart, *pairs}))
+            return host._replace(restricted=True), Sharing(arrays, apart=apart)
+        return host, Sharing(arrays, apart=lowered.apart)
+
+    def _by_session(self, host: Kernel) -> Kernel:
+        """What concerns the device's memory and kernels goes to the session."""
+        session = Parameter(Value(INT64), NATIVE_SESSION, None, 1)
+
+        def redirected(effect: Effect) -> Effect:
+            action = Offload.__members__.get(effect.operation.upper())
+            if action is None:
+                return effect
+            head = [int(action)]
+            if action is Offload.LAUNCH:
+                head += self._sites, int(str(effect.detail))
+                self._sites += 1
+            words = (session.value, *map(integer, head), *effect.arguments)
+            return replace(effect, operation=OFFLOAD, arguments=words)
+
+        return _with_effects(host, redirected)._replace(parameters=(*host.parameters, session))
+
+    def emit(self, host: Kernel) -> tuple[Emitted, Sequence[str], dict[str, Any]]:
+        """The host's module, those of an accelerator's kernels, and more of the `Interface`."""
+        if not self._job.is_offloaded:
+            return self._host_backend.emit_function(self._host_job, host, self.launched), (), {}
+        modules, described = [], []
+        for kernel in self.launched:
+            job = self._job_for(kernel)
+            own = self._backend.emit(job, kernel, False, 0)
+            slots = tuple(parameter.slot for parameter in kernel.parameters)
+            launching = own.failures, False, own.entry, own.lanes, own.cost
+            interface = Interface((), slots, (), (), (), *launching, order=own.order, tile=own.tile)
+            modules.append(own.llvm)
+            described.append((job.geometry, interface._replace(greedy=own.greedy)))
+        further = {"launched": tuple(described), "launch_sites": self._sites}
+        return self._host_backend.emit_function(self._host_job, host, ()), modules, further
+
+
+def _rank_of(kernel: Kernel) -> int:
+    return sum(parameter.slot.part == "extent" for parameter in kernel.parameters)
+
+
+def _finished(
+    backend: Backend, job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int
+) -> Kernel:
+    schedule = functools.partial(backend.schedule, job, typical=typical, lanes=lanes, is_users=True)
+    done = check_memory(optimise(kernel, backend.SIMD, schedule, True), job.geometry.group)
+    return backend.own_passes(done, (), None)
 
 
 def _renumbered(kernel: Kernel) -> Kernel:
     """Each slot's `read` becomes its own position, so that like kernels are written alike."""
     numbered = (p._replace(slot=p.slot._replace(read=n)) for n, p in enumerate(kernel.parameters))
     return kernel._replace(parameters=tuple(numbered))
-
-
-def _apart(
-    host: Kernel, lowered: Lowered, recorder: Recorder, occasion: Occasion | None
-) -> tuple[Kernel, Sharing]:
-    """The code may count on its arguments keeping apart, if they do so now."""
-    arrays = tuple(p.slot.read for p in host.parameters if p.slot.part == "pointer")
-    pairs = {(a, b) for a in arrays if a in lowered.written for b in arrays if a != b}
-    if occasion and occasion.keeps_apart(pairs, recorder.values):
-        apart = tuple(sorted({*lowered.apart, *pairs}))
-        return host._replace(restricted=True), Sharing(arrays, apart=apart)
-    return host, Sharing(arrays, apart=lowered.apart)

@@ -75,6 +75,7 @@ class Options(NamedTuple):
     launch_bounds: tuple[int, int] | None = None  # most threads a group, fewest groups at once
     line_info: bool = False
     is_function: bool = False  # of `tr.jit`
+    device: str | None = None  # where such a function runs if it is given no array
 
 
 class Geometry(NamedTuple):
@@ -99,6 +100,11 @@ class Job(NamedTuple):
     def key(self) -> str:
         """A hash of every field."""
         return hashlib.blake2b(repr(self).encode(), digest_size=16).hexdigest()
+
+    @property
+    def is_offloaded(self) -> bool:
+        """Whether it is a function whose arrays only an accelerator's kernels can reach."""
+        return self.options.is_function and not self.target.description.is_host
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Job":
@@ -135,10 +141,16 @@ class Slot(NamedTuple):
             return capacity(self.formula, lambda slot: Slot(*slot).number(values, extents))
         if self.part == "extent":
             return extents[self.axis]
+        if self.part == "session":  # These follow what the reads have found.
+            return values[self.axis - 2]
         value = values[self.read]
         if self.part in ("shape", "stride"):
             return (value.shape if self.part == "shape" else value.strides)[self.axis]
         return value if self.part == "value" else getattr(value, self.part)
+
+
+# For a function on an accelerator: its session's native part, and the Python object.
+NATIVE_SESSION, SESSION = (Slot(-1, "session", axis, "int64") for axis in (0, 1))
 
 
 class Failure(NamedTuple):
@@ -235,6 +247,9 @@ class Interface(NamedTuple):
     # The items along each axis that a CPU's entry point counts as one, or that a GPU's thread runs.
     tile: tuple[int, ...] = ()
     host: HostCode | None = None
+    # Of a function on an accelerator: its kernels, and at how many places it launches one.
+    launched: tuple[tuple[Geometry, "Interface"], ...] = ()
+    launch_sites: int = 0
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "Interface":
@@ -246,4 +261,5 @@ class Interface(NamedTuple):
             failures=tuple(Failure(*failure) for failure in plain.failures),
             sharing=Sharing.from_fields(plain.sharing),
             host=plain.host and HostCode.from_fields(plain.host),
+            launched=tuple((Geometry(*g), cls.from_fields(own)) for g, own in plain.launched),
         )

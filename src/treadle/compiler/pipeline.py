@@ -60,9 +60,12 @@ class Backend(Protocol):
         """
 
     def own_passes(
-        self, kernel: Kernel, offered: Sequence[Parameter], recorder: Recorder
+        self, kernel: Kernel, offered: Sequence[Parameter], recorder: Recorder | None
     ) -> Kernel:
-        """What follows the shared passes. `offered` are the parameters from before those."""
+        """What follows the shared passes. `offered` are the parameters from before those.
+
+        A kernel that host code launches has no `recorder`.
+        """
 
     def choices(self, job: Job, kernel: Kernel) -> tuple[int, ...]:
         """The values of `lanes` that are worth timing."""
@@ -70,11 +73,15 @@ class Backend(Protocol):
     def emit(self, job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         """Wrap the kernel in the target's entry point."""
 
-    def emit_function(self, job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
-        """The same for a `tr.jit` function. A launch's `detail` counts in `launched`."""
-
     def generate(self, job: Job, llvm: str, assembly: bool) -> bytes:
         """Machine code that the device's runtime can load, or its text."""
+
+
+class HostBackend(Backend, Protocol):
+    """The one that runs host code, wherever the arrays are."""
+
+    def emit_function(self, job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
+        """As `emit`, for a `tr.jit` function. A launch's `detail` counts in `launched`."""
 
 
 def optimise(

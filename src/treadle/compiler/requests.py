@@ -14,7 +14,10 @@ LEAF: Template = ("leaf",)
 
 # The `Effect`s that call the runtime.
 ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST = "allocate", "collect", "pin", "launch", "request"
-RUNTIME_CALLS = frozenset({ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST})
+# Where the arrays are on an accelerator, each of the first four becomes an `OFFLOAD`, and so does a
+# `FETCH`, which waits, and gives the words at a pointer and an offset. See `Offload`.
+OFFLOAD, FETCH = "offload", "fetch"
+RUNTIME_CALLS = frozenset({ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD})
 # One that opens a parallel region: a `Block` that is to run once for each of its results, which are
 # indices. It takes the iterations that an item's loops make, and then the extents.
 ITEMS = "items"
@@ -41,6 +44,16 @@ class Action(enum.IntEnum):
     RETURN_TUPLE = 1
     RETURN = 2
     CALL = 3
+
+
+class Offload(enum.IntEnum):
+    """The word after the session's. A launch then starts with its site and its kernel."""
+
+    ALLOCATE = 0
+    COLLECT = 1
+    PIN = 2
+    LAUNCH = 3
+    FETCH = 4
 
 
 class Request(NamedTuple):

@@ -21,7 +21,7 @@ from treadle.runtime.native import toolchain
 from treadle.runtime.native.processors import host_target
 from treadle.runtime.program import Program
 from treadle.runtime.race_checks import Occasion, RaceChecker
-from treadle.runtime.targets import backend_for, parse_target
+from treadle.runtime.targets import generate, parse_target
 
 if TYPE_CHECKING:
     from treadle.runtime.stubs.assembler import Stub
@@ -240,9 +240,9 @@ class Dispatcher:
         if checker.needs_wary_code(compiled.values, call.extents, call.request.names):
             wary = call.request._replace(occasion=Occasion(call.extents, wary=True))
             compiled = wary.compile(machine, placeholders=True)
-        assembly = backend_for(machine).generate(call.request.job(machine), compiled.llvm, True)
+        assembly = generate(call.request.job(machine), compiled.llvm, compiled.modules, True)
         text = "\n".join(map(show, (compiled.kernel, *compiled.launched)))
-        return Compilation(text, compiled.llvm, assembly.decode())
+        return Compilation(text, "\n".join((compiled.llvm, *compiled.modules)), assembly.decode())
 
     def _call(self, over: Range, arguments: tuple[Any, ...]) -> _Call:
         extents, source, signature = over.extents, 0, self.signature

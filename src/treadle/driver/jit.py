@@ -73,7 +73,7 @@ def jit(
     Its array expressions are fused, and use all the cores. The options are those of `tr.kernel`.
     """
     flags = (bool(checks), bool(fastmath), None if fma is None else bool(fma))
-    options = Options(*flags, is_function=True)
+    options = Options(*flags, is_function=True, device=device)
     return (
         functools.partial(Function, options=options)
         if function is None

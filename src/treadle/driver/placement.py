@@ -5,13 +5,18 @@ from typing import Any
 
 from treadle.capture.arrays import DeviceArray, is_writable
 from treadle.capture.reads import is_captured, name_of
-from treadle.compiler.job import Interface
+from treadle.compiler.job import TABLE_BYTES, Interface
 from treadle.registry import HOST
-from treadle.runtime.devices import Device, host
+from treadle.runtime.devices import Device, find_device, host
 
 
-def device_for(interface: Interface, values: Sequence[Any], names: Sequence[str]) -> Device:
-    """The one device that all the arrays are on, apart from small captured host tables."""
+def device_for(
+    interface: Interface, values: Sequence[Any], names: Sequence[str], named: str | None = None
+) -> Device:
+    """The one device that all the arrays are on, apart from small captured host tables.
+
+    If there are no others, it is the one that is `named`.
+    """
     accelerators: dict[Device, int] = {}
     hosted = []
     for read in interface.arrays:
@@ -20,7 +25,8 @@ def device_for(interface: Interface, values: Sequence[Any], names: Sequence[str]
         else:
             hosted.append(read)
     if not accelerators:
-        return host()
+        is_free = named and all(_is_table(interface, values, read) for read in hosted)
+        return find_device(named) if named and is_free else host()
     (device, first), *others = accelerators.items()
     room = device.description.table_bytes
 
@@ -48,6 +54,11 @@ def device_for(interface: Interface, values: Sequence[Any], names: Sequence[str]
             f" Captured host arrays travel with a launch only up to {room} bytes in all.",
         )
     return device
+
+
+def _is_table(interface: Interface, values: Sequence[Any], read: int) -> bool:
+    is_small = values[read].nbytes <= TABLE_BYTES
+    return is_small and is_captured(interface.reads, read) and read not in interface.written
 
 
 def require_writable(interface: Interface, values: Sequence[Any], names: Sequence[str]) -> None:

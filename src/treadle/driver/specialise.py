@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray
@@ -18,11 +18,11 @@ from treadle.driver.statistics import COUNTS
 from treadle.errors import CompileError, DeviceError, ErrorCode, code_of, coded_error
 from treadle.interrupts import interruptible
 from treadle.runtime import system
-from treadle.runtime.devices import OPENED, Device, host
+from treadle.runtime.devices import OPENED, Accelerator, Device, find_device, host
 from treadle.runtime.native import toolchain
 from treadle.runtime.program import Program
 from treadle.runtime.race_checks import Occasion
-from treadle.runtime.targets import backend_for
+from treadle.runtime.targets import assembled, backend_for, generate, host_of
 
 if TYPE_CHECKING:
     from treadle.compiler.compilation import Compiled
@@ -52,6 +52,17 @@ class Request(NamedTuple):
     def suits(self, interface: Interface, values: Sequence[Any]) -> bool:
         return self.occasion is not None and self.occasion.suits(interface, values)
 
+    def device_for(self, interface: Interface, values: Sequence[Any]) -> Device:
+        return placement.device_for(interface, values, self.names, self.options.device)
+
+    def load(self, device: Device, interface: Interface, code: bytes) -> Program:
+        if not interface.host or device is host():
+            return device.load(self.names[0], self.geometry, interface, code)
+        from treadle.runtime.offloading import OffloadedFunction
+
+        accelerator = cast(Accelerator, device)
+        return OffloadedFunction(accelerator, self.names[0], self.geometry, interface, code)
+
     def job(self, target: Target) -> Job:
         pairs = zip(self.roots[1:], self.constants, strict=True)
         signature = tuple(fingerprint(adapted(value), constant) for value, constant in pairs)
@@ -70,7 +81,9 @@ class Request(NamedTuple):
 
             job, backend = self.job(target), backend_for(target)
             given = (self.roots, self.names, changing or (), placeholders, lanes, self.occasion)
-            return compile_job(job, backend, *given)
+            return compile_job(
+                job, backend, *given, host_of(job) if job.options.is_function else None
+            )
 
         return through_front_end(compile_now, self.names[0])
 
@@ -115,12 +128,13 @@ def _history(function: object, file: str) -> History:
     return History()
 
 
-def _likely_devices(roots: Sequence[Any]) -> list[Device]:
+def _likely_devices(request: Request) -> list[Device]:
     """Only compiling tells which arrays a kernel uses, but those passed directly always count."""
-    for root in map(adapted, roots):
+    for root in map(adapted, request.roots):
         if isinstance(root, DeviceArray):
             return [root._device]
-    return [host(), *(device for device in OPENED if device.is_usable)]
+    named = [find_device(request.options.device)] if request.options.device else []
+    return [*named, host(), *(device for device in OPENED if device.is_usable)]
 
 
 class _Found(NamedTuple):
@@ -174,7 +188,7 @@ class Specialisations:
             )
             if (
                 values is not None
-                and placement.device_for(program.interface, values, request.names).name == device
+                and request.device_for(program.interface, values).name == device
                 and request.suits(program.interface, values)
             ):
                 variant.used = time.monotonic_ns()
@@ -201,7 +215,7 @@ class Specialisations:
 def _stored(request: Request) -> _Found | None:
     tried: list[Device] = []
     # Following the reads may open the GPU of another library's array, and so add a device.
-    while untried := [d for d in _likely_devices(request.roots) if d not in tried]:
+    while untried := [d for d in _likely_devices(request) if d not in tried]:
         tried.append(untried[0])
         found = _from_bundle(request, untried[0]) or _from_disk(request, untried[0])
         if found is not None:
@@ -210,7 +224,7 @@ def _stored(request: Request) -> _Found | None:
 
 
 def _is_placed(request: Request, interface: Interface, values: list[Any], device: Device) -> bool:
-    return placement.device_for(interface, values, request.names) is device
+    return request.device_for(interface, values) is device
 
 
 def _from_bundle(request: Request, device: Device) -> _Found | None:
@@ -219,7 +233,7 @@ def _from_bundle(request: Request, device: Device) -> _Found | None:
     match = bundles.find(request.job(device.target), request.roots, device.runs, request.suits)
     if match is None or not _is_placed(request, match.interface, match.values, device):
         return None
-    load = functools.partial(device.load, request.names[0], request.geometry, match.interface)
+    load = functools.partial(request.load, device, match.interface)
     try:
         program = load(match.codes[0])
     except DeviceError:  # The cubin is for an older GPU, or a newer driver.
@@ -237,7 +251,7 @@ def _from_disk(request: Request, device: Device) -> _Found | None:
     if not (entry and values and _is_placed(request, entry.interface, values, device)):
         return None
     COUNTS["disk_hits"] += 1
-    return _Found(device, device.load(request.names[0], request.geometry, *entry), values)
+    return _Found(device, request.load(device, *entry), values)
 
 
 def _why_compiled(request: Request, device: Device) -> str:
@@ -267,9 +281,9 @@ def _compiled(request: Request, changing: set[Path]) -> _Found:
     from treadle.runtime.cache import kernels
 
     name, logging = request.names[0], os.environ.get("TREADLE_LOG") == "1"
-    device, clock = _likely_devices(request.roots)[0], _Clock()
+    device, clock = _likely_devices(request)[0], _Clock()
     compiled = request.compile(device.target, changing)
-    place = placement.device_for(compiled.interface, compiled.values, request.names)
+    place = request.device_for(compiled.interface, compiled.values)
     if place is not device:
         device = place
         compiled = request.compile(device.target, changing)
@@ -277,10 +291,10 @@ def _compiled(request: Request, changing: set[Path]) -> _Found:
     reason = _why_compiled(request, device) if logging or not toolchain.may_compile() else ""
     toolchain.permit_compiling(f"`{name}`", reason)
     job = request.job(device.target)
-    generated = backend_for(job.target).generate(job, compiled.llvm, False)
+    generated = generate(job, compiled.llvm, compiled.modules, False)
     clock.lap("LLVM")
-    entry = kernels.Entry(compiled.interface, device.assemble(generated))
-    program = device.load(name, request.geometry, *entry)
+    entry = kernels.Entry(compiled.interface, assembled(job, generated, device.assemble))
+    program = request.load(device, *entry)
     clock.lap("load")
     remember(request, device, entry)
     clock.lap("store")

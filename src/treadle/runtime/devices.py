@@ -65,6 +65,20 @@ class Host(Device):
         return self
 
 
+class Queue(Protocol):
+    """What one call of a `tr.jit` function does on an accelerator."""
+
+    native: tuple[int, int]  # a function for `backends/cpu/offload.ll` or 0, and its first argument
+
+    def launch(
+        self, site: int, kernel: Program, extents: tuple[int, ...], slots: Sequence[int]
+    ) -> None:
+        """Start a kernel whose slots hold these words. `site` numbers the place in host code."""
+
+    def fetch(self, array: DeviceArray | None) -> bytes:
+        """Wait, raise the exception of a kernel that has failed, and give an array's bytes."""
+
+
 class Accelerator(Device):
     """A device whose arrays are `tr.Array`s. The host reaches their elements only by copies."""
 
@@ -98,6 +112,12 @@ class Accelerator(Device):
     @abstractmethod
     def stub_reader(self, code: Any, register: int, given: Any, view: DeviceArray) -> Any:
         """An `ArrayReader` of `given` for a launch stub, or None if it needs converting first."""
+
+    @abstractmethod
+    def queue_for(
+        self, function: Program, arrays: Sequence[Any], written: Sequence[Any], values: list[Any]
+    ) -> contextlib.AbstractContextManager[Queue]:
+        """A block in which to run a function's host code. `values` are what its reads found."""
 
     def multiply(self, operands: Sequence[tuple[DeviceArray, Any]]) -> bool:
         """Set a stack of matrices to the product of two more. False if it has no library for it.

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from treadle.capture.arrays import DeviceArray
 from treadle.compiler.requests import Request, Template
+from treadle.runtime import staging
 
 _SEQUENCES = {"tuple": tuple, "list": list}
 
@@ -45,7 +47,7 @@ def assemble(template: Template, leaves: Iterator[Any]) -> Any:
     if kind == "builtin":
         return getattr(builtins, label)(*values)
     if kind == "method":
-        return getattr(values[0], label)()
+        return getattr(values[0], label)(*values[1:])
     if kind == "dict":
         return dict(zip(values[::2], values[1::2], strict=True))
     if kind == "named tuple":
@@ -65,11 +67,18 @@ def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
     if request.answers is None:
         leaves.append(value)
         return b""
-    function, arguments, keywords = value
-    found = function(*arguments, **keywords)
+    function, arguments, keywords = value[:3]
+    session = value[3] if value[3:] else None
+    found = (
+        session.call(function, arguments, keywords) if session else function(*arguments, **keywords)
+    )
     parts = found if isinstance(found, tuple | list) else (found,)
     words = []
     for part, (dtype, rank) in zip(parts if request.answers else (), request.answers, strict=True):
+        if session and rank >= 0:
+            words.append(struct.pack(f"={1 + rank}Q", session.adopt(part, dtype), *part.shape))
+            continue
+        part = staging.download(part) if isinstance(part, DeviceArray) else part
         part = np.asarray(part).astype(dtype, casting="safe", copy=False)
         if rank < 0:
             pieces = (part.real, part.imag) if part.dtype.kind == "c" else (part,)

@@ -10,8 +10,8 @@ import numpy as np
 
 from treadle.backends.cpu import pool
 from treadle.backends.cpu.program import CpuProgram
-from treadle.compiler.job import Geometry, Interface, Target
-from treadle.compiler.requests import RUNTIME_CALLS
+from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Target
+from treadle.compiler.requests import OFFLOAD, RUNTIME_CALLS
 from treadle.runtime import requests
 from treadle.runtime.devices import Host
 from treadle.runtime.native import pieces
@@ -21,7 +21,7 @@ from treadle.runtime.tensors import tensor_behind
 if TYPE_CHECKING:
     from treadle.runtime.stubs.guards import Guards
 
-_CALLS = tuple(f"treadle_{name}" for name in sorted(RUNTIME_CALLS))
+_CALLS = tuple(f"treadle_{name}" for name in sorted(RUNTIME_CALLS - {OFFLOAD}))
 # Places in the table of NumPy's C API, and the words of an ndarray after its header.
 _NUMPY = {"array_type": 2, "new_scalar": 60, "new_array": 94, "set_base": 282}
 _FIELDS = {"data_field": 0, "flags_field": 6}
@@ -49,12 +49,21 @@ def _definitions(target: Target) -> str:
 
 
 PIECE = pieces.Piece("host", os.path.dirname(__file__), ("host.ll",), _definitions)
+OFFLOADING = pieces.Piece("offload", os.path.dirname(__file__), ("offload.ll",))
+
+
+def _services() -> dict[str, int]:
+    return {name: pool.library()[name] for name in pool.SERVICES}
+
+
+@functools.cache
+def _offloading() -> Any:
+    return pieces.load(OFFLOADING, ("treadle_offload",), _services())
 
 
 @functools.cache
 def library() -> Any:
-    services = {name: pool.library()[name] for name in pool.SERVICES}
-    loaded = pieces.load(PIECE, ("run_function", *_CALLS, *_NUMPY, *_FIELDS), services)
+    loaded = pieces.load(PIECE, ("run_function", *_CALLS, *_NUMPY, *_FIELDS), _services())
     contents = pieces.python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p
     )
@@ -78,10 +87,12 @@ class CpuFunction(CpuProgram):
         self._tables = (server, *map(requests.dtype_from, interface.host.dtypes))
 
     def _further_imports(self) -> dict[str, int]:
-        return {name: library()[name] for name in _CALLS}
+        own = {name: library()[name] for name in _CALLS}
+        is_offloaded = NATIVE_SESSION in self.interface.slots
+        return own | ({"treadle_offload": _offloading()["treadle_offload"]} if is_offloaded else {})
 
     def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...]:
-        threads = pool.thread_count()
+        threads = 1 if NATIVE_SESSION in self.interface.slots else pool.thread_count()
         workers = pool.pool().address if threads > 1 else 0
         return library()["run_function"], self._address, workers, threads, id(self._tables)
 

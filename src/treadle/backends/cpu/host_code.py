@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.backends.cpu.emitter import CpuEmitter
+from treadle.backends.cpu.emitter import DATA, CpuEmitter
 from treadle.backends.cpu.entry import HEADER, emit_entry, finished
 from treadle.compiler.ir.nodes import Effect, Kernel, Value
 from treadle.compiler.ir.traversal import walk, work
@@ -12,7 +12,7 @@ from treadle.compiler.job import CPU_WORDS, Job
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.passes.partitioning import interior_of
 from treadle.compiler.pipeline import Emitted
-from treadle.compiler.requests import ALLOCATE, LAUNCH, RUNTIME_CALLS
+from treadle.compiler.requests import ALLOCATE, LAUNCH, OFFLOAD, RUNTIME_CALLS
 
 # `run_function` passes the call's state in place of a counter.
 _STATE = Register("ptr", "%next")
@@ -48,7 +48,8 @@ class HostEmitter(CpuEmitter):
             return self._launch(int(str(effect.detail)), given)
         self._put(given)
         count = Register("i64", str(len(given)))
-        ended = w.call("i32", f"treadle_{effect.operation}", _STATE, self._words, count)
+        context = DATA if effect.operation == OFFLOAD else _STATE
+        ended = w.call("i32", f"treadle_{effect.operation}", context, self._words, count)
         self.safepoints.leave_if(ended)
         for position, result in enumerate(effect.results):
             self.registers[result] = self.read(w.offset(self._words, 8 * position), result.type)

@@ -3,9 +3,11 @@
 import ctypes
 import functools
 import math
+import platform
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import numpy as np
@@ -22,7 +24,7 @@ from treadle.compiler.job import Geometry, Interface, Target
 from treadle.errors import DeviceError
 from treadle.runtime import dlpack, layouts
 from treadle.runtime.array import Array, download, make, require_supported
-from treadle.runtime.devices import OPENED, Accelerator
+from treadle.runtime.devices import OPENED, Accelerator, Queue
 from treadle.runtime.memory import HostArray, Sizes
 from treadle.runtime.native import toolchain
 from treadle.runtime.program import Program
@@ -46,7 +48,7 @@ class Gpu(Context, Accelerator):
 
     @property
     def tools(self) -> object:
-        return toolchain.llvmlite_version(), driver.version(), self.capability
+        return toolchain.llvmlite_version(), driver.version(), self.capability, platform.machine()
 
     def runs(self, target: Target) -> bool:
         return target.device == "cuda" and target.capability <= self.capability
@@ -80,6 +82,13 @@ class Gpu(Context, Accelerator):
         from treadle.backends.cuda.program import CudaProgram
 
         return CudaProgram(self, name, geometry, interface, code)
+
+    def queue_for(
+        self, function: Program, arrays: Sequence[Any], written: Sequence[Any], values: list[Any]
+    ) -> AbstractContextManager[Queue]:
+        from treadle.backends.cuda.queue import open_queue
+
+        return open_queue(self, function, arrays, written, values)
 
     def allocate(self, shape: Sizes, dtype: np.dtype[Any]) -> Array:
         if dtype not in ELEMENT_TYPES:

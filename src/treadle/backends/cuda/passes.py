@@ -10,7 +10,9 @@ from treadle.compiler.passes.privatisation import offer_sums
 from treadle.registry import HOST
 
 
-def own_passes(kernel: Kernel, offered: Sequence[Parameter], recorder: Recorder) -> Kernel:
+def own_passes(kernel: Kernel, offered: Sequence[Parameter], recorder: Recorder | None) -> Kernel:
+    if recorder is None:  # Host code passes it only the device's memory.
+        return kernel
     return offer_sums(_ask_for_scratch(_mark_tables(kernel, recorder)))
 
 

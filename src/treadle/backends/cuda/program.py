@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -140,7 +140,6 @@ class CudaProgram(Program):
         if self._scratch:
             with queue:
                 wave, scratch = self._supply_scratch(slots, grid, math.prod(threads))
-        starts = (range(0, count, limit) for count, limit in zip(grid, wave, strict=True))
         read, written = self._arrays(values), self.interface.written
         outputs = [
             *(values[n] for n in written if n in read),
@@ -149,17 +148,51 @@ class CudaProgram(Program):
         ]
         with using(queue, (values[n] for n in read), outputs, self):
             driver.RECENT.append(self.name)
-            for first in itertools.product(*starts):  # Usually there is one.
+            for first in self._waves(grid, wave):
                 self.layout.pack_into(data, 0, *slots, *first, *reporting)
-                part = map(min, map(int.__sub__, grid, first), wave)
-                place = (0, queue._handle, ctypes.addressof(parameters), 0)
-                launch = driver.api().cuLaunchKernel
-                (status,) = launch(self._function, *part, *threads, 1, *place)
-                if status:
-                    raise refusal(self._gpu, self.name, self._function, status)
+                self._launch(grid, first, wave, threads, queue, parameters)
             for slot, shadow in shadows.items():
                 if slot.part == "sums":
                     self._add_sums(values[slot.read], shadow.memory, queue)
+
+    def start_with(
+        self,
+        slots: Sequence[int],
+        extents: tuple[int, ...],
+        values: list[Any],
+        queue: streams.Stream,
+    ) -> tuple[int, ...] | None:
+        """A launch from host code, which has seen to its memory. The context must be current.
+
+        If one call will do for these extents, it gives that call's function, sizes and last words.
+        """
+        (grid, threads), reporting = self._grid(extents), self._reporting(values)
+        words = (ctypes.c_uint64 * (len(slots) + len(GPU_WORDS)))(*slots)
+        parameters = (ctypes.c_void_p * 2)(ctypes.addressof(words))
+        for first in self._waves(grid, driver.GRID_LIMITS):
+            words[len(slots) :] = [*first, *reporting]
+            self._launch(grid, first, driver.GRID_LIMITS, threads, queue, parameters)
+        sizes = self.schedule(extents)
+        return sizes and (self._function, *sizes, 0, 0, 0, *reporting)
+
+    def _waves(self, grid: Sequence[int], wave: Sequence[int]) -> Iterator[tuple[int, ...]]:
+        """The first group of each. Usually there is one."""
+        return itertools.product(*(range(0, n, most) for n, most in zip(grid, wave, strict=True)))
+
+    def _launch(
+        self,
+        grid: Sequence[int],
+        first: Sequence[int],
+        wave: Sequence[int],
+        threads: Sequence[int],
+        queue: streams.Stream,
+        parameters: Any,
+    ) -> None:
+        part = map(min, map(int.__sub__, grid, first), wave)
+        place = (0, queue._handle, ctypes.addressof(parameters), 0)
+        (status,) = driver.api().cuLaunchKernel(self._function, *part, *threads, 1, *place)
+        if status:
+            raise refusal(self._gpu, self.name, self._function, status)
 
     def _supply_scratch(
         self, slots: list[Any], grid: tuple[int, ...], threads: int

@@ -5,12 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from treadle.compiler.frontend import flow
+from treadle.compiler.frontend import flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, requests
 from treadle.compiler.frontend.static_arrays import broadcasting, scratch, vectors
-from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject
+from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject, literal
 from treadle.compiler.ir.nodes import integer
+from treadle.compiler.ir.types import BOOL
 
 # The multiplications from which BLAS is worth a request: for two matrices, and with a vector.
 _OF_MATRICES, _WITH_VECTOR = 1 << 13, 1 << 16
@@ -46,4 +47,15 @@ def multiply(
 
     least = integer(_OF_MATRICES if matrix is None else _WITH_VECTOR)
     is_large = context.let("le", least, loops.count_of(context, (*sizes, inner)))
-    return flow.choose(context, is_large, by_library, with_same_sizes)
+    if not context.job.is_offloaded:
+        return flow.choose(context, is_large, by_library, with_same_sizes)
+    out = memory.allocate(context, sizes, a.dtype)
+
+    def try_library() -> AbstractValue:
+        """An accelerator answers whether it has one that takes these arrays."""
+        return requests.call(context, StaticObject(np.matmul), (a, b), {"out": out}, [(BOOL, -1)])[
+            0
+        ]
+
+    is_done = flow.choose(context, is_large, try_library, lambda: literal(False))
+    return flow.choose(context, operators.truth(context, is_done), lambda: out, with_same_sizes)

@@ -31,7 +31,7 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Jump, Operand, integer
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32, UINT64, Type
-from treadle.compiler.job import Slot
+from treadle.compiler.job import SESSION, Slot
 from treadle.compiler.requests import COLLECT, LEAF, REQUEST, Action, Leaf, Request, Template
 
 
@@ -132,9 +132,19 @@ class Message:
             known[read] = self._context.parameter(Slot(read, "object", 0, "int64"), INT64)
         return known[read]
 
+    def session(self) -> Template:
+        """The `Session` of `runtime/offloading.py`."""
+        self._host.session = self._host.session or self._context.parameter(SESSION, INT64)
+        return self._add(Leaf.OBJECT, self._host.session)
+
     def _array(self, array: Array) -> Template:
         """An argument that is handed back whole is that very object."""
         context, let = self._context, self._context.let
+        if context.job.is_offloaded:
+            session, dtype = self.session(), dtype_text(elements.numpy_dtype(array.dtype))
+            words = (array.pointer, array.offset, *array.shape, *array.strides)
+            numbers = [self._add(Leaf.INT, word) for word in words]
+            return ("method", "array", session, ("dtype", dtype), *numbers)
         owner: Operand = integer(0)
         header = Leaf.ARRAY.header(3 + 2 * len(array.shape), self._dtype(array.dtype))
         chosen: Operand = integer(header)
@@ -256,6 +266,7 @@ def call(
         memory.call_runtime(context, COLLECT, (integer(0), integer(0)))
     message = Message(context)
     given = message.template(Tuple((function, Tuple(tuple(arguments)), Dict(dict(keywords)))))
+    given += (message.session(),) if context.job.is_offloaded else ()
     request = Request(given, tuple((type.name, rank) for type, rank in answers))
     layouts = [
         [POINTER, *[INT64] * rank] if rank >= 0 else [elements.part_type(t)] * (1 + (t.kind == "c"))

@@ -5,15 +5,11 @@ from dataclasses import dataclass, field
 from treadle.compiler.ir.nodes import Label, Operand, Value
 from treadle.compiler.job import Job
 from treadle.compiler.requests import HostCode, Request
-from treadle.registry import HOST
-
-# The kinds of device that reach the host's arrays. The tests of offloading empty it.
-SHARING_MEMORY = {HOST}
 
 
 def is_offloaded(job: Job) -> bool:
     """Whether the arrays are on an accelerator, so that only kernels can reach their elements."""
-    return job.target.device.rpartition(" ")[2] not in SHARING_MEMORY
+    return job.is_offloaded
 
 
 @dataclass(eq=False, repr=False)
@@ -23,6 +19,7 @@ class Host:
     dtypes: dict[str, int] = field(default_factory=dict)
     objects: dict[int, Value] = field(default_factory=dict)  # the parameter for each read
     reduced: list[tuple[Operand, ...]] = field(default_factory=list)  # within the open region
+    session: Value | None = None  # that parameter, on an accelerator
     calls: int = 0  # of the runtime, so far
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from treadle.compiler.frontend import elements, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.static_arrays import arrangement, reductions, vectors
+from treadle.compiler.frontend.static_arrays import arrangement, broadcasting, reductions, vectors
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Index, sizes_of
 from treadle.compiler.frontend.values import (
@@ -39,7 +39,9 @@ def contract(
     for operand, own in zip(operands, labels, strict=True):
         for label, size in zip(own, sizes_of(operand), strict=True):
             other = sizes.setdefault(label, size)
-            if size != integer(1):
+            if context.follows_numpy and label in kept:
+                (sizes[label],) = broadcasting.common_shape(context, ((other,), (size,)))
+            elif size != integer(1):
                 what = "the axes of a product must match"
                 sizes[label] = (
                     size
@@ -51,6 +53,15 @@ def contract(
     if len(operands) == 1 and grids and not summed:
         groups = [[n for n, own in enumerate(labels[0]) if own == label] for label in kept]
         return arrangement.rearranged(context, grids[0], groups)
+
+    operands = [
+        vectors.stretched(
+            context,
+            operand,
+            [sizes[n] if n in kept else s for n, s in zip(own, sizes_of(operand), strict=True)],
+        )
+        for operand, own in zip(operands, labels, strict=True)
+    ]
 
     def entry(outer: Index) -> AbstractValue:
         def term(inner: Index) -> AbstractValue:

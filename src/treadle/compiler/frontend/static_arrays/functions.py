@@ -119,7 +119,12 @@ def _vector(context: Context, source: AbstractValue, size: AbstractValue) -> Abs
 def _filled(
     context: Context, sizes: tuple[Operand, ...], value: AbstractValue, kind: Kind | None
 ) -> AbstractValue:
-    if context.on_host and kind and sizes and (value is _UNSET or value is _ZERO):
+    if (
+        context.on_host
+        and kind
+        and sizes
+        and (value is _UNSET or (value is _ZERO and not context.job.is_offloaded))
+    ):
         from treadle.compiler.frontend.host import memory
 
         return memory.blank(context, sizes, kind[0], value is _ZERO)

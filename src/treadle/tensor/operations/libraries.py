@@ -1,0 +1,82 @@
+"""An accelerator's versions of NumPy's heavy routines, which `tr.jit` functions ask for.
+
+Products go to the device's BLAS. CuPy reaches NVIDIA's other libraries.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.capture.adapters import adapted
+from treadle.capture.arrays import DeviceArray
+from treadle.errors import DeviceError
+from treadle.runtime.devices import Accelerator
+from treadle.tensor.blas import Matrices
+
+_PACKAGES = ("numpy.linalg", "numpy.fft", "numpy")
+
+
+def call(
+    device: Accelerator,
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+) -> Any:
+    if function is np.matmul:
+        return _multiply(device, *arguments, **keywords)
+    name = function.__name__
+    try:
+        import cupy
+        import cupyx
+    except ImportError:
+        raise DeviceError(
+            f"`{name}` on {device.name} needs NVIDIA's libraries, which Treadle reaches through "
+            "CuPy.\nInstall the `cuda-libraries` extra, or run this part on the CPU."
+        ) from None
+    module = getattr(function, "__module__", "numpy")
+    package = next((p for p in _PACKAGES if f"{module}.".startswith(f"{p}.")), None)
+    own: Any = package and cupy
+    for step in (*(package or "").split(".")[1:], name):
+        own = getattr(own, step, None)
+    if own is None:
+        raise DeviceError(f"{device.name} has no version of `{name}`.\nRun this part on the CPU.")
+
+    def lent(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return type(value)(map(lent, value))
+        return cupy.from_dlpack(value) if isinstance(value, DeviceArray) else value
+
+    with cupy.cuda.Device(device.dlpack_device()[1]), cupyx.errstate(linalg="raise"):
+        found = own(*lent(tuple(arguments)), **{key: lent(v) for key, v in keywords.items()})
+        return [*map(adapted, found)] if isinstance(found, tuple | list) else adapted(found)
+
+
+def _multiply(device: Accelerator, a: Any, b: Any, out: Any) -> bool:
+    """False, having done nothing, if the device has no BLAS or this is no stack of products."""
+    if not device.has_blas():
+        return False
+    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    if b.ndim == 2:
+        a = a.reshape(-1, a.shape[-1])
+    elif a.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
+        return False
+    result, left, right = (
+        _as_matrices(each) for each in (out.reshape(-1, a.shape[-2], b.shape[-1]), a, b)
+    )
+    fits = all(max(*each.shape, *each.strides[1:]) < 2**31 for _, each in (result, left, right))
+    return fits and device.multiply([result, left, right])
+
+
+def _as_matrices(array: Any) -> tuple[Any, Matrices]:
+    """It is copied if no BLAS takes its strides."""
+    stack = array.reshape(-1, *array.shape[-2:])
+    (count, rows, columns), size = stack.shape, stack.dtype.itemsize
+    between, down, across = (stride // size for stride in stack.strides)
+    across = across if columns > 1 else 1
+    down = down if rows > 1 else columns if across == 1 else 1
+    found = Matrices("", stack.shape, (between if count > 1 else 0, down, across))
+    is_whole = all(stride >= 0 and stride % size == 0 for stride in stack.strides)
+    if is_whole and (found.is_row_major or found.transposed.is_row_major):
+        return stack, found
+    return _as_matrices(stack.copy())

@@ -1,0 +1,196 @@
+"""Functions whose arrays are on an accelerator: what stays there, and when the host waits."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from emulated_gpu import emulating
+
+import treadle as tr
+from treadle.backends.cuda import queue
+
+RNG = np.random.default_rng(0)
+WEIGHTS = np.array([1.0, 2.0, 1.0])
+
+
+def conjugate_gradients(a, b, steps):
+    x, r = np.zeros_like(b), b.copy()
+    p, size = r.copy(), r @ r
+    for _ in range(steps):
+        product = (a * p).sum(axis=1)
+        step = size / (p @ product)
+        x += step * p
+        r -= step * product
+        size, earlier = r @ r, size
+        p = r + size / earlier * p
+    return x
+
+
+def system(n):
+    return np.eye(n) * n + 1 / (1 + np.add.outer(np.arange(n), np.arange(n))), RNG.random(n)
+
+
+def test_floats_stay_on_the_device_through_loops():
+    with emulating() as gpu:
+        a, b = system(40)
+        given, before = tr.to((a, b), "cuda"), gpu.waits
+        x = tr.jit(conjugate_gradients)(*given, 12)
+        assert gpu.waits == before
+        np.testing.assert_allclose(a @ tr.to(x, "cpu"), b)
+
+
+def test_reductions_feed_later_kernels(agrees):
+    agrees(conjugate_gradients, *system(300), 6, rtol=1e-9)
+
+
+def test_control_flow_waits_for_what_it_needs(agrees):
+    def halve(x, limit):
+        turns, first, second = 0, x[0], x[1]
+        while x.max() > limit:
+            x[x > limit] /= 2
+            first, second = second, first + x[turns % len(x)]
+            turns += 1
+            if first > 40:
+                x[0] = second
+                break
+        return turns, first, second, x[int(x[2]) :]
+
+    for limit in (0.5, 20.0, 1000.0):
+        agrees(halve, np.linspace(1, 100, 50), limit)
+
+
+def test_serial_loops_are_one_kernel():
+    @tr.jit
+    def running(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1] / 2
+
+    with emulating() as gpu:
+        x, before = tr.to(np.ones(50), "cuda"), gpu.launches
+        running(x)
+        assert gpu.launches == before + 1 and tr.to(x, "cpu")[-1] == pytest.approx(2)
+
+
+def test_a_bad_index_stops_the_launches_that_would_use_it(agrees):
+    def clear(rows, which):
+        rows[which[0]] = 0
+        rows[which[1]] += rows[which[2]]
+
+    rows = np.ones((4, 100))
+    agrees(clear, rows, np.array([1, -1, 2]))
+    assert isinstance(agrees(clear, rows, np.array([1, 10**12, 2])), IndexError)
+
+
+def test_a_function_of_numbers_runs_on_the_device_that_it_names(place):
+    @tr.jit(device=place)
+    def table(n):
+        return np.arange(n)[:, None] * WEIGHTS
+
+    found = table(50)
+    assert isinstance(found, np.ndarray if place == "cpu" else tr.Array)
+    np.testing.assert_array_equal(tr.to(found, "cpu"), np.arange(50)[:, None] * WEIGHTS)
+    assert isinstance(tr.jit(lambda x: x + 1, device=place)(np.ones(3)), np.ndarray)
+
+
+def test_results_are_the_arguments_views_of_them_or_new(place):
+    parts = tr.jit(lambda x: (x, x[1:, ::-2], (x + 1).T))
+    x = tr.to(np.arange(12.0).reshape(3, 4), place)
+    same, view, new = parts(x)
+    x[2, 3] = -1
+    assert same is x
+    assert tr.to(view, "cpu").tolist() == [[7, 5], [-1, 9]]
+    assert tr.to(new, "cpu")[3].tolist() == [4, 8, 12]
+
+
+def test_a_result_keeps_its_memory(place):
+    @tr.jit
+    def powers(x, n):
+        for _ in range(n):
+            x = x[::-1] * 2
+        return x
+
+    results = [powers(tr.to(np.ones(500), place), n) for n in range(1, 8)]
+    assert [set(tr.to(each, "cpu")) for each in results] == [{2**n} for n in range(1, 8)]
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(70, 50), (50, 60)],
+        [(300, 400), (400,)],
+        [(300,), (300, 400)],
+        [(6, 30, 40), (6, 40, 20)],
+        [(5, 6, 1, 40), (40, 50)],
+        [(30, 40), (6, 40, 20)],
+        [(3, 1, 30, 40), (2, 40, 20)],
+        [(3, 4), (4, 2)],
+    ],
+)
+def test_products(agrees, shapes):
+    a, b = map(RNG.random, shapes)
+    agrees(lambda a, b: a @ b, a, b)
+    if b.ndim < 3:
+        agrees(lambda a, b: a[..., ::2] @ b[::2], a, b)
+
+
+def test_heavy_routines(agrees, place):
+    if place == "cuda" and len(tr.devices()) > 1:
+        pytest.importorskip("cupy")
+
+    def solve(a, b):
+        lower = np.linalg.cholesky(a)
+        return np.linalg.solve(a, b), lower * 2, np.linalg.det(a / 20), np.fft.rfft(b)
+
+    agrees(solve, *system(20), rtol=1e-9)
+    failure = agrees(lambda a: np.linalg.cholesky(-a), system(20)[0])
+    assert isinstance(failure, np.linalg.LinAlgError)
+
+
+class FakeDriver:
+    """The words of a queue, with Python functions in place of the driver's."""
+
+    def __init__(self):
+        word, self.calls, self.status = ctypes.c_uint64, [], 0
+
+        def launch(function, *rest):
+            slots = word.from_address(rest[8]).value
+            self.calls.append((function, *(n % 2**32 for n in rest[:7]), rest[7]))
+            self.calls.append([*(word * 9).from_address(slots)])
+            return self.status
+
+        def copy(target, source, size, stream):
+            ctypes.memmove(target, source, size)
+            return self.status
+
+        pairs = (launch, 11), (copy, 4), (lambda stream: self.status, 1)
+        self.kept = [ctypes.CFUNCTYPE(ctypes.c_int, *[word] * n)(f) for f, n in pairs]
+        self.record, self.memos = word(0), (word * 22 * 2)()
+        self.memos[1][:16] = (77, 2, 3, 4, 5, 32, 8, *range(101, 108), 60, 70)
+        functions = (ctypes.cast(each, ctypes.c_void_p).value for each in self.kept)
+        rest = 99, ctypes.addressof(self.record), 2, ctypes.addressof(self.memos)
+        self.queue = (word * 7)(*functions, *rest)
+
+    def serve(self, *given):
+        word = ctypes.c_uint64
+        self.words = (word * 32)(0, *given)
+        entry = ctypes.CFUNCTYPE(ctypes.c_int, word, word, word)(queue._library()["serve"])
+        return entry(ctypes.addressof(self.queue), ctypes.addressof(self.words), 1 + len(given))
+
+
+def test_the_native_queue_repeats_a_launch_that_it_remembers():
+    driver = FakeDriver()
+    assert driver.serve(3, 1, 0, 1, 60, 70, 11, 12)
+    assert driver.calls == [(77, 3, 4, 5, 32, 8, 1, 0, 99), [11, 12, *range(101, 108)]]
+    for other in [(3, 0, 0, 1, 60, 70), (3, 1, 0, 1, 60, 71), (3, 2, 0, 1, 60, 70), (1, 0, 0)]:
+        assert not driver.serve(*other)
+    driver.status = 2
+    assert not driver.serve(3, 1, 0, 1, 60, 70, 11, 12)
+    assert driver.words[:9] == [0, 3, 1, 0, 1, 60, 70, 11, 12]
+
+
+def test_the_native_queue_fetches_unless_a_kernel_has_failed():
+    driver, scalars = FakeDriver(), np.arange(5, dtype=np.uint64)
+    assert driver.serve(4, scalars.ctypes.data, 16, 24) and driver.words[:3] == [2, 3, 4]
+    assert driver.serve(4, 0, 0, 0)
+    driver.record.value = 1
+    assert not driver.serve(4, scalars.ctypes.data, 16, 24)
