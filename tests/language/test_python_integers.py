@@ -276,3 +276,13 @@ def test_a_sum_that_cancels_gives_the_right_float_or_raises(run):
             assert out[0] == pytest.approx(1, rel=1e-12)
             right += 1
     assert right >= 20
+
+
+def test_powers_of_minus_one(run):
+    def signs(out, powers):
+        i = tr.index()
+        out[i] = (-1) ** (i + 3) * 7 + (-1) ** powers[i] + np.int32(-1) ** powers[i]
+
+    powers = np.arange(40, dtype=np.int32) // 3
+    out, _ = run(tr.kernel(signs), np.zeros(40, int), powers)
+    assert out.tolist() == [(-1) ** (i + 3) * 7 + 2 * (-1) ** (i // 3) for i in range(40)]

@@ -202,6 +202,12 @@ def _power(context: Context, base: Scalar, exponent: Scalar) -> AbstractValue:
     known = exponent.known
     if known is None or not 0 <= known <= 64:
         count = Scalar(convert(context, exponent, UINT64))
+        if base.known == -1:
+            odd = context.let("and", count.operand, constant(UINT64, 1))
+            is_even = context.let("eq", odd, constant(UINT64, 0))
+            return Scalar(
+                context.let("select", is_even, constant(base.type, 1), base.operand), base.weak
+            )
         power = calls.routine(context, routines.integer_power, base, count)
         if isinstance(power, Scalar) and (base.known or 0) > 1:  # `2**n` may be an array's size.
             reals = [context.let("convert", n.operand, type=FLOAT64) for n in (base, count)]

@@ -63,9 +63,12 @@ def _is_float(x: Any) -> bool:
 
 def float_mod(x: Any, y: Any) -> Any:
     rest = operation("fmod", x, y)
-    if rest == 0:
-        return operation("copysign", rest, y)
-    return rest + y if (y < 0) != (rest < 0) else rest
+    moved, zero = (
+        rest + y,
+        operation("copysign", rest, y),
+    )  # Ahead of the choices, which are selects.
+    signed = moved if (y < 0) ^ (rest < 0) else rest
+    return zero if rest == 0 else signed
 
 
 def float_floordiv(x: Any, y: Any) -> Any:

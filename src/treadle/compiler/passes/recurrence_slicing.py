@@ -14,6 +14,7 @@ from treadle.compiler.ir.nodes import (
     Constant,
     If,
     Load,
+    Loop,
     Operand,
     Position,
     Region,
@@ -105,7 +106,9 @@ class _Slicer:
         serial: list[Statement] = []
         for statement in region.body:
             alone = Region((statement,), None)
-            is_guarded = self._raises and any(isinstance(s, Load | Store) for s in walk(alone))
+            is_guarded = self._raises and any(
+                isinstance(s, Load | Store | Loop) for s in walk(alone)
+            )
             if not is_guarded and self._chain.isdisjoint(uses(alone)):
                 parallel.append(statement)
             elif (
