@@ -18,10 +18,9 @@ from treadle.runtime.devices import find_device
 
 
 def free_on_gpu() -> int:
-    gpu = find_device(DEVICE)
-    if gpu is None:
+    if not timing.ON_GPU:
         return 0
-    with gpu.current():
+    with find_device(DEVICE).current():
         return driver.call("cuMemGetInfo")[0]
 
 

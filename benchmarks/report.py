@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 PAGE, CHART = (HERE.parent / "docs" / f"performance.{kind}" for kind in ("md", "svg"))
 SCRIPTS = (
     "suite",
+    "functions",
     "kernels",
     "accumulations",
     "programs",

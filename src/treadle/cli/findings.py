@@ -1,6 +1,7 @@
 """Says what the compiler made of each source line, from the IR that the emitter is given."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from treadle.compiler.ir.functions import callees
@@ -107,6 +108,19 @@ def examine(kernel: Kernel, target: Target, whole_groups: bool) -> tuple[int | N
     )
     items = width if kernel.mapping.across_items else 1
     return items, [line._replace(findings=_worst_of_each(line.findings)) for line in ordered]
+
+
+def merged(parts: Iterable[Iterable[Line]]) -> list[Line]:
+    """The lines of a function's host code and of its kernels, each once."""
+    lines: dict[tuple[str, int], Line] = {}
+    order: dict[tuple[str, str], int] = {}
+    for line in itertools.chain.from_iterable(parts):
+        earlier = lines.get(line[:2], line)
+        lanes = line.lanes and max(line.lanes, earlier.lanes or 1)
+        found = _worst_of_each([*earlier.findings, *line.findings])
+        lines[line[:2]] = line._replace(lanes=lanes, findings=found)
+        order.setdefault((line.file, line.function), len(order))
+    return sorted(lines.values(), key=lambda line: (order[line.file, line.function], line.number))
 
 
 def _depth(at: Position) -> int:

@@ -15,11 +15,11 @@ from treadle.cli import findings, layout, registers, scripts, targets
 from treadle.cli.usage import UsageError
 from treadle.compiler.ir import printer
 from treadle.compiler.job import Target
-from treadle.driver import placement, specialise
+from treadle.driver import specialise
 from treadle.errors import CompileError, DeviceError
 from treadle.runtime.devices import OPENED
 from treadle.runtime.native.processors import host_target
-from treadle.runtime.targets import backend_for
+from treadle.runtime.targets import generate
 
 _LISTINGS = {"ir": "the typed IR", "llvm": "the LLVM IR", "asm": "the assembly, or PTX for a GPU"}
 _WORDS = {
@@ -93,7 +93,7 @@ def _own_target(request: specialise.Request) -> Target:
             compiled = request.compile(gpu.target, placeholders=True)
         except CompileError:
             continue
-        if placement.device_for(compiled.interface, compiled.values, request.names) is gpu:
+        if request.device_for(compiled.interface, compiled.values) is gpu:
             return gpu.target
     return host_target()
 
@@ -109,13 +109,17 @@ def _report(request: specialise.Request, target: Target) -> dict[str, Any]:
     }
     try:
         compiled = request.compile(target, request.history.changing, placeholders=True)
-        assembly = backend_for(target).generate(request.job(target), compiled.llvm, True).decode()
+        assembly = generate(request.job(target), compiled.llvm, compiled.modules, True).decode()
     except (CompileError, DeviceError) as error:  # For another target. The script goes on.
         return report | {"error": str(error)}
     report["lanes"], lines = findings.examine(
         compiled.kernel, target, compiled.interface.whole_groups
     )
-    if target.device == "cuda":
+    if compiled.interface.host:
+        report["launches"] = len(compiled.launched)
+        own = (findings.examine(kernel, target, False)[1] for kernel in compiled.launched)
+        lines = findings.merged([lines, *own])
+    elif target.device == "cuda":
         try:
             report["resources"] = registers.measure(assembly, target)._asdict()
         except DeviceError as error:
@@ -131,7 +135,12 @@ def _report(request: specialise.Request, target: Target) -> dict[str, Any]:
         }
         for line in lines
     ]
-    return report | {"ir": printer.show(compiled.kernel), "llvm": compiled.llvm, "asm": assembly}
+    ir = "\n".join(map(printer.show, (compiled.kernel, *compiled.launched)))
+    return report | {
+        "ir": ir,
+        "llvm": "\n".join((compiled.llvm, *compiled.modules)),
+        "asm": assembly,
+    }
 
 
 def _described(value: Any) -> str:
@@ -173,6 +182,8 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def _summary(report: dict[str, Any]) -> str:
+    if "launches" in report:
+        return f"host code, and {report['launches']} kernel{'s' * (report['launches'] != 1)}"
     if report["lanes"] is not None:
         widest = max((line["lanes"] for line in report["lines"]), default=1)
         if widest > report["lanes"]:

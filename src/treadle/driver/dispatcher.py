@@ -157,17 +157,26 @@ class Dispatcher:
                 if self.signature.is_plain:
                     inline_cache.first = stub
                 return
-        call = self._call(over, arguments)
+        self._run_in_python(over, self._call(over, arguments))
+
+    def _run_in_python(self, over: Range, call: _Call) -> None:
+        __tracebackhide__ = True
+        function, *arguments = call.request.roots
         if self._interpreted:
             implicit_range = (call.source or -1) if over.extents is None else 0
             _interpreter()(
-                function, arguments, call.request.names, call.extents, over.group, implicit_range
+                function,
+                (*arguments,),
+                call.request.names,
+                call.extents,
+                over.group,
+                implicit_range,
             )
             return
         program, values = self._resolve(over, call)
         if 0 in call.extents:
             return
-        if inline_cache.miss():
+        if over.inline_cache.miss():
             self._stub(over, call, program)
         program.launch(values, call.extents, over.stream, call.request.names)
 

@@ -3,37 +3,53 @@
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
-from treadle.capture import texts
 from treadle.compiler.job import Options
-from treadle.driver.dispatcher import Compilation, Dispatcher, Range
+from treadle.driver.dispatcher import Compilation, Dispatcher, Range, _Call
+from treadle.driver.kernel import options_from
+from treadle.driver.wrappers import Wrapper
 from treadle.language.intrinsic import Jitted
+from treadle.runtime import lending
+from treadle.runtime.devices import require_device_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Function(Jitted, Generic[P, R]):
+class _FunctionDispatcher(Dispatcher):
+    """In place of a stream, a call has an empty list, which then ends with any result."""
+
+    def _run_in_python(self, over: Range, call: _Call) -> None:
+        __tracebackhide__ = True
+        found: Any = over.stream
+        request = call.request
+        lenders = lending.lenders_in(request.roots[1:])
+        if self._interpreted:
+            from treadle.debug.functions import interpret
+
+            found.append(interpret(self.function, request.roots[1:], self.options.device))
+        else:
+            program, values = self._resolve(over, call)
+            if not lenders and over.inline_cache.miss():  # A stub would give NumPy's arrays.
+                self._stub(over, call, program)
+            program.launch(values, (), found, request.names)
+        if lenders and found:
+            found.append(lending.as_lent(found[-1], lenders))
+
+
+class Function(Wrapper, Jitted, Generic[P, R]):
     """A function that runs compiled, where its arrays are."""
 
-    __name__: str
-    __qualname__: str
     __wrapped__: Callable[P, R]
+    _dispatching = _FunctionDispatcher
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
-        if not isinstance(function, types.FunctionType):
-            raise TypeError(
-                f"tr.jit takes a function or a lambda, not {type(function).__name__}. "
-                "Give options by keyword."
-            )
-        functools.update_wrapper(self, function)
-        self._dispatcher = Dispatcher(function, options)
+        self._wrap(function, options, "tr.jit", "Give options by keyword.")
         self._stubs = self._dispatcher.inline_cache(None)
-        texts.keep_for_kernel(function)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run it."""
+        """Run it. On a GPU this may return before its arrays are finished."""
         __tracebackhide__ = True
         found: list[Any] = []
         if kwargs or not self._stubs.first(self._dispatcher.function, args, b"", found):
@@ -43,7 +59,12 @@ class Function(Jitted, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<treadle function {self.__qualname__}>"
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """It is a method, as any function is."""
         return self if instance is None else types.MethodType(self, instance)
 
     def compile_for(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> Compilation:
@@ -53,29 +74,46 @@ class Function(Jitted, Generic[P, R]):
 
 @overload
 def jit(
-    function: Callable[P, R], /, *, checks: bool = ..., fastmath: bool = ..., fma: bool | None = ...
+    function: Callable[P, R],
+    /,
+    *,
+    device: str | None = ...,
+    checks: bool = ...,
+    fastmath: bool = ...,
+    fma: bool | None = ...,
+    max_registers: int | None = ...,
+    launch_bounds: int | tuple[int, int] | None = ...,
 ) -> Function[P, R]: ...
 @overload
 def jit(
-    *, checks: bool = ..., fastmath: bool = ..., fma: bool | None = ...
+    *,
+    device: str | None = ...,
+    checks: bool = ...,
+    fastmath: bool = ...,
+    fma: bool | None = ...,
+    max_registers: int | None = ...,
+    launch_bounds: int | tuple[int, int] | None = ...,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 def jit(
     function: Callable[..., Any] | None = None,
     /,
     *,
+    device: str | None = None,
     checks: bool = True,
     fastmath: bool = False,
     fma: bool | None = None,
-    device: str | None = None,
+    max_registers: int | None = None,
+    launch_bounds: int | tuple[int, int] | None = None,
 ) -> Any:
     """Compile a function of NumPy code and loops, at its first call for each argument type.
 
-    Its array expressions are fused, and use all the cores. The options are those of `tr.kernel`.
+    Its array expressions are fused, and run on all the cores or on the GPU that its arrays are on.
+    If it is given no array, it runs on `device`. The other options are those of `tr.kernel`.
     """
-    flags = (bool(checks), bool(fastmath), None if fma is None else bool(fma))
-    options = Options(*flags, is_function=True, device=device)
-    return (
-        functools.partial(Function, options=options)
-        if function is None
-        else Function(function, options)
-    )
+    if device is not None:
+        require_device_name(device)
+    options = options_from(checks, fastmath, fma, max_registers, launch_bounds)
+    options = options._replace(is_function=True, device=device)
+    if function is None:
+        return functools.partial(Function, options=options)
+    return Function(function, options)

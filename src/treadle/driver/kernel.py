@@ -3,16 +3,14 @@
 import functools
 import math
 import os
-import sys
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn, ParamSpec, Self, overload
 
-from treadle.capture import texts
 from treadle.capture.arrays import NARROW_LIMIT
 from treadle.compiler.job import Options
 from treadle.driver.dispatcher import Compilation, Dispatcher, Range, Tuning
 from treadle.driver.methods import BoundLaunch
+from treadle.driver.wrappers import Wrapper
 from treadle.registry import ACCELERATORS, description_of
 from treadle.runtime.devices import Shape, as_shape
 from treadle.runtime.native import toolchain
@@ -81,63 +79,20 @@ class Launch(Generic[P]):
         return self._dispatcher.compile_for(target, self._range, args, kwargs)
 
 
-class Kernel(Launch[P]):
+class Kernel(Launch[P], Wrapper):
     """A function that runs once for each item of a range, where its arrays are.
 
     Calling it runs over the shape of its first array, which it must subscript with its index.
     """
 
-    __name__: str
-    __qualname__: str
-
     def __init__(self, function: Callable[P, None], options: Options) -> None:
-        if not isinstance(function, types.FunctionType):
-            raise TypeError(
-                f"tr.kernel takes a function or a lambda, not {type(function).__name__}. "
-                "Pass other callables to a kernel as arguments, and give options by keyword."
-            )
-        functools.update_wrapper(self, function)
-        dispatcher = Dispatcher(function, options)
-        super().__init__(dispatcher, Range(dispatcher.inline_cache(None)))
+        remedy = "Pass other callables to a kernel as arguments, and give options by keyword."
+        self._wrap(function, options, "tr.kernel", remedy)
+        super().__init__(self._dispatcher, Range(self._dispatcher.inline_cache(None)))
         self._launches: dict[object, Launch[P]] = {}
-        texts.keep_for_kernel(function)
-        _join_autoreload()
-
-    def _become(self, new: "Kernel[P]") -> None:
-        """Take on the meaning that a reloaded module gives this kernel's name."""
-        old = self._dispatcher.function
-        self._dispatcher.replace(new._dispatcher.function, new._dispatcher.options)
-        if old is not new._dispatcher.function:
-            old.__code__ = old.__code__.replace()  # So the stubs that `bind` holds no longer fit.
-        functools.update_wrapper(self, new._dispatcher.function)
-        vars(self).pop("_function", None)
 
     def __repr__(self) -> str:
         return f"<treadle kernel {self.__qualname__}>"
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if a module has it. A script's kernel goes with its function and source text."""
-        from treadle.capture import shipping
-
-        function: Any = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            function = getattr(function, name, None)
-        if function is self and self.__module__ != "__main__":
-            return str(self.__qualname__)
-        function = self._function if function is self else self._dispatcher.function
-        files = shipping.files_behind(function)
-        options = self._dispatcher.options
-        return _unpickled, (function, options, files, shipping.texts_of(files.values()))
-
-    @functools.cached_property
-    def _function(self) -> types.FunctionType:
-        """A copy of the function, under a name by which `pickle` can find it."""
-        old = self._dispatcher.function
-        new = types.FunctionType(old.__code__, old.__globals__, None, None, old.__closure__)
-        for name in (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__"):
-            setattr(new, name, getattr(old, name))
-        new.__qualname__ += "._function"
-        return new
 
     def __getitem__(self, configuration: object) -> NoReturn:
         raise TypeError(f"write {self.__name__}.over(shape, group=...)(...) to choose the range")
@@ -216,26 +171,6 @@ def _axis(axis: Any) -> range:
 
 _AXES = frozenset({int, range})
 _all_axes = _AXES.issuperset
-_AUTORELOAD_RULE = (lambda *both: all(isinstance(each, Kernel) for each in both), Kernel._become)
-
-
-def _join_autoreload() -> None:
-    """IPython updates the old objects of a module by these rules, once it has made the new ones."""
-    rules = getattr(sys.modules.get("IPython.extensions.autoreload"), "UPDATE_RULES", None)
-    if rules is not None and _AUTORELOAD_RULE not in rules:
-        rules.append(_AUTORELOAD_RULE)
-
-
-def _unpickled(
-    function: Any, options: Options, files: dict[str, str], shipped: dict[str, texts.Text]
-) -> Kernel[Any]:
-    from treadle.capture import shipping
-
-    shipping.install(shipped)
-    shipping.restore_files(function, files)
-    kernel: Kernel[Any] = Kernel(function, options)
-    kernel.__qualname__ = kernel.__qualname__.removesuffix("._function")
-    return kernel
 
 
 def _within(value: object, name: str, least: int, greatest: int) -> int:
@@ -250,6 +185,29 @@ def wants_line_info() -> bool:
     signs = (name for kind in ACCELERATORS for name in description_of(kind).profiler_variables)
     profiled = any(name in os.environ for name in signs) and toolchain.may_compile()
     return chosen == "1" if chosen else profiled
+
+
+def options_from(
+    checks: bool,
+    fastmath: bool,
+    fma: bool | None,
+    max_registers: int | None,
+    launch_bounds: int | tuple[int, int] | None,
+) -> Options:
+    bounds = None
+    if max_registers is not None:
+        _within(max_registers, "max_registers", 24, 255)
+    if launch_bounds is not None:
+        if max_registers is not None:
+            raise ValueError("max_registers and launch_bounds both limit registers: give only one")
+        paired = isinstance(launch_bounds, tuple) and len(launch_bounds) == 2
+        items, groups = launch_bounds if paired else (launch_bounds, 1)  # type: ignore[misc]
+        bounds = (
+            _within(items, "the items of launch_bounds", 1, _GROUP_LIMIT),
+            _within(groups, "the groups of launch_bounds", 1, 32),
+        )
+    flags = (bool(checks), bool(fastmath), None if fma is None else bool(fma))
+    return Options(*flags, max_registers, bounds, wants_line_info())
 
 
 @overload
@@ -290,20 +248,7 @@ def kernel(
     On a GPU, `max_registers` caps the registers of an item. Or `launch_bounds` gives the most
     items in a group, and optionally the fewest groups that a multiprocessor should hold at once.
     """
-    bounds = None
-    if max_registers is not None:
-        _within(max_registers, "max_registers", 24, 255)
-    if launch_bounds is not None:
-        if max_registers is not None:
-            raise ValueError("max_registers and launch_bounds both limit registers: give only one")
-        paired = isinstance(launch_bounds, tuple) and len(launch_bounds) == 2
-        items, groups = launch_bounds if paired else (launch_bounds, 1)  # type: ignore[misc]
-        bounds = (
-            _within(items, "the items of launch_bounds", 1, _GROUP_LIMIT),
-            _within(groups, "the groups of launch_bounds", 1, 32),
-        )
-    flags = (bool(checks), bool(fastmath), None if fma is None else bool(fma))
-    options = Options(*flags, max_registers, bounds, wants_line_info())
+    options = options_from(checks, fastmath, fma, max_registers, launch_bounds)
     if function is None:
         return functools.partial(Kernel, options=options)
     return Kernel(function, options)

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray
@@ -56,12 +56,11 @@ class Request(NamedTuple):
         return placement.device_for(interface, values, self.names, self.options.device)
 
     def load(self, device: Device, interface: Interface, code: bytes) -> Program:
-        if not interface.host or device is host():
+        if not (interface.host and isinstance(device, Accelerator)):
             return device.load(self.names[0], self.geometry, interface, code)
         from treadle.runtime.offloading import OffloadedFunction
 
-        accelerator = cast(Accelerator, device)
-        return OffloadedFunction(accelerator, self.names[0], self.geometry, interface, code)
+        return OffloadedFunction(device, self.names[0], self.geometry, interface, code)
 
     def job(self, target: Target) -> Job:
         pairs = zip(self.roots[1:], self.constants, strict=True)

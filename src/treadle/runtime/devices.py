@@ -171,6 +171,16 @@ def devices() -> list[str]:
     return [HOST, *(f"{kind}:{n}" for kind, count in counts.items() for n in range(count))]
 
 
+def require_device_name(name: str) -> None:
+    """It need not be present."""
+    text = name if isinstance(name, str) else ""
+    kind, _, number = text.partition(":")
+    is_numbered = number.isascii() and number.isdigit() and len(number) <= 6
+    if not (text in (HOST, "auto", *ACCELERATORS) or (kind in ACCELERATORS and is_numbered)):
+        kinds = "".join(f', "{kind}", "{kind}:N"' for kind in ACCELERATORS)
+        raise ValueError(f'unknown device {name!r}: use "{HOST}"{kinds} or "auto"')
+
+
 def find_device(name: str) -> Device:
     """The device that a name stands for."""
     text = name if isinstance(name, str) else ""
@@ -185,11 +195,8 @@ def find_device(name: str) -> Device:
                 return find_device(kind)  # Its current device may change, so it is not remembered.
         device = _named[text] = host()
         return device
+    require_device_name(name)
     kind, _, number = text.partition(":")
-    is_numbered = number.isascii() and number.isdigit() and len(number) <= 6
-    if not (text == HOST or (kind in ACCELERATORS and is_numbered)):
-        kinds = "".join(f', "{kind}", "{kind}:N"' for kind in ACCELERATORS)
-        raise ValueError(f'unknown device {name!r}: use "{HOST}"{kinds} or "auto"')
     device = _named[text] = _platform(kind).open_device(int(number) if number else None)
     return device
 

@@ -56,22 +56,15 @@ def to(obj: Any, device: str) -> Any:
     left as it is. An array that appears twice is moved once, and views that share elements still
     share them. Whatever needs no moving is returned itself. Module globals are not followed.
     """
-    mover = _Mover(device)
+    mover = Mover(device)
     if isinstance(obj, DeviceArray):
         return mover.move_array(obj) if mover.must_move(obj, False) else obj
-    mover.survey(obj)
-    if mover.refused is not None:
-        raise TypeError(f"tr.to cannot move {mover.refused.what}. {mover.refused.remedy}")
-    mover.move_aliases()
-    moved = mover.move(obj, 0)
-    while mover.unfilled:
-        mover.fill(*mover.unfilled.pop())
-    return moved
+    return mover.moved_whole(obj)
 
 
 def arrays_in(obj: Any) -> Iterator[tuple[Any, AnyArray]]:
     """Each array that `tr.to` would reach, as it was given and as a kernel sees it."""
-    mover = _Mover(HOST)
+    mover = Mover(HOST)
     mover.survey(obj)
     return (pair for pair in mover.views.values() if isinstance(pair[1], np.ndarray | DeviceArray))
 
@@ -87,7 +80,7 @@ def _shell_of(item: Any) -> Any:
         return item
 
 
-class _Mover:
+class Mover:
     """First finds what leads to an array that must move, so that cycles need no special care."""
 
     def __init__(self, device: str) -> None:
@@ -98,6 +91,16 @@ class _Mover:
         self.moved: dict[int, Any] = {}
         self.unfilled: list[tuple[Any, Any]] = []  # copies of mutable objects, with the originals
         self.refused: Unusable | None = None  # something that is no field, and cannot move
+
+    def moved_whole(self, root: Any) -> Any:
+        self.survey(root)
+        if self.refused is not None:
+            raise TypeError(f"tr.to cannot move {self.refused.what}. {self.refused.remedy}")
+        self.move_aliases()
+        moved = self.move(root, 0)
+        while self.unfilled:
+            self.fill(*self.unfilled.pop())
+        return moved
 
     def must_move(self, array: AnyArray, in_field: bool) -> bool:
         home = device_of(array)

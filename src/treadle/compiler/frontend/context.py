@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 import types
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -51,6 +52,8 @@ OPERATION_LIMIT = 200_000
 NESTING_LIMIT = 120
 # Unrolling a recursion gives up after this many calls, since a tree of them doubles at each level.
 MOST_UNROLLED = 256
+# Where a message speaks of what a kernel allows, which holds for a function too.
+_KERNEL = re.compile(r"((?<=[iI]n )a|(?<=that )a|(?<=which )a|\b[aA](?= kernel can)) kernel\b")
 _ON_FLOAT16 = ("convert", "bitcast", "select")
 
 Variables: TypeAlias = dict[str, AbstractValue]
@@ -253,6 +256,8 @@ class Context:
         self, cause: str, remedy: str = "", code: ErrorCode = ErrorCode.UNSUPPORTED
     ) -> NoReturn:
         """Raise a `CompileError` at the current place."""
+        if self.host and not self.indices:
+            cause, remedy = (_KERNEL.sub(r"\1 `tr.jit` function", text) for text in (cause, remedy))
         raise compile_error(cause, self.at, remedy, code)
 
     def refuse_size(self, cause: str, remedy: str = "") -> NoReturn:
