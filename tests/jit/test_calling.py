@@ -112,7 +112,7 @@ def test_dead_arrays_are_freed_also_on_an_exception(tmp_path):
             for k in range(40):
                 x = x[k % 2 :][::-1] + x[1]
             return x[bad]
-        churn(100, 0)
+        churn(100, 0), churn(100, 0), churn(100, 0)
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 130_000_000,) * 2)
         for bad in (10**9, 10**9, 10**9, 0):

@@ -1,12 +1,13 @@
 """`tr.jit`, which compiles a whole function."""
 
 import functools
+import operator
 import types
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from treadle.compiler.job import Options
-from treadle.driver.dispatcher import Compilation, Dispatcher, Range, _Call
+from treadle.driver.dispatcher import Compilation, Dispatcher, Range, _Call, no_stub
 from treadle.driver.kernel import options_from
 from treadle.driver.wrappers import Wrapper
 from treadle.language.intrinsic import Jitted
@@ -47,14 +48,32 @@ class Function(Wrapper, Jitted, Generic[P, R]):
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         self._wrap(function, options, "tr.jit", "Give options by keyword.")
         self._stubs = self._dispatcher.inline_cache(None)
+        self._entry: Callable[..., Any] = self._dispatch
+        self._entered: object = no_stub
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run it. On a GPU this may return before its arrays are finished."""
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            """Run it. On a GPU this may return before its arrays are finished."""
+
+    else:  # A method's frame would take as long as all the rest of a small call.
+        __call__ = property(operator.attrgetter("_entry"))
+
+    def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that the latest stub has not served."""
         __tracebackhide__ = True
         found: list[Any] = []
-        if kwargs or not self._stubs.first(self._dispatcher.function, args, b"", found):
-            self._dispatcher.launch(Range(self._stubs, (), None, found), args, kwargs)
-        return found[-1] if found else None  # type: ignore[return-value]
+        self._dispatcher.launch(Range(self._stubs, (), None, found), args, kwargs)
+        if (stub := self._stubs.first) is not self._entered and stub is not no_stub:
+            from treadle.runtime.stubs.assembler import as_function
+
+            self._entered = stub
+            self._entry = as_function(stub, self._dispatcher.function, self._dispatch)
+        return found[-1] if found else None
+
+    def _become(self, new: Wrapper) -> None:
+        super()._become(new)
+        self._entry, self._entered = self._dispatch, no_stub
 
     def __repr__(self) -> str:
         return f"<treadle function {self.__qualname__}>"

@@ -31,7 +31,7 @@ _INSTRUCTIONS = (
     *("call", "take", "borrow", "describe", "span", "crowd", "packed", "skip", "multiply"),
     *("launch", "stop"),
 )
-_FASTCALL = 0x80
+_FASTCALL, _WITH_KEYWORDS = 0x80, 0x3
 _EQUAL = 2
 
 # Direct threading: an instruction ends with a jump of its own to the next.
@@ -60,10 +60,31 @@ PIECE = pieces.Piece("stubs", os.path.dirname(__file__), ("machine.ll",), _threa
 @functools.cache
 def _machine() -> tuple[Any, int]:
     """The native code, and the address of a `PyMethodDef` for its entry."""
-    library = pieces.load(PIECE, (*(f"do_{name}" for name in _INSTRUCTIONS), "run"))
+    library = pieces.load(
+        PIECE, (*(f"do_{name}" for name in _INSTRUCTIONS), "run", "call_function")
+    )
+    return library, _method(library["run"], _FASTCALL)
+
+
+@functools.cache
+def _method(address: int, flags: int) -> int:
     name = pieces.immortal(ctypes.create_string_buffer(b"stub"))
-    fields = (ctypes.addressof(name), library["run"], _FASTCALL, 0)
-    return library, ctypes.addressof(pieces.immortal((ctypes.c_uint64 * 4)(*fields)))
+    fields = (ctypes.addressof(name), address, flags, 0)
+    return ctypes.addressof(pieces.immortal((ctypes.c_uint64 * 4)(*fields)))
+
+
+def _callable(method: int, own: tuple[Any, ...]) -> Any:
+    pointer, held = ctypes.c_void_p, ctypes.py_object
+    return pieces.python_function("PyCFunction_NewEx", held, pointer, held, pointer)(
+        method, own, None
+    )
+
+
+def as_function(stub: Any, function: object, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    """What tries the stub of a `tr.jit` function, and gives its result, with no Python frame."""
+    method = _method(_machine()[0]["call_function"], _WITH_KEYWORDS)
+    made: Callable[..., Any] = _callable(method, (stub.__self__, function, b"", fallback, None))
+    return made
 
 
 def has_machine() -> bool:
@@ -234,15 +255,8 @@ class Assembler:
         self.emit("stop", into=self._unused)
         words = (self._owned, len(self._words), *self._words, *self._code)
         packed = struct.pack(f"={len(words)}Q", *(word & _WORD for word in words))
-        make = pieces.python_function(
-            "PyCFunction_NewEx",
-            ctypes.py_object,
-            ctypes.c_void_p,
-            ctypes.py_object,
-            ctypes.c_void_p,
-        )
         outline = hash((*map(self._marks.get, itertools.count(), self._words), *self._code))
-        stub: Stub = make(self._definition, (packed, Exception, outline, *self._kept), None)
+        stub: Stub = _callable(self._definition, (packed, Exception, outline, *self._kept))
         return stub
 
 

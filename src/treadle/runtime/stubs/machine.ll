@@ -12,8 +12,13 @@ declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyBool_FromLong(i64)
 declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
+declare ptr @PyList_GetItem(ptr, i64)
+declare ptr @PyList_New(i64)
+declare ptr @PyObject_Call(ptr, ptr, ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare i32 @PyErr_ExceptionMatches(ptr)
+declare i32 @PyObject_IsTrue(ptr)
+declare i64 @PyList_Size(ptr)
 declare i64 @PyLong_AsLongLong(i64)
 declare i64 @PyTuple_Size(i64)
 declare void @PyErr_Clear()
@@ -470,5 +475,65 @@ answer:
   %result = call ptr @PyBool_FromLong(i64 %started)
   ret ptr %result
 propagate:
+  ret ptr null
+}
+
+; A METH_VARARGS | METH_KEYWORDS function that calls a `tr.jit` function. Its `self` is a tuple of a
+; stub's own `self`, that stub's function and range, what to call if it does not start, and None.
+define ptr @call_function(ptr %self, ptr %arguments, ptr %keywords) #0 {
+entry:
+  %given = alloca [4 x ptr]
+  %plain = icmp eq ptr %keywords, null
+  br i1 %plain, label %list, label %slow
+list:
+  %found = call ptr @PyList_New(i64 0)
+  %no.list = icmp eq ptr %found, null
+  br i1 %no.list, label %raised, label %try
+try:
+  %stub = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %function = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %range = call ptr @PyTuple_GetItem(ptr %self, i64 2)
+  %second = getelementptr ptr, ptr %given, i64 1
+  %third = getelementptr ptr, ptr %given, i64 2
+  %fourth = getelementptr ptr, ptr %given, i64 3
+  store ptr %function, ptr %given
+  store ptr %arguments, ptr %second
+  store ptr %range, ptr %third
+  store ptr %found, ptr %fourth
+  %answer = call ptr @run(ptr %stub, ptr %given, i64 4)
+  %failed = icmp eq ptr %answer, null
+  br i1 %failed, label %failure, label %answered
+answered:
+  %truth = call i32 @PyObject_IsTrue(ptr %answer)
+  call void @Py_DecRef(ptr %answer)
+  %missed = icmp eq i32 %truth, 0
+  br i1 %missed, label %miss, label %ran
+ran:
+  %count = call i64 @PyList_Size(ptr %found)
+  %empty = icmp eq i64 %count, 0
+  br i1 %empty, label %nothing, label %last
+nothing:
+  %none = call ptr @PyTuple_GetItem(ptr %self, i64 4)
+  br label %give
+last:
+  %place = sub i64 %count, 1
+  %item = call ptr @PyList_GetItem(ptr %found, i64 %place)
+  br label %give
+give:
+  %result = phi ptr [%none, %nothing], [%item, %last]
+  call void @Py_IncRef(ptr %result)
+  call void @Py_DecRef(ptr %found)
+  ret ptr %result
+miss:
+  call void @Py_DecRef(ptr %found)
+  br label %slow
+slow:
+  %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 3)
+  %other = call ptr @PyObject_Call(ptr %fallback, ptr %arguments, ptr %keywords)
+  ret ptr %other
+failure:
+  call void @Py_DecRef(ptr %found)
+  br label %raised
+raised:
   ret ptr null
 }
