@@ -38,7 +38,7 @@ from treadle.language.groups import (
     subgroup_shuffle,
     subgroup_size,
 )
-from treadle.language.items import Const, extent, index, owned, racy, unchecked
+from treadle.language.items import Const, extent, index, owned, prange, racy, unchecked
 from treadle.language.overloads import inline_ptx, llvm_intrinsic, overload
 from treadle.language.values import bitcast, popcount, unroll, vector
 from treadle.runtime import dynamo as _dynamo
@@ -132,6 +132,7 @@ __all__ = [
     "overload",
     "owned",
     "popcount",
+    "prange",
     "private",
     "racy",
     "reduce",

@@ -105,7 +105,6 @@ def compile_job(
         tile=emitted.tile,
         reduced_number=lowered.reduced_number,
         sharing=sharing,
-        host=lowered.host,
         **further,
     )
     stages = enumerate(("front end", "passes", "emission"))

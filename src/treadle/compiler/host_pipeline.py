@@ -22,19 +22,24 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.printer import show
 from treadle.compiler.ir.traversal import walk, with_regions
 from treadle.compiler.ir.types import INT64
-from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing
+from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing, Slot
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.dce import eliminate_dead_code, eliminate_dead_statements
 from treadle.compiler.passes.integers.legalise import legalise_integers
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.offloading import offload
-from treadle.compiler.passes.parallel_regions import Outlined, as_kernel, outline_regions
+from treadle.compiler.passes.parallel_regions import (
+    Outlined,
+    as_kernel,
+    opening_of,
+    outline_regions,
+)
 from treadle.compiler.passes.ranges import find_ranges
 from treadle.compiler.passes.roots import add_roots
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, verified
-from treadle.compiler.requests import LAUNCH, OFFLOAD, Offload
+from treadle.compiler.requests import LAUNCH, OFFLOAD, USERS, Offload
 
 # What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}
@@ -76,7 +81,7 @@ class HostPipeline:
         """The host code. A launch has its iterations, its extents, and its kernel's parameters."""
         simd, values = self._backend.SIMD, self._recorder.values
         whole = rewrite_callees(self._lowered.kernel, lambda k: optimise(self._legalised(k), simd))
-        host, outlined = outline_regions(whole)
+        host, outlined = outline_regions(self._without_races(whole, occasion))
         host = eliminate_dead_statements(self._legalised(host))
         if self._job.is_offloaded:
             own = [buffer.pointer for buffer in host.buffers]
@@ -86,6 +91,31 @@ class HostPipeline:
         typical = typical_numbers(host, occasion, values)
         host = add_roots(_finished(self._host_backend, self._host_job, host, typical, 1))
         return verified(self._by_session(host) if self._job.is_offloaded else host), sharing
+
+    def _without_races(self, host: Kernel, occasion: Occasion | None) -> Kernel:
+        openings = filter(None, map(opening_of, walk(host.region)))
+        if not any(USERS in str(opening.detail).split() for opening in openings):
+            return host
+        from treadle.compiler.passes.races.launches import Call, resolve_launches
+
+        lowered, values = self._lowered, self._recorder.values
+        assert lowered.host is not None
+        requests, apart = [*lowered.host.requests], {*lowered.apart}
+
+        def are_apart(*pair: int) -> bool:
+            first, second = sorted(pair)
+            if holds := occasion is not None and occasion.keeps_apart([(first, second)], values):
+                apart.add((first, second))
+            return holds
+
+        def number(slot: Slot) -> int | None:
+            return int(slot.number(values, ())) if occasion and slot.read >= 0 else None
+
+        call = Call(are_apart, number, self._legalised, self._backend.SIMD, self._job.is_offloaded)
+        host = resolve_launches(host, call, lowered.sites, requests)
+        code = lowered.host._replace(requests=tuple(requests))
+        self._lowered = lowered._replace(host=code, apart=tuple(sorted(apart)))
+        return host
 
     def _linked(
         self,
@@ -147,18 +177,23 @@ class HostPipeline:
 
     def emit(self, host: Kernel) -> tuple[Emitted, Sequence[str], dict[str, Any]]:
         """The host's module, those of an accelerator's kernels, and more of the `Interface`."""
+        further: dict[str, Any] = {"host": self._lowered.host}
         if not self._job.is_offloaded:
-            return self._host_backend.emit_function(self._host_job, host, self.launched), (), {}
+            return (
+                self._host_backend.emit_function(self._host_job, host, self.launched),
+                (),
+                further,
+            )
         modules, described = [], []
         for kernel in self.launched:
             job = self._job_for(kernel)
-            own = self._backend.emit(job, kernel, False, 0)
+            own = self._backend.emit(job, kernel, kernel.whole_groups, 0)
             slots = tuple(parameter.slot for parameter in kernel.parameters)
             launching = own.failures, False, own.entry, own.lanes, own.cost
             interface = Interface((), slots, (), (), (), *launching, order=own.order, tile=own.tile)
             modules.append(own.llvm)
             described.append((job.geometry, interface._replace(greedy=own.greedy)))
-        further = {"launched": tuple(described), "launch_sites": self._sites}
+        further |= {"launched": tuple(described), "launch_sites": self._sites}
         return self._host_backend.emit_function(self._host_job, host, ()), modules, further
 
 

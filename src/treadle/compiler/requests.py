@@ -21,6 +21,16 @@ RUNTIME_CALLS = frozenset({ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD})
 # One that opens a parallel region: a `Block` that is to run once for each of its results, which are
 # indices. It takes the iterations that an item's loops make, and then the extents.
 ITEMS = "items"
+# Among the traits in its `detail`: that it holds a user's code, which is a kernel's, whose items
+# depend on each other. With a group, its results go on with the group's numbers and local indices.
+USERS, KERNEL, WHOLE_GROUPS = "users", "kernel", "whole"
+# These follow it. The first describes an array that a user's region may reach, by its pointer, item
+# size, offset, shape and strides. The second bounds the offsets of one that it accumulates in.
+VIEW, SPAN = "view", "span"
+
+
+def group_trait(shape: tuple[int, ...]) -> str:
+    return "group=" + "x".join(map(str, shape))
 
 
 class Leaf(enum.IntEnum):

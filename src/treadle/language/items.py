@@ -24,6 +24,11 @@ def extent() -> Any:
     """The size of the launched range: an int in a 1-D range, else a tuple."""
 
 
+def prange(*bounds: int) -> range:
+    """A `range` whose iterations a `tr.jit` function runs in parallel. In Python, `range`."""
+    return range(*bounds)
+
+
 def unchecked() -> AbstractContextManager[None]:
     """Drop bounds checks from the lines of a `with` block. Helpers called there keep theirs."""
     return nullcontext()

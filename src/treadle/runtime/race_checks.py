@@ -5,6 +5,7 @@ output, and looks for a witness of any race that the compiler could not rule out
 """
 
 import bisect
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -159,6 +160,16 @@ class RaceChecker:
             self._findings(sharing.overlaps, values, extents, names).suspected and not sharing.wary
         )
 
+    def _number(self, values: Sequence[Any], extents: Sequence[int], slot: Slot) -> int:
+        is_array = slot.part == "pointer"
+        return address_of(values[slot.read]) if is_array else int(slot.number(values, extents))
+
+    def _name(self, read: int, names: Sequence[str]) -> str:
+        return name_of(self._reads, read, names)
+
+    def _function(self, read: int, values: Sequence[Any]) -> Any:
+        return values[read]
+
     def _findings(
         self,
         overlaps: Sequence[Overlap],
@@ -167,8 +178,9 @@ class RaceChecker:
         names: Sequence[str],
     ) -> "Findings":
         apart = [(values[a], values[b]) for a, b, merged in overlaps if not merged]
+        number = functools.partial(self._number, values, extents)
         key = (
-            self._sort_of_launch(lambda slot: int(slot.number(values, extents))),
+            self._sort_of_launch(number),
             *((address_of(a) - address_of(b), a.strides, b.strides) for a, b in apart),
         )
         findings = self._verdicts.get(key)
@@ -176,7 +188,7 @@ class RaceChecker:
             from treadle.runtime.witness import search
 
             assert self._sharing.sketch is not None
-            findings = search(self._sharing.sketch, values, extents, self._group, self._written)
+            findings = search(self._sharing.sketch, number, extents, self._group, self._written)
             if findings.race is not None:
                 raise self._refusal(findings.race, values, names)
             if len(self._verdicts) >= _VERDICTS_KEPT:
@@ -194,13 +206,13 @@ class RaceChecker:
         def described(event: "MemoryAccess", opening: str) -> str:
             at = None
             for function, line, *columns in reversed(event.places):
-                code = values[function].__code__
+                code = self._function(function, values).__code__
                 file, first = start_of(code)
                 at = Position(file, first + line, columns[0], columns[1], code.co_name, at)
             assert at is not None
             name = "shared memory"
             if event.array >= 0:
-                name = f"`{name_of(self._reads, event.array, names)}`"
+                name = f"`{self._name(event.array, names)}`"
             verb = {"load": "reads", "store": "writes"}.get(event.action, "updates")
             item = event.item[0] if len(event.item) == 1 else event.item
             return str(compile_error(f"{opening} {item} {verb} it in {name} here:", at))
@@ -214,6 +226,44 @@ class RaceChecker:
             "If the race is intended, put either line in `with tr.racy():`.",
         )
         return RaceError("\n".join(lines))
+
+
+class _RegionChecker(RaceChecker):
+    """For a region of a `tr.jit` function. Its values are some numbers, and then functions."""
+
+    def __init__(self, described: tuple[Any, ...]) -> None:
+        sketch, group, self._names, written, self._numbers, self._functions = described
+        sharing = Sharing.from_fields(Sharing(sketch=sketch))
+        self._described, self._rank = described, len(sketch[3])
+        super().__init__(sharing, (), written, Geometry(self._rank, False, group))
+
+    def _number(self, values: Sequence[Any], extents: Sequence[int], slot: Slot) -> int:
+        if slot.part == "pointer":  # Host code has seen to it that they keep apart.
+            return slot.read << 56
+        number: int = values[slot.axis if slot.read < 0 else self._numbers.index(slot.read)]
+        return number
+
+    def _name(self, read: int, names: Sequence[str]) -> str:
+        return str(self._names[read])
+
+    def _function(self, read: int, values: Sequence[Any]) -> Any:
+        return values[len(self._numbers) + self._functions.index(read)]
+
+    def vet(self, values: tuple[Any, ...]) -> bool:
+        return self.needs_wary_code(values, values[: self._rank], ())
+
+
+_CHECKERS: dict[int, _RegionChecker] = {}  # by the `id` of the description, which each holds
+
+
+def vet(described: tuple[Any, ...], *values: Any) -> bool:
+    """`needs_wary_code`, for a request of `passes/races/vetting.py`."""
+    checker = _CHECKERS.get(id(described))
+    if checker is None:
+        if len(_CHECKERS) >= _VERDICTS_KEPT:
+            _CHECKERS.clear()
+        checker = _CHECKERS[id(described)] = _RegionChecker(described)
+    return checker.vet(values)
 
 
 def _remedy(first: "MemoryAccess", second: "MemoryAccess") -> str:

@@ -19,11 +19,10 @@ import itertools
 import math
 import random
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from treadle.capture.arrays import address_of
-from treadle.compiler.job import Sketch
+from treadle.compiler.job import Sketch, Slot
 from treadle.runtime.symbols import INCOMPARABLE, VAGUE, Symbols, Unknown, in_any_order
 
 # How surely an item gets somewhere: always, if the data pass a test, or if they match a key.
@@ -55,19 +54,20 @@ class Findings(NamedTuple):
 
 def search(
     sketch: Sketch,
-    values: Sequence[Any],
+    value_of: Callable[[Slot], int],
     extents: tuple[int, ...],
     group: tuple[int, ...] | None,
     written: Collection[int],
 ) -> Findings:
+    """`value_of` gives a number of the launch, or the address of an array."""
     given: dict[int, Any] = dict(sketch.constants)
     given |= {pointer: (-1 - n, 0) for n, pointer in enumerate(sketch.shared)}
     landmarks = [value for _, value in sketch.constants if isinstance(value, int)]
     for number, slot in sketch.parameters:
         if slot.part == "pointer":
-            given[number] = (slot.read, address_of(values[slot.read]))
+            given[number] = (slot.read, value_of(slot))
         else:
-            given[number] = int(slot.number(values, extents))
+            given[number] = value_of(slot)
             landmarks += [given[number]] * (slot.part != "stride")
     events: dict[object, list[MemoryAccess]] = defaultdict(list)
     landmarks = list(dict.fromkeys(map(abs, (*(group or ()), *landmarks))))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 
 from treadle.backends.cpu.safepoints import ENDED, Safepoints
+from treadle.backends.cpu.totals import Totals
 from treadle.compiler.ir.functions import as_kernel
 from treadle.compiler.ir.nodes import (
     Accumulate,
@@ -70,6 +71,9 @@ class CpuEmitter(VectorEmitter):
         self.safepoints = Safepoints(self.writer, self._poll, self.scalar, uniformity, width)
         self._poller = poller
         self._copies = PrivateCopies(self.writer, kernel.footprints, self.scalar)
+        lanes = 1 if self._is_one_item else width
+        self._totals = Totals(self.writer, kernel, lanes, self.scalar)
+        self.may_change_width &= not self._totals
         found = walk(kernel.region) if kernel.footprints and width > 1 else ()
         scattered = [
             atomic
@@ -113,6 +117,7 @@ class CpuEmitter(VectorEmitter):
         for delay in self._delays.values():
             delay.flush()
         self._copies.finish()
+        self._totals.finish()
         if self._heap is not None:
             self.writer.call("void", "free", self._heap)
         self.writer.end(f"ret i32 {status}")
@@ -243,6 +248,14 @@ class CpuEmitter(VectorEmitter):
         self.registers[value] = vector
 
     def atomic(self, atomic: Atomic) -> None:
+        if atomic not in self._totals:
+            self._update_memory(atomic)
+        elif self.width == 1 or self._is_one_item:
+            self._totals.add(atomic, self.scalar(atomic.arguments[0]))
+        else:
+            self._totals.add(atomic, *self._active_operands(atomic))
+
+    def _update_memory(self, atomic: Atomic) -> None:
         w, array = self.writer, atomic.address.pointer
         place = self.place(atomic, atomic.result.type)
         results = [] if isinstance(atomic, Accumulate) else [atomic.result]
@@ -294,6 +307,10 @@ class CpuEmitter(VectorEmitter):
 
     def _reduced(self, atomic: Atomic) -> list[Register]:
         """The operands of one update that does the work of all the active lanes."""
+        return atomics.of_lanes(self.writer, atomic, self._active_operands(atomic), self.width)
+
+    def _active_operands(self, atomic: Atomic) -> list[Register]:
+        """Those of the other lanes change nothing."""
         w, type, parts = self.writer, atomic.result.type, []
         for argument, start in zip(
             atomic.arguments, identity(atomic.operation, type), strict=False
@@ -304,12 +321,7 @@ class CpuEmitter(VectorEmitter):
                     self.masks.active, part, w.splat(self.scalar(start), self.width)
                 )
             parts.append(part)
-        lanes = self.width
-        while lanes > 2:
-            lanes //= 2
-            halves = ([w.shuffle(p, None, range(n, n + lanes)) for p in parts] for n in (0, lanes))
-            parts = atomics.combine(w, atomic, *halves)
-        return atomics.combine(w, atomic, *([w.extract(p, n) for p in parts] for n in (0, 1)))
+        return parts
 
     def effect(self, effect: Effect) -> None:
         w, arguments = self.writer, effect.arguments

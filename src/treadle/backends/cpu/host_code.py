@@ -69,7 +69,8 @@ class HostEmitter(CpuEmitter):
         """A kernel is a further function of the module, whose failures count with the host's."""
         if number not in self._entries:
             make = functools.partial(CpuEmitter, caller=self)
-            emitter, emitted = emit_entry(self._job, self._launched[number], make=make)
+            kernel = self._launched[number]
+            emitter, emitted = emit_entry(self._job, kernel, kernel.whole_groups, make)
             name = f"region{number}"
             self.writer.callees.append((HEADER.format("internal ", name), emitter.writer))
             self._entries[number] = emitted._replace(entry=name)

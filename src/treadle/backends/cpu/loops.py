@@ -7,6 +7,7 @@ from treadle.backends.cpu.costs import Costs
 from treadle.compiler.ir.loops import loops_in
 from treadle.compiler.ir.nodes import (
     LANE_LIMIT,
+    TOTAL,
     Atomic,
     Call,
     Effect,
@@ -176,6 +177,8 @@ def is_quicker_alone(
 def _vector_loops(kernel: Kernel) -> list[VectorLoop | SearchLoop]:
     """Whatever is outside them must do once what it would do for each lane."""
     for s in walk(kernel.region):
+        if isinstance(s, Atomic) and s.address.sharing == TOTAL:
+            continue
         if isinstance(s, Atomic | Call) or (isinstance(s, Effect) and s.operation not in _ONCE):
             return []
     return [*plan_vectorisation(interior_of(kernel), Aliases(kernel)).values()]

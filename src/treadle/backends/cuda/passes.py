@@ -5,27 +5,26 @@ from collections.abc import Sequence
 from treadle.capture.reads import Recorder
 from treadle.compiler.ir.nodes import Kernel, Parameter, Value
 from treadle.compiler.ir.types import POINTER
-from treadle.compiler.job import Slot
 from treadle.compiler.passes.privatisation import offer_sums
 from treadle.registry import HOST
 
 
 def own_passes(kernel: Kernel, offered: Sequence[Parameter], recorder: Recorder | None) -> Kernel:
     if recorder is None:  # Host code passes it only the device's memory.
-        return kernel
+        return _ask_for_scratch(kernel)
     return offer_sums(_ask_for_scratch(_mark_tables(kernel, recorder)))
 
 
 def _ask_for_scratch(kernel: Kernel) -> Kernel:
     """A pointer for each buffer that a launch supplies. Its axis is the size of an element.
 
-    The slots come in the order of the buffers, and repeat the formulas of their capacities.
+    The slots come in the order of the buffers, and are first filled as those of their capacities.
     """
-    formulas = {parameter.value: parameter.slot.formula for parameter in kernel.parameters}
+    slots = {parameter.value: parameter.slot for parameter in kernel.parameters}
     pointers = (
         Parameter(
             Value(POINTER),
-            Slot(-1, "scratch", b.element.size, "uint64", formulas[b.capacity]),
+            slots[b.capacity]._replace(part="scratch", axis=b.element.size, dtype="uint64"),
             None,
             16,
         )

@@ -167,12 +167,15 @@ class CudaProgram(Program):
         If one call will do for these extents, it gives that call's function, sizes and last words.
         """
         (grid, threads), reporting = self._grid(extents), self._reporting(values)
+        slots, wave = [*slots], tuple[int, ...](driver.GRID_LIMITS)
+        if self._scratch:  # It is freed in the order of the stream, which is the current one.
+            wave, _scratch = self._supply_scratch(slots, grid, math.prod(threads))
         words = (ctypes.c_uint64 * (len(slots) + len(GPU_WORDS)))(*slots)
         parameters = (ctypes.c_void_p * 2)(ctypes.addressof(words))
-        for first in self._waves(grid, driver.GRID_LIMITS):
+        for first in self._waves(grid, wave):
             words[len(slots) :] = [*first, *reporting]
-            self._launch(grid, first, driver.GRID_LIMITS, threads, queue, parameters)
-        sizes = self.schedule(extents)
+            self._launch(grid, first, wave, threads, queue, parameters)
+        sizes = None if self._scratch else self.schedule(extents)
         return sizes and (self._function, *sizes, 0, 0, 0, *reporting)
 
     def _waves(self, grid: Sequence[int], wave: Sequence[int]) -> Iterator[tuple[int, ...]]:

@@ -17,6 +17,7 @@ from treadle.compiler.frontend import (
     generators,
     heap,
     instances,
+    iteration,
     operators,
     recursion,
     registry,
@@ -96,6 +97,11 @@ def call(
         case Method(handler):
             return _built_in(context, "this method", handler, arguments, keywords)
         case StaticObject(value) as function:
+            if context.host and callable(value):
+                from treadle.compiler.frontend.host import driving
+
+                if own := driving.handler_for(context, value):
+                    return _built_in(context, f"`{value.__name__}`", own, arguments, keywords)
             if context.on_host and _only_reads(value):
                 from treadle.compiler.frontend.host import libraries
 
@@ -187,7 +193,7 @@ def _of_numba(
     name = getattr(callee.value, "__name__", type(callee.value).__name__)
     if name != "prange":
         context.fail(f"Numba's `{name}` cannot be called in a kernel", remedies.for_numba(name))
-    return call(context, StaticObject(range), arguments)
+    return iteration.make_parallel_range(context, *arguments)
 
 
 def _after(
@@ -289,7 +295,7 @@ def call_function(
     if isinstance(callee, StaticObject):
         callee = static_objects.canonical(context, callee)
     frame = open_frame(context, callee)
-    bound = _bind(context, callee, frame.definition, arguments, keywords)
+    bound = bind(context, callee, frame.definition, arguments, keywords)
     frame.arguments = {name: heap.current(context, aval) for name, aval in bound.items()}
     if scopes.is_generator(frame.definition):
         return generators.suspended(callee, frame.arguments)
@@ -324,7 +330,7 @@ def returned(context: Context, result: AbstractValue) -> flow.Variables:
     return {flow.RESULT: scopes.seal(context, result)}
 
 
-def _bind(
+def bind(
     context: Context,
     callee: StaticObject | Closure,
     definition: ast.FunctionDef | ast.Lambda,

@@ -51,6 +51,10 @@ def coordinates(operands: tuple[Operand, ...]) -> AbstractValue:
 def _group(context: Context, whole: bool = False) -> Group:
     """The kernel's group. `whole` says that its items depend on each other."""
     shape = context.job.geometry.group
+    if shape is None and context.host:
+        context.fail(
+            "this needs a kernel's groups", "Launch it with `kernel.over(shape, group=...)(...)`."
+        )
     if shape is None:
         name, *parameters = context.root_names
         raise ValueError(

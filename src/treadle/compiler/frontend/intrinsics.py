@@ -17,6 +17,7 @@ handles(items.extent)(lambda context: coordinates(context.extents))
 handles(items.unchecked)(lambda context: Compound("unchecked", ()))
 handles(items.owned)(lambda context: Compound("owned", ()))
 handles(items.racy)(lambda context: Compound("racy", ()))
+handles(items.prange)(iteration.make_parallel_range)
 handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, iterable))
 
 

@@ -119,6 +119,10 @@ class Iterator(AbstractValue):
         )
 
 
+class ParallelRange(Compound):
+    """What `prange` gives. Only a `for` loop of host code tells it from a range."""
+
+
 def _as_made(aval: AbstractValue) -> AbstractValue:
     """With the first snapshot of each object, which is visible wherever the object is."""
     if isinstance(aval, Mutable):
@@ -493,3 +497,8 @@ def make_range(context: Context, *bounds: AbstractValue) -> Compound:
     nonzero = context.let("ne", step.operand, integer(0))
     context.check(nonzero, "ValueError", "range() arg 3 must not be zero")
     return Compound("range", (start, stop, step))
+
+
+def make_parallel_range(context: Context, *bounds: AbstractValue) -> Compound:
+    """`prange(...)`."""
+    return ParallelRange("range", make_range(context, *bounds).arguments)

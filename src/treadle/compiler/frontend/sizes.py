@@ -41,8 +41,8 @@ def is_open(context: Context, size: Operand) -> bool:
     """Whether a size cannot be compiled in, or would then cost a compilation for each value."""
     if isinstance(size, Constant) or size in context.fixed_sizes or _fix_window(context, size):
         return False
-    if context.host:
-        return True
+    if context.host and (context.host.items is None or context.axes.get(size, (0, 1))[1] == 0):
+        return True  # Only the rows of a user's parallel region are worth compiling in.
     recorder = context.recorder
     if size in context.dependencies:
         reads = context.dependencies[size]

@@ -60,6 +60,8 @@ def execute(context: Context, node: ast.stmt) -> None:
     frame = context.frame
     context.locate(node)
     match node:
+        case _ if context.host and context.host.items and node in context.host.items.updates:
+            context.host.items.updates[node]()
         case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp() as value):
             assignments.assign(context, target, expressions.unpacked(context, value))
         case ast.Assign(targets, value):
@@ -216,6 +218,11 @@ def _loop(context: Context, node: ast.For | ast.While) -> None:
                 body()
 
             context.locate(node.iter)
+            if context.on_host and isinstance(iterable, iteration.ParallelRange):
+                from treadle.compiler.frontend.host import prange
+
+                if prange.can_run(node):
+                    return prange.run(context, node, iterable, done)
             iterable = unrolling.for_lists(context, node, iterable)
             iteration.for_each(context, iterable, changes, done, visit)
         else:
@@ -228,6 +235,7 @@ def _loop(context: Context, node: ast.For | ast.While) -> None:
                 body()
 
             flow.loop(context, changes, step)
+        return None
 
     def with_else() -> None:
         flow.statement_block(context, done, repeat)

@@ -166,6 +166,8 @@ def locate(context: Context, array: Array, key: AbstractValue, name: str) -> Add
     keys, skipped = split_key(context, key, rank, name)
     ellipses = any(map(is_ellipsis, keys))
     if not ellipses and [k.operand for k in keys if isinstance(k, Scalar)] == list(context.indices):
+        if len(keys) == rank and context.host and context.host.items:
+            context.host.items.self_indexed.append(array)
         if len(keys) == rank == len(context.indices) and _is_whole(context, array):
             context.self_indexed |= array.origins
     indices: list[Operand] = []

@@ -38,6 +38,11 @@ class Builder:
             self.body.append(Let(result, operation, arguments, self.at))
         return result
 
+    def reduce(self, operation: str, first: Operand, *others: Operand) -> Operand:
+        for other in others:
+            first = self.let(operation, first, other)
+        return first
+
     def check(
         self,
         condition: Operand,
@@ -47,10 +52,13 @@ class Builder:
     ) -> None:
         """Raise at run time unless `condition` holds. Operands in the message are filled in."""
         if condition != TRUE:
-            parts = tuple(p if isinstance(p, str) else (p.type.name, AS_STR) for p in message)
-            failure = Failure(exception, parts, *self._sites.get(self.at[:2], (0, 0)))
+            failure = self.failure(exception, *message)
             payload = tuple(part for part in message if not isinstance(part, str))
             self.body.append(Check(condition, failure, payload, self.at, kind))
+
+    def failure(self, exception: str, *message: str | Operand) -> Failure:
+        parts = tuple(p if isinstance(p, str) else (p.type.name, AS_STR) for p in message)
+        return Failure(exception, parts, *self._sites.get(self.at[:2], (0, 0)))
 
     def nested(self, build: Arm) -> Region:
         """A region of what `build` appends, which yields what it returns."""

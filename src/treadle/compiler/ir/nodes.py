@@ -97,6 +97,10 @@ class Region(NamedTuple):
     yields: tuple[Operand, ...] | None
 
 
+# The `sharing` of a scalar reduction's word, which nothing but `Accumulate`s of one kind reach.
+TOTAL = "total"
+
+
 class Address(NamedTuple):
     """`pointer + sum(index * stride)`, with strides in bytes. Indices are in bounds by now."""
 
@@ -399,6 +403,7 @@ class _KernelFields(NamedTuple):
     mapping: LaneMapping = LaneMapping()
     checked: bool = True  # whether no index is taken on trust
     is_host: bool = False  # whether it is the host code of a `tr.jit` function
+    whole_groups: bool = False  # of one that host code launches: as in `Interface`
 
 
 class Kernel(_KernelFields):

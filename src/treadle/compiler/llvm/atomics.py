@@ -51,6 +51,17 @@ def combine(
     return [second if opcode == "xchg" else w.binary(opcode, first, second)]
 
 
+def of_lanes(w: Writer, atomic: Atomic, parts: list[Register], lanes: int) -> list[Register]:
+    """The operands of one update that does the work of all the lanes of some vectors."""
+    if lanes == 1:
+        return parts
+    while lanes > 2:
+        lanes //= 2
+        halves = ([w.shuffle(p, None, range(n, n + lanes)) for p in parts] for n in (0, lanes))
+        parts = combine(w, atomic, *halves)
+    return combine(w, atomic, *([w.extract(p, n) for p in parts] for n in (0, 1)))
+
+
 def update(
     w: Writer,
     atomic: Atomic,

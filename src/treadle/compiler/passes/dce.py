@@ -38,6 +38,7 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
     liveness = _Liveness(kernel)
     kernel, live = _swept(kernel, liveness), liveness.live
     live.update(buffer.capacity for buffer in kernel.buffers)
+    live.update(part for each in kernel.footprints for part in (each.pointer, *each.strides))
     used = tuple(p for p in kernel.parameters if p.value in live or p.slot.part == "extent")
     return kernel._replace(parameters=used)
 

@@ -1,8 +1,10 @@
 """Outlines the parallel regions of host code as kernels, and leaves launches in their places."""
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.loops import counted_loop
 from treadle.compiler.ir.nodes import (
     Atomic,
@@ -10,6 +12,8 @@ from treadle.compiler.ir.nodes import (
     Buffer,
     Constant,
     Effect,
+    Footprint,
+    Group,
     Kernel,
     Let,
     Load,
@@ -40,9 +44,9 @@ from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
-from treadle.compiler.requests import ITEMS, LAUNCH
+from treadle.compiler.requests import ITEMS, LAUNCH, SPAN, USERS, WHOLE_GROUPS
 
-_MOST_ITEMS = 1 << 56
+MOST_ITEMS = 1 << 56
 
 
 class Outlined(NamedTuple):
@@ -53,41 +57,61 @@ class Outlined(NamedTuple):
     used: tuple[Value, ...]
     buffers: tuple[Buffer, ...]
     traits: Sequence[str]
+    group: Group | None = None
 
 
-def _opening(statement: Statement) -> Effect | None:
+def opening_of(statement: Statement) -> Effect | None:
     first = statement.region.body[:1] if isinstance(statement, Block) else ()
     return next((s for s in first if isinstance(s, Effect) and s.operation == ITEMS), None)
+
+
+def inputs_of(opening: Effect) -> tuple[tuple[Value, ...], Group | None]:
+    """A region's indices, and its group."""
+    rank, given = len(opening.arguments) - 1, opening.results
+    sizes = re.search(r"group=(\S*)", str(opening.detail))
+    shape = sizes and tuple(map(int, sizes[1].split("x")))
+    return given[:rank], Group(shape, given[rank : 2 * rank], given[2 * rank :]) if shape else None
+
+
+class Outliner:
+    def __init__(self, host: Kernel) -> None:
+        self._host, lets = host, definitions(host.region)
+        sources = joined_operands(host.region) | {v: [*let.arguments] for v, let in lets.items()}
+        private = reachable([b.pointer for b in host.buffers], users_of(sources))
+        self._private = {value for value in private if value.type == POINTER}
+
+    def can_outline(self, opening: Effect, body: Region) -> bool:
+        """Not if it uses the host's private memory."""
+        free, first = set(free_values(body)), opening.results[0].serial
+        own = {b.pointer for b in self._host.buffers if b.pointer.serial > first}
+        if self._private & free <= own:
+            return True
+        if inputs_of(opening)[1] is not None:
+            cause = "a kernel with groups cannot take a list whose length is known only at run time"
+            raise compile_error(cause, opening.at, "Pass `np.array(...)` of it.")
+        return False
 
 
 def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
     """A launch's `detail` is its region's number. Needs `inline`.
 
-    A region that uses the host's private memory, or scratch arrays, becomes a nest of loops.
+    A region that uses the host's private memory becomes a nest of loops.
     """
-    found, lets = list[Outlined](), definitions(host.region)
-    sources = joined_operands(host.region) | {v: [*let.arguments] for v, let in lets.items()}
-    later = users_of(sources)
-    private = reachable([b.pointer for b in host.buffers], later)
-    private = {value for value in private if value.type == POINTER}
+    found, outliner = list[Outlined](), Outliner(host)
     # Where an item's private memory starts is worked out at the top of the function.
-    own_lets = [
-        s for s in host.region.body if isinstance(s, Let) and host.linear_index in s.arguments
-    ]
+    own_lets = [s for s in host.region.body if isinstance(s, Let) and _is_own(host, s)]
 
     def expanded(block: Block, opening: Effect) -> Sequence[Statement]:
         body = Region(block.region.body[1:], block.region.yields)
-        free = set(free_values(body))
-        buffers = tuple(b for b in host.buffers if b.pointer in free)
-        is_own = all(
-            b.pointer.serial > opening.results[0].serial and not b.capacity for b in buffers
-        )
-        if not (is_own and private & free <= {b.pointer for b in buffers}):
+        if not outliner.can_outline(opening, body):
             return [_nest(opening, body)]
+        free, (indices, group) = set(free_values(body)), inputs_of(opening)
+        buffers = tuple(b for b in host.buffers if b.pointer in free)
         body = Region((*(s for s in own_lets if s.result in free), *body.body), body.yields)
         inputs = {*opening.results, host.linear_index, *(b.pointer for b in buffers)}
-        used = tuple(value for value in free_values(body) if value not in inputs)
-        found.append(Outlined(opening.results, body, used, buffers, str(opening.detail).split()))
+        needed = dict.fromkeys((*free_values(body), *(b.capacity for b in buffers if b.capacity)))
+        used = tuple(value for value in needed if value not in inputs)
+        found.append(Outlined(indices, body, used, buffers, str(opening.detail).split(), group))
         ahead: list[Statement] = []
         iterations, *extents = opening.arguments
         given = (iterations, *_collapsed(host, found[-1], extents, ahead), *used)
@@ -96,13 +120,18 @@ def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
     def rewrite(region: Region) -> Region:
         body: list[Statement] = []
         for statement in region.body:
-            if isinstance(statement, Block) and (opening := _opening(statement)):
+            if isinstance(statement, Block) and (opening := opening_of(statement)):
                 body += expanded(statement, opening)
             else:
                 body.append(with_regions(statement, rewrite))
         return Region(body, region.yields)
 
     return host._replace(region=rewrite(host.region)), found
+
+
+def _is_own(host: Kernel, let: Let) -> bool:
+    copies = (p.value for p in host.parameters if p.slot.part == "copies")
+    return not {host.linear_index, *copies}.isdisjoint(let.arguments)
 
 
 def _nest(opening: Effect, body: Region) -> Statement:
@@ -121,7 +150,7 @@ def _collapsed(
     host: Kernel, outlined: Outlined, extents: list[Operand], ahead: list[Statement]
 ) -> list[Operand]:
     """Where each array's rows follow one another, the last axis runs on through them."""
-    slopes = _slopes(host, outlined) if len(extents) > 1 else None
+    slopes = _slopes(host, outlined) if len(extents) > 1 and not outlined.group else None
     at = outlined.region.body[0].at if slopes else None
 
     def let(operation: str, *arguments: Operand) -> Operand:
@@ -182,34 +211,49 @@ def as_kernel(
     strides = {stride for address in addresses for stride in address.strides}
     parameters: list[Parameter] = []
     for axis, extent in enumerate(launch.arguments[1 : 1 + rank]):
-        low, high = (extent.value,) * 2 if isinstance(extent, Constant) else (1, _MOST_ITEMS)
+        low, high = (extent.value,) * 2 if isinstance(extent, Constant) else (1, MOST_ITEMS)
         bounds = max(int(low), 1), max(int(high), 1)
         parameters.append(
             Parameter(Value(INT64), Slot(1 + axis, "extent", axis, "int64"), bounds, 1)
         )
+    extents = tuple(parameter.value for parameter in parameters)
     renaming: dict[Operand, Operand] = {}
     passed: dict[Operand, Value] = {}
+    if USERS in outlined.traits:  # An extent that is also a size shows an index to be in bounds.
+        passed = {n: own for n, own in zip(launch.arguments[1:], extents) if isinstance(n, Value)}  # noqa: B905
+    parts = {p.value: "copies" for p in host.parameters if p.slot.part == "copies"}
+    parts |= {buffer.capacity: "capacity" for buffer in outlined.buffers if buffer.capacity}
     for position, value in enumerate(outlined.used, 1 + rank):
         given = launch.arguments[position]
-        if isinstance(given, Value) and given not in passed:
-            passed[given], known = Value(value.type), ranges.get(given)
+        known, own = ranges.get(given), Value(value.type)
+        if value in parts or (isinstance(given, Value) and passed.setdefault(given, own) is own):
             part = "pointer" if value.type == POINTER else "stride" if value in strides else "value"
-            slot = Slot(position, part, 0, "uint64" if value.type == POINTER else value.type.name)
+            dtype = "uint64" if value.type == POINTER else value.type.name
             limits = (known.low, known.high) if known and value.type == INT64 else None
-            parameters.append(Parameter(passed[given], slot, limits, 1))
-        renaming[value] = passed.get(given, given)
+            parameters.append(
+                Parameter(own, Slot(position, parts.get(value, part), 0, dtype), limits, 1)
+            )
+        renaming[value] = own if value in parts else passed.get(given, given)
     indices, lane = tuple(Value(INT64) for _ in range(rank)), Value(INT64)
     renaming |= dict(zip((*outlined.indices, host.linear_index), (*indices, lane), strict=True))
+    region = duplicate(outlined.region, renaming)
+    spans = [s for s in region.body if isinstance(s, Effect) and s.operation == SPAN]
+    ends = (integer(2),) * 2  # Two axes reach the two ends.
     return Kernel(
         host.name,
         tuple(parameters),
         indices,
-        tuple(parameter.value for parameter in parameters[:rank]),
+        extents,
         lane,
-        None,
-        outlined.buffers,
-        duplicate(outlined.region, renaming),
+        outlined.group,
+        tuple(b._replace(capacity=cast(Value, renaming.get(b.capacity))) for b in outlined.buffers),  # type: ignore[arg-type]
+        Region([s for s in region.body if s not in spans], region.yields),
+        tuple(
+            Footprint(cast(Value, s.arguments[0]), ends, s.arguments[1:], 0, None, "")
+            for s in spans
+        ),
         restricted="restricted" in outlined.traits,
         idempotent="idempotent" in outlined.traits,
         checked=host.checked,
+        whole_groups=WHOLE_GROUPS in outlined.traits,
     )

@@ -42,6 +42,7 @@ from treadle.compiler.ir.traversal import (
 from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.job import Sites, Slot
 from treadle.compiler.passes.addresses import difference
+from treadle.compiler.passes.parallel_regions import opening_of
 from treadle.compiler.passes.simplify import simplify
 
 # How many items interleave their elements. Each back end puts its own number in its place.
@@ -56,10 +57,10 @@ Window: TypeAlias = tuple[Operand, Operand | None, Operand | None]
 def with_copies(kernel: Kernel, copies: int) -> Kernel:
     """The kernel, for when so many items interleave their scratch arrays."""
     for value, slot, *_ in kernel.parameters:
-        if slot == COPIES:
+        if slot.part == "copies":
             known = Let(value, "convert", (integer(copies),), kernel.region.body[0].at)
             unused = (
-                p._replace(value=Value(INT64)) if p.slot == COPIES else p for p in kernel.parameters
+                p._replace(value=Value(INT64)) if p.value is value else p for p in kernel.parameters
             )
             region = Region((known, *kernel.region.body), kernel.region.yields)
             buffers = tuple(b._replace(copies=copies) if b.capacity else b for b in kernel.buffers)
@@ -121,13 +122,20 @@ def reserve(
     )
     used = reachable(accessed, bounds.options)
     given: dict[Operand, Parameter] = {}
+    found: dict[Operand, Value] = {}
+    sizes = {b.capacity for b in kernel.buffers if b.capacity and b.pointer in used}
+    if kernel.is_host and sizes:
+        from treadle.compiler.passes.scratch_sizing import size_on_host
+
+        limits = {length: window[0] for length, window in windows.items()}
+        kernel, found = size_on_host(kernel, sizes, limits, sites)
     buffers = []
     for buffer in kernel.buffers:
         size = buffer.capacity
         if size is not None and buffer.pointer not in used:
             buffer = buffer._replace(capacity=None)
         elif size is not None:
-            if size not in given:
+            if size not in found:
                 formula = bounds.formula(size)
                 if not capacities.is_bounded(formula):
                     raise compile_error(
@@ -137,7 +145,8 @@ def reserve(
                     )
                 slot = Slot(-1, "capacity", 0, "int64", formula)
                 given[size] = Parameter(Value(INT64), slot, (0, capacities.MOST_ELEMENTS), 1)
-            buffer = buffer._replace(capacity=given[size].value)
+                found[size] = given[size].value
+            buffer = buffer._replace(capacity=found[size])
         buffers.append(buffer)
     builder = Builder(sites)
 
@@ -145,9 +154,9 @@ def reserve(
         body = []
         for statement in region.body:
             body.append(with_regions(statement, checked))
-            if isinstance(statement, Let) and statement.result in given:
+            if isinstance(statement, Let) and statement.result in found:
                 builder.body, builder.at, size = body, statement.at, statement.result
-                fits = add_let(body, statement.at, "le", size, given[size].value)
+                fits = add_let(body, statement.at, "le", size, found[size])
                 builder.check(fits, "MemoryError", "no room for an array of ", size, " elements")
         return Region(body, region.yields)
 
@@ -175,6 +184,8 @@ class _Bounds:
             if isinstance(statement, For):
                 self.options[statement.counter] = [statement.start, statement.stop]
         places: list[tuple[Operand, Operand]] = [*zip(kernel.indices, kernel.extents, strict=True)]
+        for opening in filter(None, map(opening_of, walk(kernel.region))):
+            places += zip(opening.results, opening.arguments[1:] * 3, strict=False)
         if group := kernel.group:
             places += zip(group.numbers, kernel.extents, strict=True)
             places += zip(group.locals, map(integer, group.shape), strict=True)

@@ -1,7 +1,10 @@
 """What the front end collects while it lowers a `tr.jit` function."""
 
+import ast
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from treadle.compiler.frontend.values import Array
 from treadle.compiler.ir.nodes import Label, Operand, Value
 from treadle.compiler.job import Job
 from treadle.compiler.requests import HostCode, Request
@@ -13,6 +16,16 @@ def is_offloaded(job: Job) -> bool:
 
 
 @dataclass(eq=False, repr=False)
+class Items:
+    """The open region of a `prange` or of a kernel."""
+
+    opening: int  # What has a lower serial number is older.
+    is_kernel: bool
+    updates: Mapping[ast.stmt, Callable[[], None]] = field(default_factory=dict)  # of reductions
+    self_indexed: list[Array] = field(default_factory=list)  # as in `Context`
+
+
+@dataclass(eq=False, repr=False)
 class Host:
     exit: Label = field(default_factory=Label)  # of the block that a `return` leaves
     requests: dict[Request, int] = field(default_factory=dict)
@@ -21,6 +34,7 @@ class Host:
     reduced: list[tuple[Operand, ...]] = field(default_factory=list)  # within the open region
     session: Value | None = None  # that parameter, on an accelerator
     calls: int = 0  # of the runtime, so far
+    items: Items | None = None
 
     @property
     def code(self) -> HostCode:

@@ -1,0 +1,335 @@
+"""The scalar reductions of a `prange`.
+
+An item combines its own terms in the variable, and then accumulates that in a word of memory. Both
+have 64 bits, whatever type the serial loop would give. The result is converted to that type.
+"""
+
+import ast
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from treadle.compiler.frontend import calls, elements, expressions, flow, operators, scopes
+from treadle.compiler.frontend.context import Context, Variables
+from treadle.compiler.frontend.host import memory
+from treadle.compiler.frontend.values import (
+    AbstractValue,
+    Array,
+    Complex,
+    Number,
+    Scalar,
+    StaticObject,
+    literal,
+)
+from treadle.compiler.ir.nodes import (
+    TOTAL,
+    Accumulate,
+    Address,
+    CheckKind,
+    Constant,
+    Let,
+    Load,
+    Operand,
+    Store,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.operations import constant, identity
+from treadle.compiler.ir.promotion import PYTHON_INT, Kind
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
+
+# An operator's symbol or a function that combines a term with the variable, and that term.
+_Terms: TypeAlias = list[tuple[object, ast.expr]]
+
+# The accumulation for each. "set" raises a flag.
+_ATOMICS: dict[object, str] = {
+    **{"+": "add", "-": "add", "*": "mul", "/": "mul", "&": "and", "|": "or", "^": "xor"},
+    **{"and": "and", "or": "or", "set": "or"},
+    **dict.fromkeys((min, np.minimum), "least"),
+    **dict.fromkeys((max, np.maximum), "greatest"),
+}
+_ON_INTEGERS = {"least": "min", "greatest": "max"}
+
+
+class _Update(NamedTuple):
+    """A statement that reduces into a variable, and how often it reads that."""
+
+    terms: _Terms
+    reads: int
+
+
+def _is(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _terms(context: Context, node: ast.expr, name: str) -> _Terms | None:
+    """Those that an expression combines with the variable."""
+    match node:
+        case ast.Name() if node.id == name:
+            return []
+        case ast.BinOp(left, op, right) if (symbol := expressions.SYMBOLS[type(op)]) in _ATOMICS:
+            if name not in scopes.mentioned_names(left) and symbol not in "-/":
+                left, right = right, left
+            inner = _terms(context, left, name)
+            return None if inner is None else [*inner, (symbol, right)]
+        case ast.BoolOp(op, parts) if any(_is(part, name) for part in parts):
+            return [(type(op).__name__.lower(), part) for part in parts if not _is(part, name)]
+        case ast.Call(ast.Name() | ast.Attribute(ast.Name()) as callee, parts, []):
+            local = not context.frame.local_names.isdisjoint(scopes.mentioned_names(callee))
+            function = None if local else getattr(expressions.evaluate(context, callee), "value", 0)
+            if any(function is each for each in _ATOMICS) and any(_is(p, name) for p in parts):
+                return [(function, part) for part in parts if not _is(part, name)]
+    return None
+
+
+def _update(context: Context, node: ast.stmt, name: str) -> _Update | None:
+    match node:
+        case ast.AugAssign(target, op, value) if _is(target, name):
+            symbol = expressions.SYMBOLS[type(op)]
+            return _Update([(symbol, value)], 0) if symbol in _ATOMICS else None
+        case ast.Assign([target], ast.Constant(bool() | int() | float()) as value):
+            return _Update([("set", value)], 0) if _is(target, name) else None
+        case ast.Assign([target], value) if _is(target, name):
+            terms = _terms(context, value, name)
+            return _Update(terms, 1) if terms else None
+        case ast.If(ast.Compare(left, [op], [right]), [ast.Assign([target], value)], []):
+            other, orders = (right, (max, min)) if _is(left, name) else (left, (min, max))
+            compares = isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+            if compares and _is(target, name) and (_is(left, name) or _is(right, name)):
+                if ast.dump(other) == ast.dump(value):
+                    return _Update([(orders[isinstance(op, ast.Gt | ast.GtE)], value)], 1)
+    return None
+
+
+def _updates(context: Context, nodes: Sequence[ast.AST], name: str) -> dict[ast.stmt, _Update]:
+    found, pending = {}, list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.stmt) and (update := _update(context, node, name)):
+            found[node] = update
+        elif not isinstance(node, ast.expr | ast.FunctionDef):
+            pending += ast.iter_child_nodes(node)
+    return found
+
+
+def _wide(type: Type) -> Type:
+    return {"c": elements.COMPLEX128, "f": FLOAT64}.get(
+        type.kind, type if type == UINT64 else INT64
+    )
+
+
+def _parts(number: AbstractValue) -> list[Operand]:
+    return [cast(Scalar, part).operand for part in number.children() or (number,)]
+
+
+def _number(parts: Sequence[Operand], weak: bool = False) -> Number:
+    return Complex(*map(Scalar, parts)) if len(parts) > 1 else Scalar(parts[0], weak)
+
+
+class _Total:
+    """One variable's reduction, which has two words of memory."""
+
+    def __init__(self, context: Context, name: str, terms: _Terms, place: Address) -> None:
+        self._context, self._name, self._place = context, name, place
+        self._initial = elements.number(context, scopes.look_up(context, name), f"`{name}`")
+        self._atomic = _ATOMICS[terms[0][0]]
+        self._flag = terms[0][1] if terms[0][0] == "set" else None
+        self._counts = all(isinstance(term, ast.Constant) for _, term in terms)
+        self._kind: Kind = (BOOL, False) if self._flag else elements.kind_of(self._initial)
+        self._form = self._wanted
+
+    @property
+    def _wanted(self) -> tuple[Type, bool]:
+        """The wide type, and whether the total is a Python int, which must not wrap."""
+        may_overflow = self._atomic == "mul" or (self._atomic == "add" and not self._counts)
+        return _wide(self._kind[0]), self._kind == PYTHON_INT and may_overflow
+
+    def settle(self) -> bool:
+        """Whether the body was lowered with the right type. If not, it will be next time."""
+        before, self._form = self._form, self._wanted
+        return before == self._form
+
+    def _operation(self, type: Type) -> str:
+        return self._atomic if type.kind in "fc" else _ON_INTEGERS.get(self._atomic, self._atomic)
+
+    def start(self) -> Number:
+        type, is_exact = self._form
+        if type.kind == "c":
+            return _number([constant(FLOAT64, n) for n in (self._atomic == "mul", 0)])
+        return _number(identity(self._operation(type), type), is_exact)
+
+    def update(self, terms: _Terms) -> None:
+        for how, node in terms:
+            context = self._context
+            at, site = context.at, context.site
+            term = literal(True) if how == "set" else expressions.evaluate(context, node)
+            context.at, context.site = at, site
+            self._note_kind(how, term)
+            if self._form == self._wanted:
+                new = self._combined(how, context.frame.variables[self._name], term)
+                context.frame.variables[self._name] = new
+
+    def _note_kind(self, how: object, term: AbstractValue) -> None:
+        """Follow the kind that the variable would have in a serial loop."""
+        context, (type, weak) = self._context, self._kind
+        if not isinstance(term, Number):
+            context.fail(
+                f"`{self._name}` is a number that a `prange` reduces, not {term.describe()}",
+                "To add up arrays, start from an array of zeros.",
+            )
+        if how in ("and", "or") and {type, elements.kind_of(term)[0]} != {BOOL}:
+            context.fail(f"in a `prange`, `{how}` can reduce only bools", "Use `&=` or `|=`.")
+        part = Scalar(Value(elements.part_type(type)), weak)
+        old = Complex(part, part) if type.kind == "c" else part
+        with context.appending_to([]):
+            if not isinstance(how, str):
+                old = cast(Number, calls.call(context, StaticObject(how), (old, term)))
+            elif not how.isalpha():
+                old = cast(Number, operators.binary(context, how, old, term))
+        self._kind = elements.kind_of(old)
+
+    def _combined(self, how: object, old: AbstractValue, term: AbstractValue) -> AbstractValue:
+        context, (type, is_exact) = self._context, self._form
+        if is_exact:
+            return operators.binary(
+                context, str(how), old, elements.cast(context, term, PYTHON_INT)
+            )
+        wide = elements.cast_explicitly(context, term, (type, False))
+        if how == "/" or (type.kind == "c" and how == "*"):
+            return operators.binary(context, str(how), old, wide)
+        operation = "sub" if how == "-" else _ON_INTEGERS.get(self._atomic, self._atomic)
+        rounding = "fast" if type.kind in "fc" and self._atomic in ("add", "mul") else "exact"
+        parts = []
+        for pair in zip(_parts(old), _parts(wide), strict=True):
+            context.emit(let := Let(Value(pair[0].type), operation, pair, context.at, rounding))
+            new: Operand = let.result
+            if isinstance(how, np.ufunc) and type.is_float:  # A NaN wins.
+                new = context.let("select", context.let("ne", pair[1], pair[1]), pair[1], new)
+            parts.append(new)
+        return _number(parts)
+
+    def _words(self, number: AbstractValue) -> Iterator[tuple[Address, Operand]]:
+        """An exact total has an estimate beside it, which shows an overflow."""
+        parts = _parts(number)
+        if self._form[1]:
+            parts.append(self._context.let("convert", parts[0], type=FLOAT64))
+        return ((self._word(n), part) for n, part in enumerate(parts))
+
+    def _word(self, n: int) -> Address:
+        return self._place._replace(indices=(integer(int(_known(self._place.indices[0])) + n),))
+
+    def accumulate(self) -> None:
+        context, own = self._context, self._context.frame.variables[self._name]
+        if isinstance(own, Complex) and self._atomic == "mul":
+            place = self._place._replace(sharing="owned")
+            context.body.append(
+                Accumulate(Value(FLOAT64), "complex_mul", place, (*_parts(own),), context.at)
+            )
+            return
+        for place, part in self._words(own):
+            operation, place = self._operation(part.type), place._replace(sharing=TOTAL)
+            context.body.append(Accumulate(Value(part.type), operation, place, (part,), context.at))
+
+    def store_initial(self) -> None:
+        context, first = self._context, literal(0) if self._flag else self._initial
+        for place, part in self._words(elements.cast_explicitly(context, first, self._form)):
+            context.emit(Store(place, part, context.at))
+
+    def _load(self, n: int, type: Type) -> Operand:
+        self._context.emit(load := Load((Value(type),), self._word(n), self._context.at))
+        return load.results[0]
+
+    def result(self) -> AbstractValue:
+        context, (type, is_exact), let = self._context, self._form, self._context.let
+        total = _number(
+            [self._load(n, elements.part_type(type)) for n in range(1 + (type.kind == "c"))]
+        )
+        if is_exact:
+            error = let("sub", self._load(1, FLOAT64), let("convert", *_parts(total), type=FLOAT64))
+            fits = let("not", let("le", Constant(FLOAT64, math.ldexp(1, 62)), let("abs", error)))
+            message = f"`{self._name}` does not fit in 64 bits: compute in floats"
+            context.check(fits, "OverflowError", message, kind=CheckKind.OVERFLOW)
+        if self._flag is None:
+            return elements.cast_explicitly(context, total, self._kind)
+        raised = functools.partial(expressions.evaluate, context, self._flag)
+        return flow.choose(context, operators.truth(context, total), raised, lambda: self._initial)
+
+
+def _known(operand: Operand) -> int | float:
+    return cast(Constant, operand).value
+
+
+class Totals:
+    """The reductions of a loop's body.
+
+    `defined` are the variables that it assigns and that have a value before it. Of those, it may
+    read the `carried` ones before it assigns them.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        body: Sequence[ast.stmt],
+        defined: Collection[str],
+        carried: Collection[str],
+    ) -> None:
+        self._totals: dict[str, _Total] = {}
+        self.updates: dict[ast.stmt, Callable[[], None]] = {}
+        found = {name: _reduction(context, body, name, name in carried) for name in sorted(defined)}
+        found = {name: updates for name, updates in found.items() if updates}
+        words = memory.allocate(context, (integer(2 * len(found)),), INT64) if found else None
+        for n, (name, updates) in enumerate(found.items()):
+            place = Address(
+                cast(Array, words).pointer, (integer(2 * n),), (integer(8),), True, True
+            )
+            terms = [term for update in updates.values() for term in update.terms]
+            total = self._totals[name] = _Total(context, name, terms, place)
+            self.updates |= {
+                s: functools.partial(total.update, u.terms) for s, u in updates.items()
+            }
+
+    def start(self) -> Variables:
+        return {name: total.start() for name, total in self._totals.items()}
+
+    def accumulate(self) -> None:
+        """End an item."""
+        for total in self._totals.values():
+            total.accumulate()
+
+    def are_settled(self) -> bool:
+        return all([total.settle() for total in self._totals.values()])  # noqa: C419
+
+    def store_initial(self) -> None:
+        for total in self._totals.values():
+            total.store_initial()
+
+    def results(self) -> Variables:
+        return {name: total.result() for name, total in self._totals.items()}
+
+
+def _reduction(
+    context: Context, body: Sequence[ast.stmt], name: str, is_carried: bool
+) -> dict[ast.stmt, _Update]:
+    """The updates of a variable, if it has no other use. One that is carried must have none."""
+    updates, first = _updates(context, body, name), scopes.look_up(context, name)
+    terms = [term for update in updates.values() for term in update.terms]
+    kinds = {ast.dump(term) if how == "set" else _ATOMICS[how] for how, term in terms}
+    uses = [n for statement in body for n in ast.walk(statement) if _is(n, name)]
+    is_only = len(uses) == sum(1 + update.reads for update in updates.values())
+    if is_only and len(kinds) == 1 and isinstance(first, Number):
+        return updates
+    if not is_carried:
+        return {}
+    inside = {node for update in updates for node in ast.walk(update)}
+    context.locate(cast(ast.expr, next((use for use in uses if use not in inside), uses[0])))
+    context.fail(
+        f"data race: `{name}` passes from one iteration of a `prange` to the next",
+        "Change the array in place, as with `+=`."
+        if isinstance(first, Array)
+        else "Only a reduction may: update it with just one of `+=`, `*=`, `&=`, `|=`, `^=`, `min` "
+        "and `max`, and read it after the loop. Otherwise assign it first in the body, or use "
+        "`range`.",
+    )

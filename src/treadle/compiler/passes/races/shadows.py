@@ -1,0 +1,197 @@
+"""Memory that host code supplies to a user's region: copies of inputs, claims, and float64 sums.
+
+`runtime/shadows.py` does the same for a kernel that Python launches. Each kind is an ordinary
+array, and is given as a pointer and the bytes by which accesses are to be shifted.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from treadle.compiler.ir.builder import Builder
+from treadle.compiler.ir.nodes import (
+    Accumulate,
+    Address,
+    Atomic,
+    Block,
+    Constant,
+    Effect,
+    Group,
+    Label,
+    Load,
+    Operand,
+    Region,
+    Store,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.traversal import has_loops, uses, walk, with_regions
+from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, POINTER, UINT8, Type
+from treadle.compiler.job import CLAIM_BYTES, CLAIMING_GROUPS
+from treadle.compiler.passes.races.views import View, span
+from treadle.compiler.requests import ALLOCATE, ITEMS
+
+# Sums are kept for so many terms in all, or for so many to each element. An item that adds in a
+# loop counts as that many.
+_MANY_TERMS, _CROWD = 1 << 22, 64
+
+
+def _at(pointer: Operand, start: Operand, index: Operand, size: int) -> Address:
+    return Address(pointer, (start, index), (integer(1), integer(size)), True, False)
+
+
+def shifted(address: Address, pointer: Operand, shift: Operand) -> Address:
+    indices, strides = (*address.indices, shift), (*address.strides, integer(1))
+    return address._replace(pointer=pointer, indices=indices, strides=strides, narrow=False)
+
+
+def moved(region: Region, pointer: Operand, new: Operand, shift: Operand) -> Region:
+    """The region with its accesses through a pointer made so many bytes after another."""
+    body = [
+        replace(s, address=shifted(s.address, new, shift))
+        if isinstance(s, Load | Store | Atomic) and s.address.pointer is pointer
+        else with_regions(s, lambda inner: moved(inner, pointer, new, shift))
+        for s in region.body
+    ]
+    return Region(body, region.yields)
+
+
+def only_uses(region: Region, pointer: Operand, kinds: Callable[[object], bool]) -> bool:
+    """Whether it has no use but as the pointer of some kinds of access."""
+    accesses = (s for s in walk(region) if isinstance(s, Load | Store | Atomic) and kinds(s))
+    return Counter(uses(region))[pointer] == sum(s.address.pointer is pointer for s in accesses)
+
+
+class Shadows:
+    def __init__(self, builder: Builder, is_offloaded: bool) -> None:
+        self._builder, self._is_offloaded = builder, is_offloaded
+
+    def _for_each(self, count: Operand, step: Callable[[Value], object]) -> tuple[()]:
+        builder, index = self._builder, Value(INT64)
+        opening = Effect((index,), ITEMS, (integer(1), count), builder.at, "restricted")
+        body = builder.nested(lambda: (step(index), ())[1])
+        builder.body.append(Block((), Label(), Region((opening, *body.body), ()), builder.at))
+        return ()
+
+    def _load(self, address: Address, type: Type) -> Operand:
+        self._builder.body.append(load := Load((Value(type),), address, self._builder.at))
+        return load.results[0]
+
+    def _store(self, address: Address, value: Operand) -> None:
+        self._builder.body.append(Store(address, value, self._builder.at))
+
+    def _allocate(self, size: Operand, zeroed: bool = False) -> Value:
+        builder, pointer = self._builder, Value(POINTER)
+        failure = builder.failure("MemoryError", "no room for an array of ", size, " bytes")
+        builder.body.append(
+            Effect((pointer,), ALLOCATE, (size, integer(zeroed + 0)), builder.at, failure)
+        )
+        return pointer
+
+    def _zeros(self, words: Operand) -> Value:
+        pointer = self._allocate(
+            self._builder.let("mul", words, integer(8)), not self._is_offloaded
+        )
+        if self._is_offloaded:
+            self._for_each(words, lambda n: self._store(_at(pointer, integer(0), n, 8), integer(0)))
+        return pointer
+
+    def copy(self, views: Sequence[View]) -> tuple[Operand, Operand]:
+        low, high = span(self._builder, views)
+        new = self._allocate(size := self._builder.let("sub", high, low))
+
+        def step(index: Value) -> None:
+            byte = self._load(_at(views[0].pointer, low, index, 1), UINT8)
+            self._store(_at(new, integer(0), index, 1), byte)
+
+        self._for_each(size, step)
+        return new, self._builder.let("neg", low)
+
+    def claims(self, views: Sequence[View], granule: int) -> tuple[Operand, Operand]:
+        """A word for every `granule` bytes."""
+        let, (low, high) = self._builder.let, span(self._builder, views)
+        words = let("add", let("udiv", let("sub", high, low), integer(granule)), integer(1))
+        return self._zeros(words), let("mul", low, integer(-CLAIM_BYTES // granule))
+
+    def shared_claims(
+        self, words: int, group: Group, extents: Sequence[Operand]
+    ) -> tuple[Operand, Operand]:
+        """So many words for each group that runs at a time."""
+        let = self._builder.let
+        count: Operand = integer(1)
+        for extent, size in zip(extents, group.shape, strict=True):
+            count = let(
+                "mul", count, let("udiv", let("add", extent, integer(size - 1)), integer(size))
+            )
+        return self._zeros(
+            let("mul", let("min", count, integer(CLAIMING_GROUPS)), integer(words))
+        ), integer(0)
+
+    def with_sums(
+        self, body: Region, views: Sequence[View], extents: Sequence[Operand]
+    ) -> tuple[Region, Callable[[], object]]:
+        """Where many float32 terms meet in an element, an accelerator adds them in float64.
+
+        It gives the new region, and what is to emit the addition of the sums to the array.
+        """
+        builder, let, pointer = self._builder, self._builder.let, views[0].pointer
+        if not (self._is_offloaded and only_uses(body, pointer, _is_narrow_sum)):
+            return body, tuple
+        low, high = span(builder, views)
+        count = let("udiv", let("sub", high, low), integer(4))
+        each = integer(_CROWD if has_loops(walk(body)) else 1)
+        terms = builder.reduce("mul", each, *extents)
+        is_crowded = let(
+            "le", let("min", let("mul", count, integer(_CROWD)), integer(_MANY_TERMS)), terms
+        )
+        (sums,) = builder.branch(
+            is_crowded, lambda: [self._zeros(count)], lambda: [self._allocate(integer(8))]
+        )
+        shift = let("mul", low, integer(-2))
+
+        def add(narrow: Atomic) -> tuple[()]:
+            strides = tuple(let("mul", stride, integer(2)) for stride in narrow.address.strides)
+            place = shifted(narrow.address._replace(strides=strides), sums, shift)
+            term = let("convert", *narrow.arguments, type=FLOAT64)
+            builder.body.append(Accumulate(Value(FLOAT64), "add", place, (term,), narrow.at))
+            return ()
+
+        def keep(narrow: Atomic) -> tuple[()]:
+            builder.body.append(narrow)
+            return ()
+
+        def rewrite(region: Region) -> Region:
+            def build() -> tuple[Operand, ...] | None:
+                for s in region.body:
+                    if isinstance(s, Atomic) and s.address.pointer is pointer:
+                        plain = functools.partial(keep, s)
+                        builder.branch(is_crowded, functools.partial(add, s), plain)
+                    else:
+                        builder.body.append(with_regions(s, rewrite))
+                return region.yields
+
+            return builder.nested(build)
+
+        def add_back(index: Value) -> None:
+            total, place = (
+                self._load(_at(sums, integer(0), index, 8), FLOAT64),
+                _at(pointer, low, index, 4),
+            )
+
+            def add_one() -> tuple[()]:
+                old = let("convert", self._load(place, FLOAT32), type=FLOAT64)
+                self._store(place, let("convert", let("add", old, total), type=FLOAT32))
+                return ()
+
+            builder.branch(let("ne", total, Constant(FLOAT64, 0.0)), add_one)
+
+        return rewrite(body), lambda: builder.branch(
+            is_crowded, lambda: self._for_each(count, add_back)
+        )
+
+
+def _is_narrow_sum(access: object) -> bool:
+    if not isinstance(access, Accumulate):
+        return False
+    return (access.operation, access.result.type, access.address.aligned) == ("add", FLOAT32, True)

@@ -1,0 +1,162 @@
+"""A `tr.jit` function launches kernels, which mean what they do when Python launches them."""
+
+import numpy as np
+import pytest
+from agreeing import assert_same
+
+import treadle as tr
+
+RNG = np.random.default_rng(0)
+X, M = RNG.normal(size=256), RNG.normal(size=(32, 24))
+
+
+@pytest.fixture
+def drives(place):
+    """Compares a compiled function with the same launches from Python."""
+
+    def check(function, *arguments):
+        ours, theirs = ([a.copy() if np.ndim(a) else a for a in arguments] for _ in range(2))
+        ours = tr.to(ours, place)
+        found = tr.jit(function)(*ours)
+        wanted = function(*theirs)
+        assert_same(tr.to((found, ours), "cpu"), (wanted, theirs))
+
+    return check
+
+
+@tr.kernel
+def magnetic(h, e, rate=0.5):
+    i = tr.index()
+    h[i] += rate * (e[i + 1] - e[i])
+
+
+@tr.kernel(checks=False, fastmath=True)
+def electric(e, h):
+    i = tr.index()
+    e[i] += 0.5 * (h[i] - h[i - 1])
+
+
+@tr.kernel
+def smooth(out, u):
+    i, j = tr.index()
+    out[i, j] = (u[i - 1, j] + u[i, j - 1] + u[i, j] * tr.extent()[0]) / 40
+
+
+TWO = magnetic.over(2)
+
+
+def test_time_loops(drives):
+    def run(e, u, steps):
+        h, v = np.zeros(len(e) - 1), np.zeros_like(u)
+        for step in range(steps):
+            magnetic(h, e)
+            TWO(e=e, h=h, rate=0.1)
+            electric.over(range(1, len(h)))(e, h)
+            e[100] += np.sin(step)
+            smooth.over((range(1, len(u), 2), u.shape[1]))(v, u)
+            u, v = v, u
+        magnetic.over(0)(h, e)
+        return h, u
+
+    drives(run, X, M, 5)
+
+
+@tr.kernel
+def block_sums(sums, x):
+    tile, own = tr.shared(32, np.float64), tr.local_index()
+    tile[own] = x[tr.index()]
+    tr.barrier()
+    total = tr.group_sum(tile[31 - own] * own)
+    if own == 0:
+        sums[tr.group_index()] = total
+
+
+@tr.kernel
+def transposed(out, m):
+    tile, (a, b), (i, j) = tr.shared((8, 8), np.float64), tr.local_index(), tr.index()
+    tile[a, b] = m[i, j]
+    tr.barrier()
+    out[j - b + a, i - a + b] = tile[b, a]
+
+
+def with_groups(x, m):
+    sums, out = np.zeros(len(x) // 32), np.empty(m.shape[::-1])
+    block_sums.over(len(x), group=32)(sums, x)
+    transposed.over(m.shape, group=(8, 8))(out, m)
+    return sums, out
+
+
+def test_groups(drives, place):
+    drives(with_groups, X, M)
+    with pytest.raises(ValueError, match="range of 250 must be a multiple of its group's 32"):
+        tr.jit(with_groups)(*tr.to((X[:250], M), place))
+
+
+@tr.kernel
+def reverse(out, x):
+    out[tr.index()] = x[-1 - tr.index()]
+
+
+@tr.kernel
+def double(out, x):
+    out[tr.index()] = 2 * x[tr.index()]
+
+
+@tr.kernel
+def summarise(x, total, counts):
+    total[0] += x[tr.index()]
+    counts[int(abs(x[tr.index()])) % 4] += 1
+
+
+def test_overlaps_and_accumulations(drives):
+    def run(x, m, flag):
+        reverse(x, x)
+        double(x, x)
+        double(x[1:], x[:-1])
+        reverse(m[0], m[1])
+        reverse(x, x if flag else x.copy())
+        total, counts = np.zeros(1), np.zeros(4, int)
+        summarise(x, total, counts)
+        return total, counts
+
+    drives(run, X, M, True)
+
+
+@tr.kernel
+def running_sum(x):
+    x[tr.index() + 1] += x[tr.index()]
+
+
+@tr.kernel
+def no_barrier(x):
+    tile = tr.shared(32, np.float64)
+    tile[tr.local_index()] = x[tr.index()]
+    x[tr.index()] = tile[31 - tr.local_index()]
+
+
+@tr.kernel
+def nothing_of(first, x):
+    x[tr.index()] = first[0]
+
+
+def nested(x):
+    for _ in tr.prange(3):
+        double(x, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "text"),
+    [
+        (lambda x: running_sum.over(9)(x), tr.CompileError, "data race"),
+        (lambda x: no_barrier.over(64, group=32)(x), tr.CompileError, "tr.barrier"),
+        (lambda x: no_barrier(x), tr.CompileError, "group="),
+        (lambda x: block_sums.over(64, group=(2, 2))(x, x), tr.CompileError, "one size for each"),
+        (lambda x: double.over(300)(x, x * 2), IndexError, "out of bounds"),
+        (lambda x: double.over(len(x) - 300)(x, x), ValueError, "negative"),
+        (lambda x: nothing_of(x, x), tr.CompileError, "Give the range"),
+        (nested, tr.CompileError, "cannot be launched from a parallel loop"),
+    ],
+)
+def test_errors(function, error, text):
+    with pytest.raises(error, match=text):
+        tr.jit(function)(X.copy())

@@ -1,0 +1,282 @@
+"""`prange` is a parallel loop that gives what `range` would, or an error."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import treadle as tr
+from treadle import prange
+
+RNG = np.random.default_rng(0)
+X, M = RNG.normal(size=1003), RNG.normal(size=(37, 21))
+K = RNG.integers(0, 7, 1003)
+
+
+def test_it_is_range_in_python():
+    assert tr.prange(2, 9, 3) == range(2, 9, 3)
+
+
+def reductions(x, k):
+    total, product, low, high, peak = 0, 1.0, math.inf, -math.inf, np.float32(0)
+    count, ones, any_, odd, turn, found, every = 0, -1, 0, 0, 0j, False, True
+    i = -1
+    for i in prange(1, len(x), 2):
+        total += x[i] ** 2
+        total = total - x[i - 1] + 1
+        product *= 1 + x[i] / 100
+        low = min(low, x[i])
+        peak = np.maximum(peak, np.float32(x[i]))
+        if x[i] > high:
+            high = x[i]
+        for _ in range(k[i]):
+            count += 1
+        ones &= ~k[i]
+        any_ |= 1 << int(k[i])
+        odd ^= k[i]
+        turn += x[i] * 1j
+        every = every and x[i] < 2
+        if x[i] > 2:
+            found = True
+            continue
+    return total, product, low, high, peak, count, ones, any_, odd, turn, found, every, i
+
+
+def test_scalar_reductions(agrees, place):
+    function = tr.jit(reductions)
+    agrees(function, X, K)
+    for n in (4, 0):
+        found = function(*tr.to((X[:n], K[:n]), place))
+        assert found == pytest.approx(reductions(X[:n], K[:n]))
+
+
+def test_a_long_float32_sum_is_accurate(place):
+    @tr.jit
+    def totals(x, rows):
+        flat, nested, bins = 0.0, np.float32(0), np.zeros(2, np.float32)
+        for i in prange(len(x)):
+            flat += x[i]
+            bins[i % 2] += x[i]
+        for i in prange(len(rows)):
+            for j in range(rows.shape[1]):
+                nested += rows[i, j]
+        return flat, nested, bins[0] + bins[1]
+
+    x = np.full(3_000_000, 0.1, np.float32)
+    for found in totals(*tr.to((x, x.reshape(2, -1)), place)):
+        assert type(found) is np.float32 and found == pytest.approx(x.sum(dtype=float), 2e-7)
+
+
+def test_a_total_of_python_ints_does_not_wrap(agrees):
+    def factorial(out, n):
+        product = 1
+        for i in prange(1, n + 1):
+            product *= i
+        out[0] = product
+
+    function = tr.jit(factorial)
+    agrees(function, np.zeros(1, int), 20)
+    assert isinstance(agrees(function, np.zeros(1, int), 30), OverflowError)
+
+
+def array_reductions(m, k):
+    total, counts, most = np.zeros(m.shape[1]), np.zeros(7, np.int32), np.zeros(7)
+    for i in prange(len(m)):
+        total += m[i] * 2
+    for i in prange(len(k)):
+        counts[k[i]] += 1
+        most[k[i]] = max(most[k[i]], i)
+    return total, counts, most
+
+
+def scaled(value, by):
+    return value * by if value > 0 else -value
+
+
+def nests(m):
+    out, sums, flat = np.zeros_like(m), np.zeros(len(m)), np.zeros(m.size)
+    width = m.shape[1]
+    for i in prange(1, len(m) - 1):
+        for j in prange(m.shape[1] - 1, -1, -1):
+            out[i, j] = scaled(m[i - 1, j] + m[i + 1, j], 3)
+    for i in prange(len(m)):
+        for j in prange(width):
+            sums[i] += m[i, j]
+            flat[i * width + j] += m[i, j]
+    return out, sums, flat, i
+
+
+def arrays_in_the_body(m, k):
+    out = np.zeros((len(m), 3))
+    for i in prange(len(m)):
+        row = m[i] - m[i].mean()
+        row[0] = 0
+        own = np.zeros(k[i] * 300 + 1)
+        for j in range(len(own)):
+            own[j] = j * m[i, 1]
+        chosen = m[i][m[i] > 0]
+        out[i] = np.sort(row)[2], own[len(own) // 2], np.sort(chosen)[-1]
+    return out
+
+
+def early_exit(m, k):
+    for i in prange(len(k)):
+        if k[i] == 3:
+            break
+    return i
+
+
+@pytest.mark.parametrize("function", [array_reductions, arrays_in_the_body, early_exit])
+def test_bodies(agrees, function):
+    agrees(function, M, K)
+
+
+def test_nested_loops(agrees):
+    agrees(nests, M)
+    text = tr.jit(nests).compile_for("cpu", M).ir
+    assert "accumulate" not in text
+
+
+def relax(u, steps):
+    v = u.copy()
+    for _ in range(steps):
+        for i in prange(1, len(u) - 1):
+            v[i] = (u[i - 1] + u[i + 1]) / 2
+        u, v = v, u
+    for step in range(2 * steps):
+        for i in prange(1 + step % 2, len(u) - 1, 2):
+            u[i] = (u[i - 1] + u[i + 1]) / 2
+    return u
+
+
+def eliminate(a):
+    for k in range(len(a)):
+        for i in prange(k + 1, len(a)):
+            a[i, k] /= a[k, k]
+            for j in range(k + 1, len(a)):
+                a[i, j] -= a[i, k] * a[k, j]
+    x, y = a[:, 0], a[:, 1]
+    for i in prange(len(a)):
+        x[i] += y[i]
+        y[i] += x[i]
+
+
+def test_loops_that_only_seem_to_race(agrees):
+    agrees(relax, X, 3)
+    agrees(eliminate, M[:21] + 10 * np.eye(21))
+
+
+def shifted(x, d):
+    for i in prange(len(x) // 2):
+        x[i + d] = x[i] + 1
+
+
+def through_a_view(x, d):
+    rest = x[d:]
+    for i in prange(len(x) // 2):
+        rest[i] = x[i] + 1
+
+
+def reshaped(x, d):
+    rows = x[: len(x) // 4 * 4].reshape(-1, 4)
+    for i in prange(len(rows) if d == 1 else 1):
+        rows[i, 0] = x[i] + 1
+
+
+@pytest.mark.parametrize("function", [shifted, through_a_view, reshaped])
+def test_a_race_is_refused_in_the_call_that_has_it(agrees, place, function):
+    compiled = tr.jit(function)
+    agrees(compiled, X, 0)
+    agrees(compiled, X, 501)
+    with pytest.raises(tr.CompileError, match=r"(?s)data race.*= x\[i\] \+ 1"):
+        compiled(tr.to(X.copy(), place), 1)
+
+
+def test_ownership_that_depends_on_data(agrees, place):
+    @tr.jit
+    def kick(order, x, v):
+        for i in prange(len(order)):
+            p = order[i]
+            v[p] += 2
+            x[p] += v[p]
+
+    agrees(kick, RNG.permutation(1003), X, X[::-1].copy())
+    with pytest.raises(RuntimeError, match="data race: two items use the same element of `v`"):
+        kick(*tr.to((K, X.copy(), X.copy()), place))
+        tr.synchronize()
+
+
+def test_arguments_that_overlap():
+    @tr.jit
+    def double(out, x):
+        for i in prange(len(x)):
+            out[i] = 2 * x[i]
+
+    x = X.copy()
+    double(np.empty_like(x), x)
+    double(x, x)
+    np.testing.assert_array_equal(x, 2 * X)
+    with pytest.raises(ValueError, match="`out` is written in parallel, and overlaps `x`"):
+        double(x[1:], x[:-1])
+
+
+def running(x):
+    total = 0.0
+    for i in prange(len(x)):
+        total += x[i]
+        x[i] = total
+
+
+def mixed(x):
+    total = 0.0
+    for i in prange(len(x)):
+        total = total * 2 + x[i]
+
+
+def last(x):
+    place = -1
+    for i in prange(len(x)):
+        if x[i] > 0:
+            place = i
+    return place
+
+
+def appending(x):
+    found = [0.0]
+    for i in prange(len(x)):
+        found[0] += x[i]
+    return found
+
+
+def one_scratch(x):
+    work = np.zeros(2)
+    for i in prange(len(x)):
+        work[0] = x[i]
+        x[i] = work[0] + work[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "cause", "line"),
+    [
+        (running, "`total` passes from one iteration", "x[i] = total"),
+        (mixed, "`total` passes from one iteration", "total = total * 2"),
+        (last, "`place` is assigned in a `prange`", "return place"),
+        (appending, "data race", "in appending"),
+        (one_scratch, "data race", "work[0] = x[i]"),
+    ],
+)
+def test_refusals(function, cause, line):
+    with pytest.raises(tr.CompileError, match=f"(?s){cause}.*{re.escape(line)}"):
+        tr.jit(function)(X.copy())
+
+
+def test_numbas_prange_means_the_same():
+    numba = pytest.importorskip("numba")
+
+    def shift(x):
+        for i in numba.prange(1, len(x)):
+            x[i] = x[i - 1]
+
+    with pytest.raises(tr.CompileError, match="data race"):
+        tr.jit(shift)(X.copy())
