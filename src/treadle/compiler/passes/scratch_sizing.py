@@ -61,7 +61,7 @@ def size_on_host(
 
 
 def _kept(region: Region, mark: Statement, indices: Collection[Operand]) -> Region:
-    """Without its effects, but for the `mark` and the checks of some indices, nor what serves none."""
+    """Its only effects are the `mark` and the checks of some indices. Needless loops go too."""
 
     def is_kept(s: Statement) -> bool:
         if isinstance(s, Check):

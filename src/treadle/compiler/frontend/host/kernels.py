@@ -30,7 +30,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import TRUE, Operand, Value, integer, serial_numbers
 from treadle.compiler.ir.traversal import add_let
 from treadle.compiler.ir.types import INT64
-from treadle.compiler.job import Geometry, Options
+from treadle.compiler.job import Geometry
 from treadle.compiler.requests import KERNEL, WHOLE_GROUPS, group_trait
 from treadle.errors import needs_range
 

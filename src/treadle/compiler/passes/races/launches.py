@@ -218,7 +218,9 @@ class _Launch:
             total: Operand = integer(0)
             for coefficient, slots in terms:
                 numbers = (let("convert", self.region.given[s.read], type=INT64) for s in slots)
-                total = let("add", total, self.builder.reduce("mul", integer(coefficient), *numbers))
+                total = let(
+                    "add", total, self.builder.reduce("mul", integer(coefficient), *numbers)
+                )
             tests.append(let("le", integer(0), total))
         return self.builder.reduce("and", TRUE, *tests)
 

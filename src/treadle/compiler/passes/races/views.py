@@ -1,12 +1,10 @@
 """The arrays that a user's parallel region reaches, and whether two of them can be the same."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
-    TRUE,
     Constant,
     Effect,
     Kernel,
