@@ -68,6 +68,7 @@ from treadle.compiler.passes.vector_payoff import Payoff, estimate_payoff
 _ORDERED = ("min", "max")
 _SHORTEST = 8
 _FEWEST_LANES, _WORK_IN_TURN = 4, 12
+_LARGEST = 600  # statements of a nest, or of a loop that is sliced: each is compiled thrice
 _LIGHT_ITERATION = 10  # operations, for which the last few are quicker without a mask
 
 
@@ -128,6 +129,7 @@ class VectorLoop:
         results = {*self._next_values()}
         needed = self._changing.intersection(free_values(self.parts.exit))
         counts = self.loop.counter.type == INT64
+        allowed &= not self.is_outer or len(self._inside) <= _LARGEST
         return allowed and counts and needed <= results and not leaves_early(self.parts.iteration)
 
     def _following(self, carried: Value) -> Operand:
@@ -153,7 +155,7 @@ class VectorLoop:
 
     def _finds_slices(self, is_independent: bool) -> bool:
         """Unless the accesses can all run as vectors, those to what is written take turns too."""
-        if work(self._inside) < 2 * _WORK_IN_TURN:
+        if work(self._inside) < 2 * _WORK_IN_TURN or len(self._inside) > _LARGEST:
             return False
         iteration = self.parts.iteration._replace(yields=self._next_values())
         sliced = functools.partial(slice_recurrence, iteration, self.loop.counter, self._variables)
