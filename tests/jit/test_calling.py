@@ -54,6 +54,12 @@ def test_bad_uses_of_the_decorator():
         tr.jit(device="gpu")
 
 
+@pytest.mark.parametrize("asked", [tr.index, tr.extent])
+def test_a_function_has_no_items(asked):
+    with pytest.raises(tr.CompileError, match="only a kernel has items"):
+        tr.jit(lambda x: x[asked()])(np.ones(3))
+
+
 def test_what_cannot_compile_is_an_error_at_its_line():
     @tr.jit
     def read(x):

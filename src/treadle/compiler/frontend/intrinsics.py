@@ -13,7 +13,6 @@ from treadle.compiler.ir.nodes import Operand
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
 from treadle.language import items, primitives, values
 
-handles(items.extent)(lambda context: coordinates(context.extents))
 handles(items.unchecked)(lambda context: Compound("unchecked", ()))
 handles(items.owned)(lambda context: Compound("owned", ()))
 handles(items.racy)(lambda context: Compound("racy", ()))
@@ -21,8 +20,23 @@ handles(items.prange)(iteration.make_parallel_range)
 handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, iterable))
 
 
+def _require_range(context: Context) -> None:
+    if context.host and not context.indices:
+        context.fail(
+            "only a kernel has items",
+            "Use `@tr.kernel`, or loop with `for i in tr.prange(n)`.",
+        )
+
+
+@handles(items.extent)
+def _extent(context: Context) -> AbstractValue:
+    _require_range(context)
+    return coordinates(context.extents)
+
+
 @handles(items.index)
 def _index(context: Context) -> AbstractValue:
+    _require_range(context)
     indices: list[Operand] = list(context.indices)
     for axis, parts in enumerate(zip(*(each.children() for each in context.ranges), strict=True)):
         start, step = (cast(Scalar, part).operand for part in parts)

@@ -59,8 +59,7 @@ def for_callee(function: object) -> str:
     return (
         _by_origin(function)
         or _BY_NAME.get(getattr(function, "__name__", ""))
-        or "A kernel can call plain Python functions, `math`, and NumPy's functions of numbers "
-        "and small vectors."
+        or "A kernel can call plain Python functions, `math`, and most of NumPy."
     )
 
 
