@@ -92,9 +92,9 @@ def list_is_full(capacity: int) -> str:
     )
 
 
-def too_deep(name: str) -> str:
+def too_deep(name: str, limit: int = RECURSION_LIMIT) -> str:
     """The message of a `RecursionError`."""
-    return f"maximum recursion depth exceeded: `{name}` may go {RECURSION_LIMIT} calls deep"
+    return f"maximum recursion depth exceeded: `{name}` may go {limit:,} calls deep"
 
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from treadle.capture import containers
 from treadle.capture.arrays import (
     ARRAYS,
     ELEMENT_TYPES,
@@ -126,8 +127,11 @@ def number_type(value: object) -> str | None:
     return "complex" if isinstance(value, complex) else None
 
 
-def fingerprint(value: Any, constant: bool) -> Fingerprint:
-    """Describe `value`. A number's own value is included only if it is to be `constant`."""
+def fingerprint(value: Any, constant: bool | None) -> Fingerprint:
+    """Describe `value`. A number's own value is included only if it is to be `constant`.
+
+    If that is None, nor is the length of a container whose items are alike.
+    """
     if isinstance(value, ARRAYS):
         if (unusable := refusal(value)) is None:
             return describe_array(value)
@@ -147,6 +151,9 @@ def fingerprint(value: Any, constant: bool) -> Fingerprint:
         return ValueFingerprint("literal", repr(value))
     if isinstance(value, tuple):
         return _record("tuple", "plain" if type(value) is tuple else "named", len(value))
+    if constant is None and containers.kind_of(type(value)):
+        if found := containers.describe(value):
+            return ValueFingerprint("container", type(value).__name__, found[0])
     if type(value) is list:
         return _record("list", "", len(value))
     if type(value) in _DICTS:
@@ -213,7 +220,7 @@ def needs_converting(value: Any) -> Unusable | None:
     return None
 
 
-def _describe_number(value: Any, number: str, constant: bool) -> ValueFingerprint:
+def _describe_number(value: Any, number: str, constant: bool | None) -> ValueFingerprint:
     if constant:
         parts = (value.real, value.imag) if "complex" in number else (value,)
         is_whole = "int" in number or number == "bool"

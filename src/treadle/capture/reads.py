@@ -23,7 +23,7 @@ class Read(NamedTuple):
     parent: int  # -1 for a root
     step: str
     key: Any
-    constant: bool  # whether a number found here is compiled in
+    constant: bool | None  # whether a number found here is compiled in, as for `fingerprint`
     found: Fingerprint
 
     @classmethod
@@ -126,7 +126,9 @@ class Recorder:
         self._changed_within = {path[:-1] for path in changing}
         self._positions: dict[tuple[Any, ...], int] = {}
 
-    def read(self, parent: int, step: str, key: Any, constant: bool, pinned: bool = False) -> int:
+    def read(
+        self, parent: int, step: str, key: Any, constant: bool | None, pinned: bool = False
+    ) -> int:
         """Take a step and return its position. A `pinned` constant is never demoted."""
         identity = (parent, step, key, constant, pinned)
         if identity not in self._positions:

@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from treadle.capture import containers
 from treadle.capture.annotations import annotations_of, is_const_annotation
 from treadle.capture.fingerprints import MISSING, entry_name
 from treadle.capture.generated import is_made_by_python
@@ -213,6 +214,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "refusal": _refusal,
     "item": lambda items, n: items[n] if type(items) is list else tuple.__getitem__(items, n),
     "entry": _entry,
+    "class within": lambda container, n: (containers.describe(container) or ((), []))[1][n],
     "size": lambda array, axis: array.shape[axis],
     "longer than": lambda array, key: array.shape[key[0]] > key[1],  # an axis, and a length
     "keyword names": lambda partial, _: " ".join(partial.keywords),

@@ -23,6 +23,7 @@ from treadle.compiler.ir.printer import show
 from treadle.compiler.ir.traversal import walk, with_regions
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing, Slot
+from treadle.compiler.passes.addresses import on_heap
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.dce import eliminate_dead_code, eliminate_dead_statements
 from treadle.compiler.passes.integers.legalise import legalise_integers
@@ -84,7 +85,7 @@ class HostPipeline:
         host, outlined = outline_regions(self._without_races(whole, occasion))
         host = eliminate_dead_statements(self._legalised(host))
         if self._job.is_offloaded:
-            own = [buffer.pointer for buffer in host.buffers]
+            own = [*(buffer.pointer for buffer in host.buffers), *on_heap(host)]
             host = verified(offload(host, outlined, own))
         link = functools.partial(self._linked, host, outlined, find_ranges(host).defined)
         host, sharing = self._apart(_with_effects(host, link), occasion)

@@ -91,7 +91,9 @@ class Job(NamedTuple):
 
     function: Fingerprint
     signature: tuple[Fingerprint, ...]
-    constants: tuple[bool, ...]  # which arguments are `tr.Const`
+    constants: tuple[
+        bool | None, ...
+    ]  # which arguments are `tr.Const`. A function's others are None.
     geometry: Geometry
     target: Target
     options: Options

@@ -17,10 +17,59 @@ ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST = "allocate", "collect", "pin", "launch"
 # Where the arrays are on an accelerator, each of the first four becomes an `OFFLOAD`, and so does a
 # `FETCH`, which waits, and gives the words at a pointer and an offset. See `Offload`.
 OFFLOAD, FETCH = "offload", "fetch"
-RUNTIME_CALLS = frozenset({ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD})
+# Those for containers, which lie in the host's memory on every device: see `backends/cpu/heap.ll`.
+CREATE, RESERVE, MOVE, REHASH = "create", "reserve", "move", "rehash"
+RUNTIME_CALLS = frozenset(
+    {CREATE, RESERVE, MOVE, REHASH, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
+)
 # One that opens a parallel region: a `Block` that is to run once for each of its results, which are
 # indices. It takes the iterations that an item's loops make, and then the extents.
 ITEMS = "items"
+
+# The `sharing` of an access to a container starts so. Two that differ in it never meet.
+HEAP = "heap"
+# The kinds of container that have one buffer, and those that have fields. A table has three.
+SEQUENCES, RECORDS = ("list", "deque"), ("object", "fields", "entries")
+BUFFER_WORDS = 6
+
+
+class Header(enum.IntEnum):
+    """The words of a buffer."""
+
+    DATA = 0
+    LENGTH = 1
+    CAPACITY = 2
+    MEMORY = 3
+    TRACED = 4
+    COUNT = 5
+
+
+class Contents(enum.IntFlag):
+    """What the collector finds in a block."""
+
+    NUMBERS = 0
+    FIELDS = 1
+    BUFFERS = 2
+    LASTS = 4  # to the end of the call
+
+
+class Field(enum.IntEnum):
+    """The word ahead of a field's values, once it is not 0."""
+
+    SET = 1
+    DELETED = 2
+
+
+class Layout(NamedTuple):
+    """That of the containers of one type. Objects go by their numbers in a `Copier`."""
+
+    kind: str
+    detail: int  # the class, or a `defaultdict`'s factory
+    size: int  # of a record
+    # A field's name, offset and item, or whether a buffer has pointers, its item's size and that.
+    parts: tuple[tuple[int, int, Template | None], ...]
+
+
 # Among the traits in its `detail`: that it holds a user's code, which is a kernel's, whose items
 # depend on each other. With a group, its results go on with the group's numbers and local indices.
 USERS, KERNEL, WHOLE_GROUPS = "users", "kernel", "whole"
@@ -41,6 +90,7 @@ class Leaf(enum.IntEnum):
     COMPLEX = 4
     SCALAR = 5  # one of NumPy's
     ARRAY = 6  # the argument that it views or 0, its pointer, offset, shape and strides
+    STATE = 7  # the address of the call's state
 
     def header(self, words: int, dtype: int = 0) -> int:
         """`dtype` counts from 1 in the function's `dtypes`."""

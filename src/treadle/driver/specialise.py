@@ -63,10 +63,11 @@ class Request(NamedTuple):
         return OffloadedFunction(device, self.names[0], self.geometry, interface, code)
 
     def job(self, target: Target) -> Job:
-        pairs = zip(self.roots[1:], self.constants, strict=True)
+        constants = tuple(c or (None if self.options.is_function else c) for c in self.constants)
+        pairs = zip(self.roots[1:], constants, strict=True)
         signature = tuple(fingerprint(adapted(value), constant) for value, constant in pairs)
         function = fingerprint(self.roots[0], False)
-        return Job(function, signature, self.constants, self.geometry, target, self.options)
+        return Job(function, signature, constants, self.geometry, target, self.options)
 
     def compile(
         self,

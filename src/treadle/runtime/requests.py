@@ -48,6 +48,10 @@ def assemble(template: Template, leaves: Iterator[Any]) -> Any:
         return getattr(builtins, label)(*values)
     if kind == "method":
         return getattr(values[0], label)(*values[1:])
+    if kind == "copier":
+        from treadle.runtime.containers.taking import Copier
+
+        return Copier(*values)
     if kind == "dict":
         return dict(zip(values[::2], values[1::2], strict=True))
     if kind == "named tuple":
@@ -64,6 +68,8 @@ def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
     request, given = requests[leaves.pop()], leaves[:]
     leaves.clear()
     value = assemble(request.given, iter(given))
+    if type(value) is bytes:  # from `Copier.take`
+        return value
     if request.answers is None:
         leaves.append(value)
         return b""

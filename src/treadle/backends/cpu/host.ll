@@ -44,8 +44,11 @@ declare void @run_undivided(ptr, i64, i64, ptr, ptr, i64)
 @flags_field = global i64 0
 
 ; 0 launch data, 1 pool, 2 threads, 3 a tuple of the server and the dtypes, 4 the list of leaves,
-; 5 how many blocks there are, 6 for how many there is room, 7 the blocks, 8 work until a poll
-%State = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr, i64 }
+; 5 how many blocks there are, 6 for how many there is room, 7 the blocks, 8 work until a poll.
+; For heap.ll: 9 to 11 the same of the held blocks, 12 how many are in their hash table, 13 what is
+; to be paid until a collection, 14 how many are to be scanned. For runtime/containers/: 15 what
+; to call at the end, 16 `hold`, 17 `box_array`.
+%State = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr, i64, [9 x i64] }
 ; 0 pointer, 1 capacity, 2 what malloc gave, 3 owner, 4 whether it lasts to the end of the call
 %Block = type { ptr, i64, ptr, ptr, i64 }
 
@@ -250,6 +253,7 @@ clear:
   br label %done
 fresh:
   call void @sweep(ptr %state, ptr %words, i64 %count)
+  call void @collect_held(ptr %state, ptr %words, i64 %count)
   store ptr null, ptr %words
   ; Small arrays get room to grow. Large ones are staggered, or they would share cache sets.
   %large = icmp ugt i64 %bytes, 65536
@@ -293,19 +297,7 @@ done:
 ; words: two that are unused, the roots
 define i32 @treadle_collect(ptr %state, ptr %words, i64 %count) nounwind {
   call void @sweep(ptr %state, ptr %words, i64 %count)
-  ret i32 0
-}
-
-; words: a pointer that is stored where the compiler cannot follow it
-define i32 @treadle_pin(ptr %state, ptr %words, i64 %count) nounwind {
-  %pointer = call ptr @pointer(ptr %words, i64 0)
-  %block = call ptr @find(ptr %state, ptr %pointer)
-  %foreign = icmp eq ptr %block, null
-  br i1 %foreign, label %done, label %pin
-pin:
-  call void @set_word(ptr %block, i64 4, i64 1)
-  br label %done
-done:
+  call void @collect_held(ptr %state, ptr %words, i64 %count)
   ret i32 0
 }
 
@@ -398,7 +390,10 @@ given:
   %writable = and i32 %all, 1024
   br label %make
 own:
-  %block = call ptr @find(ptr %state, ptr %pointer)
+  %loose = call ptr @find(ptr %state, ptr %pointer)
+  %held = call ptr @find_held(ptr %state, ptr %pointer)
+  %is.held = icmp eq ptr %loose, null
+  %block = select i1 %is.held, ptr %held, ptr %loose
   %known = call ptr @pointer(ptr %block, i64 3)
   %unowned = icmp eq ptr %known, null
   br i1 %unowned, label %wrap, label %make
@@ -440,7 +435,11 @@ entry:
   %payload = getelementptr i64, ptr %leaf, i64 1
   %second = getelementptr i64, ptr %leaf, i64 2
   switch i8 %kind, label %typed [i8 0, label %object  i8 1, label %bool  i8 2, label %int
-                                 i8 3, label %float  i8 4, label %complex]
+                                 i8 3, label %float  i8 4, label %complex  i8 7, label %address]
+address:
+  %number.of.state = ptrtoint ptr %state to i64
+  %as.address = call ptr @PyLong_FromLongLong(i64 %number.of.state)
+  ret ptr %as.address
 object:
   %held = load ptr, ptr %payload
   call void @Py_IncRef(ptr %held)
@@ -598,7 +597,12 @@ start:
   call void @set_word(ptr %state, i64 6, i64 16)
   call void @set_pointer(ptr %state, i64 7, ptr %first)
   call void @set_word(ptr %state, i64 8, i64 2097152)
+  %heap = getelementptr i64, ptr %state, i64 9
+  store [7 x i64] [i64 0, i64 0, i64 0, i64 0, i64 128, i64 0, i64 0], ptr %heap
+  call void @set_pointer(ptr %state, i64 16, ptr @hold)
+  call void @set_pointer(ptr %state, i64 17, ptr @box_array)
   call i32 %entry(ptr %data, i64 0, i64 1, ptr %state, i64 0, i64 0)
+  call void @close_heap(ptr %state)
   %count = call i64 @word(ptr %state, i64 5)
   br label %look
 look:

@@ -48,7 +48,7 @@ def _definitions(target: Target) -> str:
     return f"declare i32 @madvise(ptr, i64, i32)\n{advise}"
 
 
-PIECE = pieces.Piece("host", os.path.dirname(__file__), ("host.ll",), _definitions)
+PIECE = pieces.Piece("host", os.path.dirname(__file__), ("host.ll", "heap.ll"), _definitions)
 OFFLOADING = pieces.Piece("offload", os.path.dirname(__file__), ("offload.ll",))
 
 

@@ -34,6 +34,7 @@ from treadle.compiler.frontend.values import (
     Number,
     Partial,
     Record,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -47,6 +48,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import FALSE, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.language import values
+from treadle.language.intrinsic import Jitted
 
 
 def _integers(operands: tuple[Operand, ...]) -> Tuple:
@@ -112,6 +114,11 @@ def has_attribute(context: Context, owner: AbstractValue, name: str) -> Abstract
     """`hasattr(owner, name)`."""
     if isinstance(owner, TaggedUnion):
         return flow.for_each_alternative(context, owner, lambda o: has_attribute(context, o, name))
+    if isinstance(owner, Reference) and owner.cls:
+        from treadle.compiler.frontend.containers import objects
+
+        if static_objects.follow(context, owner.cls, "member", name, "global") is None:
+            return Scalar(objects.is_set(context, owner, name))
     if isinstance(owner, Record) and refinement.may_be_unset(owner.fields.get(name, owner)):
         if static_objects.follow(context, owner.cls, "member", name, "global") is None:
             return Scalar(refinement.is_set(context, owner.fields[name]))
@@ -144,7 +151,11 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
         case Dict():
             from treadle.compiler.frontend import dicts
 
-            return dicts.attribute(owner, name)
+            return dicts.attribute(context, owner, name)
+        case Reference(cls=None):
+            from treadle.compiler.frontend.containers import methods as of_containers
+
+            return of_containers.attribute(context, owner, name)
         case Tuple(cls=None) if name in ("count", "index"):
             from treadle.compiler.frontend import lists
 
@@ -162,7 +173,9 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
 
             return StaticObject(getattr(iteration_routines, name))
         case StaticObject(type()) if remedies.is_numbas(owner.value):
-            return None
+            from treadle.compiler.frontend.containers import displays
+
+            return displays.of_numba(owner.value, name) if context.on_host else None
         case StaticObject(types.ModuleType()):
             return static_objects.follow(context, owner, "field", name, "global")
         case StaticObject(np.dtype() | np.finfo() | np.iinfo()):
@@ -220,7 +233,7 @@ def _library_attribute(context: Context, owner: StaticObject, name: str) -> Abst
 
 def class_of(context: Context, instance: AbstractValue) -> StaticObject | None:
     """The user-defined class of an instance, if it has one."""
-    if isinstance(instance, Tuple | Record):
+    if isinstance(instance, Tuple | Record | Reference):
         return instance.cls
     if isinstance(instance, StaticObject) and instance.read is not None:
         if context.recorder.reads[instance.read].found[0] == "object":
@@ -259,6 +272,14 @@ def _of_instance(
             field = instance.fields.get(name)
             if field and refinement.may_be_unset(field):
                 return _maybe_field(context, instance, name, member)
+        elif isinstance(instance, Reference):
+            from treadle.compiler.frontend.containers import objects
+
+            if objects.has_field(instance, name) or not (
+                member or special_method(context, instance, "__getattr__")
+            ):
+                shared = member and _as_method(context, member, instance, cls, name, cls)
+                return objects.get(context, instance, name, shared)
         elif isinstance(instance, StaticObject):
             field = own_field(context, instance, cls, name)
         if field is not None:
@@ -272,6 +293,11 @@ def own_field(
     context: Context, instance: StaticObject, cls: StaticObject, name: str
 ) -> AbstractValue | None:
     """What an instance from outside the kernel holds itself."""
+    if context.host and context.host.given.fields:
+        from treadle.compiler.frontend.containers import arguments
+
+        if changed := arguments.field_of(context, instance, name):
+            return changed
     const = instance.constant or static_objects.ask(context, cls, "const field", name)
     return static_objects.follow(context, instance, "field", name, "const" if const else "launch")
 
@@ -321,7 +347,10 @@ def _bind(
         return function if isinstance(value, staticmethod) else Partial(function, (cls,), {})
     if instance is None or not hasattr(type(value), "__get__"):
         return member
-    if isinstance(value, types.FunctionType) or value in (object.__init__, object.__setattr__):
+    if isinstance(value, types.FunctionType | Jitted) or value in (
+        object.__init__,
+        object.__setattr__,
+    ):
         return Partial(member, (instance,), {})
     if isinstance(value, property | functools.cached_property):
         field = "fget" if isinstance(value, property) else "func"
@@ -352,6 +381,8 @@ def converted(context: Context, aval: AbstractValue, name: str) -> AbstractValue
 
 def special_method(context: Context, instance: AbstractValue, name: str) -> AbstractValue | None:
     """A method such as `__call__` or `__add__`, if the instance's class defines it in Python."""
+    if isinstance(instance, Reference) and not instance.cls:
+        return find(context, instance, name)
     cls = class_of(context, instance)
     member = cls and static_objects.follow(context, cls, "member", name)
     if cls is None or member is None:
@@ -363,6 +394,6 @@ def special_method(context: Context, instance: AbstractValue, name: str) -> Abst
         return Partial(
             Method(copies.compare_fields), (StaticObject(_COMPARISONS[name]), instance), {}
         )
-    if isinstance(value, types.FunctionType | staticmethod | classmethod | Partial):
+    if isinstance(value, types.FunctionType | Jitted | staticmethod | classmethod | Partial):
         return _as_method(context, member, instance, cls, name, cls)
     return None

@@ -36,6 +36,7 @@ from treadle.compiler.frontend.values import (
     List,
     Method,
     Partial,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -104,6 +105,22 @@ def _dict(context: Context, /, *source: AbstractValue, **named: AbstractValue) -
     if len(source) > 1:
         context.fail(f"`dict` takes one positional argument at most, not {len(source)}")
     return dicts.make(context, *source, **named)
+
+
+def _on_the_heap(cls: type) -> None:
+    @handles(cls)
+    def make(context: Context, /, *source: AbstractValue) -> AbstractValue:
+        if not context.on_host:
+            context.fail(
+                "a set cannot be used in a kernel", "Use numbers, tuples, objects and arrays."
+            )
+        from treadle.compiler.frontend.containers import methods
+
+        return methods.filled(context, cls.__name__, *source)
+
+
+_on_the_heap(set)
+_on_the_heap(frozenset)
 
 
 def _attribute_name(context: Context, name: AbstractValue) -> str:
@@ -308,6 +325,10 @@ def _class_of(context: Context, aval: AbstractValue) -> StaticObject:
             )
         case Tuple() | Stack():
             return StaticObject(list if isinstance(aval, List | Stack) else tuple)
+        case Reference():
+            from treadle.compiler.frontend.containers import methods
+
+            return methods.class_of(aval)
         case Dict():
             return StaticObject(dict)
         case Compound("range" | "slice" as kind):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.capture import containers
 from treadle.capture.generated import generated_digest
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.compiler.frontend import (
@@ -97,6 +98,11 @@ def call(
         case Method(handler):
             return _built_in(context, "this method", handler, arguments, keywords)
         case StaticObject(value) as function:
+            if context.host and _only_reads(value):
+                from treadle.compiler.frontend.containers import arrays
+
+                if found := arrays.call(context, function, arguments, keywords):
+                    return found
             if context.host and callable(value):
                 from treadle.compiler.frontend.host import driving
 
@@ -191,6 +197,10 @@ def _of_numba(
     context: Context, callee: StaticObject, arguments: Sequence[AbstractValue]
 ) -> AbstractValue:
     name = getattr(callee.value, "__name__", type(callee.value).__name__)
+    if context.on_host and (kind := containers.kind_of(callee.value)):
+        from treadle.compiler.frontend.containers import methods
+
+        return methods.filled(context, kind, *arguments)
     if name != "prange":
         context.fail(f"Numba's `{name}` cannot be called in a kernel", remedies.for_numba(name))
     return iteration.make_parallel_range(context, *arguments)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treadle.compiler.frontend import (
+    attributes,
     calls,
     elements,
     expressions,
@@ -28,11 +29,13 @@ from treadle.compiler.frontend import (
     subscripts,
 )
 from treadle.compiler.frontend.context import Context, Frame
+from treadle.compiler.frontend.static_objects import TUPLE_LIMIT
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
     Closure,
+    Compound,
     DeferredError,
     List,
     Method,
@@ -86,7 +89,9 @@ def argument(
     folds = calls_any(sum, math.prod) or (alone and calls_any(min, max))
     if folds or (not is_list and calls_any(any, all)):
         return begin(context, node)
-    if calls_any(tuple, list):
+    if calls_any(tuple):
+        return unpacked(context, node)
+    if calls_any(list):
         return collect(context, begin(context, node))
     if not is_list and calls_any(next):
         return _first_only(context, begin(context, node))
@@ -263,12 +268,27 @@ def fold(
     return operators.usable(context, result)
 
 
+def unpacked(context: Context, node: ast.ListComp | ast.GeneratorExp) -> AbstractValue:
+    """The items of a comprehension, of which a tuple is to be made."""
+    generator = begin(context, node)
+    outermost = generator.outermost
+    if context.on_host and isinstance(outermost, Compound) and outermost.kind == "range":
+        generator.outermost = iteration.unrolled_if_short(context, outermost, TUPLE_LIMIT)
+    return collect(context, generator)
+
+
 def collect(context: Context, generator: Generator) -> AbstractValue:
     """The list of all the items. Its length is known at compile time wherever it can be."""
-    items = List(())
+    items: AbstractValue = List(())
+    if context.on_host:
+        from treadle.compiler.frontend.containers import displays
+
+        items = displays.for_comprehension(context, generator.outermost)
 
     def append(state: AbstractValue, item: AbstractValue) -> AbstractValue:
-        return lists.append(context, items, item)
+        if isinstance(items, List):
+            return lists.append(context, items, item)
+        return calls.call(context, attributes.attribute(context, items, "append"), (item,))
 
     with context.holding(items):
         fold(context, generator, NONE, append, prepare=_unrolled)

@@ -23,6 +23,7 @@ from treadle.compiler.frontend.values import (
     Dict,
     Mutable,
     Record,
+    Reference,
     Stack,
     StaticObject,
     TaggedUnion,
@@ -112,7 +113,11 @@ def _copy(context: Context, x: AbstractValue) -> AbstractValue:
         return flow.for_each_alternative(context, x, functools.partial(_copy, context))
     if method := attributes.special_method(context, operators.usable(context, x), "__copy__"):
         return calls.call(context, method, ())
-    if isinstance(x, Vector | Array):
+    if isinstance(x, Reference) and x.cls:
+        from treadle.compiler.frontend.containers import objects
+
+        return objects.copied(context, x)
+    if isinstance(x, Vector | Array | Reference):
         return calls.call(context, attributes.attribute(context, x, "copy"), ())
     if isinstance(x, Stack):
         return lists.collected(context, x)
@@ -129,6 +134,10 @@ def _deepcopy(context: Context, x: AbstractValue) -> AbstractValue:
             context.fail(f"a kernel cannot run the `__deepcopy__` of {aval.describe()}")
         if isinstance(aval, Stack) and aval.slots and aval.slots.form.holds_mutable:
             context.fail(f"cannot copy the objects in {aval.describe()}", "Write the loop.")
+        if isinstance(aval, Reference):
+            from treadle.compiler.frontend.containers import displays
+
+            return displays.deep_copy(context, aval)
         key = aval.first if isinstance(aval, Mutable) else aval
         if key not in copies:
             copies[key] = None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.compiler.frontend import (
+    attributes,
     calls,
     expressions,
     flow,
@@ -15,6 +16,7 @@ from treadle.compiler.frontend import (
     list_routines,
     operators,
     refinement,
+    subscripts,
 )
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.values import (
@@ -25,6 +27,7 @@ from treadle.compiler.frontend.values import (
     List,
     Method,
     Partial,
+    Reference,
     Scalar,
     StaticObject,
     TaggedUnion,
@@ -65,9 +68,26 @@ def _known_key(context: Context, aval: AbstractValue) -> Any:
     return key
 
 
-def _as_value(context: Context, key: Any) -> AbstractValue:
+def _prefer_heap(context: Context, owner: Dict) -> None:
+    """Where host code needs more of a dict than one with known keys can do."""
+    if context.on_host:
+        from treadle.compiler.frontend.containers import placement
+
+        placement.start_again(context, owner)
+
+
+def _on_heap(context: Context, *sources: AbstractValue, **named: AbstractValue) -> AbstractValue:
+    from treadle.compiler.frontend.containers import methods
+
+    table = methods.filled(context, "dict")
+    for source in (*sources, Dict(named)):
+        calls.call(context, attributes.attribute(context, table, "update"), (source,))
+    return table
+
+
+def as_value(context: Context, key: Any) -> AbstractValue:
     if isinstance(key, tuple):
-        return Tuple(tuple(_as_value(context, part) for part in key))
+        return Tuple(tuple(as_value(context, part) for part in key))
     if isinstance(key, int | float):
         return literal(key if type(key) is bool else key + 0)
     found = (a for a in context.avals.values() if isinstance(a, StaticObject) and a.value is key)
@@ -80,6 +100,7 @@ def entries(context: Context, aval: AbstractValue) -> dict[Any, AbstractValue]:
         context.fail(f"`**` needs a dict, not {operators.usable(context, aval).describe()}")
     for key, value in aval.items.items():
         if refinement.may_be_unset(value):
+            _prefer_heap(context, aval)
             context.fail(
                 f"this dict has the key {key!r} on some paths only",
                 "Give it that key from the start.",
@@ -88,13 +109,13 @@ def entries(context: Context, aval: AbstractValue) -> dict[Any, AbstractValue]:
 
 
 def keys(context: Context, owner: AbstractValue, /) -> Tuple:
-    return Tuple(tuple(_as_value(context, key) for key in entries(context, owner)))
+    return Tuple(tuple(as_value(context, key) for key in entries(context, owner)))
 
 
 def entry(context: Context, view: Compound, position: int) -> AbstractValue:
     """An item of `owner.values()` or `owner.items()`, which show later changes to the values."""
     key, value = list(entries(context, view.arguments[0]).items())[position]
-    return value if view.kind == "values" else Tuple((_as_value(context, key), value))
+    return value if view.kind == "values" else Tuple((as_value(context, key), value))
 
 
 def _view(kind: str, context: Context, owner: Dict, /) -> Compound:
@@ -104,14 +125,28 @@ def _view(kind: str, context: Context, owner: Dict, /) -> Compound:
 def display(context: Context, node: ast.Dict | ast.DictComp) -> AbstractValue:
     """`{...}`."""
     if isinstance(node, ast.DictComp):
-        return make(context, expressions.unpacked(context, _as_pairs(node)))
+        return make(context, expressions.evaluate(context, _as_pairs(node)))
     nodes = [part for pair in zip(node.keys, node.values, strict=True) for part in pair if part]
     avals, found = iter(expressions.in_turn(context, nodes)), dict[Any, AbstractValue]()
     context.locate(node)
-    for key in node.keys:
-        first = next(avals)
-        found |= {_known_key(context, first): next(avals)} if key else entries(context, first)
+    parts = [Tuple((next(avals), next(avals))) if key else next(avals) for key in node.keys]
+    sources = [Tuple((part,)) if key else part for key, part in zip(node.keys, parts, strict=True)]
+    if context.on_host and not all(_are_known(context, source) for source in sources):
+        return _on_heap(context, *sources)
+    for key, part in zip(node.keys, parts, strict=True):
+        pair = part.children()
+        found |= {_known_key(context, pair[0]): pair[1]} if key else entries(context, part)
     return Dict(found)
+
+
+def _are_known(context: Context, source: AbstractValue) -> bool:
+    """Whether it is a dict with known keys, or pairs that make one."""
+    if not isinstance(source, Tuple):
+        return isinstance(source, Dict)
+    keys = (
+        pair.items[0] if isinstance(pair, Tuple) and pair.items else None for pair in source.items
+    )
+    return all(key and _key(context, key) is not _VARIES for key in keys)
 
 
 @functools.lru_cache(maxsize=256)
@@ -120,10 +155,18 @@ def _as_pairs(node: ast.DictComp) -> ast.ListComp:
     return ast.copy_location(ast.ListComp(pair, node.generators), node)
 
 
-def make(context: Context, source: AbstractValue = _EMPTY, /, **named: AbstractValue) -> Dict:
+def make(
+    context: Context, source: AbstractValue = _EMPTY, /, **named: AbstractValue
+) -> AbstractValue:
     """`dict(source, **named)`."""
     if isinstance(source, Dict):
         return Dict(source.items | named)
+    if context.on_host:
+        source = source if isinstance(source, Reference) else iteration.take(context, source)
+        if not isinstance(source, Reference) and iteration.has_known_length(context, source):
+            source = Tuple(iteration.unpack(context, source))
+        if not _are_known(context, source):
+            return _on_heap(context, source, **named)
     pairs = [iteration.unpack(context, pair, 2) for pair in iteration.unpack(context, source)]
     if any(len(pair) != 2 for pair in pairs):
         context.fail("`dict` needs pairs of a key and a value")
@@ -147,7 +190,7 @@ def _search(
     let, position, candidates = context.let, integer(0), []
     for each in owner.items:
         equal = operators.truth(
-            context, operators.binary(context, "==", key, _as_value(context, each))
+            context, operators.binary(context, "==", key, as_value(context, each))
         )
         if equal != FALSE:
             candidates.append(each)
@@ -205,6 +248,10 @@ def put(context: Context, owner: Dict, key: AbstractValue, value: AbstractValue)
     if isinstance(key, TaggedUnion):
         tag, options = key.tag.operand, key.options
         flow.cases(context, tag, len(options), lambda n: put(context, owner, options[n], value))
+    elif context.on_host and _key(context, key) is _VARIES:
+        from treadle.compiler.frontend.containers import placement
+
+        subscripts.put(context, placement.moved(context, owner), key, value)
     else:
         _search(context, owner, key, at, new)
 
@@ -212,6 +259,8 @@ def put(context: Context, owner: Dict, key: AbstractValue, value: AbstractValue)
 def _pop(
     context: Context, owner: Dict, key: AbstractValue, /, *default: AbstractValue
 ) -> AbstractValue:
+    if _key(context, key) is _VARIES:
+        _prefer_heap(context, owner)
     known = _known_key(context, key)
     if default:
         value = calls.routine(context, list_routines.get, owner, key, *default)
@@ -229,8 +278,10 @@ _METHODS: dict[str, Callable[..., AbstractValue]] = {
 }
 
 
-def attribute(owner: Dict, name: str) -> AbstractValue | None:
+def attribute(context: Context, owner: Dict, name: str) -> AbstractValue | None:
     """`owner.name`, or None if a dict has no such method."""
+    if name in ("clear", "popitem"):
+        _prefer_heap(context, owner)
     if name in ("get", "setdefault", "update"):
         return Partial(StaticObject(getattr(list_routines, name)), (owner,), {})
     return Partial(Method(_METHODS[name]), (owner,), {}) if name in _METHODS else None

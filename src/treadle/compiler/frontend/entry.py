@@ -31,6 +31,7 @@ from treadle.compiler.passes.inline import inline
 from treadle.compiler.requests import HostCode
 
 if TYPE_CHECKING:
+    from treadle.compiler.frontend.containers.forms import Inference
     from treadle.compiler.frontend.survey import Survey
 
 # These register their functions as they load. Naming them loads them even if imports are lazy.
@@ -68,6 +69,7 @@ def lower(
     assuming: bool = True,
     in_memory: frozenset[tuple[int, ...]] = frozenset(),
     compiled_in: frozenset[tuple[int, int]] = frozenset(),
+    inference: "Inference | None" = None,
 ) -> Lowered:
     """Typed IR for a job. `names` are those of the function and its parameters.
 
@@ -92,6 +94,10 @@ def lower(
     for position, is_const in enumerate(job.constants, 1):  # So that root n is read n.
         recorder.read(-1, "root", position, is_const, pinned=True)
     frame = calls.open_frame(context, function)
+    if job.options.is_function:
+        from treadle.compiler.frontend.host import entry
+
+        entry.begin(context, inference)
     for position, is_const in enumerate(job.constants, 1):
         frame.variables[names[position]] = static_objects.argument(context, position, is_const)
     if STARTS in frame.variables:
@@ -100,8 +106,6 @@ def lower(
     try:
         with context.appending_to(context.body):
             if job.options.is_function:
-                from treadle.compiler.frontend.host import entry
-
                 entry.run(context, frame)
             else:
                 statements.refuse_result(context, calls.run(context, frame))
@@ -110,7 +114,8 @@ def lower(
         if survey:
             survey.notes.clear()
         forms = in_memory | needed.shapes, compiled_in | needed.axes
-        return lower(job, recorder, names, overrides, survey, assuming, *forms)
+        inference = context.host.inference if context.host else None
+        return lower(job, recorder, names, overrides, survey, assuming, *forms, inference)
     except RecursionError:
         context.fail(
             "the kernel is nested too deeply to compile", "Flatten its branches and calls."

@@ -29,12 +29,14 @@ from treadle.compiler.frontend.values import (
     Complex,
     Compound,
     List,
+    Method,
     Scalar,
     StaticObject,
     Tuple,
     Vector,
     literal,
 )
+from treadle.compiler.ir.nodes import serial_numbers
 from treadle.compiler.ir.types import BOOL
 
 SYMBOLS: dict[type[ast.AST], str] = {
@@ -43,6 +45,7 @@ SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.LShift: "<<", ast.RShift: ">>", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
 }
+_MAKING = (ast.BinOp, ast.Call, ast.Subscript, ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 _UNSUPPORTED = {
     ast.YieldFrom: "the value of `yield from`",
     ast.Set: "a set",
@@ -62,7 +65,14 @@ def evaluate(context: Context, node: ast.expr, lazily: bool = False) -> Abstract
         )
     frame.depth += 1
     try:
-        return _binary(context, node, lazily) if type(node) is ast.BinOp else _other(context, node)
+        since = next(serial_numbers) if context.on_host and type(node) in _MAKING else None
+        aval = _binary(context, node, lazily) if type(node) is ast.BinOp else _other(context, node)
+        if since is None or not aval.holds_mutable:
+            return aval
+        from treadle.compiler.frontend.containers import placement
+
+        context.locate(node)
+        return placement.made(context, aval, since)
     finally:
         frame.depth -= 1
 
@@ -88,6 +98,14 @@ def _other(context: Context, node: ast.expr) -> AbstractValue:
             return _call(context, node)
         case ast.Tuple(parts):
             return operators.make_tuple(context, in_turn(context, parts))
+        case ast.List(parts) | ast.Set(parts) if context.on_host and _needs_heap(node, parts):
+            from treadle.compiler.frontend.containers import displays
+
+            return displays.sequence(context, node)
+        case ast.SetComp() if context.on_host:
+            from treadle.compiler.frontend.containers import displays
+
+            return displays.set_of(context, node)
         case ast.List(parts):
             return operators.make_tuple(context, in_turn(context, parts), List)
         case ast.Dict() | ast.DictComp():
@@ -139,6 +157,10 @@ def _other(context: Context, node: ast.expr) -> AbstractValue:
     context.fail(f"{what} cannot be used in a kernel", "Use numbers, tuples, objects and arrays.")
 
 
+def _needs_heap(node: ast.expr, parts: Sequence[ast.expr]) -> bool:
+    return type(node) is ast.Set or any(type(part) is ast.Starred for part in parts)
+
+
 def _given(
     context: Context,
     test: ast.expr,
@@ -154,8 +176,7 @@ def unpacked(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Tuple:
     """All the items of a comprehension."""
     from treadle.compiler.frontend import comprehensions
 
-    collected = comprehensions.collect(context, comprehensions.begin(context, node))
-    return Tuple(iteration.unpack(context, collected))
+    return Tuple(iteration.unpack(context, comprehensions.unpacked(context, node)))
 
 
 def condition(context: Context, node: ast.expr) -> Scalar:
@@ -303,6 +324,12 @@ def in_turn(context: Context, nodes: Sequence[ast.expr]) -> list[AbstractValue]:
 
 def _call(context: Context, node: ast.Call) -> AbstractValue:
     callee = evaluate(context, node.func)
+    if context.on_host and isinstance(callee, Method):
+        from treadle.compiler.frontend.containers import displays
+
+        if displays.ignores_arguments(callee):
+            context.locate(node)
+            return calls.call(context, callee, ())
     rest, arguments = node.args, []
     with context.holding(callee):
         if node.args and isinstance(node.args[0], ast.ListComp | ast.GeneratorExp):

@@ -120,6 +120,10 @@ def writable(context: Context, target: _Mutable) -> _Mutable:
     if isinstance(now, DeferredError):
         context.fail(now.cause, now.remedy, now.code)
     if OUTSIDE in target.identities:
+        if context.on_host and target.site:
+            from treadle.compiler.frontend.containers import arguments
+
+            arguments.note_change(context, target.site)
         context.fail(
             f"cannot change {now.describe()} that was made outside the kernel: all items share it",
             "Change a `.copy()`, or keep what changes in an array.",
@@ -132,6 +136,10 @@ def record(context: Context, old: Mutable, new: Mutable) -> None:
     """Give an object new contents, or note that those in its private memory have changed."""
     context.changes.append(old.identities)
     if new is not old:
+        if context.host and context.host.given.mirrored:
+            from treadle.compiler.frontend.containers import arguments
+
+            arguments.reflect(context, old, new)
         context.heap[old.first] = new.continuing(old)
 
 

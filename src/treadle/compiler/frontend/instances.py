@@ -2,7 +2,9 @@
 
 import types
 from collections.abc import Mapping, Sequence
+from typing import cast
 
+from treadle.capture import containers
 from treadle.compiler.frontend import (
     attributes,
     calls,
@@ -17,6 +19,7 @@ from treadle.compiler.frontend.values import (
     UNSET,
     AbstractValue,
     Record,
+    Reference,
     StaticObject,
     TaggedUnion,
     Tuple,
@@ -35,6 +38,10 @@ def construct(
     title = cls.value.__name__
     if cls.value is types.SimpleNamespace and not arguments:
         return Record(cls, dict(keywords))
+    if context.on_host and cls.value in containers.KINDS:
+        from treadle.compiler.frontend.containers import methods
+
+        return methods.filled(context, title, *arguments, **keywords)
     if cls.value.__module__ == "collections" and issubclass(cls.value, dict):
         context.fail(
             f"`{title}` cannot be created in a kernel, where a dict's keys are fixed",
@@ -118,15 +125,20 @@ def _fields(
 
 def _finish(
     context: Context,
-    instance: Record,
+    record: Record,
     method_name: str,
     arguments: Sequence[AbstractValue],
     keywords: Mapping[str, AbstractValue],
 ) -> AbstractValue:
+    instance: AbstractValue = record
+    cls = record.cls.value
+    if context.on_host:
+        from treadle.compiler.frontend.containers import placement
+
+        instance = placement.made(context, record)
     method = attributes.special_method(context, instance, method_name)
-    is_native = method_name == "__init__" and instance.cls.value.__init__ is not object.__init__
+    is_native = method_name == "__init__" and cls.__init__ is not object.__init__
     if method is None and (arguments or keywords or is_native):
-        cls = instance.cls.value
         if is_native:
             remedy = "Use a list, a dict, or a class that is written in Python."
             context.fail(f"`{cls.__name__}` cannot be created in a kernel", remedy)
@@ -144,15 +156,15 @@ def set_attribute(context: Context, owner: AbstractValue, name: str, value: Abst
             context, tag, len(options), lambda n: set_attribute(context, options[n], name, value)
         )
     operators.usable(context, owner)
-    if isinstance(owner, Record) and static_objects.ask(context, owner.cls, "is frozen"):
+    can_change = isinstance(owner, Record) or (context.on_host and not isinstance(owner, Tuple))
+    cls = attributes.class_of(context, owner) if can_change else None
+    if cls and static_objects.ask(context, cls, "is frozen"):
         context.fail(
-            f"cannot assign to the field `{name}` of the frozen class {owner.cls.value.__name__}",
+            f"cannot assign to the field `{name}` of the frozen class {cls.value.__name__}",
             f"Make a new one with `dataclasses.replace(..., {name}=...)`.",
             ErrorCode.MUTATION,
         )
-    if isinstance(owner, Record) and (
-        hook := attributes.special_method(context, owner, "__setattr__")
-    ):
+    if cls and (hook := attributes.special_method(context, owner, "__setattr__")):
         calls.call(context, hook, (StaticObject(name), value))
     else:
         set_field(context, owner, name, value)
@@ -169,7 +181,7 @@ def set_field(context: Context, owner: AbstractValue, name: str, value: Abstract
         if setter is None or is_none(setter):
             context.fail(f"the property `{name}` has no setter")
         calls.call(context, setter, (owner, value))
-    elif not isinstance(owner, Record):
+    elif not (isinstance(owner, Record) or (context.on_host and _has_fields(context, owner))):
         context.fail(*remedies.for_assignment(owner, name), ErrorCode.MUTATION)
     elif (
         hasattr(type(descriptor), "__set__") and type(descriptor) is not types.MemberDescriptorType
@@ -178,5 +190,20 @@ def set_field(context: Context, owner: AbstractValue, name: str, value: Abstract
             f"`{name}` is managed by a {type(descriptor).__name__}, which a kernel cannot run",
             "Make it a property.",
         )
+    elif context.on_host:
+        from treadle.compiler.frontend.containers import placement
+
+        placement.set_field(context, owner, name, value)
     else:
-        heap.change(context, owner, lambda now: Record(now.cls, {**now.fields, name: value}))
+        set_in_record(context, cast(Record, owner), name, value)
+
+
+def set_in_record(context: Context, owner: Record, name: str, value: AbstractValue) -> None:
+    heap.change(context, owner, lambda now: Record(now.cls, {**now.fields, name: value}))
+
+
+def _has_fields(context: Context, owner: AbstractValue) -> bool:
+    """Whether it is on the heap, or else is from Python and lets Python set them as usual."""
+    if not isinstance(owner, StaticObject | Reference) or not attributes.class_of(context, owner):
+        return False
+    return isinstance(owner, Reference) or containers.has_only_fields(type(owner.value))

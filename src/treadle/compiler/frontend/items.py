@@ -20,6 +20,7 @@ from treadle.compiler.frontend.values import (
     Fields,
     List,
     Record,
+    Reference,
     Stack,
     StaticObject,
     TaggedUnion,
@@ -38,7 +39,7 @@ def _with_arrays(context: Context, key: AbstractValue) -> AbstractValue:
         if type(part) is Tuple and part.items:
             is_index = [getattr(n, "operand", None) for n in part.items] == [*context.indices]
             return part if is_index else List(part.items)  # The former is likelier a mistake.
-        return part
+        return operators.for_numpy(context, part) if isinstance(part, Reference) else part
 
     return rebuilt(key, [*map(converted, key.items)]) if type(key) is Tuple else converted(key)
 
@@ -137,6 +138,10 @@ def put(
 
 def delete(context: Context, owner: AbstractValue, key: AbstractValue) -> None:
     """`del owner[key]`."""
+    if context.on_host and isinstance(owner, List) and isinstance(key, Compound):
+        from treadle.compiler.frontend.containers import placement
+
+        placement.start_again(context, owner)
     if isinstance(owner, List | Stack | Dict):
         calls.call(context, attributes.attribute(context, owner, "pop"), (key,))
     else:

@@ -27,6 +27,7 @@ from treadle.compiler.frontend.values import (
     List,
     Mutable,
     Record,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -47,9 +48,11 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import INT64, UINT64
+from treadle.compiler.requests import SEQUENCES
 from treadle.errors import ErrorCode
 
 _ITERATORS = ("range", "enumerate", "zip", "reversed", "iter")
+_SHORT = 16  # Host code puts a longer list of a range or an array on the heap.
 
 
 @dataclass(eq=False, repr=False)
@@ -155,7 +158,9 @@ def take(context: Context, iterable: AbstractValue) -> AbstractValue:
         from treadle.compiler.frontend import strings
 
         return strings.characters(context, text)
-    if isinstance(iterable, Record | StaticObject):
+    if isinstance(iterable, Reference) and iterable.kind in SEQUENCES:
+        return iterable
+    if isinstance(iterable, Record | Reference | StaticObject):
         return _take_from_object(context, iterable)
     if not isinstance(iterable, Iterator):
         return iterable
@@ -170,7 +175,7 @@ def take(context: Context, iterable: AbstractValue) -> AbstractValue:
     return iterable.items.arguments[0] if iterable.items.kind == "iter" else iterable.items
 
 
-def _take_from_object(context: Context, instance: Record | StaticObject) -> AbstractValue:
+def _take_from_object(context: Context, instance: AbstractValue) -> AbstractValue:
     def has(owner: AbstractValue, *names: str) -> bool:
         return all(attributes.special_method(context, owner, name) for name in names)
 
@@ -193,6 +198,8 @@ def has_known_length(context: Context, iterable: AbstractValue) -> bool:
     if is_lazy(iterable):
         return False
     size = length(context, iterable)
+    if context.on_host and unrolled_length(context, iterable) is None:
+        return isinstance(size, Constant) and size.value <= _SHORT
     return isinstance(size, Constant) or sizes.can_fix(context, size)
 
 
@@ -233,6 +240,10 @@ def length(context: Context, iterable: AbstractValue) -> Operand:
             return integer(shape[0])
         case Stack(size):
             return size.operand
+        case Reference(cls=None) as container:
+            from treadle.compiler.frontend.containers import methods
+
+            return methods.length(context, container)
         case Dict():
             return length(context, take(context, iterable))
         case Compound("values" | "items", (owner,)):
@@ -271,6 +282,10 @@ def item(context: Context, iterable: AbstractValue, position: Operand) -> Abstra
             from treadle.compiler.frontend import stack_items
 
             return stack_items.read(context, iterable, position)
+        case Reference():
+            from treadle.compiler.frontend.containers import buffers
+
+            return buffers.load(context, iterable, position)
         case Compound("values" | "items"):
             from treadle.compiler.frontend import dicts
 
@@ -360,7 +375,7 @@ def unpack(
         remedy = "The launched range is 1-D. Choose another with `.over(shape)`." * ranged
         context.fail(f"cannot unpack {iterable.describe()}", remedy, code_for_non_vector(iterable))
     size = length(context, iterable)
-    if count is None and isinstance(iterable, Stack) and not isinstance(size, Constant):
+    if count is None and isinstance(iterable, Stack | Reference) and not isinstance(size, Constant):
         context.fail(
             "the length of this list is known only at run time, and is needed here at compile time",
             "Loop over it. To fix its length, append in a loop over `tr.unroll(range(n))`.",
@@ -409,7 +424,7 @@ def _has_list(iterable: AbstractValue) -> bool:
     """Whether its length may change while a loop goes through it."""
     if isinstance(iterable, Compound) and iterable.kind in ("enumerate", "zip"):
         return any(map(_has_list, iterable.arguments))
-    return isinstance(iterable, List | Stack)
+    return isinstance(iterable, List | Stack | Reference)
 
 
 def _by_position(

@@ -4,7 +4,14 @@ from treadle.compiler.frontend import attributes, calls, generators, iteration, 
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import cast
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import AbstractValue, Compound, Method, Stack, Tuple, literal
+from treadle.compiler.frontend.values import (
+    AbstractValue,
+    Compound,
+    Method,
+    Stack,
+    Tuple,
+    literal,
+)
 from treadle.compiler.ir.nodes import TRUE
 from treadle.compiler.ir.promotion import PYTHON_INT
 from treadle.errors import ErrorCode
@@ -14,6 +21,8 @@ _ZERO = literal(0)
 
 @handles(reversed)
 def _reversed(context: Context, iterable: AbstractValue, /) -> AbstractValue:
+    if method := attributes.special_method(context, iterable, "__reversed__"):
+        return calls.call(context, method, ())
     for name in ("__getitem__", "__len__"):
         if attributes.special_method(context, iterable, name) is not None:
             context.fail(

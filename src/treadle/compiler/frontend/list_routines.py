@@ -152,7 +152,7 @@ def sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
 
 def sorted_copy(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     result = list(items)
-    sort(result, key=key, reverse=reverse)
+    result.sort(key=key, reverse=reverse)
     return result
 
 

@@ -18,12 +18,14 @@ from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
+    Array,
     Complex,
     Compound,
     Dict,
     List,
     Method,
     Partial,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -50,6 +52,17 @@ _ROUTINES += ("appendleft", "popleft")  # A `deque` is a list here.
 
 def _is_slice(key: AbstractValue) -> bool:
     return isinstance(key, Compound) and key.kind == "slice"
+
+
+def _varies(key: AbstractValue) -> bool:
+    """Whether it is a slice that is known only at run time."""
+    return _is_slice(key) and any(getattr(part, "known", 0) is None for part in key.children())
+
+
+def _to_heap(context: Context, owner: List | Stack) -> AbstractValue:
+    from treadle.compiler.frontend.containers import placement
+
+    return placement.moved(context, owner)
 
 
 def _in_loop(context: Context) -> bool:
@@ -95,7 +108,7 @@ def for_numpy(context: Context, aval: AbstractValue) -> AbstractValue:
 
 def get(context: Context, owner: List | Stack, key: AbstractValue) -> AbstractValue:
     """`owner[key]`."""
-    if isinstance(owner, List):
+    if isinstance(owner, List) and not (context.on_host and _varies(key)):
         if (
             _in_loop(context)
             and isinstance(key, Scalar)
@@ -110,6 +123,11 @@ def get(context: Context, owner: List | Stack, key: AbstractValue) -> AbstractVa
 
 def put(context: Context, owner: List | Stack, key: AbstractValue, value: AbstractValue) -> None:
     """`owner[key] = value`."""
+    is_open = _is_slice(key) and (_varies(key) or isinstance(value, Reference | Array))
+    is_long = getattr(key, "known", 0) is None and len(owner.children()) > _MOST_SELECTED
+    if context.on_host and (is_open or is_long):
+        subscripts.put(context, _to_heap(context, owner), key, value)
+        return None
     if _is_slice(key):
         if not isinstance(owner, List):
             context.fail(f"cannot assign to a slice of {owner.describe()}", "Write the loop.")
@@ -143,6 +161,10 @@ def put(context: Context, owner: List | Stack, key: AbstractValue, value: Abstra
 
 
 def append(context: Context, owner: List | Stack, value: AbstractValue, /) -> AbstractValue:
+    if context.on_host and context.loops and context.loops[-1] > owner.born and owner.site:
+        _to_heap(context, owner)
+        return NONE
+
     def edit(now: List | Stack) -> List | Stack:
         if isinstance(now, List):
             return List(operators.make_tuple(context, (*now.items, value)).items)
@@ -244,4 +266,8 @@ def collected(context: Context, iterable: AbstractValue) -> AbstractValue:
     iterable = iteration.take(context, iterable)
     if iteration.has_known_length(context, iterable):
         return List(iteration.unpack(context, iterable))
+    if context.on_host and not iteration.is_lazy(iterable):
+        from treadle.compiler.frontend.containers import methods
+
+        return methods.filled(context, "list", iterable)
     return calls.routine(context, list_routines.copy, iterable)

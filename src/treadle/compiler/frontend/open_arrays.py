@@ -21,6 +21,7 @@ class MustBeInMemory(Exception):  # noqa: N818
     """The vectors of these shapes turn out to need the aliasing of arrays.
 
     Or the arrays that take their sizes from some `axes` turn out to need that of vectors.
+    With neither, host code has learnt more of its containers.
     """
 
     def __init__(self, shapes: set[tuple[int, ...]], axes: Iterable[tuple[int, int]] = ()) -> None:

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,7 @@ from treadle.compiler.frontend.values import (
     Mutable,
     Partial,
     Record,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -73,6 +75,10 @@ def usable(context: Context, aval: AbstractValue) -> AbstractValue:
 
 def for_numpy(context: Context, aval: AbstractValue) -> AbstractValue:
     """The value, with a list that lies in memory in a form that NumPy's operations can read."""
+    if isinstance(aval, Reference):
+        from treadle.compiler.frontend.containers import arrays
+
+        return arrays.as_array(context, aval)
     if not isinstance(aval, Stack):
         return aval
     from treadle.compiler.frontend import lists
@@ -308,6 +314,10 @@ def _built_in(
     if symbol == "*" and {type(left), type(right)} in ({Tuple, Scalar}, {List, Scalar}):
         repeated, count = (left, right) if isinstance(left, Tuple) else (right, left)
         if isinstance(repeated, List) and isinstance(count, Scalar):
+            if context.on_host and (count.known is None or count.known * len(repeated.items) > 64):
+                from treadle.compiler.frontend.containers import displays
+
+                return displays.repeated(context, repeated, count)
             if not context.is_static(count.operand):
                 from treadle.compiler.frontend import list_routines
 
@@ -337,14 +347,14 @@ def _built_in(
             plain = all(isinstance(s.value, str | np.dtype | type | None) for s in (left, right))
             return literal(plain and bool(operator.eq(left.value, right.value)))
         return identical(context, left, right)
-    if isinstance(left, Record) and isinstance(right, Record):
+    if all(isinstance(s, Record | Reference) and s.cls for s in (left, right)):
         return None if _compares_fields(context, left) else identical(context, left, right)
     if type(left) is type(right) or {type(left), type(right)} == {StaticObject, Record}:
         return None
     return literal(False)
 
 
-def _compares_fields(context: Context, record: Record) -> bool:
+def _compares_fields(context: Context, record: Any) -> bool:
     member = static_objects.follow(context, record.cls, "member", "__eq__")
     return getattr(getattr(member, "value", None), "__objclass__", None) is not object
 
@@ -385,6 +395,8 @@ def identical(context: Context, left: AbstractValue, right: AbstractValue) -> Ab
     usable(context, right)
     if isinstance(left, Scalar) and isinstance(right, Scalar) and left.type == right.type == BOOL:
         return Scalar(context.let("eq", left.operand, right.operand))
+    if isinstance(left, Reference) and isinstance(right, Reference):
+        return Scalar(context.let("eq", left.pointer, right.pointer))
     if isinstance(left, Mutable) and isinstance(right, Mutable):
         return Scalar(heap.identical(context, left, right))
     if type(left) is type(right) or {type(left), type(right)} == {Closure, Partial}:

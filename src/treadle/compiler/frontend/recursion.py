@@ -17,11 +17,12 @@ from treadle.compiler.frontend.context import (
     Unbounded,
     Unreachable,
 )
-from treadle.compiler.frontend.signatures import Signature, descendants, renamed
+from treadle.compiler.frontend.signatures import Signature, descendants, operands_in, renamed
 from treadle.compiler.frontend.unification import Unifier
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Mutable,
+    Reference,
     Scalar,
     Stack,
     TaggedUnion,
@@ -53,6 +54,8 @@ _PARAMETER, _ANOTHER = 1 << 62, 1 << 63
 def call(context: Context, frame: Frame) -> AbstractValue:
     """The result of a call whose parameters are bound, and which may be recursive."""
     earlier = [each for each in context.frames if is_like(each, frame)]
+    if frame.library and any(isinstance(aval, Reference) for aval in frame.arguments.values()):
+        earlier = []  # A routine goes from a container to those within it, which have other forms.
     if earlier and earlier[0].recursion is not None:
         return earlier[0].recursion.call(context, frame)
     if earlier:
@@ -83,8 +86,15 @@ def _count_unrolled(context: Context, earlier: list[Frame], frame: Frame) -> Non
     before, now = (Signature(context, each.arguments.values()) for each in (earlier[-1], frame))
     # Calls on nothing but constants leave no code behind, and the result may be needed as one.
     root.unrolled += bool(now.values or now.key is None or not root.unrolled)
+    if context.on_host and root.unrolled < MOST_UNROLLED and (now.values or _has_pointers(frame)):
+        root.unrolled = MOST_UNROLLED  # It costs host code little to leave it to run time.
     if root.unrolled == MOST_UNROLLED or (now.key is not None and now.key == before.key):
         raise Unbounded(root)
+
+
+def _has_pointers(frame: Frame) -> bool:
+    operands = (each for aval in frame.arguments.values() for each in operands_in(aval))
+    return any(operand.type == POINTER for operand in operands)
 
 
 def _can_share(first: AbstractValue, second: AbstractValue) -> bool:
@@ -294,18 +304,24 @@ class Recursion:
         context.heap = {key: aval for key, aval in self._before.items() if isinstance(key, Mutable)}
         buffers: set[Operand] = {buffer.pointer for buffer in context.buffers[first_buffer:]}
         call = self._call(context, function, head.initial)
-        from treadle.compiler.passes.recursion import as_loop
+        from treadle.compiler.passes.recursion import Frames, PrivateFrames, as_loop
 
-        context.emit(
-            as_loop(call, self.itself, functools.partial(_stack, context), buffers, context.sites)
-        )
+        stack: Frames
+        if context.on_host:
+            from treadle.compiler.frontend.containers import frames
+
+            call, stack = frames.without_unread(context, call), frames.OnHeap(context)
+        else:
+            stack = PrivateFrames(functools.partial(_stack, context))
+        context.emit(as_loop(call, self.itself, stack, buffers, context.sites))
         return self._after(context, call, frame)
 
     def _refuse_memory(self, context: Context) -> None:
         """All levels would share what a phi keeps in memory. That suits only an outer object."""
         head = self._head
         sides = (head.unifier, head.phis), (self._unifier, self._outputs)
-        if any(value.type == POINTER for value in (*head.values(), *self._values())) or any(
+        has_pointers = any(value.type == POINTER for value in (*head.values(), *self._values()))
+        if (has_pointers and not context.on_host) or any(
             unifier.has_memory(part)
             for unifier, phis in sides
             for key, phi in phis.items()

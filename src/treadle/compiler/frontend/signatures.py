@@ -18,6 +18,7 @@ from treadle.compiler.frontend.values import (
     Mutable,
     Partial,
     Record,
+    Reference,
     Scalar,
     StaticObject,
     TaggedUnion,
@@ -43,6 +44,7 @@ _PLAIN = {
     StaticObject,
     Partial,
     Record,
+    Reference,
     Scalar,
     Tuple,
     Unset,
@@ -88,6 +90,8 @@ class Signature:
             traits = aval.constant
         elif isinstance(aval, Array):
             traits = aval.aligned, aval.narrow, aval.origins, aval.weak
+        elif isinstance(aval, Reference):
+            traits = aval.form.root
         elif isinstance(aval, Mutable):
             traits = self._of_object(aval)
         outer = self._in_table

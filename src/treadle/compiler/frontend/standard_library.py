@@ -11,8 +11,9 @@ import operator
 import numpy as np
 
 from treadle.compiler.frontend import calls, iteration_routines, list_routines
+from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import StaticObject
+from treadle.compiler.frontend.values import AbstractValue, StaticObject
 from treadle.language import compensation
 
 _ITERTOOLS = (
@@ -40,9 +41,13 @@ ROUTINES = {
 
 
 def _compiles_as(function: object, routine: StaticObject) -> None:
-    handles(function)(
-        lambda context, /, *args, **named: calls.call_function(context, routine, args, named)
-    )
+    @handles(function)
+    def handler(context: Context, /, *args: AbstractValue, **named: AbstractValue) -> AbstractValue:
+        if function is collections.deque and context.on_host:
+            from treadle.compiler.frontend.containers import methods
+
+            return methods.filled(context, "deque", *args, **named)
+        return calls.call_function(context, routine, args, named)
 
 
 for _function, _routine in ROUTINES.items():

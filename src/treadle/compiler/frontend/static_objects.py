@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
+from treadle.capture import containers
 from treadle.capture.arrays import ARRAYS, NARROW_LIMIT, ArrayFingerprint, Unusable
 from treadle.capture.fingerprints import MISSING, Fingerprint, entry_name, fingerprint, is_versioned
 from treadle.capture.overrides import refusal_of
@@ -46,10 +47,10 @@ TUPLE_LIMIT = 1024
 _NESTING_LIMIT = 32
 
 
-def argument(context: Context, position: int, is_const: bool) -> AbstractValue:
+def argument(context: Context, position: int, is_const: bool | None) -> AbstractValue:
     """The kernel's function (position 0) or one of its arguments."""
     read = context.recorder.read(-1, "root", position, is_const, pinned=True)
-    return _aval(context, read, "const" if is_const else "launch", 0)
+    return value_of(context, read, "const" if is_const else "launch", 0)
 
 
 def follow(
@@ -65,13 +66,22 @@ def follow(
         value = STEPS[step](start.value, key)
         aval = _from_fingerprint(context, value, fingerprint(value, True), None, binding, depth)
     else:
-        is_constant = binding != "launch"
+        is_constant: bool | None = binding != "launch"
         if binding == "cell":
             found = fingerprint(context.recorder.peek(start.read, step, key), False)
             is_constant = found[0] != "number" or not found[1].startswith(("float", "complex"))
+        if context.host and binding != "const":
+            value = context.recorder.peek(start.read, step, key)
+            is_constant = None if binding == "launch" or _is_no_table(value) else is_constant
         read = context.recorder.read(start.read, step, key, is_constant, binding == "const")
-        aval = _aval(context, read, binding, depth)
+        aval = value_of(context, read, binding, depth)
     return None if isinstance(aval, StaticObject) and aval.value is MISSING else aval
+
+
+def _is_no_table(value: Any) -> bool:
+    """Whether a container that host code has captured had better not be compiled in."""
+    most = TUPLE_LIMIT if type(value) is list else containers.SHORT * (type(value) is dict)
+    return bool(containers.kind_of(type(value))) and not 0 < len(value) <= most
 
 
 def ask(context: Context, start: StaticObject, step: str, key: Any = None) -> Any:
@@ -143,7 +153,8 @@ def path_name(context: Context, read: int) -> str:
     return name_of(context.recorder.reads, read, context.root_names)
 
 
-def _aval(context: Context, read: int, binding: Binding, depth: int) -> AbstractValue:
+def value_of(context: Context, read: int, binding: Binding, depth: int = 0) -> AbstractValue:
+    """What a read has found."""
     if read not in context.avals:
         value, found = context.recorder.values[read], context.recorder.reads[read].found
         context.avals[read] = _from_fingerprint(context, value, found, read, binding, depth)
@@ -158,6 +169,10 @@ def _from_fingerprint(
         return _number(context, value, found, read)
     if isinstance(found, ArrayFingerprint) and read is not None:
         return _array(context, value, found, read)
+    if kind == "container" and read is not None:
+        from treadle.compiler.frontend.containers import arguments
+
+        return arguments.opened(context, read, binding, depth)
     if kind in ("array", "refused"):
         what, remedy = ("an array", "") if isinstance(found, ArrayFingerprint) else found[1:3]
         refused = _refused(context, read, what, remedy)
@@ -249,6 +264,10 @@ def _container(
     )
     made = made.renamed(frozenset({OUTSIDE}))
     made.born = OUTSIDE  # It is older than any branch that is the first to read it.
+    if context.host and whole.read is not None:
+        from treadle.compiler.frontend.containers import arguments
+
+        return arguments.closed(context, made, arguments.Source(whole.read, binding))
     return made
 
 

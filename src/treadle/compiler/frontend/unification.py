@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
     List,
     Literals,
     Mutable,
+    Reference,
     Scalar,
     Stack,
     TaggedUnion,
@@ -175,6 +176,8 @@ class Unifier:
         if isinstance(phi, Vector) and isinstance(aval, Vector):
             widen = self._widen_stored if phi.storage else self._widen_vector
             return widen(phi, aval)
+        if isinstance(phi, Reference) and isinstance(aval, Reference):
+            phi.form.merge(aval.form)
         pairs = zip(phi.children(), aval.children(), strict=True)
         wider = phi.with_children([self._widen(old, new, grows) for old, new in pairs])
         if isinstance(wider, Array) and isinstance(aval, Array):
@@ -247,6 +250,10 @@ class Unifier:
     def _widen_stack(self, phi: List | Stack, aval: List | Stack) -> AbstractValue:
         from treadle.compiler.frontend import stacks
 
+        if (host := self._context.host) and self._context.on_host:
+            host.inference.move_to_heap(phi)
+            host.inference.move_to_heap(aval)
+            raise ConflictError("is a list that cannot grow", "Take a `.copy()` of it first.")
         old, new = stacks.as_stack(phi), stacks.as_stack(aval)
         slots = old.slots
         if not (slots and (slots is new.slots or (slots.mark in self._fresh and slots.hold(new)))):
@@ -256,6 +263,8 @@ class Unifier:
 
     def _widen_choice(self, phi: AbstractValue, aval: AbstractValue) -> TaggedUnion:
         forms = {option.type_key() for option in (*options_of(phi), *options_of(aval))}
+        if host := self._context.host:
+            host.inference.meet((*options_of(phi), *options_of(aval)))
         self.retyped |= len(forms - {UNSET.type_key()}) > 1
         options = {option.type_key(): option for option in options_of(phi)}
         for option in options_of(aval):

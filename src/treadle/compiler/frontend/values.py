@@ -20,6 +20,7 @@ from treadle.compiler.ir.types import BOOL, FLOAT64, Type
 from treadle.errors import ErrorCode
 
 if TYPE_CHECKING:
+    from treadle.compiler.frontend.containers.forms import Form
     from treadle.compiler.frontend.context import Frame
     from treadle.compiler.frontend.stack_items import Home
     from treadle.compiler.frontend.stacks import Slots
@@ -270,6 +271,7 @@ class Mutable(AbstractValue):
     """
 
     identities: frozenset[int] = field(default=frozenset(), kw_only=True)
+    site: Hashable = field(default=None, kw_only=True)  # where host code made it
     holds_mutable = True
     # If it was popped from a `Stack`, the identities that it has only because it may be one of
     # the objects that were appended. It is apart from whatever else came out of there.
@@ -284,7 +286,7 @@ class Mutable(AbstractValue):
 
     def continuing(self, earlier: Mutable) -> Self:
         """Makes this value, which must be new, a later snapshot of another."""
-        self.first, self.born = earlier.first, earlier.born
+        self.first, self.born, self.site = earlier.first, earlier.born, earlier.site
         self.identities, self.location = earlier.identities, earlier.location
         return self
 
@@ -546,6 +548,37 @@ class Dict(Mutable):
 
     def with_children(self, children: Sequence[AbstractValue]) -> AbstractValue:
         return replace(self, items=dict(zip(self.items, children, strict=True)))
+
+
+@dataclass(eq=False, repr=False)
+class Reference(AbstractValue):
+    """A list, a dict, a set or an object on the heap of host code: see `containers/`."""
+
+    kind: str  # the name of a container's class, or "object"
+    pointer: Operand
+    form: Form
+    detail: AbstractValue = NONE  # an object's class, or a `defaultdict`'s factory
+    part: int = 0  # which buffer of its block a list is
+
+    @property
+    def cls(self) -> StaticObject | None:
+        return cast(StaticObject, self.detail) if self.kind == "object" else None
+
+    def type_key(self) -> Hashable:
+        return (Reference, self.kind, self.detail.type_key(), self.part)
+
+    def children(self) -> Sequence[AbstractValue]:
+        return (Scalar(self.pointer), self.detail)
+
+    def with_children(self, children: Sequence[AbstractValue]) -> AbstractValue:
+        return replace(self, pointer=cast(Scalar, children[0]).operand, detail=children[1])
+
+    def describe(self) -> str:
+        if self.cls:
+            return f"an object of class {self.cls.value.__name__}"
+        if self.kind in ("keys", "values", "items"):
+            return f"the {self.kind} of a dict"
+        return f"a {self.kind}" + " of run-time length" * (self.kind == "list")
 
 
 @dataclass(eq=False, repr=False)

@@ -115,7 +115,7 @@ OPERATIONS = {
     "multiply_add": Operation(3, "f", "same", None),
     # Between integers it wraps; to a float it rounds; from a float to an int64 it truncates
     # and then wraps, with an unspecified result for NaN and infinities.
-    "convert": Operation(1, "biuf", "given", None),
+    "convert": Operation(1, "biufp", "given", None),
     # A conversion to an integer type that is known to hold the value, with room to spare.
     "exact_convert": Operation(1, "biuf", "given", None),
     "bitcast": Operation(1, "iuf", "given", None),

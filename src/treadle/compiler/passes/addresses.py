@@ -18,6 +18,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.traversal import definitions, walk
 from treadle.compiler.ir.types import INT64, Type
 from treadle.compiler.passes.polynomials import Polynomial
+from treadle.compiler.requests import HEAP
 
 _DEPTH, _FULL_DEPTH, _TERMS = 6, 10, 8
 
@@ -75,6 +76,12 @@ def element_count(access: Load | Store | Atomic) -> int:
     return 1 + len(access.following) if isinstance(access, Store) else len(access.arguments)
 
 
+def on_heap(host: Kernel) -> dict[Operand, str]:
+    """The pointers into containers, with the `sharing` that tells their kinds of memory apart."""
+    addresses = (s.address for s in walk(host.region) if isinstance(s, Load | Store))
+    return {each.pointer: each.sharing for each in addresses if each.sharing.startswith(HEAP)}
+
+
 class Aliases:
     """Answers for the accesses of one item."""
 
@@ -83,6 +90,7 @@ class Aliases:
         self._own = {buffer.pointer for buffer in kernel.buffers}
         effects = (s for s in walk(kernel.region) if type(s) is Effect) if kernel.is_host else ()
         self._own.update(value for effect in effects for value in effect.results)
+        self._on_heap = on_heap(kernel) if kernel.is_host else {}
         self._given = {parameter.value for parameter in kernel.parameters}
         self._restricted, self.are_checked = kernel.restricted, kernel.checked
         self._locations: dict[Statement, Location] = {}
@@ -103,6 +111,8 @@ class Aliases:
 
     def are_apart(self, first: Operand, second: Operand) -> bool:
         """Whether nothing that is written through one pointer is seen through the other."""
+        if self._on_heap.get(first) != self._on_heap.get(second):
+            return True
         pair = {first, second}
         known = len(pair) == 2 and all(p in self._own or p in self._given for p in pair)
         return known and (self._restricted or not pair.isdisjoint(self._own))

@@ -39,6 +39,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.side_exits import has_side_exit
+from treadle.compiler.requests import HEAP
 
 
 def hoist_invariants(kernel: Kernel, checks_are_trusted: bool = False) -> Kernel:
@@ -82,6 +83,7 @@ def _hoist_from(loop: Loop, before: list[Statement], aliases: Aliases, trusting:
                     movable &= unless is FALSE
                 case Load(address=address):  # A `while` may be waiting for another item's store.
                     waits = address.sharing == "racy" or not isinstance(loop, For)
+                    waits &= not address.sharing.startswith(HEAP)
                     clobbers = (waits or aliases.may_touch(w, address.pointer) for w in writes)
                     movable = certain and not any(clobbers)
                 case _:

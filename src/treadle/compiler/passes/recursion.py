@@ -9,7 +9,7 @@ so it runs in SIMD lanes and on a GPU, and no thread's own stack can overflow.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.builder import Builder
@@ -51,14 +51,57 @@ NewStack: TypeAlias = Callable[[Type], Callable[[Operand], Address]]
 _ENTRY, _NOTHING = Constant(UINT16, 0), Region((), ())
 
 
+class Frames(Protocol):
+    """Where a recursion saves its values."""
+
+    limit: int  # of the depth
+    holds_pointers: bool
+
+    def prepare(self, saved: Sequence[Sequence[Operand]]) -> None:
+        """Take note of what each call saves."""
+
+    def places(self, builder: Builder, values: Sequence[Operand], depth: Operand) -> list[Address]:
+        """Where they are at a depth."""
+
+    def resize(self, builder: Builder, depth: Operand, grows: bool) -> None:
+        """There are to be so many frames."""
+
+
+class PrivateFrames:
+    """In private memory. All calls share the stacks of each type."""
+
+    limit, holds_pointers = RECURSION_LIMIT, False
+
+    def __init__(self, new_stack: NewStack) -> None:
+        self._new_stack = new_stack
+        self._stacks: dict[tuple[Type, int], Callable[[Operand], Address]] = {}
+
+    def prepare(self, saved: Sequence[Sequence[Operand]]) -> None:
+        pass
+
+    def places(self, builder: Builder, values: Sequence[Operand], depth: Operand) -> list[Address]:
+        taken: Counter[Type] = Counter()
+        found = []
+        for value in values:
+            key = value.type, taken[value.type]
+            taken[value.type] += 1
+            if key not in self._stacks:
+                self._stacks[key] = self._new_stack(value.type)
+            found.append(self._stacks[key](depth))
+        return found
+
+    def resize(self, builder: Builder, depth: Operand, grows: bool) -> None:
+        pass
+
+
 def as_loop(
-    call: Call, itself: Function, new_stack: NewStack, own_memory: set[Operand], sites: Sites
+    call: Call, itself: Function, frames: Frames, own_memory: set[Operand], sites: Sites
 ) -> Block:
     """A statement that does what `call` does. Within its function, calls of `itself` are recursive.
 
     `own_memory` are the buffers that the function allocates, of which a deeper call gets no copy.
     """
-    return _Converter(call, itself, new_stack, own_memory, sites).convert()
+    return _Converter(call, itself, frames, own_memory, sites).convert()
 
 
 def _continuation(region: Region, call: Call, rewrite: Callable[[Region], Region]) -> Region | None:
@@ -93,14 +136,13 @@ class _Converter(Builder):
         self,
         call: Call,
         itself: Function,
-        new_stack: NewStack,
+        frames: Frames,
         own_memory: set[Operand],
         sites: Sites,
     ) -> None:
         super().__init__(sites)
         self.call, self.function, self.at = call, call.function, call.at
-        self.new_stack, self.own_memory = new_stack, own_memory
-        self.stacks: dict[tuple[Type, int], Callable[[Operand], Address]] = {}
+        self.frames, self.own_memory = frames, own_memory
         inside = list(walk(self.function.region))
         self.calls = [s for s in inside if isinstance(s, Call) and s.function is itself]
         for statement in inside:
@@ -116,6 +158,7 @@ class _Converter(Builder):
                 )
         self.own = {*self.function.parameters}.union(*map(defined_in, self.function.region.body))
         self.live = {each: self.live_across(each) for each in self.calls}
+        frames.prepare([(_ENTRY, *live) for live in self.live.values()])
         # The loop's variables. Part 0 is the entry, and part n continues after the nth call.
         self.depth, self.part, self.again = Value(INT32), Value(UINT16), Label()
         self.arguments = tuple(Value(value.type) for value in self.function.parameters)
@@ -126,25 +169,16 @@ class _Converter(Builder):
         assert rest is not None
         used = [value for value in free_values(rest) if value not in call.results]
         live = tuple(value for value in used if value in self.own)
-        if not self.own_memory.isdisjoint(used) or any(value.type == POINTER for value in live):
+        has_pointers = any(value.type == POINTER for value in live)
+        if not self.own_memory.isdisjoint(used) or (
+            has_pointers and not self.frames.holds_pointers
+        ):
             raise compile_error(
                 f"`{self.function.name}` makes or picks an array, and uses it after this call",
                 call.at,
                 "Make the array in the kernel, pass it down, and give each call a part of it.",
             )
         return live
-
-    def places(self, values: Sequence[Operand], depth: Operand) -> list[Address]:
-        """Where values are saved. All calls share the stacks of each type."""
-        taken: Counter[Type] = Counter()
-        found = []
-        for value in values:
-            key = value.type, taken[value.type]
-            taken[value.type] += 1
-            if key not in self.stacks:
-                self.stacks[key] = self.new_stack(value.type)
-            found.append(self.stacks[key](depth))
-        return found
 
     def descending(self, region: Region) -> Region:
         """The region, with each recursive call replaced by a push and a jump to the entry."""
@@ -159,18 +193,22 @@ class _Converter(Builder):
         self.at = at = call.at
         deeper = self.let("add", self.depth, Constant(INT32, 1))
         self.check(
-            self.let("lt", deeper, Constant(INT32, RECURSION_LIMIT)),
+            self.let("lt", deeper, Constant(INT32, self.frames.limit)),
             "RecursionError",
-            too_deep(self.function.name),
+            too_deep(self.function.name, self.frames.limit),
         )
         saved: tuple[Operand, ...] = (
             Constant(UINT16, 1 + self.calls.index(call)),
             *self.live[call],
         )
-        self.body += (
-            Store(*pair, at) for pair in zip(self.places(saved, self.depth), saved, strict=True)
-        )
+        self.frames.resize(self, deeper, True)
+        places = self.frames.places(self, saved, self.depth)
+        self.body += (Store(*pair, at) for pair in zip(places, saved, strict=True))
         self.body.append(Jump(self.again, (deeper, _ENTRY, *call.arguments, *self.returned), at))
+
+    def restore(self, live: Sequence[Value], call: Call) -> None:
+        places = self.frames.places(self, (self.part, *live), self.depth)[1:]
+        self.body += (Load((v,), place, call.at) for v, place in zip(live, places, strict=True))
 
     def parts(self) -> list[Region]:
         function = self.function
@@ -179,10 +217,7 @@ class _Converter(Builder):
         for call, live in self.live.items():
             rest = _continuation(function.region, call, self.descending)
             assert rest is not None
-            places = self.places((self.part, *live), self.depth)[1:]
-            loads = (
-                Load((value,), place, call.at) for value, place in zip(live, places, strict=True)
-            )
+            loads = self.nested(partial(self.restore, live, call)).body
             given = dict[Operand, Operand](zip(call.results, self.returned, strict=True))
             found.append(duplicate(Region((*loads, *rest.body), rest.yields), given))
         return found
@@ -207,7 +242,9 @@ class _Converter(Builder):
                 If((), outermost, Region((Jump(done, given, at),), None), _NOTHING, at)
             )
             depth = self.let("add", self.depth, Constant(INT32, -1))
-            self.body.append(Load((part,), self.places([part], depth)[0], at))
+            self.frames.resize(self, depth, False)
+            (place,) = self.frames.places(self, [part], depth)
+            self.body.append(Load((part,), place, at))
             return (depth, part, *self.arguments, *given)
 
         carried = (self.depth, self.part, *self.arguments, *self.returned)

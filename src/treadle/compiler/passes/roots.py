@@ -19,21 +19,39 @@ from treadle.compiler.ir.nodes import (
     Store,
     Value,
 )
-from treadle.compiler.ir.traversal import defined_in, free_values, operands, results, walk
+from treadle.compiler.ir.traversal import (
+    defined_in,
+    definitions,
+    free_values,
+    joined_operands,
+    operands,
+    reachable,
+    results,
+    users_of,
+    walk,
+)
 from treadle.compiler.ir.types import POINTER
-from treadle.compiler.requests import ALLOCATE, COLLECT, PIN
+from treadle.compiler.requests import ALLOCATE, COLLECT, CREATE, PIN
 
 Live = frozenset[Value]
 
 
 def add_roots(host: Kernel) -> Kernel:
-    """The last pass. An array whose pointer is stored in memory lasts to the end of the call."""
+    """The last pass. An array whose pointer is stored is pinned: from then on it must be traced."""
     return host._replace(region=_Liveness(host).region(host.region, frozenset())[0])
 
 
 class _Liveness:
     def __init__(self, host: Kernel) -> None:
         self._given = set(host.inputs)
+        sources = joined_operands(host.region) | {
+            value: [*let.arguments]
+            for value, let in definitions(host.region).items()
+            if value.type == POINTER
+        }
+        effects = (s for s in walk(host.region) if isinstance(s, Effect) and s.operation != CREATE)
+        made = (value for effect in effects for value in effect.results if value.type == POINTER)
+        self._unpinned = reachable(made, users_of(sources))
         self._after: dict[Label, Live] = {}
 
     def _pointers(self, used: tuple[Operand, ...] | None) -> Live:
@@ -49,12 +67,12 @@ class _Liveness:
             body.append(new)
             live |= self._pointers(operands(statement))
             if isinstance(statement, Store):
-                stored = self._pointers((statement.value, *statement.following))
+                stored = self._pointers((statement.value, *statement.following)) & self._unpinned
                 body += (Effect((), PIN, (each,), statement.at) for each in _in_order(stored))
         return Region(body[::-1], region.yields), live
 
     def _statement(self, s: Statement, after: Live) -> tuple[Statement, Live]:
-        if isinstance(s, Effect) and s.operation in (ALLOCATE, COLLECT):
+        if isinstance(s, Effect) and s.operation in (ALLOCATE, COLLECT, CREATE):
             return replace(s, arguments=(*s.arguments, *_in_order(after))), after
         if isinstance(s, If):
             (then, ours), (otherwise, theirs) = (

@@ -27,6 +27,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.traversal import (
     defined_in,
+    may_raise,
     operands,
     walk,
     with_regions,
@@ -43,6 +44,8 @@ def promote_scalars(kernel: Kernel) -> Kernel:
         nonlocal changed
         ahead: list[Statement] = []
         for load in () if isinstance(loop, ItemLoop) else _candidates(loop):
+            if kernel.is_host and may_raise(walk(loop.region)) and load.address.sharing:
+                continue  # A container goes back to Python even then.
             if _is_alone(load, loop, aliases):
                 loop, changed = _promoted(loop, load, ahead), True
         return [*ahead, loop]

@@ -286,7 +286,7 @@ def _take_step(step: str, key: Any, start: Any) -> Any:
     return STEPS[step](start, key)
 
 
-def _has_fingerprint(constant: bool, found: Fingerprint, value: Any) -> bool:
+def _has_fingerprint(constant: bool | None, found: Fingerprint, value: Any) -> bool:
     return fingerprint(value, constant) == found
 
 

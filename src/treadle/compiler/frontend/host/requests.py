@@ -12,7 +12,6 @@ from treadle.compiler.frontend import elements, flow, heap, operators, promotion
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.host import memory
 from treadle.compiler.frontend.signatures import descendants
-from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
     UNSET,
     AbstractValue,
@@ -22,8 +21,8 @@ from treadle.compiler.frontend.values import (
     Dict,
     List,
     Record,
+    Reference,
     Scalar,
-    Stack,
     StaticObject,
     TaggedUnion,
     Tuple,
@@ -73,8 +72,8 @@ class Message:
                 return ("named tuple", *map(self.template, (cls, *items)))
             case Tuple(items):
                 return ("list" if isinstance(aval, List) else "tuple", *map(self.template, items))
-            case Stack():
-                return self._stack(aval)
+            case Reference():
+                return self._container(aval)
             case Dict(items):
                 return self._dict(items)
             case Record(cls, fields):
@@ -95,9 +94,25 @@ class Message:
             return ("tuple", *map(self._key, key))
         return self._object(StaticObject(key))
 
-    def _stack(self, stack: Stack) -> Template:
-        array = vectors.duplicate(self._context, stack)
-        return ("method", "tolist", self.template(array))
+    def _container(self, owner: Reference) -> Template:
+        from treadle.compiler.frontend.containers.layouts import Layouts
+
+        layouts = Layouts(self._context)
+        number = ("constant", layouts.number_of(owner))
+        return (
+            "method",
+            "give",
+            layouts.template(self),
+            number,
+            self._add(Leaf.INT, owner.pointer),
+        )
+
+    def state(self) -> Template:
+        return self._add(Leaf.STATE)
+
+    def argument(self, read: int) -> Template:
+        """The very object that a read has found."""
+        return self._add(Leaf.OBJECT, self.address_of(read))
 
     def _dtype(self, type: Type) -> int:
         text, known = dtype_text(elements.numpy_dtype(type)), self._host.dtypes
@@ -171,7 +186,7 @@ class Message:
         if value is None or type(value) in (str, int, float, bool):
             return ("constant", value)
         if found.read is not None:
-            return self._add(Leaf.OBJECT, self.address_of(found.read))
+            return self.argument(found.read)
         if isinstance(value, np.dtype):
             return ("dtype", dtype_text(value))
         if value is Ellipsis:
@@ -250,7 +265,17 @@ def give_back(context: Context, result: AbstractValue) -> NoReturn:
         context.emit(Jump(host.exit, (), context.at))
         raise Unreachable
 
-    for_each_form(context, result, send)
+    given = {
+        getattr(aval, "first", aval): StaticObject(context.recorder.values[read], read)
+        for read, aval in context.avals.items()
+        if isinstance(aval, Tuple | Dict)
+    }
+
+    def as_given(aval: AbstractValue) -> AbstractValue:
+        found = given.get(getattr(aval, "first", aval))
+        return found or rebuilt(aval, [*map(as_given, aval.children())])
+
+    for_each_form(context, _detached(as_given(heap.current(context, result))), send)
     raise Unreachable
 
 

@@ -1,13 +1,20 @@
 """What the front end collects while it lowers a `tr.jit` function."""
 
+from __future__ import annotations
+
 import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from treadle.compiler.frontend.values import Array
 from treadle.compiler.ir.nodes import Label, Operand, Value
 from treadle.compiler.job import Job
 from treadle.compiler.requests import HostCode, Request
+
+if TYPE_CHECKING:
+    from treadle.compiler.frontend.containers.arguments import Given
+    from treadle.compiler.frontend.containers.forms import Inference
 
 
 def is_offloaded(job: Job) -> bool:
@@ -27,6 +34,8 @@ class Items:
 
 @dataclass(eq=False, repr=False)
 class Host:
+    inference: Inference
+    given: Given
     exit: Label = field(default_factory=Label)  # of the block that a `return` leaves
     requests: dict[Request, int] = field(default_factory=dict)
     dtypes: dict[str, int] = field(default_factory=dict)

@@ -102,6 +102,9 @@ def _keep_apart(context: Context, target: Array, source: Array) -> bool:
         context.job.target.device not in KINDS
     ):  # The interpreter does not know where arrays are from.
         return False
+    if context.host and context.host.given.has_arrays and target.pointer is not source.pointer:
+        if not (scratch.is_own(context, target) or scratch.is_own(context, source)):
+            return False  # Either may have come in a list.
     pairs = {(a, b) for a in target.origins for b in source.origins if a != b and min(a, b) >= 0}
     values = context.recorder.values
     if pairs and not context.open_arrays.may_assume:

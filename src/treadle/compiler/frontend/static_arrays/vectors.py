@@ -33,6 +33,7 @@ from treadle.compiler.frontend.values import (
     Array,
     Complex,
     Number,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -318,6 +319,8 @@ def operand(context: Context, aval: AbstractValue) -> AbstractValue:
     """A value as NumPy takes it: tuples and lists turn into vectors."""
     if isinstance(aval, Array) and aval.dtype.kind == "V":
         context.fail(f"cannot compute with {aval.describe()}", "Select one of its fields.")
+    if isinstance(aval, Reference):
+        return operators.for_numpy(context, aval)
     return (
         duplicate(context, aval)
         if isinstance(aval, Tuple | Stack)

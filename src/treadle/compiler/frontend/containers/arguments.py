@@ -1,0 +1,317 @@
+"""Containers and objects that come from Python, and the changes to them that go back.
+
+A container whose items are alike is *open*: Python copies it to the heap as the call starts, and
+back if it has changed when the call ends, however that is. Any other, and an object, is read
+through capture as in a kernel. If the function changes it, it keeps the new parts as its own, and
+also stores them in a *mirror* on the heap, from which Python takes them.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from treadle.capture import containers
+from treadle.capture.containers import Options
+from treadle.compiler.frontend import attributes, calls, elements, heap, refinement, static_objects
+from treadle.compiler.frontend.containers import forms, layouts, objects, placement, table_routines
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.host import requests
+from treadle.compiler.frontend.open_arrays import MustBeInMemory
+from treadle.compiler.frontend.signatures import descendants
+from treadle.compiler.frontend.static_objects import Binding
+from treadle.compiler.frontend.values import (
+    NONE,
+    UNSET,
+    AbstractValue,
+    Array,
+    Cell,
+    Complex,
+    DeferredError,
+    Dict,
+    List,
+    Mutable,
+    Reference,
+    Scalar,
+    StaticObject,
+    Tuple,
+)
+from treadle.compiler.ir.nodes import Let, Operand, Statement, Value, integer, serial_numbers
+from treadle.compiler.ir.types import INT64, POINTER
+from treadle.compiler.requests import RECORDS, SEQUENCES, Action, Request
+from treadle.errors import CompileError
+
+# Up to this length, an open container is read through capture if the function needs that.
+_CLOSABLE = 64
+
+
+class Source(NamedTuple):
+    """The site of what a read has found."""
+
+    read: int
+    binding: Binding
+
+
+@dataclass(eq=False, repr=False)
+class Given:
+    """What one pass has met."""
+
+    start: int = field(default_factory=serial_numbers.__next__)
+    copied: dict[int, Reference] = field(
+        default_factory=dict
+    )  # by their reads, as are the next two
+    mirrors: dict[int, Reference] = field(default_factory=dict)
+    mirrored: dict[int, Mutable] = field(default_factory=dict)
+    fields: dict[tuple[int, str], Cell] = field(default_factory=dict)
+    start_up: list[Statement] = field(default_factory=list)  # for the start of the function
+    has_arrays: bool = False  # in what is copied, which may overlap any others
+
+
+def _given(context: Context) -> Given:
+    assert context.host is not None
+    return context.host.given
+
+
+def _reference(
+    context: Context, kind: str, site: Hashable, detail: AbstractValue = NONE
+) -> Reference:
+    """Its pointer comes from the start of the function, so no join takes it for its own."""
+    pointer = Value(POINTER)
+    pointer.serial = _given(context).start
+    return Reference(kind, pointer, forms.inference_of(context).form_at(site), detail)
+
+
+def _is_same(context: Context, read: int, other: int) -> bool:
+    """Whether two reads have found one object. The code is kept only for calls that agree."""
+    values = context.recorder.values
+    if read == other or type(values[read]) is not type(values[other]):
+        return read == other
+    return bool(static_objects.ask(context, StaticObject(values[read], read), "is", other))
+
+
+def _known(context: Context, read: int) -> AbstractValue | None:
+    given = _given(context)
+    earlier = {**given.copied, **given.mirrored}
+    return next((aval for other, aval in earlier.items() if _is_same(context, read, other)), None)
+
+
+def opened(context: Context, read: int, binding: Binding, depth: int) -> AbstractValue:
+    """A container that capture has described by its items."""
+    recorder, given = context.recorder, _given(context)
+    description = recorder.reads[read].found.detail  # type: ignore[union-attr]
+    has_arrays = containers.has_arrays(description)
+    if read in forms.inference_of(context).closed or (has_arrays and context.job.is_offloaded):
+        parent, step, key, *_ = recorder.reads[read]
+        again = recorder.read(parent, step, key, False, pinned=True)
+        return static_objects.value_of(context, again, binding, depth)
+    if known := _known(context, read):
+        return known
+    given.has_arrays |= has_arrays
+    whole = StaticObject(recorder.values[read], read)
+    pointer = _reference(context, "", None).pointer
+    sample = _sample(context, whole, description, (read,))
+    assert isinstance(sample, Reference)
+    given.copied[read] = Reference(sample.kind, pointer, sample.form, sample.detail)
+    return given.copied[read]
+
+
+def _sample(context: Context, whole: StaticObject, option: Any, site: Any) -> AbstractValue:
+    """A value of the type that `capture/containers.py` has described."""
+    kind, *rest = option
+
+    def each(options: Options, place: Hashable) -> Iterator[AbstractValue]:
+        return (_sample(context, whole, one, (*site, place, n)) for n, one in enumerate(options))
+
+    def named(number: int | None) -> Any:
+        return (
+            None
+            if number is None
+            else static_objects.follow(context, whole, "class within", number)
+        )
+
+    if kind == "none":
+        return NONE
+    if kind == "number":
+        weak = rest[0] in ("int", "float", "complex")
+        type = elements.type_of(np.dtype(rest[0] + "64" * (rest[0] == "int")))
+        assert type is not None
+        parts = [Scalar(Value(elements.part_type(type)), weak) for _ in range(2)]
+        return Complex(*parts) if type.kind == "c" else parts[0]
+    if kind == "array":
+        name, rank, is_packed = rest
+        type = elements.type_of(np.dtype(name))
+        assert type is not None
+        shape, strides = ([Value(INT64) for _ in range(rank)] for _ in range(2))
+        steps: tuple[Operand, ...]
+        steps = (*strides[:-1], integer(type.size)) if is_packed and rank else tuple(strides)
+        return Array(
+            type, Value(POINTER), integer(0), tuple(shape), steps, True, False, frozenset()
+        )
+    if kind == "tuple":
+        item = forms.Item(forms.inference_of(context))
+        columns = [[*each(options, n)] for n, options in enumerate(rest[1:])]
+        for n in range(max(map(len, columns), default=1)):
+            item.widen(Tuple(tuple(each[n % len(each)] for each in columns), named(rest[0])))
+        assert item.phi is not None
+        return item.phi
+    owner = _reference(context, kind, site, named(rest[0]) or NONE)
+    for part, options in rest[1:] if kind == "object" else enumerate(rest[1:]):
+        if options is None:
+            cause = f"the field `{part}` of these objects is not a number, an array or a container"
+            owner.form.item(part).widen(DeferredError(cause, "Pass it on its own."))
+        for sample in each(options or (), part):
+            _admit(owner, part, sample)
+    return owner
+
+
+def _admit(owner: Reference, part: Any, sample: AbstractValue) -> None:
+    """A table's parts are counted from its keys."""
+    if owner.kind in (*SEQUENCES, *RECORDS):
+        owner.form.item(part).widen(sample)
+    else:
+        owner.form.item(part + 1).widen(sample if part else Tuple((Scalar(Value(INT64)), sample)))
+
+
+def loaded(context: Context, aval: Mutable) -> Reference:
+    """A list or a dict that has been read through capture, as Python copies it to the heap."""
+    from treadle.compiler.frontend import dicts
+
+    assert isinstance(aval.site, Source)
+    owner = _reference(context, "dict" if isinstance(aval, Dict) else "list", aval.site)
+    owner = _given(context).copied.setdefault(aval.site.read, owner)
+    for key in aval.items if isinstance(aval, Dict) else ():
+        _admit(owner, 0, dicts.as_value(context, key))
+    for item in aval.children():
+        _admit(owner, int(isinstance(aval, Dict)), placement.storable(context, item))
+        _given(context).has_arrays |= any(isinstance(part, Array) for part in descendants(item))
+    return owner
+
+
+def closed(context: Context, aval: List | Dict, source: Source) -> AbstractValue:
+    """A list or a dict that has just been read through capture."""
+    inference, given = forms.inference_of(context), _given(context)
+    if known := _known(context, source.read):
+        return known
+    aval.site = source
+    if source in inference.on_heap:
+        return loaded(context, aval)
+    if source in inference.changed:
+        aval = given.mirrored[source.read] = aval.renamed()
+        given.mirrors[source.read] = _reference(context, "entries", ("mirror", source))
+        context.held.append(aval)
+    return aval
+
+
+def note_change(context: Context, key: Hashable) -> NoReturn:
+    """Start again, with a mirror for a `Source`, or for a read's field."""
+    inference = forms.inference_of(context)
+    inference.changed[key] = None
+    inference.abandon()
+    raise MustBeInMemory(set())
+
+
+def begin(context: Context) -> None:
+    """What is changed must be older than any branch, and in reach of every change."""
+    inference, given = forms.inference_of(context), _given(context)
+    moved = sorted(site for site in inference.on_heap if isinstance(site, Source))
+    for key in (*moved, *inference.changed):
+        if isinstance(key, Source):
+            static_objects.value_of(context, *key)
+    for read, name in (key for key in inference.changed if not isinstance(key, Source)):
+        owner = StaticObject(context.recorder.values[read], read)
+        first = attributes.own_field(context, owner, static_objects.class_of(context, owner), name)
+        given.fields[read, name] = cell = Cell(first or UNSET)
+        given.mirrors.setdefault(read, _reference(context, "fields", ("mirror", read)))
+        context.held.append(cell)
+    if inference.changed:  # A helper may reach them by way of a global or a field.
+        context.instances = None
+    for item in inference.items:
+        for part in descendants(item.phi or NONE):
+            for origin in sorted(part.origins) if isinstance(part, Array) else ():
+                static_objects.value_of(context, origin, "launch")
+
+
+def _changed_field(context: Context, owner: StaticObject, name: str) -> tuple[int, str] | None:
+    assert owner.read is not None
+    keys = (key for key in _given(context).fields if key[1] == name)
+    return next((key for key in keys if _is_same(context, owner.read, key[0])), None)
+
+
+def field_of(context: Context, owner: StaticObject, name: str) -> AbstractValue | None:
+    """`owner.name`, if the function sets that."""
+    key = _changed_field(context, owner, name)
+    cell = key and heap.current(context, _given(context).fields[key])
+    if not isinstance(cell, Cell):
+        return cell or None
+    if cell.contents is UNSET and not context.loops:
+        return None
+    message = f"{owner.describe()} has no attribute `{name}`"
+    return refinement.require_set(context, cell.contents, "AttributeError", message)
+
+
+def set_field(context: Context, owner: StaticObject, name: str, value: AbstractValue) -> None:
+    given, key = _given(context), _changed_field(context, owner, name)
+    if key is None:
+        note_change(context, (owner.read, name))
+    heap.change(context, given.fields[key], lambda _: Cell(value))
+    objects.put(context, given.mirrors[key[0]], name, value)
+
+
+def reflect(context: Context, old: Mutable, new: Mutable) -> None:
+    """Store a change to a list or a dict in its mirror, if it has one."""
+    given = _given(context)
+    if not isinstance(old.site, Source) or given.mirrored.get(old.site.read) is not old.first:
+        return
+    before, after = (
+        each.items if isinstance(each, Dict) else dict(enumerate(each.children()))
+        for each in (old, new)
+    )
+    if isinstance(old, List) and len(before) != len(after):
+        placement.start_again(context, old)
+    for key in {**before, **after}:
+        if (value := after.get(key, UNSET)) is not before.get(key):
+            objects.put(context, given.mirrors[old.site.read], key, value)
+
+
+def take(context: Context) -> None:
+    """Emit the start of the function, in which Python fills the heap."""
+    given, table = _given(context), layouts.Layouts(context)
+    owners = [*given.copied.items(), *given.mirrors.items()]
+    context.body += given.start_up
+    if not owners:
+        return
+    numbers = tuple(table.number_of(owner) for _, owner in owners)
+    pairs = enumerate(table.references)
+    tables = [(n, owner) for n, owner in pairs if owner.kind not in (*SEQUENCES, *RECORDS)]
+    classes = [owner.detail.value for owner in table.references if owner.cls]  # type: ignore[attr-defined]
+    others = [n for n, value in enumerate(context.recorder.values) if type(value) in classes]
+    message = requests.Message(context)
+    template = (
+        *("method", "take", table.template(message), ("constant", numbers)),
+        *(("tuple", *(message.argument(n) for n, _ in owners)), ("constant", (*dict(tables),))),
+        ("tuple", *map(message.argument, others)),
+    )
+    results = message.send(Action.CALL, Request(template), [POINTER] * len([*owners, *tables]))
+    for (_, owner), pointer in zip(owners, results, strict=False):
+        assert isinstance(owner.pointer, Value)
+        context.emit(Let(owner.pointer, "convert", (pointer,), context.at))
+    for (_, owner), pointer in zip(tables, results[len(owners) :], strict=True):
+        form = forms.Form(forms.inference_of(context))
+        form.item(0).widen(owner)
+        calls.routine(context, table_routines.index_all, Reference("list", pointer, form))
+
+
+def close_short(context: Context, error: CompileError) -> None:
+    """After an error, start again if knowing some lengths might help. Else raise the first."""
+    inference, recorder = forms.inference_of(context), context.recorder
+    short = {
+        read
+        for read, owner in _given(context).copied.items()
+        if recorder.reads[read].found[0] == "container" and owner.kind in ("list", "dict")
+        if type(recorder.values[read]) in (list, dict) and len(recorder.values[read]) <= _CLOSABLE
+    }
+    if inference.first_error or not short:
+        raise inference.first_error or error
+    inference.first_error, inference.closed = error, short
+    inference.abandon()
