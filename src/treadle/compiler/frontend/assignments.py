@@ -17,8 +17,10 @@ from treadle.compiler.frontend import (
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
+    Compound,
     List,
     Mutable,
     Record,
@@ -63,6 +65,11 @@ def _set_attribute(context: Context, owner: AbstractValue, name: str, value: Abs
         from treadle.compiler.frontend.static_arrays import functions
 
         return functions.reshape_in_place(context, owner, value)
+    if context.follows_numpy and owner.dtype.kind != "V" and name in ("real", "imag", "flat"):
+        if name != "imag" or owner.dtype.kind == "c":
+            key = Compound("slice", (NONE,) * 3) if name == "flat" else StaticObject(...)
+            subscripts.put(context, attributes.attribute(context, owner, name), key, value)
+            return None
     from treadle.compiler.frontend import records
 
     if not records.has_attribute(owner, name):  # as a `np.recarray` has for each field

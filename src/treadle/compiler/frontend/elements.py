@@ -11,6 +11,7 @@ from treadle.compiler.frontend import number_unification, promotion, remedies
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     AbstractValue,
+    Array,
     Complex,
     DeferredError,
     Number,
@@ -103,6 +104,8 @@ def real(context: Context, aval: AbstractValue, role: str) -> Scalar:
     """The value as a real number."""
     if isinstance(aval, Scalar):
         return aval
+    if (only := unwrapped(context, aval)) is not aval:
+        return real(context, only, role)
     if isinstance(aval, DeferredError):
         context.fail(aval.cause, aval.remedy, aval.code)
     if isinstance(aval, Complex):
@@ -115,7 +118,17 @@ def real(context: Context, aval: AbstractValue, role: str) -> Scalar:
 
 def number(context: Context, aval: AbstractValue, role: str) -> Number:
     """The value as a real or complex number."""
+    aval = unwrapped(context, aval)
     return aval if isinstance(aval, Complex) else real(context, aval, role)
+
+
+def unwrapped(context: Context, aval: AbstractValue) -> AbstractValue:
+    """Where arrays follow NumPy, one of no axes stands for its element."""
+    if not (isinstance(aval, Array) and context.follows_numpy) or aval.shape or aval.dtype.kind == "V":
+        return aval
+    from treadle.compiler.frontend import accesses
+
+    return accesses.load(context, aval, accesses.address_of(aval))
 
 
 def as_complex(context: Context, number: Number, part: Kind) -> Complex:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from treadle.compiler.frontend.values import AbstractValue, Array
+from treadle.compiler.frontend.values import AbstractValue, Array, Number
 from treadle.compiler.ir.nodes import Label, Let, Operand, Statement, Value, integer
 
 if TYPE_CHECKING:
@@ -44,11 +44,20 @@ class Selection(NamedTuple):
     frame: Frame
 
 
+class Ranks(NamedTuple):
+    """See `host/compaction.py`."""
+
+    words: Array
+    starts: Array
+    total: Operand
+
+
 class Mask(NamedTuple):
     shape: tuple[Operand, ...]
     keeps: Callable[[tuple[Operand, ...]], Operand]
     key: Hashable  # the same for two that select alike
     reads: tuple[Array, ...]
+    ranks: Ranks | None = None  # once host code has counted
 
 
 class Expression(NamedTuple):
@@ -59,6 +68,7 @@ class Expression(NamedTuple):
     reads: tuple[Array, ...]
     work: int  # for each element
     mask: Mask | None = None  # If there is one, `compute` takes an index in its shape.
+    is_pointwise: bool = False  # whether its index only serves to load from `reads`, in step
 
 
 class Run(NamedTuple):
@@ -93,6 +103,7 @@ class OpenArrays:
     size_keys: dict[Operand, frozenset[Hashable]] = field(default_factory=dict)
     runs: dict[Operand, Run] = field(default_factory=dict)
     unstretched: dict[Operand, Operand] = field(default_factory=dict)
+    on_fold: Callable[..., Number] | None = None  # see `host/split_reductions.py`
     copies: Value | None = None
     may_assume: bool = False  # that arrays of the launch keep apart
     apart: set[tuple[int, int]] = field(default_factory=set)  # as in `Sharing`

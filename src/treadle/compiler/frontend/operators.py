@@ -11,6 +11,7 @@ from treadle.compiler.frontend import (
     arithmetic,
     attributes,
     calls,
+    elements,
     flow,
     heap,
     iteration,
@@ -88,7 +89,7 @@ def for_numpy(context: Context, aval: AbstractValue) -> AbstractValue:
 
 def whole_number(context: Context, aval: AbstractValue, role: str) -> Scalar:
     """The value as an integer."""
-    usable(context, aval)
+    aval = elements.unwrapped(context, usable(context, aval))
     if not isinstance(aval, Scalar) or aval.type.is_float:
         remedy = "Use `//` for division, or convert it with `int(...)`."
         context.fail(
@@ -125,6 +126,10 @@ def truth(context: Context, aval: AbstractValue) -> Operand:
             return truth(context, each)
         case Compound("range" | "values" | "items"):
             return context.let("lt", integer(0), iteration.length(context, aval))
+        case Array() if context.follows_numpy:
+            from treadle.compiler.frontend.static_arrays import methods
+
+            return truth(context, methods.only_item(context, aval, "a truth value needs"))
         case Array():
             context.fail("an array has no truth value", "Test one element, or its `size`.")
         case Stack() | Dict():

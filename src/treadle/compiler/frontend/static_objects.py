@@ -237,6 +237,9 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
     def stride_of(axis: int) -> Operand:
         if unit_stride and axis == rank - 1:
             return integer(type.size)
+        if context.job.options.is_function and not unit_stride and value.strides[axis] == type.size:
+            context.recorder.read(read, "stride", axis, True, pinned=True)  # as in Fortran's order
+            return integer(type.size)
         return context.parameter(Slot(read, "stride", axis, "int64"), INT64, alignment=factor)
 
     pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER, alignment=factor)

@@ -45,7 +45,9 @@ def name_in_messages(node: ast.expr) -> str:
 def holds_indices(aval: AbstractValue) -> bool:
     """Whether a subscript, or an item of one, has what NumPy calls an advanced index."""
     if type(aval) is Tuple:
-        return any(type(item) is not Tuple and holds_indices(item) for item in aval.items)
+        return any(type(item) is Tuple or holds_indices(item) for item in aval.items)
+    if isinstance(aval, Compound):
+        return aval.kind == "range"
     return isinstance(aval, List | Stack | Vector) or (isinstance(aval, Array) and bool(aval.shape))
 
 

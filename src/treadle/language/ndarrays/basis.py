@@ -10,8 +10,33 @@ from treadle.language.values import unroll
 
 
 @intrinsic
-def tabulated(shape: tuple[int, ...], element: Any, like: Any) -> Any:
+def tabulated(shape: tuple[int, ...], element: Any, like: Any, reads: Any) -> Any:
     """Only for `tabulate`, whose own variables the loops may hide."""
+
+
+@intrinsic
+def in_parallel(shape: tuple[int, ...], step: Any, turns: Any, alone: bool) -> Any:
+    """Likewise for `for_each`."""
+
+
+@intrinsic
+def on_host() -> Any:
+    """Whether this is the host code of a `tr.jit` function, whose plain loops are serial."""
+
+
+@intrinsic
+def is_offloaded() -> Any:
+    """Whether it is, and its arrays are on an accelerator."""
+
+
+@intrinsic
+def on_elements(ufunc: Any, *numbers: Any) -> Any:
+    """What a ufunc gives for these numbers as elements of arrays."""
+
+
+@intrinsic
+def stretched(a: Any, shape: Any) -> Any:
+    """`np.broadcast_to`, as a view."""
 
 
 def is_small(size: Any, limit: int, *others: Any) -> Any:
@@ -39,10 +64,22 @@ def rearranged(a: Any, *groups: tuple[int, ...]) -> Any:
     """A view, each of whose axes runs along a group of those of `a` at once."""
 
 
-def tabulate(shape: Any, element: Any, like: Any = None) -> Any:
-    """A new array of `element(index)`, with no bounds checks, and the type of any `like`."""
+def tabulate(shape: Any, element: Any, like: Any = None, reads: Any = None) -> Any:
+    """A new array of `element(index)`, with no bounds checks, and the type of any `like`.
+
+    It can be fused with what follows, given all the arrays that it `reads`.
+    """
     with unchecked():
-        return tabulated(shape, element, like)
+        return tabulated(shape, element, like, reads)
+
+
+def for_each(shape: Any, step: Any, turns: Any = 1, alone: bool = False) -> None:
+    """`step(index)` in any order or at once, with no bounds checks.
+
+    Each step's loops make about so many `turns`. If it is `alone`, SIMD lanes go along those.
+    """
+    with unchecked():
+        in_parallel(shape, step, turns, alone)
 
 
 def steps(size: Any, limit: int, *bounds: Any) -> Any:

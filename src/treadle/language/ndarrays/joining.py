@@ -7,6 +7,7 @@ import numpy as np
 from treadle.language.ndarrays.basis import (
     along,
     known,
+    on_host,
     refuse,
     tabulate,
     with_axis,
@@ -20,8 +21,24 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate((arr, values), axis=axis)
 
 
+def _inserted(a: Any, n: int, given: Any, values: Any) -> Any:
+    if len(given) == 1 and np.ndim(values) == 1 and a.ndim == 1:
+        return insert(a, given[0], values)
+    if np.any((given < -a.shape[n]) | (given > a.shape[n])):
+        raise IndexError(f"an index is out of bounds for an axis of size {a.shape[n]}")
+    places = np.where(given < 0, given + a.shape[n], given).astype(np.int64)
+    places[np.argsort(places, stable=True)] += np.arange(len(places))
+    out = np.empty(with_item(a.shape, n, a.shape[n] + len(places)), a.dtype)
+    is_old = np.ones(out.shape[n], np.bool_)
+    is_old[places] = False
+    out[along(n, places)], out[along(n, is_old)] = values, a
+    return out
+
+
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     a, n = with_axis(arr, axis)
+    if np.ndim(obj) and on_host():
+        return _inserted(a, n, np.asarray(obj), values)
     if np.ndim(obj):
         refuse("in a kernel, `np.insert` takes one position")
     if not -a.shape[n] <= obj <= a.shape[n]:
@@ -152,3 +169,11 @@ def open_grid(*slices: Any) -> Any:
 def dense_grid(*slices: Any) -> Any:
     grids = open_grid(*slices)
     return np.stack(np.broadcast_arrays(*grids)) if len(slices) > 1 else grids
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 2)
+
+
+def unstack(x: Any, /, *, axis: Any = 0) -> Any:
+    return tuple(moveaxis(x, axis, 0))

@@ -8,20 +8,28 @@ import numpy as np
 from treadle.language.items import unchecked
 from treadle.language.ndarrays.basis import (
     as_inexact,
+    axes_of,
+    for_each,
+    is_offloaded,
     known,
+    on_host,
     on_lines,
     refuse,
     steps,
     tabulate,
     with_axis,
+    with_item,
 )
+from treadle.language.ndarrays.inexact import less
+from treadle.language.values import unroll
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
 
 def precedes(x: Any, y: Any) -> Any:
     """NumPy's order, in which NaN comes last."""
-    return (x < y) | ((y != y) & (x == x))
+    is_less = less(x, y) if isinstance(x, (complex, np.complexfloating)) else x < y
+    return is_less | ((y != y) & (x == x))
 
 
 def _exchange(i: Any, j: Any, line: Any, places: Any) -> None:
@@ -50,25 +58,60 @@ def _sort_line(line: Any, places: Any = None) -> None:
 
 def _copied(a: Any, axis: Any) -> Any:
     array, n = with_axis(a, axis)
-    if array.dtype.kind == "c":
+    if array.dtype.kind == "c" and not on_host():
         refuse("a kernel cannot sort complex numbers")
     return array.copy(), n
 
 
+def _merge(keys: Any, places: Any, n: int, width: Any) -> Any:
+    """Merge each two runs of this width. An element finds its rank in the other one by bisection."""
+    size, merged = keys.shape[n], np.empty_like(keys)
+    moved = None if places is None else np.empty_like(places)
+
+    def move(i: Any) -> None:
+        key, is_second = keys[i], i[n] & width
+        first = min((i[n] & -width) ^ width, size)
+        low, high = first, min(first + width, size)
+        while low < high:
+            middle = (low + high) >> 1
+            other = keys[with_item(i, n, middle)]
+            goes_before = not precedes(key, other) if is_second else precedes(other, key)
+            low, high = (middle + 1, high) if goes_before else (low, middle)
+        target = with_item(i, n, i[n] - is_second + low - first)
+        merged[target] = key
+        if moved is not None:
+            moved[target] = places[i]
+
+    for_each(keys.shape, move, 16)
+    return merged, moved
+
+
+def _merge_sort(keys: Any, places: Any, n: int) -> Any:
+    width = 1
+    while width < keys.shape[n]:
+        keys, places = _merge(keys, places, n, width)
+        width *= 2
+    return keys, places
+
+
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     ordered, n = _copied(a, axis)
+    if is_offloaded():
+        return _merge_sort(ordered, None, n)[0]
     on_lines(_sort_line, n, ordered)
     return ordered
 
 
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a[...] = sort(a, axis)
+    a[...] = np.sort(a, axis) if on_host() else sort(a, axis)
 
 
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     """It is always stable."""
     ordered, n = _copied(a, axis)
     places = tabulate(ordered.shape, lambda i: np.int64(i[n]))
+    if is_offloaded():
+        return _merge_sort(ordered, places, n)[1]
     on_lines(_sort_line, n, ordered, places)
     return places
 
@@ -97,6 +140,24 @@ def unique(
     return found if len(found) > 1 else found[0]
 
 
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return np.unique(np.concatenate((ar1, ar2), axis=None))
+
+
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    first = np.unique(ar1)
+    return np.asarray(first[np.isin(first, ar2)], np.result_type(first, np.asarray(ar2)))
+
+
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    first = np.ravel(ar1) if assume_unique else np.unique(ar1)
+    return first[np.isin(first, ar2, invert=True)]
+
+
+def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    return np.sort(np.concatenate((setdiff1d(ar1, ar2), setdiff1d(ar2, ar1))))
+
+
 def lexsort(keys: Any) -> Any:
     order = np.arange(len(keys[0]))
     for key in keys:
@@ -104,58 +165,72 @@ def lexsort(keys: Any) -> Any:
     return order
 
 
-def _of_lines(a: Any, axis: Any, statistic: Any, skips_nan: bool) -> Any:
-    """`statistic(line, count)` for each sorted line, of which so many elements count."""
-    array, n = with_axis(as_inexact(a), axis)
-    ordered, size = sort(array, n), array.shape[n]
+def _of_lines(a: Any, axis: Any, keepdims: bool, statistic: Any, skips_nan: bool, rows: Any = ()) -> Any:
+    """`statistic(line, count, *row)` for each sorted line, of which so many elements count.
+
+    The result begins with the axes `rows`.
+    """
+    array = as_inexact(a)
+    axes = axes_of(np.ndim(array), axis)
+    shape = tuple(1 if n in axes else np.shape(array)[n] for n in unroll(range(np.ndim(array))))
+    if isinstance(axis, tuple):
+        array = np.moveaxis(array, axes, tuple(range(-len(axes), 0)))
+        array, axis = array.reshape((*array.shape[: -len(axes)], math.prod(array.shape[-len(axes) :]))), -1
+    array, n = with_axis(array, axis)
+    ordered, size, first = sort(array, n), array.shape[n], len(rows)
 
     def element(i: Any) -> Any:
-        line = ordered[(*i[:n], slice(None), *i[n:])]
-        count = int(np.sum(line == line)) if skips_nan else size
+        line = ordered[(*i[first : first + n], slice(None), *i[first + n :])]
+        count = int(np.searchsorted(line, math.nan)) if skips_nan else size
         if count == 0 or line[count - 1] != line[count - 1]:
             return math.nan
-        return statistic(line, count)
+        return statistic(line, count, *i[:first])
 
-    return tabulate(array.shape[:n] + array.shape[n + 1 :], element, array)
+    found = tabulate(rows + array.shape[:n] + array.shape[n + 1 :], element, array)
+    return np.reshape(found, rows + shape) if keepdims else found
 
 
 def _middle(line: Any, count: Any) -> Any:
     return line[count // 2] if count % 2 else (line[count // 2 - 1] + line[count // 2]) / 2
 
 
-def median(a: Any, axis: Any = None) -> Any:
-    return _of_lines(a, axis, _middle, False)
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _of_lines(a, axis, keepdims, _middle, False)
 
 
-def nanmedian(a: Any, axis: Any = None) -> Any:
-    return _of_lines(a, axis, _middle, True)
+def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _of_lines(a, axis, keepdims, _middle, True)
 
 
-def _quantile(a: Any, q: Any, axis: Any, skips_nan: bool) -> Any:
-    if np.ndim(q):
-        return np.stack([_quantile(a, each, axis, skips_nan) for each in tuple(q)])
-    if not 0 <= q <= 1:
+def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
+    shares = np.asarray(q)
+    if not np.all(np.greater_equal(shares, 0) & np.less_equal(shares, 1)):
         raise ValueError("a quantile must lie between 0 and 1, and a percentile between 0 and 100")
 
-    def between(line: Any, count: Any) -> Any:
-        place = float(q) * (count - 1)
+    def between(line: Any, count: Any, *row: Any) -> Any:
+        place = float(shares[row] if row else q) * (count - 1)
         low, high, part = line[int(place)], line[min(int(place) + 1, count - 1)], place - int(place)
         return low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
 
-    return _of_lines(a, axis, between, skips_nan)
+    array = np.asarray(a, np.result_type(as_inexact(np.atleast_1d(a)), shares)) if on_host() else a
+    return _of_lines(array, axis, keepdims, between, skips_nan, np.shape(shares))
 
 
-def quantile(a: Any, q: Any, axis: Any = None) -> Any:
-    return _quantile(a, q, axis, False)
+def _shares(q: Any) -> Any:
+    return np.divide(q, 100) if np.ndim(q) else q / 100
 
 
-def nanquantile(a: Any, q: Any, axis: Any = None) -> Any:
-    return _quantile(a, q, axis, True)
+def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _quantile(a, q, axis, keepdims, False)
 
 
-def percentile(a: Any, q: Any, axis: Any = None) -> Any:
-    return _quantile(a, np.divide(q, 100), axis, False)
+def nanquantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _quantile(a, q, axis, keepdims, True)
 
 
-def nanpercentile(a: Any, q: Any, axis: Any = None) -> Any:
-    return _quantile(a, np.divide(q, 100), axis, True)
+def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _quantile(a, _shares(q), axis, keepdims, False)
+
+
+def nanpercentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _quantile(a, _shares(q), axis, keepdims, True)

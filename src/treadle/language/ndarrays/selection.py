@@ -8,8 +8,10 @@ import numpy as np
 from treadle.language.ndarrays.basis import (
     along,
     as_tuple,
+    axis_of,
     is_numeric,
     is_small,
+    on_host,
     refuse,
     steps,
     tabulate,
@@ -57,10 +59,18 @@ def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
     return taken.copy() if np.ndim(taken) and not np.ndim(indices) else taken
 
 
+def _along_axis(a: Any, n: int, indices: Any) -> Any:
+    grids = np.meshgrid(*[np.arange(size) for size in a.shape], indexing="ij", sparse=True)
+    return with_item(grids, n, indices)
+
+
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     a, n = with_axis(arr, axis)
-    grids = np.meshgrid(*[np.arange(size) for size in a.shape], indexing="ij", sparse=True)
-    return a[with_item(grids, n, indices)]
+    return a[_along_axis(a, n, indices)]
+
+
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    arr[_along_axis(arr, axis_of(arr.ndim, axis), indices)] = values
 
 
 def ix_(*args: Any) -> Any:
@@ -69,7 +79,7 @@ def ix_(*args: Any) -> Any:
 
 
 def flatnonzero(a: Any) -> Any:
-    flat = with_axis(a, None)[0]
+    flat = np.ravel(a) if on_host() else with_axis(a, None)[0]
     return np.arange(len(flat))[flat != 0]
 
 
@@ -84,14 +94,32 @@ def unravel_index(indices: Any, shape: Any) -> Any:
 
 
 def nonzero(a: Any) -> Any:
+    if on_host() and np.ndim(a) > 1:
+        mask = np.asarray(a, np.bool_)
+        lines = [np.arange(size) for size in mask.shape]
+        return tuple(grid[mask] for grid in np.meshgrid(*lines, indexing="ij"))
     return (flatnonzero(a),) if np.ndim(a) == 1 else unravel_index(flatnonzero(a), np.shape(a))
 
 
-def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
+def _among_many(a: Any, among: Any) -> Any:
+    """By a table if they are integers that lie close together, and otherwise by bisection."""
+    if a.dtype.kind == "i" and among.dtype.kind == "i":
+        low, high = int(among.min()), int(among.max())
+        if high / 8 - low / 8 < a.size + len(among):
+            table = np.zeros(high - low + 1, np.bool_)
+            table[among - np.int64(low)] = True
+            return tabulate(a.shape, lambda i: (low <= a[i] <= high) & table[min(max(int(a[i]), low), high) - low])
+    ordered = np.sort(among)
+    return ordered[np.minimum(np.searchsorted(ordered, a), len(ordered) - 1)] == a
+
+
+def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
     among = with_axis(test_elements, None)[0]
     if np.ndim(element) == 0:
         return (element in among) != invert
     a = np.asarray(element)
+    if on_host() and not is_small(len(among), 16) and len(among) > 16 and a.size > 16:
+        return _among_many(a, among) != invert
     return tabulate(a.shape, lambda i: (a[i] in among) != invert)
 
 
@@ -116,8 +144,13 @@ def outer_of(ufunc: Any, a: Any, b: Any, /) -> Any:
 def reduce_of(ufunc: Any, array: Any, axis: Any = 0, keepdims: bool = False) -> Any:
     """`ufunc.reduce`, for those that have no function of their own."""
     a, n = with_axis(array, axis)
+    if on_host() and a.shape[n] == 0 and ufunc.identity is not None:
+        a = np.full(with_item(a.shape, n, 1), ufunc.identity).astype(a.dtype)
     if a.shape[n] == 0:
         raise ValueError("zero-size array to a reduction operation")
+    if on_host():
+        totals = ufunc.reduceat(a, [0], n)
+        return totals.reshape((1,) * np.ndim(array)) if keepdims and axis is None else totals if keepdims else totals[along(n, 0)]
     total = +a[along(n, 0)] if a.dtype != np.bool_ else a[along(n, 0)] | False
     for k in steps(a.shape[n], 16, 1, a.shape[n]):
         total = ufunc(total, a[along(n, k)])
@@ -129,7 +162,7 @@ def reduce_of(ufunc: Any, array: Any, axis: Any = 0, keepdims: bool = False) -> 
 def at_of(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     """`ufunc.at`. Each step is an update like `a[k] += x`, so no item's is lost."""
     keys = indices if isinstance(indices, tuple) else (indices,)
-    if all(np.ndim(key) == 0 for key in keys):
+    if all(isinstance(key, slice) or np.ndim(key) == 0 for key in keys):
         a[keys] = ufunc(a[keys]) if b is None else ufunc(a[keys], b)
         return
     spread: Any = sum(np.zeros(np.shape(key), int) for key in keys)
@@ -216,10 +249,11 @@ class Flat:
         return self._array[self._place(k)]
 
     def __setitem__(self, k: Any, value: Any) -> None:
-        self._array[self._place(k)] = value
+        place = self._place(k)
+        self._array[place] = np.resize(value, np.shape(place[0])) if np.ndim(value) else value
 
 
-def copyto(dst: Any, src: Any, *, where: Any = None) -> None:
+def copyto(dst: Any, src: Any, casting: Any = None, where: Any = None) -> None:
     dst[...] = src if where is None else np.where(where, src, dst)
 
 
@@ -228,7 +262,29 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
 
 
 def put(a: Any, ind: Any, v: Any) -> None:
-    a.flat[ind] = np.resize(v, np.shape(ind)) if np.ndim(v) else v
+    a.flat[ind] = v
+
+
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    put(arr, flatnonzero(mask), vals)
+
+
+def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    a = np.asarray(filt)
+    if a.ndim != 1 or trim not in ("f", "b", "fb"):
+        refuse('here `np.trim_zeros` takes one axis, and "f", "b" or "fb"')
+    kept = flatnonzero(a)
+    if len(kept) == 0:
+        return a[:0]
+    return a[0 if trim == "b" else kept[0] : len(a) if trim == "f" else kept[-1] + 1]
+
+
+def iscomplex(x: Any) -> Any:
+    return np.imag(x) != 0
+
+
+def isreal(x: Any) -> Any:
+    return np.imag(x) == 0
 
 
 def diag_indices_from(arr: Any) -> Any:

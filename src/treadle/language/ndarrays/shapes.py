@@ -10,6 +10,12 @@ from treadle.language.ndarrays.basis import (
     along,
     as_tuple,
     axes_of,
+    axis_of,
+    for_each,
+    is_offloaded,
+    on_elements,
+    on_host,
+    stretched,
     known,
     rearranged,
     refuse,
@@ -79,8 +85,23 @@ def atleast_2d(a: Any, /) -> Any:
     return np.asarray(a) if np.ndim(a) > 1 else atleast_1d(a)[None]
 
 
+def atleast_3d(a: Any, /) -> Any:
+    return np.asarray(a) if np.ndim(a) > 2 else atleast_2d(a)[..., None]
+
+
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    n, before = axis_of(np.ndim(a), axis), start + np.ndim(a) if start < 0 else start
+    return moveaxis(a, n, before - (n < before))
+
+
 def broadcast_to(array: Any, shape: Any) -> Any:
+    if on_host():
+        return stretched(np.asarray(array) if np.ndim(array) else np.array(array), shape)
     return np.full(shape, array)
+
+
+def broadcast_shapes(*shapes: Any) -> Any:
+    return np.shape(sum(broadcast_to(0, shape) for shape in shapes))
 
 
 def flip(m: Any, axis: Any = None) -> Any:
@@ -116,7 +137,34 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         moves = with_item(
             moves, n, (moves[n] + int(shifts[k % len(shifts)] | 0)) % max(a.shape[n], 1)
         )
-    return tabulate(a.shape, lambda i: a[tuple(k - move for k, move in zip(i, moves))], a)  # noqa: B905
+    return tabulate(a.shape, lambda i: a[tuple(k - move for k, move in zip(i, moves))], a, (a,))  # noqa: B905
+
+
+def _blocks(outer: Any, inner: Any, element: Any, like: Any) -> Any:
+    """An array of blocks, from `element(block, index in it)`. It needs no division."""
+    pairs = tuple(zip(outer, inner, strict=True))
+    made = tabulate(sum(pairs, ()), lambda i: element(i[::2], i[1::2]), like)
+    return made.reshape(tuple(count * size for count, size in pairs))
+
+
+def _repeated(a: Any, n: int, repeats: Any) -> Any:
+    counts = broadcast_to(repeats, a.shape[n])
+    if np.any(counts < 0):
+        raise ValueError("np.repeat takes no negative count")
+    ends = np.cumsum(counts, dtype=np.int64)
+    total = int(ends[-1]) if len(ends) else 0
+    if is_offloaded():
+        return a[along(n, np.searchsorted(ends, np.arange(total), "right"))]
+    source = a if a.ndim == 1 else np.arange(len(ends))
+    out = np.empty(total, source.dtype)
+
+    def spread(i: Any) -> None:
+        value = source[i]
+        for k in range(ends[i] - int(counts[i]), ends[i]):
+            out[k] = value
+
+    for_each(ends.shape, spread, total // max(len(ends), 1), True)
+    return out if a.ndim == 1 else a[along(n, out)]
 
 
 def tile(A: Any, reps: Any) -> Any:  # noqa: N803
@@ -124,6 +172,8 @@ def tile(A: Any, reps: Any) -> Any:  # noqa: N803
     a = a[(None,) * (len(counts) - a.ndim) + (...,)]
     counts = (1,) * (a.ndim - len(counts)) + counts
     shape = tuple(size * count for size, count in zip(a.shape, counts, strict=True))
+    if on_host():
+        return _blocks(counts, a.shape, lambda _, inner: a[inner], a)
     return tabulate(shape, lambda i: a[tuple(k % n for k, n in zip(i, a.shape))], a)  # noqa: B905
 
 
@@ -131,7 +181,11 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, n = with_axis(a, axis)
     if np.ndim(repeats) == 0:
         shape = with_item(a.shape, n, a.shape[n] * repeats)
+        if on_host():
+            return _blocks(a.shape, with_item((1,) * a.ndim, n, repeats), lambda i, _: a[i], a)
         return tabulate(shape, lambda i: a[with_item(i, n, i[n] // repeats)], a)
+    if on_host():
+        return _repeated(a, n, repeats)
     counts = as_tuple(repeats)
     if len(counts) != a.shape[n] or min(counts) < 0:
         raise ValueError("np.repeat needs one count for each element, and none may be negative")
@@ -158,6 +212,19 @@ def _folded(k: Any, size: Any, mode: str) -> Any:
     return min(max(k, 0), size - 1)
 
 
+def _padding(a: Any, i: Any, widths: Any, mode: str) -> Any:
+    return a[tuple(_folded(i[n] - widths[n][0], a.shape[n], mode) for n in unroll(range(a.ndim)))]
+
+
+def _pad_ends(out: Any, a: Any, n: int, widths: Any, values: Any, mode: str) -> None:
+    def store(i: Any) -> None:
+        is_before = i[n] < widths[n][0]
+        place = with_item(i, n, i[n] if is_before else i[n] + a.shape[n])
+        out[place] = (values[0] if is_before else values[1]) if mode == "constant" else _padding(a, place, widths, mode)
+
+    for_each(with_item(out.shape, n, sum(widths[n])), store)
+
+
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     a = np.asarray(array)
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
@@ -166,6 +233,12 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     if any(min(pair) < 0 for pair in widths) or (mode != "constant" and a.size == 0):
         raise ValueError("np.pad cannot take a negative width, or extend an empty array")
     shape = tuple(size + sum(pair) for size, pair in zip(a.shape, widths, strict=True))
+    if on_host():
+        out = np.empty(shape, a.dtype)
+        out[tuple(slice(pair[0], pair[0] + size) for size, pair in zip(a.shape, widths, strict=True))] = a
+        for n in unroll(range(a.ndim)):
+            _pad_ends(out, a, n, widths, values[n], mode)
+        return out
     if mode == "constant":
         for n in unroll(range(a.ndim)):  # Corners go to the last axis.
             before, after = (
@@ -174,16 +247,10 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
             )
             a = np.concatenate((before, a, after), axis=n)
         return a
-
-    def element(i: Any) -> Any:
-        return a[
-            tuple(_folded(i[n] - widths[n][0], a.shape[n], mode) for n in unroll(range(a.ndim)))
-        ]
-
-    return tabulate(shape, element, a)
+    return tabulate(shape, lambda i: _padding(a, i, widths, mode), a)
 
 
-def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> Any:
+def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> Any:
     if indexing not in ("xy", "ij"):
         refuse('the indexing of `np.meshgrid` must be "xy" or "ij"')
     lines, axes = [with_axis(x, None)[0] for x in xi], tuple(range(len(xi)))
@@ -192,7 +259,7 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> Any:
 
     def spread(line: Any, n: int) -> Any:
         own = with_item((1,) * len(shape), n, len(line)) if sparse else shape
-        return tabulate(own, lambda i: line[i[n]], line)
+        return tabulate(own, lambda i: line[i[n]], line, (line,))
 
     return tuple(spread(line, n) for line, n in zip(lines, axes, strict=True))
 
@@ -235,6 +302,13 @@ def diag(v: Any, k: Any = 0) -> Any:
 
 def fill_diagonal(a: Any, val: Any) -> None:
     values = with_axis(val, None)[0].copy()
+    if on_host():
+
+        def store(i: Any) -> None:
+            a[i * a.ndim] = values[i[0] % len(values)]
+
+        for_each((min(a.shape) if len(values) else 0,), store)
+        return
     for k in steps(a.size, 16, min(a.shape)):
         a[(k,) * a.ndim] = values[k % len(values)]
 
@@ -242,7 +316,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
 def _triangle(m: Any, keeps: Any) -> Any:
     m = np.asarray(m)
     m = m if m.ndim > 1 else np.full((len(m), len(m)), m)
-    return tabulate(m.shape, lambda i: m[i] if keeps(i[-1] - i[-2]) else False, m)
+    return tabulate(m.shape, lambda i: m[i] if keeps(i[-1] - i[-2]) else False, m, (m,))
 
 
 def triu(m: Any, k: Any = 0) -> Any:
@@ -256,6 +330,8 @@ def tril(m: Any, k: Any = 0) -> Any:
 def kron(a: Any, b: Any) -> Any:
     x, y = atleast_1d(a), atleast_1d(b)
     x, y = x[(None,) * (y.ndim - x.ndim) + (...,)], y[(None,) * (x.ndim - y.ndim) + (...,)]
+    if on_host():
+        return _blocks(x.shape, y.shape, lambda i, j: on_elements(np.multiply, x[i], y[j]), None)
 
     def element(i: Any) -> Any:
         pairs = [divmod(k, size) for k, size in zip(i, y.shape, strict=True)]
@@ -273,7 +349,9 @@ def resize(a: Any, new_shape: Any) -> Any:
     return repeated.reshape(shape)
 
 
-def indices(dimensions: Any, dtype: Any = int) -> Any:
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    if sparse:
+        return meshgrid(*[np.arange(n, dtype=dtype) for n in dimensions], indexing="ij", sparse=True)
     return fromfunction(lambda *grids: np.stack(grids), dimensions, dtype=dtype)
 
 
@@ -306,10 +384,24 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 
 def broadcast_arrays(*args: Any) -> Any:
     shape = np.shape(sum(np.asarray(each) for each in args))
-    return tuple(np.full(shape, each) for each in args)
+    return tuple(broadcast_to(each, shape) for each in args)
 
 
-def sliding_window_view(x: Any, window_shape: int, axis: Any = None) -> Any:
+def _windows(a: Any, sizes: Any, axes: Any) -> Any:
+    if len(sizes) != len(axes):
+        refuse("a sliding window needs one size for each of its axes")
+    shape = a.shape
+    for size, n in zip(sizes, axes, strict=True):
+        if not 0 <= size <= shape[n]:
+            raise ValueError("a window cannot be longer than its array")
+        shape = with_item(shape, n, shape[n] - size + 1)
+    strides = a.strides + tuple(a.strides[n] for n in axes)
+    return np.lib.stride_tricks.as_strided(a, shape + sizes, strides)
+
+
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False) -> Any:
+    if on_host():
+        return _windows(np.asarray(x), as_tuple(window_shape), axes_of(np.ndim(x), axis))
     if np.ndim(window_shape) or (axis is None and np.ndim(x) > 1):
         refuse("in a kernel, a sliding window runs along one axis")
     a, n = with_axis(x, axis)
@@ -349,3 +441,16 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     if filled < count:
         raise ValueError("iterator too short")
     return numbers
+
+
+class Flags:
+    """`array.flags`."""
+
+    def __init__(self, c_contiguous: Any, f_contiguous: Any) -> None:
+        self.c_contiguous = self.contiguous = c_contiguous
+        self.f_contiguous = f_contiguous
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in ("C", "C_CONTIGUOUS", "F", "F_CONTIGUOUS"):
+            refuse("of an array's flags, only those for contiguity can be read")
+        return self.c_contiguous if name in ("C", "C_CONTIGUOUS") else self.f_contiguous

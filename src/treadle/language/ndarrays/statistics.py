@@ -11,7 +11,11 @@ from treadle.language.ndarrays.basis import (
     as_inexact,
     axes_of,
     axis_of,
+    for_each,
     is_inexact,
+    is_offloaded,
+    on_elements,
+    on_host,
     known,
     on_lines,
     refuse,
@@ -20,6 +24,7 @@ from treadle.language.ndarrays.basis import (
     with_axis,
     with_item,
 )
+from treadle.language.ndarrays.scans import accumulate_of
 from treadle.language.slopes import length
 from treadle.language.values import unroll
 
@@ -32,8 +37,13 @@ def _without_nan(a: Any, stand_in: Any) -> Any:
 
 
 def _count(a: Any, axis: Any, keepdims: bool) -> Any:
-    """How many elements are not NaN, as Python's floats."""
-    return np.count_nonzero(np.equal(a, a), axis=axis, keepdims=keepdims) * 1.0
+    """How many elements are not NaN."""
+    return _as_divisor(np.count_nonzero(np.equal(a, a), axis=axis, keepdims=keepdims), a)
+
+
+def _as_divisor(count: Any, a: Any) -> Any:
+    """As floats that leave the type of a quotient to `a`."""
+    return np.astype(count, as_inexact(np.atleast_1d(a)).real.dtype) if on_host() else count * 1.0
 
 
 def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -119,7 +129,7 @@ def with_options(
         better = np.minimum if reduce in (np.min, np.amin) else np.maximum
         return better(reduce(array, axis, keepdims=keepdims), initial)
     if reduce is np.mean:
-        count = np.count_nonzero(np.full(array.shape, where), axis, keepdims=keepdims) * 1.0
+        count = _as_divisor(np.count_nonzero(np.full(array.shape, where), axis, keepdims=keepdims), array)
         return np.sum(array, axis, keepdims=keepdims, where=where) / count
     array = array if where is None else np.where(where, array, reduce in (np.prod, np.all))
     total = reduce(array, axis, keepdims=keepdims)
@@ -164,28 +174,12 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     return ratios if ratios.dtype.kind == "c" else np.clip(ratios, -1, 1)
 
 
-def accumulate_of(ufunc: Any, array: Any, axis: Any = 0) -> Any:
-    """`ufunc.accumulate`."""
-    a, n = with_axis(array, axis)
-    if ufunc is np.add or ufunc is np.multiply:
-        a = a if is_inexact(a) else a.astype(np.uint64) if a.dtype == np.uint32 else a + 0
-    running = ufunc(a, True) if ufunc is np.divide else a.copy()
-
-    def run(line: Any) -> None:
-        with unchecked():
-            for k in steps(len(line), 16, 1, len(line)):
-                line[k] = ufunc(line[k - 1], line[k])
-
-    on_lines(run, n, running)
-    return running
-
-
 def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return accumulate_of(np.add, a if dtype is None else np.astype(np.asarray(a), dtype), axis)
+    return accumulate_of(np.add, a, axis, dtype)
 
 
 def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return accumulate_of(np.multiply, a if dtype is None else np.astype(np.asarray(a), dtype), axis)
+    return accumulate_of(np.multiply, a, axis, dtype)
 
 
 def nancumsum(a: Any, axis: Any = None) -> Any:
@@ -289,6 +283,8 @@ def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:
         raise ValueError("a convolution cannot take an empty array")
     start = 0 if mode == "full" else (least - 1 + shift) // 2 if mode == "same" else least - 1
     count = len(x) + len(y) - 1 if mode == "full" else most if mode == "same" else most - least + 1
+    if on_host():
+        return _convolution(x, y, start, count)
 
     def element(i: Any) -> Any:
         k, total = start + i[0], 0
@@ -298,6 +294,31 @@ def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:
         return total
 
     return tabulate((count,), element, x[:1] * y[:1])
+
+
+def _convolution(x: Any, y: Any, start: Any, count: Any) -> Any:
+    """Where a short `y` lies within `x`, SIMD lanes take the results. Elsewhere they take terms."""
+    signal, back = np.ascontiguousarray(x, np.result_type(x, y)), y[::-1].astype(np.result_type(x, y))
+    if len(signal) < len(back):
+        signal, back = back[::-1].copy(), signal[::-1].copy()
+    out, taps = np.empty(count, signal.dtype), len(back)
+    first, inner = taps - 1 - start, len(signal) - taps + 1 if taps <= 64 or is_offloaded() else 0
+
+    def within(i: Any) -> None:
+        total = out.dtype.type(0)
+        for j in range(taps):
+            total = on_elements(np.add, total, on_elements(np.multiply, signal[i[0] + j], back[j]))
+        out[first + i[0]] = total
+
+    def elsewhere(i: Any) -> None:
+        k = i[0] if i[0] < first else i[0] + inner
+        low, high = max(first - k, 0), min(taps, len(signal) + first - k)
+        terms = signal[k - first + low :][: high - low]
+        out[k] = np.dot(terms, back[low:high])
+
+    for_each((inner,), within, taps)
+    for_each((count - inner,), elsewhere, taps, True)
+    return out
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
@@ -322,44 +343,3 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.ta
     result = angles.copy()
     result[along(n, slice(1, None))] += cumsum(mends, n)
     return result
-
-
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    data = with_axis(a, None)[0]
-    if np.ndim(bins):
-        edges = np.array(bins)
-    else:
-        low, high = (
-            (data.min() * 1.0, data.max() * 1.0)
-            if range is None
-            else (range[0] * 1.0, range[1] * 1.0)
-        )
-        edges = np.linspace(low - (low == high) / 2, high + (low == high) / 2, bins + 1)
-    shares = None if weights is None else with_axis(weights, None)[0]
-    if not (len(edges) > 1 and np.all(edges[:-1] <= edges[1:]) and np.isfinite(edges[0])):
-        raise ValueError("np.histogram needs at least one bin, and finite edges that increase")
-    if shares is not None and len(shares) != len(data):
-        raise ValueError("weights should have the same shape as a.")
-    counts = np.zeros(len(edges) - 1, np.int64 if shares is None else shares.dtype)
-    for k, value in enumerate(data):
-        if edges[0] <= value <= edges[-1]:
-            place = min(int(np.searchsorted(edges, value, "right")), len(counts)) - 1
-            counts[place] += 1 if shares is None else shares[k]
-    return counts / diff(edges) / counts.sum() if density else counts, edges
-
-
-def bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Any:
-    """The size of the result must be bounded, so in a kernel `minlength` is also the most."""
-    if minlength is None:
-        refuse("in a kernel, `np.bincount` needs `minlength`, which gives the number of bins")
-    bins = np.asarray(x)
-    if weights is not None and len(weights) != len(bins):
-        raise ValueError("np.bincount needs one weight for each element")
-    counts = np.zeros(minlength, np.int64 if weights is None else np.float64)
-    for k in steps(len(bins), 16, len(bins)):
-        if not 0 <= bins[k] < minlength:
-            raise ValueError(f"in a kernel, np.bincount needs 0 <= {bins[k]} < minlength")
-        counts[bins[k]] += 1 if weights is None else weights[k]
-    return counts

@@ -1,20 +1,26 @@
 """Heavy routines, which host code leaves to the library that does them best."""
 
+import functools
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import elements
+from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import requests
+from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
+    Closure,
     Complex,
+    Method,
+    Partial,
     List,
     Scalar,
     Stack,
@@ -22,22 +28,34 @@ from treadle.compiler.frontend.values import (
     Tuple,
 )
 
+# An accelerator has these as parallel regions.
+_ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
+    nanquantile percentile nanpercentile cov corrcoef"""
 _NAMES = {
-    np: """sort argsort partition argpartition lexsort unique histogram histogram2d median nanmedian
-        quantile nanquantile percentile nanpercentile cov corrcoef polyfit""",
-    np.linalg: """cholesky qr eigh eigvalsh svd svdvals solve inv det slogdet lstsq pinv matrix_rank
-        cond matrix_power""",
+    np: f"{_ON_EVERY_DEVICE} polyfit roots sort_complex",
+    np.linalg: """cholesky qr eig eigvals eigh eigvalsh svd svdvals solve inv det slogdet lstsq pinv
+        matrix_rank cond matrix_power tensorsolve tensorinv""",
     np.fft: "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft",
 }
 _ROUTINES = {
     id(getattr(package, name)) for package, names in _NAMES.items() for name in names.split()
 }
+_IN_REGIONS = {id(getattr(np, name)) for name in _ON_EVERY_DEVICE.split()}
+# All of these packages' functions are heavy, but for some that are array expressions.
+_PACKAGES = tuple(
+    f"scipy.{name}" for name in ("linalg", "fft", "signal", "ndimage", "spatial.distance")
+)
+# Whether these give real or complex arrays depends on the data.
+_MAY_BE_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm")
 # Sample arrays have axes of the first length that suits the call, and likewise its unknown ints.
 _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 
 
-def is_routine(function: object) -> bool:
-    return id(function) in _ROUTINES
+def is_routine(context: Context, function: object) -> bool:
+    if id(function) in _ROUTINES:
+        return not (id(function) in _IN_REGIONS and is_offloaded(context.job))
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith(_PACKAGES) and not isinstance(function, type) and getattr(function, "__name__", "") != "norm"
 
 
 def call(
@@ -55,15 +73,51 @@ def call(
         positional = avals[: len(arguments)]
         named = dict(zip(keywords, avals[len(arguments) :], strict=True))
         sample = _tried(context, function.value, positional, named)
+        if function.value is np.roots:  # The sample's need not be real.
+            sample = sample if _is_complex(positional) else sample.real
         parts = sample if isinstance(sample, tuple | list) else (sample,)
         answers = [_answer(context, function.value, part) for part in parts]
+        varies = function.value.__name__ in _MAY_BE_COMPLEX
+        widened = [n for n, (type, _) in enumerate(answers) if varies and type.is_float]
+        for n in widened:
+            answers[n] = elements.complex_kind((answers[n][0], False))[0], answers[n][1]
         found = requests.call(context, function, positional, named, answers)
-        if not isinstance(sample, tuple | list):
-            return found[0]
-        cls = StaticObject(type(sample)) if hasattr(sample, "_fields") else None
-        return List(tuple(found)) if isinstance(sample, list) else Tuple(tuple(found), cls)
+        found = [
+            elements.as_python(context, aval) if type(part) in (int, float) else aval
+            for aval, part in zip(found, parts, strict=True)
+        ]
 
+        def result(avals: Sequence[AbstractValue]) -> AbstractValue:
+            if not isinstance(sample, tuple | list):
+                return avals[0]
+            cls = StaticObject(type(sample)) if hasattr(sample, "_fields") else None
+            return List(tuple(avals)) if isinstance(sample, list) else Tuple(tuple(avals), cls)
+
+        def as_real() -> AbstractValue:
+            real = functools.partial(calls.routine, context, _real_part)
+            return result([real(a) if n in widened else a for n, a in enumerate(found)])
+
+        if not widened:
+            return result(found)
+        is_real = calls.routine(context, _are_real, *(found[n] for n in widened))
+        return flow.choose(context, operators.truth(context, is_real), as_real, lambda: result(found))
+
+    if any(isinstance(aval, Closure | Partial | Method) for aval in descendants(Tuple((*arguments, *keywords.values())))):
+        context.fail(f"`{function.value.__name__}` runs in its library, which cannot call compiled functions")
     return requests.for_each_form(context, Tuple((*arguments, *keywords.values())), run)
+
+
+def _is_complex(avals: Sequence[AbstractValue]) -> bool:
+    parts = descendants(Tuple(tuple(avals)))
+    return any(isinstance(p, Complex) or (isinstance(p, Array) and p.dtype.kind == "c") for p in parts)
+
+
+def _are_real(*arrays: Any) -> Any:
+    return not any(array.imag.any() for array in arrays)
+
+
+def _real_part(array: Any) -> Any:
+    return array.real.copy()
 
 
 def _answer(context: Context, function: Any, part: Any) -> tuple[Any, int]:
@@ -91,7 +145,7 @@ def _tried(
             try:
                 with warnings.catch_warnings(action="ignore"):
                     return function(*samples[: len(arguments)], **named)
-            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
                 errors.append(error)
     context.fail(f"`{function.__name__}` does not take these arguments: {errors[0]}")
 
@@ -100,7 +154,7 @@ def _sample(context: Context, aval: AbstractValue, length: int, whole: int) -> A
     """An array increases along each axis, or is a stack of unit matrices."""
     if isinstance(aval, Array):
         rank, dtype = len(aval.shape), elements.numpy_dtype(aval.dtype)
-        line = np.arange(length) / (1 if dtype.kind in "iu" else length)
+        line = np.arange(length) if dtype.kind in "iu" else np.arange(1, length + 1) / (length + 1)
         pattern: Any = np.eye(length) if rank > 1 else line if rank else 1
         return np.broadcast_to(pattern, (length,) * rank).astype(dtype)
     if isinstance(aval, Scalar | Complex):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from treadle.compiler.frontend import elements
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.open_arrays import Expression
-from treadle.compiler.frontend.static_arrays import scratch
+from treadle.compiler.frontend.static_arrays import layouts, scratch
+from treadle.compiler.frontend.static_arrays.layouts import Order
 from treadle.compiler.frontend.values import Array, literal
 from treadle.compiler.ir.nodes import Constant, Effect, Operand, Value, integer
 from treadle.compiler.ir.types import FLOAT64, INT64, POINTER, Type
@@ -29,26 +30,23 @@ def call_runtime(
     return results
 
 
-def packed(context: Context, pointer: Operand, sizes: Sequence[Operand], type: Type) -> Array:
-    """The array in C order at a pointer that the runtime has just given."""
-    strides: list[Operand] = [integer(type.size)]
-    for size in reversed(sizes[1:]):
-        strides.insert(0, context.let("mul", strides[0], size))
+def packed(context: Context, pointer: Operand, sizes: Sequence[Operand], type: Type, order: Order = ()) -> Array:
+    """The array at a pointer that the runtime has just given."""
     context.open_arrays.chosen.add(pointer)
-    layout = tuple(sizes), tuple(strides[: len(sizes)])
+    layout = tuple(sizes), layouts.packed_strides(context, sizes, integer(type.size), order)
     return Array(type, pointer, integer(0), *layout, True, False, frozenset())
 
 
-def blank(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool) -> Array:
+def blank(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool, order: Order = ()) -> Array:
     """`np.zeros` or `np.empty`. What is only read, and at once, needs no memory."""
-    array = allocate(context, sizes, type, zeroed)
+    array = allocate(context, sizes, type, zeroed, order)
     zero = elements.cast(context, literal(0), (type, False))
     mark = scratch.filled(context, lambda: None)
-    context.open_arrays.expressions[array] = Expression(lambda _: zero, mark, (), 0)
+    context.open_arrays.expressions[array] = Expression(lambda _: zero, mark, (), 0, is_pointwise=True)
     return array
 
 
-def allocate(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool = False) -> Array:
+def allocate(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool = False, order: Order = ()) -> Array:
     """A new array of sizes that are not negative."""
     let, multiply = context.let, functools.partial(context.let, "mul", exact=True)
     factors = [integer(type.size), *sizes]
@@ -56,4 +54,4 @@ def allocate(context: Context, sizes: Sequence[Operand], type: Type, zeroed: boo
     fits = let("lt", estimate, Constant(FLOAT64, float(_TOO_MANY)))
     size = let("select", fits, functools.reduce(multiply, factors), integer(_TOO_MANY))
     (pointer,) = call_runtime(context, ALLOCATE, (size, Constant(INT64, int(zeroed))), (POINTER,))
-    return packed(context, pointer, sizes, type)
+    return packed(context, pointer, sizes, type, order)

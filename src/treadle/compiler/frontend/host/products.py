@@ -1,21 +1,42 @@
-"""Chooses between BLAS and a loop for a matrix product."""
+"""Chooses between BLAS and a loop for a product, and writes contractions as matrix products."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from treadle.compiler.frontend import flow, operators
+from treadle.compiler.frontend import flow
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, requests
-from treadle.compiler.frontend.static_arrays import broadcasting, scratch, vectors
-from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject, literal
-from treadle.compiler.ir.nodes import integer
-from treadle.compiler.ir.types import BOOL
+from treadle.compiler.frontend.static_arrays import arrangement, broadcasting, layouts, striding, vectors
+from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject
+from treadle.compiler.ir.nodes import Operand, integer
 
-# The multiplications from which BLAS is worth a request: for two matrices, and with a vector.
-_OF_MATRICES, _WITH_VECTOR = 1 << 13, 1 << 16
+# The multiplications from which BLAS is worth a request, and a call for each matrix of a stack.
+_IN_ALL, _FOR_EACH = 1 << 13, 1 << 9
 _BLAS_TYPES = ("float32", "float64", "complex64", "complex128")
+
+
+def _is_large(context: Context, stack: Sequence[Operand], each: Sequence[Operand]) -> Operand:
+    let, work = context.let, loops.count_of(context, each)
+    total = loops.count_of(context, (*stack, work))
+    return let("and", let("le", integer(_IN_ALL), total), let("le", integer(_FOR_EACH), work))
+
+
+def _either(
+    context: Context, is_large: Operand, sizes: Sequence[Operand], *ways: Callable[[], AbstractValue]
+) -> AbstractValue:
+    """Both ways give a new array in C order, so only its pointer differs."""
+    found = cast(Array, flow.choose(context, is_large, *ways))
+    return memory.packed(context, found.pointer, sizes, found.dtype)
+
+
+def _by_library(context: Context, a: Array, b: Array, sizes: Sequence[Operand]) -> Array:
+    out = memory.allocate(context, sizes, a.dtype)
+    requests.call(context, StaticObject(np.matmul), (a, b), {"out": out})
+    return out
 
 
 def multiply(
@@ -23,39 +44,61 @@ def multiply(
 ) -> AbstractValue:
     """`a @ b`, for arrays of one type.
 
-    A loop reads a matrix only once for a vector, so it can compute that matrix as it goes.
+    With a vector, memory sets the pace. A loop keeps up, and can compute the matrix as it goes.
     """
-    ranks = len(a.shape), len(b.shape)
-    matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
-    is_fused = matrix is not None and scratch.fused(context, matrix) is not matrix
-    if ranks == (1, 1) or is_fused or a.dtype.name not in _BLAS_TYPES:
+    if min(len(a.shape), len(b.shape)) == 1 or a.dtype.name not in _BLAS_TYPES:
         return by_loop()
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if ranks[1] > 1 else ()
-    inner = vectors.require_equal(
-        context, a.shape[-1], b.shape[-min(ranks[1], 2)], "the inner axes of a product must match"
-    )
-    sizes = (*broadcasting.common_shape(context, (a.shape[:-2], b.shape[:-2])), *rows, *columns)
+    what = "the inner axes of a product must match"
+    inner = vectors.require_equal(context, a.shape[-1], b.shape[-2], what)
+    stack = broadcasting.common_shape(context, (a.shape[:-2], b.shape[:-2]))
+    sizes = (*stack, a.shape[-2], b.shape[-1])
+    is_large = _is_large(context, stack, (*sizes[-2:], inner))
+    by_library = functools.partial(_by_library, context, a, b, sizes)
+    return _either(context, is_large, sizes, by_library, by_loop)
+
+
+def contract(
+    context: Context,
+    arrays: Sequence[AbstractValue],
+    labels: Sequence[Sequence[Hashable]],
+    kept: Sequence[Hashable],
+    sizes: dict[Hashable, Operand],
+    by_loop: Callable[[], AbstractValue],
+) -> AbstractValue:
+    """As `contraction.contract`. Two arrays may be a stack of matrix products, once reshaped."""
+    a, b, ours, theirs = arrays[0], arrays[-1], labels[0], labels[-1]
+    if len(arrays) != 2 or not (isinstance(a, Array) and isinstance(b, Array)):
+        return by_loop()
+    stack = [n for n in kept if n in ours and n in theirs]
+    rows, columns = ([n for n in kept if n in own and n not in stack] for own in (ours, theirs))
+    inner = [n for n in ours if n in theirs and n not in kept]
+    counts = [len(stack + own + inner) for own in (rows, columns)]
+    if not (rows and columns and inner and counts == [len(ours), len(theirs)] == [len({*ours}), len({*theirs})]):
+        return by_loop()
+    if a.dtype.name not in _BLAS_TYPES:
+        return by_loop()
+
+    def size_of(group: Sequence[Hashable]) -> Operand:
+        return loops.count_of(context, [sizes[label] for label in group])
+
+    def turned(array: Array, own: Sequence[Hashable], wanted: Sequence[Hashable]) -> Array:
+        return cast(Array, arrangement.rearranged(context, array, [[own.index(n)] for n in wanted]))
+
+    def matrices(array: Array, own: Sequence[Hashable], *groups: list[Hashable]) -> Array:
+        wanted = [*stack, *groups[0], *groups[1]]
+        shape = tuple(sizes[label] for label in wanted)
+        array = turned(array, own, wanted)
+        steps = zip(array.shape, array.strides, strict=True)
+        strides = (context.let("select", context.let("eq", n, integer(1)), integer(0), s) for n, s in steps)
+        array = replace(array, shape=shape, strides=tuple(strides), narrow=False)
+        return cast(Array, striding.reshaped(context, array, (*shape[: len(stack)], *map(size_of, groups))))
 
     def by_library() -> AbstractValue:
-        out = memory.allocate(context, sizes, a.dtype)
-        requests.call(context, StaticObject(np.matmul), (a, b), {"out": out})
-        return out
+        factors = matrices(a, ours, rows, inner), matrices(b, theirs, inner, columns)
+        out = _by_library(context, *factors, (*map(sizes.__getitem__, stack), size_of(rows), size_of(columns)))
+        order = [*stack, *rows, *columns]
+        out = layouts.as_packed(context, out, [sizes[label] for label in order])
+        return out if order == [*kept] else striding.copied(context, turned(out, order, kept))
 
-    def with_same_sizes() -> AbstractValue:
-        found = cast(Array, by_loop())
-        return memory.packed(context, found.pointer, sizes, found.dtype)
-
-    least = integer(_OF_MATRICES if matrix is None else _WITH_VECTOR)
-    is_large = context.let("le", least, loops.count_of(context, (*sizes, inner)))
-    if not context.job.is_offloaded:
-        return flow.choose(context, is_large, by_library, with_same_sizes)
-    out = memory.allocate(context, sizes, a.dtype)
-
-    def try_library() -> AbstractValue:
-        """An accelerator answers whether it has one that takes these arrays."""
-        return requests.call(context, StaticObject(np.matmul), (a, b), {"out": out}, [(BOOL, -1)])[
-            0
-        ]
-
-    is_done = flow.choose(context, is_large, try_library, lambda: literal(False))
-    return flow.choose(context, operators.truth(context, is_done), lambda: out, with_same_sizes)
+    is_large = _is_large(context, (size_of(stack),), (size_of(rows + inner + columns),))
+    return _either(context, is_large, [sizes[label] for label in kept], by_library, by_loop)

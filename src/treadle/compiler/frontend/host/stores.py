@@ -1,24 +1,42 @@
 """Stores to whole arrays, as if the right side were read first."""
 
 import functools
+from collections.abc import Callable, Sequence
 
 from treadle.compiler.frontend import accesses, flow
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory
-from treadle.compiler.frontend.static_arrays import overlap, scratch, vectors
+from treadle.compiler.frontend.static_arrays import dtypes, layouts, overlap, scratch, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Array
-from treadle.compiler.ir.nodes import TRUE
+from treadle.compiler.ir.nodes import TRUE, Operand
+
+
+def store(
+    context: Context, target: Array, index: Sequence[Operand], source: AbstractValue, number: AbstractValue
+) -> None:
+    """An element of an array is cast as by `astype`. A single number must fit."""
+    if isinstance(source, Array):
+        number = dtypes.converted(context, number, target.dtype)
+    accesses.store(context, target, accesses.address_of(target, index, target.strides), number)
 
 
 def write(context: Context, target: Array, source: AbstractValue, traits: str = "") -> None:
     """Store a number or an array of the target's shape, where no item disturbs another."""
 
-    def store(index: Index) -> None:
-        address = accesses.address_of(target, index, target.strides)
-        accesses.store(context, target, address, vectors.element(context, source, index))
+    def step(index: Index) -> None:
+        store(context, target, index, source, vectors.element(context, source, index))
 
-    loops.for_each(context, target.shape, store, traits)
+    for_each_element(context, target, step, traits)
+
+
+def for_each_element(
+    context: Context, array: Array, step: Callable[[Index], object], traits: str = ""
+) -> None:
+    """Neighbouring items take neighbouring elements."""
+    order = layouts.order_of(array)
+    sizes = layouts.permuted(array.shape, order)
+    loops.for_each(context, sizes, layouts.in_order(order, step), traits)
 
 
 def assign(context: Context, target: Array, source: AbstractValue) -> None:
@@ -29,7 +47,8 @@ def assign(context: Context, target: Array, source: AbstractValue) -> None:
     safe = overlap.is_safe(context, target, reads)
     if safe == TRUE:
         return write(context, target, source)
-    make = functools.partial(memory.allocate, context, target.shape, target.dtype)
+    order = layouts.order_of(target)
+    make = functools.partial(memory.allocate, context, target.shape, target.dtype, order=order)
     first = flow.choose(context, safe, lambda: target, make)
     assert isinstance(first, Array)
     write(context, first, source)

@@ -64,12 +64,12 @@ def common_kind(context: Context, grids: Sequence[Vector | Array]) -> Kind:
     return functools.reduce(elements.joined_kind, kinds)
 
 
-def write_in_turn(context: Context, rest: Array, grids: Sequence[AbstractValue]) -> None:
-    """Store grids one after another along the first axis."""
+def write_in_turn(context: Context, rest: Array, grids: Sequence[AbstractValue], axis: int = 0) -> None:
+    """Store grids one after another along an axis."""
     for grid in grids:
         sizes = vectors.sizes_of(grid)
         memory.write(context, replace(rest, shape=sizes), grid)
-        passed = context.let("mul", sizes[0], rest.strides[0])
+        passed = context.let("mul", sizes[axis], rest.strides[axis])
         rest = replace(rest, offset=context.let("add", rest.offset, passed))
 
 

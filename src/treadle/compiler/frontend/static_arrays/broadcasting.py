@@ -39,7 +39,7 @@ def _shown(shapes: Sequence[Shape]) -> list[list[str | Operand]]:
     return [["(", *parts, ",)" if len(parts) == 1 else ")"] for parts in commas]
 
 
-def _require(context: Context, holds: Operand, exception: str, *message: str | Operand) -> None:
+def require(context: Context, holds: Operand, exception: str, *message: str | Operand) -> None:
     context.check(holds, exception, *message)
     if holds == FALSE:
         raise Unreachable
@@ -76,7 +76,7 @@ def common_shape(
             first, size = (size, first) if isinstance(size, Constant) else (first, size)
             stretches = let("eq", first, _ONE)
             fits = let("or", let("eq", first, size), let("or", stretches, let("eq", size, _ONE)))
-            _require(context, fits, exception, *message)
+            require(context, fits, exception, *message)
             if isinstance(first, Value):
                 first = let("select", stretches, size, first)
                 context.open_arrays.size_keys[first] = ours | theirs
@@ -84,7 +84,7 @@ def common_shape(
     return tuple(reversed(result))
 
 
-def fitted(context: Context, value: AbstractValue, sizes: Shape) -> AbstractValue:
+def fitted(context: Context, value: AbstractValue, sizes: Shape, fuses: bool = True) -> AbstractValue:
     """A value to store in a place of this shape, after checking that it broadcasts to it."""
     let, own = context.let, vectors.sizes_of(value)
     given, wanted = _shown((own, sizes))
@@ -93,11 +93,11 @@ def fitted(context: Context, value: AbstractValue, sizes: Shape) -> AbstractValu
         size, room = _settled(context, (size, room))
         if size != _ONE and not _sources(context, size) <= _sources(context, room):
             fits = let("or", let("eq", size, room), let("eq", size, _ONE))
-            _require(context, fits, "ValueError", *message)
+            require(context, fits, "ValueError", *message)
     if (spare := len(own) - len(sizes)) > 0:
         value = vectors.without_first_axes(context, value, spare)
     is_whole = len(own) == len(sizes) and own.count(_ONE) == tuple(sizes).count(_ONE)
-    return stretched(context, scratch.fused(context, value) if is_whole else value, sizes)
+    return stretched(context, scratch.fused(context, value) if is_whole and fuses else value, sizes)
 
 
 def stretched(context: Context, grid: AbstractValue, sizes: Shape) -> AbstractValue:
@@ -127,7 +127,7 @@ def stretched(context: Context, grid: AbstractValue, sizes: Shape) -> AbstractVa
             _ONE if n == _ONE else room for n, room in zip(grid.shape, shape, strict=True)
         ),
         "strides": tuple(map(functools.partial(let, "mul"), grid.strides, factors)),
-        "expression": Expression(element, None, reads, 0),
+        "expression": Expression(element, None, reads, 0, is_pointwise=scratch.is_pointwise(grid)),
     }
     return scratch.Fused(**(vars(grid) | layout))
 

@@ -1,6 +1,7 @@
 """`np.einsum`, and the other products that sum over some axes of any number of them."""
 
 import functools
+import itertools
 import string
 from collections.abc import Hashable, Sequence
 
@@ -9,7 +10,7 @@ import numpy as np
 from treadle.compiler.frontend import elements, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.static_arrays import arrangement, broadcasting, reductions, vectors
+from treadle.compiler.frontend.static_arrays import arrangement, reductions, scratch, vectors
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Index, sizes_of
 from treadle.compiler.frontend.values import (
@@ -32,14 +33,22 @@ def contract(
     operands: Sequence[AbstractValue],
     labels: Sequence[Sequence[Hashable]],
     kept: Sequence[Hashable],
+    may_use_blas: bool = True,
 ) -> AbstractValue:
     """The sum of the operands' product, over the axes whose labels are not kept."""
     sizes: dict[Hashable, Operand] = {}
     operands = reductions.promoted(context, operands)
+    if context.on_host and (pair := _first_pair(labels, kept)):
+        (m, n), own = pair
+        product = contract(context, (operands[m], operands[n]), (labels[m], labels[n]), own)
+        rest = [k for k in range(len(labels)) if k not in (m, n)]
+        return contract(context, [product, *(operands[k] for k in rest)], [own, *(labels[k] for k in rest)], kept)
     for operand, own in zip(operands, labels, strict=True):
         for label, size in zip(own, sizes_of(operand), strict=True):
             other = sizes.setdefault(label, size)
-            if context.follows_numpy and label in kept:
+            if context.follows_numpy and own.count(label) == 1:
+                from treadle.compiler.frontend.static_arrays import broadcasting
+
                 (sizes[label],) = broadcasting.common_shape(context, ((other,), (size,)))
             elif size != integer(1):
                 what = "the axes of a product must match"
@@ -53,15 +62,46 @@ def contract(
     if len(operands) == 1 and grids and not summed:
         groups = [[n for n, own in enumerate(labels[0]) if own == label] for label in kept]
         return arrangement.rearranged(context, grids[0], groups)
+    if context.on_host:
+        from treadle.compiler.frontend.host import products
 
-    operands = [
-        vectors.stretched(
-            context,
-            operand,
-            [sizes[n] if n in kept else s for n, s in zip(own, sizes_of(operand), strict=True)],
-        )
-        for operand, own in zip(operands, labels, strict=True)
-    ]
+        by_loop = functools.partial(_by_loop, context, operands, labels, kept, sizes)
+        return products.contract(context, operands, labels, kept, sizes, by_loop) if may_use_blas else by_loop()
+    return _by_loop(context, operands, labels, kept, sizes)
+
+
+def _first_pair(
+    labels: Sequence[Sequence[Hashable]], kept: Sequence[Hashable]
+) -> tuple[tuple[int, int], list[Hashable]] | None:
+    """Of three or more operands, the two whose sum leaves the fewest axes, and those axes."""
+    options, most = [], max(map(len, (*labels, kept)))
+    for pair in itertools.combinations(range(len(labels)), 2) if len(labels) > 2 else ():
+        needed = {*kept, *(n for k, own in enumerate(labels) if k not in pair for n in own)}
+        both = dict.fromkeys(label for k in pair for label in labels[k])
+        left = [label for label in both if label in needed]
+        if len(left) < len(both) and len(left) <= most:
+            options.append((pair, left))
+    return min(options, key=lambda option: len(option[1]), default=None)
+
+
+def _by_loop(
+    context: Context,
+    operands: Sequence[AbstractValue],
+    labels: Sequence[Sequence[Hashable]],
+    kept: Sequence[Hashable],
+    sizes: dict[Hashable, Operand],
+) -> AbstractValue:
+    summed = [label for label in sizes if label not in kept]
+    grids = [operand for operand in operands if isinstance(operand, Vector | Array)]
+    if context.follows_numpy:
+        operands = [
+            vectors.stretched(
+                context,
+                scratch.fused(context, operand) if len(own) == len(sizes) else operand,
+                [sizes[label] for label in own],
+            )
+            for operand, own in zip(operands, labels, strict=True)
+        ]
 
     def entry(outer: Index) -> AbstractValue:
         def term(inner: Index) -> AbstractValue:
@@ -70,8 +110,7 @@ def contract(
                 vectors.element(context, operand, [at[label] for label in own])
                 for operand, own in zip(operands, labels, strict=True)
             )
-            widened = (reductions.widened(context, factor) for factor in factors)
-            return functools.reduce(functools.partial(operators.binary, context, "*"), widened)
+            return functools.reduce(functools.partial(reductions.times, context), (reductions.widened(context, factor) for factor in factors))
 
         total = (
             accumulate(context, "+", tuple(map(sizes.__getitem__, summed)), term)
@@ -80,7 +119,10 @@ def contract(
         )
         return reductions.as_product(context, total, *grids) if grids else total
 
-    return vectors.make(context, [sizes[label] for label in kept], entry, operands)
+    shape = [sizes[label] for label in kept]
+    if not summed:
+        return vectors.make(context, shape, entry, operands)
+    return reductions.of_folds(context, shape, entry, operands, any(label in summed for label in max(labels, key=len)[-1:]) and not any(own[-1:] == [*kept[-1:]] for own in labels))
 
 
 def _labels(context: Context, term: str, rank: int) -> list[Hashable]:
@@ -162,4 +204,4 @@ def stacked_product(context: Context, a: AbstractValue, b: AbstractValue) -> Abs
     vectors.require_equal(context, *inner, "the inner axes of a product must match")
     row, column = "i" * (ours > 1), "k" * (theirs > 1)
     labels = _labels(context, f"...{row}j", ours), _labels(context, f"...j{column}", theirs)
-    return contract(context, (a, b), labels, [*range(2 - max(ours, theirs), 0), *row, *column])
+    return contract(context, (a, b), labels, [*range(2 - max(ours, theirs), 0), *row, *column], False)

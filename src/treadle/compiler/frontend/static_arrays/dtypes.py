@@ -7,10 +7,11 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, elements, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import AbstractValue, Number, Scalar, StaticObject, Tuple
+from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, StaticObject, Tuple
+from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import Kind
-from treadle.compiler.ir.types import BOOL, Type
-from treadle.language.ndarrays import integers
+from treadle.compiler.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, Type
+from treadle.language.ndarrays import inexact, integers
 
 UNARY: dict[str, Any] = {"-": np.negative, "+": np.positive, "~": np.invert, "abs": np.absolute}
 BINARY: dict[str, Any] = {
@@ -41,6 +42,23 @@ def as_type(context: Context, number: AbstractValue, type: Type) -> Number:
     return (elements.cast if is_pythons else elements.cast_explicitly)(
         context, number, (type, False)
     )
+
+
+def converted(context: Context, aval: AbstractValue, type: Type) -> Number:
+    """An element after `astype`, which never raises. A float that does not fit gives the least int."""
+    let, number = context.let, elements.number(context, aval, "an element")
+    if isinstance(number, Complex) and type.kind in "iuf":
+        number = number.real
+    if not (isinstance(number, Scalar) and number.type.is_float and type.is_integer):
+        return as_type(context, number, type)
+    whole = INT32 if type.bits < 32 or type == INT32 else INT64
+    real = let("convert", number.operand, type=FLOAT32) if number.type.bits < 32 else number.operand
+    least, limit = (constant(real.type, sign * whole.least) for sign in (1, -1))
+    if type == UINT64:
+        is_high = let("le", limit, real)
+        real = let("select", is_high, let("sub", real, let("add", limit, limit), exact=True), real)
+    fitting = let("select", let("lt", let("abs", real), limit), real, least)
+    return Scalar(let("convert", let("convert", fitting, type=whole), type=type))
 
 
 def strong(context: Context, aval: AbstractValue) -> Number:
@@ -95,6 +113,10 @@ def _computed(context: Context, ufunc: Any, type: Type, inputs: Sequence[Number]
         return Scalar(context.let(direct[ufunc], *(n.operand for n in inputs)))  # type: ignore[union-attr]
     if type.is_integer and (routine := getattr(integers, ufunc.__name__, None)):
         return calls.routine(context, routine, *inputs)
+    if ufunc is np.hypot or (ufunc is np.absolute and type.kind == "c"):
+        return calls.routine(context, inexact.length, *(inputs[0].children() or inputs))
+    if type.kind == "c" and ufunc in inexact.ORDERING:
+        return calls.routine(context, inexact.ORDERING[ufunc], *inputs)
     if ufunc is np.power and type.kind in "fc" and getattr(inputs[1], "known", None) == 0.5:
         return calls.call(context, StaticObject(np.sqrt), inputs[:1])
     if ufunc in _SYMBOLS:

@@ -8,29 +8,31 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, cast
 
+import numpy as np
+
 from treadle.compiler.frontend import elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, stores
 from treadle.compiler.frontend.host.state import is_offloaded
-from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, scratch, vectors
+from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, layouts, scratch, vectors
 from treadle.compiler.frontend.static_arrays.functions import flat_position
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple, literal
-from treadle.compiler.ir.nodes import FALSE, Constant, Let, Operand, Statement, Value, integer
+from treadle.compiler.ir.nodes import FALSE, TRUE, Check, Constant, Let, Operand, Region, Statement, Value, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, Type
+from treadle.compiler.ir.traversal import walk
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT16, UINT64, Type
 
 Item: TypeAlias = Callable[[Index], AbstractValue]
 
 EMPTY = "zero-size array to reduction operation which has no identity"
-_BLOCK_BITS = 10
+# A block of a float sum is short, for accuracy, and so is one of a search that may end early.
+_SHORT_BITS, _LONG_BITS = 10, 14
 # Host code adds up to so many terms itself. More go to chunks, of which there are at most so many.
 _FEW, _CHUNK_BITS, _MOST_CHUNKS = 32, 13, 256
-# The items of each stage on an accelerator.
-_STAGES = (1 << 16, 1 << 10, 1 << 5)
 
 
-class _Fold:
+class Fold:
     """An operation of the IR, on numbers of one type. A least or greatest float notes any NaN."""
 
     def __init__(
@@ -38,13 +40,31 @@ class _Fold:
     ) -> None:
         self.context, self.operation, self.type, self._rounding = context, operation, type, rounding
         self._watches = type.is_float and operation in ("min", "max")
+        self._block_type, self._may_stop = type, False
+
+    @classmethod
+    def of(cls, context: Context, operation: str, rank: int, item: Item) -> tuple["Fold", Item, Type]:
+        """The fold for some terms, those as elements of an array, and the result's type."""
+        element, (own, _), _ = scratch.tried(context, rank, item)
+        with context.appending_to(trial := list[Statement]()):
+            if own == BOOL:
+                element(tuple(Value(INT64) for _ in range(rank)))
+        is_extreme = operation in ("min", "max")
+        if is_extreme and own == BOOL:
+            operation = {"min": "and", "max": "or"}[operation]
+        way = cls(context, operation, _accumulating(operation, own))
+        if operation == "add" and own.kind in "biu" and own.bits <= 16:
+            way._block_type = UINT16 if own == BOOL else INT32
+        may_raise = any(isinstance(s, Check) for s in walk(Region(trial, ())))
+        way._may_stop = operation in ("and", "or") and not may_raise
+        return way, element, own if is_extreme else way.type
 
     @property
-    def wide(self) -> "_Fold":
+    def wide(self) -> "Fold":
         """That for partial results."""
         wider = {FLOAT32: FLOAT64, elements.COMPLEX64: elements.COMPLEX128}
         type = wider.get(self.type, self.type) if self.operation == "add" else self.type
-        return _Fold(self.context, self.operation, type)
+        return Fold(self.context, self.operation, type)
 
     @property
     def start(self) -> AbstractValue:
@@ -96,7 +116,8 @@ class _Fold:
     def by_blocks(self, firsts: Sequence[Operand], sizes: Sequence[Operand], item: Item) -> Number:
         """Over the part of a shape that starts at `firsts`. The result has the wide type."""
         context, let, wide = self.context, self.context.let, self.wide
-        reordered = _Fold(context, self.operation, self.type, "fast")
+        reordered = Fold(context, self.operation, self._block_type, "fast")
+        is_short = self._may_stop or (self.operation == "add" and self.type.kind in "fc")
         bits, factors, position = Value(INT64), dict[Operand, None](), len(context.body)
         length = let("shl", integer(1), bits)
         blocks = let("shr", let("add", sizes[-1], let("sub", length, integer(1))), bits)
@@ -113,66 +134,69 @@ class _Fold:
                 return found
 
             count = let("min", length, let("sub", sizes[-1], done))
+            if self._may_stop:
+                is_open = let("eq", cast(Scalar, state).operand, cast(Scalar, self.start).operand)
+                count = let("select", is_open, count, integer(0))
             return wide.step(state, reordered.in_order((count,), term))
 
         total = wide.result(vectors.repeat(context, (*sizes[:-1], blocks), block, wide.start))
         with context.appending_to(ahead := list[Statement]()):
-            chosen = loops.count_of(context, (integer(_BLOCK_BITS), *factors))
-            context.emit(Let(bits, "convert", (chosen,), context.at))
+            most = integer(_SHORT_BITS if is_short else _LONG_BITS)
+            context.emit(Let(bits, "convert", (loops.count_of(context, (most, *factors)),), context.at))
         context.body[position:position] = ahead
         return total
 
-    def in_chunks(self, sizes: Sequence[Operand], item: Item) -> Number:
-        """Their number follows from the shape alone, so threads do not change the result."""
-        context, let, wide = self.context, self.context.let, self.wide
-        axis = next(n for n, size in enumerate(sizes) if size != integer(1))
-        wanted = let("shr", loops.count_of(context, sizes), integer(_CHUNK_BITS))
-        most = let("min", sizes[axis], integer(_MOST_CHUNKS))
-        chunks = let("max", let("min", wanted, most), integer(1))
-        each = let("udiv", let("add", sizes[axis], let("sub", chunks, integer(1))), chunks)
-        whole = (*sizes[:axis], each, *sizes[axis + 1 :])
+    def in_chunks(self, chunks: "_Chunks", item: Item) -> Item:
+        """The result for each."""
 
         def chunk(index: Index) -> AbstractValue:
-            first = let("mul", index[0], each)
-            firsts = [first if n == axis else integer(0) for n in range(len(sizes))]
-            count = let("min", each, let("sub", sizes[axis], first))
-            _note(context, whole)
-            return self.by_blocks(firsts, (*sizes[:axis], count, *sizes[axis + 1 :]), item)
+            note_loop(self.context, chunks.each)
+            return self.by_blocks(*chunks.part(index[0]), item)
 
-        partial = _tabulated(context, chunks, wide.type, chunk, loops.ALONE)
-        return wide.in_order((chunks,), partial)
-
-    def in_stages(self, sizes: Sequence[Operand], item: Item, stages: Sequence[int]) -> Number:
-        """Neighbouring items take neighbouring terms."""
-        if not stages:
-            return self.in_order(sizes, item)
-        context, let = self.context, self.context.let
-        total = loops.count_of(context, sizes)
-        items = let("min", total, integer(stages[0]))
-
-        def share(own: Index) -> AbstractValue:
-            def term(turn: Index) -> AbstractValue:
-                position, index = let("add", own[0], let("mul", turn[0], integer(stages[0]))), []
-                for size in sizes[:0:-1]:
-                    index.append(let("urem", position, size))
-                    position = let("udiv", position, size)
-                return item((position, *index[::-1]))
-
-            left = let("add", let("sub", total, own[0]), integer(stages[0] - 1))
-            return self.by_blocks((integer(0),), (let("udiv", left, integer(stages[0])),), term)
-
-        partial = _tabulated(context, items, self.wide.type, share, "")
-        return self.wide.in_stages((items,), partial, stages[1:])
+        array = memory.allocate(self.context, (chunks.count,), self.wide.type)
+        source = scratch.computing(array, chunk)
+        stores.write(self.context, array, source, f"restricted {loops.ALONE}")
+        return functools.partial(vectors.element, self.context, array)
 
 
-def _tabulated(context: Context, count: Operand, type: Type, compute: Item, traits: str) -> Item:
-    array = memory.allocate(context, (count,), type)
-    source = scratch.computing(array, compute)
-    stores.write(context, array, source, f"restricted {traits}")
-    return functools.partial(vectors.element, context, array)
+class _Chunks:
+    """Parts of a shape, in C order. They follow from it alone, so threads do not change a result.
+
+    The first axis is cut, and the last too if the others have too few elements.
+    """
+
+    def __init__(self, context: Context, sizes: Sequence[Operand]) -> None:
+        let, one = context.let, integer(1)
+        self._context, self._sizes, self.each = context, sizes, list(sizes)
+        wanted = let("shr", loops.count_of(context, sizes), integer(_CHUNK_BITS))
+        wanted = let("min", wanted, integer(_MOST_CHUNKS))
+        self._first = next(n for n, size in enumerate(sizes) if size != one)
+        self.count, self._cuts = self._cut(self._first, wanted), cast(Operand, one)
+        if self._first < len(sizes) - 1:
+            is_line = let("eq", loops.count_of(context, sizes[self._first + 1 : -1]), one)
+            left = let("select", is_line, let("udiv", wanted, self.count), one)
+            self._cuts = self._cut(-1, left)
+            self.count = let("mul", self.count, self._cuts)
+
+    def _cut(self, axis: int, wanted: Operand) -> Operand:
+        let, size = self._context.let, self._sizes[axis]
+        count = let("max", let("min", wanted, size), integer(1))
+        self.each[axis] = let("udiv", let("add", size, let("sub", count, integer(1))), count)
+        return count
+
+    def part(self, number: Operand) -> tuple[list[Operand], list[Operand]]:
+        """Its first index, and its shape."""
+        let, sizes = self._context.let, list(self._sizes)
+        firsts: list[Operand] = [integer(0)] * len(sizes)
+        places = {len(sizes) - 1: let("urem", number, self._cuts)}
+        for axis, place in (places | {self._first: let("udiv", number, self._cuts)}).items():
+            firsts[axis] = let("mul", place, self.each[axis])
+            sizes[axis] = let("min", self.each[axis], let("sub", sizes[axis], firsts[axis]))
+        return firsts, sizes
 
 
-def _note(context: Context, sizes: Sequence[Operand]) -> None:
+def note_loop(context: Context, sizes: Sequence[Operand]) -> None:
+    """Each item of the open region loops over this shape, which decides if threads pay."""
     if context.host is not None:
         context.host.reduced.append(tuple(sizes))
 
@@ -183,39 +207,108 @@ def _accumulating(operation: str, type: Type) -> Type:
     return FLOAT32 if type == FLOAT16 else type
 
 
+def require_terms(context: Context, sizes: Sequence[Operand]) -> None:
+    context.check(context.let("lt", integer(0), loops.count_of(context, sizes)), "ValueError", EMPTY)
+
+
 def fold(context: Context, operation: str, sizes: Sequence[Operand], item: Item) -> Number:
     """The "add", "mul", "min", "max", "and" or "or" of `item(index)` over a shape."""
-    element, (own, _), _ = scratch.tried(context, len(sizes), item)
-    is_extreme, total = operation in ("min", "max"), loops.count_of(context, sizes)
-    if is_extreme:
-        elements.real(context, elements.cast(context, literal(0), (own, False)), "an element")
-        context.check(context.let("lt", integer(0), total), "ValueError", EMPTY)
-        operation = {"min": "and", "max": "or"}[operation] if own == BOOL else operation
-    way = _Fold(context, operation, _accumulating(operation, own))
+    known = context.open_arrays
+    on_fold, known.on_fold = known.on_fold, None  # It is not for those within the terms.
+    try:
+        way, element, type = Fold.of(context, operation, len(sizes), item)
+        return dtypes.as_type(context, _folded(way, sizes, element, on_fold), type)
+    finally:
+        known.on_fold = on_fold
 
-    def typed(compute: Callable[..., Number], *given: object) -> Number:
-        return dtypes.as_type(context, compute(*given), own if is_extreme else way.type)
 
-    is_few = context.let("le", total, integer(_FEW))
-    if isinstance(is_few, Constant) and is_few.value:
-        return typed(way.in_order, sizes, element)
+def _folded(
+    way: Fold, sizes: Sequence[Operand], item: Item, on_fold: Callable[..., Number] | None
+) -> Number:
+    context, wide = way.context, way.wide
+    is_few = context.let("le", loops.count_of(context, sizes), integer(_FEW))
+    if is_few == TRUE:
+        return way.in_order(sizes, item)
+    if on_fold:
+        return on_fold(way, sizes, item)
     if not context.on_host:
-        _note(context, sizes)
-        return typed(way.by_blocks, [integer(0)] * len(sizes), sizes, element)
+        note_loop(context, sizes)
+        return way.by_blocks([integer(0)] * len(sizes), sizes, item)
     if is_offloaded(context.job):
-        return typed(way.in_stages, sizes, element, _STAGES)
-    few, many = (functools.partial(typed, f, sizes, element) for f in (way.in_order, way.in_chunks))
+        from treadle.compiler.frontend.host import split_reductions
+
+        return split_reductions.whole(way, sizes, item)
+
+    def few() -> AbstractValue:
+        return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
+
+    def many() -> AbstractValue:
+        chunks = _Chunks(context, sizes)
+        return wide.in_order((chunks.count,), way.in_chunks(chunks, item))
+
     return cast(Number, flow.choose(context, is_few, few, many))
 
 
 def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: Item) -> Number:
-    """That of the first "min" or "max" element, or else of the first NaN. It takes two passes."""
-    let, best = context.let, cast(Scalar, fold(context, name, sizes, item)).operand
+    """That of the first "min" or "max" element, or else of the first NaN.
 
-    def position(index: Index) -> AbstractValue:
-        number = cast(Scalar, dtypes.strong(context, item(index))).operand
-        is_best = let("or", let("eq", number, best), let("ne", number, number))
-        here = flat_position(context, index, sizes)
-        return Scalar(let("select", is_best, here, integer(INT64.greatest)))
+    It takes two passes, of which on a CPU the second needs only one chunk.
+    """
+    let, first = context.let, Fold(context, "min", INT64)
 
-    return fold(context, "min", sizes, position)
+    def positions(best: Number, shape: tuple[Operand, ...], item: Item) -> Item:
+        def position(index: Index) -> AbstractValue:
+            number = dtypes.as_type(context, item(index), cast(Scalar, best).type)
+            own, wanted = cast(Scalar, number).operand, cast(Scalar, best).operand
+            is_best = let("or", let("eq", own, wanted), let("ne", own, own))
+            here = flat_position(context, index, shape)
+            return Scalar(let("select", is_best, here, integer(INT64.greatest)))
+
+        return position
+
+    is_few = let("le", loops.count_of(context, sizes), integer(_FEW)) == TRUE
+    if is_few or is_offloaded(context.job):
+        best = fold(context, name, sizes, item)
+        return fold(context, "min", sizes, positions(best, sizes, item))
+    (way, element, _), chunks = Fold.of(context, name, len(sizes), item), _Chunks(context, sizes)
+    shape, bests = (chunks.count,), way.in_chunks(chunks, element)
+    best = way.in_order(shape, bests)
+    chunk = cast(Scalar, first.in_order(shape, positions(best, shape, bests))).operand
+    with context.in_region():
+        return first.by_blocks(*chunks.part(chunk), positions(best, sizes, element))
+
+
+def of_complex(context: Context, name: str, sizes: tuple[Operand, ...], item: Item) -> Tuple:
+    """The "min" or "max" element and its position, by one loop."""
+    beats = np.less if name == "min" else np.greater
+
+    def step(index: Index, state: AbstractValue) -> AbstractValue:
+        let, new, (best, _) = context.let, dtypes.strong(context, item(index)), state.children()
+        tests = (beats, new, best), (np.not_equal, new, new), (np.equal, best, best)
+        wins, is_nan, is_open = (
+            operators.truth(context, dtypes.apply(context, ufunc, pair)) for ufunc, *pair in tests
+        )
+        here = Scalar(flat_position(context, index, sizes))
+        taken = let("and", is_open, let("or", wins, is_nan))
+        return flow.choose(context, taken, lambda: Tuple((new, here)), lambda: state)
+
+    with context.in_region():
+        start = Tuple((dtypes.strong(context, item((integer(0),) * len(sizes))), Scalar(integer(0))))
+        return cast(Tuple, vectors.repeat(context, sizes, step, start))
+
+
+def collapsed(context: Context, grid: AbstractValue, axes: Sequence[int]) -> tuple[Operand, ...]:
+    """The sizes of some axes. Where all that it reads is evenly spaced, the last takes them all."""
+    let, whole, reads = context.let, vectors.sizes_of(grid), scratch.arrays_in(grid)
+    sizes = tuple(whole[axis] for axis in axes)
+    is_plain = scratch.is_pointwise(grid) and all(len(r.shape) == len(whole) for r in reads)
+    if len(axes) < 2 or not is_plain or all(isinstance(size, Constant) for size in sizes):
+        return sizes
+    follows = let("lt", integer(1), sizes[-1])
+    for read in reads:
+        wanted = layouts.packed_strides(context, sizes, read.strides[axes[-1]])
+        for axis, size, stride in zip(axes, sizes, wanted, strict=True):
+            same = let("eq", read.shape[axis], size), let("eq", read.strides[axis], stride)
+            follows = let("and", follows, let("and", *same))
+    merged = (*[integer(1)] * (len(axes) - 1), loops.count_of(context, sizes))
+    return tuple(let("select", follows, *pair) for pair in zip(merged, sizes, strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.compiler.frontend import builtins, calls, elements, flow, iteration, operators, sizes
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.static_arrays import arrangement, scratch, vectors
+from treadle.compiler.frontend.static_arrays import arrangement, layouts, scratch, striding, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index
 from treadle.compiler.frontend.values import (
     NONE,
@@ -33,6 +33,7 @@ from treadle.language import values
 
 _ZERO, _ONE, _UNSET = literal(0), literal(1), literal(0)
 _DEFAULT: Kind = (FLOAT64, False)
+_DISAGREE = "`np.concatenate` needs arrays that agree on every other axis"
 
 
 def _kind(context: Context, dtype: AbstractValue) -> Kind | None:
@@ -55,8 +56,21 @@ def as_grid(context: Context, aval: AbstractValue, function: str) -> Grid:
 
 
 @handles(np.array)
-def _array(context: Context, object: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
-    return vectors.duplicate(context, object, _kind(context, dtype))
+def _array(
+    context: Context,
+    object: AbstractValue,
+    dtype: AbstractValue = NONE,
+    *,
+    ndmin: AbstractValue = _ZERO,
+) -> AbstractValue:
+    made = vectors.duplicate(context, object, _kind(context, dtype))
+    if context.on_host and isinstance(made, Scalar | Complex):
+        made = _filled(context, (), made, None)
+    spare = operators.known_integer(context, ndmin, "`ndmin`") - len(vectors.sizes_of(made))
+    if spare <= 0:
+        return made
+    axes = Tuple(tuple(map(literal, range(spare))))
+    return calls.call(context, StaticObject(np.expand_dims), (made, axes))
 
 
 @handles(np.copy)
@@ -67,12 +81,12 @@ def _copy(context: Context, a: AbstractValue) -> AbstractValue:
 @handles(np.astype)
 def _astype(context: Context, x: AbstractValue, dtype: AbstractValue) -> AbstractValue:
     kind = _kind(context, dtype)
-    if kind is None or not kind[0].is_integer:
+    if kind is None or not kind[0].is_integer or (context.follows_numpy and isinstance(x, Array)):
         return vectors.duplicate(context, x, kind)
     return vectors.elementwise(context, lambda n: elements.cast_explicitly(context, n, kind), x)
 
 
-@handles(np.asarray)
+@handles(np.asarray, np.asanyarray)
 def _asarray(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
     kind = _kind(context, dtype)
     if isinstance(a, Scalar | Complex) and kind is None:
@@ -88,6 +102,8 @@ def _asarray(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) ->
 @handles(np.ascontiguousarray)
 def _contiguous(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
     grid = as_grid(context, _asarray(context, a, dtype), "np.ascontiguousarray")
+    if isinstance(grid, Array) and context.on_host:
+        return striding.contiguous(context, grid)
     if isinstance(grid, Array):
         step: Operand = integer(grid.dtype.size)
         strides = grid.strides
@@ -101,6 +117,13 @@ def _contiguous(context: Context, a: AbstractValue, dtype: AbstractValue = NONE)
             context.let("mul", step, size),
         )
     return flow.choose(context, packed, lambda: grid, lambda: vectors.duplicate(context, grid))
+
+
+@handles(np.asfortranarray)
+def _fortran(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
+    transpose = StaticObject(np.transpose)
+    turned = _contiguous(context, calls.call(context, transpose, (a,)), dtype)
+    return calls.call(context, transpose, (turned,))
 
 
 @handles(values.vector)
@@ -117,7 +140,7 @@ def _vector(context: Context, source: AbstractValue, size: AbstractValue) -> Abs
 
 
 def _filled(
-    context: Context, sizes: tuple[Operand, ...], value: AbstractValue, kind: Kind | None
+    context: Context, sizes: tuple[Operand, ...], value: AbstractValue, kind: Kind | None, order: layouts.Order = ()
 ) -> AbstractValue:
     if (
         context.on_host
@@ -127,14 +150,15 @@ def _filled(
     ):
         from treadle.compiler.frontend.host import memory
 
-        return memory.blank(context, sizes, kind[0], value is _ZERO)
+        return memory.blank(context, sizes, kind[0], value is _ZERO, order)
     value = vectors.assignable(context, sizes, value)
 
     def item(index: Index) -> AbstractValue:
         number = vectors.element(context, value, index)
         return number if kind is None else elements.cast(context, number, kind)
 
-    return vectors.make(context, sizes, item, (value,), True)
+    make = scratch.computed if context.on_host else vectors.make
+    return make(context, sizes, item, (value,), True, order)
 
 
 @handles(np.full)
@@ -153,10 +177,12 @@ def _full_like(
     *,
     shape: AbstractValue = NONE,
 ) -> AbstractValue:
-    grid = as_grid(context, a, "np.full_like")
+    if context.on_host and isinstance(a, Scalar | Complex):
+        a = _array(context, a)
+    grid = a if isinstance(a, Array) and not a.shape else as_grid(context, a, "np.full_like")
     kind = _kind(context, dtype) or vectors.kind_of(grid)
     own = vectors.sizes_of(grid) if is_none(shape) else vectors.sizes_from(context, shape)
-    return _filled(context, own, fill_value, kind)
+    return _filled(context, own, fill_value, kind, layouts.common_order((grid,), len(own)))
 
 
 def _constant_fill(function: Any, like: Any, value: Scalar) -> None:
@@ -193,7 +219,8 @@ def _eye(
 
     def item(index: Index) -> AbstractValue:
         diagonal = Scalar(context.let("sub", index[1], index[0]), True)
-        return elements.cast(context, operators.binary(context, "==", diagonal, k), kind)
+        is_on = operators.truth(context, operators.binary(context, "==", diagonal, k))
+        return vectors.select(context, is_on, *(elements.cast(context, n, kind) for n in (_ONE, _ZERO)))
 
     return vectors.make(context, shape, item, ())
 
@@ -202,7 +229,19 @@ handles(np.identity)(lambda context, n, dtype=NONE: _eye(context, n, dtype=dtype
 
 
 @handles(np.arange)
-def _arange(context: Context, *bounds: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
+def _arange(
+    context: Context,
+    *bounds: AbstractValue,
+    dtype: AbstractValue = NONE,
+    start: AbstractValue | None = None,
+    stop: AbstractValue | None = None,
+    step: AbstractValue | None = None,
+) -> AbstractValue:
+    bounds = (*bounds, *(bound for bound in (start, stop) if bound))
+    if len(bounds) == 4:
+        bounds, dtype = bounds[:3], bounds[3]
+    if step:
+        bounds = (*[_ZERO] * (len(bounds) == 1), *bounds, step)
     if 0 < len(bounds) < 4 and any(isinstance(n, Scalar) and n.type.is_float for n in bounds):
         from treadle.compiler.frontend.static_arrays import library
         from treadle.language.ndarrays import shapes
@@ -233,13 +272,14 @@ def _concatenate(
     if len(ranks) != 1:
         context.fail("`np.concatenate` needs arrays with the same number of axes, and at least one")
     first = 0 if is_none(axis) else axis_of(context, grids[0], axis)
+    if context.on_host:
+        return _joined_in_place(context, cast(list[Array], grids), first)
     order = [first, *(n for n in range(ranks.pop()) if n != first)]
     grids = [arrangement.rearranged(context, grid, [[n] for n in order]) for grid in grids]
     length, *others = vectors.sizes_of(grids[0])
     for own, *rest in map(vectors.sizes_of, grids[1:]):
-        what = "`np.concatenate` needs arrays that agree on every other axis"
         others = [
-            vectors.require_equal(context, *pair, what) for pair in zip(others, rest, strict=True)
+            vectors.require_equal(context, *pair, _DISAGREE) for pair in zip(others, rest, strict=True)
         ]
         length = context.let("add", length, own)
         context.open_arrays.joined.add(length)
@@ -269,6 +309,18 @@ def _concatenate(
     )
 
 
+def _joined_in_place(context: Context, arrays: Sequence[Array], axis: int) -> Array:
+    """Each is computed where it belongs."""
+    let, shape = context.let, list(arrays[0].shape)
+    for array in arrays[1:]:
+        for n, pair in enumerate(zip(shape, array.shape, strict=True)):
+            shape[n] = let("add", *pair) if n == axis else vectors.require_equal(context, *pair, _DISAGREE)
+    parts = [scratch.fused(context, array) for array in arrays]
+    joined = scratch.allocate(context, shape, arrangement.common_kind(context, arrays)[0])
+    scratch.filled(context, lambda: arrangement.write_in_turn(context, joined, parts, axis))
+    return joined
+
+
 def axis_of(context: Context, grid: AbstractValue, axis: AbstractValue) -> int:
     number, rank = operators.known_integer(context, axis, "an axis"), len(vectors.sizes_of(grid))
     if not -rank <= number < rank:
@@ -283,17 +335,23 @@ def flat_position(context: Context, index: Index, sizes: tuple[Operand, ...]) ->
     return position
 
 
+def unravelled(context: Context, position: Operand, sizes: Sequence[Operand]) -> Index:
+    """The inverse of `flat_position`."""
+    index: list[Operand] = []
+    for size in sizes[:0:-1]:
+        index.insert(0, context.let("urem", position, size))
+        position = context.let("udiv", position, size)
+    return (position, *index)
+
+
 def _in_order(
     context: Context, grid: AbstractValue, shape: tuple[Operand, ...]
 ) -> Callable[[Index], AbstractValue]:
     """The elements of a grid, by their indices in another shape."""
 
     def item(index: Index) -> AbstractValue:
-        position, own = flat_position(context, index, shape), []
-        for size in vectors.sizes_of(grid)[:0:-1]:
-            own.append(context.let("urem", position, size))
-            position = context.let("udiv", position, size)
-        return vectors.element(context, grid, [position, *own[::-1]])
+        position = flat_position(context, index, shape)
+        return vectors.element(context, grid, unravelled(context, position, vectors.sizes_of(grid)))
 
     return item
 
@@ -304,8 +362,11 @@ def _count(context: Context, shape: Sequence[Operand]) -> Operand:
 
 def flattened(context: Context, aval: AbstractValue, /) -> AbstractValue:
     """`aval.flatten()`, which is a copy."""
-    grid = scratch.fused(context, vectors.operand(context, aval))
+    grid = vectors.operand(context, aval)
     shape = (_count(context, vectors.sizes_of(grid)),)
+    if context.on_host and isinstance(grid, Array) and len(grid.shape) > 1:
+        return layouts.as_packed(context, striding.copied(context, grid), shape)
+    grid = scratch.fused(context, grid)
     return vectors.make(context, shape, _in_order(context, grid, shape), (grid,))
 
 
@@ -313,7 +374,8 @@ def flattened(context: Context, aval: AbstractValue, /) -> AbstractValue:
 def _reshape(
     context: Context, a: AbstractValue, /, shape: AbstractValue, *rest: AbstractValue
 ) -> AbstractValue:
-    grid = as_grid(context, Tuple((a,)) if isinstance(a, Scalar | Complex) else a, "reshape")
+    a = Tuple((a,)) if isinstance(a, Scalar | Complex) else a
+    grid = a if isinstance(a, Array) and context.on_host else as_grid(context, a, "reshape")
     given = Tuple((shape, *rest)) if rest else shape
     if isinstance(grid, Array):
         return _reshaped_array(context, grid, given.items if isinstance(given, Tuple) else (given,))
@@ -336,16 +398,18 @@ def _reshaped_array(
         vectors.sizes_from(context, Tuple(tuple(s for n, s in enumerate(given) if n not in free)))
     )
     if free:
-        shape.insert(free[0], let("udiv", count, let("max", _count(context, shape), integer(1))))
+        rest = _count(context, shape)
+        if context.follows_numpy:
+            context.check(let("ne", rest, integer(0)), "ValueError", "a size of -1 is ambiguous beside 0")
+        shape.insert(free[0], let("udiv", count, let("max", rest, integer(1))))
     if (total := _count(context, shape)) is not count:
         message = ("cannot reshape an array of size ", count, " into a shape of size ", total)
         context.check(let("eq", total, count), "ValueError", *message)
+    if context.on_host:
+        return striding.reshaped(context, array, shape)
 
     def strides_for(own: Sequence[Operand]) -> tuple[Operand, ...]:
-        strides = list(array.strides[-1:])
-        for size in own[:0:-1]:
-            strides.insert(0, let("mul", strides[0], size))
-        return tuple(strides[: len(own)])
+        return layouts.packed_strides(context, own, array.strides[-1])
 
     even: Operand = TRUE
     for size, own, packed in zip(
@@ -373,5 +437,8 @@ def reshape_in_place(context: Context, array: Array, shape: AbstractValue) -> No
 @handles(np.ravel)
 def _ravel(context: Context, a: AbstractValue, how: AbstractValue = NONE, /) -> AbstractValue:
     if is_none(how):
+        if context.on_host and isinstance(a, Array):
+            count = _count(context, a.shape)
+            return layouts.as_packed(context, striding.contiguous(context, a), (count,))
         return _reshape(context, a, literal(-1))
     return calls.call(context, StaticObject(np.ravel), (a,), {"order": how})

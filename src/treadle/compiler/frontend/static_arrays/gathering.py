@@ -1,12 +1,12 @@
 """What NumPy calls advanced indexing: subscripts with arrays of indices, or with masks."""
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, subscripts
+from treadle.compiler.frontend import calls, elements, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import indexing, masks, overlap, scratch, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index, sizes_of
@@ -25,6 +25,7 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Operand
 from treadle.compiler.ir.promotion import is_logical
+from treadle.compiler.ir.types import INT64
 
 _WHOLE = Compound("slice", (NONE, NONE, NONE))
 
@@ -57,11 +58,19 @@ def _is_constant(mask: AbstractValue) -> bool:
     )
 
 
+def _as_indices(context: Context, item: AbstractValue) -> AbstractValue:
+    if isinstance(item, Tuple) and not item.items:
+        return vectors.duplicate(context, item, (INT64, False))
+    if isinstance(item, Compound) and item.kind == "range":
+        return calls.call(context, StaticObject(np.arange), item.arguments)
+    is_list = isinstance(item, Tuple | Stack)
+    return vectors.operand(context, item) if is_list else elements.unwrapped(context, item)
+
+
 def _keys(context: Context, owner: Grid, key: AbstractValue, name: str) -> list[AbstractValue]:
     """One for each axis, and `None`s. A mask of some axes counts for each."""
     given = [
-        vectors.operand(context, item) if isinstance(item, Tuple | Stack) else item
-        for item in (key.items if type(key) is Tuple else (key,))
+        _as_indices(context, item) for item in (key.items if type(key) is Tuple else (key,))
     ]
     spread = [item for item in given for _ in range(len(sizes_of(item)) if _is_mask(item) else 1)]
     keys, skipped = subscripts.split_key(context, Tuple(tuple(spread)), len(sizes_of(owner)), name)
@@ -127,23 +136,28 @@ def _before(context: Context, owner: Grid, keys: list[AbstractValue], name: str)
     return part
 
 
-def get(context: Context, owner: Grid, key: AbstractValue, name: str) -> AbstractValue:
-    """`owner[key]`, which is a copy."""
-    keys = _keys(context, owner, key, name)
-    if mask := _whole_mask(context, owner, keys):
-        return masks.get(context, _before(context, owner, keys, name), mask)
-    plan = _plan(context, owner, keys)
+class Places(NamedTuple):
+    """The elements that a subscript with arrays of indices selects."""
+
+    part: AbstractValue  # what its other items select
+    sizes: tuple[Operand, ...]  # of the selection
+    indexed: slice  # those of them that the arrays of indices broadcast to
+    axes: list[int]  # of `part`, to which those apply
+    grids: list[AbstractValue]
+    locate: Callable[[Index], list[Operand]]  # from an index of the selection to one of `part`
+
+
+def _places(
+    context: Context, owner: Grid, plan: _Plan, name: str, read: Callable[[AbstractValue], AbstractValue]
+) -> Places:
     is_whole = all(item is _WHOLE or subscripts.is_ellipsis(item) for item in plan.keys)
     part = owner if is_whole else subscripts.get(context, owner, Tuple(tuple(plan.keys)), name)
     own, taken = sizes_of(part), [each.kept for each in plan.indices]
     others = [size for axis, size in enumerate(own) if axis not in taken]
-    grids = [
-        vectors.stretched(context, scratch.fused(context, each.grid), plan.shape)
-        for each in plan.indices
-    ]
+    grids = [vectors.stretched(context, read(each.grid), plan.shape) for each in plan.indices]
     end, checks = plan.place + len(plan.shape), context.frame.checks
 
-    def item(index: Index) -> AbstractValue:
+    def locate(index: Index) -> list[Operand]:
         inner = [*index[: plan.place], *index[end:]]
         for each, grid in zip(plan.indices, grids, strict=True):
             given = vectors.element(context, grid, index[plan.place : end])
@@ -151,10 +165,36 @@ def get(context: Context, owner: Grid, key: AbstractValue, name: str) -> Abstrac
                 each.kept,
                 subscripts.checked_index(context, sizes_of(owner), each.axis, given, name, checks),
             )
-        return vectors.element(context, part, inner)
+        return inner
 
     sizes = (*others[: plan.place], *plan.shape, *others[plan.place :])
-    return vectors.make(context, sizes, item, (part, *grids))
+    return Places(part, sizes, slice(plan.place, end), taken, grids, locate)
+
+
+def scatter(
+    context: Context, owner: Array, key: AbstractValue, value: AbstractValue | None, name: str, ufunc: Any = None
+) -> None:
+    """In host code, `owner[key] = value`, or `ufunc.at(owner, key, value)`."""
+    from treadle.compiler.frontend.host import scatters
+
+    keys = _keys(context, owner, key, name)
+    read = functools.partial(scatters.apart, context, owner)
+    places = _places(context, owner, _plan(context, owner, keys), name, read)
+    given = {item for item in keys if subscripts.holds_indices(item)}
+    is_unique = len(given) == 1 and _is_mask(given.pop())
+    scatters.scatter(context, places, value, ufunc, is_unique)
+
+
+def get(context: Context, owner: Grid, key: AbstractValue, name: str) -> AbstractValue:
+    """`owner[key]`, which is a copy."""
+    keys = _keys(context, owner, key, name)
+    if mask := _whole_mask(context, owner, keys):
+        return masks.get(context, _before(context, owner, keys, name), mask)
+    read = functools.partial(scratch.fused, context)
+    part, sizes, *_, grids, locate = _places(context, owner, _plan(context, owner, keys), name, read)
+    return vectors.make(
+        context, sizes, lambda index: vectors.element(context, part, locate(index)), (part, *grids)
+    )
 
 
 def put(context: Context, owner: Grid, key: AbstractValue, value: AbstractValue, name: str) -> Grid:
@@ -169,6 +209,9 @@ def put(context: Context, owner: Grid, key: AbstractValue, value: AbstractValue,
         return indexing.replaced(
             context, owner, Tuple(tuple(k for k in keys if isinstance(k, Scalar))), changed, name
         )
+    if context.on_host and isinstance(owner, Array):
+        scatter(context, owner, key, value, name)
+        return owner
     plan = _plan(context, owner, keys)
     own = sizes_of(subscripts.get(context, owner, Tuple(tuple(plan.keys)), name))
     others = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from treadle.compiler.frontend import builtins, calls, elements, flow, heap, items, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.static_arrays import mutation, vectors
+from treadle.compiler.frontend.static_arrays import layouts, mutation, striding, vectors
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
@@ -39,6 +39,8 @@ def call(
         return calls.call(context, StaticObject(function), given, rest)
 
     is_ufunc, out = isinstance(function, np.ufunc), keywords.get("out")
+    if isinstance(out, Tuple) and len(out.items) == 1:
+        out = out.items[0]
     if (dtype := keywords.get("dtype")) is not None:
         if is_ufunc or function in _CAST_BEFORE:
             count = getattr(function, "nin", 1) * (not is_none(dtype))
@@ -52,10 +54,16 @@ def call(
             return result if is_none(dtype) else run(np.astype, result, dtype)
     if is_ufunc and out and not is_none(out) and keywords.keys() == {"out", "where"}:
         return stored(context, _where(context, function, arguments, keywords["where"], out), out)
+    if isinstance(out, Tuple) and len(out.items) == getattr(function, "nout", 1):
+        pairs = zip(run(function, *arguments, without="out").children(), out.items, strict=True)
+        return Tuple(tuple(stored(context, *pair) for pair in pairs))
     if out is not None:
         result = run(function, *arguments, without="out")
         return result if is_none(out) else stored(context, result, out)
     if (order := keywords.get("order")) is not None:
+        if context.on_host and function in _MAKERS and text_of(order) in ("C", "F", "K"):
+            made = run(function, *arguments, without="order")
+            return _in_order(context, made, text_of(order), any(made is each for each in arguments))
         if text_of(order) == "C" and function in (*_MAKERS, np.reshape, np.ravel):
             return run(function, *arguments, without="order")
         if function in (np.reshape, np.ravel) and text_of(order) == "F" and len(keywords) == 1:
@@ -69,6 +77,15 @@ def call(
         own = np.astype if function is np.astype else np.array
         return run(own if copies else np.asarray, *arguments, without="copy")
     return None
+
+
+def _in_order(context: Context, made: AbstractValue, name: str | None, is_old: bool) -> AbstractValue:
+    if not isinstance(made, Array) or name == "K":
+        return made
+    order = layouts.fortran(len(made.shape)) if name == "F" else ()
+    if is_old:
+        return striding.contiguous(context, made, order)
+    return made if layouts.order_of(made) == order else striding.copied(context, made, order)
 
 
 def _where(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -14,15 +15,18 @@ from treadle.compiler.frontend import (
     operators,
     sizes,
     static_objects,
+    subscripts,
 )
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.registry import Handler, handles
-from treadle.compiler.frontend.static_arrays import arrangement, reductions, vectors
+from treadle.compiler.frontend.static_arrays import arrangement, gathering, keywords, reductions, striding, vectors
 from treadle.compiler.frontend.static_arrays.functions import as_grid
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Closure,
     Complex,
     Compound,
     Method,
@@ -38,12 +42,14 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.language.ndarrays import (
     basis,
+    counting,
     factorisations,
     fourier,
     joining,
     matrices,
     ordering,
     polynomials,
+    scans,
     selection,
     shapes,
     statistics,
@@ -55,22 +61,24 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         broadcast_to flip fliplr flipud rot90 roll tile repeat pad meshgrid logspace
         fromfunction diagonal diag fill_diagonal triu tril kron resize
         indices tri vander geomspace trace diagflat broadcast_arrays
-        apply_along_axis fromiter""",
+        apply_along_axis fromiter atleast_3d rollaxis broadcast_shapes""",
     (np, joining): """
         append insert delete split array_split hsplit vsplit stack vstack hstack column_stack
-        block dstack""",
+        block dstack dsplit unstack""",
     (np, selection): """
         select piecewise choose take take_along_axis ix_ flatnonzero nonzero unravel_index isin
         array_equal digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
         tril_indices isposinf isneginf
+        put_along_axis place trim_zeros iscomplex isreal
         isscalar copyto putmask put diag_indices_from triu_indices_from tril_indices_from""",
     (np, ordering): """
         sort argsort unique median nanmedian quantile nanquantile percentile nanpercentile
-        partition argpartition lexsort""",
+        partition argpartition lexsort union1d intersect1d setdiff1d setxor1d""",
     (np, statistics): """
         nansum nanprod nanmean nanvar nanstd nanmin nanmax nanargmin nanargmax nancumsum nancumprod
         ptp average cov corrcoef cumsum cumprod diff gradient trapezoid convolve correlate
-        bincount histogram ediff1d unwrap""",
+        ediff1d unwrap""",
+    (np, counting): "bincount histogram histogram2d histogram_bin_edges",
     (np, fourier): "hanning hamming blackman",
     (np, polynomials): "polyder polyint",
     (np.lib.stride_tricks, shapes): "sliding_window_view",
@@ -93,7 +101,8 @@ _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "outer": selection.outer_of,
     "reduce": selection.reduce_of,
     "at": selection.at_of,
-    "accumulate": statistics.accumulate_of,
+    "accumulate": scans.accumulate_of,
+    "reduceat": scans.reduceat_of,
 }
 
 
@@ -123,6 +132,13 @@ def ufunc_method(ufunc: np.ufunc, name: str) -> Handler | None:
         return calls.call(context, StaticObject(_REDUCTIONS[ufunc]), (array, axis), named)
 
     def method(context: Context, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
+        if (out := named.pop("out", None)) and not is_none(out):
+            return keywords.stored(context, method(context, *avals, **named), out)
+        if name == "at" and context.on_host and len(avals) == ufunc.nin + 1:
+            array, key, *value = avals
+            if isinstance(array, Array) and subscripts.holds_indices(key):
+                gathering.scatter(context, array, key, next(iter(value), None), "an array", ufunc)
+                return NONE
         return call(_UFUNC_METHODS[name], context, StaticObject(ufunc), *avals, **named)
 
     return reduce if name == "reduce" and ufunc in _REDUCTIONS else method
@@ -138,7 +154,15 @@ def subscripted(context: Context, name: AbstractValue, key: AbstractValue) -> Ab
 def _on_elements(
     context: Context, function: AbstractValue, /, *avals: AbstractValue
 ) -> AbstractValue:
-    return vectors.elementwise(context, lambda *each: calls.call(context, function, each), *avals)
+    def compute(*numbers: AbstractValue) -> AbstractValue:
+        if context.follows_numpy:  # NumPy hands it Python's numbers.
+            numbers = tuple(elements.as_python(context, number) for number in numbers)
+        return calls.call(context, function, numbers)
+
+    result = vectors.elementwise(context, compute, *avals)
+    if context.follows_numpy:  # The function may read any array.
+        context.open_arrays.expressions.pop(result, None)
+    return result
 
 
 @handles(np.vectorize)
@@ -175,6 +199,21 @@ def _is_subdtype(context: Context, own: AbstractValue, other: AbstractValue, /) 
     return literal(bool(np.issubdtype(dtype, cls)))
 
 
+@handles(np.result_type, np.promote_types)
+def _result_type(context: Context, *avals: AbstractValue) -> AbstractValue:
+    from treadle.compiler.frontend.static_arrays import dtypes
+
+    kinds = [
+        vectors.kind_of(aval)
+        if isinstance(aval, Vector | Array)
+        else elements.kind_of(aval)
+        if isinstance(aval, Number)
+        else (builtins.dtype_of(context, aval), False)
+        for aval in avals
+    ]
+    return StaticObject(elements.numpy_dtype(dtypes.result_type(kinds)))
+
+
 def _is_complex(context: Context, x: AbstractValue, /) -> bool:
     x = vectors.operand(context, x)
     if isinstance(x, Vector | Array):
@@ -187,18 +226,50 @@ handles(np.isrealobj)(lambda context, x: literal(not _is_complex(context, x)))
 handles(np.fix)(lambda context, x: calls.call(context, StaticObject(np.trunc), (x,)))
 
 
+def _numbers(index: vectors.Index) -> Tuple:
+    return Tuple(tuple(Scalar(n, True) for n in index))
+
+
 @handles(basis.tabulated)
 def _tabulated(
-    context: Context, shape: AbstractValue, element: AbstractValue, like: AbstractValue
+    context: Context, shape: AbstractValue, element: AbstractValue, like: AbstractValue, reads: AbstractValue
 ) -> AbstractValue:
+    operands = reads.items if isinstance(reads, Tuple) and context.on_host else None
+    if operands is not None and isinstance(element, Closure):  # It may outlive its frame.
+        element = replace(element, captured=element.frame.variables | element.captured)
+
     def compute(index: vectors.Index) -> AbstractValue:
-        number = calls.call(context, element, (Tuple(tuple(Scalar(n, True) for n in index)),))
+        with context.unchecked():
+            number = calls.call(context, element, (_numbers(index),))
         if isinstance(like, Vector | Array):
             return elements.cast(context, number, vectors.kind_of(like))
         assert is_none(like)
         return number
 
-    return vectors.make(context, vectors.sizes_from(context, shape), compute)
+    return vectors.make(context, vectors.sizes_from(context, shape), compute, operands)
+
+
+@handles(basis.in_parallel)
+def _in_parallel(
+    context: Context, shape: AbstractValue, step: AbstractValue, turns: AbstractValue, alone: Scalar
+) -> AbstractValue:
+    from treadle.compiler.frontend.host import loops
+    from treadle.compiler.frontend.static_arrays import folds
+
+    own, inner = vectors.sizes_from(context, shape), vectors.sizes_from(context, turns)
+
+    def item(index: vectors.Index) -> None:
+        folds.note_loop(context, inner)
+        calls.call(context, step, (_numbers(index),))
+
+    loops.for_each(context, own, item, loops.ALONE if alone.known else "")
+    return NONE
+
+
+handles(basis.on_host)(lambda context: literal(context.on_host))
+handles(basis.is_offloaded)(lambda context: literal(context.on_host and is_offloaded(context.job)))
+handles(basis.on_elements)(lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals))
+handles(basis.stretched)(striding.broadcast_to)
 
 
 @handles(basis.is_small)

@@ -13,6 +13,7 @@ from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import (
     bools,
     elimination,
+    layouts,
     reductions,
     routines,
     scratch,
@@ -25,6 +26,7 @@ from treadle.compiler.frontend.static_arrays.vectors import Grid, Index, element
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
+    Array,
     Complex,
     Scalar,
     StaticObject,
@@ -77,11 +79,14 @@ def _by_loops(context: Context, a: Grid, b: Grid, conjugate: bool) -> AbstractVa
             x = element(context, first, (*index[: len(rows)], *along))
             y = element(context, second, (*along, *index[len(rows) :]))
             x = elements.conjugate(context, x) if conjugate else x
-            return operators.binary(context, "*", widened(context, x), widened(context, y))
+            return reductions.times(context, widened(context, x), widened(context, y))
 
         return as_product(context, accumulate(context, "+", (inner,), product), a, b)
 
-    return vectors.make(context, rows + columns, entry, (first, second))
+    matrix = b if columns else a
+    is_turned = isinstance(matrix, Array) and bool(layouts.order_of(matrix))
+    is_innermost = bool(columns) == is_turned
+    return reductions.of_folds(context, rows + columns, entry, (first, second), is_innermost)
 
 
 handles(np.matmul, np.linalg.matmul)(lambda context, a, b, /: matmul(context, a, b))

@@ -26,7 +26,7 @@ from treadle.compiler.frontend.values import (
     Vector,
     literal,
 )
-from treadle.compiler.ir.nodes import Operand, Statement, Value, integer
+from treadle.compiler.ir.nodes import FALSE, Operand, Statement, Value, integer
 from treadle.compiler.ir.types import INT64
 
 
@@ -55,6 +55,14 @@ def _packed(
     context: Context, mask: Mask, compute: Callable[[Index], AbstractValue], reads: Sequence[Array]
 ) -> Array:
     element, kind, cost = scratch.tried(context, len(mask.shape), compute)
+    known, reads = context.open_arrays, (*reads, *mask.reads)
+    if context.on_host:
+        from treadle.compiler.frontend.host import compaction
+
+        mask = compaction.ranked(context, mask)
+        array, fill = compaction.packed(context, mask, element, kind[0])
+        known.expressions[array] = Expression(element, fill, reads, cost, mask)
+        return array
     total = functools.reduce(functools.partial(context.let, "mul"), mask.shape)
     array = replace(scratch.allocate(context, (total,), kind[0]), weak=kind[1])
 
@@ -71,13 +79,12 @@ def _packed(
         )
 
     fill = scratch.filled(context, lambda: vectors.repeat(context, mask.shape, step, literal(0)))
-    known = context.open_arrays
     (count,) = fill.results
     known.windows[count] = Window(total)
     if (limit := scratch.limit_of(context, total)) is not None:
         known.limits[count] = limit
     result = replace(array, shape=(count,))
-    known.expressions[result] = Expression(element, fill, (*reads, *mask.reads), cost, mask)
+    known.expressions[result] = Expression(element, fill, reads, cost, mask)
     return result
 
 
@@ -168,7 +175,9 @@ def put(context: Context, target: Grid, given: Grid, value: AbstractValue) -> Gr
             _chosen, context, target, mask, compute or _in_turn(context, mask, value)
         )
         return cast(Vector, vectors.build(context, target.shape, item))
-
+    if context.on_host:
+        _put_on_host(context, memory_of, mask, value, compute, reads)
+        return target
     if compute and scratch.revise(
         context, target, reads, lambda old: functools.partial(_chosen, context, old, mask, compute)
     ):
@@ -189,12 +198,7 @@ def put(context: Context, target: Grid, given: Grid, value: AbstractValue) -> Gr
                 flow.branch(context, mask.keeps(index), assign, lambda: None)
             return NONE
 
-        if context.on_host:
-            from treadle.compiler.frontend.host import loops
-
-            loops.for_each(context, mask.shape, step)
-        else:
-            vectors.repeat(context, mask.shape, step)
+        vectors.repeat(context, mask.shape, step)
 
     def through_copies() -> None:
         copy = vectors.make(context, mask.shape, lambda index: Scalar(mask.keeps(index)))
@@ -219,6 +223,46 @@ def put(context: Context, target: Grid, given: Grid, value: AbstractValue) -> Gr
         safe = overlap.is_safe(context, memory_of, reads)
         flow.branch(context, safe, functools.partial(store, mask, compute), through_copies)
     return target
+
+
+def _put_on_host(
+    context: Context,
+    target: Array,
+    mask: Mask,
+    value: AbstractValue,
+    compute: Callable[[Index], AbstractValue] | None,
+    reads: Sequence[Array],
+) -> None:
+    """`compute` gives the value's element for an index of the target, if anything can."""
+    from treadle.compiler.frontend.host import compaction, stores
+    from treadle.compiler.frontend.static_arrays import broadcasting, striding
+
+    def in_step() -> None:
+        def step(index: Index) -> None:
+            assert compute is not None
+            assign = lambda: stores.store(context, target, index, value, compute(index))  # noqa: E731
+            flow.branch(context, mask.keeps(index), assign, lambda: None)
+
+        stores.for_each_element(context, target, step)
+
+    def by_rank() -> None:
+        """The ranks hold the mask as it is now, so only the value may need a copy."""
+        counted, source = compaction.ranked(context, mask), value
+        assert counted.ranks is not None
+        if compute and vectors.sizes_of(value) not in ((), (integer(1),)):
+            source = _packed(context, counted, compute, ())
+        elif compute:
+            source = compute(())
+        elif isinstance(value, Array) and not overlap.are_apart(context, target, value):
+            source = striding.copied(context, value)
+        source = broadcasting.fitted(context, source, (counted.ranks.total,), fuses=False)
+
+        def step(index: Index, rank: Operand) -> None:
+            stores.store(context, target, index, value, vectors.element(context, source, (rank,)))
+
+        compaction.for_each_selected(context, counted, step)
+
+    flow.branch(context, overlap.is_safe(context, target, reads) if compute else FALSE, in_step, by_rank)
 
 
 def _in_turn(

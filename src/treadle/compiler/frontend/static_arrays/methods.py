@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import accesses, attributes, calls, elements, iteration, operators
+from treadle.compiler.frontend import accesses, attributes, calls, elements, iteration, operators, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import arrangement, mutation, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Grid
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
     List,
     Method,
     Partial,
+    Scalar,
     StaticObject,
     Tuple,
     Vector,
@@ -31,12 +33,14 @@ _FUNCTIONS = (
     *("copy", "astype", "reshape", "ravel", "transpose", "conj", "conjugate", "clip", "round"),
     *("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "dot", "trace"),
     *("var", "std", "cumsum", "cumprod", "searchsorted", "argsort", "nonzero", "take", "repeat"),
-    *("squeeze", "swapaxes", "diagonal"),
+    *("squeeze", "swapaxes", "diagonal", "argpartition", "choose", "put"),
 )
 
 
 def attribute(context: Context, grid: Grid, name: str) -> AbstractValue | None:
     """`grid.name`, or None if a kernel has no such thing."""
+    if isinstance(grid, Array) and context.follows_numpy and (found := _of_layout(context, grid, name)):
+        return found
     if name in _FUNCTIONS:
         return Partial(StaticObject(getattr(np, name)), (grid,), {})
     if name in _METHODS:
@@ -69,6 +73,35 @@ def attribute(context: Context, grid: Grid, name: str) -> AbstractValue | None:
     return StaticObject(elements.dtype_of(vectors.kind_of(grid))) if name == "dtype" else None
 
 
+def _of_layout(context: Context, array: Array, name: str) -> AbstractValue | None:
+    from treadle.compiler.frontend.static_arrays import layouts, striding
+    from treadle.language.ndarrays.shapes import Flags
+
+    if name == "strides":
+        return Tuple(tuple(Scalar(stride, True) for stride in array.strides))
+    if name == "flags":
+        orders = (), layouts.fortran(len(array.shape))
+        packed = [Scalar(layouts.is_packed(context, array, order)) for order in orders]
+        return calls.call(context, StaticObject(Flags), packed)
+    if name == "copy":
+        return Partial(Method(_copy), (array,), {})
+    return Partial(Method(striding.viewed), (array,), {}) if name == "view" else None
+
+
+def _copy(context: Context, array: Array, /, order: AbstractValue = _C) -> AbstractValue:
+    """Unlike the function, it does not keep the order of the axes."""
+    return calls.call(context, StaticObject(np.array), (array,), {"order": order})
+
+
+def _compress(context: Context, a: Grid, condition: AbstractValue, /, axis: AbstractValue = NONE) -> AbstractValue:
+    return calls.call(context, StaticObject(np.compress), (condition, a, axis))
+
+
+def _partition(context: Context, a: Grid, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
+    parted = calls.call(context, StaticObject(np.partition), (a, *avals), named)
+    return calls.call(context, attribute(context, a, "fill") or NONE, (parted,))
+
+
 def _part(context: Context, grid: Grid, name: str) -> AbstractValue:
     type = vectors.kind_of(grid)[0]
     if type.kind != "c" and name == "real":
@@ -97,11 +130,19 @@ def _sort(context: Context, /, *avals: AbstractValue, **named: AbstractValue) ->
     return library.call(ordering.sort_in_place, context, *avals, **named)
 
 
-def _item(context: Context, grid: Grid, /) -> AbstractValue:
+def _item(context: Context, grid: Grid, /, *place: AbstractValue) -> AbstractValue:
+    if place:
+        key = place[0] if len(place) == 1 else Tuple(place)
+        owner = grid if isinstance(key, Tuple) else attribute(context, grid, "flat") or NONE
+        return elements.as_python(context, subscripts.get(context, owner, key))
+    return elements.as_python(context, only_item(context, grid, "`item` needs"))
+
+
+def only_item(context: Context, grid: AbstractValue, needs: str) -> AbstractValue:
     sizes = vectors.sizes_of(grid)
     for size in sizes:
-        vectors.require_equal(context, size, integer(1), "`item` needs an array of one element")
-    return elements.as_python(context, vectors.element(context, grid, [integer(0)] * len(sizes)))
+        vectors.require_equal(context, size, integer(1), f"{needs} an array of one element")
+    return vectors.element(context, grid, [integer(0)] * len(sizes))
 
 
 def _listed(array: Any) -> Any:
@@ -111,6 +152,8 @@ def _listed(array: Any) -> Any:
 def _to_list(context: Context, aval: AbstractValue, /) -> AbstractValue:
     if isinstance(aval, Array) and aval.shape and not iteration.has_known_length(context, aval):
         return calls.routine(context, _listed, aval)
+    if isinstance(aval, Array) and not aval.shape:
+        return _item(context, aval)
     if isinstance(aval, Vector | Array):
         return List(tuple(_to_list(context, row) for row in iteration.unpack(context, aval)))
     return elements.as_python(context, aval)
@@ -118,3 +161,4 @@ def _to_list(context: Context, aval: AbstractValue, /) -> AbstractValue:
 
 _METHODS: dict[str, Callable[..., AbstractValue]]
 _METHODS = {"flatten": _flatten, "tolist": _to_list, "sort": _sort, "item": _item}
+_METHODS |= {"compress": _compress, "partition": _partition}

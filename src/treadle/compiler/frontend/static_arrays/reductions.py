@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from treadle.compiler.frontend import builtins, calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.static_arrays import extremes, scratch, vectors
+from treadle.compiler.frontend.static_arrays import extremes, layouts, scratch, vectors
 from treadle.compiler.frontend.static_arrays.functions import as_grid, axis_of
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index
@@ -45,6 +45,13 @@ def widened(context: Context, aval: AbstractValue) -> AbstractValue:
     """A factor in the type that NumPy multiplies it in."""
     half = isinstance(aval, Scalar) and aval.type == FLOAT16
     return elements.cast(context, aval, (FLOAT32, False)) if half else aval
+
+
+def times(context: Context, x: AbstractValue, y: AbstractValue) -> AbstractValue:
+    """The product of two factors. Where arrays follow NumPy, integers wrap."""
+    if context.follows_numpy:
+        return vectors.apply(context, np.multiply, x, y)
+    return operators.binary(context, "*", x, y)
 
 
 def rounded(context: Context, total: AbstractValue, *grids: Grid) -> AbstractValue:
@@ -104,6 +111,8 @@ def _mean(
     def real(index: Index) -> AbstractValue:
         aval = accumulating(context, item(index))
         whole = isinstance(aval, Scalar) and not aval.type.is_float
+        if whole and context.follows_numpy:
+            return elements.cast(context, aval, (FLOAT64, False))
         return operators.binary(context, "*", aval, literal(1.0)) if whole else aval
 
     return operators.binary(
@@ -168,15 +177,21 @@ class Extreme:
 
     name: str
     gives_position: bool = False
+    is_complex: bool = False
 
     def __call__(
         self, context: Context, sizes: tuple[Operand, ...], item: Callable[[Index], AbstractValue]
     ) -> AbstractValue:
-        if context.on_host or (context.follows_numpy and not self.gives_position):
+        if context.follows_numpy:
             from treadle.compiler.frontend.static_arrays import folds
 
-            find = folds.position_of if self.gives_position else folds.fold
-            return find(context, self.name, sizes, item)
+            folds.require_terms(context, sizes)
+            if self.is_complex:
+                return folds.of_complex(context, self.name, sizes, item).items[self.gives_position]
+            if not self.gives_position:
+                return folds.fold(context, self.name, sizes, item)
+            if context.on_host or context.open_arrays.on_fold:
+                return folds.position_of(context, self.name, sizes, item)
         return extremes.search(context, self.name, sizes, item).items[self.gives_position]
 
 
@@ -194,20 +209,32 @@ def along(
         axes = sorted(
             axis_of(context, whole, n) for n in (axis.items if isinstance(axis, Tuple) else (axis,))
         )
-    if len(set(axes)) < len(axes) or not axes:
+    if len(set(axes)) < len(axes) or not (axes or context.follows_numpy):
         context.fail("a reduction needs an axis, and takes each only once")
     keeps = operators.known_integer(context, keepdims, "`keepdims`")
+    terms, order = tuple(sizes[axis] for axis in axes), [*range(len(sizes))]
+    if context.follows_numpy:
+        from treadle.compiler.frontend.static_arrays import folds
+
+        if isinstance(reduce, Extreme):
+            folds.require_terms(context, terms)
+            reduce = replace(reduce, is_complex=vectors.kind_of(whole)[0].kind == "c")
+        if isinstance(whole, Array):
+            order = [*layouts.order_of(whole)] or order
+        if not getattr(reduce, "gives_position", False):
+            axes = [axis for axis in order if axis in axes]
+        terms = folds.collapsed(context, grid, axes) or (integer(1),)
 
     def line(reduce: Reducer, outer: Index) -> AbstractValue:
         rest = [n for axis, n in enumerate(outer) if not (keeps and axis in axes)]
 
         def item(inner: Index) -> AbstractValue:
             index = list(rest)
-            for axis, position in zip(axes, inner, strict=True):
+            for axis, position in sorted(zip(axes, inner, strict=False)):
                 index.insert(axis, position)
             return vectors.element(context, grid, index)
 
-        return reduce(context, tuple(sizes[axis] for axis in axes), item)
+        return reduce(context, terms, item)
 
     kept = [
         integer(1) if n in axes else size for n, size in enumerate(sizes) if keeps or n not in axes
@@ -225,7 +252,27 @@ def along(
         both = extremes.tabulated(context, whole, kept, search) if kept else search(()).children()
         extremes.leave_over(context, (*key, not own), both[not own], whole)
         return both[own]
-    return vectors.make(context, kept, functools.partial(line, reduce), (grid,))
+    if getattr(reduce, "is_complex", False):
+        return vectors.make(context, kept, functools.partial(line, reduce), (grid,))
+    if context.on_host and keeps and len(axes) == len(sizes):
+        total = line(reduce, ())
+        return vectors.make(context, kept, lambda _: total, ())
+    return of_folds(context, kept, functools.partial(line, reduce), (grid,), order[-1] in axes)
+
+
+def of_folds(
+    context: Context,
+    sizes: Sequence[Operand],
+    compute: Callable[[Index], AbstractValue],
+    operands: Sequence[AbstractValue],
+    is_innermost: bool,
+) -> AbstractValue:
+    """As `vectors.make`, where each element is a reduction, perhaps of neighbours in memory."""
+    if not context.on_host:
+        return vectors.make(context, sizes, compute, operands)
+    from treadle.compiler.frontend.host import split_reductions
+
+    return split_reductions.tabulated(context, sizes, compute, operands, is_innermost)
 
 
 def _under_mask(

@@ -15,6 +15,7 @@ from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.open_arrays import Expression
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import vectors
+from treadle.compiler.frontend.static_arrays.layouts import Order, packed_strides
 from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Number, Scalar, Vector
 from treadle.compiler.ir.nodes import (
     Block,
@@ -59,12 +60,15 @@ class Anywhere(Array):
     """A view of which an expression may read any element, for each of its own."""
 
 
-def allocate(context: Context, sizes: Sequence[Operand], type: Type) -> Array:
-    """A new array of sizes that are not negative, with unspecified contents."""
+def allocate(context: Context, sizes: Sequence[Operand], type: Type, order: Order = ()) -> Array:
+    """A new array of sizes that are not negative, with unspecified contents.
+
+    Only host code heeds the `order`.
+    """
     if context.on_host:
         from treadle.compiler.frontend.host import memory
 
-        return memory.allocate(context, sizes, type)
+        return memory.allocate(context, sizes, type, order=order)
     known = [limit_of(context, size) for size in sizes]
     limits = tuple(limit for limit in known if limit is not None)
     if len(limits) == len(sizes) and math.prod(limits) <= _FIXED_ELEMENTS:
@@ -88,10 +92,8 @@ def _for_the_launch(
     pointer = Value(POINTER)
     context.buffers.append(Buffer(pointer, "private", type, 0, context.at, capacity=count))
     start, stride = _layout(context, type.size)
-    strides = [stride]
-    for size in reversed(sizes[1:]):
-        strides.insert(0, context.let("mul", strides[0], size))
-    return Array(type, pointer, start, sizes, tuple(strides), True, False, frozenset())
+    strides = packed_strides(context, sizes, stride)
+    return Array(type, pointer, start, sizes, strides, True, False, frozenset())
 
 
 def _layout(context: Context, size: int) -> tuple[Operand, Operand]:
@@ -152,12 +154,12 @@ def tried(
 def filled(context: Context, store: Callable[[], AbstractValue | None]) -> Block:
     """Emit the stores to a new array, as a block that goes if nothing needs them.
 
-    If `store` gives a number, so does the block.
+    If `store` gives a number, or a tuple of them, so does the block.
     """
     body, yields = list[Statement](), None
     with context.appending_to(body):
-        count = store()
-        yields = (count.operand,) if isinstance(count, Scalar) else ()
+        given = descendants(store() or NONE)
+        yields = tuple(part.operand for part in given if isinstance(part, Scalar))
     results = tuple(Value(each.type) for each in yields or ())
     context.emit(fill := Block(results, Label(), Region(body, yields), context.at))
     if yields is None:
@@ -170,20 +172,27 @@ def computed(
     context: Context,
     sizes: Sequence[Operand],
     compute: Callable[[Index], AbstractValue],
-    operands: Iterable[AbstractValue] | None = None,
+    operands: Sequence[AbstractValue] | None = None,
     in_step: bool = False,
+    order: Order = (),
 ) -> Array:
     """A new array of `compute(index)`. If that reads only `operands`, it may be called again.
 
     `in_step` says that it reads each of them only at that index, as broadcasting does.
     """
     element, (type, weak), cost = tried(context, len(sizes), compute)
-    array = replace(allocate(context, sizes, type), weak=weak)
+    array = replace(allocate(context, sizes, type, order), weak=weak)
     fill = _fill(context, array, element)
     if operands is not None:
         reads = _reads(operands, in_step)
-        context.open_arrays.expressions[array] = Expression(element, fill, reads, cost)
+        pointwise = in_step and all(map(is_pointwise, operands))
+        expression = Expression(element, fill, reads, cost, is_pointwise=pointwise)
+        context.open_arrays.expressions[array] = expression
     return array
+
+
+def is_pointwise(aval: AbstractValue) -> bool:
+    return aval.expression.is_pointwise if isinstance(aval, Fused) else not isinstance(aval, Vector)
 
 
 def computed_vector(
@@ -284,7 +293,7 @@ def recent(context: Context) -> dict[AbstractValue, Expression]:
         pointer, part = array.pointer, elements.part_type(array.dtype)
         if pointer in own or context.is_input(pointer):
             return pointer not in stores
-        return part not in stores.values()
+        return not stores if context.follows_numpy else part not in stores.values()
 
     for statement in reversed(context.body[-_RECENT:] if by_fill else ()):
         if isinstance(statement, Block) and statement.label in known.fills:

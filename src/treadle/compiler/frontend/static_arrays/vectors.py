@@ -26,7 +26,7 @@ from treadle.compiler.frontend import (
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.sizes import can_fix, fixed, stay_open
-from treadle.compiler.frontend.static_arrays import arrangement, bools, memory, scratch
+from treadle.compiler.frontend.static_arrays import arrangement, bools, layouts, memory, scratch
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
@@ -229,10 +229,11 @@ def make(
     compute: Callable[[Index], AbstractValue],
     operands: Sequence[AbstractValue] | None = None,
     in_step: bool = False,
+    order: layouts.Order = (),
 ) -> AbstractValue:
     """As `build`, or as `scratch.computed` if the sizes stay open."""
     if sizes and stay_open(context, sizes):
-        return scratch.computed(context, sizes, compute, operands, in_step)
+        return scratch.computed(context, sizes, compute, operands, in_step, order)
     if not sizes and context.follows_numpy:
         found = compute(())
         return scratch.as_element(context, found) if isinstance(found, Number) else found
@@ -301,6 +302,8 @@ def copy(context: Context, source: AbstractValue, kind: Kind | None = None) -> A
     rows = iteration.unpack(context, source)
     if not any(isinstance(row, Tuple | Vector | Array) for row in rows):
         return from_numbers(context, (len(rows),), rows, kind)
+    if context.on_host and (nested := _nested_numbers(Tuple(tuple(rows)))):
+        return from_numbers(context, *nested, kind)
     grids = [operand(context, row) for row in rows]
     if context.on_host and all(map(sizes_of, grids)):
         whole = calls.call(context, StaticObject(np.stack), (Tuple(tuple(grids)),))
@@ -313,6 +316,16 @@ def copy(context: Context, source: AbstractValue, kind: Kind | None = None) -> A
         return from_numbers(context, (len(rows),), [element(context, g, ()) for g in grids], kind)
     stacked = [arrangement.with_axis(grid) for grid in grids if isinstance(grid, Vector | Array)]
     return arrangement.concatenate(context, stacked, kind)
+
+
+def _nested_numbers(aval: AbstractValue) -> tuple[tuple[int, ...], list[AbstractValue]] | None:
+    """The shape and the numbers of lists within lists, if they are regular."""
+    if not isinstance(aval, Tuple):
+        return ((), [aval]) if isinstance(aval, Number) else None
+    rows = [*map(_nested_numbers, aval.items)]
+    if not rows or not rows[0] or any(row is None or row[0] != rows[0][0] for row in rows):
+        return None
+    return (len(rows), *rows[0][0]), [number for row in rows if row for number in row[1]]
 
 
 def operand(context: Context, aval: AbstractValue) -> AbstractValue:
@@ -400,10 +413,13 @@ def elementwise(
     grids = [_stretchable(context, g, [*map(sizes_of, grids)]) for g in grids]
     sizes = broadcast(context, grids)
     grids = [scratch.fused(context, g) if _is_read_once(g, sizes) else g for g in grids]
+    order = layouts.common_order(grids, len(sizes))
     grids = [stretched(context, grid, sizes) for grid in grids]
-    return make(
-        context, sizes, lambda i: compute(*(element(context, g, i) for g in grids)), grids, True
-    )
+
+    def item(index: Index) -> AbstractValue:
+        return compute(*(element(context, grid, index) for grid in grids))
+
+    return make(context, sizes, item, grids, True, order)
 
 
 def _stretchable(
@@ -436,7 +452,7 @@ def duplicate(context: Context, source: AbstractValue, kind: Kind | None = None)
     if isinstance(source, Stack) and source.slots:
         return _of_stack(context, source, source.slots.capacity, kind)
     if isinstance(source, Tuple) and source.items and isinstance(source.items[0], Array):
-        if stay_open(context, source.items[0].shape):
+        if source.items[0].shape and stay_open(context, source.items[0].shape):
             source = calls.call(context, StaticObject(np.stack), (source,))
     if isinstance(source, Tuple) and not source.items:
         return scratch.allocate(context, (integer(0),), kind[0] if kind else FLOAT64)
@@ -444,8 +460,11 @@ def duplicate(context: Context, source: AbstractValue, kind: Kind | None = None)
         source = copy(context, source, kind)
         if not isinstance(source, Vector) or source.shape not in context.open_arrays.in_memory:
             return source
-    cast = elements.cast_explicitly if context.follows_numpy else elements.cast
-    return elementwise(context, lambda x: cast(context, x, kind) if kind else x, source)
+    if context.follows_numpy and kind:
+        from treadle.compiler.frontend.static_arrays import dtypes
+
+        return elementwise(context, lambda x: dtypes.converted(context, x, kind[0]), source)
+    return elementwise(context, lambda x: elements.cast(context, x, kind) if kind else x, source)
 
 
 def _of_stack(context: Context, stack: Stack, capacity: int, kind: Kind | None) -> AbstractValue:
