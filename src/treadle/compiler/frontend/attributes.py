@@ -74,8 +74,9 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 _CLASS_METHODS = ((dict, "fromkeys"), (itertools.chain, "from_iterable"))
 # Methods of numbers, and the functions that do the same.
+_ALSO_OF_ARRAYS = ("all", "any", "astype", "clip", "round", "sum", "mean", "min", "max")
 _NUMBER_METHODS: dict[str, Any] = {"view": values.bitcast, "conj": np.conjugate, "copy": np.asarray}
-_NUMBER_METHODS |= {name: getattr(np, name) for name in ("all", "any", "astype", "clip", "round")}
+_NUMBER_METHODS |= {name: getattr(np, name) for name in _ALSO_OF_ARRAYS}
 
 
 def attribute(context: Context, owner: AbstractValue, name: str) -> AbstractValue:
@@ -222,7 +223,10 @@ def _of_number(number: Number, name: str) -> AbstractValue | None:
     # What computes as a Python int here may be a narrow NumPy integer to the user.
     if name in _NUMBER_METHODS:
         return Partial(StaticObject(_NUMBER_METHODS[name]), (number,), {})
-    return StaticObject(np.dtype(type.name)) if name == "dtype" and not number.weak else None
+    if number.weak:
+        return None
+    facts = {"itemsize": literal(type.size), "ndim": literal(0), "size": literal(1), "shape": Tuple(())}
+    return StaticObject(np.dtype(type.name)) if name == "dtype" else facts.get(name)
 
 
 def _library_attribute(context: Context, owner: StaticObject, name: str) -> AbstractValue | None:

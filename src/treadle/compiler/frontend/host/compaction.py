@@ -10,7 +10,6 @@ from typing import cast
 from treadle.compiler.frontend import calls, flow
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.open_arrays import Mask, Ranks
 from treadle.compiler.frontend.static_arrays import folds, scratch, vectors
 from treadle.compiler.frontend.static_arrays.functions import flat_position
@@ -105,7 +104,7 @@ def for_each_selected(context: Context, mask: Mask, step: Callable[[Index, Opera
 
         vectors.repeat(context, (_count(context, word),), take_lowest, Scalar(word))
 
-    if is_offloaded(context.job):
+    if context.job.is_offloaded:
         return loops.for_each(context, mask.shape, by_element)
     return loops.for_each(context, words.shape, by_word, loops.ALONE)
 

@@ -11,7 +11,6 @@ import numpy as np
 from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import requests
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
@@ -53,7 +52,7 @@ _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 
 def is_routine(context: Context, function: object) -> bool:
     if id(function) in _ROUTINES:
-        return not (id(function) in _IN_REGIONS and is_offloaded(context.job))
+        return not (id(function) in _IN_REGIONS and context.job.is_offloaded)
     module = str(getattr(function, "__module__", ""))
     return module.startswith(_PACKAGES) and not isinstance(function, type) and getattr(function, "__name__", "") != "norm"
 

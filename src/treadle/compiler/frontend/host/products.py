@@ -1,18 +1,18 @@
 """Chooses between BLAS and a loop for a product, and writes contractions as matrix products."""
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from treadle.compiler.frontend import flow
+from treadle.compiler.frontend import flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, requests
 from treadle.compiler.frontend.static_arrays import arrangement, broadcasting, layouts, striding, vectors
-from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject
+from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject, literal
 from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.types import BOOL, Type
 
 # The multiplications from which BLAS is worth a request, and a call for each matrix of a stack.
 _IN_ALL, _FOR_EACH = 1 << 13, 1 << 9
@@ -26,17 +26,29 @@ def _is_large(context: Context, stack: Sequence[Operand], each: Sequence[Operand
 
 
 def _either(
-    context: Context, is_large: Operand, sizes: Sequence[Operand], *ways: Callable[[], AbstractValue]
-) -> AbstractValue:
-    """Both ways give a new array in C order, so only its pointer differs."""
-    found = cast(Array, flow.choose(context, is_large, *ways))
-    return memory.packed(context, found.pointer, sizes, found.dtype)
+    context: Context,
+    is_large: Operand,
+    factors: Callable[[], Sequence[Array]],
+    out: tuple[Sequence[Operand], Type],
+    ways: tuple[Callable[[Array], Array], Callable[[], AbstractValue]],
+) -> Array:
+    """The first way finishes BLAS's product of two factors. The second is a loop.
 
+    Both give a new array in C order.
+    """
+    (sizes, type), (finished, by_loop) = out, ways
+    room = context.let("select", is_large, sizes[0], integer(0))
+    product = memory.allocate(context, (room, *sizes[1:]), type)
+    product = replace(product, shape=tuple(sizes))
 
-def _by_library(context: Context, a: Array, b: Array, sizes: Sequence[Operand]) -> Array:
-    out = memory.allocate(context, sizes, a.dtype)
-    requests.call(context, StaticObject(np.matmul), (a, b), {"out": out})
-    return out
+    def by_library() -> AbstractValue:
+        """An accelerator answers whether it has one that takes these arrays."""
+        answers = [(BOOL, -1)] if context.job.is_offloaded else []
+        found = requests.call(context, StaticObject(np.matmul), factors(), {"out": product}, answers)
+        return found[0] if found else literal(True)
+
+    is_done = operators.truth(context, flow.choose(context, is_large, by_library, lambda: literal(False)))
+    return cast(Array, flow.choose(context, is_done, lambda: finished(product), by_loop))
 
 
 def multiply(
@@ -53,8 +65,8 @@ def multiply(
     stack = broadcasting.common_shape(context, (a.shape[:-2], b.shape[:-2]))
     sizes = (*stack, a.shape[-2], b.shape[-1])
     is_large = _is_large(context, stack, (*sizes[-2:], inner))
-    by_library = functools.partial(_by_library, context, a, b, sizes)
-    return _either(context, is_large, sizes, by_library, by_loop)
+    found = _either(context, is_large, lambda: (a, b), (sizes, a.dtype), (lambda out: out, by_loop))
+    return memory.packed(context, found.pointer, sizes, a.dtype)
 
 
 def contract(
@@ -93,12 +105,15 @@ def contract(
         array = replace(array, shape=shape, strides=tuple(strides), narrow=False)
         return cast(Array, striding.reshaped(context, array, (*shape[: len(stack)], *map(size_of, groups))))
 
-    def by_library() -> AbstractValue:
-        factors = matrices(a, ours, rows, inner), matrices(b, theirs, inner, columns)
-        out = _by_library(context, *factors, (*map(sizes.__getitem__, stack), size_of(rows), size_of(columns)))
+    def factors() -> Sequence[Array]:
+        return matrices(a, ours, rows, inner), matrices(b, theirs, inner, columns)
+
+    def finished(product: Array) -> Array:
         order = [*stack, *rows, *columns]
-        out = layouts.as_packed(context, out, [sizes[label] for label in order])
+        out = layouts.as_packed(context, product, [sizes[label] for label in order])
         return out if order == [*kept] else striding.copied(context, turned(out, order, kept))
 
     is_large = _is_large(context, (size_of(stack),), (size_of(rows + inner + columns),))
-    return _either(context, is_large, [sizes[label] for label in kept], by_library, by_loop)
+    shape = (*map(sizes.__getitem__, stack), size_of(rows), size_of(columns))
+    found = _either(context, is_large, factors, (shape, a.dtype), (finished, by_loop))
+    return memory.packed(context, found.pointer, [sizes[label] for label in kept], a.dtype)

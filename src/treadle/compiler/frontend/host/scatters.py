@@ -9,7 +9,6 @@ import numpy as np
 from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, stores
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, layouts, mutation, overlap, scratch, striding, vectors
 from treadle.compiler.frontend.static_arrays.functions import flat_position, unravelled
 from treadle.compiler.frontend.static_arrays.gathering import Places
@@ -60,9 +59,9 @@ def scatter(
     is_sum = ufunc in (np.add, np.subtract) and _can_be_summed(context, target, source)
     if is_unique or (is_uniform and not ufunc):
         loops.for_each(context, sizes, update)
-    elif is_offloaded(context.job) and is_sum:
+    elif context.job.is_offloaded and is_sum:
         loops.for_each(context, sizes, functools.partial(_add, context, places, source, ufunc))
-    elif is_offloaded(context.job):
+    elif context.job.is_offloaded:
         _by_place(context, places, update, counting.in_turn if ufunc else counting.only_last)
     elif is_sum and len(sizes) == len(target.shape) == 1:
         _by_bins(context, places, source, ufunc, in_turn)

@@ -10,7 +10,6 @@ from typing import cast
 
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.static_arrays import dtypes, folds, scratch, vectors
 from treadle.compiler.frontend.static_arrays import memory as elements_of
 from treadle.compiler.frontend.static_arrays.folds import Fold, Item
@@ -52,15 +51,27 @@ def _share(way: Fold, sizes: Sequence[Operand], item: Item, first: Operand, ways
 
 
 def whole(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
-    """A single result."""
+    """A single result, of many terms."""
+    context, let, total = way.context, way.context.let, loops.count_of(way.context, sizes)
+    wanted = let("max", let("udiv", total, integer(_LEAST_TERMS)), integer(_WARP))
+    ways = let("min", wanted, integer(_STAGES[0]))
+    partial = memory.allocate(context, (ways,), way.wide.type)
+    loops.for_each(context, (ways,), functools.partial(_store_share, way, sizes, item, partial, ways))
+    for fewer in _STAGES[1:]:
+        ways = _narrowed(way.wide, partial, ways, integer(fewer))
+    return way.wide.in_order((ways,), _column(context, partial, ()))
+
+
+def _narrowed(way: Fold, partial: Array, ways: Operand, fewer: Operand) -> Operand:
+    """A stage in place, which is launched only if there are more ways. Gives how many are left."""
     context = way.context
-    for most in map(integer, _STAGES):
-        count = context.let("min", loops.count_of(context, sizes), most)
-        partial = memory.allocate(context, (count,), way.wide.type)
-        store = functools.partial(_store_share, way, sizes, item, partial, most)
-        loops.for_each(context, (count,), store, "restricted")
-        way, sizes, item = way.wide, (count,), functools.partial(vectors.element, context, partial)
-    return way.in_order(sizes, item)
+
+    def step(place: Index) -> None:
+        _store_share(way, (ways,), _column(context, partial, place[1:]), partial, fewer, place)
+
+    busy = context.let("select", context.let("lt", fewer, ways), fewer, integer(0))
+    loops.for_each(context, (busy, *partial.shape[1:]), step)
+    return context.let("min", ways, fewer)
 
 
 def _store_share(
@@ -80,7 +91,7 @@ def tabulated(
 
     `is_innermost` says that a fold's terms are neighbours in memory.
     """
-    if not (sizes and is_offloaded(context.job)):
+    if not (sizes and context.job.is_offloaded):
         return vectors.make(context, sizes, compute, operands)
     found, finished = list[tuple[Fold, Sequence[Operand]]](), list[tuple[Array, Operand]]()
 
@@ -137,13 +148,9 @@ def _staged(
 
         element(place[1:], take)
 
-    def second(place: Index) -> None:
-        _store_share(way.wide, (ways,), _column(context, partial, place[1:]), partial, last, place)
-
     def stages() -> None:
         loops.for_each(context, (*sizes, ways) if is_innermost else (ways, *sizes), first)
-        busy = let("select", let("lt", last, ways), last, integer(0))
-        loops.for_each(context, (busy, *sizes), second)
+        _narrowed(way.wide, partial, ways, last)
 
     scratch.filled(context, stages)
     return partial, let("min", ways, last)

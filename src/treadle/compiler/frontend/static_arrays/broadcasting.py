@@ -13,7 +13,6 @@ from typing import Any
 
 from treadle.compiler.frontend import sizes as known_sizes
 from treadle.compiler.frontend.context import Context, Unreachable
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.open_arrays import Expression, Run
 from treadle.compiler.frontend.static_arrays import scratch, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
@@ -124,7 +123,7 @@ def stretched(context: Context, grid: AbstractValue, sizes: Shape) -> AbstractVa
     reads = tuple(replace(read) for read in scratch.arrays_in(grid))
     layout: dict[str, Any] = {
         "shape": tuple(
-            _ONE if n == _ONE else room for n, room in zip(grid.shape, shape, strict=True)
+            n if isinstance(n, Constant) else room for n, room in zip(grid.shape, shape, strict=True)
         ),
         "strides": tuple(map(functools.partial(let, "mul"), grid.strides, factors)),
         "expression": Expression(element, None, reads, 0, is_pointwise=scratch.is_pointwise(grid)),
@@ -137,7 +136,7 @@ def open_run(
 ) -> tuple[Operand, Run]:
     """The index that is so far into a run. The caller must heed the factors that it collects."""
     index, run = context.let("add", start, offset), Run(start, offset, opening.serial, {})
-    if not is_offloaded(context.job) and isinstance(index, Value) and index is not offset:
+    if not context.job.is_offloaded and isinstance(index, Value) and index is not offset:
         context.open_arrays.runs[index] = run
     return index, run
 

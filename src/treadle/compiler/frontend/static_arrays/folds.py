@@ -13,7 +13,6 @@ import numpy as np
 from treadle.compiler.frontend import elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, stores
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, layouts, scratch, vectors
 from treadle.compiler.frontend.static_arrays.functions import flat_position
 from treadle.compiler.frontend.static_arrays.vectors import Index
@@ -234,15 +233,15 @@ def _folded(
     if not context.on_host:
         note_loop(context, sizes)
         return way.by_blocks([integer(0)] * len(sizes), sizes, item)
-    if is_offloaded(context.job):
-        from treadle.compiler.frontend.host import split_reductions
-
-        return split_reductions.whole(way, sizes, item)
 
     def few() -> AbstractValue:
         return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
 
     def many() -> AbstractValue:
+        if context.job.is_offloaded:
+            from treadle.compiler.frontend.host import split_reductions
+
+            return split_reductions.whole(way, sizes, item)
         chunks = _Chunks(context, sizes)
         return wide.in_order((chunks.count,), way.in_chunks(chunks, item))
 
@@ -267,7 +266,7 @@ def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: I
         return position
 
     is_few = let("le", loops.count_of(context, sizes), integer(_FEW)) == TRUE
-    if is_few or is_offloaded(context.job):
+    if is_few or context.job.is_offloaded:
         best = fold(context, name, sizes, item)
         return fold(context, "min", sizes, positions(best, sizes, item))
     (way, element, _), chunks = Fold.of(context, name, len(sizes), item), _Chunks(context, sizes)

@@ -18,7 +18,6 @@ from treadle.compiler.frontend import (
     subscripts,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host.state import is_offloaded
 from treadle.compiler.frontend.registry import Handler, handles
 from treadle.compiler.frontend.static_arrays import arrangement, gathering, keywords, reductions, striding, vectors
 from treadle.compiler.frontend.static_arrays.functions import as_grid
@@ -267,7 +266,7 @@ def _in_parallel(
 
 
 handles(basis.on_host)(lambda context: literal(context.on_host))
-handles(basis.is_offloaded)(lambda context: literal(context.on_host and is_offloaded(context.job)))
+handles(basis.is_offloaded)(lambda context: literal(context.on_host and context.job.is_offloaded))
 handles(basis.on_elements)(lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals))
 handles(basis.stretched)(striding.broadcast_to)
 

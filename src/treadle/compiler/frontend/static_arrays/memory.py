@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import cast
 
 from treadle.compiler.frontend import accesses, groups
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.static_arrays import overlap, vectors
 from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Vector
-from treadle.compiler.ir.nodes import Address, LifetimeStart, Operand, integer
+from treadle.compiler.ir.nodes import Address, Constant, LifetimeStart, Operand, integer
 from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import Type
 
@@ -91,7 +92,10 @@ def assign(context: Context, target: Array, value: AbstractValue) -> None:
     if context.on_host:
         from treadle.compiler.frontend.host import stores
 
-        return stores.assign(context, target, source)
+        own = (*[integer(1)] * len(target.shape), *vectors.sizes_of(source))[::-1]
+        pairs = zip(target.shape[::-1], own, strict=False)
+        shape = [n if isinstance(n, Constant) and n.value > 1 else room for room, n in pairs]
+        return stores.assign(context, replace(target, shape=tuple(shape[::-1])), source)
     return overlap.visit(
         context, target, source, functools.partial(accesses.store, context, target)
     )
