@@ -24,19 +24,21 @@ NUMBERS = "1 2 3 -1 0 0.5 -2.0 True n n np.int8(2) np.uint8(3) np.int64(2) np.fl
 SLICES = ": : : 1: :-1 1:-1 2: :n n: ::2 ::-1 1::2 :1 -1: n:n+1 ::-2".split()
 # In these, `a`, `b` and `c` are arrays, `s` a number, `k` a subscript, and `x` and `r` options.
 FORMS = """
-{a} + {b}; {a} - {b}; {a} * {b}; {a} + {b}; {a} * {s}; {s} - {a}; {a} + {s}; {a} / 2; {a} // {b}; {a} % {b}
-{a} ** 2; -{a}; abs({a}.real); ~{a}; {a} & {b}; {a} ^ {b}; {a} >> 1; {a} < {b}; {a} > {s}; {a} == {b}
-np.maximum({a}, {b}); np.where({a} > {s}, {b}, {c}); np.where({a}, {s}, {b}); np.clip({a}, 0, 2)
-{a}[{k}]; {a}[{k}]; {a}[{k}]; {a}[{k}]; {a}.T; {a}.copy(); {a}.real; {a}.imag + 0; np.conj({a}); np.flip({a})
-{a}.astype(np.int32); {a}.astype(float); ({a} > 0).astype({b}.dtype); np.array({a}); np.asarray({a})
-{a}.sum({r}); {a}.sum({r}); {a}.max({r}); {a}.min({r}); {a}.any({r}); {a}.all({r}); {a}.argmax({x})
-{a}.cumsum({x}); np.maximum.accumulate({a}); np.diff({a}); np.count_nonzero({a}, {r}); np.sort({a})
-{a}.reshape(-1); {a}.ravel(); {a}.flatten(); {a}.reshape({b}.shape); {a}.reshape(2, -1); {a}.reshape(-1, 1)
-np.concatenate(({a}, {b}), {x}); np.stack(({a}, {b}), -1); np.hstack(({a}, {b})); np.roll({a}, n, {x})
-np.zeros_like({a}); np.ones({a}.shape, {b}.dtype); np.full_like({a}, 2); np.arange(len({a})); np.eye(n)
-np.repeat({a}, 2, {x}); np.tile({a}, 2); np.pad({a}, 1); np.triu({a}); np.broadcast_to({a}, {b}.shape) + 0
-{a} @ {b}; {a} @ {b}.T; np.outer({a}, {b}); np.nonzero({a})[-1]; {a}[{a} > {s}]; {a}[{b} > 0] + {c}[{b} > 0]
-twice({a}); bumped({v}); np.unique({a}); np.bincount({a}.ravel() > 0); np.diagonal({a}).copy()
+{a} + {b}; {a} - {b}; {a} * {b}; {a} + {b}; {a} * {s}; {s} - {a}; {a} + {s}; {a} / 2; {a} // {b}
+{a} % {b}; {a} ** 2; -{a}; abs({a}.real); ~{a}; {a} & {b}; {a} ^ {b}; {a} >> 1; {a} < {b}; {a} > {s}
+{a} == {b}; np.maximum({a}, {b}); np.where({a} > {s}, {b}, {c}); np.where({a}, {s}, {b})
+np.clip({a}, 0, 2); {a}[{k}]; {a}[{k}]; {a}[{k}]; {a}[{k}]; {a}.T; {a}.copy(); {a}.real
+{a}.imag + 0; np.conj({a}); np.flip({a}); {a}.astype(np.int32); {a}.astype(float)
+({a} > 0).astype({b}.dtype); np.array({a}); np.asarray({a}); {a}.sum({r}); {a}.sum({r})
+{a}.max({r}); {a}.min({r}); {a}.any({r}); {a}.all({r}); {a}.argmax({x}); {a}.cumsum({x})
+np.maximum.accumulate({a}); np.diff({a}); np.count_nonzero({a}, {r}); np.sort({a}); {a}.reshape(-1)
+{a}.ravel(); {a}.flatten(); {a}.reshape({b}.shape); {a}.reshape(2, -1); {a}.reshape(-1, 1)
+np.concatenate(({a}, {b}), {x}); np.stack(({a}, {b}), -1); np.hstack(({a}, {b}))
+np.roll({a}, n, {x}); np.zeros_like({a}); np.ones({a}.shape, {b}.dtype); np.full_like({a}, 2)
+np.arange(len({a})); np.eye(n); np.repeat({a}, 2, {x}); np.tile({a}, 2); np.pad({a}, 1)
+np.triu({a}); np.broadcast_to({a}, {b}.shape) + 0; {a} @ {b}; {a} @ {b}.T; np.outer({a}, {b})
+np.nonzero({a})[-1]; {a}[{a} > {s}]; {a}[{b} > 0] + {c}[{b} > 0]; twice({a}); bumped({v})
+np.unique({a}); np.bincount({a}.ravel() > 0); np.diagonal({a}).copy()
 """
 CHANGES = """
 {v}[{k}] = {a}; {v}[{k}] = {a}; {v}[{k}] = {s}; {v}[{k}] += {a}; {v}[{k}] -= {s}; {v}[...] = {a}
@@ -59,7 +61,7 @@ def bumped(a):
 LARGEST = 200
 
 
-def _forms(text):
+def forms_in(text):
     return [form for line in text.strip().splitlines() for form in line.split("; ")]
 
 
@@ -141,7 +143,7 @@ class Program:
 
     def _expression(self, depth):
         for _ in range(20 if depth and self.rng.random() < 0.8 else 0):
-            text = f"({self._filled(self.rng.choice(_forms(FORMS)), depth - 1)})"
+            text = f"({self._filled(self.rng.choice(forms_in(FORMS)), depth - 1)})"
             found = (self._try(f"found = {text}") or {}).get("found")
             if isinstance(found, np.ndarray) and 0 < found.ndim < 5:
                 return text
@@ -156,7 +158,7 @@ class Program:
             return f"{rng.choice(self.names)} = {self._expression(2)}", None
         if rng.random() < 0.1:
             return f"n = int({self._expression(1)}.real.sum() > 2) + 1", None
-        return self._filled(rng.choice(_forms(CHANGES)), rng.randint(0, 2)), None
+        return self._filled(rng.choice(forms_in(CHANGES)), rng.randint(0, 2)), None
 
     def _kinds(self, values):
         return [(values[name].dtype, values[name].ndim) for name in self.names]
@@ -180,7 +182,9 @@ class Program:
         return lines
 
     def source(self):
-        return HELPERS + "\ndef program(a, b, c, i, n):\n" + "".join(f"    {s}\n" for s in self.lines)
+        return (
+            HELPERS + "\ndef program(a, b, c, i, n):\n" + "".join(f"    {s}\n" for s in self.lines)
+        )
 
 
 def function_from(source):
@@ -193,7 +197,10 @@ def function_from(source):
 def check(program, device, rounds=12):
     """Raises if they differ. Gives the number of runs that ended in a result."""
     source, compared = program.source(), 0
-    compiled, oracle = tr.jit(function_from(source), device=device), function_from(source.replace("pass  # ", ""))
+    compiled, oracle = (
+        tr.jit(function_from(source), device=device),
+        function_from(source.replace("pass  # ", "")),
+    )
     for seed in range(rounds):
         ours, theirs = (program.arguments.make(seed) for _ in range(2))
         if device != "cpu":  # Moving them ends any overlap.
@@ -237,15 +244,29 @@ def shrunk(program, device):
     return program
 
 
+def using(device):
+    """A machine with no accelerator emulates one."""
+    return emulating() if device != "cpu" and len(tr.devices()) == 1 else contextlib.nullcontext()
+
+
 def main(first, last, device="cpu"):
-    is_emulated, compared = device != "cpu" and len(tr.devices()) == 1, 0
-    with emulating() if is_emulated else contextlib.nullcontext():
+    compared = 0
+    with using(device):
         for seed in range(int(first), int(last)):
             try:
                 compared += check(program := Program(seed), device)
             except AssertionError as error:
-                lines = (s for s in shrunk(program, device).lines if not s.lstrip().startswith("pass"))
-                print(f"seed {seed}", program.arguments.kinds, str(error)[:400], *lines, sep="\n  ", flush=True)
+                lines = (
+                    s for s in shrunk(program, device).lines if not s.lstrip().startswith("pass")
+                )
+                print(
+                    f"seed {seed}",
+                    program.arguments.kinds,
+                    str(error)[:400],
+                    *lines,
+                    sep="\n  ",
+                    flush=True,
+                )
     print(compared, "results compared")
 
 

@@ -87,7 +87,7 @@ class HostEmitter(CpuEmitter):
         each = entry.cost or 1 + work(walk(interior_of(kernel))) // (2 * _along(kernel))
         skipped = w.label("empty")
         w.proceed_if(w.compare("icmp ne", units, 0), skipped, likely=True)
-        self._put(rest[len(kernel.extents) :], CPU_WORDS)
+        self._put(rest[len(entry.tile) :], CPU_WORDS)
         cost = w.binary("add", w.binary("mul", iterations, each), 1)
         numbers = (
             Register("ptr", f"@{entry.entry}"),

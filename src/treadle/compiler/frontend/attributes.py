@@ -225,7 +225,12 @@ def _of_number(number: Number, name: str) -> AbstractValue | None:
         return Partial(StaticObject(_NUMBER_METHODS[name]), (number,), {})
     if number.weak:
         return None
-    facts = {"itemsize": literal(type.size), "ndim": literal(0), "size": literal(1), "shape": Tuple(())}
+    facts = {
+        "itemsize": literal(type.size),
+        "ndim": literal(0),
+        "size": literal(1),
+        "shape": Tuple(()),
+    }
     return StaticObject(np.dtype(type.name)) if name == "dtype" else facts.get(name)
 
 

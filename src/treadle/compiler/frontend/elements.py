@@ -124,7 +124,11 @@ def number(context: Context, aval: AbstractValue, role: str) -> Number:
 
 def unwrapped(context: Context, aval: AbstractValue) -> AbstractValue:
     """Where arrays follow NumPy, one of no axes stands for its element."""
-    if not (isinstance(aval, Array) and context.follows_numpy) or aval.shape or aval.dtype.kind == "V":
+    if (
+        not (isinstance(aval, Array) and context.follows_numpy)
+        or aval.shape
+        or aval.dtype.kind == "V"
+    ):
         return aval
     from treadle.compiler.frontend import accesses
 

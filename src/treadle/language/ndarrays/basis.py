@@ -50,6 +50,11 @@ def known(number: Any, role: str) -> Any:
 
 
 @intrinsic
+def is_one(size: Any) -> Any:
+    """Whether a size is 1, as a constant."""
+
+
+@intrinsic
 def is_numeric(value: Any) -> Any:
     """Whether it is a number or an array, and so no function."""
 

@@ -121,7 +121,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Any:
             if not 0 <= bins[k] < minlength:
                 raise ValueError(f"in a kernel, np.bincount needs 0 <= {bins[k]} < minlength")
     dtype = np.int64 if shares is None else np.float64
-    return _binned(size, dtype, len(bins), lambda k: (int(bins[k]), 1 if shares is None else shares[k]))
+    return _binned(
+        size, dtype, len(bins), lambda k: (int(bins[k]), 1 if shares is None else shares[k])
+    )
 
 
 def _edges(data: Any, bins: Any, span: Any, dtype: Any) -> Any:
@@ -174,7 +176,9 @@ def _counted(size: Any, count: Any, place: Any, weights: Any) -> Any:
     if len(shares) != count:
         raise ValueError("weights should have the same shape as a.")
     dtype = np.result_type(shares, np.float64 if is_inexact(shares) else np.int32)
-    return _binned(size, dtype if on_host() else shares.dtype, count, lambda k: (place(k), shares[k]))
+    return _binned(
+        size, dtype if on_host() else shares.dtype, count, lambda k: (place(k), shares[k])
+    )
 
 
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
@@ -193,7 +197,9 @@ def histogram(
         counts = np.asarray(counts, np.asarray(weights).dtype)
     if not density:
         return counts, edges
-    return counts / np.asarray(np.diff(edges), np.float64 if on_host() else None) / counts.sum(), edges
+    return counts / np.asarray(
+        np.diff(edges), np.float64 if on_host() else None
+    ) / counts.sum(), edges
 
 
 def histogram2d(
@@ -201,7 +207,7 @@ def histogram2d(
 ) -> Any:
     if len(x) != len(y):
         raise ValueError("x and y must have the same length.")
-    dtype = np.result_type(np.asarray(x), np.asarray(y))
+    dtype: Any = np.result_type(np.asarray(x), np.asarray(y))
     across, up = np.asarray(x, dtype), np.asarray(y, dtype)
     ours, theirs = bins if isinstance(bins, (tuple, list)) and len(bins) == 2 else (bins, bins)
     dtype = dtype if is_inexact(across) and range is None else np.float64
@@ -214,7 +220,9 @@ def histogram2d(
         row, column = row_of(across[k]), column_of(up[k])
         return -1 if min(row, column) < 0 else row * shape[1] + column
 
-    counts = _counted(shape[0] * shape[1], len(across), place, weights).reshape(shape) * np.float64(1)
+    counts = _counted(shape[0] * shape[1], len(across), place, weights).reshape(shape) * np.float64(
+        1
+    )
     if density:
         counts = counts / np.diff(rows)[:, None] / np.diff(columns) / counts.sum()
     return counts, rows, columns

@@ -1,4 +1,4 @@
-"""NumPy's ufuncs on the floats and complex numbers of arrays, where those of scalars will not do."""
+"""NumPy's ufuncs on the floats and complex numbers of arrays, where they differ from scalars'."""
 
 import math
 from typing import Any

@@ -64,7 +64,7 @@ def _copied(a: Any, axis: Any) -> Any:
 
 
 def _merge(keys: Any, places: Any, n: int, width: Any) -> Any:
-    """Merge each two runs of this width. An element finds its rank in the other one by bisection."""
+    """Merge each two runs of this width. An element bisects the other run for its rank."""
     size, merged = keys.shape[n], np.empty_like(keys)
     moved = None if places is None else np.empty_like(places)
 
@@ -165,7 +165,9 @@ def lexsort(keys: Any) -> Any:
     return order
 
 
-def _of_lines(a: Any, axis: Any, keepdims: bool, statistic: Any, skips_nan: bool, rows: Any = ()) -> Any:
+def _of_lines(
+    a: Any, axis: Any, keepdims: bool, statistic: Any, skips_nan: bool, rows: Any = ()
+) -> Any:
     """`statistic(line, count, *row)` for each sorted line, of which so many elements count.
 
     The result begins with the axes `rows`.
@@ -175,7 +177,10 @@ def _of_lines(a: Any, axis: Any, keepdims: bool, statistic: Any, skips_nan: bool
     shape = tuple(1 if n in axes else np.shape(array)[n] for n in unroll(range(np.ndim(array))))
     if isinstance(axis, tuple):
         array = np.moveaxis(array, axes, tuple(range(-len(axes), 0)))
-        array, axis = array.reshape((*array.shape[: -len(axes)], math.prod(array.shape[-len(axes) :]))), -1
+        array, axis = (
+            array.reshape((*array.shape[: -len(axes)], math.prod(array.shape[-len(axes) :]))),
+            -1,
+        )
     array, n = with_axis(array, axis)
     ordered, size, first = sort(array, n), array.shape[n], len(rows)
 

@@ -40,7 +40,16 @@ def _may_regroup(ufunc: Any, out: Any) -> Any:
         is_double = out.real.itemsize == 8 and ufunc is np.add
         return is_offloaded() or is_double or not is_inexact(out)
     logical = (np.logical_and, np.logical_or, np.logical_xor)
-    return ufunc in (np.maximum, np.minimum, np.fmax, np.fmin, np.bitwise_and, np.bitwise_or, np.bitwise_xor, *logical)
+    return ufunc in (
+        np.maximum,
+        np.minimum,
+        np.fmax,
+        np.fmin,
+        np.bitwise_and,
+        np.bitwise_or,
+        np.bitwise_xor,
+        *logical,
+    )
 
 
 def _within_groups(ufunc: Any, source: Any, out: Any, n: int, width: Any) -> None:
@@ -73,7 +82,7 @@ def _carry(ufunc: Any, out: Any, n: int, width: Any) -> None:
 
 
 def _scan(ufunc: Any, source: Any, out: Any, n: int) -> None:
-    """Brent and Kung's scan, with a large radix. The last elements of groups make the next level."""
+    """Brent and Kung's scan, with a large radix. Groups' last elements make the next level."""
     size = out.shape[n]
     if not _may_regroup(ufunc, out):
         _within_groups(ufunc, source, out, n, max(size, 1))
@@ -133,7 +142,9 @@ def reduceat_of(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any 
     """`ufunc.reduceat`."""
     (a, n), starts = with_axis(array, axis), np.asarray(indices)
     if np.any((starts < 0) | (starts >= a.shape[n])):
-        raise IndexError(f"an index of `reduceat` is out of bounds for an axis of size {a.shape[n]}")
+        raise IndexError(
+            f"an index of `reduceat` is out of bounds for an axis of size {a.shape[n]}"
+        )
     like = np.empty(1, _type_for(ufunc, a, dtype))
 
     def element(i: Any) -> Any:

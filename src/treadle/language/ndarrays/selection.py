@@ -108,12 +108,17 @@ def _among_many(a: Any, among: Any) -> Any:
         if high / 8 - low / 8 < a.size + len(among):
             table = np.zeros(high - low + 1, np.bool_)
             table[among - np.int64(low)] = True
-            return tabulate(a.shape, lambda i: (low <= a[i] <= high) & table[min(max(int(a[i]), low), high) - low])
+            return tabulate(
+                a.shape,
+                lambda i: (low <= a[i] <= high) & table[min(max(int(a[i]), low), high) - low],
+            )
     ordered = np.sort(among)
     return ordered[np.minimum(np.searchsorted(ordered, a), len(ordered) - 1)] == a
 
 
-def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Any:
     among = with_axis(test_elements, None)[0]
     if np.ndim(element) == 0:
         return (element in among) != invert
@@ -141,16 +146,24 @@ def outer_of(ufunc: Any, a: Any, b: Any, /) -> Any:
     return ufunc(np.asarray(a)[(...,) + (None,) * np.ndim(b)], b)
 
 
-def reduce_of(ufunc: Any, array: Any, axis: Any = 0, keepdims: bool = False) -> Any:
+def reduce_of(
+    ufunc: Any, array: Any, axis: Any = 0, *, keepdims: bool = False, identity: Any
+) -> Any:
     """`ufunc.reduce`, for those that have no function of their own."""
     a, n = with_axis(array, axis)
-    if on_host() and a.shape[n] == 0 and ufunc.identity is not None:
-        a = np.full(with_item(a.shape, n, 1), ufunc.identity).astype(a.dtype)
+    if on_host() and identity is not None and a.shape[n] == 0:
+        a = np.full(with_item(a.shape, n, 1), identity).astype(a.dtype)
     if a.shape[n] == 0:
         raise ValueError("zero-size array to a reduction operation")
     if on_host():
         totals = ufunc.reduceat(a, [0], n)
-        return totals.reshape((1,) * np.ndim(array)) if keepdims and axis is None else totals if keepdims else totals[along(n, 0)]
+        return (
+            totals.reshape((1,) * np.ndim(array))
+            if keepdims and axis is None
+            else totals
+            if keepdims
+            else totals[along(n, 0)]
+        )
     total = +a[along(n, 0)] if a.dtype != np.bool_ else a[along(n, 0)] | False
     for k in steps(a.shape[n], 16, 1, a.shape[n]):
         total = ufunc(total, a[along(n, k)])

@@ -13,13 +13,14 @@ from treadle.language.ndarrays.basis import (
     axis_of,
     for_each,
     is_offloaded,
+    is_one,
+    known,
     on_elements,
     on_host,
-    stretched,
-    known,
     rearranged,
     refuse,
     steps,
+    stretched,
     tabulate,
     with_axis,
     with_item,
@@ -71,7 +72,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
     dropped = axes_of(a.ndim, axis)
     if axis is None:
-        dropped = tuple(n for n in dropped if known(a.shape[n], "a squeezed size") == 1)
+        dropped = tuple(n for n in dropped if is_one(a.shape[n]))
     if any(a.shape[n] != 1 for n in dropped):
         raise ValueError("cannot squeeze out an axis whose size is not one")
     return a[tuple(0 if n in dropped else slice(None) for n in unroll(range(a.ndim)))]
@@ -220,7 +221,11 @@ def _pad_ends(out: Any, a: Any, n: int, widths: Any, values: Any, mode: str) -> 
     def store(i: Any) -> None:
         is_before = i[n] < widths[n][0]
         place = with_item(i, n, i[n] if is_before else i[n] + a.shape[n])
-        out[place] = (values[0] if is_before else values[1]) if mode == "constant" else _padding(a, place, widths, mode)
+        out[place] = (
+            (values[0] if is_before else values[1])
+            if mode == "constant"
+            else _padding(a, place, widths, mode)
+        )
 
     for_each(with_item(out.shape, n, sum(widths[n])), store)
 
@@ -235,7 +240,11 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     shape = tuple(size + sum(pair) for size, pair in zip(a.shape, widths, strict=True))
     if on_host():
         out = np.empty(shape, a.dtype)
-        out[tuple(slice(pair[0], pair[0] + size) for size, pair in zip(a.shape, widths, strict=True))] = a
+        out[
+            tuple(
+                slice(pair[0], pair[0] + size) for size, pair in zip(a.shape, widths, strict=True)
+            )
+        ] = a
         for n in unroll(range(a.ndim)):
             _pad_ends(out, a, n, widths, values[n], mode)
         return out
@@ -351,7 +360,9 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     if sparse:
-        return meshgrid(*[np.arange(n, dtype=dtype) for n in dimensions], indexing="ij", sparse=True)
+        return meshgrid(
+            *[np.arange(n, dtype=dtype) for n in dimensions], indexing="ij", sparse=True
+        )
     return fromfunction(lambda *grids: np.stack(grids), dimensions, dtype=dtype)
 
 
@@ -399,7 +410,9 @@ def _windows(a: Any, sizes: Any, axes: Any) -> Any:
     return np.lib.stride_tricks.as_strided(a, shape + sizes, strides)
 
 
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False) -> Any:
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
+) -> Any:
     if on_host():
         return _windows(np.asarray(x), as_tuple(window_shape), axes_of(np.ndim(x), axis))
     if np.ndim(window_shape) or (axis is None and np.ndim(x) > 1):

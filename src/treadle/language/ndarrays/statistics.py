@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from treadle.language.items import unchecked
 from treadle.language.ndarrays.basis import (
     along,
     as_inexact,
@@ -14,10 +13,9 @@ from treadle.language.ndarrays.basis import (
     for_each,
     is_inexact,
     is_offloaded,
+    known,
     on_elements,
     on_host,
-    known,
-    on_lines,
     refuse,
     steps,
     tabulate,
@@ -129,7 +127,9 @@ def with_options(
         better = np.minimum if reduce in (np.min, np.amin) else np.maximum
         return better(reduce(array, axis, keepdims=keepdims), initial)
     if reduce is np.mean:
-        count = _as_divisor(np.count_nonzero(np.full(array.shape, where), axis, keepdims=keepdims), array)
+        count = _as_divisor(
+            np.count_nonzero(np.full(array.shape, where), axis, keepdims=keepdims), array
+        )
         return np.sum(array, axis, keepdims=keepdims, where=where) / count
     array = array if where is None else np.where(where, array, reduce in (np.prod, np.all))
     total = reduce(array, axis, keepdims=keepdims)
@@ -298,7 +298,10 @@ def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:
 
 def _convolution(x: Any, y: Any, start: Any, count: Any) -> Any:
     """Where a short `y` lies within `x`, SIMD lanes take the results. Elsewhere they take terms."""
-    signal, back = np.ascontiguousarray(x, np.result_type(x, y)), y[::-1].astype(np.result_type(x, y))
+    signal, back = (
+        np.ascontiguousarray(x, np.result_type(x, y)),
+        y[::-1].astype(np.result_type(x, y)),
+    )
     if len(signal) < len(back):
         signal, back = back[::-1].copy(), signal[::-1].copy()
     out, taps = np.empty(count, signal.dtype), len(back)

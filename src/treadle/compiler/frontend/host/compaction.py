@@ -44,7 +44,10 @@ def ranked(context: Context, mask: Mask) -> Mask:
     places = (let("add", count, _ONE),)
 
     def counted() -> AbstractValue:
-        words, starts = memory.allocate(context, shape, UINT32), memory.allocate(context, places, INT64)
+        words, starts = (
+            memory.allocate(context, shape, UINT32),
+            memory.allocate(context, places, INT64),
+        )
 
         def pack(index: Index) -> None:
             first = let("shl", index[-1], _SHIFT)
@@ -55,7 +58,9 @@ def ranked(context: Context, mask: Mask) -> Mask:
                 return Scalar(let("shl", kept, shift))
 
             length = let("min", _BITS, let("sub", last, first))
-            word = cast(Scalar, folds.Fold(context, "or", UINT32).by_blocks((first,), (length,), bit))
+            word = cast(
+                Scalar, folds.Fold(context, "or", UINT32).by_blocks((first,), (length,), bit)
+            )
             store(context, words, index, word)
             following = let("add", flat_position(context, index, shape), _ONE)
             store(context, starts, (following,), Scalar(_count(context, word.operand)))
@@ -67,11 +72,16 @@ def ranked(context: Context, mask: Mask) -> Mask:
         return Tuple(tuple(map(Scalar, (words.pointer, starts.pointer, total))))
 
     words, starts, total = scratch.filled(context, counted).results
-    arrays = memory.packed(context, words, shape, UINT32), memory.packed(context, starts, places, INT64)
+    arrays = (
+        memory.packed(context, words, shape, UINT32),
+        memory.packed(context, starts, places, INT64),
+    )
     return mask._replace(ranks=Ranks(*arrays, total))
 
 
-def for_each_selected(context: Context, mask: Mask, step: Callable[[Index, Operand], object]) -> None:
+def for_each_selected(
+    context: Context, mask: Mask, step: Callable[[Index, Operand], object]
+) -> None:
     """`step(index, rank)`, for a mask that is `ranked`."""
     assert mask.ranks is not None
     let, (words, starts, _) = context.let, mask.ranks

@@ -1,7 +1,6 @@
 """Heavy routines, which host code leaves to the library that does them best."""
 
 import functools
-import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,9 +17,9 @@ from treadle.compiler.frontend.values import (
     Array,
     Closure,
     Complex,
+    List,
     Method,
     Partial,
-    List,
     Scalar,
     Stack,
     StaticObject,
@@ -54,7 +53,11 @@ def is_routine(context: Context, function: object) -> bool:
     if id(function) in _ROUTINES:
         return not (id(function) in _IN_REGIONS and context.job.is_offloaded)
     module = str(getattr(function, "__module__", ""))
-    return module.startswith(_PACKAGES) and not isinstance(function, type) and getattr(function, "__name__", "") != "norm"
+    return (
+        module.startswith(_PACKAGES)
+        and not isinstance(function, type)
+        and getattr(function, "__name__", "") != "norm"
+    )
 
 
 def call(
@@ -99,16 +102,25 @@ def call(
         if not widened:
             return result(found)
         is_real = calls.routine(context, _are_real, *(found[n] for n in widened))
-        return flow.choose(context, operators.truth(context, is_real), as_real, lambda: result(found))
+        return flow.choose(
+            context, operators.truth(context, is_real), as_real, lambda: result(found)
+        )
 
-    if any(isinstance(aval, Closure | Partial | Method) for aval in descendants(Tuple((*arguments, *keywords.values())))):
-        context.fail(f"`{function.value.__name__}` runs in its library, which cannot call compiled functions")
+    if any(
+        isinstance(aval, Closure | Partial | Method)
+        for aval in descendants(Tuple((*arguments, *keywords.values())))
+    ):
+        context.fail(
+            f"`{function.value.__name__}` runs in its library, which cannot call compiled functions"
+        )
     return requests.for_each_form(context, Tuple((*arguments, *keywords.values())), run)
 
 
 def _is_complex(avals: Sequence[AbstractValue]) -> bool:
     parts = descendants(Tuple(tuple(avals)))
-    return any(isinstance(p, Complex) or (isinstance(p, Array) and p.dtype.kind == "c") for p in parts)
+    return any(
+        isinstance(p, Complex) or (isinstance(p, Array) and p.dtype.kind == "c") for p in parts
+    )
 
 
 def _are_real(*arrays: Any) -> Any:
@@ -134,7 +146,7 @@ def _tried(
 ) -> Any:
     given = Tuple((*arguments, *keywords.values()))
     constants = [p.known for p in descendants(given) if isinstance(p, Scalar) and p.weak is True]
-    longest = max((abs(n) for n in constants if isinstance(n, int)), default=0) + 1
+    longest = sum(abs(n) for n in constants if isinstance(n, int)) + 1
     rank = max((len(p.shape) for p in descendants(given) if isinstance(p, Array)), default=0)
     errors = []
     for length in (*_LENGTHS, *[longest] * (longest**rank <= 1 << 24)):
@@ -150,11 +162,11 @@ def _tried(
 
 
 def _sample(context: Context, aval: AbstractValue, length: int, whole: int) -> Any:
-    """An array increases along each axis, or is a stack of unit matrices."""
+    """An array increases along each axis, or is a stack of nearly unit matrices."""
     if isinstance(aval, Array):
         rank, dtype = len(aval.shape), elements.numpy_dtype(aval.dtype)
         line = np.arange(length) if dtype.kind in "iu" else np.arange(1, length + 1) / (length + 1)
-        pattern: Any = np.eye(length) if rank > 1 else line if rank else 1
+        pattern: Any = np.eye(length) + 1 / (4 * length) if rank > 1 else line if rank else 1
         return np.broadcast_to(pattern, (length,) * rank).astype(dtype)
     if isinstance(aval, Scalar | Complex):
         type, weak = elements.kind_of(aval)

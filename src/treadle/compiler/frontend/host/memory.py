@@ -30,23 +30,31 @@ def call_runtime(
     return results
 
 
-def packed(context: Context, pointer: Operand, sizes: Sequence[Operand], type: Type, order: Order = ()) -> Array:
+def packed(
+    context: Context, pointer: Operand, sizes: Sequence[Operand], type: Type, order: Order = ()
+) -> Array:
     """The array at a pointer that the runtime has just given."""
     context.open_arrays.chosen.add(pointer)
     layout = tuple(sizes), layouts.packed_strides(context, sizes, integer(type.size), order)
     return Array(type, pointer, integer(0), *layout, True, False, frozenset())
 
 
-def blank(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool, order: Order = ()) -> Array:
+def blank(
+    context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool, order: Order = ()
+) -> Array:
     """`np.zeros` or `np.empty`. What is only read, and at once, needs no memory."""
     array = allocate(context, sizes, type, zeroed, order)
     zero = elements.cast(context, literal(0), (type, False))
     mark = scratch.filled(context, lambda: None)
-    context.open_arrays.expressions[array] = Expression(lambda _: zero, mark, (), 0, is_pointwise=True)
+    context.open_arrays.expressions[array] = Expression(
+        lambda _: zero, mark, (), 0, is_pointwise=True
+    )
     return array
 
 
-def allocate(context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool = False, order: Order = ()) -> Array:
+def allocate(
+    context: Context, sizes: Sequence[Operand], type: Type, zeroed: bool = False, order: Order = ()
+) -> Array:
     """A new array of sizes that are not negative."""
     let, multiply = context.let, functools.partial(context.let, "mul", exact=True)
     factors = [integer(type.size), *sizes]

@@ -9,7 +9,13 @@ import numpy as np
 from treadle.compiler.frontend import flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, requests
-from treadle.compiler.frontend.static_arrays import arrangement, broadcasting, layouts, striding, vectors
+from treadle.compiler.frontend.static_arrays import (
+    arrangement,
+    broadcasting,
+    layouts,
+    striding,
+    vectors,
+)
 from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject, literal
 from treadle.compiler.ir.nodes import Operand, integer
 from treadle.compiler.ir.types import BOOL, Type
@@ -44,10 +50,14 @@ def _either(
     def by_library() -> AbstractValue:
         """An accelerator answers whether it has one that takes these arrays."""
         answers = [(BOOL, -1)] if context.job.is_offloaded else []
-        found = requests.call(context, StaticObject(np.matmul), factors(), {"out": product}, answers)
+        found = requests.call(
+            context, StaticObject(np.matmul), factors(), {"out": product}, answers
+        )
         return found[0] if found else literal(True)
 
-    is_done = operators.truth(context, flow.choose(context, is_large, by_library, lambda: literal(False)))
+    is_done = operators.truth(
+        context, flow.choose(context, is_large, by_library, lambda: literal(False))
+    )
     return cast(Array, flow.choose(context, is_done, lambda: finished(product), by_loop))
 
 
@@ -85,7 +95,12 @@ def contract(
     rows, columns = ([n for n in kept if n in own and n not in stack] for own in (ours, theirs))
     inner = [n for n in ours if n in theirs and n not in kept]
     counts = [len(stack + own + inner) for own in (rows, columns)]
-    if not (rows and columns and inner and counts == [len(ours), len(theirs)] == [len({*ours}), len({*theirs})]):
+    if not (
+        rows
+        and columns
+        and inner
+        and counts == [len(ours), len(theirs)] == [len({*ours}), len({*theirs})]
+    ):
         return by_loop()
     if a.dtype.name not in _BLAS_TYPES:
         return by_loop()
@@ -101,9 +116,13 @@ def contract(
         shape = tuple(sizes[label] for label in wanted)
         array = turned(array, own, wanted)
         steps = zip(array.shape, array.strides, strict=True)
-        strides = (context.let("select", context.let("eq", n, integer(1)), integer(0), s) for n, s in steps)
+        strides = (
+            context.let("select", context.let("eq", n, integer(1)), integer(0), s) for n, s in steps
+        )
         array = replace(array, shape=shape, strides=tuple(strides), narrow=False)
-        return cast(Array, striding.reshaped(context, array, (*shape[: len(stack)], *map(size_of, groups))))
+        return cast(
+            Array, striding.reshaped(context, array, (*shape[: len(stack)], *map(size_of, groups)))
+        )
 
     def factors() -> Sequence[Array]:
         return matrices(a, ours, rows, inner), matrices(b, theirs, inner, columns)

@@ -9,11 +9,28 @@ import numpy as np
 from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, stores
-from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, layouts, mutation, overlap, scratch, striding, vectors
+from treadle.compiler.frontend.static_arrays import (
+    broadcasting,
+    dtypes,
+    layouts,
+    mutation,
+    overlap,
+    scratch,
+    striding,
+    vectors,
+)
 from treadle.compiler.frontend.static_arrays.functions import flat_position, unravelled
 from treadle.compiler.frontend.static_arrays.gathering import Places
 from treadle.compiler.frontend.static_arrays.vectors import Index
-from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Method, Scalar, StaticObject, Tuple
+from treadle.compiler.frontend.values import (
+    NONE,
+    AbstractValue,
+    Array,
+    Method,
+    Scalar,
+    StaticObject,
+    Tuple,
+)
 from treadle.compiler.ir.nodes import Operand, integer
 from treadle.language.atomics import atomic_add
 from treadle.language.ndarrays import counting
@@ -72,11 +89,17 @@ def scatter(
 def _can_be_summed(context: Context, target: Array, source: AbstractValue) -> bool:
     """Whether the terms can be brought to the target's type first, and atomics take that."""
     is_array = isinstance(source, Array)
-    kind = vectors.kind_of(cast(Array, source)) if is_array else elements.kind_of(elements.number(context, source, "a term"))
+    kind = (
+        vectors.kind_of(cast(Array, source))
+        if is_array
+        else elements.kind_of(elements.number(context, source, "a term"))
+    )
     return target.dtype.bits >= 32 and target.aligned and mutation.fits(kind, (target.dtype, False))
 
 
-def _term(context: Context, places: Places, source: AbstractValue, ufunc: Any, index: Index) -> AbstractValue:
+def _term(
+    context: Context, places: Places, source: AbstractValue, ufunc: Any, index: Index
+) -> AbstractValue:
     type = cast(Array, places.part).dtype
     number = dtypes.converted(context, vectors.element(context, source, index), type)
     return dtypes.apply(context, np.negative, (number,)) if ufunc is np.subtract else number
@@ -128,7 +151,7 @@ def _by_place(context: Context, places: Places, update: Any, routine: Any) -> No
         return Scalar(flat_position(context, tuple(place[axis] for axis in places.axes), room))
 
     def step(_: Context, number: AbstractValue, rest: AbstractValue) -> AbstractValue:
-        index = unravelled(context, *_index(context, (number,)), shape)
+        index = unravelled(context, _index(context, (number,))[0], shape)
         update(whole(index, _index(context, rest.children())))
         return NONE
 

@@ -26,7 +26,9 @@ _ITEMS, _MOST_WAYS, _LAST_WAYS = 1 << 17, 1 << 13, 1 << 6
 _WARP, _LEAST_TERMS = 32, 16
 
 
-def _share(way: Fold, sizes: Sequence[Operand], item: Item, first: Operand, ways: Operand) -> Number:
+def _share(
+    way: Fold, sizes: Sequence[Operand], item: Item, first: Operand, ways: Operand
+) -> Number:
     """Of every so many terms. The index moves on by carries, since division is slow."""
     context, let, wide = way.context, way.context.let, way.wide
 
@@ -40,7 +42,9 @@ def _share(way: Fold, sizes: Sequence[Operand], item: Item, first: Operand, ways
             index[axis] = let("add", let("add", index[axis], jump[axis]), carry)
             if axis:
                 wraps = let("le", sizes[axis], index[axis])
-                index[axis] = let("select", wraps, let("sub", index[axis], sizes[axis]), index[axis])
+                index[axis] = let(
+                    "select", wraps, let("sub", index[axis], sizes[axis]), index[axis]
+                )
                 carry = let("convert", wraps, type=INT64)
         return Tuple((total, *map(Scalar, index)))
 
@@ -56,7 +60,9 @@ def whole(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
     wanted = let("max", let("udiv", total, integer(_LEAST_TERMS)), integer(_WARP))
     ways = let("min", wanted, integer(_STAGES[0]))
     partial = memory.allocate(context, (ways,), way.wide.type)
-    loops.for_each(context, (ways,), functools.partial(_store_share, way, sizes, item, partial, ways))
+    loops.for_each(
+        context, (ways,), functools.partial(_store_share, way, sizes, item, partial, ways)
+    )
     for fewer in _STAGES[1:]:
         ways = _narrowed(way.wide, partial, ways, integer(fewer))
     return way.wide.in_order((ways,), _column(context, partial, ()))

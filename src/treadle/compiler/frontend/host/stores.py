@@ -13,7 +13,11 @@ from treadle.compiler.ir.nodes import TRUE, Operand
 
 
 def store(
-    context: Context, target: Array, index: Sequence[Operand], source: AbstractValue, number: AbstractValue
+    context: Context,
+    target: Array,
+    index: Sequence[Operand],
+    source: AbstractValue,
+    number: AbstractValue,
 ) -> None:
     """An element of an array is cast as by `astype`. A single number must fit."""
     if isinstance(source, Array):

@@ -64,7 +64,9 @@ def common_kind(context: Context, grids: Sequence[Vector | Array]) -> Kind:
     return functools.reduce(elements.joined_kind, kinds)
 
 
-def write_in_turn(context: Context, rest: Array, grids: Sequence[AbstractValue], axis: int = 0) -> None:
+def write_in_turn(
+    context: Context, rest: Array, grids: Sequence[AbstractValue], axis: int = 0
+) -> None:
     """Store grids one after another along an axis."""
     for grid in grids:
         sizes = vectors.sizes_of(grid)

@@ -83,7 +83,9 @@ def common_shape(
     return tuple(reversed(result))
 
 
-def fitted(context: Context, value: AbstractValue, sizes: Shape, fuses: bool = True) -> AbstractValue:
+def fitted(
+    context: Context, value: AbstractValue, sizes: Shape, fuses: bool = True
+) -> AbstractValue:
     """A value to store in a place of this shape, after checking that it broadcasts to it."""
     let, own = context.let, vectors.sizes_of(value)
     given, wanted = _shown((own, sizes))
@@ -123,7 +125,8 @@ def stretched(context: Context, grid: AbstractValue, sizes: Shape) -> AbstractVa
     reads = tuple(replace(read) for read in scratch.arrays_in(grid))
     layout: dict[str, Any] = {
         "shape": tuple(
-            n if isinstance(n, Constant) else room for n, room in zip(grid.shape, shape, strict=True)
+            n if isinstance(n, Constant) else room
+            for n, room in zip(grid.shape, shape, strict=True)
         ),
         "strides": tuple(map(functools.partial(let, "mul"), grid.strides, factors)),
         "expression": Expression(element, None, reads, 0, is_pointwise=scratch.is_pointwise(grid)),

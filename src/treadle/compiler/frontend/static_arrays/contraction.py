@@ -39,10 +39,15 @@ def contract(
     sizes: dict[Hashable, Operand] = {}
     operands = reductions.promoted(context, operands)
     if context.on_host and (pair := _first_pair(labels, kept)):
-        (m, n), own = pair
-        product = contract(context, (operands[m], operands[n]), (labels[m], labels[n]), own)
+        (m, n), left = pair
+        product = contract(context, (operands[m], operands[n]), (labels[m], labels[n]), left)
         rest = [k for k in range(len(labels)) if k not in (m, n)]
-        return contract(context, [product, *(operands[k] for k in rest)], [own, *(labels[k] for k in rest)], kept)
+        return contract(
+            context,
+            [product, *(operands[k] for k in rest)],
+            [left, *(labels[k] for k in rest)],
+            kept,
+        )
     for operand, own in zip(operands, labels, strict=True):
         for label, size in zip(own, sizes_of(operand), strict=True):
             other = sizes.setdefault(label, size)
@@ -66,7 +71,11 @@ def contract(
         from treadle.compiler.frontend.host import products
 
         by_loop = functools.partial(_by_loop, context, operands, labels, kept, sizes)
-        return products.contract(context, operands, labels, kept, sizes, by_loop) if may_use_blas else by_loop()
+        return (
+            products.contract(context, operands, labels, kept, sizes, by_loop)
+            if may_use_blas
+            else by_loop()
+        )
     return _by_loop(context, operands, labels, kept, sizes)
 
 
@@ -110,7 +119,10 @@ def _by_loop(
                 vectors.element(context, operand, [at[label] for label in own])
                 for operand, own in zip(operands, labels, strict=True)
             )
-            return functools.reduce(functools.partial(reductions.times, context), (reductions.widened(context, factor) for factor in factors))
+            return functools.reduce(
+                functools.partial(reductions.times, context),
+                (reductions.widened(context, factor) for factor in factors),
+            )
 
         total = (
             accumulate(context, "+", tuple(map(sizes.__getitem__, summed)), term)
@@ -122,7 +134,14 @@ def _by_loop(
     shape = [sizes[label] for label in kept]
     if not summed:
         return vectors.make(context, shape, entry, operands)
-    return reductions.of_folds(context, shape, entry, operands, any(label in summed for label in max(labels, key=len)[-1:]) and not any(own[-1:] == [*kept[-1:]] for own in labels))
+    return reductions.of_folds(
+        context,
+        shape,
+        entry,
+        operands,
+        any(label in summed for label in max(labels, key=len)[-1:])
+        and not any(own[-1:] == [*kept[-1:]] for own in labels),
+    )
 
 
 def _labels(context: Context, term: str, rank: int) -> list[Hashable]:
@@ -204,4 +223,6 @@ def stacked_product(context: Context, a: AbstractValue, b: AbstractValue) -> Abs
     vectors.require_equal(context, *inner, "the inner axes of a product must match")
     row, column = "i" * (ours > 1), "k" * (theirs > 1)
     labels = _labels(context, f"...{row}j", ours), _labels(context, f"...j{column}", theirs)
-    return contract(context, (a, b), labels, [*range(2 - max(ours, theirs), 0), *row, *column], False)
+    return contract(
+        context, (a, b), labels, [*range(2 - max(ours, theirs), 0), *row, *column], False
+    )

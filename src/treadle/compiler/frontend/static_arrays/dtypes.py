@@ -7,7 +7,14 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, elements, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, StaticObject, Tuple
+from treadle.compiler.frontend.values import (
+    AbstractValue,
+    Complex,
+    Number,
+    Scalar,
+    StaticObject,
+    Tuple,
+)
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import Kind
 from treadle.compiler.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, Type
@@ -45,7 +52,7 @@ def as_type(context: Context, number: AbstractValue, type: Type) -> Number:
 
 
 def converted(context: Context, aval: AbstractValue, type: Type) -> Number:
-    """An element after `astype`, which never raises. A float that does not fit gives the least int."""
+    """As by `astype`, which never raises. A float that does not fit gives the least integer."""
     let, number = context.let, elements.number(context, aval, "an element")
     if isinstance(number, Complex) and type.kind in "iuf":
         number = number.real

@@ -17,10 +17,31 @@ from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, layout
 from treadle.compiler.frontend.static_arrays.functions import flat_position
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple, literal
-from treadle.compiler.ir.nodes import FALSE, TRUE, Check, Constant, Let, Operand, Region, Statement, Value, integer
+from treadle.compiler.ir.nodes import (
+    FALSE,
+    TRUE,
+    Check,
+    Constant,
+    Let,
+    Operand,
+    Region,
+    Statement,
+    Value,
+    integer,
+)
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.traversal import walk
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT16, UINT64, Type
+from treadle.compiler.ir.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT16,
+    UINT64,
+    Type,
+)
 
 Item: TypeAlias = Callable[[Index], AbstractValue]
 
@@ -42,7 +63,9 @@ class Fold:
         self._block_type, self._may_stop = type, False
 
     @classmethod
-    def of(cls, context: Context, operation: str, rank: int, item: Item) -> tuple["Fold", Item, Type]:
+    def of(
+        cls, context: Context, operation: str, rank: int, item: Item
+    ) -> tuple["Fold", Item, Type]:
         """The fold for some terms, those as elements of an array, and the result's type."""
         element, (own, _), _ = scratch.tried(context, rank, item)
         with context.appending_to(trial := list[Statement]()):
@@ -141,7 +164,9 @@ class Fold:
         total = wide.result(vectors.repeat(context, (*sizes[:-1], blocks), block, wide.start))
         with context.appending_to(ahead := list[Statement]()):
             most = integer(_SHORT_BITS if is_short else _LONG_BITS)
-            context.emit(Let(bits, "convert", (loops.count_of(context, (most, *factors)),), context.at))
+            context.emit(
+                Let(bits, "convert", (loops.count_of(context, (most, *factors)),), context.at)
+            )
         context.body[position:position] = ahead
         return total
 
@@ -207,7 +232,9 @@ def _accumulating(operation: str, type: Type) -> Type:
 
 
 def require_terms(context: Context, sizes: Sequence[Operand]) -> None:
-    context.check(context.let("lt", integer(0), loops.count_of(context, sizes)), "ValueError", EMPTY)
+    context.check(
+        context.let("lt", integer(0), loops.count_of(context, sizes)), "ValueError", EMPTY
+    )
 
 
 def fold(context: Context, operation: str, sizes: Sequence[Operand], item: Item) -> Number:
@@ -292,7 +319,9 @@ def of_complex(context: Context, name: str, sizes: tuple[Operand, ...], item: It
         return flow.choose(context, taken, lambda: Tuple((new, here)), lambda: state)
 
     with context.in_region():
-        start = Tuple((dtypes.strong(context, item((integer(0),) * len(sizes))), Scalar(integer(0))))
+        start = Tuple(
+            (dtypes.strong(context, item((integer(0),) * len(sizes))), Scalar(integer(0)))
+        )
         return cast(Tuple, vectors.repeat(context, sizes, step, start))
 
 

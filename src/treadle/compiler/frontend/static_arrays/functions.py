@@ -17,6 +17,7 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Complex,
+    Compound,
     Scalar,
     StaticObject,
     TaggedUnion,
@@ -63,6 +64,8 @@ def _array(
     *,
     ndmin: AbstractValue = _ZERO,
 ) -> AbstractValue:
+    if context.on_host and isinstance(object, Compound) and object.kind == "range":
+        object = _arange(context, *object.arguments)
     made = vectors.duplicate(context, object, _kind(context, dtype))
     if context.on_host and isinstance(made, Scalar | Complex):
         made = _filled(context, (), made, None)
@@ -140,7 +143,11 @@ def _vector(context: Context, source: AbstractValue, size: AbstractValue) -> Abs
 
 
 def _filled(
-    context: Context, sizes: tuple[Operand, ...], value: AbstractValue, kind: Kind | None, order: layouts.Order = ()
+    context: Context,
+    sizes: tuple[Operand, ...],
+    value: AbstractValue,
+    kind: Kind | None,
+    order: layouts.Order = (),
 ) -> AbstractValue:
     if (
         context.on_host
@@ -220,7 +227,9 @@ def _eye(
     def item(index: Index) -> AbstractValue:
         diagonal = Scalar(context.let("sub", index[1], index[0]), True)
         is_on = operators.truth(context, operators.binary(context, "==", diagonal, k))
-        return vectors.select(context, is_on, *(elements.cast(context, n, kind) for n in (_ONE, _ZERO)))
+        return vectors.select(
+            context, is_on, *(elements.cast(context, n, kind) for n in (_ONE, _ZERO))
+        )
 
     return vectors.make(context, shape, item, ())
 
@@ -239,7 +248,7 @@ def _arange(
 ) -> AbstractValue:
     bounds = (*bounds, *(bound for bound in (start, stop) if bound))
     if len(bounds) == 4:
-        bounds, dtype = bounds[:3], bounds[3]
+        bounds, dtype = bounds[:3], bounds[-1]
     if step:
         bounds = (*[_ZERO] * (len(bounds) == 1), *bounds, step)
     if 0 < len(bounds) < 4 and any(isinstance(n, Scalar) and n.type.is_float for n in bounds):
@@ -279,7 +288,8 @@ def _concatenate(
     length, *others = vectors.sizes_of(grids[0])
     for own, *rest in map(vectors.sizes_of, grids[1:]):
         others = [
-            vectors.require_equal(context, *pair, _DISAGREE) for pair in zip(others, rest, strict=True)
+            vectors.require_equal(context, *pair, _DISAGREE)
+            for pair in zip(others, rest, strict=True)
         ]
         length = context.let("add", length, own)
         context.open_arrays.joined.add(length)
@@ -314,7 +324,9 @@ def _joined_in_place(context: Context, arrays: Sequence[Array], axis: int) -> Ar
     let, shape = context.let, list(arrays[0].shape)
     for array in arrays[1:]:
         for n, pair in enumerate(zip(shape, array.shape, strict=True)):
-            shape[n] = let("add", *pair) if n == axis else vectors.require_equal(context, *pair, _DISAGREE)
+            shape[n] = (
+                let("add", *pair) if n == axis else vectors.require_equal(context, *pair, _DISAGREE)
+            )
     parts = [scratch.fused(context, array) for array in arrays]
     joined = scratch.allocate(context, shape, arrangement.common_kind(context, arrays)[0])
     scratch.filled(context, lambda: arrangement.write_in_turn(context, joined, parts, axis))
@@ -400,7 +412,9 @@ def _reshaped_array(
     if free:
         rest = _count(context, shape)
         if context.follows_numpy:
-            context.check(let("ne", rest, integer(0)), "ValueError", "a size of -1 is ambiguous beside 0")
+            context.check(
+                let("ne", rest, integer(0)), "ValueError", "a size of -1 is ambiguous beside 0"
+            )
         shape.insert(free[0], let("udiv", count, let("max", rest, integer(1))))
     if (total := _count(context, shape)) is not count:
         message = ("cannot reshape an array of size ", count, " into a shape of size ", total)

@@ -69,9 +69,7 @@ def _as_indices(context: Context, item: AbstractValue) -> AbstractValue:
 
 def _keys(context: Context, owner: Grid, key: AbstractValue, name: str) -> list[AbstractValue]:
     """One for each axis, and `None`s. A mask of some axes counts for each."""
-    given = [
-        _as_indices(context, item) for item in (key.items if type(key) is Tuple else (key,))
-    ]
+    given = [_as_indices(context, item) for item in (key.items if type(key) is Tuple else (key,))]
     spread = [item for item in given for _ in range(len(sizes_of(item)) if _is_mask(item) else 1)]
     keys, skipped = subscripts.split_key(context, Tuple(tuple(spread)), len(sizes_of(owner)), name)
     return (
@@ -148,7 +146,11 @@ class Places(NamedTuple):
 
 
 def _places(
-    context: Context, owner: Grid, plan: _Plan, name: str, read: Callable[[AbstractValue], AbstractValue]
+    context: Context,
+    owner: Grid,
+    plan: _Plan,
+    name: str,
+    read: Callable[[AbstractValue], AbstractValue],
 ) -> Places:
     is_whole = all(item is _WHOLE or subscripts.is_ellipsis(item) for item in plan.keys)
     part = owner if is_whole else subscripts.get(context, owner, Tuple(tuple(plan.keys)), name)
@@ -172,7 +174,12 @@ def _places(
 
 
 def scatter(
-    context: Context, owner: Array, key: AbstractValue, value: AbstractValue | None, name: str, ufunc: Any = None
+    context: Context,
+    owner: Array,
+    key: AbstractValue,
+    value: AbstractValue | None,
+    name: str,
+    ufunc: Any = None,
 ) -> None:
     """In host code, `owner[key] = value`, or `ufunc.at(owner, key, value)`."""
     from treadle.compiler.frontend.host import scatters
@@ -191,7 +198,9 @@ def get(context: Context, owner: Grid, key: AbstractValue, name: str) -> Abstrac
     if mask := _whole_mask(context, owner, keys):
         return masks.get(context, _before(context, owner, keys, name), mask)
     read = functools.partial(scratch.fused, context)
-    part, sizes, *_, grids, locate = _places(context, owner, _plan(context, owner, keys), name, read)
+    part, sizes, *_, grids, locate = _places(
+        context, owner, _plan(context, owner, keys), name, read
+    )
     return vectors.make(
         context, sizes, lambda index: vectors.element(context, part, locate(index)), (part, *grids)
     )

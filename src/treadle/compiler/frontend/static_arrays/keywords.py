@@ -79,7 +79,9 @@ def call(
     return None
 
 
-def _in_order(context: Context, made: AbstractValue, name: str | None, is_old: bool) -> AbstractValue:
+def _in_order(
+    context: Context, made: AbstractValue, name: str | None, is_old: bool
+) -> AbstractValue:
     if not isinstance(made, Array) or name == "K":
         return made
     order = layouts.fortran(len(made.shape)) if name == "F" else ()

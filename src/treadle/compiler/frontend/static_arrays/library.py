@@ -19,7 +19,14 @@ from treadle.compiler.frontend import (
 )
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import Handler, handles
-from treadle.compiler.frontend.static_arrays import arrangement, gathering, keywords, reductions, striding, vectors
+from treadle.compiler.frontend.static_arrays import (
+    arrangement,
+    gathering,
+    keywords,
+    reductions,
+    striding,
+    vectors,
+)
 from treadle.compiler.frontend.static_arrays.functions import as_grid
 from treadle.compiler.frontend.values import (
     NONE,
@@ -39,6 +46,7 @@ from treadle.compiler.frontend.values import (
     literal,
     text_of,
 )
+from treadle.compiler.ir.nodes import Constant, integer
 from treadle.language.ndarrays import (
     basis,
     counting,
@@ -133,6 +141,8 @@ def ufunc_method(ufunc: np.ufunc, name: str) -> Handler | None:
     def method(context: Context, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
         if (out := named.pop("out", None)) and not is_none(out):
             return keywords.stored(context, method(context, *avals, **named), out)
+        if name == "reduce":
+            named["identity"] = NONE if ufunc.identity is None else literal(ufunc.identity)
         if name == "at" and context.on_host and len(avals) == ufunc.nin + 1:
             array, key, *value = avals
             if isinstance(array, Array) and subscripts.holds_indices(key):
@@ -231,7 +241,11 @@ def _numbers(index: vectors.Index) -> Tuple:
 
 @handles(basis.tabulated)
 def _tabulated(
-    context: Context, shape: AbstractValue, element: AbstractValue, like: AbstractValue, reads: AbstractValue
+    context: Context,
+    shape: AbstractValue,
+    element: AbstractValue,
+    like: AbstractValue,
+    reads: AbstractValue,
 ) -> AbstractValue:
     operands = reads.items if isinstance(reads, Tuple) and context.on_host else None
     if operands is not None and isinstance(element, Closure):  # It may outlive its frame.
@@ -267,7 +281,9 @@ def _in_parallel(
 
 handles(basis.on_host)(lambda context: literal(context.on_host))
 handles(basis.is_offloaded)(lambda context: literal(context.on_host and context.job.is_offloaded))
-handles(basis.on_elements)(lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals))
+handles(basis.on_elements)(
+    lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals)
+)
 handles(basis.stretched)(striding.broadcast_to)
 
 
@@ -276,6 +292,20 @@ def _is_small(context: Context, size: Scalar, limit: Scalar, *others: Scalar) ->
     known = Scalar(context.fixed_sizes.get(size.operand, size.operand)).known
     are_known = all(sizes.can_fix(context, other.operand) for other in others)
     return literal(known is not None and known <= (limit.known or 0) and are_known)
+
+
+@handles(basis.is_one)
+def _is_one(context: Context, size: Scalar) -> AbstractValue:
+    operand = context.fixed_sizes.get(size.operand, size.operand)
+    if not context.on_host or isinstance(operand, Constant):
+        return literal(operators.known_integer(context, size, "a squeezed size") == 1)
+    if operand in context.axes:
+        return literal(
+            not sizes.has_index(context, operand, 1) and sizes.fixed(context, operand) == 1
+        )
+    cause = "`squeeze` has met a length of 1 that was not known at compile time: give it the `axis`"
+    context.check(context.let("ne", operand, integer(1)), "ValueError", cause)
+    return literal(False)
 
 
 @handles(basis.known)

@@ -262,7 +262,9 @@ def _put_on_host(
 
         compaction.for_each_selected(context, counted, step)
 
-    flow.branch(context, overlap.is_safe(context, target, reads) if compute else FALSE, in_step, by_rank)
+    flow.branch(
+        context, overlap.is_safe(context, target, reads) if compute else FALSE, in_step, by_rank
+    )
 
 
 def _in_turn(

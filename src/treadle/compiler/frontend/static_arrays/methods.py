@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import accesses, attributes, calls, elements, iteration, operators, subscripts
+from treadle.compiler.frontend import (
+    accesses,
+    attributes,
+    calls,
+    elements,
+    iteration,
+    operators,
+    subscripts,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import arrangement, mutation, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Grid
@@ -39,7 +47,11 @@ _FUNCTIONS = (
 
 def attribute(context: Context, grid: Grid, name: str) -> AbstractValue | None:
     """`grid.name`, or None if a kernel has no such thing."""
-    if isinstance(grid, Array) and context.follows_numpy and (found := _of_layout(context, grid, name)):
+    if (
+        isinstance(grid, Array)
+        and context.follows_numpy
+        and (found := _of_layout(context, grid, name))
+    ):
         return found
     if name in _FUNCTIONS:
         return Partial(StaticObject(getattr(np, name)), (grid,), {})
@@ -93,11 +105,15 @@ def _copy(context: Context, array: Array, /, order: AbstractValue = _C) -> Abstr
     return calls.call(context, StaticObject(np.array), (array,), {"order": order})
 
 
-def _compress(context: Context, a: Grid, condition: AbstractValue, /, axis: AbstractValue = NONE) -> AbstractValue:
+def _compress(
+    context: Context, a: Grid, condition: AbstractValue, /, axis: AbstractValue = NONE
+) -> AbstractValue:
     return calls.call(context, StaticObject(np.compress), (condition, a, axis))
 
 
-def _partition(context: Context, a: Grid, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
+def _partition(
+    context: Context, a: Grid, /, *avals: AbstractValue, **named: AbstractValue
+) -> AbstractValue:
     parted = calls.call(context, StaticObject(np.partition), (a, *avals), named)
     return calls.call(context, attribute(context, a, "fill") or NONE, (parted,))
 

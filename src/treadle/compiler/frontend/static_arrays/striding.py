@@ -60,7 +60,7 @@ def _strides_for(
     axes = [pair for pair in zip(array.shape, array.strides, strict=True) if pair[0] != _ONE]
     span, step = axes.pop()
     strides, possible = [let("mul", each, step) for each in spans], cast(Operand, TRUE)
-    # A break after one element would cost the last axis its constant stride, and all loops their speed.
+    # To allow a break after one element, the last axis would lose its constant stride.
     keeps_step = step == integer(array.dtype.size) and (
         not axes or span not in context.axes or sizes.has_index(context, span, 1)
     )
