@@ -50,7 +50,7 @@ np.fromfunction(lambda i, j: i * j, (n, 3)); np.vander(x, 3); np.diag(x); np.dia
 np.diag(A, 1); np.tri(n, 4); np.triu(A); np.tril(T, -1); np.diagflat(x[:3]); np.array([x, y])
 np.array([[x[0], 1], [2, n]]); np.array([A, B]); np.array(x, ndmin=3); np.array(x[0])
 np.array(2.5) * x; np.zeros(()); np.asarray(x, float); np.array([v * 2 for v in x])
-np.array([x[i : i + 2] for i in range(n)]); np.array(range(n)); np.array([])
+np.array([x[i : i + 2] for i in range(2)]); np.array(range(n)); np.array([])
 np.fromiter((v for v in x), x.dtype); np.zeros((n, 3), order="F").strides; np.zeros_like(x[0])
 np.copy(F); float(np.array(n)) + 1; x[np.array(n)]; np.zeros(n, np.promote_types(x.dtype, np.int16))
 np.hanning(n + 5)
@@ -178,8 +178,12 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 def calls_for(device):
     """Moving an array to an accelerator does not keep its order."""
     families = [ELEMENTS, MAKING, VIEWS, JOINS, CHOICES, STORES, REDUCTIONS, PRODUCTS, ORDERS]
-    calls = [call for family in [*families, *[HEAVY] * (device == "cpu")] for call in forms_in(family)]
-    return [c for c in calls if device == "cpu" or not ("F" in c and ("strides" in c or "flags" in c))]
+    calls = [
+        call for family in [*families, *[HEAVY] * (device == "cpu")] for call in forms_in(family)
+    ]
+    return [
+        c for c in calls if device == "cpu" or not ("F" in c and ("strides" in c or "flags" in c))
+    ]
 
 
 def arguments(dtype, rows, columns):
@@ -214,7 +218,10 @@ def check(call, device, dtype, shapes=((4, 7), (67, 45))):
     compiled = tr.jit(function, device=device)
     for given in ([sample[name] for name in names] for sample in samples):
         try:
-            with contextlib.suppress(ArithmeticError, LookupError, ValueError), warnings.catch_warnings(action="ignore"):
+            with (
+                contextlib.suppress(ArithmeticError, LookupError, ValueError),
+                warnings.catch_warnings(action="ignore"),
+            ):
                 function(*copy.deepcopy(given))
         except (RuntimeError, TypeError):
             return

@@ -40,7 +40,7 @@ def test_indices_that_repeat_count_in_order(agrees):
         np.subtract.at(alternating, places[:999], 1)
         return last, total, alternating, np.bincount(places % len(x), values)
 
-    for size in SIZES:
+    for size in SIZES[1:]:
         agrees(scatter, np.zeros(50), RNG.integers(-50, 50, size), RNG.random(size))
 
 

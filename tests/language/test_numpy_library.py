@@ -416,7 +416,7 @@ def test_what_sympy_prints_is_a_right_side(device):
         (lambda a: np.sort(a, order="x")[0, 0], tr.CompileError, "no parameter `order`"),
         (lambda a: np.linalg.svd(a[0])[1][0], tr.CompileError, "one matrix"),
         (lambda a: np.linalg.eig(a)[0][0], tr.CompileError, "`eig` cannot be called"),
-        (lambda a: np.add.reduceat(a, [0])[0, 0], tr.CompileError, "no attribute `reduceat`"),
+        (lambda a: np.add.reduceat(a, [3])[0, 0], IndexError, "out of bounds"),
     ],
 )
 def test_errors_are_at_the_users_line(function, exception, words):
@@ -429,3 +429,16 @@ def test_errors_are_at_the_users_line(function, exception, words):
     text = "".join((str(raised.value), *getattr(raised.value, "__notes__", ())))
     assert f'{__file__}", line {function.__code__.co_firstlineno}' in text
     assert text.count('File "') == 1
+
+
+def test_totals_of_segments_and_sets():
+    def summary(a):
+        return np.add.reduceat(a, [0, 2, 1]) + np.intersect1d(a, a[1:] * 2).sum()
+
+    @tr.kernel
+    def call(out, a):
+        out[tr.index()] = summary(a[tr.index()])
+
+    out, a = np.empty((2, 3)), np.arange(10.0).reshape(2, 5)
+    call.over(2)(out, a)
+    np.testing.assert_array_equal(out, [summary(row) for row in a])

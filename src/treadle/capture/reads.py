@@ -101,8 +101,8 @@ def name_of(reads: Sequence[Read], position: int, root_names: Sequence[str]) -> 
     owner = name_of(reads, read.parent, root_names)
     if read.step == "longer than":
         return f"{owner}.shape[{read.key[0]}] > {read.key[1]}"
-    if read.step == "stride":
-        return f"{owner}.strides[{read.key}]"
+    if read.step == "unit stride":
+        return f"{owner}.strides[{read.key}] == {owner}.itemsize"
     if read.step == "entry":
         return f"{owner}[{read.key!r}]"
     if read.step in ("item", "size"):

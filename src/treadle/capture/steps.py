@@ -216,7 +216,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "entry": _entry,
     "class within": lambda container, n: (containers.describe(container) or ((), []))[1][n],
     "size": lambda array, axis: array.shape[axis],
-    "stride": lambda array, axis: array.strides[axis],
+    "unit stride": lambda array, axis: array.strides[axis] == array.dtype.itemsize,
     "longer than": lambda array, key: array.shape[key[0]] > key[1],  # an axis, and a length
     "keyword names": lambda partial, _: " ".join(partial.keywords),
     "keyword": lambda partial, name: partial.keywords[name],

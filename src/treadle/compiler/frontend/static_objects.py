@@ -229,7 +229,7 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
     type = elements.type_of(value.dtype)
     assert type is not None
     limit = NARROW_LIMIT if narrow else INT64.greatest
-    aligned, factor = alignment > 0, alignment or 1
+    aligned, factor, recorder = alignment > 0, alignment or 1, context.recorder
 
     def size_of(axis: int) -> Operand:
         return context.parameter(Slot(read, "shape", axis, "int64"), INT64, bounds=(0, limit))
@@ -237,8 +237,8 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
     def stride_of(axis: int) -> Operand:
         if unit_stride and axis == rank - 1:
             return integer(type.size)
-        if context.job.options.is_function and not unit_stride and value.strides[axis] == type.size:
-            context.recorder.read(read, "stride", axis, True, pinned=True)  # as in Fortran's order
+        asks = context.job.options.is_function and not unit_stride and axis < rank - 1
+        if asks and recorder.values[recorder.read(read, "unit stride", axis, True, pinned=True)]:
             return integer(type.size)
         return context.parameter(Slot(read, "stride", axis, "int64"), INT64, alignment=factor)
 

@@ -88,7 +88,7 @@ class Guards:
         """Whether the guards so far fix a step's answer. An abstract class can gain subclasses."""
         if read.step == "subclass" and type(self.values[read.key]) is not type:
             return False
-        return read.step in ("class", "is", "size", "stride", "longer than", *CLASS_FACTS)
+        return read.step in ("class", "is", "size", "unit stride", "longer than", *CLASS_FACTS)
 
     def _follow(self, read: Read, roots: Sequence[Any]) -> tuple[Any, int]:
         code, step, key = self.code, read.step, read.key
@@ -101,8 +101,9 @@ class Guards:
             code.compare(start, self.registers[key], agree=value)
         elif step == "size":
             code.expect(self.layouts[read.parent].shape + key, value)
-        elif step == "stride":
-            code.expect(self.layouts[read.parent].stride + key, value)
+        elif step == "unit stride":
+            size = code.number(parent.dtype.itemsize)
+            code.compare(self.layouts[read.parent].stride + key, size, agree=value)
         elif step == "longer than":
             size, minus = self.layouts[read.parent].shape + key[0], code.number(-1)
             spare = code.emit("multiply", size, minus, code.number(key[1]))

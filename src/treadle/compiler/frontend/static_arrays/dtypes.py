@@ -65,7 +65,7 @@ def converted(context: Context, aval: AbstractValue, type: Type) -> Number:
         is_high = let("le", limit, real)
         real = let("select", is_high, let("sub", real, let("add", limit, limit), exact=True), real)
     fitting = let("select", let("lt", let("abs", real), limit), real, least)
-    return Scalar(let("convert", let("convert", fitting, type=whole), type=type))
+    return Scalar(let("convert", let("convert", fitting, type=INT64), type=type))
 
 
 def strong(context: Context, aval: AbstractValue) -> Number:
