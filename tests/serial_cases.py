@@ -263,7 +263,12 @@ def draw_lines(xs, ys, size):
     """Counts the lines through each pixel, by Bresenham's algorithm."""
     canvas = np.zeros((size, size), np.uint32)
     for k in range(len(xs) - 1):
-        x, y, x1, y1 = int(xs[k] * size), int(ys[k] * size), int(xs[k + 1] * size), int(ys[k + 1] * size)
+        x, y, x1, y1 = (
+            int(xs[k] * size),
+            int(ys[k] * size),
+            int(xs[k + 1] * size),
+            int(ys[k + 1] * size),
+        )
         dx, dy = abs(x1 - x), -abs(y1 - y)
         step_x, step_y, error = 1 if x < x1 else -1, 1 if y < y1 else -1, dx + dy
         while x != x1 or y != y1:

@@ -276,3 +276,40 @@ def test_memory_goes_when_it_dies():
     assert window(1000, 100_000) == 997 * 996  # 1.6 GB in all
     assert window(200_000, 10) == 199_997 * 199_996
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.2 * before
+
+
+def iterations_have_their_own(sizes):
+    graph, out = {n: list(range(n)) for n in range(40)}, np.zeros(len(sizes))
+    for i in tr.prange(len(sizes)):
+        many = [j for j in range(20 * sizes[i]) if j % 3]
+        kinds = {j * j % 11 for j in graph[sizes[i]]}
+        out[i] = len(kinds) + (np.array(many) * 2).sum()
+    return out
+
+
+def iterations_share_one(n):
+    rows, found = [np.zeros(0)] * n, []
+    for i in tr.prange(n):
+        rows[i] = np.arange(1.0 * i)
+        found.append(i)
+    return rows, found
+
+
+def test_containers_in_a_prange(agrees, agrees_on_cpu):
+    agrees_on_cpu(iterations_have_their_own, KEYS)
+    assert "launch" in tr.jit(iterations_have_their_own).compile_for("cpu", KEYS).ir
+    agrees(iterations_share_one, 4)
+
+
+def test_patterns_stars_and_print(agrees_on_cpu, capsys):
+    def takes_apart(n):
+        first, *rest, last = list(range(n))
+        table = dict(zip(rest, rest[::-1]))  # noqa: B905
+        print(table, [rest[:2]] * n)
+        match rest, table:
+            case [a, *others], {1: b}:
+                return first, last, a, others, b
+
+    agrees_on_cpu(takes_apart, 5)
+    theirs, ours = capsys.readouterr().out.splitlines()
+    assert ours == theirs

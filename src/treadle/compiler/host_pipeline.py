@@ -36,7 +36,7 @@ from treadle.compiler.passes.parallel_regions import (
     outline_regions,
 )
 from treadle.compiler.passes.ranges import find_ranges
-from treadle.compiler.passes.roots import add_roots
+from treadle.compiler.passes.roots import add_roots, allocates
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, verified
@@ -137,10 +137,10 @@ class HostPipeline:
         if (number := self._numbers.setdefault(key, len(self.launched))) == len(self.launched):
             known = (p for p in kernel.parameters if p.slot.part in _TYPICAL)
             typical: dict[Operand, int] = {p.value: _TYPICAL[p.slot.part] for p in known}
-            lanes = int("alone" in region.traits and self._backend.SIMD)
-            self.launched.append(
-                _finished(self._backend, self._job_for(kernel), kernel, typical, lanes)
-            )
+            has_heap = allocates(kernel)
+            lanes = int(("alone" in region.traits or has_heap) and self._backend.SIMD)
+            done = _finished(self._backend, self._job_for(kernel), kernel, typical, lanes)
+            self.launched.append(add_roots(done) if has_heap else done)
         used = (given[parameter.slot.read] for parameter in self.launched[number].parameters)
         head = launch.arguments[: 1 + len(kernel.indices)]
         return replace(launch, arguments=(*head, *used), detail=str(number))

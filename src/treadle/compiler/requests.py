@@ -124,6 +124,8 @@ class Request(NamedTuple):
 
     given: Template
     answers: tuple[tuple[str, int], ...] | None = None
+    # Classes of exception. The answer then starts with the number from 1 of the one raised, or 0.
+    caught: Template | None = None
 
 
 class HostCode(NamedTuple):

@@ -67,7 +67,7 @@ def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
     """As `ask` in `backends/cpu/host.ll` describes."""
     request, given = requests[leaves.pop()], leaves[:]
     leaves.clear()
-    value = assemble(request.given, iter(given))
+    value = assemble(request.given, rest := iter(given))
     if type(value) is bytes:  # from `Copier.take`
         return value
     if request.answers is None:
@@ -75,11 +75,17 @@ def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
         return b""
     function, arguments, keywords = value[:3]
     session = value[3] if value[3:] else None
-    found = (
-        session.call(function, arguments, keywords) if session else function(*arguments, **keywords)
-    )
+    caught = assemble(request.caught, rest) if request.caught else ()
+    try:
+        found = (
+            session.call(function, arguments, keywords)
+            if session
+            else function(*arguments, **keywords)
+        )
+    except caught as error:
+        return struct.pack("=Q", 1 + [isinstance(error, cls) for cls in caught].index(True))
     parts = found if isinstance(found, tuple | list) else (found,)
-    words = []
+    words = [bytes(8)] * bool(caught)
     for part, (dtype, rank) in zip(parts if request.answers else (), request.answers, strict=True):
         if session and rank >= 0:
             words.append(struct.pack(f"={1 + rank}Q", session.adopt(part, dtype), *part.shape))

@@ -47,8 +47,8 @@ declare void @run_undivided(ptr, i64, i64, ptr, ptr, i64)
 ; 5 how many blocks there are, 6 for how many there is room, 7 the blocks, 8 work until a poll.
 ; For heap.ll: 9 to 11 the same of the held blocks, 12 how many are in their hash table, 13 what is
 ; to be paid until a collection, 14 how many are to be scanned. For runtime/containers/: 15 what
-; to call at the end, 16 `hold`, 17 `box_array`.
-%State = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr, i64, [9 x i64] }
+; to call at the end, 16 `hold`, 17 `box_array`. The first 16 blocks follow.
+%State = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr, i64, [9 x i64], [16 x %Block] }
 ; 0 pointer, 1 capacity, 2 what malloc gave, 3 owner, 4 whether it lasts to the end of the call
 %Block = type { ptr, i64, ptr, ptr, i64 }
 
@@ -582,26 +582,22 @@ done:
   ret i32 %ended
 }
 
-; Runs a function's host code, and then releases every block. The result ends the list of leaves.
-define void @run_function(ptr %data, ptr %entry, ptr %pool, i64 %threads, ptr %tables,
-                          ptr %leaves) #0 {
-start:
-  %state = alloca %State
-  %first = alloca [16 x %Block]
+; Starts a heap: a call's, or that of a thread in a parallel region.
+define void @treadle_enter(ptr %state, ptr %data) alwaysinline {
+  %first = getelementptr i64, ptr %state, i64 18
   call void @set_pointer(ptr %state, i64 0, ptr %data)
-  call void @set_pointer(ptr %state, i64 1, ptr %pool)
-  call void @set_word(ptr %state, i64 2, i64 %threads)
-  call void @set_pointer(ptr %state, i64 3, ptr %tables)
-  call void @set_pointer(ptr %state, i64 4, ptr %leaves)
   call void @set_word(ptr %state, i64 5, i64 0)
   call void @set_word(ptr %state, i64 6, i64 16)
   call void @set_pointer(ptr %state, i64 7, ptr %first)
-  call void @set_word(ptr %state, i64 8, i64 2097152)
   %heap = getelementptr i64, ptr %state, i64 9
   store [7 x i64] [i64 0, i64 0, i64 0, i64 0, i64 128, i64 0, i64 0], ptr %heap
-  call void @set_pointer(ptr %state, i64 16, ptr @hold)
-  call void @set_pointer(ptr %state, i64 17, ptr @box_array)
-  call i32 %entry(ptr %data, i64 0, i64 1, ptr %state, i64 0, i64 0)
+  ret void
+}
+
+; Releases every block.
+define void @treadle_leave(ptr %state) nounwind {
+start:
+  %first = getelementptr i64, ptr %state, i64 18
   call void @close_heap(ptr %state)
   %count = call i64 @word(ptr %state, i64 5)
   br label %look
@@ -622,5 +618,22 @@ free:
   call void @free(ptr %blocks)
   br label %done
 done:
+  ret void
+}
+
+; Runs a function's host code. The result ends the list of leaves.
+define void @run_function(ptr %data, ptr %entry, ptr %pool, i64 %threads, ptr %tables,
+                          ptr %leaves) #0 {
+  %state = alloca %State
+  call void @treadle_enter(ptr %state, ptr %data)
+  call void @set_pointer(ptr %state, i64 1, ptr %pool)
+  call void @set_word(ptr %state, i64 2, i64 %threads)
+  call void @set_pointer(ptr %state, i64 3, ptr %tables)
+  call void @set_pointer(ptr %state, i64 4, ptr %leaves)
+  call void @set_word(ptr %state, i64 8, i64 2097152)
+  call void @set_pointer(ptr %state, i64 16, ptr @hold)
+  call void @set_pointer(ptr %state, i64 17, ptr @box_array)
+  call i32 %entry(ptr %data, i64 0, i64 1, ptr %state, i64 0, i64 0)
+  call void @treadle_leave(ptr %state)
   ret void
 }

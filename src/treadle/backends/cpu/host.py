@@ -21,7 +21,7 @@ from treadle.runtime.tensors import tensor_behind
 if TYPE_CHECKING:
     from treadle.runtime.stubs.guards import Guards
 
-_CALLS = tuple(f"treadle_{name}" for name in sorted(RUNTIME_CALLS - {OFFLOAD}))
+_CALLS = tuple(f"treadle_{name}" for name in sorted({*RUNTIME_CALLS, "enter", "leave"} - {OFFLOAD}))
 # Places in the table of NumPy's C API, and the words of an ndarray after its header.
 _NUMPY = {"array_type": 2, "new_scalar": 60, "new_array": 94, "set_base": 282}
 _FIELDS = {"data_field": 0, "flags_field": 6}

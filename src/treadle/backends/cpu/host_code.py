@@ -11,11 +11,13 @@ from treadle.compiler.ir.traversal import walk, work
 from treadle.compiler.job import CPU_WORDS, Job
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.passes.partitioning import interior_of
+from treadle.compiler.passes.roots import allocates
 from treadle.compiler.pipeline import Emitted
-from treadle.compiler.requests import ALLOCATE, LAUNCH, OFFLOAD, RUNTIME_CALLS
+from treadle.compiler.requests import ALLOCATE, CREATE, LAUNCH, OFFLOAD, RUNTIME_CALLS
 
 # `run_function` passes the call's state in place of a counter.
 _STATE = Register("ptr", "%next")
+_STATE_WORDS = 18 + 16 * 5  # as in `host.ll`
 
 
 def emit(job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
@@ -27,8 +29,11 @@ def emit(job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
 class HostEmitter(CpuEmitter):
     """Every call of the runtime passes its words in one buffer."""
 
-    def __init__(self, job: Job, launched: Sequence[Kernel], host: Kernel, *rest: Any) -> None:
-        super().__init__(host, *rest)
+    def __init__(
+        self, job: Job, launched: Sequence[Kernel], host: Kernel, *rest: Any, **named: Any
+    ) -> None:
+        super().__init__(host, *rest, **named)
+        self._state = _STATE
         self._job, self._launched = job, launched
         self._entries: dict[int, Emitted] = {}
         effects = (s for s in walk(host.region) if isinstance(s, Effect))
@@ -48,12 +53,12 @@ class HostEmitter(CpuEmitter):
             return self._launch(int(str(effect.detail)), given)
         self._put(given)
         count = Register("i64", str(len(given)))
-        context = DATA if effect.operation == OFFLOAD else _STATE
+        context = DATA if effect.operation == OFFLOAD else self._state
         ended = w.call("i32", f"treadle_{effect.operation}", context, self._words, count)
         self.safepoints.leave_if(ended)
         for position, result in enumerate(effect.results):
             self.registers[result] = self.read(w.offset(self._words, 8 * position), result.type)
-        if effect.operation == ALLOCATE:
+        if effect.operation in (ALLOCATE, CREATE):
             self._require_memory(effect, effect.results[0], given[0])
         return None
 
@@ -68,8 +73,9 @@ class HostEmitter(CpuEmitter):
     def _entry(self, number: int) -> Emitted:
         """A kernel is a further function of the module, whose failures count with the host's."""
         if number not in self._entries:
-            make = functools.partial(CpuEmitter, caller=self)
             kernel = self._launched[number]
+            own = functools.partial(_WithHeap, self._job, ()) if allocates(kernel) else CpuEmitter
+            make = functools.partial(own, caller=self)
             emitter, emitted = emit_entry(self._job, kernel, kernel.whole_groups, make)
             name = f"region{number}"
             self.writer.callees.append((HEADER.format("internal ", name), emitter.writer))
@@ -95,8 +101,23 @@ class HostEmitter(CpuEmitter):
             cost,
             Register("i64", f"{entry.greedy:d}"),
         )
-        self.safepoints.leave_if(w.call("i32", "treadle_launch", _STATE, self._words, *numbers))
+        self.safepoints.leave_if(
+            w.call("i32", "treadle_launch", self._state, self._words, *numbers)
+        )
         w.start(skipped)
+
+
+class _WithHeap(HostEmitter):
+    """For a region that allocates. Each run of its items has a state of its own."""
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        self._state = Register("ptr", self.writer.slot(f"[{_STATE_WORDS} x i64]").name)
+        self.writer.call("void", "treadle_enter", self._state, DATA)
+
+    def leave(self, status: int) -> None:
+        self.writer.call("void", "treadle_leave", self._state)
+        super().leave(status)
 
 
 def _along(kernel: Kernel) -> int:

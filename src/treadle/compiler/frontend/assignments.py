@@ -24,12 +24,14 @@ from treadle.compiler.frontend.values import (
     List,
     Mutable,
     Record,
+    Reference,
     Scalar,
     StaticObject,
     Tuple,
     Vector,
     literal,
 )
+from treadle.compiler.ir.nodes import integer
 
 
 def assign(context: Context, target: ast.expr, aval: AbstractValue) -> None:
@@ -123,6 +125,8 @@ def _unpack(
     context: Context, targets: Sequence[ast.expr], aval: AbstractValue
 ) -> Sequence[AbstractValue]:
     stars = [i for i, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if stars and isinstance(aval, Reference) and aval.kind == "list":
+        return _around_star(context, aval, stars[0], len(targets) - 1 - stars[0])
     parts = iteration.unpack(context, aval, None if stars else len(targets))
     if stars and len(parts) >= len(targets) - 1:
         end = len(parts) - (len(targets) - 1 - stars[0])
@@ -135,6 +139,17 @@ def _unpack(
             f"The launched range is {len(parts)}-D. Choose another with `.over(shape)`." * ranged,
         )
     return parts
+
+
+def _around_star(
+    context: Context, owner: Reference, before: int, after: int
+) -> list[AbstractValue]:
+    length = iteration.length(context, owner)
+    enough = context.let("le", integer(before + after), length)
+    context.check(enough, "ValueError", "not enough values to unpack: got ", length)
+    rest = Compound("slice", (literal(before), literal(-after) if after else NONE, NONE))
+    keys = (*map(literal, range(before)), rest, *map(literal, range(-after, 0)))
+    return [items.get(context, owner, key) for key in keys]
 
 
 def _is_same(old: AbstractValue, new: AbstractValue) -> bool:

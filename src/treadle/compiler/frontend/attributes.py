@@ -176,7 +176,7 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
         case StaticObject(type()) if remedies.is_numbas(owner.value):
             from treadle.compiler.frontend.containers import displays
 
-            return displays.of_numba(owner.value, name) if context.on_host else None
+            return displays.of_numba(owner.value, name) if context.has_heap else None
         case StaticObject(types.ModuleType()):
             return static_objects.follow(context, owner, "field", name, "global")
         case StaticObject(np.dtype() | np.finfo() | np.iinfo()):

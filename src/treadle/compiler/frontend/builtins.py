@@ -110,7 +110,8 @@ def _dict(context: Context, /, *source: AbstractValue, **named: AbstractValue) -
 def _on_the_heap(cls: type) -> None:
     @handles(cls)
     def make(context: Context, /, *source: AbstractValue) -> AbstractValue:
-        if not context.on_host:
+        if not context.has_heap:
+            context.prefer_order()
             context.fail(
                 "a set cannot be used in a kernel", "Use numbers, tuples, objects and arrays."
             )
@@ -333,7 +334,9 @@ def _class_of(context: Context, aval: AbstractValue) -> StaticObject:
             return StaticObject(dict)
         case Compound("range" | "slice" as kind):
             return StaticObject(range if kind == "range" else slice)
-        case iteration.Iterator():
+        case iteration.Iterator() | Compound(
+            "generator" | "zip" | "enumerate" | "reversed" | "next"
+        ):
             return StaticObject(types.GeneratorType)
         case Array() | Vector():
             return StaticObject(np.ndarray)

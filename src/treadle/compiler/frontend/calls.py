@@ -197,7 +197,7 @@ def _of_numba(
     context: Context, callee: StaticObject, arguments: Sequence[AbstractValue]
 ) -> AbstractValue:
     name = getattr(callee.value, "__name__", type(callee.value).__name__)
-    if context.on_host and (kind := containers.kind_of(callee.value)):
+    if context.has_heap and (kind := containers.kind_of(callee.value)):
         from treadle.compiler.frontend.containers import methods
 
         return methods.filled(context, kind, *arguments)

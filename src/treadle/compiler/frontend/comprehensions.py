@@ -272,7 +272,7 @@ def unpacked(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Abstrac
     """The items of a comprehension, of which a tuple is to be made."""
     generator = begin(context, node)
     outermost = generator.outermost
-    if context.on_host and isinstance(outermost, Compound) and outermost.kind == "range":
+    if context.has_heap and isinstance(outermost, Compound) and outermost.kind == "range":
         generator.outermost = iteration.unrolled_if_short(context, outermost, TUPLE_LIMIT)
     return collect(context, generator)
 
@@ -280,7 +280,7 @@ def unpacked(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Abstrac
 def collect(context: Context, generator: Generator) -> AbstractValue:
     """The list of all the items. Its length is known at compile time wherever it can be."""
     items: AbstractValue = List(())
-    if context.on_host:
+    if context.has_heap:
         from treadle.compiler.frontend.containers import displays
 
         items = displays.for_comprehension(context, generator.outermost)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 from treadle.capture.reads import Recorder
 from treadle.capture.source import start_of
 from treadle.compiler.diagnostics import compile_error
-from treadle.compiler.frontend.open_arrays import OpenArrays
+from treadle.compiler.frontend.open_arrays import MustBeInMemory, OpenArrays
 from treadle.compiler.frontend.values import AbstractValue, Mutable, Scalar, StaticObject
 from treadle.compiler.ir.nodes import (
     NOWHERE,
@@ -42,6 +42,7 @@ from treadle.errors import ErrorCode
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.functions import Instances
+    from treadle.compiler.frontend.host.handlers import Handler
     from treadle.compiler.frontend.host.state import Host
     from treadle.compiler.frontend.powers import Power
     from treadle.compiler.frontend.recursion import Recursion
@@ -200,6 +201,7 @@ class Context:
         self.changed_parts: dict[ast.stmt, set[tuple[Any, ...]]] = {}  # see `flow.Changes`
         self.powers: list[Power] = []  # of ints, whose exponents may be negative
         self.on_stop: list[Callable[[], NoReturn]] = []  # what `raise StopIteration` does
+        self.handlers: list[Handler] = []  # of the open `try` statements, innermost first
         self.first_reached: dict[int, StaticObject] = {}  # classes and functions, by `id`
         self.avals: dict[int, AbstractValue] = {}
         self.written: set[int] = set()
@@ -238,6 +240,21 @@ class Context:
     def is_in_users_code(self) -> bool:
         """Or in a library routine that it has called."""
         return not all(frame.library for frame in self.frames)
+
+    @property
+    def has_heap(self) -> bool:
+        """Whether containers can be made here: in host code, or by an iteration on a CPU."""
+        loop = self.host and self.host.parallel_loop
+        if self.on_host or not loop or self.job.is_offloaded:
+            return self.on_host
+        return not self.frame.function.value.__module__.startswith("treadle.language")
+
+    def prefer_order(self) -> None:
+        """Within a `prange`, start again with that as a serial loop of host code."""
+        if self.host and self.host.parallel_loop and not self.on_host:
+            self.host.inference.in_order.add(self.host.parallel_loop)
+            self.host.inference.abandon()
+            raise MustBeInMemory(set())
 
     def locate(self, node: ast.expr | ast.stmt) -> None:
         """Make `node` the place that new statements and errors come from."""
@@ -373,6 +390,11 @@ class Context:
         """Raise at run time unless `condition` holds. Operands in the message are filled in."""
         if isinstance(condition, Constant) and condition.value:
             return
+        if self.handlers and self.on_host:
+            from treadle.compiler.frontend.host import handlers
+
+            if handlers.caught(self, condition, exception):
+                return
         self.emit(Check(condition, *self.failure(exception, *message), self.at, kind))
 
     def failure(
@@ -433,13 +455,13 @@ class Context:
     @contextmanager
     def in_place(self, overrides: Mapping[str, Callable[..., Any]] | None = None) -> Iterator[None]:
         """Emit no `Call`, for code whose statements are about to be examined or rewritten."""
-        before = self.instances, self.overrides, self.on_stop
+        before = self.instances, self.overrides, self.on_stop, self.handlers
         self.instances, self.overrides = None, self.overrides if overrides is None else overrides
-        self.on_stop = []
+        self.on_stop, self.handlers = [], []
         try:
             yield
         finally:
-            self.instances, self.overrides, self.on_stop = before
+            self.instances, self.overrides, self.on_stop, self.handlers = before
 
     @contextmanager
     def in_region(self) -> Iterator[None]:

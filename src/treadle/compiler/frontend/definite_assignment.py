@@ -61,6 +61,9 @@ class _Analysis:
                 return self._loop(node, known)
             case ast.With(items, body):
                 return self.block(body, self._simple(ast.Tuple(items), known))  # type: ignore[arg-type]
+            case ast.Try(body, handlers, otherwise):
+                caught = (self.block(each.body, known | {each.name or ""}) for each in handlers)
+                return _common((self.block(otherwise, self.block(body, known)), *caught))
             case ast.Match(subject, cases):
                 ends = [self._simple(subject, known)]
                 for case in cases:

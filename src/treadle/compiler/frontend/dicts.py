@@ -61,6 +61,7 @@ def _known_key(context: Context, aval: AbstractValue) -> Any:
     if (key := _key(context, aval)) is _VARIES:
         if isinstance(aval, Scalar):
             context.pin(aval.operand)
+        context.prefer_order()
         context.fail(
             "a dict can gain or lose only a key that is known at compile time",
             "Give it all its keys where it is made, or use an array.",
@@ -70,7 +71,7 @@ def _known_key(context: Context, aval: AbstractValue) -> Any:
 
 def _prefer_heap(context: Context, owner: Dict) -> None:
     """Where host code needs more of a dict than one with known keys can do."""
-    if context.on_host:
+    if context.has_heap:
         from treadle.compiler.frontend.containers import placement
 
         placement.start_again(context, owner)
@@ -131,7 +132,7 @@ def display(context: Context, node: ast.Dict | ast.DictComp) -> AbstractValue:
     context.locate(node)
     parts = [Tuple((next(avals), next(avals))) if key else next(avals) for key in node.keys]
     sources = [Tuple((part,)) if key else part for key, part in zip(node.keys, parts, strict=True)]
-    if context.on_host and not all(_are_known(context, source) for source in sources):
+    if context.has_heap and not all(_are_known(context, source) for source in sources):
         return _on_heap(context, *sources)
     for key, part in zip(node.keys, parts, strict=True):
         pair = part.children()
@@ -161,7 +162,7 @@ def make(
     """`dict(source, **named)`."""
     if isinstance(source, Dict):
         return Dict(source.items | named)
-    if context.on_host:
+    if context.has_heap:
         source = source if isinstance(source, Reference) else iteration.take(context, source)
         if not isinstance(source, Reference) and iteration.has_known_length(context, source):
             source = Tuple(iteration.unpack(context, source))
@@ -241,6 +242,7 @@ def put(context: Context, owner: Dict, key: AbstractValue, value: AbstractValue)
 
     def new() -> AbstractValue:
         if _key(context, key) is _VARIES and owner.items:
+            context.prefer_order()
             context.check(FALSE, "KeyError", "a dict in a kernel cannot gain a run-time key")
             raise Unreachable
         return at(_known_key(context, key))
@@ -248,7 +250,7 @@ def put(context: Context, owner: Dict, key: AbstractValue, value: AbstractValue)
     if isinstance(key, TaggedUnion):
         tag, options = key.tag.operand, key.options
         flow.cases(context, tag, len(options), lambda n: put(context, owner, options[n], value))
-    elif context.on_host and _key(context, key) is _VARIES:
+    elif context.has_heap and _key(context, key) is _VARIES:
         from treadle.compiler.frontend.containers import placement
 
         subscripts.put(context, placement.moved(context, owner), key, value)

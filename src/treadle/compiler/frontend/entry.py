@@ -140,10 +140,18 @@ def lower(
     kernel = inline(kernel, context.sites)
     lifetimes.refuse_carried_shared(kernel)
     if arrays.fills or arrays.layouts:
-        from treadle.compiler.passes.scratch import drop_unread, reserve
+        from treadle.compiler.passes.scratch import UnboundedError, drop_unread, reserve
 
         kernel = drop_unread(kernel, arrays.fills)
-        kernel = reserve(kernel, arrays.windows, arrays.joined, context.sites)
+        try:
+            kernel = reserve(kernel, arrays.windows, arrays.joined, context.sites)
+        except UnboundedError as unbounded:
+            if not (context.host and (loop := context.host.scratch.get(unbounded.at))):
+                raise unbounded.error from None
+            found = context.host.inference
+            (found.in_order if job.is_offloaded else found.with_heaps).add(loop)
+            forms = in_memory, compiled_in
+            return lower(job, recorder, names, overrides, survey, assuming, *forms, found)
     if context.lifetime_starts:
         from treadle.compiler.passes.stack_colouring import colour_stack
 

@@ -65,7 +65,7 @@ def evaluate(context: Context, node: ast.expr, lazily: bool = False) -> Abstract
         )
     frame.depth += 1
     try:
-        since = next(serial_numbers) if context.on_host and type(node) in _MAKING else None
+        since = next(serial_numbers) if context.has_heap and type(node) in _MAKING else None
         aval = _binary(context, node, lazily) if type(node) is ast.BinOp else _other(context, node)
         if since is None or not aval.holds_mutable:
             return aval
@@ -98,11 +98,11 @@ def _other(context: Context, node: ast.expr) -> AbstractValue:
             return _call(context, node)
         case ast.Tuple(parts):
             return operators.make_tuple(context, in_turn(context, parts))
-        case ast.List(parts) | ast.Set(parts) if context.on_host and _needs_heap(node, parts):
+        case ast.List(parts) | ast.Set(parts) if context.has_heap and _needs_heap(node, parts):
             from treadle.compiler.frontend.containers import displays
 
             return displays.sequence(context, node)
-        case ast.SetComp() if context.on_host:
+        case ast.SetComp() if context.has_heap:
             from treadle.compiler.frontend.containers import displays
 
             return displays.set_of(context, node)
@@ -153,6 +153,7 @@ def _other(context: Context, node: ast.expr) -> AbstractValue:
             aval = evaluate(context, value)
             scopes.bind(context, name, aval)
             return aval
+    context.prefer_order()
     what = _UNSUPPORTED.get(type(node), "this kind of expression")
     context.fail(f"{what} cannot be used in a kernel", "Use numbers, tuples, objects and arrays.")
 
@@ -324,7 +325,7 @@ def in_turn(context: Context, nodes: Sequence[ast.expr]) -> list[AbstractValue]:
 
 def _call(context: Context, node: ast.Call) -> AbstractValue:
     callee = evaluate(context, node.func)
-    if context.on_host and isinstance(callee, Method):
+    if context.has_heap and isinstance(callee, Method):
         from treadle.compiler.frontend.containers import displays
 
         if displays.ignores_arguments(callee):

@@ -38,11 +38,16 @@ def construct(
     title = cls.value.__name__
     if cls.value is types.SimpleNamespace and not arguments:
         return Record(cls, dict(keywords))
-    if context.on_host and cls.value in containers.KINDS:
+    if context.has_heap and cls.value in containers.KINDS:
         from treadle.compiler.frontend.containers import methods
 
         return methods.filled(context, title, *arguments, **keywords)
     if cls.value.__module__ == "collections" and issubclass(cls.value, dict):
+        context.prefer_order()
+        if context.has_heap:
+            context.fail(
+                f"`{title}` cannot be created in a kernel", "Use a dict, which keeps its order."
+            )
         context.fail(
             f"`{title}` cannot be created in a kernel, where a dict's keys are fixed",
             "Use an array, or a dict that has all its keys from the start.",
@@ -132,7 +137,7 @@ def _finish(
 ) -> AbstractValue:
     instance: AbstractValue = record
     cls = record.cls.value
-    if context.on_host:
+    if context.has_heap:
         from treadle.compiler.frontend.containers import placement
 
         instance = placement.made(context, record)
@@ -156,7 +161,7 @@ def set_attribute(context: Context, owner: AbstractValue, name: str, value: Abst
             context, tag, len(options), lambda n: set_attribute(context, options[n], name, value)
         )
     operators.usable(context, owner)
-    can_change = isinstance(owner, Record) or (context.on_host and not isinstance(owner, Tuple))
+    can_change = isinstance(owner, Record) or (context.has_heap and not isinstance(owner, Tuple))
     cls = attributes.class_of(context, owner) if can_change else None
     if cls and static_objects.ask(context, cls, "is frozen"):
         context.fail(
@@ -181,7 +186,7 @@ def set_field(context: Context, owner: AbstractValue, name: str, value: Abstract
         if setter is None or is_none(setter):
             context.fail(f"the property `{name}` has no setter")
         calls.call(context, setter, (owner, value))
-    elif not (isinstance(owner, Record) or (context.on_host and _has_fields(context, owner))):
+    elif not (isinstance(owner, Record) or (context.has_heap and _has_fields(context, owner))):
         context.fail(*remedies.for_assignment(owner, name), ErrorCode.MUTATION)
     elif (
         hasattr(type(descriptor), "__set__") and type(descriptor) is not types.MemberDescriptorType
@@ -190,7 +195,7 @@ def set_field(context: Context, owner: AbstractValue, name: str, value: Abstract
             f"`{name}` is managed by a {type(descriptor).__name__}, which a kernel cannot run",
             "Make it a property.",
         )
-    elif context.on_host:
+    elif context.has_heap:
         from treadle.compiler.frontend.containers import placement
 
         placement.set_field(context, owner, name, value)

@@ -138,7 +138,7 @@ def put(
 
 def delete(context: Context, owner: AbstractValue, key: AbstractValue) -> None:
     """`del owner[key]`."""
-    if context.on_host and isinstance(owner, List) and isinstance(key, Compound):
+    if context.has_heap and isinstance(owner, List) and isinstance(key, Compound):
         from treadle.compiler.frontend.containers import placement
 
         placement.start_again(context, owner)

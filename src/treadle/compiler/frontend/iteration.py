@@ -198,7 +198,7 @@ def has_known_length(context: Context, iterable: AbstractValue) -> bool:
     if is_lazy(iterable):
         return False
     size = length(context, iterable)
-    if context.on_host and unrolled_length(context, iterable) is None:
+    if context.has_heap and unrolled_length(context, iterable) is None:
         return isinstance(size, Constant) and size.value <= _SHORT
     return isinstance(size, Constant) or sizes.can_fix(context, size)
 

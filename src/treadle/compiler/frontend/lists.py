@@ -59,6 +59,12 @@ def _varies(key: AbstractValue) -> bool:
     return _is_slice(key) and any(getattr(part, "known", 0) is None for part in key.children())
 
 
+def _is_shared(context: Context, owner: List | Stack) -> bool:
+    """Whether it is older than the open `prange`."""
+    host = context.host
+    return bool(host and host.parallel_loop and host.items and owner.born < host.items.opening)
+
+
 def _to_heap(context: Context, owner: List | Stack) -> AbstractValue:
     from treadle.compiler.frontend.containers import placement
 
@@ -108,7 +114,7 @@ def for_numpy(context: Context, aval: AbstractValue) -> AbstractValue:
 
 def get(context: Context, owner: List | Stack, key: AbstractValue) -> AbstractValue:
     """`owner[key]`."""
-    if isinstance(owner, List) and not (context.on_host and _varies(key)):
+    if isinstance(owner, List) and not (context.has_heap and _varies(key)):
         if (
             _in_loop(context)
             and isinstance(key, Scalar)
@@ -125,7 +131,7 @@ def put(context: Context, owner: List | Stack, key: AbstractValue, value: Abstra
     """`owner[key] = value`."""
     is_open = _is_slice(key) and (_varies(key) or isinstance(value, Reference | Array))
     is_long = getattr(key, "known", 0) is None and len(owner.children()) > _MOST_SELECTED
-    if context.on_host and (is_open or is_long):
+    if context.host and owner.site and (is_open or is_long or _is_shared(context, owner)):
         subscripts.put(context, _to_heap(context, owner), key, value)
         return None
     if _is_slice(key):
@@ -161,7 +167,7 @@ def put(context: Context, owner: List | Stack, key: AbstractValue, value: Abstra
 
 
 def append(context: Context, owner: List | Stack, value: AbstractValue, /) -> AbstractValue:
-    if context.on_host and context.loops and context.loops[-1] > owner.born and owner.site:
+    if context.host and context.loops and context.loops[-1] > owner.born and owner.site:
         _to_heap(context, owner)
         return NONE
 
@@ -266,7 +272,7 @@ def collected(context: Context, iterable: AbstractValue) -> AbstractValue:
     iterable = iteration.take(context, iterable)
     if iteration.has_known_length(context, iterable):
         return List(iteration.unpack(context, iterable))
-    if context.on_host and not iteration.is_lazy(iterable):
+    if context.has_heap and not iteration.is_lazy(iterable):
         from treadle.compiler.frontend.containers import methods
 
         return methods.filled(context, "list", iterable)

@@ -7,7 +7,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import elements, expressions, iteration, operators
+from treadle.compiler.frontend import calls, elements, expressions, iteration, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.values import (
@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
     Array,
     Complex,
     List,
+    Reference,
     Scalar,
     StaticObject,
     Tuple,
@@ -126,6 +127,10 @@ def _print(
     end: AbstractValue = NONE,
     flush: AbstractValue = NONE,
 ) -> AbstractValue:
+    if any(isinstance(aval, Reference) and not aval.cls for aval in avals):
+        from treadle.compiler.frontend.containers import printing
+
+        return calls.routine(context, printing.print_all, Tuple(avals), sep, end)
     between = [" "] if is_none(sep) else shown(context, sep)
     message = [part for aval in avals for part in (*between, *shown(context, aval))]
     message = [*message[len(between) :], *(["\n"] if is_none(end) else shown(context, end))]

@@ -319,7 +319,7 @@ def _built_in(
     if symbol == "*" and {type(left), type(right)} in ({Tuple, Scalar}, {List, Scalar}):
         repeated, count = (left, right) if isinstance(left, Tuple) else (right, left)
         if isinstance(repeated, List) and isinstance(count, Scalar):
-            if context.on_host and (count.known is None or count.known * len(repeated.items) > 64):
+            if context.has_heap and (count.known is None or count.known * len(repeated.items) > 64):
                 from treadle.compiler.frontend.containers import displays
 
                 return displays.repeated(context, repeated, count)

@@ -11,6 +11,7 @@ from treadle.compiler.frontend import (
     expressions,
     flow,
     heap,
+    items,
     iteration,
     lists,
     operators,
@@ -23,8 +24,8 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Compound,
-    Dict,
     List,
+    Reference,
     Scalar,
     Stack,
     StaticObject,
@@ -34,6 +35,7 @@ from treadle.compiler.frontend.values import (
     text_of,
 )
 from treadle.compiler.ir.nodes import FALSE, Label, Operand, integer
+from treadle.compiler.requests import SEQUENCES
 
 # A pattern such as `int(x)` binds the whole subject.
 _SELF_MATCHING = (bool, dict, float, int, list, str, tuple)
@@ -149,34 +151,32 @@ class _Matcher:
         context = self._context
         if isinstance(subject, Compound) and subject.kind == "range":
             subject = lists.collected(context, subject)
-        if not isinstance(subject, Tuple | Stack):
+        is_on_heap = isinstance(subject, Reference) and subject.kind in SEQUENCES
+        if not (is_on_heap or isinstance(subject, Tuple | Stack)):
             self._require(FALSE)
-        assert isinstance(subject, Tuple | Stack)
         stars = [n for n, part in enumerate(parts) if isinstance(part, ast.MatchStar)]
         least, length = integer(len(parts) - len(stars)), iteration.length(context, subject)
         self._require(context.let("le" if stars else "eq", least, length))
-        listed = subject if isinstance(subject, Stack) else List(subject.items)
+        listed = List(subject.items) if isinstance(subject, Tuple) else subject
         found: flow.Variables = {}
         for position, part in enumerate(parts):
             if not isinstance(part, ast.MatchStar):
                 index = position - len(parts) if stars and position > stars[0] else position
-                found |= self.bindings(part, lists.get(context, listed, literal(index)))
+                found |= self.bindings(part, items.get(context, listed, literal(index)))
             elif part.name:
                 after = position + 1 - len(parts)
                 bounds = literal(position), literal(after) if after else NONE, NONE
-                found[part.name] = lists.get(context, listed, Compound("slice", bounds))
+                found[part.name] = items.get(context, listed, Compound("slice", bounds))
         return found
 
     def _mapping(self, pattern: ast.MatchMapping, subject: AbstractValue) -> flow.Variables:
         context = self._context
-        if not isinstance(subject, Dict):
-            self._require(FALSE)
-        assert isinstance(subject, Dict)
+        self._require(calls.call(context, StaticObject(isinstance), (subject, StaticObject(dict))))
         found: flow.Variables = {}
         keys = expressions.in_turn(context, pattern.keys)
         for key, part in zip(keys, pattern.patterns, strict=True):
-            self._require(dicts.contains(context, subject, key))
-            found |= self.bindings(part, dicts.get(context, subject, key))
+            self._require(operators.contains(context, subject, key))
+            found |= self.bindings(part, items.get(context, subject, key))
         if pattern.rest:
             rest = dicts.make(context, subject)
             for key in keys:

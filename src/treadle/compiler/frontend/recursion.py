@@ -307,7 +307,7 @@ class Recursion:
         from treadle.compiler.passes.recursion import Frames, PrivateFrames, as_loop
 
         stack: Frames
-        if context.on_host:
+        if context.has_heap and (context.on_host or self._has_pointers()):
             from treadle.compiler.frontend.containers import frames
 
             call, stack = frames.without_unread(context, call), frames.OnHeap(context)
@@ -316,18 +316,21 @@ class Recursion:
         context.emit(as_loop(call, self.itself, stack, buffers, context.sites))
         return self._after(context, call, frame)
 
+    def _has_pointers(self) -> bool:
+        return any(value.type == POINTER for value in (*self._head.values(), *self._values()))
+
     def _refuse_memory(self, context: Context) -> None:
         """All levels would share what a phi keeps in memory. That suits only an outer object."""
         head = self._head
         sides = (head.unifier, head.phis), (self._unifier, self._outputs)
-        has_pointers = any(value.type == POINTER for value in (*head.values(), *self._values()))
-        if (has_pointers and not context.on_host) or any(
+        if (self._has_pointers() and not context.has_heap) or any(
             unifier.has_memory(part)
             for unifier, phis in sides
             for key, phi in phis.items()
             if not isinstance(key, Mutable)
             for part in descendants(phi)
         ):
+            context.prefer_order()
             context.fail(
                 f"the recursive calls of `{self.frame.name}` take or give different arrays",
                 "Pass the same arrays and lists each time, with indices or slices to pick a part.",

@@ -38,7 +38,7 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
         elif isinstance(node, ast.comprehension):  # Its target is its own.
             pending.extend(node.ifs)
         elif not isinstance(node, ast.Lambda):
-            if isinstance(node, ast.pattern):
+            if isinstance(node, ast.pattern | ast.ExceptHandler):
                 yield from filter(None, (getattr(node, "name", ""), getattr(node, "rest", "")))
             pending.extend(ast.iter_child_nodes(node))
 

@@ -43,7 +43,7 @@ ROUTINES = {
 def _compiles_as(function: object, routine: StaticObject) -> None:
     @handles(function)
     def handler(context: Context, /, *args: AbstractValue, **named: AbstractValue) -> AbstractValue:
-        if function is collections.deque and context.on_host:
+        if function is collections.deque and context.has_heap:
             from treadle.compiler.frontend.containers import methods
 
             return methods.filled(context, "deque", *args, **named)

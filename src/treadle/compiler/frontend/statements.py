@@ -110,6 +110,10 @@ def execute(context: Context, node: ast.stmt) -> None:
             raising.raise_statement(context, node)
         case ast.Assert():
             raising.assert_statement(context, node)
+        case ast.Try() if context.on_host:
+            from treadle.compiler.frontend.host import handlers
+
+            handlers.run(context, node)
         case ast.With():
             _with(context, node)
         case ast.FunctionDef(name=name):
@@ -130,6 +134,7 @@ def execute(context: Context, node: ast.stmt) -> None:
         case ast.Pass() | ast.Nonlocal():
             pass
         case _:
+            context.prefer_order()
             what, remedy = _UNSUPPORTED.get(type(node), ("this statement", ""))
             context.fail(f"{what} cannot be used in a kernel", remedy)
 
@@ -221,7 +226,7 @@ def _loop(context: Context, node: ast.For | ast.While) -> None:
             if context.on_host and isinstance(iterable, iteration.ParallelRange):
                 from treadle.compiler.frontend.host import prange
 
-                if prange.can_run(node):
+                if prange.can_run(context, node):
                     return prange.run(context, node, iterable, done)
             iterable = unrolling.for_lists(context, node, iterable)
             iteration.for_each(context, iterable, changes, done, visit)

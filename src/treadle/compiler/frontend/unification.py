@@ -250,7 +250,8 @@ class Unifier:
     def _widen_stack(self, phi: List | Stack, aval: List | Stack) -> AbstractValue:
         from treadle.compiler.frontend import stacks
 
-        if (host := self._context.host) and self._context.on_host:
+        host, is_placed = self._context.host, phi.site is not None or aval.site is not None
+        if host and (self._context.on_host or is_placed):
             host.inference.move_to_heap(phi)
             host.inference.move_to_heap(aval)
             raise ConflictError("is a list that cannot grow", "Take a `.copy()` of it first.")

@@ -29,7 +29,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import operands, regions, results
-from treadle.compiler.requests import ALLOCATE
+from treadle.compiler.requests import ALLOCATE, CREATE
 
 _Item = TypeVar("_Item")
 
@@ -104,7 +104,7 @@ class _Liveness:
                     statement.function.loops or statement.function.raises
                 )
             elif type(statement) is Effect:
-                self.pending += [statement] * (statement.operation != ALLOCATE)
+                self.pending += [statement] * (statement.operation not in (ALLOCATE, CREATE))
             elif not isinstance(statement, (Load, If, Block)):
                 self.pending.append(statement)
 

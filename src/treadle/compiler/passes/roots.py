@@ -31,9 +31,14 @@ from treadle.compiler.ir.traversal import (
     walk,
 )
 from treadle.compiler.ir.types import POINTER
-from treadle.compiler.requests import ALLOCATE, COLLECT, CREATE, PIN
+from treadle.compiler.requests import ALLOCATE, COLLECT, CREATE, PIN, RUNTIME_CALLS
 
 Live = frozenset[Value]
+
+
+def allocates(kernel: Kernel) -> bool:
+    effects = (s for s in walk(kernel.region) if isinstance(s, Effect))
+    return any(effect.operation in RUNTIME_CALLS for effect in effects)
 
 
 def add_roots(host: Kernel) -> Kernel:

@@ -25,6 +25,7 @@ from treadle.compiler.ir.nodes import (
     Loop,
     Operand,
     Parameter,
+    Position,
     Region,
     Store,
     Value,
@@ -52,6 +53,18 @@ GROWING_TURNS = 1024
 
 # What a length is at most, and the start and the stop of its slice, if that has a step of 1.
 Window: TypeAlias = tuple[Operand, Operand | None, Operand | None]
+
+
+class UnboundedError(Exception):
+    """Only a heap can hold the array that is made here. `error` is for where there is none."""
+
+    def __init__(self, at: Position) -> None:
+        self.at = at
+        self.error = compile_error(
+            "the size of this array depends on the data, and has no bound",
+            at,
+            "Give it one that is fixed for the launch, as in `np.zeros(limit)[:n]`.",
+        )
 
 
 def with_copies(kernel: Kernel, copies: int) -> Kernel:
@@ -138,11 +151,7 @@ def reserve(
             if size not in found:
                 formula = bounds.formula(size)
                 if not capacities.is_bounded(formula):
-                    raise compile_error(
-                        "the size of this array depends on the data, and has no bound",
-                        buffer.at,
-                        "Give it one that is fixed for the launch, as in `np.zeros(limit)[:n]`.",
-                    )
+                    raise UnboundedError(buffer.at)
                 slot = Slot(-1, "capacity", 0, "int64", formula)
                 given[size] = Parameter(Value(INT64), slot, (0, capacities.MOST_ELEMENTS), 1)
                 found[size] = given[size].value

@@ -79,7 +79,9 @@ def _reference(
     """Its pointer comes from the start of the function, so no join takes it for its own."""
     pointer = Value(POINTER)
     pointer.serial = _given(context).start
-    return Reference(kind, pointer, forms.inference_of(context).form_at(site), detail)
+    form = forms.inference_of(context).form_at(site)
+    form.root.made_by.add(None)
+    return Reference(kind, pointer, form, detail)
 
 
 def _is_same(context: Context, read: int, other: int) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from treadle.compiler.frontend import calls, elements
 from treadle.compiler.frontend.containers import array_routines, buffers
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.host import memory
 from treadle.compiler.frontend.static_arrays import dtypes
 from treadle.compiler.frontend.values import (
     AbstractValue,
@@ -59,8 +60,9 @@ def as_array(context: Context, aval: AbstractValue) -> AbstractValue:
         return aval
     if isinstance(aval, Tuple):
         return type(aval)(tuple(as_array(context, item) for item in aval.items))
-    if not context.on_host:
-        context.fail("a parallel loop cannot make an array of this list", "Do so before the loop.")
+    if not memory.is_available(context):
+        context.prefer_order()
+        context.fail("a kernel cannot make an array of this list", "Do so before the launch.")
     kinds: list[Kind] = []
     rank = _rank(context, aval, kinds)
     type_ = dtypes.result_type(kinds, False) if kinds else FLOAT64

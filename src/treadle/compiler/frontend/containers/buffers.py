@@ -1,5 +1,6 @@
 """Makes containers, and loads and stores their items. `backends/cpu/heap.ll` has their layout."""
 
+import ast
 from collections.abc import Sequence
 
 from treadle.compiler.frontend import flow
@@ -22,50 +23,62 @@ from treadle.compiler.requests import (
 )
 
 
-def _require_host(context: Context, what: str) -> None:
-    if not context.on_host:
+def _require_heap(context: Context, what: str) -> None:
+    if not context.has_heap:
+        context.prefer_order()
         context.fail(
-            f"a parallel loop cannot {what} a list, a dict or an object that is on the heap",
-            "Use arrays, or a serial loop.",
+            f"a kernel cannot {what} a list, a dict, a set or an object that is on the heap",
+            "Use arrays.",
         )
 
 
-def emit(context: Context, access: Load | Store) -> None:
+def _loop(context: Context) -> ast.For | None:
+    return context.host.parallel_loop if context.host and not context.on_host else None
+
+
+def note_change(context: Context, owner: Reference) -> None:
+    _require_heap(context, "change")
+    if loop := _loop(context):
+        owner.form.root.changed_by.add(loop)
+
+
+def emit(context: Context, owner: Reference, access: Load | Store) -> None:
     """Whatever the function has declared of its arrays, this keeps its own `sharing`."""
     if isinstance(access, Store):
-        _require_host(context, "change")
+        note_change(context, owner)
     elif context.job.is_offloaded:
-        _require_host(context, "use, on an accelerator,")
+        _require_heap(context, "use, on an accelerator,")
     context.spend()
     context.body.append(access)
 
 
-def call(context: Context, operation: str, *arguments: Operand) -> None:
+def call(context: Context, operation: str, owner: Reference, *arguments: Operand) -> None:
     """One of the runtime's, which gives whether it found memory."""
-    _require_host(context, "change")
-    (found,) = memory.call_runtime(context, operation, arguments, (BOOL,))
+    note_change(context, owner)
+    (found,) = memory.call_runtime(context, operation, (owner.pointer, *arguments), (BOOL,))
     context.check(found, "MemoryError", "no room for a list or a dict to grow")
 
 
-def create(context: Context, size: int, contents: Contents) -> Value:
+def create(context: Context, size: int, contents: Contents, form: Form | None = None) -> Value:
     """A block of zeros."""
-    _require_host(context, "make")
-    (pointer,) = memory.call_runtime(
-        context, CREATE, (integer(size), integer(int(contents))), (POINTER,)
-    )
-    found = context.let("ne", context.let("address", pointer, type=INT64), integer(0))
-    context.check(found, "MemoryError", "no room for a list, a dict or an object")
-    return pointer
+    _require_heap(context, "make")
+    inference, loop = forms.inference_of(context), _loop(context)
+    if loop and loop not in inference.with_heaps:
+        inference.with_heaps.add(loop)
+        inference.abandon()
+    if form:
+        form.root.made_by.add(loop)
+    given = integer(size), integer(int(contents))
+    return memory.call_runtime(context, CREATE, given, (POINTER,))[0]
 
 
 def empty(
     context: Context, kind: str, detail: AbstractValue = NONE, form: Form | None = None
 ) -> Reference:
     """A new list or table. By default its form is that of the current expression."""
-    _require_host(context, "make")
     form = form or forms.inference_of(context).form_at(forms.site_of(context, kind))
     size = 8 * BUFFER_WORDS * (1 if kind in SEQUENCES else 3)
-    return Reference(kind, create(context, size, Contents.BUFFERS), form, detail)
+    return Reference(kind, create(context, size, Contents.BUFFERS, form), form, detail)
 
 
 def _in_header(owner: Reference, word: Header) -> Address:
@@ -74,15 +87,15 @@ def _in_header(owner: Reference, word: Header) -> Address:
 
 
 def read(context: Context, owner: Reference, word: Header, type: Type = INT64) -> Value:
-    emit(context, Load((value := Value(type),), _in_header(owner, word), context.at))
+    emit(context, owner, Load((value := Value(type),), _in_header(owner, word), context.at))
     return value
 
 
 def write(context: Context, owner: Reference, word: Header, value: Operand) -> None:
-    emit(context, Store(_in_header(owner, word), value, context.at))
+    emit(context, owner, Store(_in_header(owner, word), value, context.at))
 
 
-def load_from(context: Context, item: Item, start: Address) -> AbstractValue:
+def load_from(context: Context, owner: Reference, item: Item, start: Address) -> AbstractValue:
     """What is at an address."""
     phi, values = item.used(), dict[Operand, Operand]()
     if phi is None:  # Nothing is ever stored there.
@@ -92,13 +105,13 @@ def load_from(context: Context, item: Item, start: Address) -> AbstractValue:
         context.fail(phi.cause, phi.remedy, phi.code)
     for value, offset in item.offsets().items():
         values[value] = loaded = Value(value.type)
-        emit(context, Load((loaded,), _further(start, offset), context.at))
+        emit(context, owner, Load((loaded,), _further(start, offset), context.at))
     return forms.with_values(phi, values)
 
 
 def admit(context: Context, item: Item, aval: AbstractValue) -> Sequence[Operand]:
     """Widen an item to hold a value, and give that one's operands."""
-    _require_host(context, "change")
+    _require_heap(context, "change")
     aval = placement.storable(context, aval)
     item.widen(aval)
     assert item.phi is not None
@@ -106,9 +119,11 @@ def admit(context: Context, item: Item, aval: AbstractValue) -> Sequence[Operand
     return item.unifier.operands(context, item.phi, aval)
 
 
-def store_to(context: Context, item: Item, start: Address, operands: Sequence[Operand]) -> None:
+def store_to(
+    context: Context, owner: Reference, item: Item, start: Address, operands: Sequence[Operand]
+) -> None:
     for offset, operand in zip(item.offsets().values(), operands, strict=True):
-        emit(context, Store(_further(start, offset), operand, context.at))
+        emit(context, owner, Store(_further(start, offset), operand, context.at))
 
 
 def _further(start: Address, offset: int) -> Address:
@@ -131,18 +146,18 @@ def _address(context: Context, owner: Reference, index: Operand) -> Address:
 
 def load(context: Context, owner: Reference, index: Operand) -> AbstractValue:
     """The item at an index that is in bounds."""
-    return load_from(context, item_of(owner), _address(context, owner, index))
+    return load_from(context, owner, item_of(owner), _address(context, owner, index))
 
 
 def store(context: Context, owner: Reference, index: Operand, aval: AbstractValue) -> None:
     operands = admit(context, item_of(owner), aval)
-    store_to(context, item_of(owner), _address(context, owner, index), operands)
+    store_to(context, owner, item_of(owner), _address(context, owner, index), operands)
 
 
 def _grow(context: Context, owner: Reference, capacity: Operand, before: Operand) -> None:
     item = item_of(owner)
     numbers = map(integer, (owner.part, item.size, item.size * item.has_pointers))
-    call(context, RESERVE, owner.pointer, *numbers, capacity, before)
+    call(context, RESERVE, owner, *numbers, capacity, before)
 
 
 def reserve(context: Context, owner: Reference, capacity: Operand) -> None:
@@ -154,7 +169,7 @@ def reserve(context: Context, owner: Reference, capacity: Operand) -> None:
 def append(context: Context, owner: Reference, aval: AbstractValue) -> None:
     operands, length = admit(context, item_of(owner), aval), read(context, owner, Header.LENGTH)
     reserve(context, owner, longer := context.let("add", length, integer(1)))
-    store_to(context, item_of(owner), _address(context, owner, length), operands)
+    store_to(context, owner, item_of(owner), _address(context, owner, length), operands)
     write(context, owner, Header.LENGTH, longer)
 
 
@@ -174,5 +189,5 @@ def advance(context: Context, owner: Reference, count: int) -> None:
 
 def move(context: Context, owner: Reference, *numbers: Operand) -> None:
     """Where to, where from, and how many items."""
-    _require_host(context, "change")
+    note_change(context, owner)
     memory.call_runtime(context, MOVE, (owner.pointer, integer(item_of(owner).size), *numbers))

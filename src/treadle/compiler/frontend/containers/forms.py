@@ -8,6 +8,7 @@ been emitted, the function is lowered again with all that is known, up to a fixe
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -107,6 +108,9 @@ class Form:
         self._inference, self._parent = inference, self
         self._items: dict[Hashable, Item] = {}
         self._listed_in = -1
+        # The `prange` loops that make such a container, with None for host code, and change one.
+        self.made_by: set[ast.For | None] = set()
+        self.changed_by: set[ast.For] = set()
 
     @property
     def root(self) -> Form:
@@ -132,6 +136,8 @@ class Form:
         if root is merged:
             return
         merged._parent = root
+        root.made_by |= merged.made_by
+        root.changed_by |= merged.changed_by
         if merged._listed_in == inference.passes:
             inference.is_stale |= [*merged._items] != [*root._items]
         for part, old in merged._items.items():
@@ -152,6 +158,9 @@ class Inference:
     def __init__(self) -> None:
         self.passes, self.is_stale = 0, False
         self.on_heap: set[Hashable] = set()  # sites
+        # The `prange` loops whose iterations use a heap of their own, and those that need the host's.
+        self.with_heaps: set[ast.For] = set()
+        self.in_order: set[ast.For] = set()
         self.items: list[Item] = []
         # For `arguments.py`: what the function changes in place, the containers that it needs the
         # lengths of, and the error that showed this.
@@ -186,6 +195,13 @@ class Inference:
                 item.is_guessed = False
             return [item for item in self.items if item not in wrong]
         return [item for item in self.items if item.phi and _has_choice_of_arrays(item.phi)]
+
+    def end(self) -> None:
+        """No iteration of a `prange` may change a container that another one can reach."""
+        for form in {form.root for form in self._forms.values()}:
+            if shared := {loop for loop in form.changed_by if form.made_by != {loop}}:
+                self.in_order |= shared
+                self.abandon()
 
     def abandon(self) -> None:
         """The rest of this pass goes wrong, and serves only to find more sites."""
@@ -238,6 +254,7 @@ def require_storable(context: Context, aval: AbstractValue) -> None:
         if isinstance(part, DeferredError):
             context.fail(part.cause, part.remedy, part.code)
         if isinstance(part, Mutable) or not (is_plain(part) or isinstance(part, messages.Text)):
+            context.prefer_order()
             context.fail(
                 f"{part.describe()} cannot be kept in a list, a dict or an object that may grow "
                 "or be shared",

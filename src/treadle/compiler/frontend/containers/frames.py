@@ -38,16 +38,18 @@ def without_unread(context: Context, call: Call) -> Call:
 
 
 class OnHeap:
-    """It is made as the function starts, so that a short recursion in a loop allocates nothing."""
+    """Host code makes it as the function starts, so that a short recursion in a loop allocates nothing."""
 
     limit, holds_pointers = DEEPEST, True
 
     def __init__(self, context: Context) -> None:
         assert context.host is not None
         context.host.calls += 1
-        with context.appending_to(context.host.given.start_up, nests=False):
+        body = context.host.given.start_up if context.on_host else context.body
+        with context.appending_to(body, nests=False):
             self._list = buffers.create(context, 8 * BUFFER_WORDS, Contents.BUFFERS)
-        self._list.serial = context.host.given.start
+        if context.on_host:
+            self._list.serial = context.host.given.start
         self._size, self._is_traced = 0, False
 
     def prepare(self, saved: Sequence[Sequence[Operand]]) -> None:

@@ -151,7 +151,7 @@ def _lacks(context: Context, _: Reference, key: AbstractValue, /) -> AbstractVal
 def _rehash(context: Context, owner: Reference) -> None:
     sizes = [owner.form.item(part).size for part in (1, 2)]
     sizes[1] *= owner.form.item(2).used() is not None
-    buffers.call(context, REHASH, owner.pointer, *map(integer, sizes))
+    buffers.call(context, REHASH, owner, *map(integer, sizes))
 
 
 def _on_numbers(primitive: Callable[..., AbstractValue | None]) -> Callable[..., AbstractValue]:

@@ -23,7 +23,7 @@ def layout(form: Form) -> tuple[dict[Hashable, int], int]:
 def make(
     context: Context, cls: StaticObject, form: Form, fields: Mapping[str, AbstractValue]
 ) -> Reference:
-    pointer = buffers.create(context, layout(form)[1], Contents.FIELDS)
+    pointer = buffers.create(context, layout(form)[1], Contents.FIELDS, form)
     instance = Reference("object", pointer, form, cls)
     for name, value in fields.items():
         put(context, instance, name, value)
@@ -39,9 +39,9 @@ def put(context: Context, owner: Reference, name: Hashable, value: AbstractValue
     item = owner.form.item(name)
     operands = () if value is UNSET else buffers.admit(context, item, value)
     start, state = layout(owner.form)[0][name], Field.DELETED if value is UNSET else Field.SET
-    buffers.emit(context, Store(_at(owner, start), integer(int(state)), context.at))
+    buffers.emit(context, owner, Store(_at(owner, start), integer(int(state)), context.at))
     if value is not UNSET:
-        buffers.store_to(context, item, _at(owner, start + 8), operands)
+        buffers.store_to(context, owner, item, _at(owner, start + 8), operands)
 
 
 def get(
@@ -61,7 +61,7 @@ def get(
     return flow.choose(
         context,
         is_set(context, owner, name),
-        lambda: buffers.load_from(context, owner.form.item(name), _at(owner, start + 8)),
+        lambda: buffers.load_from(context, owner, owner.form.item(name), _at(owner, start + 8)),
         other,
     )
 
@@ -69,7 +69,7 @@ def get(
 def is_set(context: Context, owner: Reference, name: str) -> Operand:
     if (start := layout(owner.form)[0].get(name)) is None:
         return FALSE
-    buffers.emit(context, Load((state := Value(INT64),), _at(owner, start), context.at))
+    buffers.emit(context, owner, Load((state := Value(INT64),), _at(owner, start), context.at))
     return context.let("eq", state, integer(int(Field.SET)))
 
 

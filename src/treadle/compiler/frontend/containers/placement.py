@@ -25,7 +25,7 @@ from treadle.compiler.frontend.values import (
 
 def made(context: Context, aval: AbstractValue, since: int = -1) -> AbstractValue:
     """What the current expression gives. Nothing else names what is newer than `since` in it."""
-    if not (context.on_host and aval.holds_mutable):
+    if not (context.has_heap and aval.holds_mutable):
         return aval
     count = itertools.count()
 

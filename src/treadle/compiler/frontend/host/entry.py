@@ -31,6 +31,7 @@ def run(context: Context, frame: Frame) -> None:
         context.frames[:], context.at, context.site, context.heap = [frame], at, (0, 0), {}
         frame.variables = {}
         arguments.take(context)
+        host.inference.end()
     except CompileError as error:
         if not host.inference.is_stale:
             arguments.close_short(context, error)

@@ -11,10 +11,16 @@ from treadle.compiler.frontend.static_arrays.layouts import Order
 from treadle.compiler.frontend.values import Array, literal
 from treadle.compiler.ir.nodes import Constant, Effect, Operand, Value, integer
 from treadle.compiler.ir.types import FLOAT64, INT64, POINTER, Type
-from treadle.compiler.requests import ALLOCATE
+from treadle.compiler.requests import ALLOCATE, CREATE
 
 # No machine has so many bytes, so an array whose size would overflow asks for this and fails.
 _TOO_MANY = 1 << 62
+
+
+def is_available(context: Context) -> bool:
+    """Whether new arrays lie on a heap: that of host code, or that of a thread in a `prange`."""
+    host = context.host
+    return context.on_host or bool(host and host.parallel_loop in host.inference.with_heaps)
 
 
 def call_runtime(
@@ -24,8 +30,8 @@ def call_runtime(
     assert context.host is not None
     context.host.calls += 1
     results = tuple(map(Value, types))
-    message = ("no room for an array of ", arguments[0], " bytes")
-    detail = context.failure("MemoryError", *message)[0] if operation == ALLOCATE else ""
+    message = ("no room for " + "an array of " * (operation == ALLOCATE), arguments[0], " bytes")
+    detail = context.failure("MemoryError", *message)[0] if operation in (ALLOCATE, CREATE) else ""
     context.emit(Effect(results, operation, tuple(arguments), context.at, detail))
     return results
 

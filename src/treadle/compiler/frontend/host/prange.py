@@ -15,7 +15,7 @@ from treadle.compiler.frontend import (
 from treadle.compiler.frontend.context import Context, Variables
 from treadle.compiler.frontend.definite_assignment import read_while_unset
 from treadle.compiler.frontend.host import regions
-from treadle.compiler.frontend.host.state import Items
+from treadle.compiler.frontend.host.state import Host, Items
 from treadle.compiler.frontend.host.totals import Totals
 from treadle.compiler.frontend.iteration import ParallelRange
 from treadle.compiler.frontend.signatures import descendants
@@ -32,8 +32,10 @@ from treadle.compiler.ir.nodes import Label, Operand, Value, integer
 from treadle.compiler.ir.types import INT64
 
 
-def can_run(loop: ast.For) -> bool:
-    """One that may end early runs in order, as Numba's does."""
+def can_run(context: Context, loop: ast.For) -> bool:
+    """One that may end early runs in order, as Numba's does. So does one that needs the host."""
+    if context.host and loop in context.host.inference.in_order:
+        return False
     return not _has(loop.body, ast.Break) and not _has(loop.body, ast.Return | ast.Yield, True)
 
 
@@ -77,14 +79,15 @@ def run(context: Context, loop: ast.For, span: ParallelRange, done: Label) -> No
             frame.loops.pop()
         totals.accumulate()
 
-    undo = context.checkpoint()
+    undo, host = context.checkpoint(), cast(Host, context.host)
+    host.parallel_loop = loop
     while True:
         indices = [Value(INT64) for _ in nest]
         region = regions.lowered(context, Items(indices[0].serial, False, totals.updates), item)
         if totals.are_settled():
             break
         undo()
-    frame.variables = before
+    frame.variables, host.parallel_loop = before, None
     totals.store_initial()
     arrays = regions.captured(context) | regions.arrays_in(context, _in_reach(context, loop))
     regions.emit(context, indices, extents, region, arrays)
@@ -114,7 +117,7 @@ def _nested_range(context: Context, nest: Sequence[ast.For]) -> ParallelRange | 
     in `total[i] += x[i, j]`, it is quicker within the item.
     """
     inner, *others = nest[-1].body
-    if others or not isinstance(inner, ast.For) or inner.orelse or not can_run(inner):
+    if others or not isinstance(inner, ast.For) or inner.orelse or not can_run(context, inner):
         return None
     call, changing = inner.iter, scopes.loop_names(nest[0])
     if not isinstance(call, ast.Call) or not ast.unparse(call.func).endswith("prange"):

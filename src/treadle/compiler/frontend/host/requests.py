@@ -292,12 +292,21 @@ def call(
     message = Message(context)
     given = message.template(Tuple((function, Tuple(tuple(arguments)), Dict(dict(keywords)))))
     given += (message.session(),) if context.job.is_offloaded else ()
-    request = Request(given, tuple((type.name, rank) for type, rank in answers))
+    caught = [(cls, handler) for handler in context.handlers for cls in handler.classes]
+    classes = message.template(Tuple(tuple(cls for cls, _ in caught))) if caught else None
+    request = Request(given, tuple((type.name, rank) for type, rank in answers), classes)
     layouts = [
         [POINTER, *[INT64] * rank] if rank >= 0 else [elements.part_type(t)] * (1 + (t.kind == "c"))
         for t, rank in answers
     ]
-    words = iter(message.send(Action.CALL, request, [t for types in layouts for t in types]))
+    wanted = [INT64] * bool(caught) + [t for types in layouts for t in types]
+    words = iter(message.send(Action.CALL, request, wanted))
+    if caught:
+        from treadle.compiler.frontend.host import handlers
+
+        raised = next(words)
+        for number, (_, handler) in enumerate(caught, 1):
+            handlers.jump_unless(context, context.let("ne", raised, integer(number)), handler)
     results: list[AbstractValue] = []
     for (type, rank), types in zip(answers, layouts, strict=True):
         first, *rest = (next(words) for _ in types)

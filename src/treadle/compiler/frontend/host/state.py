@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from treadle.compiler.frontend.values import Array
-from treadle.compiler.ir.nodes import Label, Operand, Value
+from treadle.compiler.ir.nodes import Label, Operand, Position, Value
 from treadle.compiler.job import Job
 from treadle.compiler.requests import HostCode, Request
 
@@ -44,6 +44,8 @@ class Host:
     session: Value | None = None  # that parameter, on an accelerator
     calls: int = 0  # of the runtime, so far
     items: Items | None = None
+    parallel_loop: ast.For | None = None  # if that is a `prange`
+    scratch: dict[Position, ast.For] = field(default_factory=dict)  # the arrays that those make
 
     @property
     def code(self) -> HostCode:

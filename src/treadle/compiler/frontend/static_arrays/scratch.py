@@ -65,10 +65,11 @@ def allocate(context: Context, sizes: Sequence[Operand], type: Type, order: Orde
 
     Only host code heeds the `order`.
     """
-    if context.on_host:
+    if context.host:
         from treadle.compiler.frontend.host import memory
 
-        return memory.allocate(context, sizes, type, order=order)
+        if memory.is_available(context):
+            return memory.allocate(context, sizes, type, order=order if context.on_host else ())
     known = [limit_of(context, size) for size in sizes]
     limits = tuple(limit for limit in known if limit is not None)
     if len(limits) == len(sizes) and math.prod(limits) <= _FIXED_ELEMENTS:
@@ -76,6 +77,8 @@ def allocate(context: Context, sizes: Sequence[Operand], type: Type, order: Orde
     else:
         total = functools.reduce(functools.partial(context.let, "mul"), [integer(1), *sizes])
         count = add_let(context.body, context.at, "convert", total, type=INT64)
+        if context.host and context.host.parallel_loop:
+            context.host.scratch[context.at] = context.host.parallel_loop
         make = functools.partial(_for_the_launch, context, tuple(sizes), type, count)
     read = [array for each in recent(context).values() for array in each.reads]
     return replace(lifetimes.unheld(context, make, type, read), shape=tuple(sizes))
