@@ -288,10 +288,11 @@ def iterations_have_their_own(sizes):
 
 
 def iterations_share_one(n):
-    rows, found = [np.zeros(0)] * n, []
+    rows, found = [np.zeros(0)] * n, [0]
     for i in tr.prange(n):
         rows[i] = np.arange(1.0 * i)
         found.append(i)
+        found[0] += i
     return rows, found
 
 

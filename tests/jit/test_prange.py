@@ -243,9 +243,9 @@ def last(x):
 
 
 def appending(x):
-    found = [0.0]
+    found = {"total": 0.0}
     for i in prange(len(x)):
-        found[0] += x[i]
+        found["total"] += x[i]
     return found
 
 

@@ -34,6 +34,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.side_exits import has_side_exit
+from treadle.compiler.requests import HEAP
 
 
 def promote_scalars(kernel: Kernel) -> Kernel:
@@ -44,7 +45,7 @@ def promote_scalars(kernel: Kernel) -> Kernel:
         nonlocal changed
         ahead: list[Statement] = []
         for load in () if isinstance(loop, ItemLoop) else _candidates(loop):
-            if kernel.is_host and may_raise(walk(loop.region)) and load.address.sharing:
+            if load.address.sharing.startswith(HEAP) and may_raise(walk(loop.region)):
                 continue  # A container goes back to Python even then.
             if _is_alone(load, loop, aliases):
                 loop, changed = _promoted(loop, load, ahead), True

@@ -158,7 +158,7 @@ class Inference:
     def __init__(self) -> None:
         self.passes, self.is_stale = 0, False
         self.on_heap: set[Hashable] = set()  # sites
-        # The `prange` loops whose iterations use a heap of their own, and those that need the host's.
+        # The `prange` loops whose iterations use a heap, and those that need the host's.
         self.with_heaps: set[ast.For] = set()
         self.in_order: set[ast.For] = set()
         self.items: list[Item] = []

@@ -38,7 +38,7 @@ def without_unread(context: Context, call: Call) -> Call:
 
 
 class OnHeap:
-    """Host code makes it as the function starts, so that a short recursion in a loop allocates nothing."""
+    """Host code makes it at its start, so that a recursion in a loop allocates nothing."""
 
     limit, holds_pointers = DEEPEST, True
 

@@ -1,4 +1,4 @@
-"""`try` and `except` in host code. A check that a handler catches becomes a jump to that handler."""
+"""`try` and `except` in host code. A check that a handler catches becomes a jump to it."""
 
 import ast
 import builtins
