@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
 
 import numpy as np
 import timing
@@ -50,6 +51,28 @@ def lattice_boltzmann():
         "Numba": (with_numba, lambda: theirs.old),
     }
     timing.compare("Lattice Boltzmann", contenders, expected.old, 1e-5)
+
+
+def molecular_dynamics():
+    """Numba compiles the example's own source, with its `prange` in place of Treadle's."""
+    import molecular_dynamics as example
+    import numba
+
+    names = vars(example) | {"tr": numba}
+    for name in ("sort_into_cells", "forces_on", "advance"):
+        code = getattr(names[name], "__wrapped__", names[name]).__code__
+        names[name] = numba.njit(FunctionType(code, names), parallel=name == "forces_on")
+    positions, velocities, box = example.lattice(20)
+    example.advance(positions, velocities, box, 100)  # The lattice melts.
+
+    def contender(advance):
+        def run():
+            return advance(positions.copy(), velocities.copy(), box, 10)
+
+        return run, lambda: np.array(run())
+
+    contenders = {"treadle": contender(example.advance), "Numba": contender(names["advance"])}
+    timing.compare("Molecular dynamics", contenders, contenders["Numba"][1](), 1e-9)
 
 
 def by_hand(name, natural, written_out, *arguments, tolerance=1e-12):
@@ -157,4 +180,4 @@ def generators():
 
 if __name__ == "__main__":
     on_both = (objects, lists, generators)
-    timing.run_chosen((path_tracer, lattice_boltzmann, *on_both), on_both)
+    timing.run_chosen((path_tracer, lattice_boltzmann, molecular_dynamics, *on_both), on_both)

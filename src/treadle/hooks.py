@@ -18,6 +18,8 @@ class Hook:
 ARRAY_OPERATORS, ARRAY_REDUCTIONS, ARRAY_ASSIGNMENT = Hook(), Hook(), Hook()
 # An accelerator's versions of NumPy's heavy routines.
 ARRAY_LIBRARIES = Hook()
+# The types of the results of formulas and operations.
+RESULT_FORMS = Hook()
 # Views of other libraries' arrays.
 FOREIGN_ARRAYS = Hook()
 # What kernels see in place of SciPy's interpolators.

@@ -8,6 +8,7 @@ from treadle.hooks import (
     ARRAY_OPERATORS,
     ARRAY_REDUCTIONS,
     FOREIGN_ARRAYS,
+    RESULT_FORMS,
     SCIPY_INTERPOLATORS,
     SCIPY_SPLINES,
 )
@@ -39,6 +40,13 @@ def _array_libraries() -> ModuleType:
     from treadle.tensor.operations import libraries
 
     return libraries
+
+
+@RESULT_FORMS.provide
+def _result_forms() -> ModuleType:
+    from treadle.tensor import result_forms
+
+    return result_forms
 
 
 @FOREIGN_ARRAYS.provide

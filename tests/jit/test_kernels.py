@@ -1,5 +1,8 @@
 """A `tr.jit` function launches kernels, which mean what they do when Python launches them."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 from agreeing import assert_same
@@ -59,6 +62,47 @@ def test_time_loops(drives):
         return h, u
 
     drives(run, X, M, 5)
+
+
+class Heater:
+    def __init__(self, rate):
+        self.rate = rate
+
+    @tr.kernel
+    def warm(self, x):
+        x[tr.index()] += self.rate
+
+
+def test_a_kernel_that_is_a_method(drives):
+    heater = Heater(2.5)
+
+    def run(x):
+        heater.warm(x)
+        heater.warm.over(3)(x)
+        Heater(x[0]).warm(x)
+
+    drives(run, X)
+
+
+@tr.jit
+def centred(row, weights):
+    wrapped = np.full(3, 200, np.uint8) + np.full(3, 100, np.uint8)
+    grid = (row - row.mean())[:, None] * weights
+    return grid.sum(axis=0).max() + wrapped[0] + (row.astype(np.float32) * 0.1).sum()
+
+
+@pytest.mark.parametrize("shape", [(32, 24), (5, 3)])
+def test_a_kernel_calls_a_function_that_follows_numpy(device, shape):
+    @tr.kernel
+    def each_row(out, m, weights):
+        out[tr.index()] = centred(m[tr.index()], weights)
+
+    m = M[: shape[0], : shape[1]].copy()
+    for weights in (X[:7], X[:1]):
+        out = tr.zeros(len(m), device=device)
+        each_row(out, *tr.to((m, weights), device))
+        wanted = [centred.__wrapped__(row, weights) for row in m]
+        np.testing.assert_allclose(tr.to(out, "cpu"), wanted, 1e-6)
 
 
 @tr.kernel
@@ -160,3 +204,46 @@ def nested(x):
 def test_errors(function, error, text):
     with pytest.raises(error, match=text):
         tr.jit(function)(X.copy())
+
+
+def launching(x, steps):
+    for _ in range(steps):
+        double.over(4)(x, x[4:])
+
+
+def in_parallel(x, steps):
+    for _ in range(steps):
+        for i in tr.prange(len(x)):
+            x[i] = 1
+
+
+def in_one_item(x, steps):
+    for i in tr.prange(len(x)):
+        for _ in range(steps):
+            x[i] = np.sin(x[i])
+
+
+def drawing(x, steps):
+    for _ in range(steps):
+        x[0] = np.random.normal()
+
+
+def asking(x, steps):
+    for _ in range(steps):
+        x[0] = tr.reduce(max, x)
+
+
+@pytest.mark.parametrize("function", [launching, in_parallel, in_one_item, drawing, asking])
+def test_ctrl_c_from_another_thread_stops_a_loop(function):
+    compiled, x = tr.jit(function), X.copy()
+    compiled(x, 2)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+            compiled(x, 2**62)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    again = threading.Thread(target=compiled, args=(x, 2))  # No lock is left held.
+    again.start()
+    again.join()

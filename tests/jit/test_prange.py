@@ -87,7 +87,15 @@ def array_reductions(m, k):
     for i in prange(len(k)):
         counts[k[i]] += 1
         most[k[i]] = max(most[k[i]], i)
-    return total, counts, most
+    centres, wide = np.ones((7, 4), np.float32), np.zeros((len(k), 4), np.int32)
+    for rows in (len(k), 3):
+        for i in prange(rows):
+            for j in range(1, centres.shape[1] + rows % 1):
+                centres[k[i], j] += j
+    for i in prange(len(k)):
+        for j in range(k[i] // 2):
+            wide[k[i], j] -= i
+    return total, counts, most, centres, wide
 
 
 def scaled(value, by):

@@ -241,6 +241,8 @@ def _exactly(number: Any) -> str:
 
 
 def _is_numpy_function(value: object) -> bool:
+    if type(value).__name__ == "cython_function_or_method":
+        return str(value.__module__).startswith("numpy.random")
     return type(value) is type(np.dot)
 
 

@@ -6,6 +6,7 @@ them, and `runtime/requests.py` does the rest.
 """
 
 import enum
+import types
 from typing import Any, NamedTuple, TypeAlias
 
 # A tuple that starts with its kind. "leaf" takes the next leaf, and the others are in `assemble`.
@@ -22,6 +23,9 @@ CREATE, RESERVE, MOVE, REHASH = "create", "reserve", "move", "rehash"
 RUNTIME_CALLS = frozenset(
     {CREATE, RESERVE, MOVE, REHASH, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
 )
+# The first two reach the host's own memory, at an address and an offset. The third calls the C
+# function at an address.
+PEEK, POKE, CALL = NATIVE = "peek", "poke", "call"
 # One that opens a parallel region: a `Block` that is to run once for each of its results, which are
 # indices. It takes the iterations that an item's loops make, and then the extents.
 ITEMS = "items"
@@ -80,6 +84,14 @@ VIEW, SPAN = "view", "span"
 
 def group_trait(shape: tuple[int, ...]) -> str:
     return "group=" + "x".join(map(str, shape))
+
+
+def closure(outer: types.FunctionType, path: tuple[int, ...], *values: Any) -> types.FunctionType:
+    """The function whose code some positions among constants lead to, with these free variables."""
+    code = outer.__code__
+    for position in path:
+        code = code.co_consts[position]
+    return types.FunctionType(code, outer.__globals__, closure=tuple(map(types.CellType, values)))
 
 
 class Leaf(enum.IntEnum):

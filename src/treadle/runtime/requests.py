@@ -1,6 +1,7 @@
 """Python's side of a `tr.jit` function's requests: it builds results, and calls libraries."""
 
 import builtins
+import functools
 import json
 import struct
 import sys
@@ -11,9 +12,11 @@ import numpy as np
 
 from treadle.capture.arrays import DeviceArray
 from treadle.compiler.requests import Request, Template
+from treadle.compiler.requests import closure as closure
 from treadle.runtime import staging
 
 _SEQUENCES = {"tuple": tuple, "list": list}
+_WORDS = {(float, "float64"): "d", (int, "int64"): "q", (bool, "int64"): "q"}
 
 
 def dtype_from(text: str) -> np.dtype[Any]:
@@ -41,7 +44,7 @@ def assemble(template: Template, leaves: Iterator[Any]) -> Any:
     if kind == "library":
         return getattr(sys.modules[parts[0]], parts[1])
     label: str = parts.pop(0) if kind in ("builtin", "method") else ""
-    values = [assemble(item, leaves) for item in parts]
+    values = [item[1] if item[0] == "constant" else assemble(item, leaves) for item in parts]
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](values)
     if kind == "builtin":
@@ -61,6 +64,17 @@ def assemble(template: Template, leaves: Iterator[Any]) -> Any:
     for name, value in values[1].items():
         object.__setattr__(instance, name, value)
     return instance
+
+
+@functools.cache
+def _generators() -> Any:
+    from treadle.runtime import generators
+
+    return generators
+
+
+def for_generators(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return getattr(_generators(), name)(*arguments, **keywords)
 
 
 def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
@@ -87,6 +101,9 @@ def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
     parts = found if isinstance(found, tuple | list) else (found,)
     words = [bytes(8)] * bool(caught)
     for part, (dtype, rank) in zip(parts if request.answers else (), request.answers, strict=True):
+        if rank < 0 and (format := _WORDS.get((type(part), dtype))):
+            words.append(struct.pack(format, part))
+            continue
         if session and rank >= 0:
             words.append(struct.pack(f"={1 + rank}Q", session.adopt(part, dtype), *part.shape))
             continue

@@ -8,16 +8,17 @@ from treadle.backends.cpu.emitter import DATA, CpuEmitter
 from treadle.backends.cpu.entry import HEADER, emit_entry, finished
 from treadle.compiler.ir.nodes import Effect, Kernel, Value
 from treadle.compiler.ir.traversal import walk, work
-from treadle.compiler.job import CPU_WORDS, Job
-from treadle.compiler.llvm.writer import Register
+from treadle.compiler.job import CPU_WORDS, RECORD_WORDS, Job
+from treadle.compiler.llvm.writer import Register, scalar_type
 from treadle.compiler.passes.partitioning import interior_of
 from treadle.compiler.passes.roots import allocates
 from treadle.compiler.pipeline import Emitted
-from treadle.compiler.requests import ALLOCATE, CREATE, LAUNCH, OFFLOAD, RUNTIME_CALLS
+from treadle.compiler.requests import ALLOCATE, CREATE, LAUNCH, NATIVE, OFFLOAD, PEEK, POKE, RUNTIME_CALLS
 
 # `run_function` passes the call's state in place of a counter.
 _STATE = Register("ptr", "%next")
 _STATE_WORDS = 18 + 16 * 5  # as in `host.ll`
+_SMALL_LAUNCH = 4096  # operations
 
 
 def emit(job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
@@ -46,6 +47,8 @@ class HostEmitter(CpuEmitter):
             self.writer.do(f"store {word if word.type == 'ptr' else self.word(word)}, {place}")
 
     def effect(self, effect: Effect) -> None:
+        if effect.operation in NATIVE:
+            return self._native(effect)
         if effect.operation not in RUNTIME_CALLS:
             return super().effect(effect)
         w, given = self.writer, [*map(self.scalar, effect.arguments)]
@@ -61,6 +64,20 @@ class HostEmitter(CpuEmitter):
         if effect.operation in (ALLOCATE, CREATE):
             self._require_memory(effect, effect.results[0], given[0])
         return None
+
+    def _native(self, effect: Effect) -> None:
+        w, (first, *rest) = self.writer, map(self.scalar, effect.arguments)
+        pointer = first if first.type == "ptr" else w.cast("inttoptr", first, "ptr")
+        if effect.operation == POKE:
+            w.do(f"store {rest[1]}, {w.offset(pointer, rest[0])}")
+        for result in effect.results:
+            type = scalar_type(result.type)
+            self.registers[result] = w.value(
+                type,
+                f"load {type}, {w.offset(pointer, rest[0])}"
+                if effect.operation == PEEK
+                else f"call {type} {pointer.name}({', '.join(map(str, rest))})",
+            )
 
     def _require_memory(self, effect: Effect, pointer: Value, size: Register) -> None:
         w = self.writer
@@ -82,6 +99,22 @@ class HostEmitter(CpuEmitter):
             self._entries[number] = emitted._replace(entry=name)
         return self._entries[number]
 
+    def _call_if_small(self, entry: Emitted, units: Register, done: str) -> None:
+        """The runtime would only add to the time of a brief kernel, which has no loops."""
+        w, zero = self.writer, Register("i64", "0")
+        large, failed = w.label("large"), w.label("failed")
+        w.proceed_if(w.compare("icmp ult", units, _SMALL_LAUNCH // entry.cost), large, likely=True)
+        self.safepoints.charge(_SMALL_LAUNCH // 2)
+        w.do(f"store {zero}, {self._words}")
+        given = (self._words, zero, units, Register("ptr", "null"), zero, zero)
+        w.declarations[entry.entry] = ""
+        w.branch(w.compare("icmp eq", w.call("i32", entry.entry, *given), 0), done, failed, likely=True)
+        w.start(failed)
+        size, plain = Register("i64", str(8 * (RECORD_WORDS - 1))), Register("i1", "false")
+        w.call("void", "llvm.memcpy.p0.p0.i64", DATA, self._words, size, plain)
+        self.safepoints.leave_if(Register("i32", "1"))
+        w.start(large)
+
     def _launch(self, number: int, given: Sequence[Register]) -> None:
         w, kernel, entry = self.writer, self._launched[number], self._entry(number)
         iterations, *rest = given
@@ -94,6 +127,8 @@ class HostEmitter(CpuEmitter):
         skipped = w.label("empty")
         w.proceed_if(w.compare("icmp ne", units, 0), skipped, likely=True)
         self._put(rest[len(entry.tile) :], CPU_WORDS)
+        if entry.cost and not any(isinstance(s, Effect) for s in walk(kernel.region)):
+            self._call_if_small(entry, units, skipped)
         cost = w.binary("add", w.binary("mul", iterations, each), 1)
         numbers = (
             Register("ptr", f"@{entry.entry}"),

@@ -57,13 +57,13 @@ from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
 from treadle.compiler.passes.unroll_and_jam import unroll_and_jam
 from treadle.compiler.passes.unrolling import unroll
 from treadle.compiler.pipeline import run_passes
-from treadle.compiler.requests import RUNTIME_CALLS
+from treadle.compiler.requests import NATIVE, RUNTIME_CALLS
 
 # What is left of the cost of a gather or a scatter once its rows are transposed in tiles.
 _TILED = 0.45
 _COLUMNS, _LIGHT_KERNEL = 512, 100  # the fewest items, and the most work, of a walk down columns
 _ROW = 1000  # what sizes are taken to be, to see whether loops would be split
-_ONCE = {"print", *RUNTIME_CALLS}  # effects that run once for all the lanes of one item
+_ONCE = {"print", *RUNTIME_CALLS, *NATIVE}  # effects that run once for all the lanes of one item
 _MARGIN = 1.15  # In a close call, one item at a time is the safer form, and the quicker to compile.
 
 

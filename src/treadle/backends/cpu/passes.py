@@ -19,4 +19,4 @@ def own_passes(kernel: Kernel, offered: Sequence[Parameter], recorder: Recorder 
         from treadle.compiler.passes.subword import narrow_to_subwords
 
         kernel = run_passes(kernel, narrow_to_subwords, simplify, eliminate_dead_code)
-    return privatise_reductions(kernel, offered, recorder.values) if recorder else kernel
+    return privatise_reductions(kernel, offered, recorder.values if recorder else ())

@@ -128,6 +128,11 @@ def has_attribute(context: Context, owner: AbstractValue, name: str) -> Abstract
 
 def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | None:
     """`owner.name`, or None if there is no such attribute."""
+    if context.host and isinstance(owner, StaticObject | Compound | Partial):
+        from treadle.compiler.frontend.host import driving
+
+        if driven := driving.attribute(owner, name):
+            return driven
     match owner:
         case Array() | Vector() | List() | Stack() | Dict() | Tuple(cls=None) if (
             name == "__getitem__"
@@ -361,6 +366,9 @@ def _bind(
         object.__setattr__,
     ):
         return Partial(member, (instance,), {})
+    if context.host and type(value).__module__ == "treadle.driver.kernel":
+        is_method = value.__wrapped__.__code__.co_varnames[:1] == ("self",)
+        return Partial(member, (instance,), {}) if is_method else member
     if isinstance(value, property | functools.cached_property):
         field = "fget" if isinstance(value, property) else "func"
         getter = static_objects.follow(context, member, "field", field)

@@ -103,10 +103,10 @@ def call(
 
                 if found := arrays.call(context, function, arguments, keywords):
                     return found
-            if context.host and callable(value):
+            if (context.host or context.follows_numpy) and callable(value):
                 from treadle.compiler.frontend.host import driving
 
-                if own := driving.handler_for(context, value):
+                if own := driving.handler_for(context, function, arguments):
                     return _built_in(context, f"`{value.__name__}`", own, arguments, keywords)
             if context.on_host and _only_reads(value):
                 from treadle.compiler.frontend.host import libraries

@@ -44,7 +44,7 @@ def promote_scalars(kernel: Kernel) -> Kernel:
     def rewrite(loop: Loop) -> Sequence[Statement]:
         nonlocal changed
         ahead: list[Statement] = []
-        for load in () if isinstance(loop, ItemLoop) else _candidates(loop):
+        for load in () if isinstance(loop, ItemLoop) else _candidates(loop, kernel.is_host):
             if load.address.sharing.startswith(HEAP) and may_raise(walk(loop.region)):
                 continue  # A container goes back to Python even then.
             if _is_alone(load, loop, aliases):
@@ -55,14 +55,18 @@ def promote_scalars(kernel: Kernel) -> Kernel:
     return kernel._replace(region=region) if changed else kernel
 
 
-def _candidates(loop: Loop) -> list[Load]:
-    """Loads from a fixed place that is also stored to, where both are sure to be reached."""
+def _candidates(loop: Loop, is_host: bool) -> list[Load]:
+    """Loads from a fixed place that is also stored to, where both are sure to be reached.
+
+    A check may fail between the two, but for host code, whose arrays must then be up to date.
+    """
     loads: dict[Address, Load] = {}
-    found = []
+    found, is_checked = [], False
     for statement in loop.region.body:
-        if isinstance(statement, Check) or has_side_exit(statement):
+        is_checked |= (is_check := isinstance(statement, Check))
+        if is_host if is_check else has_side_exit(statement):
             break
-        if isinstance(statement, Load) and statement.address.sharing != "racy":
+        if isinstance(statement, Load) and not is_checked and statement.address.sharing != "racy":
             loads.setdefault(statement.address, statement)
         elif isinstance(statement, Store) and statement.address in loads:
             found.append(loads.pop(statement.address))

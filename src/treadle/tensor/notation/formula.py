@@ -27,16 +27,17 @@ class Formula:
 
     def __init__(self, text: str, /, *, fma: bool | None = None) -> None:
         self._syntax, self._fma = parse(text), None if fma is None else bool(fma)
+        self._text = text
         self._plans: dict[Hashable, Any] = {}
         # The plans for NumPy arrays and floats alone, under a key that is quicker to make.
         self._quick: dict[Hashable, Evaluation] = {}
 
     def __repr__(self) -> str:
         option = "" if self._fma is None else f", fma={self._fma}"
-        return f"treadle.formula({self._syntax.source.text!r}{option})"
+        return f"treadle.formula({self._text!r}{option})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Formula, fma=self._fma), (self._syntax.source.text,)
+        return functools.partial(Formula, fma=self._fma), (self._text,)
 
     def __call__(self, /, **arguments: Any) -> Any:
         """The output: a new array or a number, or the array that was passed under its name."""

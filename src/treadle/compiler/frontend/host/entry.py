@@ -37,4 +37,4 @@ def run(context: Context, frame: Frame) -> None:
             arguments.close_short(context, error)
     if host.inference.is_stale:
         raise MustBeInMemory(set())
-    context.emit(Block((), host.exit, Region(body, None), at))
+    context.emit(Block((), host.exit, Region((*host.prologue, *body), None), at))

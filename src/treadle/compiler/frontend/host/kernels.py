@@ -63,6 +63,13 @@ def over(
     return Partial(Method(_launch_over), (kernel, shape, group), {})
 
 
+def over_method(
+    context: Context, method: Partial, *given: AbstractValue, **named: AbstractValue
+) -> AbstractValue:
+    """`instance.kernel.over(...)`."""
+    return Partial(over(context, method.function, *given, **named), method.arguments, {})
+
+
 def call(
     context: Context, launch: AbstractValue, /, *arguments: AbstractValue, **named: AbstractValue
 ) -> AbstractValue:

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import requests
+from treadle.compiler.frontend.host import closures, requests
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
@@ -25,6 +25,7 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     Tuple,
 )
+from treadle.compiler.requests import closure
 
 # An accelerator has these as parallel regions.
 _ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
@@ -65,8 +66,9 @@ def call(
     function: StaticObject,
     arguments: Sequence[AbstractValue],
     keywords: Mapping[str, AbstractValue],
+    typed_by: Any = None,
 ) -> AbstractValue:
-    """Its results have the types that a call on small samples gives."""
+    """Its results have the types that a call of it, or of `typed_by`, gives on small samples."""
 
     def run(given: AbstractValue) -> AbstractValue:
         avals = [
@@ -74,12 +76,12 @@ def call(
         ]
         positional = avals[: len(arguments)]
         named = dict(zip(keywords, avals[len(arguments) :], strict=True))
-        sample = _tried(context, function.value, positional, named)
+        sample = _tried(context, typed_by or function.value, positional, named)
         if function.value is np.roots:  # The sample's need not be real.
             sample = sample if _is_complex(positional) else sample.real
         parts = sample if isinstance(sample, tuple | list) else (sample,)
         answers = [_answer(context, function.value, part) for part in parts]
-        varies = function.value.__name__ in _MAY_BE_COMPLEX
+        varies = typed_by is None and function.value.__name__ in _MAY_BE_COMPLEX
         widened = [n for n, (type, _) in enumerate(answers) if varies and type.is_float]
         for n in widened:
             answers[n] = elements.complex_kind((answers[n][0], False))[0], answers[n][1]
@@ -106,7 +108,7 @@ def call(
             context, operators.truth(context, is_real), as_real, lambda: result(found)
         )
 
-    if any(
+    if typed_by is None and any(
         isinstance(aval, Closure | Partial | Method)
         for aval in descendants(Tuple((*arguments, *keywords.values())))
     ):
@@ -178,6 +180,8 @@ def _sample(context: Context, aval: AbstractValue, length: int, whole: int) -> A
     if isinstance(aval, Tuple):
         items = [_sample(context, item, length, whole) for item in aval.items]
         return items if isinstance(aval, List) else tuple(items)
+    if isinstance(aval, Closure):
+        return closure(*_sample(context, closures.parts_of(context, aval), length, whole))
     if not isinstance(aval, StaticObject):
         context.fail(f"{aval.describe()} cannot be passed to this function")
     return aval.value

@@ -56,7 +56,8 @@ def lowered(context: Context, items: Items, run: Callable[[], object]) -> Region
         context.fail(
             f"data race: all {'items' if items.is_kernel else 'iterations'} would change "
             f"{changed[0].describe() if changed else 'an object'} that is made before them",
-            "Store each one's result in an array, or add it to a local variable of a `prange`.",
+            "Make it in the body, as with `tr.random.Generator(seed, i)`. Store results in an "
+            "array, or reduce them in a local variable of a `prange`.",
         )
     context.heap = before
     return Region(body, yields)

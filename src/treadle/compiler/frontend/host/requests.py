@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from treadle.capture.fingerprints import is_versioned
 from treadle.compiler.frontend import elements, flow, heap, operators, promotion
 from treadle.compiler.frontend.context import Context, Unreachable
-from treadle.compiler.frontend.host import memory
+from treadle.compiler.frontend.host import closures, driving, memory
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.values import (
     UNSET,
     AbstractValue,
     Array,
+    Closure,
     Complex,
     Compound,
     Dict,
@@ -28,6 +30,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     rebuilt,
 )
+from treadle.compiler.generators import Word
 from treadle.compiler.ir.nodes import Jump, Operand, integer
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32, UINT64, Type
 from treadle.compiler.job import SESSION, Slot
@@ -48,6 +51,13 @@ def _spelled(dtype: np.dtype[Any]) -> Any:
         "offsets": [fields[name][1] for name in dtype.names],
         "itemsize": dtype.itemsize,
     }
+
+
+@dataclass(eq=False, repr=False)
+class Named(AbstractValue):
+    """A function of `runtime/requests.py`, which the compiler may not import."""
+
+    name: str
 
 
 class Message:
@@ -78,6 +88,15 @@ class Message:
                 return self._dict(items)
             case Record(cls, fields):
                 return ("instance", self.template(cls), self._dict(fields))
+            case Named(name):
+                return ("library", "treadle.runtime.requests", name)
+            case Compound(kind) if kind in driving.HANDLES:
+                from treadle.compiler.frontend.host import handles
+
+                return self._add(Leaf.OBJECT, handles.word(context, aval, Word.OBJECT))
+            case Closure():
+                parts = (Named("closure"), *closures.parts_of(context, aval).items)
+                return ("method", "__call__", *map(self.template, parts))
             case Compound("range" | "slice" as kind, parts):
                 return ("builtin", kind, *map(self.template, parts))
         context.fail(
@@ -191,7 +210,9 @@ class Message:
             return ("dtype", dtype_text(value))
         if value is Ellipsis:
             return ("library", "builtins", "Ellipsis")
-        module, name = getattr(value, "__module__", "numpy"), getattr(value, "__name__", "")
+        module, name = str(getattr(value, "__module__", "numpy")), getattr(value, "__name__", "")
+        if module.startswith("treadle.tensor."):  # Its public name imports it.
+            module = "treadle"
         if is_versioned(module) and getattr(sys.modules.get(module), name, None) is value:
             return ("library", module, name)
         self._context.fail(f"{found.describe()} cannot be handed to Python")
@@ -285,13 +306,17 @@ def call(
     arguments: Sequence[AbstractValue],
     keywords: Mapping[str, AbstractValue],
     answers: Sequence[tuple[Type, int]] = (),
+    stays: bool = False,
 ) -> Sequence[AbstractValue]:
-    """Have Python make a call. `answers` are its results' types and ranks, as in `Request`."""
+    """Have Python make a call. `answers` are its results' types and ranks, as in `Request`.
+
+    An array that it gives goes to the function's device, unless it `stays`.
+    """
     if answers:
         memory.call_runtime(context, COLLECT, (integer(0), integer(0)))
     message = Message(context)
     given = message.template(Tuple((function, Tuple(tuple(arguments)), Dict(dict(keywords)))))
-    given += (message.session(),) if context.job.is_offloaded else ()
+    given += (message.session(),) if context.job.is_offloaded and not stays else ()
     caught = [(cls, handler) for handler in context.handlers for cls in handler.classes]
     classes = message.template(Tuple(tuple(cls for cls, _ in caught))) if caught else None
     request = Request(given, tuple((type.name, rank) for type, rank in answers), classes)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from treadle.compiler.frontend.values import Array
-from treadle.compiler.ir.nodes import Label, Operand, Position, Value
+from treadle.compiler.frontend.values import Array, Compound
+from treadle.compiler.ir.nodes import Label, Operand, Position, Statement, Value
 from treadle.compiler.job import Job
 from treadle.compiler.requests import HostCode, Request
 
@@ -46,6 +46,8 @@ class Host:
     items: Items | None = None
     parallel_loop: ast.For | None = None  # if that is a `prange`
     scratch: dict[Position, ast.For] = field(default_factory=dict)  # the arrays that those make
+    generators: dict[int | None, Compound] = field(default_factory=dict)  # by their reads
+    prologue: list[Statement] = field(default_factory=list)  # which makes those
 
     @property
     def code(self) -> HostCode:

@@ -39,6 +39,7 @@ from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.parallel_regions import Outliner, opening_of
 from treadle.compiler.passes.races import views
 from treadle.compiler.passes.races.accesses import Flow
+from treadle.compiler.passes.races.chunks import Chunks
 from treadle.compiler.passes.races.regions import UsersRegion, on_trust
 from treadle.compiler.passes.races.resolve import Launch, Resolved, resolve_races
 from treadle.compiler.passes.races.shadows import Shadows, moved, only_uses
@@ -247,6 +248,19 @@ class _Launch:
         for pointer, (new, shift) in self.copies.items():
             body = moved(body, pointer, new, shift)
         self.host.buffers += [b for b in kernel.buffers if b not in self.host.buffers]
+        chunks = None
+        if self.is_restricted and not self.host.call.is_offloaded:
+            chunks = Chunks.plan(builder, self.host.shadows, kernel._replace(region=body), region.views)
+        plainly = functools.partial(self._plainly, kernel, body)
+        if chunks is None:
+            return plainly()
+        opening = replace(self.opening, detail=f"{self.opening.detail} restricted")
+        in_chunks = functools.partial(chunks.emit, opening, body, self.host.emit_region)
+        builder.branch(chunks.suit(self.opening.arguments[1]), in_chunks, plainly)
+        return ()
+
+    def _plainly(self, kernel: Kernel, body: Region) -> tuple[()]:
+        builder, region = self.builder, self.region
         atomics = (s.address for s in walk(body) if isinstance(s, Atomic))
         summed = dict.fromkeys(a.pointer for a in atomics if a.sharing != TOTAL)
         spans, afterwards = [], []

@@ -105,7 +105,8 @@ class UsersRegion:
 
     def _computed_again(self, free: Sequence[Value], host: Kernel) -> list[Let]:
         """All that is made of strides must be, or its axes would be hidden."""
-        roots = {*self._axes, *(view.offset for own in self.views.values() for view in own)}
+        offsets = (view.offset for own in self.views.values() for view in own)
+        roots = {*self._axes, *offsets, *self.opening.arguments[1:]}
         lets = {v: let for v, let in self._lets.items() if v not in roots and v.type != POINTER}
         sources = {value: [*let.arguments] for value, let in lets.items()}
         behind = reachable(free, sources)

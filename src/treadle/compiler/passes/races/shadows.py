@@ -26,6 +26,7 @@ from treadle.compiler.ir.nodes import (
     Value,
     integer,
 )
+from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.traversal import has_loops, uses, walk, with_regions
 from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, POINTER, UINT8, Type
 from treadle.compiler.job import CLAIM_BYTES, CLAIMING_GROUPS
@@ -89,7 +90,7 @@ class Shadows:
         )
         return pointer
 
-    def _zeros(self, words: Operand) -> Value:
+    def zeros(self, words: Operand) -> Value:
         pointer = self._allocate(
             self._builder.let("mul", words, integer(8)), not self._is_offloaded
         )
@@ -112,7 +113,7 @@ class Shadows:
         """A word for every `granule` bytes."""
         let, (low, high) = self._builder.let, span(self._builder, views)
         words = let("add", let("udiv", let("sub", high, low), integer(granule)), integer(1))
-        return self._zeros(words), let("mul", low, integer(-CLAIM_BYTES // granule))
+        return self.zeros(words), let("mul", low, integer(-CLAIM_BYTES // granule))
 
     def shared_claims(
         self, words: int, group: Group, extents: Sequence[Operand]
@@ -124,7 +125,7 @@ class Shadows:
             count = let(
                 "mul", count, let("udiv", let("add", extent, integer(size - 1)), integer(size))
             )
-        return self._zeros(
+        return self.zeros(
             let("mul", let("min", count, integer(CLAIMING_GROUPS)), integer(words))
         ), integer(0)
 
@@ -146,7 +147,7 @@ class Shadows:
             "le", let("min", let("mul", count, integer(_CROWD)), integer(_MANY_TERMS)), terms
         )
         (sums,) = builder.branch(
-            is_crowded, lambda: [self._zeros(count)], lambda: [self._allocate(integer(8))]
+            is_crowded, lambda: [self.zeros(count)], lambda: [self._allocate(integer(8))]
         )
         shift = let("mul", low, integer(-2))
 
@@ -173,22 +174,29 @@ class Shadows:
 
             return builder.nested(build)
 
-        def add_back(index: Value) -> None:
-            total, place = (
-                self._load(_at(sums, integer(0), index, 8), FLOAT64),
-                _at(pointer, low, index, 4),
-            )
+        def total(index: Value) -> Operand:
+            return self._load(_at(sums, integer(0), index, 8), FLOAT64)
 
-            def add_one() -> tuple[()]:
-                old = let("convert", self._load(place, FLOAT32), type=FLOAT64)
-                self._store(place, let("convert", let("add", old, total), type=FLOAT32))
+        add_back = functools.partial(self.add_back, pointer, low, count, FLOAT32, total)
+        return rewrite(body), lambda: builder.branch(is_crowded, add_back)
+
+    def add_back(
+        self, pointer: Operand, low: Operand, count: Operand, type: Type, total: Callable[[Value], Operand]
+    ) -> tuple[()]:
+        """Add a wide total to each of some elements. The gaps between an array's get none."""
+        builder, let = self._builder, self._builder.let
+
+        def step(index: Value) -> None:
+            term, place = total(index), _at(pointer, low, index, type.size)
+
+            def add() -> tuple[()]:
+                old = let("convert", self._load(place, type), type=term.type)
+                self._store(place, let("convert", let("add", old, term), type=type))
                 return ()
 
-            builder.branch(let("ne", total, Constant(FLOAT64, 0.0)), add_one)
+            builder.branch(let("ne", term, constant(term.type, 0)), add)
 
-        return rewrite(body), lambda: builder.branch(
-            is_crowded, lambda: self._for_each(count, add_back)
-        )
+        return self._for_each(count, step)
 
 
 def _is_narrow_sum(access: object) -> bool:
