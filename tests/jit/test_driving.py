@@ -2,10 +2,12 @@
 
 import math
 import operator
+import random
 
 import numpy as np
 import pytest
 from agreeing import assert_same
+from projects import Project
 
 import treadle as tr
 
@@ -127,3 +129,30 @@ def test_treadles_generator(agrees):
 def test_errors(function, text):
     with pytest.raises(tr.CompileError, match=f"(?s){text}.*test_driving.py"):
         tr.jit(function)(X)
+
+
+CACHED = """
+import random
+
+@tr.jit
+def run(x, d):
+    for i in tr.prange(4):
+        x[i + d] = x[i]
+    random.seed(1)
+    drawn = np.random.default_rng(1).integers(99) + random.randrange(99)
+    return drawn + tr.reduce(lambda a, b: a + b, x) + tr.compute("s = x[i]", x=x)
+
+print(run(np.arange(8), 4), tr.stats().compiled > 0)
+try:
+    run(np.arange(8), 1)
+except tr.CompileError as error:
+    print("x[i + d] = x[i]" in str(error))
+"""
+
+
+def test_its_requests_work_from_the_cache(tmp_path):
+    project = Project(tmp_path)
+    project.write("main.py", CACHED)
+    total = np.random.default_rng(1).integers(99) + random.Random(1).randrange(99) + 24
+    assert project.run().split() == [str(total), "True", "True"]
+    assert project.run().split() == [str(total), "False", "True"]

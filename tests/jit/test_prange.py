@@ -128,6 +128,14 @@ def arrays_in_the_body(m, k):
     return out
 
 
+def names_used_before(m, k):
+    j, value = 0, 0.0
+    for i in prange(len(m)):
+        for j in range(k[i] + 1):
+            value = m[i, j]
+        m[i, 0] = value + j
+
+
 def early_exit(m, k):
     for i in prange(len(k)):
         if k[i] == 3:
@@ -135,7 +143,9 @@ def early_exit(m, k):
     return i
 
 
-@pytest.mark.parametrize("function", [array_reductions, arrays_in_the_body, early_exit])
+@pytest.mark.parametrize(
+    "function", [array_reductions, arrays_in_the_body, names_used_before, early_exit]
+)
 def test_bodies(agrees, function):
     agrees(function, M, K)
 
@@ -288,3 +298,11 @@ def test_numbas_prange_means_the_same():
 
     with pytest.raises(tr.CompileError, match="data race"):
         tr.jit(shift)(X.copy())
+
+    def by_threads(x):
+        parts = np.zeros(numba.get_num_threads())
+        for part in numba.prange(len(parts)):
+            parts[part] = x[part :: len(parts)].sum()
+        return parts
+
+    np.testing.assert_allclose(tr.jit(by_threads)(X), by_threads(X))

@@ -88,7 +88,7 @@ def _blank() -> np.ndarray[Any, Any]:
 
 @functools.cache
 def _legacy_offset() -> int:
-    """Where a `RandomState` keeps a pointer, a flag and the normal number that is waiting, or -1."""
+    """Where a `RandomState` keeps a pointer, a flag and the normal number in waiting, or -1."""
     sample = np.random.RandomState(0)
     sample.standard_normal()
     waiting = np.float64(sample.get_state()[4]).view(np.uint64)  # type: ignore[index]

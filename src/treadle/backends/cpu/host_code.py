@@ -13,7 +13,16 @@ from treadle.compiler.llvm.writer import Register, scalar_type
 from treadle.compiler.passes.partitioning import interior_of
 from treadle.compiler.passes.roots import allocates
 from treadle.compiler.pipeline import Emitted
-from treadle.compiler.requests import ALLOCATE, CREATE, LAUNCH, NATIVE, OFFLOAD, PEEK, POKE, RUNTIME_CALLS
+from treadle.compiler.requests import (
+    ALLOCATE,
+    CREATE,
+    LAUNCH,
+    NATIVE,
+    OFFLOAD,
+    PEEK,
+    POKE,
+    RUNTIME_CALLS,
+)
 
 # `run_function` passes the call's state in place of a counter.
 _STATE = Register("ptr", "%next")
@@ -108,7 +117,9 @@ class HostEmitter(CpuEmitter):
         w.do(f"store {zero}, {self._words}")
         given = (self._words, zero, units, Register("ptr", "null"), zero, zero)
         w.declarations[entry.entry] = ""
-        w.branch(w.compare("icmp eq", w.call("i32", entry.entry, *given), 0), done, failed, likely=True)
+        w.branch(
+            w.compare("icmp eq", w.call("i32", entry.entry, *given), 0), done, failed, likely=True
+        )
         w.start(failed)
         size, plain = Register("i64", str(8 * (RECORD_WORDS - 1))), Register("i1", "false")
         w.call("void", "llvm.memcpy.p0.p0.i64", DATA, self._words, size, plain)

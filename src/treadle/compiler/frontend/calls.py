@@ -201,6 +201,10 @@ def _of_numba(
         from treadle.compiler.frontend.containers import methods
 
         return methods.filled(context, kind, *arguments)
+    if name == "get_num_threads" and context.on_host:
+        from treadle.compiler.frontend.host import libraries
+
+        return libraries.call(context, callee, arguments, {})
     if name != "prange":
         context.fail(f"Numba's `{name}` cannot be called in a kernel", remedies.for_numba(name))
     return iteration.make_parallel_range(context, *arguments)

@@ -11,9 +11,14 @@ from typing import TypeAlias
 _Known: TypeAlias = frozenset[str] | None
 
 
-def read_while_unset(body: Sequence[ast.stmt] | ast.expr, parameters: Iterable[str]) -> set[str]:
-    """The names, local or not, that a function may read without having assigned them."""
-    analysis = _Analysis()
+def read_while_unset(
+    body: Sequence[ast.stmt] | ast.expr, parameters: Iterable[str], loops_run: bool = False
+) -> set[str]:
+    """The names, local or not, that a function may read without having assigned them.
+
+    If `loops_run`, none is taken to be empty.
+    """
+    analysis = _Analysis(loops_run)
     analysis.block([ast.Expr(body)] if isinstance(body, ast.expr) else body, frozenset(parameters))
     return analysis.found
 
@@ -24,7 +29,8 @@ def _common(paths: Iterable[_Known]) -> _Known:
 
 
 class _Analysis:
-    def __init__(self) -> None:
+    def __init__(self, loops_run: bool) -> None:
+        self._loops_run = loops_run
         self.found: set[str] = set()
         self._breaks: list[_Known] = []
 
@@ -88,9 +94,10 @@ class _Analysis:
         outer, self._breaks = self._breaks, []
         head = node.iter if isinstance(node, ast.For) else node.test
         self._simple(head, known)
-        self.block(
+        after = self.block(
             node.body, self._simple(node.target, known) if isinstance(node, ast.For) else known
         )
+        known = after if self._loops_run and after else known
         breaks, self._breaks = self._breaks, outer
         is_endless = isinstance(head, ast.Constant) and bool(head.value)
         return _common([*breaks, None if is_endless else self.block(node.orelse, known)])

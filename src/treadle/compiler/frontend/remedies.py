@@ -22,6 +22,7 @@ _FOR_NUMBA = {
     **{"threadIdx": "tr.local_index()", "blockIdx": "tr.group_index()"},
     **{"blockDim": "tr.group_size()", "gridDim": "tr.extent()", "atomic": "array[index] += x"},
     **{"shared": "tr.shared(shape, dtype)", "local": "tr.private(shape, dtype)"},
+    **{"pndindex": "for i in tr.prange(n)", "get_thread_id": "total[k] += x"},
 }
 _BY_PACKAGE = {
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),

@@ -66,7 +66,7 @@ def run(context: Context, loop: ast.For, span: ParallelRange, done: Label) -> No
     private = _private(before, nest)
     counters = set(scopes.assigned_names(each.target for each in nest))
     defined = {n for n in private - counters if _is_defined(before.get(n))}
-    totals = Totals(context, body, defined, defined & read_while_unset(body, counters))
+    totals = Totals(context, body, defined, defined & read_while_unset(body, counters, True))
 
     def item() -> None:
         frame.variables = before | dict.fromkeys(private & before.keys(), UNSET) | totals.start()

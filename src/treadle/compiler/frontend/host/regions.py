@@ -8,7 +8,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops
 from treadle.compiler.frontend.host.state import Items
 from treadle.compiler.frontend.signatures import descendants
-from treadle.compiler.frontend.values import AbstractValue, Array
+from treadle.compiler.frontend.values import AbstractValue, Array, Cell
 from treadle.compiler.ir.loops import NOTHING
 from treadle.compiler.ir.nodes import (
     Block,
@@ -53,9 +53,11 @@ def lowered(context: Context, items: Items, run: Callable[[], object]) -> Region
     if any(min(identities) < items.opening for identities in context.changes[changes:]):
         older = (first for first in context.heap if first.born < items.opening)
         changed = [first for first in older if context.heap[first] is not before.get(first)]
+        changed = [first for first in changed if not isinstance(first, Cell)]
+        what = changed[0].describe() if changed else "a field or a variable"
         context.fail(
             f"data race: all {'items' if items.is_kernel else 'iterations'} would change "
-            f"{changed[0].describe() if changed else 'an object'} that is made before them",
+            f"{what} that is made before them",
             "Make it in the body, as with `tr.random.Generator(seed, i)`. Store results in an "
             "array, or reduce them in a local variable of a `prange`.",
         )

@@ -58,9 +58,17 @@ class Chunks:
         self._words = builder.reduce("add", *self._counts.values())
 
     @classmethod
-    def plan(cls, builder: Builder, shadows: Shadows, kernel: Kernel, views: Mapping[Operand, Sequence[View]]) -> "Chunks | None":
+    def plan(
+        cls,
+        builder: Builder,
+        shadows: Shadows,
+        kernel: Kernel,
+        views: Mapping[Operand, Sequence[View]],
+    ) -> "Chunks | None":
         """None unless an inner loop adds along an axis, and all the atomics are such sums."""
-        sums = [s for s in walk(kernel.region) if isinstance(s, Atomic) and s.address.sharing != TOTAL]
+        sums = [
+            s for s in walk(kernel.region) if isinstance(s, Atomic) and s.address.sharing != TOTAL
+        ]
         types = {s.address.pointer: s.result.type for s in sums}
 
         def is_plain(s: object) -> bool:
@@ -74,20 +82,30 @@ class Chunks:
             return None
         flow = Flow(kernel)
         counters = {loop.counter for loop in loops_in(kernel.region) if isinstance(loop, For)}
-        if not any(source_of(n, flow.lets) in counters for s in sums for n in s.address.indices[-1:]):
+        if not any(
+            source_of(n, flow.lets) in counters for s in sums for n in s.address.indices[-1:]
+        ):
             return None
         own = flow.reached_from(kernel.indices)
-        return cls(builder, shadows, types, views, all(own.isdisjoint(s.address.indices) for s in sums))
+        return cls(
+            builder, shadows, types, views, all(own.isdisjoint(s.address.indices) for s in sums)
+        )
 
     def suit(self, items: Operand) -> Operand:
         """Whether the items do enough to pay for the copies. They do if each adds to all."""
         return TRUE if self._is_dense else self._builder.let("le", self._words, items)
 
-    def emit(self, opening: Effect, body: Region, launch: Callable[[Effect, Region], None]) -> tuple[()]:
+    def emit(
+        self, opening: Effect, body: Region, launch: Callable[[Effect, Region], None]
+    ) -> tuple[()]:
         builder, let, (iterations, items) = self._builder, self._builder.let, opening.arguments
         room = let("udiv", integer(_MOST_WORDS), let("add", self._words, integer(1)))
-        most = builder.reduce("min", let("udiv", items, integer(_LEAST_ITEMS)), room, integer(_MOST_CHUNKS))
-        most = let("max", let("max", most, let("min", let("min", items, room), integer(4))), integer(1))
+        most = builder.reduce(
+            "min", let("udiv", items, integer(_LEAST_ITEMS)), room, integer(_MOST_CHUNKS)
+        )
+        most = let(
+            "max", let("max", most, let("min", let("min", items, room), integer(4))), integer(1)
+        )
         each = let("udiv", let("add", items, let("sub", most, integer(1))), most)
         # A line of the cache lies between the copies of two threads.
         pitches = {p: let("add", count, integer(8)) for p, count in self._counts.items()}
@@ -98,10 +116,17 @@ class Chunks:
             places = {}
             for pointer, copy in copies.items():
                 low = let("mul", self._spans[pointer][0], integer(8 // self._types[pointer].size))
-                places[pointer] = copy, let("sub", let("mul", let("mul", chunk, pitches[pointer]), integer(8)), low)
+                places[pointer] = (
+                    copy,
+                    let("sub", let("mul", let("mul", chunk, pitches[pointer]), integer(8)), low),
+                )
             first, plain = let("mul", chunk, each), self._plain(body, places)
             last = let("min", let("add", first, each), items)
-            builder.body.append(counted_loop((first, last, 1), (), lambda n, _: duplicate(plain, {chunk: n}), opening.at))
+            builder.body.append(
+                counted_loop(
+                    (first, last, 1), (), lambda n, _: duplicate(plain, {chunk: n}), opening.at
+                )
+            )
             return ()
 
         given = (let("mul", iterations, each), most)
@@ -130,18 +155,30 @@ class Chunks:
         return builder.nested(build)
 
     def _add_back(self, pointer: Operand, copy: Operand, chunks: Operand, pitch: Operand) -> None:
-        builder, let, at, type = self._builder, self._builder.let, self._builder.at, self._types[pointer]
+        builder, let, at, type = (
+            self._builder,
+            self._builder.let,
+            self._builder.at,
+            self._types[pointer],
+        )
         row, wide = let("mul", pitch, integer(8)), _wide(type)
 
         def add(chunk: Value, given: tuple[Value, ...], index: Value) -> Region:
             term, total = Value(wide), Value(wide)
             place = Address(copy, (chunk, index), (row, integer(8)), True, False)
-            body: list[Statement] = [Load((term,), place, at), Let(total, "add", (*given, term), at)]
+            body: list[Statement] = [
+                Load((term,), place, at),
+                Let(total, "add", (*given, term), at),
+            ]
             return Region(body, (total,))
 
         def total(index: Value) -> Operand:
             zero = (constant(wide, 0),)
-            builder.body.append(loop := counted_loop((integer(0), chunks, 1), zero, lambda *both: add(*both, index), at))
+            builder.body.append(
+                loop := counted_loop(
+                    (integer(0), chunks, 1), zero, lambda n, given: add(n, given, index), at
+                )
+            )
             return loop.results[0]
 
         self._shadows.add_back(pointer, self._spans[pointer][0], self._counts[pointer], type, total)

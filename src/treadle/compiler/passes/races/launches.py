@@ -250,7 +250,9 @@ class _Launch:
         self.host.buffers += [b for b in kernel.buffers if b not in self.host.buffers]
         chunks = None
         if self.is_restricted and not self.host.call.is_offloaded:
-            chunks = Chunks.plan(builder, self.host.shadows, kernel._replace(region=body), region.views)
+            chunks = Chunks.plan(
+                builder, self.host.shadows, kernel._replace(region=body), region.views
+            )
         plainly = functools.partial(self._plainly, kernel, body)
         if chunks is None:
             return plainly()

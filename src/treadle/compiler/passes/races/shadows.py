@@ -15,7 +15,6 @@ from treadle.compiler.ir.nodes import (
     Address,
     Atomic,
     Block,
-    Constant,
     Effect,
     Group,
     Label,
@@ -181,7 +180,12 @@ class Shadows:
         return rewrite(body), lambda: builder.branch(is_crowded, add_back)
 
     def add_back(
-        self, pointer: Operand, low: Operand, count: Operand, type: Type, total: Callable[[Value], Operand]
+        self,
+        pointer: Operand,
+        low: Operand,
+        count: Operand,
+        type: Type,
+        total: Callable[[Value], Operand],
     ) -> tuple[()]:
         """Add a wide total to each of some elements. The gaps between an array's get none."""
         builder, let = self._builder, self._builder.let
