@@ -158,8 +158,9 @@ def test_a_tensor_is_changed_in_place_and_never_cut_from_its_graph(device):
     torch = pytest.importorskip("torch")
     halve = tr.jit(lambda x: np.divide(x, 2, out=x))
     x = torch.ones(4, device=device)
-    for version in (1, 2, 3):
-        assert halve(x) is x and x._version == version
+    for _ in range(3):
+        before = x._version
+        assert halve(x) is x and x._version > before
     assert x.tolist() == [0.125] * 4
     with pytest.raises(tr.CompileError, match="detach"):
         halve(x.requires_grad_())

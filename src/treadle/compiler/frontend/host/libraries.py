@@ -82,7 +82,7 @@ def call(
         parts = sample if isinstance(sample, tuple | list) else (sample,)
         answers = [_answer(context, function.value, part) for part in parts]
         varies = typed_by is None and function.value.__name__ in _MAY_BE_COMPLEX
-        widened = [n for n, (type, _) in enumerate(answers) if varies and type.is_float]
+        widened = [n for n, (kind, _) in enumerate(answers) if varies and kind.is_float]
         for n in widened:
             answers[n] = elements.complex_kind((answers[n][0], False))[0], answers[n][1]
         found = requests.call(context, function, positional, named, answers)
