@@ -3,7 +3,7 @@
 ; A pool is one 256-byte cell for itself, then one for each worker.
 ;   pool:   0 busy (i32), 16 the lock that the caller sleeps on, 128 the caller's share
 ;   worker: 0 state (i32), 8 its own lock, 16 the share on offer, 24 its pool, 128 its own share
-;   share:  0 next unit, 64 kernel, 72 data, 80 end, 88 chunk, 96 the following share in a ring
+;   share:  0 next unit, 64 kernel, 72 data, 80 end, 88 chunk, 96 the job's first share, 104 its last
 ;
 ; A job is split into shares of neighbouring units. A thread works through its own, whose data
 ; its cache may hold from the last chunk or the last launch, and then helps with the others.
@@ -19,23 +19,26 @@ declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 
 define internal void @prepare(ptr %share, i64 %begin, i64 %end, ptr %kernel, ptr %data, i64 %chunk,
-                              ptr %following) nounwind {
+                              ptr %first, ptr %last) nounwind {
   %kernel.at = getelementptr i8, ptr %share, i64 64
   %data.at = getelementptr i8, ptr %share, i64 72
   %end.at = getelementptr i8, ptr %share, i64 80
   %chunk.at = getelementptr i8, ptr %share, i64 88
-  %following.at = getelementptr i8, ptr %share, i64 96
+  %first.at = getelementptr i8, ptr %share, i64 96
+  %last.at = getelementptr i8, ptr %share, i64 104
   store i64 %begin, ptr %share
   store ptr %kernel, ptr %kernel.at
   store ptr %data, ptr %data.at
   store i64 %end, ptr %end.at
   store i64 %chunk, ptr %chunk.at
-  store ptr %following, ptr %following.at
+  store ptr %first, ptr %first.at
+  store ptr %last, ptr %last.at
   ret void
 }
 
 ; Runs a share's next chunk, and returns whether there may be more. A failure ends every share:
 ; it shows in the first word of the data. %count is how many chunks the thread has run.
+; This is guided self-scheduling: far from the share's end, it takes up to four chunks as one.
 define internal i1 @run_chunk(ptr %share, ptr %count) nounwind {
   %kernel.at = getelementptr i8, ptr %share, i64 64
   %data.at = getelementptr i8, ptr %share, i64 72
@@ -45,14 +48,20 @@ define internal i1 @run_chunk(ptr %share, ptr %count) nounwind {
   %data = load ptr, ptr %data.at
   %units = load i64, ptr %units.at
   %chunk = load i64, ptr %chunk.at
-  %begin = atomicrmw add ptr %share, i64 %chunk monotonic
+  %next = load atomic i64, ptr %share monotonic, align 8
+  %left = call i64 @llvm.usub.sat.i64(i64 %units, i64 %next)
+  %quarter = lshr i64 %left, 2
+  %four = call i64 @llvm.ushl.sat.i64(i64 %chunk, i64 2)
+  %guided = call i64 @llvm.umin.i64(i64 %quarter, i64 %four)
+  %size = call i64 @llvm.umax.i64(i64 %guided, i64 %chunk)
+  %begin = atomicrmw add ptr %share, i64 %size monotonic
   %failure = load atomic i64, ptr %data monotonic, align 8
   %sound = icmp eq i64 %failure, 0
   %some = icmp ult i64 %begin, %units
   %wanted = and i1 %sound, %some
   br i1 %wanted, label %run, label %none
 run:
-  %full = add i64 %begin, %chunk
+  %full = add i64 %begin, %size
   %more = icmp ult i64 %full, %units
   %end = select i1 %more, i64 %full, i64 %units
   %status = call i32 %kernel(ptr %data, i64 %begin, i64 %end, ptr %share, i64 %chunk, i64 %units)
@@ -77,11 +86,15 @@ none:
   ret i1 false
 }
 
-; Empties each share of the ring, starting with %own.
+; Empties each share, starting with %own. No address comes from a load, so the cache misses overlap.
 define internal void @work(ptr %own) nounwind {
 entry:
   %count = alloca i32
   store i32 0, ptr %count
+  %first.at = getelementptr i8, ptr %own, i64 96
+  %last.at = getelementptr i8, ptr %own, i64 104
+  %first = load ptr, ptr %first.at
+  %last = load ptr, ptr %last.at
   br label %look
 look:
   %share = phi ptr [%own, %entry], [%following, %move]
@@ -94,8 +107,9 @@ run:
   %more = call i1 @run_chunk(ptr %share, ptr %count)
   br i1 %more, label %run, label %move
 move:
-  %following.at = getelementptr i8, ptr %share, i64 96
-  %following = load ptr, ptr %following.at
+  %beyond = getelementptr i8, ptr %share, i64 256
+  %wraps = icmp eq ptr %share, %last
+  %following = select i1 %wraps, ptr %first, ptr %beyond
   %round = icmp eq ptr %following, %own
   br i1 %round, label %done, label %look
 done:
@@ -187,7 +201,14 @@ done:
 
 ; Returns once the worker is sure not to touch the job again.
 define internal void @dismiss(ptr %cell, ptr %pool, ptr %data) nounwind {
+entry:
+  %state = load atomic i32, ptr %cell acquire, align 4
+  %open = icmp eq i32 %state, 2
+  br i1 %open, label %withdraw, label %wait
+withdraw:
   cmpxchg ptr %cell, i32 2, i32 0 acq_rel acquire
+  br label %wait
+wait:
   %finished = call i1 @spin_while(ptr %cell, i32 3, i32 8000)
   br i1 %finished, label %done, label %drowsy
 drowsy:
@@ -221,7 +242,8 @@ entry:
   %job = alloca [128 x i8], align 64
   %count = alloca i32
   store i32 0, ptr %count
-  call void @prepare(ptr %job, i64 0, i64 %units, ptr %kernel, ptr %data, i64 %chunk, ptr null)
+  call void @prepare(ptr %job, i64 0, i64 %units, ptr %kernel, ptr %data, i64 %chunk,
+                     ptr %job, ptr %job)
   br label %ask
 ask:
   %asked = cmpxchg ptr %pool, i32 0, i32 1 acquire monotonic
@@ -233,6 +255,9 @@ alone:
 divide:
   %reached = load i64, ptr %job
   %start = call i64 @llvm.umin.i64(i64 %reached, i64 %units)
+  %own = call ptr @share_of(ptr %pool, i64 0, i64 %shares)
+  %others = sub i64 %shares, 1
+  %last = call ptr @share_of(ptr %pool, i64 %others, i64 %shares)
   br label %dividing
 dividing:
   %number = phi i64 [0, %divide], [%number.next, %dividing]
@@ -243,9 +268,8 @@ dividing:
   %size = udiv i64 %rest, %takers
   %end = add i64 %begin, %size
   %share = call ptr @share_of(ptr %pool, i64 %number, i64 %shares)
-  %following = call ptr @share_of(ptr %pool, i64 %number.next, i64 %shares)
   call void @prepare(ptr %share, i64 %begin, i64 %end, ptr %kernel, ptr %data, i64 %chunk,
-                     ptr %following)
+                     ptr %own, ptr %last)
   %divide.more = icmp ult i64 %number.next, %shares
   br i1 %divide.more, label %dividing, label %offering
 offering:
@@ -257,7 +281,6 @@ offering:
   %offer.more = icmp ult i64 %first, %helpers
   br i1 %offer.more, label %offering, label %work
 work:
-  %own = call ptr @share_of(ptr %pool, i64 0, i64 %shares)
   call void @work(ptr %own)
   br label %dismissing
 dismissing:
@@ -284,7 +307,8 @@ define void @run(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 
 ; On the calling thread alone, but in chunks, so that it can be interrupted.
 define void @run_alone(ptr %data, i64 %chunk, i64 %units, ptr %kernel) nounwind {
   %job = alloca [128 x i8], align 64
-  call void @prepare(ptr %job, i64 0, i64 %units, ptr %kernel, ptr %data, i64 %chunk, ptr %job)
+  call void @prepare(ptr %job, i64 0, i64 %units, ptr %kernel, ptr %data, i64 %chunk,
+                     ptr %job, ptr %job)
   call void @work(ptr %job)
   ret void
 }

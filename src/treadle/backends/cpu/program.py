@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from treadle.runtime.shadows import Shadows
     from treadle.runtime.stubs.guards import Guards
 
-# The vector operations in some microseconds' work: less than this is not worth another thread.
-_GRAIN = 1 << 15
+# The vector operations in a microsecond or two: less than this is not worth another thread. A launch
+# of fewer grains than `_WORTH_SHARING` stays on the caller's.
+_GRAIN, _WORTH_SHARING = 1 << 13, 4
 # Enough chunks that a slow one near the end leaves the other threads little idle time.
 _CHUNKS_PER_THREAD = 64
 # A kernel without loops is interrupted only between chunks, so those take about a millisecond.
-_LONGEST_CHUNK = 16  # in grains
+_LONGEST_CHUNK = 64  # in grains
 
 _Runner = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)
 _RunnerWithGil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 5)
@@ -50,7 +51,8 @@ class CpuProgram(Program):
     def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...]:
         """The function to call, and its five arguments after the launch data."""
         units = self._units(extents)
-        threads = min(thread_count(), units // self._grain)
+        small = 0 < units * self.interface.cost < _WORTH_SHARING * _GRAIN
+        threads = 1 if small else min(thread_count(), units // self._grain)
         longest = _LONGEST_CHUNK * self._grain if self.interface.cost else units
         if threads <= 1 and units <= longest:
             return self._address, 0, units, 0, 0, 0
