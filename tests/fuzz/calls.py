@@ -94,7 +94,7 @@ np.extract(M, A); A[np.ix_(j, j)]; np.choose(k % 2, (x, y)); np.unravel_index(j,
 np.ravel_multi_index((j, j), A.shape); S[np.triu_indices(len(S), 1)]; S[np.diag_indices_from(S)]
 np.isin(x, y[:3]); np.isin(A, y[y != 2]); np.isin(k, j); x[m].sum(); x[m].mean(); x[m].max()
 A[M].min(); len(x[m]); np.searchsorted(s, y); s.searchsorted(2, "right"); np.digitize(y, s)
-np.interp(x, k.cumsum(), y); np.interp(A, [0, 2, 5], [1, 0, 4], left=-1); 3 in x
+np.interp(x, k.cumsum(), y); np.interp(A, [0, 2, 5], [1, 0, 4], left=-1); 3 in x; np.interp(x, np.arange(4), y[:4], period=4.5); np.searchsorted(x, y, sorter=x.argsort())
 """
 STORES = """
 x[m] = 1; x[m] = y[m] * y[m]; x[m] = y[: m.sum()]; x[m] = y[:1]; x[m] = x[::-1][m]; x[m] += x[m]

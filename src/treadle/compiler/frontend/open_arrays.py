@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from treadle.compiler.frontend.values import AbstractValue, Array, Number
+from treadle.compiler.frontend.values import AbstractValue, Array
 from treadle.compiler.ir.nodes import Label, Let, Operand, Statement, Value, integer
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class OpenArrays:
     size_keys: dict[Operand, frozenset[Hashable]] = field(default_factory=dict)
     runs: dict[Operand, Run] = field(default_factory=dict)
     unstretched: dict[Operand, Operand] = field(default_factory=dict)
-    on_fold: Callable[..., Number] | None = None  # see `host/split_reductions.py`
+    on_fold: Callable[..., AbstractValue] | None = None  # see `host/split_reductions.py`
     copies: Value | None = None
     may_assume: bool = False  # that arrays of the launch keep apart
     apart: set[tuple[int, int]] = field(default_factory=set)  # as in `Sharing`

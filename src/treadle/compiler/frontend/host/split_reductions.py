@@ -1,13 +1,15 @@
-"""Reductions on an accelerator, which needs many items however few the results are.
+"""Reductions whose terms are split among several *ways*, each of which has a partial result.
 
-A result's terms are dealt out in turn among some *ways*, so that neighbouring items load
-neighbouring terms. Further stages do the same with the ways' partial results.
+An accelerator needs many items however few the results are. It deals the terms out in turn, so
+that neighbouring items load neighbouring terms, and further stages do the same with the partial
+results. A CPU splits only sums down the columns of a large array, which it takes in bands of rows.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from treadle.compiler.frontend import flow
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory
 from treadle.compiler.frontend.static_arrays import dtypes, folds, scratch, vectors
@@ -15,7 +17,7 @@ from treadle.compiler.frontend.static_arrays import memory as elements_of
 from treadle.compiler.frontend.static_arrays.folds import Fold, Item
 from treadle.compiler.frontend.static_arrays.functions import unravelled
 from treadle.compiler.frontend.static_arrays.vectors import Index
-from treadle.compiler.frontend.values import AbstractValue, Array, Number, Scalar, Tuple, literal
+from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Number, Scalar, Tuple, literal
 from treadle.compiler.ir.nodes import Operand, Value, integer
 from treadle.compiler.ir.types import INT64
 
@@ -24,6 +26,10 @@ _STAGES = (1 << 16, 1 << 10, 1 << 5)  # their ways, for a single result
 # Along an axis: the items that fill a device, and the most ways of the first stage and the second.
 _ITEMS, _MOST_WAYS, _LAST_WAYS = 1 << 17, 1 << 13, 1 << 6
 _WARP, _LEAST_TERMS = 32, 16
+# On a CPU: the terms in all from which it splits, and for each way, and the most partial results.
+_LARGE, _FOR_A_WAY, _MOST_PARTIAL = 1 << 16, 1 << 17, 1 << 17
+# The rows of a band, which are as many streams as it can prefetch, and the columns that need one.
+_BAND, _WIDE = 8, 128
 
 
 def _share(
@@ -61,7 +67,7 @@ def whole(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
     ways = let("min", wanted, integer(_STAGES[0]))
     partial = memory.allocate(context, (ways,), way.wide.type)
     loops.for_each(
-        context, (ways,), functools.partial(_store_share, way, sizes, item, partial, ways)
+        context, (ways,), lambda i: _store_share(partial, ways, i, way, sizes, item)
     )
     for fewer in _STAGES[1:]:
         ways = _narrowed(way.wide, partial, ways, integer(fewer))
@@ -73,7 +79,7 @@ def _narrowed(way: Fold, partial: Array, ways: Operand, fewer: Operand) -> Opera
     context = way.context
 
     def step(place: Index) -> None:
-        _store_share(way, (ways,), _column(context, partial, place[1:]), partial, fewer, place)
+        _store_share(partial, fewer, place, way, (ways,), _column(context, partial, place[1:]))
 
     busy = context.let("select", context.let("lt", fewer, ways), fewer, integer(0))
     loops.for_each(context, (busy, *partial.shape[1:]), step)
@@ -81,7 +87,7 @@ def _narrowed(way: Fold, partial: Array, ways: Operand, fewer: Operand) -> Opera
 
 
 def _store_share(
-    way: Fold, sizes: Sequence[Operand], item: Item, partial: Array, ways: Operand, index: Index
+    partial: Array, ways: Operand, index: Index, way: Fold, sizes: Sequence[Operand], item: Item
 ) -> None:
     elements_of.store(way.context, partial, index, _share(way, sizes, item, index[0], ways))
 
@@ -97,20 +103,26 @@ def tabulated(
 
     `is_innermost` says that a fold's terms are neighbours in memory.
     """
-    if not (sizes and context.job.is_offloaded):
+    is_offloaded = context.job.is_offloaded
+    if not sizes or (is_innermost and not is_offloaded):
         return vectors.make(context, sizes, compute, operands)
     found, finished = list[tuple[Fold, Sequence[Operand]]](), list[tuple[Array, Operand]]()
 
-    def element(index: Index, take: Callable[..., object] = lambda *_: None) -> AbstractValue:
-        """`take` is given each fold that is not `finished`. The element is then of no use."""
-        results = iter(finished)
+    def element(index: Index, take: Callable[..., object] | None = None) -> AbstractValue:
+        """`take` is given the first fold that is not `finished`. The element is then of no use."""
+        results, takers = iter(finished), [take]
 
-        def on_fold(way: Fold, own: Sequence[Operand], item: Item) -> Number:
+        def on_fold(way: Fold, own: Sequence[Operand], item: Item) -> AbstractValue:
             partial, ways = next(results, (None, _ONE))
             if partial is None:
-                take(way, own, item)
+                if takers and (taker := takers.pop()):
+                    taker(way, own, item)
                 return dtypes.as_type(context, literal(0), way.wide.type)
-            return way.wide.in_order((ways,), _column(context, partial, index))
+            joined = functools.partial(way.wide.in_order, (ways,), _column(context, partial, index))
+            if take or is_offloaded:
+                return joined()
+            is_split = context.let("lt", integer(0), ways)
+            return flow.choose(context, is_split, joined, lambda: way.of_all(own, item))
 
         known = context.open_arrays
         before, known.on_fold = known.on_fold, on_fold
@@ -119,40 +131,36 @@ def tabulated(
         finally:
             known.on_fold = before
 
-    with context.in_region(), context.appending_to([]):
-        element(tuple(Value(INT64) for _ in sizes), lambda way, own, _: found.append((way, own)))
-    for way, own in found:
-        finished.append(_staged(way, sizes, loops.count_of(context, own), element, is_innermost))
-    return vectors.make(context, sizes, element, [each for each, _ in finished] or operands)
+    while True:
+        with context.in_region(), context.appending_to([]):
+            element(tuple(Value(INT64) for _ in sizes), lambda *fold: found.append(fold[:2]))
+        if not found:
+            break
+        split = functools.partial(_dealt_out, is_innermost) if is_offloaded else _in_bands
+        finished.append(split(*found.pop(), sizes, element))
+    reads = [partial for partial, _ in finished]
+    return vectors.make(context, sizes, element, reads if reads and is_offloaded else [*reads, *operands])
 
 
 def _column(context: Context, partial: Array, index: Index) -> Item:
     return lambda way: vectors.element(context, partial, (*way, *index))
 
 
-def _staged(
-    way: Fold,
-    sizes: Sequence[Operand],
-    terms: Operand,
-    element: Callable[..., AbstractValue],
-    is_innermost: bool,
+def _dealt_out(
+    is_innermost: bool, way: Fold, own: Sequence[Operand], sizes: Sequence[Operand], element: Callable[..., object]
 ) -> tuple[Array, Operand]:
     """The partial results of the next fold, and how many of their ways are left to combine."""
     context, let, last = way.context, way.context.let, integer(_LAST_WAYS)
+    terms = loops.count_of(context, own)
     filling = let("udiv", integer(_ITEMS), let("max", loops.count_of(context, sizes), _ONE))
     wanted = let("min", let("max", filling, integer(_WARP * is_innermost)), integer(_MOST_WAYS))
     ways = let("max", let("min", wanted, let("udiv", terms, integer(_LEAST_TERMS))), _ONE)
     partial = memory.allocate(context, (ways, *sizes), way.wide.type)
 
-    def first(place: Index) -> None:
-        place, stores = (place[-1], *place[:-1]) if is_innermost else place, iter([True])
-
-        def take(way: Fold, own: Sequence[Operand], item: Item) -> None:
-            if next(stores, False):
-                folds.note_loop(context, (let("udiv", terms, ways),))
-                _store_share(way, own, item, partial, ways, place)
-
-        element(place[1:], take)
+    def first(index: Index) -> None:
+        place = (index[-1], *index[:-1]) if is_innermost else index
+        folds.note_loop(context, (let("udiv", terms, ways),))
+        element(place[1:], functools.partial(_store_share, partial, ways, place))
 
     def stages() -> None:
         loops.for_each(context, (*sizes, ways) if is_innermost else (ways, *sizes), first)
@@ -160,3 +168,38 @@ def _staged(
 
     scratch.filled(context, stages)
     return partial, let("min", ways, last)
+
+
+def _in_bands(
+    way: Fold, own: Sequence[Operand], sizes: Sequence[Operand], element: Callable[..., object]
+) -> tuple[Array, Operand]:
+    """The same for a CPU, which has no ways if it does not split."""
+    context, let, rows = way.context, way.context.let, own[0]
+    results, zero = let("max", loops.count_of(context, sizes), _ONE), integer(0)
+    total = loops.count_of(context, (results, *own))
+    is_split = let("and", let("le", integer(_LARGE), total), let("lt", integer(2 * _BAND), rows))
+    most = let("udiv", total, integer(_FOR_A_WAY)), let("udiv", integer(_MOST_PARTIAL), results)
+    wanted = let("min", let("min", *most), let("min", let("udiv", rows, integer(_BAND)), integer(_LAST_WAYS)))
+    ways = let("select", is_split, let("max", wanted, _ONE), zero)
+    share = let("udiv", let("add", rows, let("sub", ways, _ONE)), let("max", ways, _ONE))
+    band = let("select", let("le", integer(_WIDE), results), integer(_BAND), let("max", share, _ONE))
+    turns = let("select", is_split, let("udiv", let("add", share, let("sub", band, _ONE)), band), zero)
+    partial = memory.allocate(context, (ways, *sizes), way.wide.type)
+
+    def add_band(done: Operand, place: Index, way: Fold, _: object, item: Item) -> None:
+        first = let("add", let("mul", place[0], share), done)
+        count = let("min", let("min", band, let("sub", share, done)), let("sub", rows, first))
+        folds.note_loop(context, (band, *own[1:]))
+        firsts, wide = (first, *[zero] * len(own[1:])), way.wide
+        found = way.by_blocks(firsts, (let("max", count, zero), *own[1:]), item)
+        old = cast(Number, vectors.element(context, partial, place))
+        both = wide.result(wide.step(wide.step(wide.start, old), found))
+        elements_of.store(context, partial, place, vectors.select(context, let("eq", done, zero), found, both))
+
+    def turn(number: Index, _: AbstractValue) -> AbstractValue:
+        add = functools.partial(add_band, let("mul", number[0], band))
+        loops.for_each(context, partial.shape, lambda i: element(i[1:], functools.partial(add, i)), "restricted")
+        return NONE
+
+    scratch.filled(context, lambda: vectors.repeat(context, (turns,), turn))
+    return partial, ways

@@ -68,17 +68,13 @@ class Fold:
     ) -> tuple["Fold", Item, Type]:
         """The fold for some terms, those as elements of an array, and the result's type."""
         element, (own, _), _ = scratch.tried(context, rank, item)
-        with context.appending_to(trial := list[Statement]()):
-            if own == BOOL:
-                element(tuple(Value(INT64) for _ in range(rank)))
         is_extreme = operation in ("min", "max")
         if is_extreme and own == BOOL:
             operation = {"min": "and", "max": "or"}[operation]
         way = cls(context, operation, _accumulating(operation, own))
         if operation == "add" and own.kind in "biu" and own.bits <= 16:
             way._block_type = UINT16 if own == BOOL else INT32
-        may_raise = any(isinstance(s, Check) for s in walk(Region(trial, ())))
-        way._may_stop = operation in ("and", "or") and not may_raise
+        way._may_stop = operation in ("and", "or") and scratch.is_harmless(context, rank, element)
         return way, element, own if is_extreme else way.type
 
     @property
@@ -170,6 +166,11 @@ class Fold:
         context.body[position:position] = ahead
         return total
 
+    def of_all(self, sizes: Sequence[Operand], item: Item) -> Number:
+        """Within one item."""
+        note_loop(self.context, sizes)
+        return self.by_blocks([integer(0)] * len(sizes), sizes, item)
+
     def in_chunks(self, chunks: "_Chunks", item: Item) -> Item:
         """The result for each."""
 
@@ -249,8 +250,8 @@ def fold(context: Context, operation: str, sizes: Sequence[Operand], item: Item)
 
 
 def _folded(
-    way: Fold, sizes: Sequence[Operand], item: Item, on_fold: Callable[..., Number] | None
-) -> Number:
+    way: Fold, sizes: Sequence[Operand], item: Item, on_fold: Callable[..., AbstractValue] | None
+) -> AbstractValue:
     context, wide = way.context, way.wide
     is_few = context.let("le", loops.count_of(context, sizes), integer(_FEW))
     if is_few == TRUE:
@@ -258,8 +259,7 @@ def _folded(
     if on_fold:
         return on_fold(way, sizes, item)
     if not context.on_host:
-        note_loop(context, sizes)
-        return way.by_blocks([integer(0)] * len(sizes), sizes, item)
+        return way.of_all(sizes, item)
 
     def few() -> AbstractValue:
         return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
@@ -272,7 +272,7 @@ def _folded(
         chunks = _Chunks(context, sizes)
         return wide.in_order((chunks.count,), way.in_chunks(chunks, item))
 
-    return cast(Number, flow.choose(context, is_few, few, many))
+    return flow.choose(context, is_few, few, many)
 
 
 def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: Item) -> Number:
@@ -293,7 +293,7 @@ def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: I
         return position
 
     is_few = let("le", loops.count_of(context, sizes), integer(_FEW)) == TRUE
-    if is_few or context.job.is_offloaded:
+    if is_few or context.job.is_offloaded or not context.on_host:
         best = fold(context, name, sizes, item)
         return fold(context, "min", sizes, positions(best, sizes, item))
     (way, element, _), chunks = Fold.of(context, name, len(sizes), item), _Chunks(context, sizes)

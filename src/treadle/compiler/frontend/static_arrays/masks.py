@@ -22,6 +22,7 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Complex,
+    Number,
     Scalar,
     Vector,
     literal,
@@ -123,6 +124,10 @@ def _or_else(
 ) -> Callable[[Index], AbstractValue]:
     mask, other = expression.mask, elements.cast(context, literal(neutral), kind)
     assert mask is not None
+    if context.on_host and scratch.is_harmless(context, len(mask.shape), expression.compute):
+        return lambda index: vectors.select(
+            context, mask.keeps(index), cast(Number, expression.compute(index)), other
+        )
     return lambda index: flow.choose(
         context, mask.keeps(index), lambda: expression.compute(index), lambda: other
     )

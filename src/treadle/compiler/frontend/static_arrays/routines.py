@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.ndarrays.basis import for_each
 from treadle.language.ndarrays.ordering import precedes
 from treadle.language.slopes import length, sloped
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+
+_RUN = 2048  # places, for one item
 
 
 def search_sorted(table: Any, right: bool, value: Any) -> int:
@@ -22,10 +25,47 @@ def search_sorted(table: Any, right: bool, value: Any) -> int:
     return low
 
 
-def interpolate(points: Any, values: Any, left: Any, right: Any, at: Any) -> Any:
+def interpolate_all(points: Any, values: Any, left: Any, right: Any, at: Any) -> Any:
+    """For a CPU. Places are often in order, so each search first tries the cell of the last."""
+    _require_table(points, values)
+    places, last = np.ravel(at), len(points) - 1
+    out = np.empty(len(places))
+
+    def run(i: Any) -> None:
+        cell = 0
+        for k in range(i[0] * _RUN, min((i[0] + 1) * _RUN, len(places))):
+            x = np.float64(places[k])
+            if not (cell < last and points[cell] <= x < points[cell + 1]):
+                is_next = cell + 1 < last and points[cell + 1] <= x < points[cell + 2]
+                cell = cell + 1 if is_next else max(search_sorted(points, True, x) - 1, 0)
+            out[k] = _in_cell(points, values, left, right, x, cell)
+
+    for_each(((len(places) + _RUN - 1) // _RUN,), run, min(len(places), _RUN), True)
+    return out.reshape(at.shape)
+
+
+def periodic(x: Any, points: Any, values: Any, period: Any) -> Any:
+    if period == 0:
+        raise ValueError("period must be a non-zero value")
+    folded, size = np.asarray(points, np.float64) % abs(period), abs(period)
+    order = np.argsort(folded)
+    knots, samples = folded[order], np.asarray(values)[order]
+    knots = np.concatenate((knots[-1:] - size, knots, knots[:1] + size))
+    return np.interp(np.mod(x, size * 1.0), knots, np.concatenate((samples[-1:], samples, samples[:1])))
+
+
+def _require_table(points: Any, values: Any) -> None:
     if len(points) != len(values) or len(points) == 0:
         raise ValueError("np.interp needs as many values as points, and at least one")
-    x, last = np.float64(at), len(points) - 1
+
+
+def interpolate(points: Any, values: Any, left: Any, right: Any, at: Any) -> Any:
+    _require_table(points, values)
+    return _in_cell(points, values, left, right, np.float64(at), None)
+
+
+def _in_cell(points: Any, values: Any, left: Any, right: Any, x: Any, cell: Any) -> Any:
+    last = len(points) - 1
     if x != x and last > 0:
         return x
     if x < points[0]:
@@ -34,7 +74,7 @@ def interpolate(points: Any, values: Any, left: Any, right: Any, at: Any) -> Any
         return np.float64(values[last] if right is None else right)
     if last == 0:
         return np.float64(values[0])
-    k = min(search_sorted(points, True, x), last) - 1
+    k = min(search_sorted(points, True, x) if cell is None else cell + 1, last) - 1
     start, first = np.float64(points[k]), np.float64(values[k])
     end, second = np.float64(points[k + 1]), np.float64(values[k + 1])
     slope = (second - first) / (end - start)

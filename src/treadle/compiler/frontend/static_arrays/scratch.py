@@ -20,10 +20,13 @@ from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Number,
 from treadle.compiler.ir.nodes import (
     Block,
     Buffer,
+    Call,
+    Check,
     Constant,
     Effect,
     Label,
     Let,
+    Loop,
     Operand,
     Region,
     Statement,
@@ -152,6 +155,13 @@ def tried(
         raise Unreachable
     statements = list(walk(Region(trial, ())))
     return element, elements.kind_of(sample), work(statements) + _CHEAP * has_loops(statements)
+
+
+def is_harmless(context: Context, rank: int, compute: Callable[[Index], object]) -> bool:
+    """Whether an element can be left out, or computed in vain: it neither raises nor loops."""
+    with context.appending_to(trial := list[Statement]()):
+        compute(tuple(Value(INT64) for _ in range(rank)))
+    return not any(isinstance(s, Call | Check | Effect | Loop) for s in walk(Region(trial, ())))
 
 
 def filled(context: Context, store: Callable[[], AbstractValue | None]) -> Block:

@@ -23,6 +23,7 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     Tuple,
     Vector,
+    is_none,
     literal,
     text_of,
 )
@@ -60,8 +61,9 @@ def _for_each(
 
 @handles(np.searchsorted)
 def _search_sorted(
-    context: Context, a: AbstractValue, v: AbstractValue, side: AbstractValue = _LEFT
+    context: Context, a: AbstractValue, v: AbstractValue, side: AbstractValue = _LEFT, sorter: AbstractValue = NONE
 ) -> AbstractValue:
+    a = a if is_none(sorter) else calls.call(context, StaticObject(np.take), (a, sorter))
     if text_of(side) not in ("left", "right"):
         context.fail('the side of `np.searchsorted` must be "left" or "right"')
     fixed = (_line(context, a, "searchsorted"), literal(text_of(side) == "right"))
@@ -76,8 +78,13 @@ def _interpolate(
     fp: AbstractValue,
     left: AbstractValue = NONE,
     right: AbstractValue = NONE,
+    period: AbstractValue = NONE,
 ) -> AbstractValue:
     tables = (_line(context, xp, "interp"), _line(context, fp, "interp"))
+    if not is_none(period):
+        return calls.routine(context, routines.periodic, x, *tables, period)
+    if context.on_host and not context.job.is_offloaded and isinstance(x, Array) and x.shape:
+        return calls.routine(context, routines.interpolate_all, *tables, left, right, x)
     return _for_each(context, routines.interpolate, (*tables, left, right), x)
 
 
