@@ -50,7 +50,7 @@ np.fromfunction(lambda i, j: i * j, (n, 3)); np.vander(x, 3); np.diag(x); np.dia
 np.diag(A, 1); np.tri(n, 4); np.triu(A); np.tril(T, -1); np.diagflat(x[:3]); np.array([x, y])
 np.array([[x[0], 1], [2, n]]); np.array([A, B]); np.array(x, ndmin=3); np.array(x[0])
 np.array(2.5) * x; np.zeros(()); np.asarray(x, float); np.array([v * 2 for v in x])
-np.array([x[i : i + 2] for i in range(2)]); np.array(range(n)); np.array([])
+np.array([x[i : i + 2] for i in range(n)]); np.array(range(n)); np.array([])
 np.fromiter((v for v in x), x.dtype); np.zeros((n, 3), order="F").strides; np.zeros_like(x[0])
 np.copy(F); float(np.array(n)) + 1; x[np.array(n)]; np.zeros(n, np.promote_types(x.dtype, np.int16))
 np.hanning(n + 5)
@@ -154,7 +154,7 @@ np.union1d(x, k); np.intersect1d(x, k); np.setdiff1d(x, y[:2]); np.setxor1d(x, k
 """
 # These need a library.
 HEAVY = """
-np.linalg.solve(S, S[0]); np.linalg.inv(S); np.linalg.det(S); np.linalg.slogdet(S).logabsdet
+np.linalg.solve(S, S[0]); np.linalg.inv(S); np.linalg.solve([S, S.T] * S, S); np.linalg.det(S * T[:, :1, :1]); np.linalg.inv(S * 0); np.linalg.det(S); np.linalg.slogdet(S).logabsdet
 np.linalg.eigvalsh(S); np.linalg.svd(A)[1]; np.linalg.lstsq(A, A[:, 0])[0]
 np.linalg.matrix_power(S, n); np.linalg.cholesky(S @ S.T.conj()); np.linalg.eig(S)
 np.abs(np.linalg.eigvals(S)).max(); np.linalg.eigvals(S + S.T); np.linalg.eigvals(S).argmax()

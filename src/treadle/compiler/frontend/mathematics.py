@@ -38,6 +38,7 @@ from treadle.compiler.frontend.values import (
     is_none,
     literal,
 )
+from treadle.compiler.ir.nodes import integer
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, OPERATIONS
 from treadle.compiler.ir.promotion import (
     PYTHON_FLOAT,
@@ -315,6 +316,12 @@ def _clip(
 ) -> AbstractValue:
     for function, bounds in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
         for bound in bounds:
+            is_int = isinstance(bound, Scalar) and kind_of(bound) == PYTHON_INT
+            if is_int and context.follows_numpy and isinstance(a, Array) and a.dtype.is_integer:
+                # NumPy ignores a bound that the type cannot reach.
+                name, reach = ("max", a.dtype.least) if function is np.maximum else ("min", a.dtype.greatest)
+                limit = integer(reach if reach < INT64.greatest else INT64.greatest)
+                bound = Scalar(context.let(name, elements.real(context, bound, "").operand, limit), True)
             a = a if is_none(bound) else calls.call(context, StaticObject(function), (a, bound))
     return a
 
@@ -327,6 +334,8 @@ def _round(
         from treadle.compiler.frontend.static_arrays import vectors
 
         return vectors.universal(context, np.round, (a, decimals))
+    if isinstance(a, Complex):
+        return a.with_children([_round(context, part, decimals) for part in a.children()])
     number = elements.real(context, a, "the argument of `round`")
     if number.weak is True:
         number = cast(context, number, (number.type, False))

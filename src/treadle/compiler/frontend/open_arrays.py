@@ -104,6 +104,8 @@ class OpenArrays:
     runs: dict[Operand, Run] = field(default_factory=dict)
     unstretched: dict[Operand, Operand] = field(default_factory=dict)
     on_fold: Callable[..., AbstractValue] | None = None  # see `host/split_reductions.py`
+    # A trial loads its fused operands, to keep compile time linear, and notes their work here.
+    spared: list[int] | None = None
     copies: Value | None = None
     may_assume: bool = False  # that arrays of the launch keep apart
     apart: set[tuple[int, int]] = field(default_factory=set)  # as in `Sharing`

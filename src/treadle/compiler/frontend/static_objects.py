@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 import types
 from typing import Any, Literal, TypeAlias, cast
 
@@ -32,7 +33,7 @@ from treadle.compiler.frontend.values import (
     literal,
     text_of,
 )
-from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.nodes import Operand, Value, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, POINTER, TYPES, Type
 from treadle.compiler.job import Slot
@@ -45,6 +46,8 @@ Binding: TypeAlias = Literal["launch", "global", "cell", "const"]
 
 TUPLE_LIMIT = 1024
 _NESTING_LIMIT = 32
+# A function compiles in a last axis this short, of an array this large, until it changes.
+_COMPONENTS, _MANY = 4, 1 << 12
 
 
 def argument(context: Context, position: int, is_const: bool | None) -> AbstractValue:
@@ -232,6 +235,10 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
     aligned, factor, recorder = alignment > 0, alignment or 1, context.recorder
 
     def size_of(axis: int) -> Operand:
+        is_short = 0 < axis == rank - 1 and 1 < value.shape[axis] <= _COMPONENTS
+        if is_short and context.job.options.is_function and math.prod(value.shape) >= _MANY:
+            if not recorder.has_changed(read, "size", axis):
+                return integer(recorder.values[recorder.read(read, "size", axis, True, pinned=True)])
         return context.parameter(Slot(read, "shape", axis, "int64"), INT64, bounds=(0, limit))
 
     def stride_of(axis: int) -> Operand:
@@ -244,7 +251,7 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
 
     pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER, alignment=factor)
     shape = tuple(map(size_of, range(rank)))
-    context.axes.update({size: (read, axis) for axis, size in enumerate(shape)})
+    context.axes.update({size: (read, axis) for axis, size in enumerate(shape) if isinstance(size, Value)})
     strides = tuple(map(stride_of, range(rank)))
     return Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))
 

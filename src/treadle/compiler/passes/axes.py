@@ -37,6 +37,7 @@ from treadle.compiler.ir.traversal import (
     with_regions,
     work,
 )
+from treadle.compiler.passes.addresses import element_size
 from treadle.compiler.passes.uniformity import analyse_dependence, analyse_uniformity
 
 # The most work in a loop, and in a kernel, whose rows are blocked.
@@ -149,6 +150,7 @@ def rows_to_block(kernel: Kernel) -> int:
             s
             for s in statements
             if isinstance(s, Load | Store) and s.address.indices[-2:] == (column, row)
+            if s.address.strides[-2] != integer(element_size(s))
         )
         is_plain = all(isinstance(s, Let | Load | Store | Check) for s in statements)
         return _TRANSPOSED_ROWS if is_plain and any(transposed) else 1

@@ -114,7 +114,9 @@ class VectorLoop:
     @functools.cached_property
     def payoff(self) -> Payoff:
         if self.slices is None:
-            return estimate_payoff(self.parts.iteration, self.loop.counter, self._slope)
+            payoff = estimate_payoff(self.parts.iteration, self.loop.counter, self._slope)
+            waits = sum(value.type.is_float for value in self.reductions)  # each for its last step
+            return payoff._replace(gain=payoff.gain + 5 * waits * (waits > 1))
         payoff = estimate_payoff(self.slices.parallel, self.loop.counter, self._slope)
         serial = work(walk(self.slices.serial)) + 2 * len(self.slices.shared) + _WORK_IN_TURN
         return payoff._replace(gain=payoff.gain - serial)

@@ -159,6 +159,8 @@ def _collapsed(
 
     follows: Operand | None = None
     for axis in reversed(range(len(extents) - 1)) if slopes else ():
+        if any(each[axis].terms and not each[-1].terms for each in slopes or ()):
+            break  # A column is broadcast, so a constant extent can stay one.
         for outer, inner in dict.fromkeys((each[axis], each[-1]) for each in slopes or ()):
             same = let("eq", evaluated(outer, let), let("mul", evaluated(inner, let), extents[-1]))
             follows = same if follows is None else let("and", follows, same)

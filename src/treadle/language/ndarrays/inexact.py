@@ -49,7 +49,12 @@ def _minimum(z: Any, w: Any) -> Any:
     return z if z != z or _less_equal(z, w) else w
 
 
-ORDERING: dict[Any, Any] = {
+def _rint(z: Any) -> Any:
+    return complex(np.rint(z.real), np.rint(z.imag))
+
+
+OF_COMPLEX: dict[Any, Any] = {
+    np.rint: _rint,
     **{np.less: less, np.less_equal: _less_equal, np.minimum: _minimum},
     **{np.greater: _greater, np.greater_equal: _greater_equal, np.maximum: _maximum},
 }

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 
 def floor_divide(a: Any, b: Any) -> Any:
     return a // b if b != 0 else b
@@ -9,6 +11,14 @@ def floor_divide(a: Any, b: Any) -> Any:
 
 def remainder(a: Any, b: Any) -> Any:
     return a % b if b != 0 else b
+
+
+def fmod(a: Any, b: Any) -> Any:
+    return np.fmod(a, b) if b != 0 else b
+
+
+def reciprocal(a: Any) -> Any:
+    return a if abs(a) == 1 else a ^ a
 
 
 def divmod(a: Any, b: Any) -> Any:

@@ -152,7 +152,11 @@ def _spelled_out(item: Any) -> Any:
 
 
 def joined_by_rows(*items: Any) -> Any:
-    return np.concatenate([_spelled_out(item) for item in items])
+    parts = [_spelled_out(item) for item in items]
+    if not on_host():
+        return np.concatenate(parts)
+    kinds = [item if np.isscalar(item) else part for item, part in zip(items, parts, strict=True)]
+    return np.concatenate([np.asarray(part, np.result_type(*kinds)) for part in parts])
 
 
 def joined_by_columns(*items: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.language.ndarrays.basis import refuse, steps
+from treadle.language.ndarrays.basis import on_host, refuse, steps
 from treadle.language.ndarrays.factorisations import adjoint, orthogonalise, svdvals, working_copy
 from treadle.language.ndarrays.shapes import map_rows
 
@@ -131,7 +131,8 @@ def multi_dot(arrays: Any) -> Any:
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    return np.sum(np.conj(np.moveaxis(x1, axis, -1)) * np.moveaxis(x2, axis, -1), -1)
+    terms = np.moveaxis(x1, axis, -1).conj() * np.moveaxis(x2, axis, -1)
+    return np.sum(terms, -1, terms.dtype if on_host() else None)
 
 
 def cross(a: Any, b: Any) -> Any:

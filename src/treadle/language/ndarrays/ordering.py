@@ -28,7 +28,7 @@ ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
 def precedes(x: Any, y: Any) -> Any:
     """NumPy's order, in which NaN comes last."""
-    is_less = less(x, y) if isinstance(x, (complex, np.complexfloating)) else x < y
+    is_less = less(x, y) if np.iscomplexobj(x) or np.iscomplexobj(y) else x < y
     return is_less | ((y != y) & (x == x))
 
 

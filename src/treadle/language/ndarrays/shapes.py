@@ -372,7 +372,8 @@ def tri(N: int, M: Any = None, k: int = 0, dtype: Any = float) -> Any:  # noqa: 
 
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N803
     count = len(x) if N is None else N
-    powers = np.ones((len(x), count), np.asarray(x).dtype)
+    dtype = np.result_type(np.asarray(x), np.int64) if on_host() else np.asarray(x).dtype
+    powers = np.ones((len(x), count), dtype)
     for k in steps(count, 16, 1, count):
         powers[:, k] = powers[:, k - 1] * x
     return powers if increasing else powers[:, ::-1].copy()

@@ -330,7 +330,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     x, y = np.atleast_1d(a), np.atleast_1d(v)
-    return _sliding(x, np.conj(y[::-1]), mode, int(len(x) < len(y)))
+    return _sliding(x, y[::-1].conj(), mode, int(len(x) < len(y)))
 
 
 def ediff1d(ary: Any) -> Any:

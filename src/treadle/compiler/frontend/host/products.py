@@ -13,6 +13,7 @@ from treadle.compiler.frontend.static_arrays import (
     arrangement,
     broadcasting,
     layouts,
+    scratch,
     striding,
     vectors,
 )
@@ -21,14 +22,14 @@ from treadle.compiler.ir.nodes import Operand, integer
 from treadle.compiler.ir.types import BOOL, Type
 
 # The multiplications from which BLAS is worth a request, and a call for each matrix of a stack.
-_IN_ALL, _FOR_EACH = 1 << 13, 1 << 9
+_IN_ALL, _WITH_VECTOR, _FOR_EACH = 1 << 13, 1 << 20, 1 << 9
 _BLAS_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
-def _is_large(context: Context, stack: Sequence[Operand], each: Sequence[Operand]) -> Operand:
+def _is_large(context: Context, stack: Sequence[Operand], each: Sequence[Operand], least: int = _IN_ALL) -> Operand:
     let, work = context.let, loops.count_of(context, each)
     total = loops.count_of(context, (*stack, work))
-    return let("and", let("le", integer(_IN_ALL), total), let("le", integer(_FOR_EACH), work))
+    return let("and", let("le", integer(least), total), let("le", integer(_FOR_EACH), work))
 
 
 def _either(
@@ -66,15 +67,23 @@ def multiply(
 ) -> AbstractValue:
     """`a @ b`, for arrays of one type.
 
-    With a vector, memory sets the pace. A loop keeps up, and can compute the matrix as it goes.
+    With a vector, memory sets the pace, and a loop can compute the matrix as it goes. BLAS wins
+    only along the rows of a matrix beyond the caches, of which it streams several at once.
     """
-    if min(len(a.shape), len(b.shape)) == 1 or a.dtype.name not in _BLAS_TYPES:
+    ranks = len(a.shape), len(b.shape)
+    matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
+    if matrix is not None:
+        is_by_rows = len(matrix.shape) == 2 and (matrix is b) == bool(layouts.order_of(matrix))
+        if not is_by_rows or context.job.is_offloaded or scratch.fused(context, matrix) is not matrix:
+            return by_loop()
+    if a.dtype.name not in _BLAS_TYPES:
         return by_loop()
     what = "the inner axes of a product must match"
-    inner = vectors.require_equal(context, a.shape[-1], b.shape[-2], what)
+    inner = vectors.require_equal(context, a.shape[-1], b.shape[-min(ranks[1], 2)], what)
     stack = broadcasting.common_shape(context, (a.shape[:-2], b.shape[:-2]))
-    sizes = (*stack, a.shape[-2], b.shape[-1])
-    is_large = _is_large(context, stack, (*sizes[-2:], inner))
+    own = (*a.shape[-2:-1], *b.shape[-1:] * (ranks[1] > 1))
+    sizes, each = (*stack, *own), (*own, inner)
+    is_large = _is_large(context, stack, each, _IN_ALL if matrix is None else _WITH_VECTOR)
     found = _either(context, is_large, lambda: (a, b), (sizes, a.dtype), (lambda out: out, by_loop))
     return memory.packed(context, found.pointer, sizes, a.dtype)
 

@@ -104,7 +104,8 @@ def tabulated(
     `is_innermost` says that a fold's terms are neighbours in memory.
     """
     is_offloaded = context.job.is_offloaded
-    if not sizes or (is_innermost and not is_offloaded):
+    is_by_columns = not is_innermost and min(len(operands), len(sizes)) == 1
+    if not sizes or not (is_offloaded or is_by_columns):
         return vectors.make(context, sizes, compute, operands)
     found, finished = list[tuple[Fold, Sequence[Operand]]](), list[tuple[Array, Operand]]()
 
@@ -136,6 +137,8 @@ def tabulated(
             element(tuple(Value(INT64) for _ in sizes), lambda *fold: found.append(fold[:2]))
         if not found:
             break
+        if not is_offloaded and len(found[0][1]) > 1:
+            return vectors.make(context, sizes, compute, operands)
         split = functools.partial(_dealt_out, is_innermost) if is_offloaded else _in_bands
         finished.append(split(*found.pop(), sizes, element))
     reads = [partial for partial, _ in finished]

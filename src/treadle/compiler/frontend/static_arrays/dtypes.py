@@ -122,8 +122,8 @@ def _computed(context: Context, ufunc: Any, type: Type, inputs: Sequence[Number]
         return calls.routine(context, routine, *inputs)
     if ufunc is np.hypot or (ufunc is np.absolute and type.kind == "c"):
         return calls.routine(context, inexact.length, *(inputs[0].children() or inputs))
-    if type.kind == "c" and ufunc in inexact.ORDERING:
-        return calls.routine(context, inexact.ORDERING[ufunc], *inputs)
+    if type.kind == "c" and ufunc in inexact.OF_COMPLEX:
+        return calls.routine(context, inexact.OF_COMPLEX[ufunc], *inputs)
     if ufunc is np.power and type.kind in "fc" and getattr(inputs[1], "known", None) == 0.5:
         return calls.call(context, StaticObject(np.sqrt), inputs[:1])
     if ufunc in _SYMBOLS:

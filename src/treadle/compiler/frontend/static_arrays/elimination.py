@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.language.ndarrays.basis import steps
+from treadle.language.ndarrays.basis import as_inexact, for_each, steps, tabulate
 from treadle.language.slopes import sloped
 from treadle.language.values import unroll
 
@@ -27,18 +27,18 @@ def _size(x: Any) -> Any:
 
 def _eliminate(a: Any, b: Any) -> Any:
     """An upper triangular system with the same solution, and the sign of its row swaps."""
-    n, sign = len(a), 1
+    (n, width), sign = a.shape, 1
     for k in _steps(a, n):
         for row in _steps(a, k + 1, n):
             if _size(a[row, k]) > _size(a[k, k]):
                 sign = -sign
-                for column in _steps(a, k, n):
+                for column in _steps(a, k, width):
                     a[k, column], a[row, column] = a[row, column], a[k, column]
                 if b is not None:
                     b[k], b[row] = +b[row], +b[k]
         for row in _steps(a, k + 1, n):
             factor = a[row, k] / (1 if a[k, k] == 0 else a[k, k])
-            for column in _steps(a, k + 1, n):
+            for column in _steps(a, k + 1, width):
                 a[row, column] -= factor * a[k, column]
             if b is not None:
                 b[row] -= factor * b[k]
@@ -68,6 +68,47 @@ def determinant(matrix: Any) -> Any:
     for k in _steps(a, len(a)):
         product = product * a[k, k]
     return product
+
+
+def _working_copy(*arrays: Any) -> Any:
+    """Side by side, and in double precision as in NumPy."""
+    dtype = np.result_type(np.float64, *arrays)
+    return np.concatenate([np.asarray(each, dtype) for each in arrays], -1)
+
+
+def _result_like(*arrays: Any) -> Any:
+    return np.empty(1, np.result_type(*[as_inexact(each) for each in arrays]))
+
+
+def solve_each(a: Any, b: Any) -> Any:
+    """For host code, which takes the matrices of a stack in parallel."""
+    if b.ndim == 1:
+        return solve_each(a, b[:, None])[..., 0].copy()
+    stack, n = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-1]
+    work = _working_copy(*[np.broadcast_to(each, stack + each.shape[-2:]) for each in (a, b)])
+
+    def run(i: Any) -> None:
+        both = _eliminate(work[(*i, ...)], None)[0]
+        for k in range(n - 1, -1, -1):
+            if both[k, k] == 0:
+                raise np.linalg.LinAlgError("Singular matrix")
+            for column in range(n, both.shape[1]):
+                rest = both[k, column]
+                for other in range(k + 1, n):
+                    rest -= both[k, other] * both[other, column]
+                both[k, column] = rest / both[k, k]
+
+    for_each(stack, run, n * n * work.shape[-1], True)
+    return work[..., n:].astype(_result_like(a, b).dtype)
+
+
+def invert_each(a: Any) -> Any:
+    return solve_each(a, np.eye(a.shape[-1], dtype=a.dtype))
+
+
+def determinant_of_each(a: Any) -> Any:
+    work = _working_copy(a)
+    return tabulate(a.shape[:-2], lambda i: determinant(work[(*i, ...)]), _result_like(a))
 
 
 def differentiable_determinant(matrix: Any) -> Any:

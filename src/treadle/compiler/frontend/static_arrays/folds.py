@@ -73,7 +73,7 @@ class Fold:
             operation = {"min": "and", "max": "or"}[operation]
         way = cls(context, operation, _accumulating(operation, own))
         if operation == "add" and own.kind in "biu" and own.bits <= 16:
-            way._block_type = UINT16 if own == BOOL else INT32
+            way._block_type = INT32
         way._may_stop = operation in ("and", "or") and scratch.is_harmless(context, rank, element)
         return way, element, own if is_extreme else way.type
 

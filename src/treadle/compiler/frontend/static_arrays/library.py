@@ -163,12 +163,7 @@ def subscripted(context: Context, name: AbstractValue, key: AbstractValue) -> Ab
 def _on_elements(
     context: Context, function: AbstractValue, /, *avals: AbstractValue
 ) -> AbstractValue:
-    def compute(*numbers: AbstractValue) -> AbstractValue:
-        if context.follows_numpy:  # NumPy hands it Python's numbers.
-            numbers = tuple(elements.as_python(context, number) for number in numbers)
-        return calls.call(context, function, numbers)
-
-    result = vectors.elementwise(context, compute, *avals)
+    result = vectors.elementwise(context, lambda *each: calls.call(context, function, each), *avals)
     if context.follows_numpy:  # The function may read any array.
         context.open_arrays.expressions.pop(result, None)
     return result

@@ -98,7 +98,7 @@ def get(context: Context, owner: Grid, given: Grid) -> Array:
 
 def selected(context: Context, aval: AbstractValue) -> Expression | None:
     """How a value was just selected by a mask, if it was."""
-    expression = scratch.recent(context).get(aval) if isinstance(aval, Array) else None
+    expression = scratch.recent(context, aval).get(aval) if isinstance(aval, Array) else None
     return expression if expression and expression.mask else None
 
 

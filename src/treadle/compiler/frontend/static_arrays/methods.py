@@ -95,6 +95,8 @@ def _of_layout(context: Context, array: Array, name: str) -> AbstractValue | Non
         orders = (), layouts.fortran(len(array.shape))
         packed = [Scalar(layouts.is_packed(context, array, order)) for order in orders]
         return calls.call(context, StaticObject(Flags), packed)
+    if name in ("conj", "conjugate") and array.dtype.kind != "c":
+        return Partial(StaticObject(np.asarray), (array,), {})
     if name == "copy":
         return Partial(Method(_copy), (array,), {})
     return Partial(Method(striding.viewed), (array,), {}) if name == "view" else None

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import builtins, calls, elements, flow, operators
+from treadle.compiler.frontend import builtins, calls, elements, flow, operators, promotion
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import extremes, layouts, scratch, vectors
@@ -291,6 +291,13 @@ def _under_mask(
     sizes, item, keeps = whole
     if function not in (np.mean, np.min, np.max):
         return reduce(context, sizes, item)
+    if function is np.mean and context.on_host and grid.dtype in (FLOAT32, FLOAT64):
+
+        def counted(index: Index) -> AbstractValue:  # One pass gives the sum and the count.
+            parts = item(index), Scalar(keeps(index))
+            return Complex(*(promotion.cast(context, cast(Scalar, n), (grid.dtype, False)) for n in parts))
+
+        return operators.binary(context, "/", *accumulate(context, "+", sizes, counted).children())
     count = elements.real(context, _count_nonzero(context, sizes, lambda i: Scalar(keeps(i))), "")
     if function is np.mean:
         return _mean(context, sizes, item, (count.operand,))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.language.ndarrays.basis import for_each
+from treadle.language.ndarrays.basis import for_each, on_elements
 from treadle.language.ndarrays.ordering import precedes
 from treadle.language.slopes import length, sloped
 
@@ -99,6 +99,13 @@ def polynomial(coefficients: Any, x: Any) -> Any:
     total = 0
     for coefficient in coefficients:
         total = total * x + coefficient
+    return total
+
+
+def polynomial_of_elements(coefficients: Any, x: Any) -> Any:
+    total = np.result_type(coefficients, x).type(0)
+    for coefficient in coefficients:
+        total = on_elements(np.add, on_elements(np.multiply, total, x), coefficient)
     return total
 
 

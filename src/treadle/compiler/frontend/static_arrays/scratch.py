@@ -148,13 +148,18 @@ def tried(
         context.at, context.site = before
         return number
 
-    sample, trial = None, list[Statement]()
-    with context.appending_to(trial):
-        sample = element(tuple(Value(INT64) for _ in range(rank)))
+    sample, trial, spared, known = None, list[Statement](), list[int](), context.open_arrays
+    outer, known.spared = known.spared, spared if context.host else None
+    try:
+        with context.appending_to(trial):
+            sample = element(tuple(Value(INT64) for _ in range(rank)))
+    finally:
+        known.spared = outer
     if sample is None:
         raise Unreachable
     statements = list(walk(Region(trial, ())))
-    return element, elements.kind_of(sample), work(statements) + _CHEAP * has_loops(statements)
+    cost = work(statements) + sum(spared) + _CHEAP * has_loops(statements)
+    return element, elements.kind_of(sample), cost
 
 
 def is_harmless(context: Context, rank: int, compute: Callable[[Index], object]) -> bool:
@@ -296,28 +301,37 @@ def arrays_in(aval: AbstractValue) -> Sequence[Array]:
     return [array] if isinstance(array, Array) else []
 
 
-def recent(context: Context) -> dict[AbstractValue, Expression]:
+def recent(context: Context, only: AbstractValue | None = None) -> dict[AbstractValue, Expression]:
     """The expressions for which nothing that they read can have changed, on any path."""
-    known, stores, found = context.open_arrays, dict[Operand, Type](), {}
-    by_fill = {each.fill: array for array, each in known.expressions.items()}
-    own = {buffer.pointer for buffer in context.buffers} | known.chosen if by_fill else set()
+    known, stores, found = context.open_arrays, dict[Operand, Type](), dict[AbstractValue, Expression]()
+    wanted = known.expressions if only is None else {only} & known.expressions.keys()
+    by_fill = {known.expressions[array].fill: array for array in wanted}
+    buffers = {buffer.pointer for buffer in context.buffers} if by_fill else set()
+
+    def is_own(pointer: Operand) -> bool:
+        return pointer in buffers or pointer in known.chosen
 
     def is_untouched(array: Array) -> bool:
         pointer, part = array.pointer, elements.part_type(array.dtype)
-        if pointer in own or context.is_input(pointer):
+        if is_own(pointer) or context.is_input(pointer):
             return pointer not in stores
         return not stores if context.follows_numpy else part not in stores.values()
 
-    for statement in reversed(context.body[-_RECENT:] if by_fill else ()):
+    for statement in reversed(context.body[-_RECENT:]):
+        if not by_fill:
+            break
+        if isinstance(statement, Let):
+            continue
         if isinstance(statement, Block) and statement.label in known.fills:
-            if array := by_fill.get(statement):
-                if all(map(is_untouched, (*arrays_in(array), *known.expressions[array].reads))):
+            if array := by_fill.pop(statement, None):
+                reads = (*arrays_in(array), *known.expressions[array].reads)
+                if not stores or all(map(is_untouched, reads)):
                     found[array] = known.expressions[array]
             continue
         for inner in filter(writes_memory, walk(Region((statement,), None))):
             if isinstance(inner, Effect) and inner.operation in (ALLOCATE, ITEMS):
                 continue
-            if not isinstance(inner, Store) or inner.address.pointer not in own:
+            if not isinstance(inner, Store) or not is_own(inner.address.pointer):
                 return found
             if stores.setdefault(inner.address.pointer, inner.value.type) != inner.value.type:
                 return found
@@ -334,7 +348,7 @@ def is_named(context: Context, aval: AbstractValue) -> bool:
 def fused(context: Context, aval: AbstractValue) -> AbstractValue:
     """An operand for a loop that is about to read each of its elements once."""
     expression = context.open_arrays.expressions.get(aval)
-    if expression is None or expression.mask or aval not in recent(context):
+    if expression is None or expression.mask or not recent(context, aval):
         return aval
     if expression.work > (_CHEAP if is_named(context, aval) else _FUSED):
         return aval

@@ -90,7 +90,8 @@ def _interpolate(
 
 @handles(np.polyval)
 def _polynomial(context: Context, p: AbstractValue, x: AbstractValue) -> AbstractValue:
-    return _for_each(context, routines.polynomial, (_line(context, p, "polyval"),), x)
+    routine = routines.polynomial_of_elements if context.follows_numpy else routines.polynomial
+    return _for_each(context, routine, (_line(context, p, "polyval"),), x)
 
 
 @handles(np.linspace)

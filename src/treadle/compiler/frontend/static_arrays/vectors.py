@@ -129,7 +129,10 @@ def element(context: Context, grid: AbstractValue, index: Sequence[Operand]) -> 
     pairs = zip(index[len(index) - len(sizes) :], sizes, strict=True)
     index = [integer(0) if size == integer(1) else position for position, size in pairs]
     if isinstance(grid, scratch.Fused):
-        return grid.expression.compute(tuple(index))
+        spared = context.open_arrays.spared
+        if spared is None or grid.expression.fill is None:
+            return grid.expression.compute(tuple(index))
+        spared.append(grid.expression.work - 1)
     if isinstance(grid, Array):
         return accesses.load(context, grid, accesses.address_of(grid, index, grid.strides))
     if grid.storage is not None:
