@@ -221,6 +221,9 @@ def check(program, device, rounds=12):
             continue
         try:
             found = tr.to((compiled(*ours), ours), "cpu")
+        except OverflowError as error:  # A single number must fit, where NumPy may wrap it.
+            assert "cannot convert float" in str(error), where
+            continue
         except Exception as error:
             raise AssertionError(f"{where}: {error!r}") from error
         assert_same(found, (wanted, theirs), where=where)

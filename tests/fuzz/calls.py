@@ -53,7 +53,7 @@ np.array(2.5) * x; np.zeros(()); np.asarray(x, float); np.array([v * 2 for v in 
 np.array([x[i : i + 2] for i in range(n)]); np.array(range(n)); np.array([])
 np.fromiter((v for v in x), x.dtype); np.zeros((n, 3), order="F").strides; np.zeros_like(x[0])
 np.copy(F); float(np.array(n)) + 1; x[np.array(n)]; np.zeros(n, np.promote_types(x.dtype, np.int16))
-np.hanning(n + 5)
+np.hanning(n + 5); np.bartlett(n + 4); np.polyadd(x, y[:n])
 """
 VIEWS = """
 A.T; A[1:, ::-2]; A[:, None, 1]; T[..., 0]; A.reshape(-1); A.reshape(A.shape[1], -1)
@@ -94,7 +94,8 @@ np.extract(M, A); A[np.ix_(j, j)]; np.choose(k % 2, (x, y)); np.unravel_index(j,
 np.ravel_multi_index((j, j), A.shape); S[np.triu_indices(len(S), 1)]; S[np.diag_indices_from(S)]
 np.isin(x, y[:3]); np.isin(A, y[y != 2]); np.isin(k, j); x[m].sum(); x[m].mean(); x[m].max()
 A[M].min(); len(x[m]); np.searchsorted(s, y); s.searchsorted(2, "right"); np.digitize(y, s)
-np.interp(x, k.cumsum(), y); np.interp(A, [0, 2, 5], [1, 0, 4], left=-1); 3 in x; np.interp(x, np.arange(4), y[:4], period=4.5); np.searchsorted(x, y, sorter=x.argsort())
+np.interp(x, k.cumsum(), y); np.interp(A, [0, 2, 5], [1, 0, 4], left=-1); 3 in x
+np.interp(x, np.arange(4), y[:4], period=4.5); np.searchsorted(x, y, sorter=x.argsort())
 """
 STORES = """
 x[m] = 1; x[m] = y[m] * y[m]; x[m] = y[: m.sum()]; x[m] = y[:1]; x[m] = x[::-1][m]; x[m] += x[m]
@@ -126,23 +127,24 @@ np.bitwise_xor.reduce(x); np.logical_or.reduce((m, x > 2)); np.hypot.reduce(A)
 np.add.reduceat(x, k[:4]); np.maximum.reduceat(A, [0, n], 1); np.multiply.outer(x, y[:3])
 np.subtract.reduce(x[:5]); x.cumsum(); A.cumsum(); A.cumsum(0); T.cumsum(1); F.cumsum(1)
 x[:9].cumprod(); np.cumsum(x, dtype=float); np.maximum.accumulate(x); np.logical_or.accumulate(A, 1)
-np.subtract.accumulate(x[:5]); np.nancumsum(x); np.diff(x); np.diff(A, 2, 0); np.diff(x, prepend=0)
-np.ediff1d(A); np.gradient(x); np.gradient(A, 0.5); np.unwrap(x); np.trapezoid(x, dx=0.5)
-np.trapezoid(A, axis=0); np.convolve(x, y[:3]); np.convolve(x[:4], y, "same")
-np.convolve(x[:99], y[:70], "valid"); np.correlate(x[:99], y[:70], "full")
-np.correlate(x[:4], y, "same"); np.bincount(k); np.bincount(j, x[: len(j)], 9); np.bincount(x)
-np.bincount(k[:0]); np.histogram(x); np.histogram(A, n, (0, 4))
-np.histogram(x, [0, 1, 4], weights=y); np.histogram(x, 4, density=True)
+np.subtract.accumulate(x[:5]); np.nancumsum(x); np.cumulative_sum(A, axis=1, include_initial=True)
+np.packbits(M, 1); np.unpackbits(np.packbits(m), count=-n); np.diff(x); np.diff(A, 2, 0)
+np.diff(x, prepend=0); np.ediff1d(A); np.gradient(x); np.gradient(A, 0.5); np.unwrap(x)
+np.trapezoid(x, dx=0.5); np.trapezoid(A, axis=0); np.convolve(x, y[:3])
+np.convolve(x[:4], y, "same"); np.convolve(x[:99], y[:70], "valid")
+np.correlate(x[:99], y[:70], "full"); np.correlate(x[:4], y, "same"); np.bincount(k)
+np.bincount(j, x[: len(j)], 9); np.bincount(x); np.bincount(k[:0]); np.histogram(x)
+np.histogram(A, n, (0, 4)); np.histogram(x, [0, 1, 4], weights=y); np.histogram(x, 4, density=True)
 np.histogram2d(x, y, (n, 3)); np.histogram(x[:0])
 """
 PRODUCTS = """
 x @ y; A @ A[0]; A[:, 0] @ A; F @ A[0]; A @ B.T; (A + B).T @ A; T @ T.mT; T[:1] @ T.mT; T @ T[0, 0]
 A @ A; np.dot(A, 2); np.dot(T, T[0].T); np.vdot(A, B); np.inner(A, B); np.outer(x, k)
-np.vecdot(A, B); np.cross(A[:, :3], B[0, :3]); np.einsum("ij,kj->ik", A, B)
-np.einsum("ij,kj->ki", A, F); np.einsum("ij,ij->i", A, B); np.einsum("ii", S)
-np.einsum("ij,kj,kl", A, B, A); np.einsum("bij,bkj->bik", T, T); np.einsum("ij,ij->", A, B[:1])
-np.einsum("...j->...", T); np.tensordot(A, B, (0, 0)); np.tensordot(T, T, ([0, 2], [0, 2]))
-np.linalg.multi_dot((A, B.T, A)); np.cov(A); np.corrcoef(x, y)
+np.vecdot(A, B); np.matvec(T, A[0]); np.vecmat(A[:, 0], B); np.cross(A[:, :3], B[0, :3])
+np.einsum("ij,kj->ik", A, B); np.einsum("ij,kj->ki", A, F); np.einsum("ij,ij->i", A, B)
+np.einsum("ii", S); np.einsum("ij,kj,kl", A, B, A); np.einsum("bij,bkj->bik", T, T)
+np.einsum("ij,ij->", A, B[:1]); np.einsum("...j->...", T); np.tensordot(A, B, (0, 0))
+np.tensordot(T, T, ([0, 2], [0, 2])); np.linalg.multi_dot((A, B.T, A)); np.cov(A); np.corrcoef(x, y)
 """
 ORDERS = """
 np.sort(x); np.sort(A, 0); np.sort(T, None); np.argsort(x, kind="stable"); A.argsort(1, stable=True)
@@ -154,12 +156,15 @@ np.union1d(x, k); np.intersect1d(x, k); np.setdiff1d(x, y[:2]); np.setxor1d(x, k
 """
 # These need a library.
 HEAVY = """
-np.linalg.solve(S, S[0]); np.linalg.inv(S); np.linalg.solve([S, S.T] * S, S); np.linalg.det(S * T[:, :1, :1]); np.linalg.inv(S * 0); np.linalg.det(S); np.linalg.slogdet(S).logabsdet
-np.linalg.eigvalsh(S); np.linalg.svd(A)[1]; np.linalg.lstsq(A, A[:, 0])[0]
-np.linalg.matrix_power(S, n); np.linalg.cholesky(S @ S.T.conj()); np.linalg.eig(S)
-np.abs(np.linalg.eigvals(S)).max(); np.linalg.eigvals(S + S.T); np.linalg.eigvals(S).argmax()
-np.roots(x[:4]); np.linalg.norm(A, 2); np.polyfit(k, x, n); np.fft.fft(x); np.fft.irfft2(A)
-np.fft.fftshift(np.fft.fftfreq(len(x))); scipy.linalg.lu_solve(scipy.linalg.lu_factor(S), S[0])
+np.linalg.solve(S, S[0]); np.linalg.inv(S); np.linalg.solve([S, S.T] * S, S)
+np.linalg.det(S * T[:, :1, :1]); np.linalg.inv(S * 0); np.linalg.det(S)
+np.linalg.slogdet(S).logabsdet; np.linalg.eigvalsh(S); np.linalg.svd(A)[1]
+np.linalg.lstsq(A, A[:, 0])[0]; np.linalg.matrix_power(S, n); np.linalg.cholesky(S @ S.T.conj())
+np.linalg.eig(S); np.abs(np.linalg.eigvals(S)).max(); np.linalg.eigvals(S + S.T)
+np.linalg.eigvals(S).argmax(); np.roots(x[:4]); np.linalg.norm(A, 2); np.polyfit(k, x, n)
+np.histogram(x, "auto"); np.kaiser(n + 3, 2); np.linalg.eigvals(S).max() > 1; np.fft.fft(x)
+np.fft.irfft2(A); np.fft.fftshift(np.fft.fftfreq(len(x)))
+scipy.linalg.lu_solve(scipy.linalg.lu_factor(S), S[0])
 scipy.linalg.cho_solve(scipy.linalg.cho_factor(S @ S.T.conj()), S)
 scipy.linalg.solve_banded((1, 1), A[:3] + 9, A[0]); scipy.linalg.expm(S / 50)
 scipy.linalg.eigh(S, eigvals_only=True); float(scipy.linalg.norm(x)); scipy.linalg.toeplitz(x[:4])
@@ -186,14 +191,23 @@ def calls_for(device):
     ]
 
 
-def arguments(dtype, rows, columns):
-    """Small whole numbers, so that the order of a sum does not matter."""
+def _extremes(dtype):
+    if dtype.kind in "iu":
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.array([least, most, least + 1, most - 1, most // 2], dtype)
+    return np.array([np.nan, np.inf, -np.inf, -0.0, 0.5], dtype)
+
+
+def arguments(dtype, rows, columns, has_extremes=False):
+    """Small whole numbers, so that the order of a sum does not matter, and perhaps others."""
     rng, length = np.random.default_rng(rows), rows * columns
 
     def numbers(*shape):
         kind, low = np.dtype(dtype).kind, -3 * (np.dtype(dtype).kind in "ifc")
         real, imag = rng.integers(low, 2 if kind == "b" else 6, (2, *shape))
-        return (real + 1j * imag if kind == "c" else real).astype(dtype)
+        plain = (real + 1j * imag if kind == "c" else real).astype(dtype)
+        extremes = rng.choice(_extremes(plain.dtype), shape)
+        return np.where(rng.random(shape) < 0.3 * has_extremes, extremes, plain)
 
     given = {name: numbers(length) for name in "xy"} | {n: numbers(rows, columns) for n in "ABF"}
     return given | {

@@ -88,6 +88,8 @@ def store(context: Context, array: Array, address: Address, value: AbstractValue
         from treadle.compiler.frontend import records
 
         return records.store(context, _record_at(context, array, address), value)
+    if isinstance(value, Complex) and context.follows_numpy and not value.weak:
+        value = value.real if array.dtype.kind in "iuf" else value
     number = elements.cast(context, value, (array.dtype, False), "a value stored in an array")
     if isinstance(number, Scalar):
         return context.emit(Store(address, number.operand, context.at))

@@ -111,7 +111,10 @@ def call(
             if context.on_host and _only_reads(value):
                 from treadle.compiler.frontend.host import libraries
 
-                if libraries.is_routine(context, value) and "out" not in keywords:
+                if (
+                    libraries.is_routine(context, value, (*arguments, *keywords.values()))
+                    and "out" not in keywords
+                ):
                     return libraries.call(context, function, arguments, keywords)
             known = registry.handler_for(value)
             if known is not None:

@@ -319,9 +319,13 @@ def _clip(
             is_int = isinstance(bound, Scalar) and kind_of(bound) == PYTHON_INT
             if is_int and context.follows_numpy and isinstance(a, Array) and a.dtype.is_integer:
                 # NumPy ignores a bound that the type cannot reach.
-                name, reach = ("max", a.dtype.least) if function is np.maximum else ("min", a.dtype.greatest)
+                name, reach = (
+                    ("max", a.dtype.least) if function is np.maximum else ("min", a.dtype.greatest)
+                )
                 limit = integer(reach if reach < INT64.greatest else INT64.greatest)
-                bound = Scalar(context.let(name, elements.real(context, bound, "").operand, limit), True)
+                bound = Scalar(
+                    context.let(name, elements.real(context, bound, "").operand, limit), True
+                )
             a = a if is_none(bound) else calls.call(context, StaticObject(function), (a, bound))
     return a
 

@@ -238,7 +238,9 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
         is_short = 0 < axis == rank - 1 and 1 < value.shape[axis] <= _COMPONENTS
         if is_short and context.job.options.is_function and math.prod(value.shape) >= _MANY:
             if not recorder.has_changed(read, "size", axis):
-                return integer(recorder.values[recorder.read(read, "size", axis, True, pinned=True)])
+                return integer(
+                    recorder.values[recorder.read(read, "size", axis, True, pinned=True)]
+                )
         return context.parameter(Slot(read, "shape", axis, "int64"), INT64, bounds=(0, limit))
 
     def stride_of(axis: int) -> Operand:
@@ -251,7 +253,9 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
 
     pointer = context.parameter(Slot(read, "pointer", 0, "uint64"), POINTER, alignment=factor)
     shape = tuple(map(size_of, range(rank)))
-    context.axes.update({size: (read, axis) for axis, size in enumerate(shape) if isinstance(size, Value)})
+    context.axes.update(
+        {size: (read, axis) for axis, size in enumerate(shape) if isinstance(size, Value)}
+    )
     strides = tuple(map(stride_of, range(rank)))
     return Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))
 

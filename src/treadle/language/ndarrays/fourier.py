@@ -126,3 +126,7 @@ def hamming(M: int) -> Any:  # noqa: N803
 
 def blackman(M: int) -> Any:  # noqa: N803
     return _cosines(M, 0.42, 0.5, 0.08)
+
+
+def bartlett(M: int) -> Any:  # noqa: N803
+    return 1 - np.abs(np.arange(1 - M, M, 2)) / max(M - 1, 1)

@@ -135,6 +135,14 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     return np.sum(terms, -1, terms.dtype if on_host() else None)
 
 
+def matvec(x1: Any, x2: Any, /) -> Any:
+    return np.einsum("...ij,...j->...i", x1, x2)
+
+
+def vecmat(x1: Any, x2: Any, /) -> Any:
+    return np.einsum("...i,...ij->...j", np.asarray(x1).conj(), x2)
+
+
 def cross(a: Any, b: Any) -> Any:
     """Of each vector along the last axis."""
     x, y = np.asarray(a), np.asarray(b)

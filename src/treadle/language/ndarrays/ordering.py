@@ -140,6 +140,10 @@ def unique(
     return found if len(found) > 1 else found[0]
 
 
+def unique_values(x: Any) -> Any:
+    return np.unique(x)
+
+
 def union1d(ar1: Any, ar2: Any) -> Any:
     return np.unique(np.concatenate((ar1, ar2), axis=None))
 

@@ -46,3 +46,17 @@ def legval(x: Any, c: Any) -> Any:
 
 def hermval(x: Any, c: Any) -> Any:
     return _series(x, c, lambda k, x, p, q: 2 * (x * p - (k - 1) * q))
+
+
+def _aligned(a1: Any, a2: Any) -> Any:
+    first, second = np.atleast_1d(a1), np.atleast_1d(a2)
+    size = max(len(first), len(second))
+    return np.pad(first, (size - len(first), 0)), np.pad(second, (size - len(second), 0))
+
+
+def polyadd(a1: Any, a2: Any) -> Any:
+    return np.add(*_aligned(a1, a2))
+
+
+def polysub(a1: Any, a2: Any) -> Any:
+    return np.subtract(*_aligned(a1, a2))

@@ -182,6 +182,26 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return accumulate_of(np.multiply, a, axis, dtype)
 
 
+def _cumulative(ufunc: Any, x: Any, axis: Any, dtype: Any, first: Any) -> Any:
+    running, n = with_axis(accumulate_of(ufunc, x, axis, dtype), axis)
+    if first is None:
+        return running
+    edge = np.full_like(running, first, shape=with_item(running.shape, n, 1))
+    return np.concatenate((edge, running), n)
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    return _cumulative(np.add, x, axis, dtype, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    return _cumulative(np.multiply, x, axis, dtype, 1 if include_initial else None)
+
+
 def nancumsum(a: Any, axis: Any = None) -> Any:
     return cumsum(_without_nan(a, 0), axis)
 
@@ -264,14 +284,9 @@ def cumulative_trapezoid(
     y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
 ) -> Any:
     """SciPy's."""
-    running, n = with_axis(cumsum(_trapezoids(y, x, dx, axis), axis), axis)
-    if initial is None:
-        return running
-    if initial != 0:
+    if initial is not None and initial != 0:
         raise ValueError("`initial` must be `None` or `0`.")
-    return np.concatenate(
-        (np.zeros_like(running, shape=with_item(running.shape, n, 1)), running), n
-    )
+    return _cumulative(np.add, _trapezoids(y, x, dx, axis), axis, None, initial)
 
 
 def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:

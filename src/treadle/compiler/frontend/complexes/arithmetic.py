@@ -56,6 +56,10 @@ def binary(context: Context, symbol: str, left: Number, right: Number) -> Abstra
     if symbol in ("==", "!="):
         return _compare(context, symbol, left, right)
     part = common_part(left, right)
+    if symbol in ("<", "<=", ">", ">=") and context.follows_numpy and not part[1]:
+        from treadle.compiler.frontend.static_arrays import bools
+
+        return bools.operate(context, symbol, left, right)
     z, w = as_complex(context, left, part), as_complex(context, right, part)
     is_mixed = isinstance(left, Scalar) or isinstance(right, Scalar)
     if is_mixed and part[1] and symbol != "**" and static_objects.python_is_at_least(context, 14):

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from treadle.compiler.frontend.values import (
     Stack,
     StaticObject,
     Tuple,
+    text_of,
 )
 from treadle.compiler.ir.nodes import integer
 from treadle.compiler.requests import closure
@@ -33,7 +34,7 @@ from treadle.language.ndarrays import ordering
 _ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
     nanquantile percentile nanpercentile cov corrcoef"""
 _NAMES = {
-    np: f"{_ON_EVERY_DEVICE} polyfit roots sort_complex",
+    np: f"{_ON_EVERY_DEVICE} polyfit polymul polydiv roots sort_complex kaiser i0",
     np.linalg: """cholesky qr eig eigvals eigh eigvalsh svd svdvals solve inv det slogdet lstsq pinv
         matrix_rank cond matrix_power tensorsolve tensorinv""",
     np.fft: "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft",
@@ -59,7 +60,9 @@ _MOST_ROWS, _MOST_SORTED = 16, 256
 _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 
 
-def is_routine(context: Context, function: object) -> bool:
+def is_routine(context: Context, function: object, given: Iterable[AbstractValue]) -> bool:
+    if function is np.histogram or function is np.histogram_bin_edges:
+        return any(map(text_of, given))  # a rule for the number of bins
     if id(function) in _ROUTINES:
         return not (id(function) in _IN_REGIONS and context.job.is_offloaded)
     module = str(getattr(function, "__module__", ""))
@@ -84,15 +87,25 @@ def call(
         return by_library()
     first, let = arrays[0], context.let
     if (routine := _SOLVERS.get(function.value)) and len(first.shape) > 1 and not keywords:
-        if len(arrays) == len(arguments) == routine.__code__.co_argcount and all(a.dtype.name != "float16" for a in arrays):
+        if len(arrays) == len(arguments) == routine.__code__.co_argcount and all(
+            a.dtype.name != "float16" for a in arrays
+        ):
             is_square = let("eq", *first.shape[-2:])
-            is_few = let("le", let("max", first.shape[-1], arrays[-1].shape[-1]), integer(_MOST_ROWS))
+            is_few = let(
+                "le", let("max", first.shape[-1], arrays[-1].shape[-1]), integer(_MOST_ROWS)
+            )
             own = functools.partial(calls.routine, context, routine, *arrays)
             return flow.choose(context, let("and", is_square, is_few), own, by_library)
     if function.value in _SORTERS and len(arguments) == 1 and keywords.keys() <= {"axis"}:
         if first.dtype.kind in "iuf":
             is_few = let("le", loops.count_of(context, first.shape), integer(_MOST_SORTED))
-            own = functools.partial(calls.call_function, context, StaticObject(_SORTERS[function.value]), arguments, keywords)
+            own = functools.partial(
+                calls.call_function,
+                context,
+                StaticObject(_SORTERS[function.value]),
+                arguments,
+                keywords,
+            )
             return flow.choose(context, is_few, own, by_library)
     return by_library()
 

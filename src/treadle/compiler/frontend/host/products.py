@@ -26,7 +26,9 @@ _IN_ALL, _WITH_VECTOR, _FOR_EACH = 1 << 13, 1 << 20, 1 << 9
 _BLAS_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
-def _is_large(context: Context, stack: Sequence[Operand], each: Sequence[Operand], least: int = _IN_ALL) -> Operand:
+def _is_large(
+    context: Context, stack: Sequence[Operand], each: Sequence[Operand], least: int = _IN_ALL
+) -> Operand:
     let, work = context.let, loops.count_of(context, each)
     total = loops.count_of(context, (*stack, work))
     return let("and", let("le", integer(least), total), let("le", integer(_FOR_EACH), work))
@@ -74,7 +76,11 @@ def multiply(
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
     if matrix is not None:
         is_by_rows = len(matrix.shape) == 2 and (matrix is b) == bool(layouts.order_of(matrix))
-        if not is_by_rows or context.job.is_offloaded or scratch.fused(context, matrix) is not matrix:
+        if (
+            not is_by_rows
+            or context.job.is_offloaded
+            or scratch.fused(context, matrix) is not matrix
+        ):
             return by_loop()
     if a.dtype.name not in _BLAS_TYPES:
         return by_loop()

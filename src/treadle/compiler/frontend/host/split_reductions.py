@@ -17,7 +17,15 @@ from treadle.compiler.frontend.static_arrays import memory as elements_of
 from treadle.compiler.frontend.static_arrays.folds import Fold, Item
 from treadle.compiler.frontend.static_arrays.functions import unravelled
 from treadle.compiler.frontend.static_arrays.vectors import Index
-from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Number, Scalar, Tuple, literal
+from treadle.compiler.frontend.values import (
+    NONE,
+    AbstractValue,
+    Array,
+    Number,
+    Scalar,
+    Tuple,
+    literal,
+)
 from treadle.compiler.ir.nodes import Operand, Value, integer
 from treadle.compiler.ir.types import INT64
 
@@ -66,9 +74,7 @@ def whole(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
     wanted = let("max", let("udiv", total, integer(_LEAST_TERMS)), integer(_WARP))
     ways = let("min", wanted, integer(_STAGES[0]))
     partial = memory.allocate(context, (ways,), way.wide.type)
-    loops.for_each(
-        context, (ways,), lambda i: _store_share(partial, ways, i, way, sizes, item)
-    )
+    loops.for_each(context, (ways,), lambda i: _store_share(partial, ways, i, way, sizes, item))
     for fewer in _STAGES[1:]:
         ways = _narrowed(way.wide, partial, ways, integer(fewer))
     return way.wide.in_order((ways,), _column(context, partial, ()))
@@ -142,7 +148,9 @@ def tabulated(
         split = functools.partial(_dealt_out, is_innermost) if is_offloaded else _in_bands
         finished.append(split(*found.pop(), sizes, element))
     reads = [partial for partial, _ in finished]
-    return vectors.make(context, sizes, element, reads if reads and is_offloaded else [*reads, *operands])
+    return vectors.make(
+        context, sizes, element, reads if reads and is_offloaded else [*reads, *operands]
+    )
 
 
 def _column(context: Context, partial: Array, index: Index) -> Item:
@@ -150,7 +158,11 @@ def _column(context: Context, partial: Array, index: Index) -> Item:
 
 
 def _dealt_out(
-    is_innermost: bool, way: Fold, own: Sequence[Operand], sizes: Sequence[Operand], element: Callable[..., object]
+    is_innermost: bool,
+    way: Fold,
+    own: Sequence[Operand],
+    sizes: Sequence[Operand],
+    element: Callable[..., object],
 ) -> tuple[Array, Operand]:
     """The partial results of the next fold, and how many of their ways are left to combine."""
     context, let, last = way.context, way.context.let, integer(_LAST_WAYS)
@@ -182,11 +194,17 @@ def _in_bands(
     total = loops.count_of(context, (results, *own))
     is_split = let("and", let("le", integer(_LARGE), total), let("lt", integer(2 * _BAND), rows))
     most = let("udiv", total, integer(_FOR_A_WAY)), let("udiv", integer(_MOST_PARTIAL), results)
-    wanted = let("min", let("min", *most), let("min", let("udiv", rows, integer(_BAND)), integer(_LAST_WAYS)))
+    wanted = let(
+        "min", let("min", *most), let("min", let("udiv", rows, integer(_BAND)), integer(_LAST_WAYS))
+    )
     ways = let("select", is_split, let("max", wanted, _ONE), zero)
     share = let("udiv", let("add", rows, let("sub", ways, _ONE)), let("max", ways, _ONE))
-    band = let("select", let("le", integer(_WIDE), results), integer(_BAND), let("max", share, _ONE))
-    turns = let("select", is_split, let("udiv", let("add", share, let("sub", band, _ONE)), band), zero)
+    band = let(
+        "select", let("le", integer(_WIDE), results), integer(_BAND), let("max", share, _ONE)
+    )
+    turns = let(
+        "select", is_split, let("udiv", let("add", share, let("sub", band, _ONE)), band), zero
+    )
     partial = memory.allocate(context, (ways, *sizes), way.wide.type)
 
     def add_band(done: Operand, place: Index, way: Fold, _: object, item: Item) -> None:
@@ -197,11 +215,18 @@ def _in_bands(
         found = way.by_blocks(firsts, (let("max", count, zero), *own[1:]), item)
         old = cast(Number, vectors.element(context, partial, place))
         both = wide.result(wide.step(wide.step(wide.start, old), found))
-        elements_of.store(context, partial, place, vectors.select(context, let("eq", done, zero), found, both))
+        elements_of.store(
+            context, partial, place, vectors.select(context, let("eq", done, zero), found, both)
+        )
 
     def turn(number: Index, _: AbstractValue) -> AbstractValue:
         add = functools.partial(add_band, let("mul", number[0], band))
-        loops.for_each(context, partial.shape, lambda i: element(i[1:], functools.partial(add, i)), "restricted")
+        loops.for_each(
+            context,
+            partial.shape,
+            lambda i: element(i[1:], functools.partial(add, i)),
+            "restricted",
+        )
         return NONE
 
     scratch.filled(context, lambda: vectors.repeat(context, (turns,), turn))

@@ -6,9 +6,12 @@ is still a mask to a subscript, to `~`, and beside another mask.
 
 from collections.abc import Callable
 
+import numpy as np
+
 from treadle.compiler.frontend import operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import AbstractValue, Scalar
+from treadle.compiler.ir.nodes import integer
 from treadle.compiler.ir.promotion import BOOL_SUM, is_logical
 from treadle.compiler.ir.types import BOOL
 
@@ -29,6 +32,10 @@ def operate(context: Context, symbol: str, *numbers: AbstractValue) -> AbstractV
     if context.follows_numpy:
         from treadle.compiler.frontend.static_arrays import dtypes
 
+        exponent = numbers[-1]
+        if symbol == "**" and isinstance(exponent, Scalar) and exponent.operand == integer(2):
+            if exponent.weak is True:  # NumPy's operator does this, which keeps bools narrow.
+                return dtypes.apply(context, np.square, numbers[:1])
         ufunc = (dtypes.BINARY if numbers[1:] else dtypes.UNARY)[symbol]
         return dtypes.apply(context, ufunc, numbers)
     apply: Callable[..., AbstractValue] = operators.binary if numbers[1:] else operators.unary

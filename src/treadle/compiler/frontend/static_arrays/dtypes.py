@@ -115,6 +115,8 @@ def apply(context: Context, function: Any, avals: Sequence[AbstractValue]) -> Ab
 
 
 def _computed(context: Context, ufunc: Any, type: Type, inputs: Sequence[Number]) -> AbstractValue:
+    if ufunc is np.square:
+        ufunc, inputs = np.multiply, (*inputs, *inputs)
     direct = _ON_BOOLS if type == BOOL else _ON_INTEGERS if type.is_integer else {}
     if ufunc in direct:
         return Scalar(context.let(direct[ufunc], *(n.operand for n in inputs)))  # type: ignore[union-attr]

@@ -20,17 +20,14 @@ from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Sca
 from treadle.compiler.ir.nodes import (
     FALSE,
     TRUE,
-    Check,
     Constant,
     Let,
     Operand,
-    Region,
     Statement,
     Value,
     integer,
 )
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import walk
 from treadle.compiler.ir.types import (
     BOOL,
     FLOAT16,
@@ -38,7 +35,6 @@ from treadle.compiler.ir.types import (
     FLOAT64,
     INT32,
     INT64,
-    UINT16,
     UINT64,
     Type,
 )

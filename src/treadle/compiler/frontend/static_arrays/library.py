@@ -49,6 +49,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import Constant, integer
 from treadle.language.ndarrays import (
     basis,
+    bit_packing,
     counting,
     factorisations,
     fourier,
@@ -80,16 +81,18 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         isscalar copyto putmask put diag_indices_from triu_indices_from tril_indices_from""",
     (np, ordering): """
         sort argsort unique median nanmedian quantile nanquantile percentile nanpercentile
-        partition argpartition lexsort union1d intersect1d setdiff1d setxor1d""",
+        partition argpartition lexsort union1d intersect1d setdiff1d setxor1d
+        unique_values""",
     (np, statistics): """
         nansum nanprod nanmean nanvar nanstd nanmin nanmax nanargmin nanargmax nancumsum nancumprod
         ptp average cov corrcoef cumsum cumprod diff gradient trapezoid convolve correlate
-        ediff1d unwrap""",
+        ediff1d unwrap cumulative_sum cumulative_prod""",
+    (np, bit_packing): "packbits unpackbits",
     (np, counting): "bincount histogram histogram2d histogram_bin_edges",
-    (np, fourier): "hanning hamming blackman",
-    (np, polynomials): "polyder polyint",
+    (np, fourier): "hanning hamming blackman bartlett",
+    (np, polynomials): "polyder polyint polyadd polysub",
     (np.lib.stride_tricks, shapes): "sliding_window_view",
-    (np, matrices): "polyfit vecdot",
+    (np, matrices): "polyfit vecdot matvec vecmat",
     (np.linalg, factorisations): "cholesky qr eigh eigvalsh svd svdvals",
     (np.linalg, matrices): """
         lstsq pinv matrix_rank matrix_norm cond slogdet matrix_power multi_dot vecdot
@@ -320,4 +323,5 @@ def _rearranged(context: Context, a: AbstractValue, *groups: AbstractValue) -> A
 
 for (_package, _module), _names in _NAMESAKES.items():
     for _name in _names.split():
-        handles(getattr(_package, _name))(functools.partial(call, getattr(_module, _name)))
+        if hasattr(_package, _name):  # A few are newer than the oldest NumPy that will do.
+            handles(getattr(_package, _name))(functools.partial(call, getattr(_module, _name)))

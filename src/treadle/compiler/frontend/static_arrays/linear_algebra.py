@@ -99,7 +99,10 @@ def _dot(context: Context, a: AbstractValue, b: AbstractValue) -> AbstractValue:
         reductions.note_number(context)
     if any(numbers):
         if context.follows_numpy:
-            a, b = (scratch.as_element(context, n) if isinstance(n, Scalar | Complex) else n for n in (a, b))
+            a, b = (
+                scratch.as_element(context, n) if isinstance(n, Scalar | Complex) else n
+                for n in (a, b)
+            )
         return vectors.elementwise(context, functools.partial(bools.operate, context, "*"), a, b)
     return _over_last(context, "np.dot", a, b, 2)
 

@@ -295,9 +295,12 @@ def _under_mask(
 
         def counted(index: Index) -> AbstractValue:  # One pass gives the sum and the count.
             parts = item(index), Scalar(keeps(index))
-            return Complex(*(promotion.cast(context, cast(Scalar, n), (grid.dtype, False)) for n in parts))
+            return Complex(
+                *(promotion.cast(context, cast(Scalar, n), (grid.dtype, False)) for n in parts)
+            )
 
-        return operators.binary(context, "/", *accumulate(context, "+", sizes, counted).children())
+        total, count = accumulate(context, "+", sizes, counted).children()
+        return operators.binary(context, "/", total, count)
     count = elements.real(context, _count_nonzero(context, sizes, lambda i: Scalar(keeps(i))), "")
     if function is np.mean:
         return _mean(context, sizes, item, (count.operand,))

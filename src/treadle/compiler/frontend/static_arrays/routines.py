@@ -51,7 +51,9 @@ def periodic(x: Any, points: Any, values: Any, period: Any) -> Any:
     order = np.argsort(folded)
     knots, samples = folded[order], np.asarray(values)[order]
     knots = np.concatenate((knots[-1:] - size, knots, knots[:1] + size))
-    return np.interp(np.mod(x, size * 1.0), knots, np.concatenate((samples[-1:], samples, samples[:1])))
+    return np.interp(
+        np.mod(x, size * 1.0), knots, np.concatenate((samples[-1:], samples, samples[:1]))
+    )
 
 
 def _require_table(points: Any, values: Any) -> None:

@@ -303,7 +303,11 @@ def arrays_in(aval: AbstractValue) -> Sequence[Array]:
 
 def recent(context: Context, only: AbstractValue | None = None) -> dict[AbstractValue, Expression]:
     """The expressions for which nothing that they read can have changed, on any path."""
-    known, stores, found = context.open_arrays, dict[Operand, Type](), dict[AbstractValue, Expression]()
+    known, stores, found = (
+        context.open_arrays,
+        dict[Operand, Type](),
+        dict[AbstractValue, Expression](),
+    )
     wanted = known.expressions if only is None else {only} & known.expressions.keys()
     by_fill = {known.expressions[array].fill: array for array in wanted}
     buffers = {buffer.pointer for buffer in context.buffers} if by_fill else set()

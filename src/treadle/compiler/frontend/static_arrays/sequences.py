@@ -61,7 +61,11 @@ def _for_each(
 
 @handles(np.searchsorted)
 def _search_sorted(
-    context: Context, a: AbstractValue, v: AbstractValue, side: AbstractValue = _LEFT, sorter: AbstractValue = NONE
+    context: Context,
+    a: AbstractValue,
+    v: AbstractValue,
+    side: AbstractValue = _LEFT,
+    sorter: AbstractValue = NONE,
 ) -> AbstractValue:
     a = a if is_none(sorter) else calls.call(context, StaticObject(np.take), (a, sorter))
     if text_of(side) not in ("left", "right"):
