@@ -175,7 +175,7 @@ def _counted(size: Any, count: Any, place: Any, weights: Any) -> Any:
     shares = _line(weights)
     if len(shares) != count:
         raise ValueError("weights should have the same shape as a.")
-    dtype = np.result_type(shares, np.float64 if is_inexact(shares) else np.int32)
+    dtype = np.result_type(shares, np.float64) if is_inexact(shares) else np.int64
     return _binned(
         size, dtype if on_host() else shares.dtype, count, lambda k: (place(k), shares[k])
     )

@@ -53,7 +53,7 @@ def nanprod(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return nansum(a, axis, keepdims=keepdims) / _count(a, axis, keepdims)
+    return nansum(as_inexact(a), axis, keepdims=keepdims) / _count(a, axis, keepdims)
 
 
 def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
@@ -130,7 +130,7 @@ def with_options(
         count = _as_divisor(
             np.count_nonzero(np.full(array.shape, where), axis, keepdims=keepdims), array
         )
-        return np.sum(array, axis, keepdims=keepdims, where=where) / count
+        return np.sum(as_inexact(array), axis, keepdims=keepdims, where=where) / count
     array = array if where is None else np.where(where, array, reduce in (np.prod, np.all))
     total = reduce(array, axis, keepdims=keepdims)
     return total if initial is None else total * initial if reduce is np.prod else total + initial
@@ -144,6 +144,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     if weights is None:
         return np.mean(a, axis, keepdims=keepdims)
     array, given = np.asarray(a), np.asarray(weights)
+    array = array if is_inexact(given) else as_inexact(array)
     if given.ndim != array.ndim:
         if axis is None or given.ndim != 1:
             refuse("the weights need the shape of the array, or that of the axis that is given")

@@ -116,7 +116,7 @@ def evenly_spaced(start: Any, stop: Any, gaps: int, k: int) -> Any:
 
 
 def is_close(rtol: Any, atol: Any, equal_nan: Any, a: Any, b: Any) -> Any:
-    near = abs(a * 1.0 - b) <= atol + rtol * abs(b) and np.isfinite(b)
+    near = abs(a * 1.0 - b) <= atol + rtol * abs(b * 1.0) and np.isfinite(b)
     return bool(near or a == b or (equal_nan and a != a and b != b))
 
 
