@@ -136,6 +136,9 @@ def _of_array(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
 
 def describe(container: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
     """Its option, and the classes and factories in that. None if it is better read item by item."""
+    if type(container) is list and len(classes := set(map(type, container))) == 1:
+        if name := _NUMBERS.get(classes.pop()):  # The commonest case, quickly.
+            return ("list", None, (("number", name),)), []
     describer = _Describer()
     try:
         (option,) = describer.options((container,), 0)

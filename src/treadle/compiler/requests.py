@@ -48,13 +48,14 @@ class Header(enum.IntEnum):
     COUNT = 5
 
 
-class Contents(enum.IntFlag):
+class Contents(enum.IntEnum):
     """What the collector finds in a block."""
 
     NUMBERS = 0
     FIELDS = 1
     BUFFERS = 2
-    LASTS = 4  # to the end of the call
+    LEAVES = 3  # for the fields of Python's objects. It is the first block, if there is one.
+    LASTS = 4  # is added if it lasts to the end of the call
 
 
 class Field(enum.IntEnum):
@@ -103,6 +104,10 @@ class Leaf(enum.IntEnum):
     SCALAR = 5  # one of NumPy's
     ARRAY = 6  # the argument that it views or 0, its pointer, offset, shape and strides
     STATE = 7  # the address of the call's state
+    LIST = (
+        8  # its pointer, twice its item's size, and its item's plan: see `backends/cpu/boxing.ll`
+    )
+    TUPLE = 9  # only in a plan, with its length for a dtype
 
     def header(self, words: int, dtype: int = 0) -> int:
         """`dtype` counts from 1 in the function's `dtypes`."""
@@ -145,6 +150,7 @@ class HostCode(NamedTuple):
 
     requests: tuple[Request, ...]
     dtypes: tuple[str, ...]  # as `dtype_text` spells them
+    names: tuple[str, ...] = ()  # of the fields that it sets
 
     @classmethod
     def from_fields(cls, fields: tuple[Any, ...]) -> "HostCode":

@@ -32,13 +32,20 @@ def _dtype_fields(spelled: Any) -> Any:
     return spelled | {"formats": formats}
 
 
+@functools.cache
+def _copier() -> Any:
+    from treadle.runtime.containers.taking import Copier
+
+    return Copier
+
+
 def assemble(template: Template, leaves: Iterator[Any]) -> Any:
     """The value that a template stands for."""
-    kind, *parts = template
-    if kind == "leaf":
+    if (kind := template[0]) == "leaf":
         return next(leaves)
     if kind == "constant":
-        return parts[0]
+        return template[1]
+    parts = [*template[1:]]
     if kind == "dtype":
         return dtype_from(parts[0])
     if kind == "library":
@@ -52,9 +59,7 @@ def assemble(template: Template, leaves: Iterator[Any]) -> Any:
     if kind == "method":
         return getattr(values[0], label)(*values[1:])
     if kind == "copier":
-        from treadle.runtime.containers.taking import Copier
-
-        return Copier(*values)
+        return _copier()(*values)
     if kind == "dict":
         return dict(zip(values[::2], values[1::2], strict=True))
     if kind == "named tuple":

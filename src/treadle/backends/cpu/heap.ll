@@ -173,7 +173,7 @@ entry:
   %end = getelementptr i8, ptr %first, i64 %size
   %contents = call i64 @word(ptr %block, i64 4)
   %kind = and i64 %contents, 3
-  switch i64 %kind, label %done [i64 1, label %fields  i64 2, label %look]
+  switch i64 %kind, label %done [i64 1, label %fields  i64 2, label %look  i64 3, label %fields]
 fields:
   %words = lshr i64 %size, 3
   call void @mark(ptr %state, ptr %first, i64 %words)
@@ -381,7 +381,9 @@ entry:
 measure:
   %skipped = mul i64 %before, %size
   %own = mul i64 %capacity, %size
-  %bytes = add i64 %own, %skipped
+  %both = add i64 %own, %skipped
+  ; A whole word can be loaded from a small item.
+  %bytes = add i64 %both, 8
   %starts = icmp eq ptr %data, %memory
   %plain = icmp eq i64 %before, 0
   %in.place = and i1 %starts, %plain
@@ -475,6 +477,8 @@ test:
   %dead = icmp slt i64 %hash, 0
   br i1 %dead, label %look, label %keep
 keep:
+  %scaled = mul i64 %hash, %size
+  %home = lshr i64 %scaled, 31
   %stays = icmp eq i64 %kept, %n
   br i1 %stays, label %search, label %shift
 shift:
@@ -482,7 +486,7 @@ shift:
   call void @move_items(ptr %values, i64 %value.size, i64 %kept, i64 %n, i64 1)
   br label %search
 search:
-  %turn = phi i64 [%hash, %keep], [%hash, %shift], [%turn.next, %search]
+  %turn = phi i64 [%home, %keep], [%home, %shift], [%turn.next, %search]
   %turn.next = add i64 %turn, 1
   %place = and i64 %turn, %mask
   %slot = call i64 @word(ptr %slots, i64 %place)
@@ -506,6 +510,18 @@ done:
 ; However the call has ended: lets Python copy back what it was given, and releases the held blocks.
 define internal void @close_heap(ptr %state) nounwind {
 entry:
+  %count = call i64 @word(ptr %state, i64 9)
+  %empty = icmp eq i64 %count, 0
+  br i1 %empty, label %copy, label %test
+test:
+  %first = call ptr @held(ptr %state, i64 0)
+  %contents = call i64 @word(ptr %first, i64 4)
+  %has.leaves = icmp eq i64 %contents, 7
+  br i1 %has.leaves, label %assign, label %copy
+assign:
+  call void @set_fields(ptr %state, ptr %first)
+  br label %copy
+copy:
   %finisher = call ptr @pointer(ptr %state, i64 15)
   %none = icmp eq ptr %finisher, null
   br i1 %none, label %sweep, label %finish

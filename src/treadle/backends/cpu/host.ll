@@ -43,7 +43,7 @@ declare void @run_undivided(ptr, i64, i64, ptr, ptr, i64)
 @data_field = global i64 0
 @flags_field = global i64 0
 
-; 0 launch data, 1 pool, 2 threads, 3 a tuple of the server and the dtypes, 4 the list of leaves,
+; 0 launch data, 1 pool, 2 threads, 3 a tuple of the server, dtypes and names, 4 the list of leaves,
 ; 5 how many blocks there are, 6 for how many there is room, 7 the blocks, 8 work until a poll.
 ; For heap.ll: 9 to 11 the same of the held blocks, 12 how many are in their hash table, 13 what is
 ; to be paid until a collection, 14 how many are to be scanned. For runtime/containers/: 15 what
@@ -435,7 +435,12 @@ entry:
   %payload = getelementptr i64, ptr %leaf, i64 1
   %second = getelementptr i64, ptr %leaf, i64 2
   switch i8 %kind, label %typed [i8 0, label %object  i8 1, label %bool  i8 2, label %int
-                                 i8 3, label %float  i8 4, label %complex  i8 7, label %address]
+                                 i8 3, label %float  i8 4, label %complex  i8 7, label %address
+                                 i8 8, label %list]
+list:
+  %buffer = load ptr, ptr %payload
+  %as.list = call ptr @box_list(ptr %state, ptr %leaf, ptr %buffer)
+  ret ptr %as.list
 address:
   %number.of.state = ptrtoint ptr %state to i64
   %as.address = call ptr @PyLong_FromLongLong(i64 %number.of.state)
@@ -445,7 +450,8 @@ object:
   call void @Py_IncRef(ptr %held)
   ret ptr %held
 bool:
-  %truth = load i64, ptr %payload
+  %byte = load i8, ptr %payload
+  %truth = zext i8 %byte to i64
   %as.bool = call ptr @PyBool_FromLong(i64 %truth)
   ret ptr %as.bool
 int:

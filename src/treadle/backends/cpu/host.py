@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,9 @@ def _definitions(target: Target) -> str:
     return f"declare i32 @madvise(ptr, i64, i32)\n{advise}"
 
 
-PIECE = pieces.Piece("host", os.path.dirname(__file__), ("host.ll", "heap.ll"), _definitions)
+PIECE = pieces.Piece(
+    "host", os.path.dirname(__file__), ("host.ll", "heap.ll", "boxing.ll"), _definitions
+)
 OFFLOADING = pieces.Piece("offload", os.path.dirname(__file__), ("offload.ll",))
 
 
@@ -84,7 +87,11 @@ class CpuFunction(CpuProgram):
         super().__init__(cpu, name, geometry, interface, code)
         assert interface.host is not None
         server = functools.partial(requests.serve, interface.host.requests)
-        self._tables = (server, *map(requests.dtype_from, interface.host.dtypes))
+        self._tables = (
+            server,
+            *map(requests.dtype_from, interface.host.dtypes),
+            *map(sys.intern, interface.host.names),
+        )
 
     def _further_imports(self) -> dict[str, int]:
         own = {name: library()[name] for name in _CALLS}

@@ -308,9 +308,9 @@ def own_field(
 ) -> AbstractValue | None:
     """What an instance from outside the kernel holds itself."""
     if context.host and context.host.given.fields:
-        from treadle.compiler.frontend.containers import arguments
+        from treadle.compiler.frontend.containers import fields
 
-        if changed := arguments.field_of(context, instance, name):
+        if changed := fields.get(context, instance, name):
             return changed
     const = instance.constant or static_objects.ask(context, cls, "const field", name)
     return static_objects.follow(context, instance, "field", name, "const" if const else "launch")

@@ -4,13 +4,14 @@ import collections
 import ctypes
 import functools
 import itertools
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import ARRAYS, address_of
+from treadle.capture.arrays import ARRAYS
 from treadle.capture.containers import KINDS, fields_of, kind_of
 from treadle.capture.fingerprints import number_type
 from treadle.compiler.requests import (
@@ -31,10 +32,14 @@ from treadle.runtime.containers.giving import (
     Rows,
     buffers_in,
     column_of,
+    data_of,
     key_of,
 )
+from treadle.runtime.native import pieces
 
-_Hold = ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_uint64] * 6)
+_HEADER = struct.Struct("=5q")  # up to its count
+_native = functools.cache(ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_uint64] * 6))
+_keep = pieces.python_function("Py_IncRef", None, ctypes.py_object)
 
 
 class _Taken(NamedTuple):
@@ -61,23 +66,23 @@ class Copier(Giver):
         The function also reads `others`, in another way.
         """
         self._call.finish = functools.partial(self._finish, others)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._call))
+        _keep(self._call)
         WORDS[self._state // 8 + FINISHER] = id(self._call)
         pointers = [self._placed(n, [each])[0] for n, each in zip(numbers, objects, strict=True)]
         for number in tables:
             found = [p for taken in self._taken if taken.number == number for p in taken.pointers]
             items = np.array([0] * BUFFER_WORDS + found, np.int64)
-            items[:2] = address_of(items) + 8 * BUFFER_WORDS, len(found)
+            items[:2] = data_of(items) + 8 * BUFFER_WORDS, len(found)
             self._kept.append(items)
-            pointers.append(address_of(items))
-        return np.array(pointers, np.int64).tobytes()
+            pointers.append(data_of(items))
+        return struct.pack(f"={len(pointers)}Q", *pointers)
 
     def _hold(self, array: Any, contents: Contents) -> int:
         """Have the heap know an array's memory as a block, to the end of the call."""
-        address, hold = address_of(array), _Hold(WORDS[self._state // 8 + HOLD])
-        if not hold(self._state, address, array.nbytes, 0, id(array), contents | Contents.LASTS):
+        address, hold = data_of(array), _native(WORDS[self._state // 8 + HOLD])
+        if not hold(self._state, address, array.nbytes, 0, id(array), contents + Contents.LASTS):
             raise MemoryError
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(array))
+        _keep(array)
         return address
 
     def _placed(self, number: int, objects: Sequence[Any]) -> list[int]:
@@ -95,7 +100,7 @@ class Copier(Giver):
             if layout.kind == "object":
                 self._put_fields(layout, new, blocks)
             elif not is_record:
-                memory += self._put_items(layout, new, blocks.view(np.int64))
+                memory += self._put_items(layout, new, blocks)
             self._taken.append(_Taken(number, new, pointers, [(m, m.tobytes()) for m in memory]))
         return [known[number, id(each)] for each in objects]
 
@@ -110,24 +115,26 @@ class Copier(Giver):
                 self._put(template, [fields[n][name] for n in places], rows)
                 blocks[places] = rows
 
-    def _put_items(self, layout: Layout, objects: Sequence[Any], headers: Rows) -> Iterator[Rows]:
-        lengths = np.array([*map(len, objects)])
-        items = [*itertools.chain.from_iterable(objects)]
-        columns = [items]
+    def _put_items(self, layout: Layout, objects: Sequence[Any], blocks: Rows) -> Iterator[Rows]:
+        lengths, words = [*map(len, objects)], blocks.data.cast("B").cast("q")
+        items, step = [*itertools.chain.from_iterable(objects)], len(words) // len(objects)
+        columns, counts = [items], []
         if layout.kind not in SEQUENCES:
-            headers[:, Header.COUNT] = lengths
             values = (each.values() for each in objects if hasattr(each, "values"))
             columns = [[*zip(itertools.repeat(0), items)], [*itertools.chain.from_iterable(values)]]
+            counts = lengths
         elif layout.kind == "deque":
-            headers[:, Header.COUNT] = [0 if d.maxlen is None else d.maxlen + 1 for d in objects]
+            counts = [0 if each.maxlen is None else each.maxlen + 1 for each in objects]
+        for number, count in enumerate(counts):
+            words[number * step + Header.COUNT] = count
         for part, (is_traced, size, template) in enumerate(layout.parts):
             if template and columns[part]:
                 rows = np.zeros((len(items), size), np.uint8)
                 self._put(template, columns[part], rows)
-                header = headers[:, BUFFER_WORDS * (part + buffers_in(layout) // 3) :]
-                header[:, Header.DATA] = address_of(rows) + size * (lengths.cumsum() - lengths)
-                header[:, Header.LENGTH] = header[:, Header.CAPACITY] = lengths
-                header[:, Header.TRACED] = size * is_traced
+                first, data = BUFFER_WORDS * (part + buffers_in(layout) // 3), data_of(rows)
+                for start, length in zip(range(first, len(words), step), lengths, strict=True):
+                    _HEADER.pack_into(words, 8 * start, data, length, length, 0, size * is_traced)
+                    data += size * length
                 yield rows
 
     def _put(self, template: Template, values: Sequence[Any], rows: Rows) -> None:
@@ -185,13 +192,14 @@ class Copier(Giver):
         changed: list[Any] = []
         for taken in self._taken:
             layout = self._layouts[taken.number]
-            places = self._changed(layout, taken)
+            if not (places := self._changed(layout, taken)):
+                continue
             targets, pointers = ([each[n] for n in places] for each in taken[1:3])
             changed += targets if layout.kind in (*KINDS.values(), "object") else ()
-            if places and layout.kind in RECORDS:
+            if layout.kind in RECORDS:
                 before = np.frombuffer(taken.memory[0][1], np.uint8).reshape(-1, layout.size)
                 self._set_fields(taken.number, targets, pointers, before[places])
-            elif places:
+            else:
                 self._unfilled.append((taken.number, pointers))
         self._fill_all()
         if changed and (others or len(self._taken) > 1):
@@ -206,12 +214,12 @@ class Copier(Giver):
     def _changed(self, layout: Layout, taken: _Taken) -> list[int]:
         """Which of them differ from what was taken. A table's hashes and slots do not count."""
         (blocks, first), *parts = taken.memory
-        now, before = blocks.view(np.int64), np.frombuffer(first, np.int64).reshape(len(blocks), -1)
         is_table = layout.kind not in (*SEQUENCES, *RECORDS)
         if not is_table and all(rows.tobytes() == old for rows, old in taken.memory):
             return []
         if len(blocks) == 1 and not is_table:
             return [0]
+        now, before = blocks.view(np.int64), np.frombuffer(first, np.int64).reshape(len(blocks), -1)
         words = slice(Header.COUNT, 2 * BUFFER_WORDS) if is_table else slice(None)
         differs = (now[:, words] != before[:, words]).any(axis=1)
         owners = (

@@ -1,7 +1,7 @@
 """Containers and objects that come from Python, and the changes to them that go back.
 
 A container whose items are alike is *open*: Python copies it to the heap as the call starts, and
-back if it has changed when the call ends, however that is. Any other, and an object, is read
+back if it has changed when the call ends, however that is. Any other is read
 through capture as in a kernel. If the function changes it, it keeps the new parts as its own, and
 also stores them in a *mirror* on the heap, from which Python takes them.
 """
@@ -14,7 +14,7 @@ import numpy as np
 
 from treadle.capture import containers
 from treadle.capture.containers import Options
-from treadle.compiler.frontend import attributes, calls, elements, heap, refinement, static_objects
+from treadle.compiler.frontend import calls, elements, static_objects
 from treadle.compiler.frontend.containers import forms, layouts, objects, placement, table_routines
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import requests
@@ -37,7 +37,7 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     Tuple,
 )
-from treadle.compiler.ir.nodes import Let, Operand, Statement, Value, integer, serial_numbers
+from treadle.compiler.ir.nodes import Let, Operand, Statement, Value, integer
 from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.requests import RECORDS, SEQUENCES, Action, Request
 from treadle.errors import CompileError
@@ -57,7 +57,7 @@ class Source(NamedTuple):
 class Given:
     """What one pass has met."""
 
-    start: int = field(default_factory=serial_numbers.__next__)
+    leaves: Value = field(default_factory=lambda: Value(POINTER))  # for `fields.py`
     copied: dict[int, Reference] = field(
         default_factory=dict
     )  # by their reads, as are the next two
@@ -67,8 +67,13 @@ class Given:
     start_up: list[Statement] = field(default_factory=list)  # for the start of the function
     has_arrays: bool = False  # in what is copied, which may overlap any others
 
+    @property
+    def start(self) -> int:
+        """The serial number for what the start of the function defines."""
+        return self.leaves.serial
 
-def _given(context: Context) -> Given:
+
+def given_of(context: Context) -> Given:
     assert context.host is not None
     return context.host.given
 
@@ -78,13 +83,14 @@ def _reference(
 ) -> Reference:
     """Its pointer comes from the start of the function, so no join takes it for its own."""
     pointer = Value(POINTER)
-    pointer.serial = _given(context).start
+    pointer.serial = given_of(context).start
     form = forms.inference_of(context).form_at(site)
     form.root.made_by.add(None)
+    form.root.is_given = True
     return Reference(kind, pointer, form, detail)
 
 
-def _is_same(context: Context, read: int, other: int) -> bool:
+def is_same(context: Context, read: int, other: int) -> bool:
     """Whether two reads have found one object. The code is kept only for calls that agree."""
     values = context.recorder.values
     if read == other or type(values[read]) is not type(values[other]):
@@ -93,14 +99,14 @@ def _is_same(context: Context, read: int, other: int) -> bool:
 
 
 def _known(context: Context, read: int) -> AbstractValue | None:
-    given = _given(context)
+    given = given_of(context)
     earlier = {**given.copied, **given.mirrored}
-    return next((aval for other, aval in earlier.items() if _is_same(context, read, other)), None)
+    return next((aval for other, aval in earlier.items() if is_same(context, read, other)), None)
 
 
 def opened(context: Context, read: int, binding: Binding, depth: int) -> AbstractValue:
     """A container that capture has described by its items."""
-    recorder, given = context.recorder, _given(context)
+    recorder, given = context.recorder, given_of(context)
     description = recorder.reads[read].found.detail  # type: ignore[union-attr]
     has_arrays = containers.has_arrays(description)
     if read in forms.inference_of(context).closed or (has_arrays and context.job.is_offloaded):
@@ -181,18 +187,18 @@ def loaded(context: Context, aval: Mutable) -> Reference:
 
     assert isinstance(aval.site, Source)
     owner = _reference(context, "dict" if isinstance(aval, Dict) else "list", aval.site)
-    owner = _given(context).copied.setdefault(aval.site.read, owner)
+    owner = given_of(context).copied.setdefault(aval.site.read, owner)
     for key in aval.items if isinstance(aval, Dict) else ():
         _admit(owner, 0, dicts.as_value(context, key))
     for item in aval.children():
         _admit(owner, int(isinstance(aval, Dict)), placement.storable(context, item))
-        _given(context).has_arrays |= any(isinstance(part, Array) for part in descendants(item))
+        given_of(context).has_arrays |= any(isinstance(part, Array) for part in descendants(item))
     return owner
 
 
 def closed(context: Context, aval: List | Dict, source: Source) -> AbstractValue:
     """A list or a dict that has just been read through capture."""
-    inference, given = forms.inference_of(context), _given(context)
+    inference, given = forms.inference_of(context), given_of(context)
     if known := _known(context, source.read):
         return known
     aval.site = source
@@ -200,32 +206,28 @@ def closed(context: Context, aval: List | Dict, source: Source) -> AbstractValue
         return loaded(context, aval)
     if source in inference.changed:
         aval = given.mirrored[source.read] = aval.renamed()
-        given.mirrors[source.read] = _reference(context, "entries", ("mirror", source))
         context.held.append(aval)
     return aval
 
 
-def note_change(context: Context, key: Hashable) -> NoReturn:
-    """Start again, with a mirror for a `Source`, or for a read's field."""
+def mirror_of(context: Context, read: int, kind: str) -> Reference:
+    return given_of(context).mirrors.setdefault(read, _reference(context, kind, ("mirror", read)))
+
+
+def note_change(context: Context, source: Any) -> NoReturn:
+    """Start again, with a mirror for it."""
     inference = forms.inference_of(context)
-    inference.changed[key] = None
+    inference.changed.add(source)
     inference.abandon()
     raise MustBeInMemory(set())
 
 
 def begin(context: Context) -> None:
     """What is changed must be older than any branch, and in reach of every change."""
-    inference, given = forms.inference_of(context), _given(context)
+    inference = forms.inference_of(context)
     moved = sorted(site for site in inference.on_heap if isinstance(site, Source))
-    for key in (*moved, *inference.changed):
-        if isinstance(key, Source):
-            static_objects.value_of(context, *key)
-    for read, name in (key for key in inference.changed if not isinstance(key, Source)):
-        owner = StaticObject(context.recorder.values[read], read)
-        first = attributes.own_field(context, owner, static_objects.class_of(context, owner), name)
-        given.fields[read, name] = cell = Cell(first or UNSET)
-        given.mirrors.setdefault(read, _reference(context, "fields", ("mirror", read)))
-        context.held.append(cell)
+    for source in (*moved, *sorted(inference.changed)):
+        static_objects.value_of(context, *source)
     if inference.changed:  # A helper may reach them by way of a global or a field.
         context.instances = None
     for item in inference.items:
@@ -234,35 +236,9 @@ def begin(context: Context) -> None:
                 static_objects.value_of(context, origin, "launch")
 
 
-def _changed_field(context: Context, owner: StaticObject, name: str) -> tuple[int, str] | None:
-    assert owner.read is not None
-    keys = (key for key in _given(context).fields if key[1] == name)
-    return next((key for key in keys if _is_same(context, owner.read, key[0])), None)
-
-
-def field_of(context: Context, owner: StaticObject, name: str) -> AbstractValue | None:
-    """`owner.name`, if the function sets that."""
-    key = _changed_field(context, owner, name)
-    cell = key and heap.current(context, _given(context).fields[key])
-    if not isinstance(cell, Cell):
-        return cell or None
-    if cell.contents is UNSET and not context.loops:
-        return None
-    message = f"{owner.describe()} has no attribute `{name}`"
-    return refinement.require_set(context, cell.contents, "AttributeError", message)
-
-
-def set_field(context: Context, owner: StaticObject, name: str, value: AbstractValue) -> None:
-    given, key = _given(context), _changed_field(context, owner, name)
-    if key is None:
-        note_change(context, (owner.read, name))
-    heap.change(context, given.fields[key], lambda _: Cell(value))
-    objects.put(context, given.mirrors[key[0]], name, value)
-
-
 def reflect(context: Context, old: Mutable, new: Mutable) -> None:
     """Store a change to a list or a dict in its mirror, if it has one."""
-    given = _given(context)
+    given = given_of(context)
     if not isinstance(old.site, Source) or given.mirrored.get(old.site.read) is not old.first:
         return
     before, after = (
@@ -273,14 +249,13 @@ def reflect(context: Context, old: Mutable, new: Mutable) -> None:
         placement.start_again(context, old)
     for key in {**before, **after}:
         if (value := after.get(key, UNSET)) is not before.get(key):
-            objects.put(context, given.mirrors[old.site.read], key, value)
+            objects.put(context, mirror_of(context, old.site.read, "entries"), key, value)
 
 
 def take(context: Context) -> None:
     """Emit the start of the function, in which Python fills the heap."""
-    given, table = _given(context), layouts.Layouts(context)
+    given, table = given_of(context), layouts.Layouts(context)
     owners = [*given.copied.items(), *given.mirrors.items()]
-    context.body += given.start_up
     if not owners:
         return
     numbers = tuple(table.number_of(owner) for _, owner in owners)
@@ -309,7 +284,7 @@ def close_short(context: Context, error: CompileError) -> None:
     inference, recorder = forms.inference_of(context), context.recorder
     short = {
         read
-        for read, owner in _given(context).copied.items()
+        for read, owner in given_of(context).copied.items()
         if recorder.reads[read].found[0] == "container" and owner.kind in ("list", "dict")
         if type(recorder.values[read]) in (list, dict) and len(recorder.values[read]) <= _CLOSABLE
     }

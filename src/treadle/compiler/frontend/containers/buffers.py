@@ -59,7 +59,7 @@ def call(context: Context, operation: str, owner: Reference, *arguments: Operand
     context.check(found, "MemoryError", "no room for a list or a dict to grow")
 
 
-def create(context: Context, size: int, contents: Contents, form: Form | None = None) -> Value:
+def create(context: Context, size: int, contents: int, form: Form | None = None) -> Value:
     """A block of zeros."""
     _require_heap(context, "make")
     inference, loop = forms.inference_of(context), _loop(context)

@@ -108,6 +108,7 @@ class Form:
         self._inference, self._parent = inference, self
         self._items: dict[Hashable, Item] = {}
         self._listed_in = -1
+        self.is_given = False  # whether such a container may be one of Python's
         # The `prange` loops that make such a container, with None for host code, and change one.
         self.made_by: set[ast.For | None] = set()
         self.changed_by: set[ast.For] = set()
@@ -136,6 +137,7 @@ class Form:
         if root is merged:
             return
         merged._parent = root
+        root.is_given |= merged.is_given
         root.made_by |= merged.made_by
         root.changed_by |= merged.changed_by
         if merged._listed_in == inference.passes:
@@ -164,7 +166,9 @@ class Inference:
         self.items: list[Item] = []
         # For `arguments.py`: what the function changes in place, the containers that it needs the
         # lengths of, and the error that showed this.
-        self.changed: dict[Any, None] = {}
+        self.changed: set[Any] = set()
+        self.fields: dict[tuple[int, str], bool] = {}  # for `fields.py`: whether each is a leaf
+        self.boxed: list[Form] = []  # those that this pass has taken not to be given
         self.closed: set[int] = set()
         self.first_error: Exception | None = None
         self._forms: dict[Hashable, Form] = {}
@@ -184,7 +188,7 @@ class Inference:
             self._second_thoughts -= 1
             for item in doubtful:
                 item.phi = None
-        self.is_stale = self._is_abandoned = False
+        self.is_stale, self._is_abandoned, self.boxed = False, False, []
         for item in self.items:
             item.unifier._context = context
 
@@ -198,6 +202,7 @@ class Inference:
 
     def end(self) -> None:
         """No iteration of a `prange` may change a container that another one can reach."""
+        self.is_stale |= any(form.root.is_given for form in self.boxed)
         for form in {form.root for form in self._forms.values()}:
             if shared := {loop for loop in form.changed_by if form.made_by != {loop}}:
                 self.in_order |= shared

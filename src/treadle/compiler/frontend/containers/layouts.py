@@ -24,9 +24,48 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Constant, Operand
 from treadle.compiler.ir.types import BOOL, Type
-from treadle.compiler.requests import RECORDS, SEQUENCES, Layout, Template
+from treadle.compiler.requests import RECORDS, SEQUENCES, Layout, Leaf, Template
 
 _VIEWS = ("keys", "values", "items")
+_DEEPEST = 8
+
+
+def plan_of(
+    context: Context, phi: AbstractValue, offsets: dict[Operand, int], depth: int
+) -> list[int]:
+    """For `backends/cpu/boxing.ll`. It is empty if the value is not plain enough for that."""
+    assert context.host is not None
+
+    def planned(kind: Leaf, words: list[int], detail: int = 0) -> list[int]:
+        return [kind.header(len(words), detail), *words]
+
+    def codes(aval: AbstractValue) -> list[int]:
+        words = operands_in(aval)
+        return [2 * int(w.value) if isinstance(w, Constant) else 2 * offsets[w] + 1 for w in words]
+
+    number_of = requests.Message(context).dtype_number
+    match phi:
+        case Scalar() | Complex():
+            type, weak = elements.kind_of(phi)
+            if type == BOOL or weak is True:
+                kinds = {"b": Leaf.BOOL, "i": Leaf.INT, "f": Leaf.FLOAT, "c": Leaf.COMPLEX}
+                return planned(kinds[type.kind], codes(phi))
+            if not weak and type != elements.COMPLEX64:
+                return planned(Leaf.SCALAR, codes(phi), number_of(type))
+        case Array() if not (
+            phi.origins or context.host.given.has_arrays or context.job.is_offloaded
+        ):
+            return planned(Leaf.ARRAY, [0, *codes(phi)], number_of(phi.dtype))
+        case Tuple(items, None):
+            plans = [plan_of(context, item, offsets, depth) for item in items]
+            if all(plans):
+                return planned(Leaf.TUPLE, [word for plan in plans for word in plan], len(items))
+        case Reference("list") if depth < _DEEPEST and not phi.form.root.is_given:
+            context.host.inference.boxed.append(phi.form)
+            item = phi.form.item(0)
+            if plan := plan_of(context, item.used() or Tuple(()), item.offsets(), depth + 1):
+                return planned(Leaf.LIST, [*codes(phi), 2 * item.size, *plan])
+    return []
 
 
 class Layouts:

@@ -54,7 +54,9 @@ def class_of(owner: Reference) -> StaticObject:
 
 
 def length(context: Context, owner: Reference) -> Operand:
-    return buffers.read(context, owner, Header.LENGTH if owner.kind in SEQUENCES else Header.COUNT)
+    """The mask tells the passes that sums of lengths cannot overflow."""
+    word = buffers.read(context, owner, Header.LENGTH if owner.kind in SEQUENCES else Header.COUNT)
+    return context.let("and", word, integer(2**42 - 1))
 
 
 def _whole(context: Context, aval: AbstractValue) -> Operand:
@@ -135,8 +137,8 @@ def _word_of(context: Context, key: AbstractValue) -> Operand:
 
 
 def _hash(context: Context, _: Reference, key: AbstractValue, /) -> AbstractValue:
-    """Of 31 bits."""
-    mixed = _mixed(context, _mixed(context, _word_of(context, key)))
+    """Of 31 bits, by Fibonacci hashing."""
+    mixed = _mixed(context, _word_of(context, key))
     high = context.let("shr", mixed, constant(UINT64, 33))
     return Scalar(context.let("convert", high, type=INT64))
 

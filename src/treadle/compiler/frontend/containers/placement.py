@@ -4,7 +4,14 @@ import itertools
 from typing import NoReturn, cast
 
 from treadle.compiler.frontend import calls, heap, instances
-from treadle.compiler.frontend.containers import arguments, buffers, forms, objects, table_routines
+from treadle.compiler.frontend.containers import (
+    arguments,
+    buffers,
+    fields,
+    forms,
+    objects,
+    table_routines,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
 from treadle.compiler.frontend.signatures import descendants
@@ -54,7 +61,7 @@ def set_field(context: Context, owner: AbstractValue, name: str, value: Abstract
     elif isinstance(owner, Reference):
         objects.put(context, owner, name, value)
     else:
-        arguments.set_field(context, cast(StaticObject, owner), name, value)
+        fields.put(context, cast(StaticObject, owner), name, value)
 
 
 def _note_links(context: Context, owner: Record, value: AbstractValue) -> None:

@@ -3,6 +3,8 @@
 from collections import deque
 from typing import Any
 
+import numpy as np
+
 from treadle.compiler.frontend import iteration_routines, list_routines
 
 ROUNDING = "written"
@@ -63,7 +65,7 @@ def repeated(result: Any, items: Any, times: int) -> Any:
 def _insertion_sort(items: Any, precedes: Any) -> None:
     """Of each run."""
     for end in range(1, len(items)):
-        item, k = items.at(end), end
+        item, k = items.at(end), np.int64(end)
         while k % _RUN and precedes(item, items.at(k - 1)):
             items.put(k, items.at(k - 1))
             k -= 1
@@ -73,13 +75,14 @@ def _insertion_sort(items: Any, precedes: Any) -> None:
 def _merge_sort(items: Any, precedes: Any) -> Any:
     """Gives the list or its spare, whichever has the items in the end. It is stable."""
     _insertion_sort(items, precedes)
-    length, width = len(items), _RUN
+    length, width = np.int64(len(items)), np.int64(_RUN)
     if length <= _RUN:
         return items
     spare = items.like()
     spare.reserve(length)
     while width < length:
-        for start in range(0, length, 2 * width):
+        for begin in range(0, length, 2 * width):
+            start = np.int64(begin)
             middle, stop = min(start + width, length), min(start + 2 * width, length)
             left, right, k = start, middle, start
             while left < middle and right < stop:

@@ -1,8 +1,9 @@
 """The methods of dicts and sets on the heap, in the kernel language.
 
 A table's `entries` are each key's hash and the key, in the order of their insertion, and a dict's
-`contents` are the values. A dead entry's hash is -1. The `slots` are searched by linear probing.
-At most half are taken: each has a hash, and below that the number of its entry from 1.
+`contents` are the values. A dead entry's hash is -1. The `slots` are searched by linear probing,
+from where the hash's high bits say. At most half are taken: each has a hash, and below that
+the number of its entry from 1.
 """
 
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ def _find(table: Any, key: Any, code: Any) -> tuple[Any, Any]:
     mask = np.int64(len(slots)) - 1
     if mask < 0:
         return absent, absent
-    place = code & mask
+    place = code * (mask + 1) >> 31
     while word := slots.at(place):
         if word >> 32 == code:
             entry = (word & 0xFFFFFFFF) - 1
@@ -57,7 +58,7 @@ def _remove(table: Any, hole: Any, entry: Any) -> None:
     table.contents.resize(end)
     place = (hole + 1) & mask
     while word := slots.at(place):
-        if (place - (word >> 32)) & mask >= (place - hole) & mask:
+        if (place - ((word >> 32) * (mask + 1) >> 31)) & mask >= (place - hole) & mask:
             slots.put(hole, word)
             hole = place
         place = (place + 1) & mask

@@ -1,7 +1,7 @@
 """Lowers the body of a `tr.jit` function."""
 
 from treadle.compiler.frontend import calls
-from treadle.compiler.frontend.containers import arguments
+from treadle.compiler.frontend.containers import arguments, fields
 from treadle.compiler.frontend.containers.forms import Inference
 from treadle.compiler.frontend.context import Context, Frame
 from treadle.compiler.frontend.host import requests
@@ -17,6 +17,7 @@ def begin(context: Context, inference: Inference | None) -> None:
     context.on_host = context.follows_numpy = True
     context.host.inference.begin(context)
     arguments.begin(context)
+    fields.begin(context)
 
 
 def run(context: Context, frame: Frame) -> None:
@@ -30,7 +31,10 @@ def run(context: Context, frame: Frame) -> None:
             requests.give_back(context, result)
         context.frames[:], context.at, context.site, context.heap = [frame], at, (0, 0), {}
         frame.variables = {}
-        arguments.take(context)
+        with context.appending_to(host.given.start_up):
+            arguments.take(context)
+        fields.prepare(context)
+        context.body += host.given.start_up
         host.inference.end()
     except CompileError as error:
         if not host.inference.is_stale:

@@ -63,10 +63,11 @@ class Named(AbstractValue):
 class Message:
     """The words of one request's leaves."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, is_result: bool = False) -> None:
         assert context.host is not None
         self._context, self._host = context, context.host
         self.words: list[Operand] = []
+        self.is_result = is_result
 
     def template(self, aval: AbstractValue) -> Template:
         """Add a value's leaves. It must have one form: see `for_each_form`."""
@@ -114,8 +115,12 @@ class Message:
         return self._object(StaticObject(key))
 
     def _container(self, owner: Reference) -> Template:
-        from treadle.compiler.frontend.containers.layouts import Layouts
+        from treadle.compiler.frontend.containers.layouts import Layouts, plan_of
 
+        if self.is_result and (plan := plan_of(self._context, owner, {owner.pointer: 0}, 0)):
+            if len(plan) < 256:
+                self.words += (integer(plan[0]), owner.pointer, *map(integer, plan[2:]))
+                return LEAF
         layouts = Layouts(self._context)
         number = ("constant", layouts.number_of(owner))
         return (
@@ -133,7 +138,7 @@ class Message:
         """The very object that a read has found."""
         return self._add(Leaf.OBJECT, self.address_of(read))
 
-    def _dtype(self, type: Type) -> int:
+    def dtype_number(self, type: Type) -> int:
         text, known = dtype_text(elements.numpy_dtype(type)), self._host.dtypes
         return known.setdefault(text, 1 + len(known))
 
@@ -148,7 +153,7 @@ class Message:
             return self._add(Leaf.BOOL, *parts)
         if isinstance(weak, Type) and weak != BOOL:  # It is exact, so NumPy's type may not hold it.
             fits = promotion.within(context, parts[0], weak)
-            headers = (integer(Leaf.SCALAR.header(1, self._dtype(t))) for t in (weak, INT64))
+            headers = (integer(Leaf.SCALAR.header(1, self.dtype_number(t))) for t in (weak, INT64))
             self.words += (context.let("select", fits, *headers), *parts)
             return LEAF
         if weak:
@@ -157,7 +162,7 @@ class Message:
             let = context.let
             low, high = (let("convert", let("bitcast", p, type=UINT32), type=UINT64) for p in parts)
             parts = [let("or", low, let("shl", high, let("convert", integer(32), type=UINT64)))]
-        return self._add(Leaf.SCALAR, *parts, dtype=self._dtype(type))
+        return self._add(Leaf.SCALAR, *parts, dtype=self.dtype_number(type))
 
     def address_of(self, read: int) -> Operand:
         """That of the Python object which a read has found."""
@@ -180,7 +185,7 @@ class Message:
             numbers = [self._add(Leaf.INT, word) for word in words]
             return ("method", "array", session, ("dtype", dtype), *numbers)
         owner: Operand = integer(0)
-        header = Leaf.ARRAY.header(3 + 2 * len(array.shape), self._dtype(array.dtype))
+        header = Leaf.ARRAY.header(3 + 2 * len(array.shape), self.dtype_number(array.dtype))
         chosen: Operand = integer(header)
         layout = (array.offset, *array.shape, *array.strides)
         for origin in sorted(array.origins):
@@ -275,7 +280,7 @@ def give_back(context: Context, result: AbstractValue) -> NoReturn:
     assert host is not None
 
     def send(result: AbstractValue) -> AbstractValue:
-        message = Message(context)
+        message = Message(context, is_result=True)
         template, action = message.template(result), Action.RETURN
         if template == LEAF:
             action = Action.RETURN_LEAF

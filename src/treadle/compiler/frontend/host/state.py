@@ -39,6 +39,7 @@ class Host:
     exit: Label = field(default_factory=Label)  # of the block that a `return` leaves
     requests: dict[Request, int] = field(default_factory=dict)
     dtypes: dict[str, int] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
     objects: dict[int, Value] = field(default_factory=dict)  # the parameter for each read
     reduced: list[tuple[Operand, ...]] = field(default_factory=list)  # within the open region
     session: Value | None = None  # that parameter, on an accelerator
@@ -51,4 +52,4 @@ class Host:
 
     @property
     def code(self) -> HostCode:
-        return HostCode(tuple(self.requests), tuple(self.dtypes))
+        return HostCode(tuple(self.requests), tuple(self.dtypes), tuple(self.names))
