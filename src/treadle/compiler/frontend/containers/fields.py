@@ -1,7 +1,7 @@
 """The fields of Python's objects that a function sets.
 
 It keeps each one's value as it would a variable's, and also stores it for the end of the call,
-however that comes. A number or an array is stored as a leaf, which `backends/cpu/boxing.ll` assigns.
+however that comes. A number or an array is stored as a leaf, for `backends/cpu/boxing.ll`.
 Anything else goes in the object's mirror, as `arguments.py` describes.
 """
 
