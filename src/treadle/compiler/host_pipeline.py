@@ -40,19 +40,22 @@ from treadle.compiler.passes.roots import add_roots, allocates
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, verified
-from treadle.compiler.requests import LAUNCH, OFFLOAD, USERS, Offload
+from treadle.compiler.requests import COLLECT, HOLD, LAUNCH, OFFLOAD, PIN, USERS, Offload
 
 # What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}
 
 
-def _with_effects(kernel: Kernel, change: Callable[[Effect], Effect]) -> Kernel:
-    def changed(statement: Statement) -> Statement:
-        is_effect = isinstance(statement, Effect)
-        return change(statement) if is_effect else with_regions(statement, rewrite)  # type: ignore[arg-type]
+def _with_effects(kernel: Kernel, change: Callable[[Effect], Sequence[Effect]]) -> Kernel:
+    def changed(statement: Statement) -> Sequence[Statement]:
+        return (
+            change(statement)
+            if isinstance(statement, Effect)
+            else [with_regions(statement, rewrite)]
+        )
 
     def rewrite(region: Region) -> Region:
-        return Region([*map(changed, region.body)], region.yields)
+        return Region([new for old in region.body for new in changed(old)], region.yields)
 
     return kernel._replace(region=rewrite(kernel.region))
 
@@ -88,7 +91,7 @@ class HostPipeline:
             own = [*(buffer.pointer for buffer in host.buffers), *on_heap(host)]
             host = verified(offload(host, outlined, own))
         link = functools.partial(self._linked, host, outlined, find_ranges(host).defined)
-        host, sharing = self._apart(_with_effects(host, link), occasion)
+        host, sharing = self._apart(_with_effects(host, lambda effect: [link(effect)]), occasion)
         typical = typical_numbers(host, occasion, values)
         host = add_roots(_finished(self._host_backend, self._host_job, host, typical, 1))
         return verified(self._by_session(host) if self._job.is_offloaded else host), sharing
@@ -163,16 +166,24 @@ class HostPipeline:
         """What concerns the device's memory and kernels goes to the session."""
         session = Parameter(Value(INT64), NATIVE_SESSION, None, 1)
 
-        def redirected(effect: Effect) -> Effect:
+        pins = any(isinstance(s, Effect) and s.operation == PIN for s in walk(host.region))
+
+        def redirected(effect: Effect) -> Sequence[Effect]:
             action = Offload.__members__.get(effect.operation.upper())
             if action is None:
-                return effect
+                return [effect]
             head = [int(action)]
             if action is Offload.LAUNCH:
                 head += self._sites, int(str(effect.detail))
                 self._sites += 1
             words = (session.value, *map(integer, head), *effect.arguments)
-            return replace(effect, operation=OFFLOAD, arguments=words)
+            new = replace(effect, operation=OFFLOAD, arguments=words)
+            if action is Offload.PIN:  # The host's collector takes the block over.
+                given = Value(INT64), Value(INT64)
+                taken = Effect((), HOLD, (*effect.arguments, *given), effect.at)
+                return [replace(new, results=given), taken]
+            collects = pins and action in (Offload.ALLOCATE, Offload.COLLECT)
+            return [*[Effect((), COLLECT, effect.arguments, effect.at)] * collects, new]
 
         return _with_effects(host, redirected)._replace(parameters=(*host.parameters, session))
 

@@ -19,9 +19,9 @@ ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST = "allocate", "collect", "pin", "launch"
 # `FETCH`, which waits, and gives the words at a pointer and an offset. See `Offload`.
 OFFLOAD, FETCH = "offload", "fetch"
 # Those for containers, which lie in the host's memory on every device: see `backends/cpu/heap.ll`.
-CREATE, RESERVE, MOVE, REHASH = "create", "reserve", "move", "rehash"
+CREATE, RESERVE, MOVE, REHASH, HOLD = "create", "reserve", "move", "rehash", "hold"
 RUNTIME_CALLS = frozenset(
-    {CREATE, RESERVE, MOVE, REHASH, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
+    {CREATE, RESERVE, MOVE, REHASH, HOLD, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
 )
 # The first two reach the host's own memory, at an address and an offset. The third calls the C
 # function at an address.

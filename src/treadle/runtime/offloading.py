@@ -7,6 +7,7 @@ usual ones natively, and the rest by way of a `Session`.
 import ctypes
 import math
 import struct
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from treadle.hooks import ARRAY_LIBRARIES
 from treadle.runtime.array import make
 from treadle.runtime.devices import Accelerator, Queue, host
 from treadle.runtime.layouts import packed_strides
+from treadle.runtime.native import pieces
 from treadle.runtime.program import Program
 from treadle.runtime.targets import unpacked
 from treadle.runtime.transfer import arrays_in
@@ -34,6 +36,11 @@ class _Native(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_uint64) for name in ("server", "quick", "queue", "calls", "count", "blocks")
     ]
+
+
+class _Pinned:
+    def __init__(self, block: Any) -> None:
+        self.block = block
 
 
 class OffloadedFunction(Program):
@@ -73,7 +80,7 @@ class Session:
         self._device, self._queue, self._kernels, self._given = device, queue, kernels, given
         self._blocks: dict[int, Any] = {}
         self._seen: set[int] = set()  # Python may hold these, so they are never used again.
-        self._pinned: set[int] = set()
+        self._pinned = weakref.WeakValueDictionary[int, _Pinned]()
         self._table: Any = None
         self.native = _Native(id(self), *queue.native)
 
@@ -91,14 +98,22 @@ class Session:
             return self._queue.fetch(scalars)
         answer = b""
         if action == Offload.PIN:
-            self._pinned.add(words[0])
+            answer = self._pin(words[0])
         else:
-            self._sweep({*words[2:], *self._pinned})
+            self._sweep({*words[2:]})
         if action == Offload.ALLOCATE:
             growth = words[0] // 8 * (words[0] <= _SMALL)
             answer = struct.pack("=Q", self._allocate(words[0] + growth)._pointer)
         self._publish()
         return answer
+
+    def _pin(self, pointer: int) -> bytes:
+        """Give up a block to the collector in `backends/cpu/heap.ll`: its size and its owner."""
+        if pointer not in self._blocks:
+            return bytes(16)
+        self._pinned[pointer] = owner = _Pinned(self._blocks.pop(pointer))
+        self._seen.discard(pointer)
+        return struct.pack("=2Q", owner.block.size, id(pieces.immortal(owner)))
 
     def _allocate(self, size: int) -> Any:
         block = self._device.allocate((size,), _BYTE)
@@ -113,7 +128,7 @@ class Session:
 
     def _publish(self) -> None:
         """Tell the native code which blocks it may use again, once they are dead."""
-        free = self._blocks.keys() - self._seen - self._pinned
+        free = self._blocks.keys() - self._seen
         words = [word for pointer in free for word in (pointer, self._blocks[pointer].size)]
         self._table = (ctypes.c_uint64 * len(words))(*words)
         self.native.count, self.native.blocks = len(free), ctypes.addressof(self._table)
@@ -125,6 +140,8 @@ class Session:
             self._seen.add(pointer)
             self._publish()
             bases = [self._blocks[pointer]]
+        elif pointer in self._pinned:
+            bases = [self._pinned[pointer].block]
         else:
             bases = [array for array in self._given if array._pointer == pointer]
             for base in bases:

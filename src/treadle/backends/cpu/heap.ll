@@ -335,6 +335,23 @@ done:
   ret i32 0
 }
 
+; words: an array on an accelerator that has just been pinned, its size, and a reference to its
+; owner. That is null if it is held already, or is an argument.
+define i32 @treadle_hold(ptr %state, ptr %words, i64 %count) nounwind {
+entry:
+  %pointer = load ptr, ptr %words
+  %size = call i64 @word(ptr %words, i64 1)
+  %owner = call ptr @pointer(ptr %words, i64 2)
+  %none = icmp eq ptr %owner, null
+  br i1 %none, label %done, label %take
+take:
+  call i1 @hold(ptr %state, ptr %pointer, i64 %size, ptr null, ptr %owner, i64 0)
+  call void @pay(ptr %state, i64 %size)
+  br label %done
+done:
+  ret i32 0
+}
+
 ; words: bytes, their `Contents`, the roots. Gives a pointer to zeros, or null.
 define i32 @treadle_create(ptr %state, ptr %words, i64 %count) nounwind {
 entry:

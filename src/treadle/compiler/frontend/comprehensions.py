@@ -47,7 +47,7 @@ from treadle.compiler.frontend.values import (
     Vector,
     literal,
 )
-from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.nodes import Constant, Operand, integer
 
 _OUTERMOST, _PREPARE, _STEP, _STOP, _STATE = (
     "<outermost>",
@@ -159,6 +159,8 @@ def _in_scratch(context: Context, generator: Generator, count: Operand) -> Abstr
         type, weak = elements.kind_of(elements.number(context, row, "an element"))
     inner = vectors.sizes_of(row)
     if not all(map(context.is_launched, inner)):
+        if context.has_heap and not all(isinstance(size, Constant) for size in inner):
+            return collect(context, generator)
         inner = tuple(map(integer, vectors.known_sizes(context, inner)))
     array = replace(scratch.allocate(context, (count, *inner), type), weak=weak)
 

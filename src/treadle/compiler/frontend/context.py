@@ -193,6 +193,7 @@ class Context:
         ] = {}  # where each vector's memory gets new contents
         self.vector_memory: set[Operand] = set()  # the buffers that hold vectors
         self.loops: list[int] = []  # the serial number at the start of each open run-time loop
+        self.turns: list[int] = []  # how far each open unrolled loop has got
         self.held: list[AbstractValue] = []  # what unfinished statements are still using
         # The present contents of each object that has been changed, by its first snapshot.
         self.heap: dict[Mutable, AbstractValue] = {}

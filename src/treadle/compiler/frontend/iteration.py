@@ -445,7 +445,11 @@ def _by_position(
         context.spend()
         if context.survey:
             context.survey.turn(context.frame, position)
-        body(item(context, iterable, integer(position)))
+        context.turns.append(position)
+        try:
+            body(item(context, iterable, integer(position)))
+        finally:
+            context.turns.pop()
         iterable, position = now(), position + 1
         if is_list:
             count, limit = length(context, iterable), unrolled_length(context, iterable)

@@ -22,7 +22,7 @@ from treadle.compiler.frontend import (
     static_objects,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.promotion import as_variant, convert
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
@@ -90,6 +90,9 @@ def for_numpy(context: Context, aval: AbstractValue) -> AbstractValue:
 def whole_number(context: Context, aval: AbstractValue, role: str) -> Scalar:
     """The value as an integer."""
     aval = elements.unwrapped(context, usable(context, aval))
+    if context.host and isinstance(aval, Scalar) and aval.type.is_float and aval.variant:
+        context.check(aval.variant.where, "TypeError", f"{role} must be an integer, not a float")
+        return as_variant(context, aval.variant)
     if not isinstance(aval, Scalar) or aval.type.is_float:
         remedy = "Use `//` for division, or convert it with `int(...)`."
         context.fail(

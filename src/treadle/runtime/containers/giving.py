@@ -112,7 +112,8 @@ class Giver:
                 if type(target) is list:
                     target[:] = items
                     continue
-                target.clear()
+                if len(target):  # One of Numba's may have no type yet.
+                    target.clear()
                 if hasattr(target, "extend"):
                     target.extend(items)
                 else:
@@ -184,8 +185,8 @@ class Giver:
             return [self._array(self._fixed[first], each) for each in zip(*words, strict=True)]
         if kind == "reference":
             return self._containers(first, column_of(rows, rest[0]).tolist())
-        if kind == "choice":
-            tags = column_of(rows, first)
+        if kind in ("choice", "either"):
+            tags = column_of(rows, first, np.int64 if kind == "choice" else np.uint8)
             options = [iter(self._values(option, rows[tags == n])) for n, option in enumerate(rest)]
             return [next(options[tag]) for tag in tags.tolist()]
         cls, parts = self._fixed[first], [self._values(part, rows) for part in rest]

@@ -152,6 +152,15 @@ class Copier(Giver):
                     column_of(rows, word)[:] = column
         elif kind == "reference":
             column_of(rows, rest[0])[:] = self._placed(first, values)
+        elif kind == "either":
+            are_whole = [isinstance(value, int | np.integer) for value in values]
+            column_of(rows, first, np.uint8)[:] = are_whole
+            self._put(rest[0], values, rows)
+            self._put(
+                rest[1],
+                [v if is_whole else 0 for v, is_whole in zip(values, are_whole, strict=True)],
+                rows,
+            )
         elif kind == "choice":
             tags = np.array([[self._fits(t, v) for t in rest].index(True) for v in values])
             for tag in np.unique(tags).tolist():
@@ -173,7 +182,7 @@ class Copier(Giver):
 
     def _fits(self, template: Template, value: Any) -> bool:
         kind, first, *rest = template
-        if kind == "number":
+        if kind in ("number", "either"):
             return number_type(value) is not None
         if kind == "array":
             array, wanted = adapted(value), (self._fixed[first], len(rest) // 2 - 1)

@@ -76,7 +76,7 @@ def empty(
     context: Context, kind: str, detail: AbstractValue = NONE, form: Form | None = None
 ) -> Reference:
     """A new list or table. By default its form is that of the current expression."""
-    form = form or forms.inference_of(context).form_at(forms.site_of(context, kind))
+    form = form or forms.inference_of(context).new_form(forms.site_of(context, kind))
     size = 8 * BUFFER_WORDS * (1 if kind in SEQUENCES else 3)
     return Reference(kind, create(context, size, Contents.BUFFERS, form), form, detail)
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 from treadle.compiler.frontend import messages, number_unification
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import kind_of
-from treadle.compiler.frontend.signatures import descendants, is_plain
+from treadle.compiler.frontend.signatures import descendants, is_plain, renamed
 from treadle.compiler.frontend.unification import Unifier
 from treadle.compiler.frontend.values import (
     AbstractValue,
@@ -29,7 +30,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     TaggedUnion,
 )
-from treadle.compiler.ir.nodes import Constant, Operand, Value
+from treadle.compiler.ir.nodes import Operand, Value
 from treadle.compiler.ir.promotion import PYTHON_FLOAT, PYTHON_INT, Kind
 from treadle.compiler.ir.types import POINTER
 
@@ -46,21 +47,24 @@ class _ItemUnifier(Unifier):
 
     def start(self, aval: AbstractValue, vary: bool = True) -> AbstractValue:
         if isinstance(aval, Scalar) and vary:
-            return self._new(kind_of(aval), None, aval)
+            variant = aval.variant.kind if aval.variant and aval.type.is_float else None
+            return self._new(kind_of(aval), variant, aval)
         return super().start(aval, vary)
 
     def _widen_number(self, phi: Scalar, number: Scalar, kind: Kind | None = None) -> Scalar:
         """As in `np.array`, Python's numbers do not take a narrower type from their neighbours."""
         if kind is None:
-            kind = number_unification.joined_kinds(phi, number)[0]
-            if kind[0].bits < 64 and True in (phi.weak, number.weak):
+            kind, variant = number_unification.joined_kinds(phi, number)
+            if variant and kind[0].is_float:  # An integer among floats stays one.
+                kind = None
+            elif kind[0].bits < 64 and True in (phi.weak, number.weak):
                 kind = PYTHON_FLOAT if kind[0].is_float else PYTHON_INT
         return super()._widen_number(phi, number, kind)
 
 
 def _outline(aval: AbstractValue | None) -> object:
     if aval is None or isinstance(aval, Scalar):
-        return aval and (kind_of(aval), aval.operand if isinstance(aval.operand, Constant) else 0)
+        return aval and (kind_of(aval), aval.known, aval.variant and aval.variant.kind)
     traits = isinstance(aval, Array) and (aval.aligned, aval.narrow, aval.origins, aval.weak)
     return (type(aval), aval.type_key(), traits, *map(_outline, aval.children()))
 
@@ -212,6 +216,10 @@ class Inference:
         """The rest of this pass goes wrong, and serves only to find more sites."""
         self.is_stale = self._is_abandoned = True
 
+    def new_form(self, site: Hashable) -> Form:
+        """That of what is made at a site. The turns of an unrolled loop may differ in type."""
+        return self.form_at((site, *self.context.turns))
+
     def form_at(self, site: Hashable) -> Form:
         return self._forms.get(site) or self._forms.setdefault(site, Form(self))
 
@@ -271,5 +279,5 @@ def require_storable(context: Context, aval: AbstractValue) -> None:
 def with_values(phi: AbstractValue, values: dict[Operand, Operand]) -> AbstractValue:
     """An item that has been loaded."""
     if isinstance(phi, Scalar):
-        return Scalar(values.get(phi.operand, phi.operand), phi.weak)
+        return replace(cast(Scalar, renamed(phi, values, lambda old, _: old)), literals=None)
     return phi.with_children([with_values(part, values) for part in phi.children()])

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from treadle.compiler.frontend import dicts, elements
+from treadle.compiler.frontend import dicts, elements, promotion
 from treadle.compiler.frontend.containers import objects
 from treadle.compiler.frontend.containers.forms import Item
 from treadle.compiler.frontend.context import Context
@@ -21,9 +21,10 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     TaggedUnion,
     Tuple,
+    Variant,
 )
 from treadle.compiler.ir.nodes import Constant, Operand
-from treadle.compiler.ir.types import BOOL, Type
+from treadle.compiler.ir.types import BOOL, INT64, Type
 from treadle.compiler.requests import RECORDS, SEQUENCES, Layout, Leaf, Template
 
 _VIEWS = ("keys", "values", "items")
@@ -45,7 +46,7 @@ def plan_of(
 
     number_of = requests.Message(context).dtype_number
     match phi:
-        case Scalar() | Complex():
+        case Scalar(variant=None) | Complex():
             type, weak = elements.kind_of(phi)
             if type == BOOL or weak is True:
                 kinds = {"b": Leaf.BOOL, "i": Leaf.INT, "f": Leaf.FLOAT, "c": Leaf.COMPLEX}
@@ -120,6 +121,9 @@ class Layouts:
             return [self._template(part, offsets) for part in parts]
 
         match phi:
+            case Scalar(variant=Variant(where, (type, weak), whole)):
+                own = Scalar(whole, weak or (type != INT64 and type))
+                return ("either", offsets[where], *each((promotion.plain(phi), own)))
             case Scalar() | Complex():
                 type, weak = elements.kind_of(phi)
                 narrow = weak.name if isinstance(weak, Type) and weak != BOOL else ""

@@ -75,7 +75,7 @@ def _note_links(context: Context, owner: Record, value: AbstractValue) -> None:
 
 
 def _copied(context: Context, aval: Mutable) -> Reference:
-    form = forms.inference_of(context).form_at(aval.site or forms.site_of(context, type(aval)))
+    form = forms.inference_of(context).new_form(aval.site or forms.site_of(context, type(aval)))
     if isinstance(aval, Record):
         return objects.make(context, aval.cls, form, aval.fields)
     if isinstance(aval, Dict):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from treadle.capture.fingerprints import is_versioned
-from treadle.compiler.frontend import elements, flow, heap, operators, promotion
+from treadle.compiler.frontend import elements, flow, heap, messages, operators, promotion
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.host import closures, driving, memory
 from treadle.compiler.frontend.signatures import descendants
@@ -33,7 +33,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.generators import Word
 from treadle.compiler.ir.nodes import Jump, Operand, integer
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32, UINT64, Type
-from treadle.compiler.job import SESSION, Slot
+from treadle.compiler.job import AS_REAL_PART, AS_STR, SESSION, Slot
 from treadle.compiler.requests import COLLECT, LEAF, REQUEST, Action, Leaf, Request, Template
 
 
@@ -83,6 +83,8 @@ class Message:
                 return ("named tuple", *map(self.template, (cls, *items)))
             case Tuple(items):
                 return ("list" if isinstance(aval, List) else "tuple", *map(self.template, items))
+            case messages.Text(parts) if AS_REAL_PART not in (p[-1] for p in parts):
+                return ("method", "join", ("constant", ""), ("tuple", *map(self._text, parts)))
             case Reference():
                 return self._container(aval)
             case Dict(items):
@@ -103,6 +105,16 @@ class Message:
         context.fail(
             f"{aval.describe()} cannot be handed to Python",
             "Return numbers, arrays, or tuples, lists, dicts and objects of those.",
+        )
+
+    def _text(self, part: str | tuple[Operand, str]) -> Template:
+        if isinstance(part, str):
+            return ("constant", part)
+        number = self._number(Scalar(part[0]))
+        return (
+            ("builtin", "str", number)
+            if part[1] == AS_STR
+            else ("builtin", "format", number, ("constant", part[1]))
         )
 
     def _dict(self, items: Mapping[Any, AbstractValue]) -> Template:
