@@ -86,10 +86,10 @@ def _merge_sort(items: Any, precedes: Any) -> Any:
             middle, stop = min(start + width, length), min(start + 2 * width, length)
             left, right, k = start, middle, start
             while left < middle and right < stop:
-                first, second = items.at(left), items.at(right)
-                overtakes = bool(precedes(second, first))
-                spare.put(k, second if overtakes else first)
-                left, right, k = left + (not overtakes), right + overtakes, k + 1
+                # No branch depends on the comparison, since none could be predicted.
+                overtakes = np.int64(bool(precedes(items.at(right), items.at(left))))
+                spare.put(k, items.at(left + ((right - left) & -overtakes)))
+                left, right, k = left + 1 - overtakes, right + overtakes, k + 1
             shift = (left if left < middle else right) - k
             while k < stop:
                 spare.put(k, items.at(k + shift))
