@@ -68,6 +68,8 @@ class Magnitudes:
     def __init__(self, kernel: Kernel, demands: Mapping[Operand, int]) -> None:
         self._demands = demands
         self._lets, self._joins = definitions(kernel.region), joined_operands(kernel.region)
+        wrapped = (let for let in self._lets.values() if let.operation == "normalise_index")
+        self._indices = {let.arguments[0] for let in wrapped}
         self._known: dict[Operand, Bounds] = {
             p.value: Bounds(*p.bounds) for p in kernel.parameters if p.bounds
         }
@@ -222,7 +224,10 @@ class Magnitudes:
         assert found is not None, operation
         wide = any(not each.inside(SIGNED) for each in given)
         room = DOUBLE if wide else SIGNED
-        if not wide and found.low >= 0:
+        # An index is never near the end of a word, so a heap's `2 * i + 1` needs no second one.
+        pairs = zip(let.arguments, given, strict=True)
+        is_index = any(own in self._indices and known.high >= 2**62 for own, known in pairs)
+        if not wide and found.low >= 0 and not is_index:
             shift = operation == "shl" and given[0].high < 2**32
             room = (
                 UNSIGNED
