@@ -154,3 +154,19 @@ def test_numbas_typed_containers():
         return items, more, len(table)
 
     assert ported(3) == ([0, 1, 2], [0, 1, 2], 3)
+
+
+@pytest.mark.parametrize("number", [int, float, np.float32, np.uint8])
+def test_flat_lists(agrees_on_cpu, number):
+    def extends(numbers, found, others):
+        numbers.append(numbers[0])
+        found.extend([(x, [x]) for x in others])
+        return [numbers for _ in others], {x: numbers for x in others}
+
+    numbers = [*map(number, range(5))]
+    agrees_on_cpu(compiled := tr.jit(extends), numbers, [], numbers[:2])
+    rows, table = compiled(numbers, [], numbers[:2])
+    assert rows[1] is table[0] is numbers and len(numbers) == 6
+    if number is int:
+        with pytest.raises(OverflowError):
+            compiled([1 << 70], [], [1])

@@ -20,8 +20,9 @@ ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST = "allocate", "collect", "pin", "launch"
 OFFLOAD, FETCH = "offload", "fetch"
 # Those for containers, which lie in the host's memory on every device: see `backends/cpu/heap.ll`.
 CREATE, RESERVE, MOVE, REHASH, HOLD = "create", "reserve", "move", "rehash", "hold"
+UNBOX = "unbox"
 RUNTIME_CALLS = frozenset(
-    {CREATE, RESERVE, MOVE, REHASH, HOLD, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
+    {CREATE, RESERVE, MOVE, REHASH, HOLD, UNBOX, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
 )
 # The first two reach the host's own memory, at an address and an offset. The third calls the C
 # function at an address.
@@ -45,7 +46,7 @@ class Header(enum.IntEnum):
     CAPACITY = 2
     MEMORY = 3
     TRACED = 4
-    COUNT = 5
+    COUNT = 5  # a table's length, 1 more than a deque's `maxlen`, or a list's Python object
 
 
 class Contents(enum.IntEnum):

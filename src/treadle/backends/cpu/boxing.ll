@@ -1,4 +1,4 @@
-; The part of `host.ll` that hands plain lists to Python, and sets the fields of its objects.
+; The part of `host.ll` that copies plain lists to and from Python, and sets objects' fields.
 ;
 ; The plan of an item is a leaf in which each word after the header is twice a constant, or 1 more
 ; than twice an offset in the item. That of a tuple has the plans of its parts after the header.
@@ -7,6 +7,9 @@
 declare i32 @PyList_SetItem(ptr, i64, ptr)
 declare i32 @PyObject_GenericSetAttr(ptr, ptr, ptr)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare i64 @PyLong_AsLongLong(ptr)
+declare ptr @PyErr_NoMemory()
+declare ptr @PyErr_Occurred()
 declare ptr @PyList_New(i64)
 declare ptr @PyTuple_New(i64)
 
@@ -82,7 +85,7 @@ failed:
   ret ptr null
 }
 
-; The call is ending, so the buffer's last word can note the object, in case it is met again.
+; A list that came from Python, or that is met again, is the object that its last word notes.
 define internal ptr @box_list(ptr %state, ptr %plan, ptr %buffer) nounwind {
 entry:
   %known = call ptr @pointer(ptr %buffer, i64 5)
@@ -122,7 +125,8 @@ failed:
 }
 
 ; Each 16 words of the block are an object, the place of a name among the state's tables, and the
-; leaf that the function has last assigned to that field, if any.
+; leaf that the function has last assigned to that field, if any. With 0 for the place, the object is
+; a list, which gets the items of the leaf.
 define internal void @set_fields(ptr %state, ptr %block) nounwind {
 entry:
   %gil = call i32 @PyGILState_Ensure()
@@ -132,7 +136,7 @@ entry:
   %end = getelementptr i8, ptr %first, i64 %size
   br label %look
 look:
-  %field = phi ptr [%first, %entry], [%next, %test], [%next, %set]
+  %field = phi ptr [%first, %entry], [%next, %test], [%next, %stored]
   %next = getelementptr i64, ptr %field, i64 16
   %more = icmp ult ptr %field, %end
   br i1 %more, label %test, label %done
@@ -142,14 +146,31 @@ test:
   %unset = icmp eq i64 %header, 0
   br i1 %unset, label %look, label %box
 box:
-  %value = call ptr @box(ptr %state, ptr %leaf)
-  %none = icmp eq ptr %value, null
-  br i1 %none, label %raised, label %set
-set:
   %owner = load ptr, ptr %field
   %place = call i64 @word(ptr %field, i64 1)
+  %is.list = icmp eq i64 %place, 0
+  br i1 %is.list, label %list, label %plain
+list:
+  %buffer = call ptr @pointer(ptr %leaf, i64 1)
+  call void @set_word(ptr %buffer, i64 5, i64 0)
+  %items = call ptr @box(ptr %state, ptr %leaf)
+  call void @set_pointer(ptr %buffer, i64 5, ptr %owner)
+  %no.items = icmp eq ptr %items, null
+  br i1 %no.items, label %raised, label %replace
+replace:
+  %replaced = call i32 @PyList_SetSlice(ptr %owner, i64 0, i64 9223372036854775807, ptr %items)
+  br label %stored
+plain:
+  %boxed = call ptr @box(ptr %state, ptr %leaf)
+  %none = icmp eq ptr %boxed, null
+  br i1 %none, label %raised, label %set
+set:
   %name = call ptr @PyTuple_GetItem(ptr %tables, i64 %place)
-  %status = call i32 @PyObject_GenericSetAttr(ptr %owner, ptr %name, ptr %value)
+  %assigned = call i32 @PyObject_GenericSetAttr(ptr %owner, ptr %name, ptr %boxed)
+  br label %stored
+stored:
+  %value = phi ptr [%items, %replace], [%boxed, %set]
+  %status = phi i32 [%replaced, %replace], [%assigned, %set]
   call void @Py_DecRef(ptr %value)
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %look, label %raised
@@ -160,4 +181,63 @@ raised:
 done:
   call void @PyGILState_Release(i32 %gil)
   ret void
+}
+
+; Fills an empty list with the numbers of Python's. A float, and each of NumPy's, lies where an
+; array's pointer does. words: those of `treadle_reserve`, whether they are ints, and the list.
+define i32 @treadle_unbox(ptr %state, ptr %words, i64 %count) nounwind {
+entry:
+  %word = alloca i64
+  %buffer = load ptr, ptr %words
+  %size = call i64 @word(ptr %words, i64 2)
+  %whole = call i64 @word(ptr %words, i64 6)
+  %are.whole = icmp ne i64 %whole, 0
+  %list = call ptr @pointer(ptr %words, i64 7)
+  %field = load i64, ptr @data_field
+  %gil = call i32 @PyGILState_Ensure()
+  %length = call i64 @PyList_Size(ptr %list)
+  call void @set_word(ptr %words, i64 4, i64 %length)
+  call i32 @treadle_reserve(ptr %state, ptr %words, i64 6)
+  %found = load i64, ptr %words
+  %none = icmp eq i64 %found, 0
+  br i1 %none, label %exhausted, label %start
+exhausted:
+  call ptr @PyErr_NoMemory()
+  br label %finish
+start:
+  call void @set_word(ptr %buffer, i64 1, i64 %length)
+  call void @set_pointer(ptr %buffer, i64 5, ptr %list)
+  %data = load ptr, ptr %buffer
+  br label %look
+look:
+  %n = phi i64 [0, %start], [%next, %store]
+  %place = phi ptr [%data, %start], [%following, %store]
+  %more = icmp ult i64 %n, %length
+  br i1 %more, label %item, label %finish
+item:
+  %number = call ptr @PyList_GetItem(ptr %list, i64 %n)
+  %own = getelementptr i8, ptr %number, i64 %field
+  br i1 %are.whole, label %convert, label %store
+convert:
+  %value = call i64 @PyLong_AsLongLong(ptr %number)
+  store i64 %value, ptr %word
+  br label %store
+store:
+  %source = phi ptr [%own, %item], [%word, %convert]
+  call void @llvm.memcpy.p0.p0.i64(ptr %place, ptr %source, i64 %size, i1 false)
+  %next = add i64 %n, 1
+  %following = getelementptr i8, ptr %place, i64 %size
+  br label %look
+finish:
+  %error = call ptr @PyErr_Occurred()
+  %fine = icmp eq ptr %error, null
+  br i1 %fine, label %done, label %raised
+raised:
+  %launch = load ptr, ptr %state
+  call void @keep_exception(ptr %launch)
+  br label %done
+done:
+  %ended = phi i32 [0, %finish], [1, %raised]
+  call void @PyGILState_Release(i32 %gil)
+  ret i32 %ended
 }

@@ -9,7 +9,7 @@
 declare ptr @PyObject_CallNoArgs(ptr)
 
 ; 0 its first item, 1 its length, 2 its capacity from there, 3 what malloc gave or null,
-; 4 the size of an item if that has pointers, 5 a count for the compiler's own use
+; 4 the size of an item if that has pointers, 5 as `Header` says
 %Buffer = type { ptr, i64, i64, ptr, i64, i64 }
 
 define internal ptr @held(ptr %state, i64 %n) alwaysinline {

@@ -43,6 +43,10 @@ def data_of(array: Any) -> int:
     )
 
 
+def _object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value
+
+
 def column_of(rows: Rows, offset: int, dtype: Any = np.int64) -> np.ndarray[Any, Any]:
     return np.ndarray(len(rows), dtype, rows, offset, rows.strides[:1])
 
@@ -74,7 +78,7 @@ class Giver:
         self._layouts: list[Layout] = _layouts(layouts)
         self._state, self._fixed, self._given, self._session = state, fixed, given, session
         known = WORDS[state // 8 + FINISHER]
-        self._call = ctypes.cast(known, ctypes.py_object).value if known else Call()
+        self._call = _object_at(known) if known else Call()
         self._unfilled: list[tuple[int, Sequence[int]]] = []
 
     def give(self, number: int, pointer: int) -> Any:
@@ -87,6 +91,10 @@ class Giver:
         """New ones are empty until `_fill_all`, since they may hold each other."""
         known, (kind, detail, *_) = self._call.objects, self._layouts[number]
         new = [pointer for pointer in dict.fromkeys(pointers) if pointer not in known]
+        if kind == "list":
+            noted = {pointer: WORDS[pointer // 8 + Header.COUNT] for pointer in new}
+            known.update({p: _object_at(address) for p, address in noted.items() if address})
+            new = [pointer for pointer, address in noted.items() if not address]
         if kind == "frozenset":
             known.update(zip(new, map(frozenset, self._contents(number, new)), strict=True))
         elif new:

@@ -123,7 +123,9 @@ class Copier(Giver):
             values = (each.values() for each in objects if hasattr(each, "values"))
             columns = [[*zip(itertools.repeat(0), items)], [*itertools.chain.from_iterable(values)]]
             counts = lengths
-        elif layout.kind == "deque":
+        elif layout.kind == "list":
+            counts = [*map(id, objects)]
+        else:
             counts = [0 if each.maxlen is None else each.maxlen + 1 for each in objects]
         for number, count in enumerate(counts):
             words[number * step + Header.COUNT] = count

@@ -8,17 +8,25 @@ also stores them in a *mirror* on the heap, from which Python takes them.
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 from treadle.capture import containers
 from treadle.capture.containers import Options
 from treadle.compiler.frontend import calls, elements, static_objects
-from treadle.compiler.frontend.containers import forms, layouts, objects, placement, table_routines
+from treadle.compiler.frontend.containers import (
+    buffers,
+    forms,
+    layouts,
+    objects,
+    placement,
+    table_routines,
+)
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import requests
+from treadle.compiler.frontend.host import memory, requests
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
+from treadle.compiler.frontend.promotion import kind_of
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_objects import Binding
 from treadle.compiler.frontend.values import (
@@ -39,11 +47,20 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Let, Operand, Statement, Value, integer
 from treadle.compiler.ir.types import INT64, POINTER
-from treadle.compiler.requests import RECORDS, SEQUENCES, Action, Request
+from treadle.compiler.requests import (
+    BUFFER_WORDS,
+    RECORDS,
+    SEQUENCES,
+    UNBOX,
+    Action,
+    Contents,
+    Request,
+)
 from treadle.errors import CompileError
 
 # Up to this length, an open container is read through capture if the function needs that.
 _CLOSABLE = 64
+LEAF_WORDS = 14  # the most in a leaf that is kept for the end of the call
 
 
 class Source(NamedTuple):
@@ -63,6 +80,7 @@ class Given:
     )  # by their reads, as are the next two
     mirrors: dict[int, Reference] = field(default_factory=dict)
     mirrored: dict[int, Mutable] = field(default_factory=dict)
+    replaced: dict[int, Reference] = field(default_factory=dict)  # flat lists that it changes
     fields: dict[tuple[int, str], Cell] = field(default_factory=dict)
     start_up: list[Statement] = field(default_factory=list)  # for the start of the function
     has_arrays: bool = False  # in what is copied, which may overlap any others
@@ -86,7 +104,6 @@ def _reference(
     pointer.serial = given_of(context).start
     form = forms.inference_of(context).form_at(site)
     form.root.made_by.add(None)
-    form.root.is_given = True
     return Reference(kind, pointer, form, detail)
 
 
@@ -252,11 +269,40 @@ def reflect(context: Context, old: Mutable, new: Mutable) -> None:
             objects.put(context, mirror_of(context, old.site.read, "entries"), key, value)
 
 
+def _is_flat(context: Context, read: int, owner: Reference) -> bool:
+    """Whether it is a list whose numbers keep their one type, which needs no Python to copy."""
+    found: Any = context.recorder.reads[read].found
+    if found[:2] != ("container", "list") or len(options := found.detail[2]) > 1:
+        return False
+    if not 0 < len(layouts.plan_of(context, owner, {owner.pointer: 0}, 0)) <= LEAF_WORDS:
+        return False
+    if not options or options[0][0] != "number" or options[0][1] == "bool":  # Python's or NumPy's
+        return not options
+    sample, phi = _sample(context, NONE, options[0], ()), owner.form.item(0).phi
+    return (
+        isinstance(sample, Scalar) and isinstance(phi, Scalar) and kind_of(sample) == kind_of(phi)
+    )
+
+
+def _unbox(context: Context, read: int, owner: Reference) -> None:
+    item = owner.form.item(0)
+    block = buffers.create(context, 8 * BUFFER_WORDS, Contents.BUFFERS)
+    context.emit(Let(cast(Value, owner.pointer), "convert", (block,), context.at))
+    is_int = context.recorder.reads[read].found.detail[2] == (("number", "int"),)  # type: ignore[union-attr]
+    numbers = map(integer, (0, item.size, item.size * item.has_pointers, 0, 0, int(is_int)))
+    given = (owner.pointer, *numbers, requests.Message(context).address_of(read))
+    memory.call_runtime(context, UNBOX, given)
+    if owner.form.root.changed_by:
+        given_of(context).replaced[read] = owner
+
+
 def take(context: Context) -> None:
     """Emit the start of the function, in which Python fills the heap."""
     given, table = given_of(context), layouts.Layouts(context)
     owners = [*given.copied.items(), *given.mirrors.items()]
-    if not owners:
+    if all(_is_flat(context, read, owner) for read, owner in owners):
+        for read, owner in owners:
+            _unbox(context, read, owner)
         return
     numbers = tuple(table.number_of(owner) for _, owner in owners)
     pairs = enumerate(table.references)

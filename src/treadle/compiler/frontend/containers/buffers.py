@@ -38,8 +38,7 @@ def _loop(context: Context) -> ast.For | None:
 
 def note_change(context: Context, owner: Reference) -> None:
     _require_heap(context, "change")
-    if loop := _loop(context):
-        owner.form.root.changed_by.add(loop)
+    owner.form.root.changed_by.add(_loop(context))
 
 
 def emit(context: Context, owner: Reference, access: Load | Store) -> None:

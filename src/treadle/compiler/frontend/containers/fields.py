@@ -24,7 +24,7 @@ from treadle.compiler.ir.nodes import Address, Let, Operand, Store, integer
 from treadle.compiler.ir.types import BOOL, INT64
 from treadle.compiler.requests import HEAP, Contents
 
-_WORDS, _MOST_AXES = 16, 5  # for each field
+_WORDS, _MOST_AXES = 16, 5  # for each field, and then for each list whose items are replaced
 
 
 def begin(context: Context) -> None:
@@ -97,12 +97,14 @@ def put(context: Context, owner: StaticObject, name: str, value: AbstractValue) 
 def prepare(context: Context) -> None:
     """Emit the function's first statements, once nothing more can be added to its tables."""
     given, host = arguments.given_of(context), context.host
-    if not given.fields or host is None:
-        return
-    block = buffers.create(
-        context, 8 * _WORDS * len(given.fields), Contents.LEAVES + Contents.LASTS
-    )
-    context.emit(Let(given.leaves, "convert", (block,), context.at))
+    assert host is not None
+    if count := len(given.fields) + len(given.replaced):
+        block = buffers.create(context, 8 * _WORDS * count, Contents.LEAVES + Contents.LASTS)
+        context.emit(Let(given.leaves, "convert", (block,), context.at))
+    context.body += given.start_up
+    for number, (read, owner) in enumerate(given.replaced.items(), len(given.fields)):
+        (message := requests.Message(context, is_result=True)).template(owner)
+        _store(context, _WORDS * number, [message.address_of(read), integer(0), *message.words])
     for number, (read, name) in enumerate(given.fields):
         host.names.append(name)
         place = integer(len(host.dtypes) + len(host.names))

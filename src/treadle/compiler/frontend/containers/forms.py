@@ -112,10 +112,9 @@ class Form:
         self._inference, self._parent = inference, self
         self._items: dict[Hashable, Item] = {}
         self._listed_in = -1
-        self.is_given = False  # whether such a container may be one of Python's
-        # The `prange` loops that make such a container, with None for host code, and change one.
+        # The `prange` loops that make such a container, and that change one. None is host code.
         self.made_by: set[ast.For | None] = set()
-        self.changed_by: set[ast.For] = set()
+        self.changed_by: set[ast.For | None] = set()
 
     @property
     def root(self) -> Form:
@@ -141,7 +140,6 @@ class Form:
         if root is merged:
             return
         merged._parent = root
-        root.is_given |= merged.is_given
         root.made_by |= merged.made_by
         root.changed_by |= merged.changed_by
         if merged._listed_in == inference.passes:
@@ -172,7 +170,6 @@ class Inference:
         # lengths of, and the error that showed this.
         self.changed: set[Any] = set()
         self.fields: dict[tuple[int, str], bool] = {}  # for `fields.py`: whether each is a leaf
-        self.boxed: list[Form] = []  # those that this pass has taken not to be given
         self.closed: set[int] = set()
         self.first_error: Exception | None = None
         self._forms: dict[Hashable, Form] = {}
@@ -192,7 +189,7 @@ class Inference:
             self._second_thoughts -= 1
             for item in doubtful:
                 item.phi = None
-        self.is_stale, self._is_abandoned, self.boxed = False, False, []
+        self.is_stale = self._is_abandoned = False
         for item in self.items:
             item.unifier._context = context
 
@@ -206,9 +203,8 @@ class Inference:
 
     def end(self) -> None:
         """No iteration of a `prange` may change a container that another one can reach."""
-        self.is_stale |= any(form.root.is_given for form in self.boxed)
         for form in {form.root for form in self._forms.values()}:
-            if shared := {loop for loop in form.changed_by if form.made_by != {loop}}:
+            if shared := {loop for loop in form.changed_by if loop and form.made_by != {loop}}:
                 self.in_order |= shared
                 self.abandon()
 

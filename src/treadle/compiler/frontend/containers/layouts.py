@@ -61,8 +61,7 @@ def plan_of(
             plans = [plan_of(context, item, offsets, depth) for item in items]
             if all(plans):
                 return planned(Leaf.TUPLE, [word for plan in plans for word in plan], len(items))
-        case Reference("list") if depth < _DEEPEST and not phi.form.root.is_given:
-            context.host.inference.boxed.append(phi.form)
+        case Reference("list") if depth < _DEEPEST:
             item = phi.form.item(0)
             if plan := plan_of(context, item.used() or Tuple(()), item.offsets(), depth + 1):
                 return planned(Leaf.LIST, [*codes(phi), 2 * item.size, *plan])

@@ -135,12 +135,13 @@ class _Sequence:
 
     def copy(self: Any, /) -> Any:
         new = _append_all(self.new(), self, range(len(self)))
-        new.set_count(self.get_count())
+        if isinstance(self, deque):
+            new.set_count(self.get_count())
         return new
 
     def insert(self: Any, position: int, item: Any, /) -> None:
         length = len(self)
-        if self.get_count() == length + 1:
+        if isinstance(self, deque) and self.get_count() == length + 1:
             raise IndexError("deque already at its maximum size")
         position = min(max(position + length if position < 0 else position, 0), length)
         self.push(item)

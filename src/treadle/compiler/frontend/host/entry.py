@@ -34,7 +34,6 @@ def run(context: Context, frame: Frame) -> None:
         with context.appending_to(host.given.start_up):
             arguments.take(context)
         fields.prepare(context)
-        context.body += host.given.start_up
         host.inference.end()
     except CompileError as error:
         if not host.inference.is_stale:
