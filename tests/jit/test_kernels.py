@@ -64,6 +64,37 @@ def test_time_loops(drives):
     drives(run, X, M, 5)
 
 
+def with_slices(e, h, steps):
+    for step in range(steps):
+        h[:-1] += 0.5 * (e[1:] - e[:-1])
+        e[1:] = 0.5 * (h[1:] - h[:-1]) + e[:-1]
+        e[0] = step
+
+
+def with_kernels(e, h, steps):
+    for _ in range(steps):
+        magnetic.over(len(h) - 1)(h, e)
+
+
+@pytest.mark.parametrize("function", [with_slices, with_kernels])
+def test_short_and_long_launches_in_a_loop_agree(function):
+    compiled, long = tr.jit(function), np.tile(X, 5)
+    for sizes in ((2, 2), (200, 200), (513, 513), (514, 514), (1280, 1280)):
+        ours, theirs = ([long[:n].copy() for n in sizes] for _ in range(2))
+        compiled(*ours, 3), function(*theirs, 3)
+        assert_same(ours, theirs, 0)
+    with pytest.raises((IndexError, ValueError)):
+        compiled(long[:9].copy(), long[:99].copy(), 3)
+
+
+def test_a_short_launch_that_broadcasts(agrees_on_cpu):
+    def run(x, y):
+        for _ in range(3):
+            x += y * 2
+
+    agrees_on_cpu(run, X, X[:1])
+
+
 class Heater:
     def __init__(self, rate):
         self.rate = rate

@@ -24,6 +24,8 @@ from treadle.compiler.ir.traversal import walk, with_regions
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing, Slot
 from treadle.compiler.passes.addresses import on_heap
+from treadle.compiler.passes.bounds_check_elimination import eliminate_bounds_checks
+from treadle.compiler.passes.small_launches import inline_small_launches
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.dce import eliminate_dead_code, eliminate_dead_statements
 from treadle.compiler.passes.integers.legalise import legalise_integers
@@ -39,8 +41,8 @@ from treadle.compiler.passes.ranges import find_ranges
 from treadle.compiler.passes.roots import add_roots, allocates
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
-from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, verified
 from treadle.compiler.requests import COLLECT, HOLD, LAUNCH, OFFLOAD, PIN, USERS, Offload
+from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, run_passes, verified
 
 # What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}
@@ -87,9 +89,13 @@ class HostPipeline:
         whole = rewrite_callees(self._lowered.kernel, lambda k: optimise(self._legalised(k), simd))
         host, outlined = outline_regions(self._without_races(whole, occasion))
         host = eliminate_dead_statements(self._legalised(host))
+        if outlined:  # A test that is sure to pass may guard a launch, which then needs no kernel.
+            host = run_passes(host, eliminate_bounds_checks, simplify, eliminate_dead_statements)
         if self._job.is_offloaded:
             own = [*(buffer.pointer for buffer in host.buffers), *on_heap(host)]
             host = verified(offload(host, outlined, own))
+        elif (inlined := inline_small_launches(host, outlined)) is not host:
+            host = self._legalised(inlined)
         link = functools.partial(self._linked, host, outlined, find_ranges(host).defined)
         host, sharing = self._apart(_with_effects(host, lambda effect: [link(effect)]), occasion)
         typical = typical_numbers(host, occasion, values)
