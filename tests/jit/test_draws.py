@@ -69,7 +69,9 @@ def typed(rng):
     out = np.empty(4)
     rng.random(out=out)
     narrow = rng.random(3, np.float32), rng.integers(9, size=5, dtype=np.uint8)
-    return out, narrow, rng.integers(9), rng.random(dtype=np.float32), rng.binomial(3, 0.5)
+    for k in range(len(line := np.empty(rng.integers(50, 60)))):  # Host code gets SIMD lanes.
+        line[k] = k * k
+    return out, line, narrow, rng.integers(9), rng.random(dtype=np.float32), rng.binomial(3, 0.5)
 
 
 def pythons(rng, n):

@@ -26,8 +26,8 @@ def reductions(x, k):
         total += x[i] ** 2
         total = total - x[i - 1] + 1
         product *= 1 + x[i] / 100
-        low = min(low, x[i])
-        peak = np.maximum(peak, np.float32(x[i]))
+        low, peak = min(low, x[i]), np.maximum(peak, np.float32(x[i]))
+        high = x[i - 1] if high < x[i - 1] else high
         if x[i] > high:
             high = x[i]
         for _ in range(k[i]):

@@ -25,7 +25,6 @@ from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing, Slot
 from treadle.compiler.passes.addresses import on_heap
 from treadle.compiler.passes.bounds_check_elimination import eliminate_bounds_checks
-from treadle.compiler.passes.small_launches import inline_small_launches
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.dce import eliminate_dead_code, eliminate_dead_statements
 from treadle.compiler.passes.integers.legalise import legalise_integers
@@ -40,9 +39,10 @@ from treadle.compiler.passes.parallel_regions import (
 from treadle.compiler.passes.ranges import find_ranges
 from treadle.compiler.passes.roots import add_roots, allocates
 from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.small_launches import inline_small_launches
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
-from treadle.compiler.requests import COLLECT, HOLD, LAUNCH, OFFLOAD, PIN, USERS, Offload
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, run_passes, verified
+from treadle.compiler.requests import COLLECT, HOLD, LAUNCH, OFFLOAD, PIN, USERS, Offload
 
 # What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}

@@ -61,7 +61,8 @@ def execute(context: Context, node: ast.stmt) -> None:
     context.locate(node)
     match node:
         case _ if context.host and context.host.items and node in context.host.items.updates:
-            context.host.items.updates[node]()
+            for update in context.host.items.updates[node]:
+                update()
         case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp() as value):
             assignments.assign(context, target, expressions.unpacked(context, value))
         case ast.Assign(targets, value):

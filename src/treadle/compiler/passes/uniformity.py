@@ -32,7 +32,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import ACROSS_LANES
 from treadle.compiler.ir.traversal import operands
-from treadle.compiler.requests import RUNTIME_CALLS
+from treadle.compiler.requests import NATIVE, RUNTIME_CALLS
 
 # With at most 64 lanes, this keeps a vector's span within the room that `reduce_bit_widths` leaves.
 _STRIDE_LIMIT = 1 << 14
@@ -175,7 +175,7 @@ class _UniformityAnalysis:
             uniformity.strides[s.result] = None
         elif isinstance(s, Effect):
             uniform = s.operation == "ballot" and not self.whole_group
-            uniform |= s.operation in RUNTIME_CALLS
+            uniform |= s.operation in RUNTIME_CALLS or s.operation in NATIVE
             uniformity.strides.update(dict.fromkeys(s.results, 0 if uniform else None))
         elif isinstance(s, Call):
             inside = uniformity.inside(s, self.whole_group)

@@ -64,6 +64,7 @@ def handler_for(context: Context, function: StaticObject, name: str) -> Handler 
         "elementwise": _elementwise,
         "elementwise.<locals>.on_arrays": _on_arrays,
         "formula": _formula,
+        "copy_to": _copy,
     }
     return functools.partial(handlers[name], function) if name in handlers else None
 
@@ -79,6 +80,13 @@ def _create(
             "Leave `device` out.",
         )
     return calls.call(context, StaticObject(getattr(np, function.value.__name__)), given, named)
+
+
+def _copy(
+    _: StaticObject, context: Context, destination: AbstractValue, source: AbstractValue
+) -> AbstractValue:
+    items.put(context, destination, StaticObject(Ellipsis), source, "the destination")
+    return NONE
 
 
 @contextlib.contextmanager

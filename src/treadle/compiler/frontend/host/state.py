@@ -28,7 +28,7 @@ class Items:
 
     opening: int  # What has a lower serial number is older.
     is_kernel: bool
-    updates: Mapping[ast.stmt, Callable[[], None]] = field(default_factory=dict)  # of reductions
+    updates: Mapping[ast.stmt, list[Callable[[], None]]] = field(default_factory=dict)  # reductions
     self_indexed: list[Array] = field(default_factory=list)  # as in `Context`
 
 

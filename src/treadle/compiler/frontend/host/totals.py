@@ -92,6 +92,12 @@ def _update(context: Context, node: ast.stmt, name: str) -> _Update | None:
             return _Update([(symbol, value)], 0) if symbol in _ATOMICS else None
         case ast.Assign([target], ast.Constant(bool() | int() | float()) as value):
             return _Update([("set", value)], 0) if _is(target, name) else None
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            parts = (ast.Assign([t], v) for t, v in zip(targets, values, strict=True))
+            return next(filter(None, (_update(context, part, name) for part in parts)), None)
+        case ast.Assign([target], ast.IfExp(test, value, kept)) if _is(kept, name):
+            found = _update(context, ast.If(test, [ast.Assign([target], value)], []), name)
+            return found and found._replace(reads=2)
         case ast.Assign([target], value) if _is(target, name):
             terms = _terms(context, value, name)
             return _Update(terms, 1) if terms else None
@@ -277,7 +283,7 @@ class Totals:
         carried: Collection[str],
     ) -> None:
         self._totals: dict[str, _Total] = {}
-        self.updates: dict[ast.stmt, Callable[[], None]] = {}
+        self.updates: dict[ast.stmt, list[Callable[[], None]]] = {}
         found = {name: _reduction(context, body, name, name in carried) for name in sorted(defined)}
         found = {name: updates for name, updates in found.items() if updates}
         words = memory.allocate(context, (integer(2 * len(found)),), INT64) if found else None
@@ -287,9 +293,14 @@ class Totals:
             )
             terms = [term for update in updates.values() for term in update.terms]
             total = self._totals[name] = _Total(context, name, terms, place)
-            self.updates |= {
-                s: functools.partial(total.update, u.terms) for s, u in updates.items()
-            }
+            for statement, update in updates.items():
+                self.updates.setdefault(statement, []).append(
+                    functools.partial(total.update, update.terms)
+                )
+        for statement, steps in self.updates.items():
+            if len(steps) < len(set(scopes.assigned_names([statement]))):
+                context.locate(statement)
+                context.fail("this assigns to a reduction and to another variable", "Split it.")
 
     def start(self) -> Variables:
         return {name: total.start() for name, total in self._totals.items()}

@@ -28,6 +28,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.traversal import (
     definitions,
+    has_loops,
     substituted,
     walk,
     with_regions,
@@ -46,10 +47,11 @@ from treadle.compiler.passes.races.shadows import Shadows, moved, only_uses
 from treadle.compiler.passes.races.vetting import Vetting
 from treadle.compiler.passes.races.views import Origins, View
 from treadle.compiler.passes.simplify import simplify
-from treadle.compiler.requests import KERNEL, SPAN, USERS, VIEW, Request
+from treadle.compiler.requests import KERNEL, REQUEST, SPAN, USERS, VIEW, Request
 
 # What a size is taken to be, in choosing what a proof may assume.
 _SIZE = 1000
+_FEW_ITEMS = 32
 
 
 class Call(NamedTuple):
@@ -75,6 +77,8 @@ class _Host:
         self.builder, self.lets = Builder(sites), definitions(host.region)
         self.origins, self.outliner = Origins(host, call.are_apart), Outliner(host)
         self.vetting, self.buffers = Vetting(host, self.builder, requests), [*host.buffers]
+        asked = (s for s in walk(host.region) if isinstance(s, Effect) and s.operation == REQUEST)
+        self.answers = {s.results[0] for s in asked if s.results}  # such as a count of threads
         self.shadows = Shadows(self.builder, call.is_offloaded)
         integers = (p for p in host.parameters if p.slot.part == "value" and p.value.type == INT64)
         self.numbers: dict[Operand, int | None] = {p.value: call.number(p.slot) for p in integers}
@@ -274,12 +278,23 @@ class _Launch:
                     Effect((), SPAN, (own[0].pointer, *views.span(builder, own)), builder.at)
                 )
         traits = [str(self.opening.detail), *["restricted"] * self.is_restricted]
+        traits += ["alone"] * self._has_few_long_items()
         traits += ["idempotent"] * (self.is_restricted and _is_idempotent(kernel, self.flow))
         opening = replace(self.opening, detail=" ".join(traits))
         self.host.emit_region(opening, Region((*spans, *body.body), body.yields))
         for emit in afterwards:
             emit()
         return ()
+
+    def _has_few_long_items(self) -> bool:
+        """As when a loop shares work out among threads, each of which should then get an item."""
+        extent, *others = self.opening.arguments[1:]
+        is_few = (
+            extent.value <= _FEW_ITEMS
+            if isinstance(extent, Constant)
+            else extent in self.host.answers
+        )
+        return is_few and not (others or self.kernel.group) and has_loops(walk(self.kernel.region))
 
     def _claims(self, slot: Slot) -> tuple[Operand, Operand]:
         shadows, group = self.host.shadows, self.kernel.group
