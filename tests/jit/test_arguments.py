@@ -110,6 +110,19 @@ def test_lists_of_arrays_and_objects(agrees_on_cpu):
     assert bodies == [Body(i + 0.5, 0.5) for i in range(2000)]
 
 
+def test_a_list_of_arrays_has_any_length(agrees):
+    @tr.jit
+    def scales(arrays):
+        for array in arrays:
+            array *= 2
+        return arrays[-1][1:]
+
+    agrees(scales, [np.ones(2)])
+    before = tr.stats().compiled
+    assert agrees(scales, [np.arange(2.0 + n % 3) for n in range(1100)]).tolist() == [2, 4]
+    assert tr.stats().compiled == before
+
+
 def test_changes_outlast_an_exception():
     @tr.jit
     def fails(body, items, table, x):

@@ -316,3 +316,35 @@ def test_patterns_stars_and_print(agrees_on_cpu, capsys):
     agrees_on_cpu(takes_apart, 5)
     theirs, ours = capsys.readouterr().out.splitlines()
     assert ours == theirs
+
+
+def follows_orders(orders, items, queue, table):
+    total = 0
+    for row in orders:
+        order, a, b = int(row[0]), int(row[1]), int(row[2])
+        if order < 3:
+            items.insert(a, b)
+            queue.append(a)
+            table[a, b % 3] = b
+        elif order == 3 and items:
+            total += items.pop(a % len(items)) + items[-1:].count(b)
+        elif order == 4:
+            items[a : a + b % 5] = items[b : b + 3]
+        elif order == 5:
+            queue.appendleft(b)
+        elif order == 6 and len(queue) > 1:
+            total += queue.popleft() - queue.pop()
+        elif order == 7:
+            total += table.pop((a, b % 3), 0)
+        elif order == 8 and table:
+            total += table.popitem()[1]
+        elif order == 9 and table:
+            del table[next(iter(table))]
+    return total
+
+
+def test_random_operations(agrees_on_cpu):
+    compiled, random = tr.jit(follows_orders), np.random.default_rng(1)
+    for spread in (3, 30, 3000):
+        orders = random.integers((0, -spread, -spread), (10, spread, spread), (4000, 3))
+        agrees_on_cpu(compiled, orders, [1, 2], collections.deque([3]), {(0, 0): 4})

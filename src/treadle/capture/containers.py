@@ -7,14 +7,15 @@ the number of their class or factory, if they need one, and then each part's opt
 import collections
 import enum
 import itertools
+import math
 import sys
 import types
-from collections.abc import Collection, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from treadle.capture.arrays import ELEMENT_TYPES
+from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, is_writable
 from treadle.capture.objects import slots_of
 
 Options: TypeAlias = tuple[tuple[Any, ...], ...]
@@ -29,6 +30,12 @@ SHORT = 16
 _NUMBERS = {bool: "bool", int: "int", float: "float", complex: "complex"}
 _NUMBERS |= {dtype.type: name for dtype, name in ELEMENT_TYPES.items()}
 _DEEPEST, _MOST_OPTIONS = 8, 8
+
+
+class Description(NamedTuple):
+    option: tuple[Any, ...]
+    named: Sequence[Any]  # the classes and factories, by their numbers
+    arrays: Sequence[Any]  # which are on one device
 
 
 class _IrregularError(Exception):
@@ -62,6 +69,7 @@ def has_only_fields(cls: type) -> bool:
 class _Describer:
     def __init__(self) -> None:
         self.named: list[Any] = []
+        self.arrays: list[Any] = []
         self.is_varied = False
 
     def _number_of(self, named: Any) -> int:
@@ -85,7 +93,8 @@ class _Describer:
             return [("number", _NUMBERS[cls])]
         if cls is types.NoneType:
             return [("none",)]
-        if cls is np.ndarray:
+        if cls is np.ndarray or issubclass(cls, DeviceArray):
+            self.arrays += items
             return sorted({*map(_of_array, items)})
         if issubclass(cls, tuple):
             if len(set(map(len, items))) > 1 or not (cls is tuple or hasattr(cls, "_fields")):
@@ -124,31 +133,34 @@ def _chained(groups: Iterable[Iterable[Any]]) -> list[Any]:
     return list(itertools.chain.from_iterable(groups))
 
 
-def _of_array(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
-    flags = array.flags
-    if array.dtype not in ELEMENT_TYPES or not (flags.aligned and flags.writeable):
+def _of_array(array: Any) -> tuple[Any, ...]:
+    dtype, shape, is_hosts = array.dtype, array.shape, type(array) is np.ndarray
+    if dtype not in ELEMENT_TYPES or not is_writable(array):
         raise _IrregularError
-    is_packed = (
-        array.strides[-1:] == (array.itemsize,) or array.shape[-1:] <= (1,) or not array.size
-    )
-    return ("array", array.dtype.name, array.ndim, is_packed)
+    if not (
+        array.flags.aligned
+        if is_hosts
+        else math.gcd(array._pointer, *array.strides) % dtype.itemsize == 0
+    ):
+        raise _IrregularError
+    is_packed = array.strides[-1:] == (dtype.itemsize,) or shape[-1:] <= (1,) or 0 in shape
+    return ("array", ELEMENT_TYPES[dtype], len(shape), is_packed, is_hosts)
 
 
-def describe(container: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
-    """Its option, and the classes and factories in that. None if it is better read item by item."""
+def describe(container: Any) -> Description | None:
+    """None if it is better read item by item."""
     if type(container) is list and len(classes := set(map(type, container))) == 1:
         if name := _NUMBERS.get(classes.pop()):  # The commonest case, quickly.
-            return ("list", None, (("number", name),)), []
+            return Description(("list", None, (("number", name),)), (), ())
     describer = _Describer()
     try:
         (option,) = describer.options((container,), 0)
     except _IrregularError:
         return None
     is_record = describer.is_varied and type(container) in (list, dict) and len(container) <= SHORT
-    return None if is_record else (option, describer.named)
-
-
-def has_arrays(description: Any) -> bool:
-    if not isinstance(description, tuple):
-        return False
-    return description[:1] == ("array",) or any(map(has_arrays, description))
+    is_scattered = len({getattr(array, "_device", None) for array in describer.arrays}) > 1
+    return (
+        None
+        if is_record or is_scattered
+        else Description(option, describer.named, describer.arrays)
+    )

@@ -153,7 +153,7 @@ def fingerprint(value: Any, constant: bool | None) -> Fingerprint:
         return _record("tuple", "plain" if type(value) is tuple else "named", len(value))
     if constant is None and containers.kind_of(type(value)):
         if found := containers.describe(value):
-            return ValueFingerprint("container", type(value).__name__, found[0])
+            return ValueFingerprint("container", type(value).__name__, found.option)
     if type(value) is list:
         return _record("list", "", len(value))
     if type(value) in _DICTS:

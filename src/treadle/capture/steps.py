@@ -91,6 +91,10 @@ def _entry(entries: dict[Any, Any], name: Any) -> Any:
     return next((value for key, value in entries.items() if entry_name(key) == name), MISSING)
 
 
+def _described(container: Any) -> containers.Description:
+    return containers.describe(container) or containers.Description((), (), ())
+
+
 def _const_field(cls: type, name: str) -> bool:
     for base in cls.__mro__:
         annotations = annotations_of(base)
@@ -214,7 +218,8 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "refusal": _refusal,
     "item": lambda items, n: items[n] if type(items) is list else tuple.__getitem__(items, n),
     "entry": _entry,
-    "class within": lambda container, n: (containers.describe(container) or ((), []))[1][n],
+    "class within": lambda container, n: _described(container).named[n],
+    "array within": lambda container, n: _described(container).arrays[n],
     "size": lambda array, axis: array.shape[axis],
     "unit stride": lambda array, axis: array.strides[axis] == array.dtype.itemsize,
     "longer than": lambda array, key: array.shape[key[0]] > key[1],  # an axis, and a length

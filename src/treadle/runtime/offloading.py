@@ -65,6 +65,9 @@ class OffloadedFunction(Program):
                 values[read] = device.upload(values[read])
         arrays = [values[read] for read in reads]
         written = [values[read] for read in self.interface.written if read in reads]
+        for read in (read for read in self.interface.reads if read.step == "array within"):
+            within = [array for _, array in arrays_in(values[read.parent])]
+            arrays, written = arrays + within, written + within
         with device.queue_for(self, arrays, written, values) as queue:
             session = Session(device, queue, self._kernels, arrays)
             words = ctypes.addressof(session.native), id(session)

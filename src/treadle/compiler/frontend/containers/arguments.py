@@ -82,6 +82,7 @@ class Given:
     mirrored: dict[int, Mutable] = field(default_factory=dict)
     replaced: dict[int, Reference] = field(default_factory=dict)  # flat lists that it changes
     fields: dict[tuple[int, str], Cell] = field(default_factory=dict)
+    placing: list[int] = field(default_factory=list)
     start_up: list[Statement] = field(default_factory=list)  # for the start of the function
     has_arrays: bool = False  # in what is copied, which may overlap any others
 
@@ -125,14 +126,17 @@ def opened(context: Context, read: int, binding: Binding, depth: int) -> Abstrac
     """A container that capture has described by its items."""
     recorder, given = context.recorder, given_of(context)
     description = recorder.reads[read].found.detail  # type: ignore[union-attr]
-    has_arrays = containers.has_arrays(description)
-    if read in forms.inference_of(context).closed or (has_arrays and context.job.is_offloaded):
+    arrays = cast(containers.Description, containers.describe(recorder.values[read])).arrays
+    are_hosts = any(isinstance(array, np.ndarray) for array in arrays[:1])
+    if read in forms.inference_of(context).closed or (are_hosts and context.job.is_offloaded):
         parent, step, key, *_ = recorder.reads[read]
         again = recorder.read(parent, step, key, False, pinned=True)
         return static_objects.value_of(context, again, binding, depth)
     if known := _known(context, read):
         return known
-    given.has_arrays |= has_arrays
+    given.has_arrays |= bool(arrays)
+    if arrays and not are_hosts:  # One of them says where the function is to run.
+        given.placing.append(recorder.read(read, "array within", 0, False))
     whole = StaticObject(recorder.values[read], read)
     pointer = _reference(context, "", None).pointer
     sample = _sample(context, whole, description, (read,))
@@ -164,7 +168,7 @@ def _sample(context: Context, whole: StaticObject, option: Any, site: Any) -> Ab
         parts = [Scalar(Value(elements.part_type(type)), weak) for _ in range(2)]
         return Complex(*parts) if type.kind == "c" else parts[0]
     if kind == "array":
-        name, rank, is_packed = rest
+        name, rank, is_packed, _ = rest
         type = elements.type_of(np.dtype(name))
         assert type is not None
         shape, strides = ([Value(INT64) for _ in range(rank)] for _ in range(2))
@@ -313,7 +317,7 @@ def take(context: Context) -> None:
     template = (
         *("method", "take", table.template(message), ("constant", numbers)),
         *(("tuple", *(message.argument(n) for n, _ in owners)), ("constant", (*dict(tables),))),
-        ("tuple", *map(message.argument, others)),
+        ("tuple", *map(message.argument, (*others, *given.placing))),
     )
     results = message.send(Action.CALL, Request(template), [POINTER] * len([*owners, *tables]))
     for (_, owner), pointer in zip(owners, results, strict=False):

@@ -135,13 +135,12 @@ class _Sequence:
 
     def copy(self: Any, /) -> Any:
         new = _append_all(self.new(), self, range(len(self)))
-        if isinstance(self, deque):
-            new.set_count(self.get_count())
+        new.set_count(self.get_count() * isinstance(self, deque))
         return new
 
     def insert(self: Any, position: int, item: Any, /) -> None:
         length = len(self)
-        if isinstance(self, deque) and self.get_count() == length + 1:
+        if self.get_count() == length + 1 and isinstance(self, deque):
             raise IndexError("deque already at its maximum size")
         position = min(max(position + length if position < 0 else position, 0), length)
         self.push(item)
