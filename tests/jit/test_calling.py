@@ -60,6 +60,26 @@ def test_a_function_has_no_items(asked):
         tr.jit(lambda x: x[asked()])(np.ones(3))
 
 
+def test_a_generator_is_refused_even_if_it_never_yields():
+    @tr.jit
+    def items(x):
+        if x.ndim > 1:
+            yield x[0]
+
+    with pytest.raises(tr.CompileError, match="a generator cannot be called from Python"):
+        items(np.ones(3))
+    assert tr.jit(lambda x: sum(row.sum() for row in items(x)))(np.ones((2, 3))) == 3
+
+
+def test_numbas_own_helpers():
+    numba = pytest.importorskip("numba")
+    sizes = tr.jit(lambda *arrays: sum(x.size for x in numba.literal_unroll(arrays)))
+    assert sizes(np.ones(2), np.ones((2, 3), int)) == 8
+    doubled = numba.vectorize(lambda x: 2 * x)
+    with pytest.raises(tr.CompileError, match=r"Use `np.vectorize`"):
+        tr.jit(lambda x: doubled(x))(np.ones(2))
+
+
 def test_what_cannot_compile_is_an_error_at_its_line():
     @tr.jit
     def read(x):

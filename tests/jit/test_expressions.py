@@ -113,3 +113,22 @@ def test_one_compilation_serves_all_sizes():
     for shape in [(1, 1), (2, 3), (5, 1), (0, 7), (500, 300)]:
         assert total(np.ones(shape), np.ones(shape)).tolist() == [2 * shape[0]] * shape[1]
     assert tr.stats().compiled == before
+
+
+def test_a_selection_that_is_only_stored_to(agrees):
+    def positive(x):
+        return x.copy() if len(x) < 2 else x[x > 0]
+
+    def count(x):
+        kept = positive(x)
+        kept[0] = 1
+        return len(kept)
+
+    agrees(count, RNG.normal(size=50))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_a_norm_whose_order_is_an_argument(agrees_on_cpu, dtype):
+    norms = tr.jit(lambda x, p: (np.linalg.norm(x[0], p), np.linalg.norm(x, ord=p, axis=1)))
+    for order in (2.0, 1.0, 0.0, np.inf, -np.inf, 3.0, 0.5, -1.0):
+        agrees_on_cpu(norms, RNG.integers(1, 9, (3, 5)).astype(dtype) - 10, order)

@@ -67,7 +67,7 @@ def call(
     if context.on_call and (taken := context.on_call(callee, arguments, keywords)) is not None:
         return taken
     if isinstance(callee, StaticObject) and callee.read is not None:
-        if remedies.is_numbas(callee.value):
+        if remedies.is_numbas(callee.value) or remedies.is_numbas(type(callee.value)):
             return _of_numba(context, callee, arguments)
         if isinstance(callee.value, Jitted):
             function = static_objects.follow(context, callee, "field", "__wrapped__") or NONE
@@ -208,6 +208,10 @@ def _of_numba(
         from treadle.compiler.frontend.host import libraries
 
         return libraries.call(context, callee, arguments, {})
+    if name == "literal_unroll" and len(arguments) == 1:  # A loop over a tuple always is.
+        return arguments[0]
+    if type(callee.value).__name__ == "DUFunc":
+        name = "vectorize"
     if name != "prange":
         context.fail(f"Numba's `{name}` cannot be called in a kernel", remedies.for_numba(name))
     return iteration.make_parallel_range(context, *arguments)

@@ -23,6 +23,7 @@ _FOR_NUMBA = {
     **{"blockDim": "tr.group_size()", "gridDim": "tr.extent()", "atomic": "array[index] += x"},
     **{"shared": "tr.shared(shape, dtype)", "local": "tr.private(shape, dtype)"},
     **{"pndindex": "for i in tr.prange(n)", "get_thread_id": "total[k] += x"},
+    "vectorize": "np.vectorize",
 }
 _BY_PACKAGE = {
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),

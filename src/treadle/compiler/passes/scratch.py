@@ -91,13 +91,14 @@ def drop_unread(kernel: Kernel, fills: Collection[Label]) -> Kernel:
         if value.type == POINTER
     }
     unread = {s.label: s for s in walk(kernel.region) if isinstance(s, Block) and s.label in fills}
+    made = {result for block in unread.values() for result in block.results}
 
     def pruned(region: Region) -> Region:
         kept = (s for s in region.body if not (isinstance(s, Block) and s.label in unread))
         return Region([with_regions(s, pruned) for s in kept], region.yields)
 
     def read_in(region: Region) -> set[Operand]:
-        """The pointers that it may load through, and the numbers that it uses."""
+        """The pointers that it may load through, and the numbers and results that it uses."""
         pointers: list[Operand] = []
         for statement in walk(region):
             if isinstance(statement, Load | Atomic):
@@ -106,7 +107,8 @@ def drop_unread(kernel: Kernel, fills: Collection[Label]) -> Kernel:
                 pointers += (each for each in statement.arguments if each.type == POINTER)
             elif isinstance(statement, Store) and statement.value.type == POINTER:
                 pointers.append(statement.value)
-        return reachable(pointers, sources).union(o for o in uses(region) if o.type != POINTER)
+        used = (each for each in uses(region) if each.type != POINTER or each in made)
+        return reachable(pointers, sources).union(used)
 
     gives = {
         label: {

@@ -1,6 +1,6 @@
 """Lowers the body of a `tr.jit` function."""
 
-from treadle.compiler.frontend import calls
+from treadle.compiler.frontend import calls, scopes
 from treadle.compiler.frontend.containers import arguments, fields
 from treadle.compiler.frontend.containers.forms import Inference
 from treadle.compiler.frontend.context import Context, Frame
@@ -24,6 +24,11 @@ def run(context: Context, frame: Frame) -> None:
     """Each `return` hands its own value to Python, so that none is joined with another."""
     host, body, at = context.host, list[Statement](), context.at
     assert host is not None
+    if scopes.is_generator(frame.definition):
+        context.fail(
+            "a generator cannot be called from Python",
+            "Return a list, or loop over the generator in another `tr.jit` function.",
+        )
     try:
         with context.appending_to(body):
             result = calls.run(context, frame)

@@ -195,7 +195,7 @@ def _norm(
         return calls.call(context, StaticObject(np.linalg.matrix_norm), (grid,), {"ord": ord})
     order = 2 if is_none(ord) else elements.real(context, ord, "the order of a norm").known
     if order is None:
-        context.fail("the order of a norm must be known at compile time")
+        return calls.routine(context, routines.norm_of_any_order, grid, ord, axis, keepdims)
     binary, kind = functools.partial(operators.binary, context), _inexact(grid)
 
     def reduce(

@@ -97,6 +97,15 @@ def root(total: Any, order: Any) -> Any:
     return length(total) if order > 1 and total == 0 else total ** (1 / order)
 
 
+def norm_of_any_order(x: Any, order: Any, axis: Any, keepdims: Any) -> Any:
+    """For an order that is known only at run time."""
+    for usual in (2, 1, 0, np.inf, -np.inf):
+        if order == usual:
+            return np.linalg.norm(x, usual, axis, keepdims)
+    powers = np.abs(x * 1.0) ** float(order)
+    return np.sum(powers, axis, keepdims=keepdims) ** (1 / float(order))
+
+
 def polynomial(coefficients: Any, x: Any) -> Any:
     total = 0
     for coefficient in coefficients:
