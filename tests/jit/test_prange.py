@@ -306,3 +306,51 @@ def test_numbas_prange_means_the_same():
         return parts
 
     np.testing.assert_allclose(tr.jit(by_threads)(X), by_threads(X))
+
+
+def own_arrays(n, k):
+    rows = [np.zeros(4) for _ in range(n)]
+    for i in prange(n):
+        rows[i][k[i] % 4] += i
+        rows[i][1:] += 1
+    return rows
+
+
+def own_elements(n, k):
+    grids = [np.zeros((n, 7)) for _ in range(k[0] + 2)]
+    for i in prange(1, n):
+        for grid in grids:
+            grid[i, k[i]] += i
+    return grids
+
+
+def shared_arrays(n, k):
+    rows, total = [np.zeros(4) for _ in range(k[0] + 2)], 0
+    for i in prange(n):
+        rows[i % 2][0] = rows[i % 2][0] / 2 + i
+        total += i
+    return rows, total
+
+
+def neighbouring_arrays(n, k):
+    rows = [np.ones(2) for _ in range(n)]
+    for i in prange(1, n):
+        rows[i][0] = rows[i - 1][0] + k[i]
+    return rows
+
+
+def counted_elements(n, k):
+    counts = [np.zeros(7) for _ in range(k[0] + 2)]
+    for i in prange(n):
+        counts[1][k[i]] += 1
+    return counts
+
+
+@pytest.mark.parametrize(
+    "function", [own_arrays, own_elements, shared_arrays, neighbouring_arrays, counted_elements]
+)
+def test_arrays_from_a_list_are_written_in_order_unless_each_has_its_own(function, agrees_on_cpu):
+    agrees_on_cpu(function, 1000, K)
+    launches = re.findall(r"launch.*# line (\d+)", tr.jit(function).compile_for("cpu", 9, K).ir)
+    is_parallel = str(function.__code__.co_firstlineno + 2) in launches
+    assert is_parallel == function.__name__.startswith("own")

@@ -79,6 +79,7 @@ class Layout(NamedTuple):
 # Among the traits in its `detail`: that it holds a user's code, which is a kernel's, whose items
 # depend on each other. With a group, its results go on with the group's numbers and local indices.
 USERS, KERNEL, WHOLE_GROUPS = "users", "kernel", "whole"
+IN_ORDER = "ordered"  # Its items may race unseen, so they run one after another.
 # These follow it. The first describes an array that a user's region may reach, by its pointer, item
 # size, offset, shape and strides. The second bounds the offsets of one that it accumulates in.
 VIEW, SPAN = "view", "span"

@@ -44,7 +44,7 @@ from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
-from treadle.compiler.requests import ITEMS, LAUNCH, SPAN, USERS, WHOLE_GROUPS
+from treadle.compiler.requests import IN_ORDER, ITEMS, LAUNCH, SPAN, USERS, WHOLE_GROUPS
 
 MOST_ITEMS = 1 << 56
 
@@ -103,7 +103,7 @@ def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
 
     def expanded(block: Block, opening: Effect) -> Sequence[Statement]:
         body = Region(block.region.body[1:], block.region.yields)
-        if not outliner.can_outline(opening, body):
+        if IN_ORDER in str(opening.detail).split() or not outliner.can_outline(opening, body):
             return [_nest(opening, body)]
         free, (indices, group) = set(free_values(body)), inputs_of(opening)
         buffers = tuple(b for b in host.buffers if b.pointer in free)

@@ -41,13 +41,14 @@ from treadle.compiler.passes.parallel_regions import Outliner, opening_of
 from treadle.compiler.passes.races import views
 from treadle.compiler.passes.races.accesses import Flow
 from treadle.compiler.passes.races.chunks import Chunks
+from treadle.compiler.passes.races.contained import may_race
 from treadle.compiler.passes.races.regions import UsersRegion, on_trust
 from treadle.compiler.passes.races.resolve import Launch, Resolved, resolve_races
 from treadle.compiler.passes.races.shadows import Shadows, moved, only_uses
 from treadle.compiler.passes.races.vetting import Vetting
 from treadle.compiler.passes.races.views import Origins, View
 from treadle.compiler.passes.simplify import simplify
-from treadle.compiler.requests import KERNEL, REQUEST, SPAN, USERS, VIEW, Request
+from treadle.compiler.requests import IN_ORDER, KERNEL, REQUEST, SPAN, USERS, VIEW, Request
 
 # What a size is taken to be, in choosing what a proof may assume.
 _SIZE = 1000
@@ -103,10 +104,12 @@ class _Host:
         described = [s for s in whole.body if isinstance(s, Effect) and s.operation == VIEW]
         body = Region(whole.body[1 + len(described) :], whole.yields)
         self.builder.at = opening.at
-        if self.outliner.can_outline(opening, body):
-            _Launch(self, opening, body, [*map(View.of, described)]).emit()
-        else:
-            self.emit_region(opening, body)
+        if not self.outliner.can_outline(opening, body):
+            return self.emit_region(opening, body)
+        launch = _Launch(self, opening, body, [*map(View.of, described)])
+        if launch.is_in_order:
+            return self.emit_region(replace(opening, detail=f"{opening.detail} {IN_ORDER}"), body)
+        return launch.emit()
 
     def emit_region(self, opening: Effect, body: Region) -> None:
         region = Region((opening, *body.body), body.yields)
@@ -120,7 +123,7 @@ class _Launch:
         self.host, self.builder, self.opening = host, host.builder, opening
         self.is_kernel = KERNEL in str(opening.detail).split()
         self.copies: dict[Operand, Sequence[Operand]] = {}  # the pointer and the shift of each
-        self.is_restricted = True
+        self.is_restricted, self.is_in_order = True, False
         while True:
             self.region = UsersRegion(host.kernel, host.lets, opening, body, arrays)
             self.kernel, self.flow = self._prepared()
@@ -136,6 +139,7 @@ class _Launch:
             eliminate_dead_statements(self.host.call.legalised(self.region.kernel))
         )
         flow = Flow(kernel)
+        self.is_in_order = kernel.group is None and may_race(flow)
         unknown = flow.written - self.region.views.keys() - flow.shared
         loose = {a.address.pointer for a in flow.accesses if not unknown.isdisjoint(a.arrays)}
         return kernel._replace(region=on_trust(kernel.region, loose)), flow

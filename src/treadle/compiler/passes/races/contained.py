@@ -1,0 +1,63 @@
+"""Arrays that a region takes out of a list or an object. Host code has no view of them to watch.
+
+Two are taken to be the same only if the same fields and lists may lead to them.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from treadle.compiler.ir.nodes import Constant, Operand, Store
+from treadle.compiler.ir.traversal import results
+from treadle.compiler.ir.types import POINTER
+from treadle.compiler.passes.polynomials import Polynomial
+from treadle.compiler.passes.races.accesses import Access, Flow
+from treadle.compiler.passes.races.subscripts import Subscripts
+
+# The loads that lead from a pointer to an array, and then an access to that.
+_Path = Sequence[Access]
+
+
+def may_race(flow: Flow) -> bool:
+    """Unless each item that stores to one has its own entry of a list, or its own subscript."""
+    loads: dict[Operand, Access] = {
+        value: a for a in flow.accesses for value in results(a.statement) if value.type == POINTER
+    }
+    if flow.written.isdisjoint(loads):
+        return False
+    subscripts = Subscripts(flow, lambda claim: False)
+
+    @functools.cache
+    def expanded(access: Access) -> list[Polynomial]:
+        subscripts.start(access.facts, set())
+        return [*map(subscripts.expand, access.address.indices)]
+
+    def are_own(first: _Path, second: _Path) -> bool:
+        """Whether, for each index of the region, both have a subscript that it alone moves."""
+        fixed = set[Operand]()
+        for ours, theirs in zip(first, second, strict=True):
+            for here, there in zip(expanded(ours), expanded(theirs), strict=False):
+                moving = [v for term in here.terms if flow.varying & {*term} for v in term]
+                fixed.update(moving if here == there and len(moving) == 1 else ())
+        return fixed >= {*flow.kernel.indices}
+
+    def paths_to(path: _Path) -> Iterator[_Path]:
+        for array in path[0].arrays:
+            if array in loads and loads[array] not in path:
+                yield from paths_to([loads[array], *path])
+            elif len(path) > 1 and (array in loads or array in flow.kernel.inputs):
+                yield path
+
+    paths = [path for access in flow.accesses for path in paths_to([access])]
+    stores = (p for p in paths if isinstance(p[-1].statement, Store) and not p[-1].address.sharing)
+    return any(_may_meet(s, other) and not are_own(s, other) for s in stores for other in paths)
+
+
+def _may_meet(first: _Path, second: _Path) -> bool:
+    if len(first) != len(second) or first[0].arrays.isdisjoint(second[0].arrays):
+        return False
+    for ours, theirs in zip(first[:-1], second[:-1], strict=True):
+        here, there = ((*a.address.indices, *a.address.strides) for a in (ours, theirs))
+        is_fixed = all(isinstance(each, Constant) for each in (*here, *there))
+        if is_fixed and ours.address.strides == theirs.address.strides and here != there:
+            return False
+    return True
