@@ -65,8 +65,8 @@ class OffloadedFunction(Program):
                 values[read] = device.upload(values[read])
         arrays = [values[read] for read in reads]
         written = [values[read] for read in self.interface.written if read in reads]
-        for read in (read for read in self.interface.reads if read.step == "array within"):
-            within = [array for _, array in arrays_in(values[read.parent])]
+        for owner in (each.parent for each in self.interface.reads if each.step == "array within"):
+            within = [array for _, array in arrays_in(values[owner])]
             arrays, written = arrays + within, written + within
         with device.queue_for(self, arrays, written, values) as queue:
             session = Session(device, queue, self._kernels, arrays)
