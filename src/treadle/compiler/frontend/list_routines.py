@@ -58,9 +58,10 @@ def count(items: Any, wanted: Any, /) -> int:
     return sum(1 for item in items if item == wanted)
 
 
-def index(items: Any, wanted: Any, /) -> int:
+def index(items: Any, wanted: Any, start: Any = None, stop: Any = None, /) -> int:
+    first, last, _ = slice_bounds(len(items), start, stop, None)
     for position, item in enumerate(items):
-        if item == wanted:
+        if (start is None or first <= position < last) and item == wanted:
             return position
     raise ValueError("the value is not in the list")
 

@@ -38,6 +38,23 @@ def as_array(items: Any, rank: int, dtype: Any) -> Any:
     return result
 
 
+def _flatten(numbers: Any, items: Any, shape: Any, dtype: Any) -> None:
+    if len(items) != shape[0]:
+        raise ValueError(_RAGGED)
+    for item in items:
+        if len(shape) == 1:
+            numbers.append(dtype(item))
+        else:
+            _flatten(numbers, item, shape[1:], dtype)
+
+
+def uploaded(items: Any, rank: int, dtype: Any, numbers: Any, upload: Any) -> Any:
+    """The same by one copy to an accelerator, of the list `numbers`, which starts empty."""
+    shape = _shape(items, rank)
+    _flatten(numbers, items, shape, dtype)
+    return upload(numbers).reshape(shape)
+
+
 def _joined(arrays: Any, axis: int, prepared: Any) -> Any:
     if not arrays:
         raise ValueError(_NOTHING)

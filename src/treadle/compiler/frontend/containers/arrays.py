@@ -7,12 +7,14 @@ import numpy as np
 from treadle.compiler.frontend import calls, elements
 from treadle.compiler.frontend.containers import array_routines, buffers
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import memory
+from treadle.compiler.frontend.host import memory, requests
 from treadle.compiler.frontend.static_arrays import dtypes
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Complex,
+    Method,
+    NONE,
     Reference,
     Scalar,
     StaticObject,
@@ -66,8 +68,22 @@ def as_array(context: Context, aval: AbstractValue) -> AbstractValue:
     kinds: list[Kind] = []
     rank = _rank(context, aval, kinds)
     type_ = dtypes.result_type(kinds, False) if kinds else FLOAT64
-    given = literal(rank), StaticObject(elements.numpy_dtype(type_))
-    return calls.routine(context, array_routines.as_array, aval, *given)
+    dtype = StaticObject(elements.numpy_dtype(type_).type)
+    if not context.job.is_offloaded or _has_arrays(aval) or type_ == elements.COMPLEX64:
+        return calls.routine(context, array_routines.as_array, aval, literal(rank), dtype)
+
+    def upload(context: Context, numbers: AbstractValue) -> AbstractValue:
+        given = StaticObject(np.array), (numbers, dtype), {}
+        return requests.call(context, *given, [(type_, 1)], ends_lists=True)[0]
+
+    rest = buffers.empty(context, "list"), Method(upload)
+    return calls.routine(context, array_routines.uploaded, aval, literal(rank), dtype, *rest)
+
+
+def _has_arrays(aval: AbstractValue) -> bool:
+    if isinstance(aval, Reference):
+        return _has_arrays(buffers.item_of(aval).phi or NONE)
+    return isinstance(aval, Array) or any(map(_has_arrays, aval.children()))
 
 
 def call(

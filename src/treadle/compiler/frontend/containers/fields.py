@@ -103,7 +103,7 @@ def prepare(context: Context) -> None:
         context.emit(Let(given.leaves, "convert", (block,), context.at))
     context.body += given.start_up
     for number, (read, owner) in enumerate(given.replaced.items(), len(given.fields)):
-        (message := requests.Message(context, is_result=True)).template(owner)
+        (message := requests.Message(context, ends_lists=True)).template(owner)
         _store(context, _WORDS * number, [message.address_of(read), integer(0), *message.words])
     for number, (read, name) in enumerate(given.fields):
         host.names.append(name)

@@ -63,11 +63,11 @@ class Named(AbstractValue):
 class Message:
     """The words of one request's leaves."""
 
-    def __init__(self, context: Context, is_result: bool = False) -> None:
+    def __init__(self, context: Context, ends_lists: bool = False) -> None:
         assert context.host is not None
         self._context, self._host = context, context.host
         self.words: list[Operand] = []
-        self.is_result = is_result
+        self.ends_lists = ends_lists  # whether its lists are never used again, as a result's are not
 
     def template(self, aval: AbstractValue) -> Template:
         """Add a value's leaves. It must have one form: see `for_each_form`."""
@@ -129,7 +129,7 @@ class Message:
     def _container(self, owner: Reference) -> Template:
         from treadle.compiler.frontend.containers.layouts import Layouts, plan_of
 
-        if self.is_result and (plan := plan_of(self._context, owner, {owner.pointer: 0}, 0)):
+        if self.ends_lists and (plan := plan_of(self._context, owner, {owner.pointer: 0}, 0)):
             if len(plan) < 256:
                 self.words += (integer(plan[0]), owner.pointer, *map(integer, plan[2:]))
                 return LEAF
@@ -292,7 +292,7 @@ def give_back(context: Context, result: AbstractValue) -> NoReturn:
     assert host is not None
 
     def send(result: AbstractValue) -> AbstractValue:
-        message = Message(context, is_result=True)
+        message = Message(context, ends_lists=True)
         template, action = message.template(result), Action.RETURN
         if template == LEAF:
             action = Action.RETURN_LEAF
@@ -324,6 +324,7 @@ def call(
     keywords: Mapping[str, AbstractValue],
     answers: Sequence[tuple[Type, int]] = (),
     stays: bool = False,
+    ends_lists: bool = False,
 ) -> Sequence[AbstractValue]:
     """Have Python make a call. `answers` are its results' types and ranks, as in `Request`.
 
@@ -331,7 +332,7 @@ def call(
     """
     if answers:
         memory.call_runtime(context, COLLECT, (integer(0), integer(0)))
-    message = Message(context)
+    message = Message(context, ends_lists)
     given = message.template(Tuple((function, Tuple(tuple(arguments)), Dict(dict(keywords)))))
     given += (message.session(),) if context.job.is_offloaded and not stays else ()
     caught = [(cls, handler) for handler in context.handlers for cls in handler.classes]
