@@ -64,7 +64,17 @@ def is_edited(n):
     a[2:4] = [9, 9, 9]
     a.remove(9)
     a.reverse()
-    return a, popped, a[::-2], [0, *a[:2]] + a[-2:] * 2, a.index(9), a.index(7, 1, 20), a is b, a == b[:], 9 in a
+    return (
+        a,
+        popped,
+        a[::-2],
+        [0, *a[:2]] + a[-2:] * 2,
+        a.index(9),
+        a.index(7, 1, 20),
+        a is b,
+        a == b[:],
+        9 in a,
+    )
 
 
 def is_sorted(x, keys):

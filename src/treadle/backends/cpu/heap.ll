@@ -495,7 +495,9 @@ test:
   br i1 %dead, label %look, label %keep
 keep:
   %scaled = mul i64 %hash, %size
-  %home = lshr i64 %scaled, 31
+  %run = lshr i64 %scaled, 31
+  %within = and i64 %hash, 7
+  %home = add i64 %run, %within
   %stays = icmp eq i64 %kept, %n
   br i1 %stays, label %search, label %shift
 shift:

@@ -10,11 +10,11 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import memory, requests
 from treadle.compiler.frontend.static_arrays import dtypes
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
     Complex,
     Method,
-    NONE,
     Reference,
     Scalar,
     StaticObject,

@@ -121,7 +121,7 @@ def _word_of(context: Context, key: AbstractValue) -> Operand:
             total: Operand = constant(UINT64, len(items))
             for item in items:
                 total = let("add", _mixed(context, total), _word_of(context, item))
-            return total
+            return let("shl", total, constant(UINT64, 3))  # Tuples have no neighbours.
         case TaggedUnion() as choice:
             each = flow.for_each_alternative(
                 context, choice, lambda o: Scalar(_word_of(context, o))
@@ -137,10 +137,14 @@ def _word_of(context: Context, key: AbstractValue) -> Operand:
 
 
 def _hash(context: Context, _: Reference, key: AbstractValue, /) -> AbstractValue:
-    """Of 31 bits, by Fibonacci hashing."""
-    mixed = _mixed(context, _word_of(context, key))
-    high = context.let("shr", mixed, constant(UINT64, 33))
-    return Scalar(context.let("convert", high, type=INT64))
+    """Of 31 bits, by Fibonacci hashing. The lowest three stay, so neighbours share cache lines."""
+    word = _word_of(context, key)
+
+    def let(operation: str, operand: Operand, number: int) -> Operand:
+        return context.let(operation, operand, constant(UINT64, number))
+
+    high = let("and", let("shr", _mixed(context, let("shr", word, 3)), 33), -8)
+    return Scalar(context.let("convert", context.let("or", high, let("and", word, 7)), type=INT64))
 
 
 def _lacks(context: Context, _: Reference, key: AbstractValue, /) -> AbstractValue:

@@ -2,7 +2,7 @@
 
 A table's `entries` are each key's hash and the key, in the order of their insertion, and a dict's
 `contents` are the values. A dead entry's hash is -1. The `slots` are searched by linear probing,
-from where the hash's high bits say. At most half are taken: each has a hash, and below that
+from the hash's home. At most half are taken: each has a hash, and below that
 the number of its entry from 1.
 """
 
@@ -15,13 +15,17 @@ ROUNDING = "written"
 _SETS: Any = (set, frozenset, type({}.keys()))
 
 
+def _home(code: Any, mask: Any) -> Any:
+    return (code * (mask + 1) >> 31) + (code & 7) & mask
+
+
 def _find(table: Any, key: Any, code: Any) -> tuple[Any, Any]:
     """The place of a key's slot and its entry, or else the free place for it and -1."""
     slots, absent = table.slots, np.int64(-1)
     mask = np.int64(len(slots)) - 1
     if mask < 0:
         return absent, absent
-    place = code * (mask + 1) >> 31
+    place = _home(code, mask)
     while word := slots.at(place):
         if word >> 32 == code:
             entry = (word & 0xFFFFFFFF) - 1
@@ -58,7 +62,7 @@ def _remove(table: Any, hole: Any, entry: Any) -> None:
     table.contents.resize(end)
     place = (hole + 1) & mask
     while word := slots.at(place):
-        if (place - ((word >> 32) * (mask + 1) >> 31)) & mask >= (place - hole) & mask:
+        if (place - _home(word >> 32, mask)) & mask >= (place - hole) & mask:
             slots.put(hole, word)
             hole = place
         place = (place + 1) & mask

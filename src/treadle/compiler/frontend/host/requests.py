@@ -67,7 +67,9 @@ class Message:
         assert context.host is not None
         self._context, self._host = context, context.host
         self.words: list[Operand] = []
-        self.ends_lists = ends_lists  # whether its lists are never used again, as a result's are not
+        self.ends_lists = (
+            ends_lists  # whether its lists are never used again, as a result's are not
+        )
 
     def template(self, aval: AbstractValue) -> Template:
         """Add a value's leaves. It must have one form: see `for_each_form`."""
