@@ -73,8 +73,8 @@ def as_array(context: Context, aval: AbstractValue) -> AbstractValue:
         return calls.routine(context, array_routines.as_array, aval, literal(rank), dtype)
 
     def upload(context: Context, numbers: AbstractValue) -> AbstractValue:
-        given = StaticObject(np.array), (numbers, dtype), {}
-        return requests.call(context, *given, [(type_, 1)], ends_lists=True)[0]
+        given = StaticObject(np.array), (numbers, dtype)
+        return requests.call(context, *given, {}, [(type_, 1)], ends_lists=True)[0]
 
     rest = buffers.empty(context, "list"), Method(upload)
     return calls.routine(context, array_routines.uploaded, aval, literal(rank), dtype, *rest)
