@@ -1,6 +1,7 @@
 """A `tr.jit` function as an object: its calls, its cache, its tools and its memory."""
 
 import concurrent.futures
+import itertools
 import json
 import pickle
 import sys
@@ -215,3 +216,31 @@ def test_show_reports_each_line(tmp_path):
     assert lanes["u[1:-1] = (u[:-2] + u[2:]) / 2"] >= 8 and lanes["for _ in range(steps):"] == 1
     assert cpu["launches"] >= 3 and gpu["launches"] >= 3
     assert "host code, and " in project.treadle("show", "main.py")
+
+
+def differences(x, axis, times, scale):
+    if axis < 0:
+        axis += x.ndim
+    later, earlier = [slice(None)] * x.ndim, [slice(None)] * x.ndim
+    later[axis], earlier[axis] = slice(1, None), slice(None, -1)
+    return (x[tuple(later)] - x[tuple(earlier)]).sum(axis=axis) * scale + np.arange(times).sum()
+
+
+def test_only_the_integers_that_must_be_are_compiled_in(agrees_on_cpu):
+    compiled, x = tr.jit(differences), np.arange(24.0).reshape(2, 3, 4) ** 2
+    for axis in (0, -1, 1):
+        agrees_on_cpu(compiled, x, axis, 2, 3)
+    before = tr.stats().compiled
+    for axis, times in itertools.product((0, -1, 1), (5, 6, 5000)):
+        agrees_on_cpu(compiled, x, axis, times, times + 1)
+    assert tr.stats().compiled == before
+
+
+def test_a_loop_over_axes_is_unrolled(agrees):
+    def laplacian(u, order, keep):
+        total = np.zeros_like(u)
+        for axis in range(u.ndim):
+            total += np.roll(u, 1, axis) + np.roll(u, -1, axis) - 2 * u
+        return total.transpose(order).max(axis=0, keepdims=keep)
+
+    agrees(laplacian, np.arange(24.0).reshape(2, 3, 4) ** 2, (2, 0, 1), True)

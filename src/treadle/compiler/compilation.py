@@ -184,13 +184,22 @@ def _lower(
     names: list[str],
     changing: set[Path],
     assuming: bool,
+    unrolls: bool | None = None,
 ) -> tuple[Lowered, Recorder]:
     """Run the front end, compiling in again each changing number that fixes a type or a shape."""
+    if job.options.is_function and unrolls is None:
+        from treadle.compiler.frontend.host.specialising import with_what_is_needed
+
+        def attempt(job: Job, unrolls: bool) -> tuple[Lowered, Recorder]:
+            return _lower(job, backend, roots, names, {*changing}, assuming, unrolls)
+
+        return with_what_is_needed(attempt, job, roots[1:])
     while True:
         recorder = Recorder(roots, changing)
         try:
             overrides = backend.overrides(job.target)
-            return lower(job, recorder, names, overrides, assuming=assuming), recorder
+            found = lower(job, recorder, names, overrides, assuming=assuming, unrolls=bool(unrolls))
+            return found, recorder
         except MustBeConstant as needed:
             pinned: Collection[int] = needed.reads
         except CompileError:

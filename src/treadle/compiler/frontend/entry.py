@@ -70,6 +70,7 @@ def lower(
     in_memory: frozenset[tuple[int, ...]] = frozenset(),
     compiled_in: frozenset[tuple[int, int]] = frozenset(),
     inference: "Inference | None" = None,
+    unrolls: bool = False,
 ) -> Lowered:
     """Typed IR for a job. `names` are those of the function and its parameters.
 
@@ -97,7 +98,7 @@ def lower(
     if job.options.is_function:
         from treadle.compiler.frontend.host import entry
 
-        entry.begin(context, inference)
+        entry.begin(context, inference, unrolls)
     for position, is_const in enumerate(job.constants, 1):
         frame.variables[names[position]] = static_objects.argument(context, position, is_const)
     if STARTS in frame.variables:

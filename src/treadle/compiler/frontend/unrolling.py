@@ -7,12 +7,15 @@ from treadle.compiler.frontend import iteration, scopes
 from treadle.compiler.frontend.context import Context, Variables
 from treadle.compiler.frontend.values import OUTSIDE, AbstractValue, Compound, List
 
-_MOST_TURNS, _FEW_TURNS = 32, 8
+_MOST_TURNS, _FEW_TURNS, _MOST_NESTED = 32, 8, 2
 
 
 def for_lists(context: Context, loop: ast.For, iterable: AbstractValue) -> AbstractValue:
     """The iterable of a loop, marked if the loop is to be unrolled."""
     is_range = isinstance(iterable, Compound) and iterable.kind == "range"
+    if is_range and context.host and context.host.inference.unrolls and not context.frame.library:
+        if len(context.turns) < _MOST_NESTED:
+            return iteration.unrolled_if_short(context, iterable, _FEW_TURNS)
     if is_range and any(_is_outside_list(context, name) for name in _subscripted(loop)):
         return iteration.unrolled_if_short(context, iterable, _MOST_TURNS)
     if _always_appends(context.frame.variables, loop):

@@ -159,7 +159,8 @@ class Inference:
 
     context: Context
 
-    def __init__(self) -> None:
+    def __init__(self, unrolls: bool = False) -> None:
+        self.unrolls = unrolls  # whether short loops over ranges are to be
         self.passes, self.is_stale = 0, False
         self.on_heap: set[Hashable] = set()  # sites
         # The `prange` loops whose iterations use a heap, and those that need the host's.

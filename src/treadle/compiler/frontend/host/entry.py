@@ -11,9 +11,9 @@ from treadle.compiler.ir.nodes import Block, Region, Statement
 from treadle.errors import CompileError
 
 
-def begin(context: Context, inference: Inference | None) -> None:
+def begin(context: Context, inference: Inference | None, unrolls: bool) -> None:
     """Before the arguments are read. `inference` is what earlier passes have found."""
-    context.host = Host(inference or Inference(), arguments.Given())
+    context.host = Host(inference or Inference(unrolls), arguments.Given())
     context.on_host = context.follows_numpy = True
     context.host.inference.begin(context)
     arguments.begin(context)

@@ -183,7 +183,8 @@ def _real_part(array: Any) -> Any:
 
 
 def _answer(context: Context, function: Any, part: Any) -> tuple[Any, int]:
-    type = elements.type_of(np.asarray(part).dtype)
+    is_numeric = isinstance(part, np.ndarray | np.generic | int | float | complex)
+    type = elements.type_of(np.asarray(part).dtype) if is_numeric else None
     if type is None or type.kind == "V":
         context.fail(f"`{function.__name__}` gives a result that compiled code cannot hold")
     return type, part.ndim if isinstance(part, np.ndarray) else -1
