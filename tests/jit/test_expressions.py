@@ -132,3 +132,14 @@ def test_a_norm_whose_order_is_an_argument(agrees_on_cpu, dtype):
     norms = tr.jit(lambda x, p: (np.linalg.norm(x[0], p), np.linalg.norm(x, ord=p, axis=1)))
     for order in (2.0, 1.0, 0.0, np.inf, -np.inf, 3.0, 0.5, -1.0):
         agrees_on_cpu(norms, RNG.integers(1, 9, (3, 5)).astype(dtype) - 10, order)
+
+
+def test_numpys_looser_arguments(agrees):
+    def loose(x):
+        row = np.array(x[0], copy=None, ndmin=2)
+        row[0, 1] = np.inf
+        np.nan_to_num(x, copy=False, posinf=7)
+        shifted = x[1] + range(np.size(x, 1)), np.sqrt(range(np.size(x, axis=0)))
+        return row, shifted, np.linalg.norm(x[1, 0] - 2)
+
+    agrees(loose, RNG.random((3, 5)))

@@ -311,8 +311,9 @@ def test_numbas_prange_means_the_same():
 def own_arrays(n, k):
     rows = [np.zeros(4) for _ in range(n)]
     for i in prange(n):
-        rows[i][k[i] % 4] += i
-        rows[i][1:] += 1
+        with tr.owned():
+            rows[i][k[i] % 4] += i
+            rows[i][1:] += 1
     return rows
 
 
@@ -354,3 +355,14 @@ def test_arrays_from_a_list_are_written_in_order_unless_each_has_its_own(functio
     launches = re.findall(r"launch.*# line (\d+)", tr.jit(function).compile_for("cpu", 9, K).ir)
     is_parallel = str(function.__code__.co_firstlineno + 2) in launches
     assert is_parallel == function.__name__.startswith("own")
+
+
+def test_a_list_may_hold_one_array_many_times(agrees_on_cpu):
+    def smooth(n):
+        rows = [np.ones(40)] * n
+        for i in prange(n):
+            for j in range(40):
+                rows[i][j] = rows[i][j] * 0.999 + i
+        return rows[0]
+
+    agrees_on_cpu(smooth, 3000)

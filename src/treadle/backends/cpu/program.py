@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from treadle.runtime.shadows import Shadows
     from treadle.runtime.stubs.guards import Guards
 
-# The vector operations in a microsecond or two: less than this is not worth another thread. A launch
-# of fewer grains than `_WORTH_SHARING` stays on the caller's.
+# The vector operations in a microsecond or two: less than this is not worth another thread.
+# A launch of fewer grains than `_WORTH_SHARING` stays on the caller's.
 _GRAIN, _WORTH_SHARING = 1 << 13, 4
 # Enough chunks that a slow one near the end leaves the other threads little idle time.
 _CHUNKS_PER_THREAD = 64

@@ -35,6 +35,7 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Closure,
+    Compound,
     Dict,
     Method,
     Partial,
@@ -166,6 +167,12 @@ def _of_numpy(
         from treadle.compiler.frontend.static_arrays import keywords as options
 
         found = options.call(context, function.value, arguments, keywords)
+    if not found and context.follows_numpy and isinstance(function.value, np.ufunc):
+        given = [
+            operators.for_numpy(context, a) if isinstance(a, Compound) else a for a in arguments
+        ]
+        if any(new is not old for new, old in zip(given, arguments, strict=True)):
+            return call(context, function, given, keywords)
     if not found and any(isinstance(aval, Stack) for aval in arguments):
         return _on_lists(context, function, arguments, keywords)
     return found

@@ -80,6 +80,8 @@ def for_numpy(context: Context, aval: AbstractValue) -> AbstractValue:
         from treadle.compiler.frontend.containers import arrays
 
         return arrays.as_array(context, aval)
+    if context.follows_numpy and isinstance(aval, Compound) and aval.kind == "range":
+        return calls.call(context, StaticObject(np.arange), aval.arguments)
     if not isinstance(aval, Stack):
         return aval
     from treadle.compiler.frontend import lists

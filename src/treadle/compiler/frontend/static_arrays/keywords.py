@@ -9,12 +9,14 @@ from treadle.compiler.frontend import builtins, calls, elements, flow, heap, ite
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import layouts, mutation, striding, vectors
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
     StaticObject,
     Tuple,
     Vector,
     is_none,
+    literal,
     text_of,
 )
 
@@ -75,7 +77,17 @@ def call(
         copy = keywords["copy"]
         copies = not is_none(copy) and operators.known_integer(context, copy, "`copy`")
         own = np.astype if function is np.astype else np.array
+        if "ndmin" in keywords and not copies:
+            made = run(np.asarray, *arguments[:1], *arguments[1:] or [keywords.get("dtype", NONE)])
+            wanted = operators.known_integer(context, keywords["ndmin"], "`ndmin`")
+            spare = tuple(map(literal, range(wanted - len(vectors.sizes_of(made)))))
+            return run(np.expand_dims, made, Tuple(spare)) if spare else made
         return run(own if copies else np.asarray, *arguments, without="copy")
+    if "copy" in keywords and function is np.nan_to_num:
+        result = run(function, *arguments, without="copy")
+        in_place = not operators.known_integer(context, keywords["copy"], "`copy`")
+        is_array = bool(vectors.sizes_of(result))
+        return stored(context, result, arguments[0]) if in_place and is_array else result
     return None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import attributes, calls, elements, operators
+from treadle.compiler.frontend import attributes, calls, elements, operators, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import routines, vectors
@@ -173,7 +173,11 @@ def _nan_to_number(
 
 def _property(name: str, of_number: AbstractValue) -> None:
     @handles(getattr(np, name))
-    def handler(context: Context, a: AbstractValue) -> AbstractValue:
+    def handler(context: Context, a: AbstractValue, axis: AbstractValue = NONE) -> AbstractValue:
+        if not is_none(axis):
+            if name != "size":
+                context.fail(f"`np.{name}` takes no axis")
+            return subscripts.get(context, calls.call(context, StaticObject(np.shape), (a,)), axis)
         if isinstance(a, Scalar | Complex):
             return of_number
         if name == "ndim" and isinstance(a, Tuple):  # Its items need not be made into an array.

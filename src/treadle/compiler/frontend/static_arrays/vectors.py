@@ -32,6 +32,7 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Complex,
+    Compound,
     Number,
     Reference,
     Scalar,
@@ -335,7 +336,7 @@ def operand(context: Context, aval: AbstractValue) -> AbstractValue:
     """A value as NumPy takes it: tuples and lists turn into vectors."""
     if isinstance(aval, Array) and aval.dtype.kind == "V":
         context.fail(f"cannot compute with {aval.describe()}", "Select one of its fields.")
-    if isinstance(aval, Reference):
+    if isinstance(aval, Reference | Compound):
         return operators.for_numpy(context, aval)
     return (
         duplicate(context, aval)

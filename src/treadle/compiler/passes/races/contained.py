@@ -18,7 +18,7 @@ _Path = Sequence[Access]
 
 
 def may_race(flow: Flow) -> bool:
-    """Unless each item that stores to one has its own entry of a list, or its own subscript."""
+    """Unless each item that stores to one has its own subscript. A list may hold an array twice."""
     loads: dict[Operand, Access] = {
         value: a for a in flow.accesses for value in results(a.statement) if value.type == POINTER
     }
@@ -34,10 +34,9 @@ def may_race(flow: Flow) -> bool:
     def are_own(first: _Path, second: _Path) -> bool:
         """Whether, for each index of the region, both have a subscript that it alone moves."""
         fixed = set[Operand]()
-        for ours, theirs in zip(first, second, strict=True):
-            for here, there in zip(expanded(ours), expanded(theirs), strict=False):
-                moving = [v for term in here.terms if flow.varying & {*term} for v in term]
-                fixed.update(moving if here == there and len(moving) == 1 else ())
+        for here, there in zip(expanded(first[-1]), expanded(second[-1]), strict=False):
+            moving = [v for term in here.terms if flow.varying & {*term} for v in term]
+            fixed.update(moving if here == there and len(moving) == 1 else ())
         return fixed >= {*flow.kernel.indices}
 
     def paths_to(path: _Path) -> Iterator[_Path]:
