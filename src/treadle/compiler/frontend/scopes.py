@@ -14,6 +14,7 @@ from treadle.compiler.frontend.definite_assignment import read_while_unset
 from treadle.compiler.frontend.values import (
     UNSET,
     AbstractValue,
+    Array,
     Cell,
     Closure,
     DeferredError,
@@ -218,6 +219,8 @@ def seal(context: Context, aval: AbstractValue) -> AbstractValue:
     def sealed(aval: AbstractValue, depth: int = 0) -> AbstractValue:
         if depth > 16:
             return DeferredError("a function that refers to itself cannot be returned", "")
+        if isinstance(aval, Array) and context.host:  # Fusion knows it by its identity.
+            return aval
         if isinstance(aval, Mutable):
             if aval.first not in seen:
                 seen.add(aval.first)

@@ -30,6 +30,16 @@ def is_offloaded() -> Any:
 
 
 @intrinsic
+def follows_numpy() -> Any:
+    """Whether this is any part of a `tr.jit` function, where results have NumPy's types."""
+
+
+@intrinsic
+def in_function_on_cpu() -> Any:
+    """Whether it is, and that function was called to run on a CPU."""
+
+
+@intrinsic
 def on_elements(ufunc: Any, *numbers: Any) -> Any:
     """What a ufunc gives for these numbers as elements of arrays."""
 
@@ -121,7 +131,7 @@ def with_axis(a: Any, axis: Any) -> tuple[Any, int]:
     """An array and one of its axes. None stands for the only axis of the flattened array."""
     array = np.atleast_1d(a)
     if axis is None:
-        return (array if array.ndim == 1 else array.flatten()), 0
+        return (array if array.ndim == 1 else array.ravel() if on_host() else array.flatten()), 0
     return array, axis_of(array.ndim, axis)
 
 

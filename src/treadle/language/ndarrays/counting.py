@@ -11,6 +11,7 @@ from treadle.language.ndarrays.basis import (
     is_inexact,
     is_offloaded,
     on_elements,
+    follows_numpy,
     on_host,
     refuse,
     steps,
@@ -107,7 +108,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Any:
     if shares is not None and len(shares) != len(bins):
         raise ValueError("np.bincount needs one weight for each element")
     size = minlength
-    if on_host():
+    if follows_numpy():
         size = 0 if minlength is None else minlength
         # As unsigned numbers, negative ones are the greatest.
         most = np.int64(bins.astype(np.uint64).max()) if len(bins) else np.int64(0)
@@ -131,7 +132,7 @@ def _edges(data: Any, bins: Any, span: Any, dtype: Any) -> Any:
         refuse("here a histogram takes a number of bins or their edges, and no rule's name")
     if np.ndim(bins):
         edges = np.array(bins)
-        if len(edges) < 1 + (not on_host()) or np.any(edges[:-1] > edges[1:]):
+        if len(edges) < 1 + (not follows_numpy()) or np.any(edges[:-1] > edges[1:]):
             raise ValueError("a histogram needs at least one bin, and edges that increase")
         return edges
     if span is not None:
@@ -143,7 +144,7 @@ def _edges(data: Any, bins: Any, span: Any, dtype: Any) -> Any:
     if bins < 1 or not (-math.inf < low <= high < math.inf):
         raise ValueError("a histogram needs at least one bin, and finite edges that increase")
     edges = np.linspace(low - (low == high) / 2, high + (low == high) / 2, bins + 1)
-    return edges.astype(dtype) if on_host() else edges
+    return edges.astype(dtype) if follows_numpy() else edges
 
 
 def _finder(edges: Any, is_even: bool) -> Any:
@@ -165,40 +166,36 @@ def _finder(edges: Any, is_even: bool) -> Any:
     return find
 
 
-def _line(a: Any) -> Any:
-    return np.ravel(a) if on_host() else with_axis(a, None)[0]
-
-
 def _counted(size: Any, count: Any, place: Any, weights: Any) -> Any:
     if weights is None:
         return _binned(size, np.int64, count, lambda k: (place(k), 1))
-    shares = _line(weights)
+    shares = with_axis(weights, None)[0]
     if len(shares) != count:
         raise ValueError("weights should have the same shape as a.")
     dtype = np.result_type(shares, np.float64) if is_inexact(shares) else np.int64
     return _binned(
-        size, dtype if on_host() else shares.dtype, count, lambda k: (place(k), shares[k])
+        size, dtype if follows_numpy() else shares.dtype, count, lambda k: (place(k), shares[k])
     )
 
 
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    data = _line(a)
+    data = with_axis(a, None)[0]
     return _edges(data, bins, range, data.dtype if is_inexact(data) else np.float64)
 
 
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    data = _line(a)
+    data = with_axis(a, None)[0]
     edges = histogram_bin_edges(data, bins, range)
     find = _finder(edges, np.ndim(bins) == 0)
     counts = _counted(len(edges) - 1, len(data), lambda k: find(data[k]), weights)
-    if weights is not None and on_host():
+    if weights is not None and follows_numpy():
         counts = np.asarray(counts, np.asarray(weights).dtype)
     if not density:
         return counts, edges
     return counts / np.asarray(
-        np.diff(edges), np.float64 if on_host() else None
+        np.diff(edges), np.float64 if follows_numpy() else None
     ) / counts.sum(), edges
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from treadle.language.ndarrays.basis import (
     along,
     known,
-    on_host,
+    follows_numpy,
     refuse,
     tabulate,
     with_axis,
@@ -37,7 +37,7 @@ def _inserted(a: Any, n: int, given: Any, values: Any) -> Any:
 
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     a, n = with_axis(arr, axis)
-    if np.ndim(obj) and on_host():
+    if np.ndim(obj) and follows_numpy():
         return _inserted(a, n, np.asarray(obj), values)
     if np.ndim(obj):
         refuse("in a kernel, `np.insert` takes one position")
@@ -153,7 +153,7 @@ def _spelled_out(item: Any) -> Any:
 
 def joined_by_rows(*items: Any) -> Any:
     parts = [_spelled_out(item) for item in items]
-    if not on_host():
+    if not follows_numpy():
         return np.concatenate(parts)
     kinds = [item if np.isscalar(item) else part for item, part in zip(items, parts, strict=True)]
     return np.concatenate([np.asarray(part, np.result_type(*kinds)) for part in parts])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.language.ndarrays.basis import on_host, refuse, steps
+from treadle.language.ndarrays.basis import follows_numpy, refuse, steps
 from treadle.language.ndarrays.factorisations import adjoint, orthogonalise, svdvals, working_copy
 from treadle.language.ndarrays.shapes import map_rows
 
@@ -132,7 +132,7 @@ def multi_dot(arrays: Any) -> Any:
 
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     terms = np.moveaxis(x1, axis, -1).conj() * np.moveaxis(x2, axis, -1)
-    return np.sum(terms, -1, terms.dtype if on_host() else None)
+    return np.sum(terms, -1, terms.dtype if follows_numpy() else None)
 
 
 def matvec(x1: Any, x2: Any, /) -> Any:

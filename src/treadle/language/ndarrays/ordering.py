@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.groups import private
 from treadle.language.items import unchecked
 from treadle.language.ndarrays.basis import (
     as_inexact,
     axes_of,
     for_each,
+    in_function_on_cpu,
     is_offloaded,
+    is_small,
     known,
     on_host,
     on_lines,
@@ -56,6 +59,51 @@ def _sort_line(line: Any, places: Any = None) -> None:
                         _exchange(i, i + gap, line, places)
 
 
+def _partition(line: Any, low: Any, high: Any, goes_first: Any) -> Any:
+    """Lomuto's, with no branch on the data. Gives where the second part starts."""
+    for k in range(low, high):
+        x = line[k]
+        line[k], line[low] = line[low], x
+        low += int(goes_first(x))
+    return low
+
+
+def _split(line: Any, low: Any, high: Any) -> Any:
+    """Where the lesser elements end, and the greater start. The pivot's places are scattered."""
+    third = (high - low) // 3
+    first = low + (low * 7919 + high * 104729) % third
+    x, y, z = line[first], line[first + third], line[first + 2 * third]
+    x, y = (y, x) if precedes(y, x) else (x, y)
+    pivot = x if precedes(z, x) else y if precedes(y, z) else z
+    middle = _partition(line, low, high, lambda x: precedes(x, pivot))
+    if middle > low:
+        return middle, middle
+    return low, _partition(line, low, high, lambda x: not precedes(pivot, x))
+
+
+def _quicksort(line: Any) -> None:
+    """For one line at a time. The longer part waits, so few do."""
+    waiting, depth, low, high = private((64, 2), np.int64), 0, 0, len(line)
+    with unchecked():
+        while depth >= 0:
+            if high - low > 12:
+                end, start = _split(line, low, high)
+                is_first = end - low < high - start
+                waiting[depth, 0], waiting[depth, 1] = (start, high) if is_first else (low, end)
+                low, high = (low, end) if is_first else (start, high)
+                depth += 1
+                continue
+            for k in range(low + 1, high):
+                x, place = line[k], k
+                while place > low and precedes(x, line[place - 1]):
+                    line[place] = line[place - 1]
+                    place -= 1
+                line[place] = x
+            depth -= 1
+            if depth >= 0:
+                low, high = int(waiting[depth, 0]), int(waiting[depth, 1])
+
+
 def _copied(a: Any, axis: Any) -> Any:
     array, n = with_axis(a, axis)
     if array.dtype.kind == "c" and not on_host():
@@ -98,7 +146,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
     ordered, n = _copied(a, axis)
     if is_offloaded():
         return _merge_sort(ordered, None, n)[0]
-    on_lines(_sort_line, n, ordered)
+    is_long = in_function_on_cpu() and not is_small(ordered.shape[n], 64)
+    on_lines(_quicksort if is_long else _sort_line, n, ordered)
     return ordered
 
 

@@ -11,6 +11,7 @@ from treadle.language.ndarrays.basis import (
     is_inexact,
     is_offloaded,
     on_elements,
+    follows_numpy,
     on_host,
     on_lines,
     steps,
@@ -120,19 +121,21 @@ def add_up(counts: Any) -> None:
 def accumulate_of(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     """`ufunc.accumulate`."""
     if on_host():
-        a, n = with_axis(np.ravel(array) if axis is None else array, axis)
+        a, n = with_axis(array, axis)
         out = np.empty(a.shape, _type_for(ufunc, a, dtype))
         _scan(ufunc, a if dtype is None else np.asarray(a, dtype), out, n)
         return out
     a, n = with_axis(array if dtype is None else np.astype(np.asarray(array), dtype), axis)
-    if ufunc is np.add or ufunc is np.multiply:
+    if follows_numpy():
+        a = np.asarray(a, _type_for(ufunc, a, dtype))
+    elif ufunc is np.add or ufunc is np.multiply:
         a = a if is_inexact(a) else a.astype(np.uint64) if a.dtype == np.uint32 else a + 0
     running = ufunc(a, True) if ufunc is np.divide else a.copy()
 
     def run(line: Any) -> None:
         with unchecked():
             for k in steps(len(line), 16, 1, len(line)):
-                line[k] = ufunc(line[k - 1], line[k])
+                line[k] = on_elements(ufunc, line[k - 1], line[k])
 
     on_lines(run, n, running)
     return running
@@ -149,8 +152,11 @@ def reduceat_of(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any 
 
     def element(i: Any) -> Any:
         first = starts[i[n]]
+        end = starts[i[n] + 1] if i[n] + 1 < len(starts) else a.shape[n]
+        if follows_numpy() and ufunc is np.add and dtype is None:  # in any order
+            return a[with_item(i, n, slice(first, max(end, first + 1)))].sum()
         total = like.dtype.type(a[with_item(i, n, first)])
-        for k in range(first + 1, starts[i[n] + 1] if i[n] + 1 < len(starts) else a.shape[n]):
+        for k in range(first + 1, end):
             total = on_elements(ufunc, total, like.dtype.type(a[with_item(i, n, k)]))
         return total
 

@@ -79,7 +79,7 @@ def ix_(*args: Any) -> Any:
 
 
 def flatnonzero(a: Any) -> Any:
-    flat = np.ravel(a) if on_host() else with_axis(a, None)[0]
+    flat = with_axis(a, None)[0]
     return np.arange(len(flat))[flat != 0]
 
 
@@ -93,11 +93,13 @@ def unravel_index(indices: Any, shape: Any) -> Any:
     return (rest, *found)
 
 
+def _coordinates(a: Any, n: int) -> Any:
+    return tabulate(a.shape, lambda i: np.int64(i[n]), None, ())[a != 0]
+
+
 def nonzero(a: Any) -> Any:
     if on_host() and np.ndim(a) > 1:
-        mask = np.asarray(a, np.bool_)
-        lines = [np.arange(size) for size in mask.shape]
-        return tuple(grid[mask] for grid in np.meshgrid(*lines, indexing="ij"))
+        return tuple(_coordinates(np.asarray(a), n) for n in unroll(range(np.ndim(a))))
     return (flatnonzero(a),) if np.ndim(a) == 1 else unravel_index(flatnonzero(a), np.shape(a))
 
 
@@ -262,6 +264,9 @@ class Flat:
         return self._array[self._place(k)]
 
     def __setitem__(self, k: Any, value: Any) -> None:
+        if on_host() and np.ndim(value) == 0 and self._array.flags.c_contiguous:
+            self._array.ravel()[k] = value
+            return
         place = self._place(k)
         self._array[place] = np.resize(value, np.shape(place[0])) if np.ndim(value) else value
 

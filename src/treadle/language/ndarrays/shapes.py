@@ -14,8 +14,10 @@ from treadle.language.ndarrays.basis import (
     for_each,
     is_offloaded,
     is_one,
+    is_small,
     known,
     on_elements,
+    follows_numpy,
     on_host,
     rearranged,
     refuse,
@@ -126,18 +128,35 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return swapaxes(flip(m, axes[1] if turns == 1 else axes[0]), *axes)
 
 
+def _rolled_in_parts(a: Any, moves: Any) -> Any:
+    """SIMD lanes would gather across the place where a row wraps, so each side gets a loop."""
+    out, last = np.empty(a.shape, a.dtype), moves[-1]
+
+    def copy(start: Any, source: Any) -> None:
+        def step(i: Any) -> None:
+            rows = tuple(k - move for k, move in zip(i[:-1], moves))  # noqa: B905
+            out[..., start:][i] = source[(*rows, i[-1])]
+
+        for_each(source.shape, step)
+
+    copy(0, a[..., a.shape[-1] - last :])
+    copy(last, a[..., : a.shape[-1] - last])
+    return out
+
+
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
     if axis is None:
-        return roll(a, shift, 0) if a.ndim == 1 else roll(a.flatten(), shift, 0).reshape(a.shape)
+        return roll(a, shift, 0) if a.ndim == 1 else roll(with_axis(a, None)[0], shift, 0).reshape(a.shape)
     axes, shifts, moves = axes_of(a.ndim, axis), as_tuple(shift), (0,) * a.ndim
     if len(axes) != len(shifts) and min(len(axes), len(shifts)) != 1:
         refuse("`np.roll` needs one shift for each axis")
     for k in unroll(range(max(len(axes), len(shifts)))):
         n = axes[k % len(axes)]
-        moves = with_item(
-            moves, n, (moves[n] + int(shifts[k % len(shifts)] | 0)) % max(a.shape[n], 1)
-        )
+        moves = with_item(moves, n, moves[n] + int(shifts[k % len(shifts)] | 0))
+    moves = tuple(move % max(size, 1) for move, size in zip(moves, a.shape, strict=True))
+    if on_host() and not is_offloaded() and a.ndim - 1 in axes:
+        return _rolled_in_parts(a, moves)
     return tabulate(a.shape, lambda i: a[tuple(k - move for k, move in zip(i, moves))], a, (a,))  # noqa: B905
 
 
@@ -148,13 +167,27 @@ def _blocks(outer: Any, inner: Any, element: Any, like: Any) -> Any:
     return made.reshape(tuple(count * size for count, size in pairs))
 
 
+def _each_repeated(a: Any, repeats: Any) -> Any:
+    """A loop for each element, since there may be too few repeats to fill SIMD lanes."""
+    flat = np.ravel(a)
+    out = np.empty((len(flat), repeats), a.dtype)
+
+    def spread(i: Any) -> None:
+        value = flat[i]
+        for k in range(repeats):
+            out[i[0], k] = value
+
+    for_each(flat.shape, spread, repeats, True)
+    return out
+
+
 def _repeated(a: Any, n: int, repeats: Any) -> Any:
     counts = broadcast_to(repeats, a.shape[n])
     if np.any(counts < 0):
         raise ValueError("np.repeat takes no negative count")
     ends = np.cumsum(counts, dtype=np.int64)
     total = int(ends[-1]) if len(ends) else 0
-    if is_offloaded():
+    if is_offloaded() or not on_host():
         return a[along(n, np.searchsorted(ends, np.arange(total), "right"))]
     source = a if a.ndim == 1 else np.arange(len(ends))
     out = np.empty(total, source.dtype)
@@ -182,10 +215,12 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, n = with_axis(a, axis)
     if np.ndim(repeats) == 0:
         shape = with_item(a.shape, n, a.shape[n] * repeats)
+        if on_host() and n == a.ndim - 1 and not (is_offloaded() or is_small(repeats, 4)):
+            return _each_repeated(a, repeats).reshape(shape)
         if on_host():
             return _blocks(a.shape, with_item((1,) * a.ndim, n, repeats), lambda i, _: a[i], a)
         return tabulate(shape, lambda i: a[with_item(i, n, i[n] // repeats)], a)
-    if on_host():
+    if follows_numpy():
         return _repeated(a, n, repeats)
     counts = as_tuple(repeats)
     if len(counts) != a.shape[n] or min(counts) < 0:
@@ -304,6 +339,10 @@ def diag(v: Any, k: Any = 0) -> Any:
     if v.ndim != 1:
         refuse("`np.diag` needs a vector or a matrix")
     size = len(v) + abs(k)
+    if on_host() and not is_small(size, 4):
+        matrix = np.zeros((size, size), v.dtype)
+        diagonal(matrix, k)[:] = v
+        return matrix
     return tabulate(
         (size, size), lambda i: v[min(min(i), len(v) - 1)] if i[1] - i[0] == k else False, v
     )
@@ -372,7 +411,7 @@ def tri(N: int, M: Any = None, k: int = 0, dtype: Any = float) -> Any:  # noqa: 
 
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N803
     count = len(x) if N is None else N
-    dtype = np.result_type(np.asarray(x), np.int64) if on_host() else np.asarray(x).dtype
+    dtype = np.result_type(np.asarray(x), np.int64) if follows_numpy() else np.asarray(x).dtype
     powers = np.ones((len(x), count), dtype)
     for k in steps(count, 16, 1, count):
         powers[:, k] = powers[:, k - 1] * x

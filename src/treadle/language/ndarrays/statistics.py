@@ -15,6 +15,7 @@ from treadle.language.ndarrays.basis import (
     is_offloaded,
     known,
     on_elements,
+    follows_numpy,
     on_host,
     refuse,
     steps,
@@ -41,7 +42,7 @@ def _count(a: Any, axis: Any, keepdims: bool) -> Any:
 
 def _as_divisor(count: Any, a: Any) -> Any:
     """As floats that leave the type of a quotient to `a`."""
-    return np.astype(count, as_inexact(np.atleast_1d(a)).real.dtype) if on_host() else count * 1.0
+    return np.astype(count, as_inexact(np.atleast_1d(a)).real.dtype) if follows_numpy() else count * 1.0
 
 
 def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -74,6 +75,8 @@ def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -
 def _nan_extreme(extreme: Any, worst: float, a: Any, axis: Any, keepdims: bool) -> Any:
     found = extreme(_without_nan(a, worst), axis, keepdims=keepdims)
     if not is_inexact(np.atleast_1d(a)):
+        return found
+    if on_host() and not np.any(found == worst):
         return found
     return np.where(np.any(np.equal(a, a), axis, keepdims=keepdims), found, math.nan)
 

@@ -55,7 +55,7 @@ _SOLVERS: dict[Any, Any] = {
     np.linalg.det: elimination.determinant_of_each,
 }
 _SORTERS: dict[Any, Any] = {np.sort: ordering.sort, np.median: ordering.median}
-_MOST_ROWS, _MOST_SORTED = 16, 256
+_MOST_ROWS, _MOST_SORTED = 16, 1024
 # Sample arrays have axes of the first length that suits the call, and likewise its unknown ints.
 _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 

@@ -13,7 +13,7 @@ import numpy as np
 from treadle.compiler.frontend import elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, stores
-from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, layouts, scratch, vectors
+from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, extremes, layouts, scratch, vectors
 from treadle.compiler.frontend.static_arrays.functions import flat_position
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple, literal
@@ -288,16 +288,25 @@ def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: I
 
         return position
 
-    is_few = let("le", loops.count_of(context, sizes), integer(_FEW)) == TRUE
-    if is_few or context.job.is_offloaded or not context.on_host:
+    is_few = let("le", loops.count_of(context, sizes), integer(4 * _FEW))
+    if context.job.is_offloaded or not context.on_host:
         best = fold(context, name, sizes, item)
         return fold(context, "min", sizes, positions(best, sizes, item))
-    (way, element, _), chunks = Fold.of(context, name, len(sizes), item), _Chunks(context, sizes)
-    shape, bests = (chunks.count,), way.in_chunks(chunks, element)
-    best = way.in_order(shape, bests)
-    chunk = cast(Scalar, first.in_order(shape, positions(best, shape, bests))).operand
-    with context.in_region():
-        return first.by_blocks(*chunks.part(chunk), positions(best, sizes, element))
+    way, element, _ = Fold.of(context, name, len(sizes), item)
+
+    def few() -> AbstractValue:
+        with context.in_region():
+            return dtypes.as_type(context, extremes.search(context, name, sizes, element).items[1], INT64)
+
+    def many() -> AbstractValue:
+        chunks = _Chunks(context, sizes)
+        shape, bests = (chunks.count,), way.in_chunks(chunks, element)
+        best = way.in_order(shape, bests)
+        chunk = cast(Scalar, first.in_order(shape, positions(best, shape, bests))).operand
+        with context.in_region():
+            return first.by_blocks(*chunks.part(chunk), positions(best, sizes, element))
+
+    return cast(Number, flow.choose(context, is_few, few, many))
 
 
 def of_complex(context: Context, name: str, sizes: tuple[Operand, ...], item: Item) -> Tuple:

@@ -275,7 +275,7 @@ def _concatenate(
         return vectors.make(context, (count, *rest), _in_order(context, arrays, (count, *rest)))
     items = iteration.unpack(context, arrays)
     if is_none(axis):
-        items = tuple(flattened(context, item) for item in items)
+        items = tuple(as_line(context, item) for item in items)
     grids = [as_grid(context, each, "np.concatenate") for each in items]
     ranks = {len(vectors.sizes_of(grid)) for grid in grids}
     if len(ranks) != 1:
@@ -380,6 +380,12 @@ def flattened(context: Context, aval: AbstractValue, /) -> AbstractValue:
         return layouts.as_packed(context, striding.copied(context, grid), shape)
     grid = scratch.fused(context, grid)
     return vectors.make(context, shape, _in_order(context, grid, shape), (grid,))
+
+
+def as_line(context: Context, aval: AbstractValue) -> AbstractValue:
+    """The same, for what is only read, and so may be a view."""
+    is_matrix = context.on_host and isinstance(aval, Array) and len(aval.shape) > 1
+    return _ravel(context, aval) if is_matrix else flattened(context, aval)
 
 
 @handles(np.reshape)

@@ -277,8 +277,10 @@ def _in_parallel(
     return NONE
 
 
+handles(basis.follows_numpy)(lambda context: literal(context.follows_numpy))
 handles(basis.on_host)(lambda context: literal(context.on_host))
 handles(basis.is_offloaded)(lambda context: literal(context.on_host and context.job.is_offloaded))
+handles(basis.in_function_on_cpu)(lambda context: literal(bool(context.host) and not context.job.is_offloaded))
 handles(basis.on_elements)(
     lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals)
 )

@@ -19,7 +19,7 @@ from treadle.compiler.frontend.static_arrays import (
     scratch,
     vectors,
 )
-from treadle.compiler.frontend.static_arrays.functions import as_grid, flattened
+from treadle.compiler.frontend.static_arrays.functions import as_grid, as_line
 from treadle.compiler.frontend.static_arrays.reductions import as_product, widened
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index, element, sizes_of
@@ -122,7 +122,7 @@ def _over_last(
 def _lines(context: Context, name: str, *avals: AbstractValue) -> list[Grid]:
     grids = (as_grid(context, aval, name) for aval in avals)
     return [
-        g if len(sizes_of(g)) == 1 else as_grid(context, flattened(context, g), name) for g in grids
+        g if len(sizes_of(g)) == 1 else as_grid(context, as_line(context, g), name) for g in grids
     ]
 
 
