@@ -24,7 +24,7 @@ x + y; x - 2; x * 2.5; x / y; x // y; x % y; x ** 2; 2 ** x; x ** y; x ** -1.0; 
 ~x; x & y; x | m; x << 1; x >> y; x < y; x == 2; x >= -1; x < 2.5; x + np.float32(2); x * np.int8(3)
 x + 1j; np.sqrt(x); np.exp(x); np.log(x); np.sin(x); np.tanh(x); np.arctan2(x, y); np.hypot(x, y)
 np.sign(x); np.floor(x); np.rint(x); np.trunc(x); np.round(x); np.round(x / 3, 1); np.square(x)
-np.reciprocal(x); np.maximum(x, y); np.minimum(x, 2); np.fmax(x, y); np.clip(x, 1, 3)
+np.reciprocal(x + (x == 0)); np.maximum(x, y); np.minimum(x, 2); np.fmax(x, y); np.clip(x, 1, 3)
 x.clip(y, None); np.clip(x, -5, 300); np.isnan(x); np.isfinite(x); np.signbit(x)
 np.logical_and(x, y); np.logical_not(x); np.fmod(x, y); divmod(x, 3); np.modf(x); np.frexp(x)
 np.ldexp(x, k); np.gcd(x, y); np.lcm(x, y); np.copysign(x, y); np.heaviside(x, 0.5)

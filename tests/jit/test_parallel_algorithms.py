@@ -114,3 +114,40 @@ def test_a_change_between_statements_is_not_fused_over(agrees):
         return picked + 1, rolled + table
 
     agrees(changed, RNG.random(40))
+
+
+def test_short_lines_are_sorted_without_the_library(agrees_on_cpu):
+    @tr.jit
+    def medians(rows):
+        out = np.empty(len(rows))
+        for k in tr.prange(len(rows)):
+            out[k] = np.median(rows[k])
+        return out, np.sort(rows[0]), np.sort(rows[1]), np.sort(rows[2])
+
+    for size in (1, 12, 13, 100, 1024, 1025):
+        holed = np.where(RNG.random(size) < 0.3, np.nan, RNG.random(size))
+        rising = np.arange(size)
+        agrees_on_cpu(
+            medians, np.array([holed, RNG.integers(0, 3, size), rising[::-1], rising % 7])
+        )
+
+
+def test_small_systems_are_solved_without_the_library(agrees):
+    solved = tr.jit(lambda a, b: (np.linalg.solve(a, b), np.linalg.det(a)))
+    for n in (1, 3, 16):
+        agrees(solved, (RNG.random((5, n, n)) + 2 * np.eye(n)[::-1]), RNG.random((1, n, 2)))
+    agrees(solved, np.ones((2, 3, 3)), np.ones((2, 3, 1)))
+
+
+def test_columns_are_summed_in_bands(agrees):
+    down = tr.jit(lambda x: (x.sum(axis=0), x.max(axis=0)))
+    for shape in [(16, 5000), (17, 5000), (1003, 700), (40, 9)]:
+        x = RNG.random(shape, np.float32)
+        x[-1, 3] = np.nan
+        agrees(down, x)
+
+
+def test_short_rows_of_a_large_argument_may_change(agrees):
+    unit = tr.jit(lambda p: p / np.linalg.norm(p, axis=1, keepdims=True))
+    for shape in [(2000, 3), (5, 3), (3000, 2), (2000, 7), (2000, 3)]:
+        agrees(unit, RNG.random(shape))

@@ -64,9 +64,9 @@ def _set_attribute(context: Context, owner: AbstractValue, name: str, value: Abs
     if not isinstance(owner, Array):
         return instances.set_attribute(context, owner, name, value)
     if name == "shape" and context.follows_numpy:
-        from treadle.compiler.frontend.static_arrays import functions
+        from treadle.compiler.frontend.static_arrays import reshaping
 
-        return functions.reshape_in_place(context, owner, value)
+        return reshaping.reshape_in_place(context, owner, value)
     if context.follows_numpy and owner.dtype.kind != "V" and name in ("real", "imag", "flat"):
         if name != "imag" or owner.dtype.kind == "c":
             key = Compound("slice", (NONE,) * 3) if name == "flat" else StaticObject(...)

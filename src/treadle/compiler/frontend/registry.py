@@ -74,6 +74,9 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.static_arrays.functions as module
 
             yield module
+            import treadle.compiler.frontend.static_arrays.reshaping as module
+
+            yield module
             import treadle.compiler.frontend.static_arrays.reductions as module
 
             yield module

@@ -7,11 +7,11 @@ import numpy as np
 
 from treadle.language.atomics import atomic_add, atomic_max
 from treadle.language.ndarrays.basis import (
+    follows_numpy,
     for_each,
     is_inexact,
     is_offloaded,
     on_elements,
-    follows_numpy,
     on_host,
     refuse,
     steps,

@@ -6,8 +6,8 @@ import numpy as np
 
 from treadle.language.ndarrays.basis import (
     along,
-    known,
     follows_numpy,
+    known,
     refuse,
     tabulate,
     with_axis,

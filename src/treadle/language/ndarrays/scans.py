@@ -7,11 +7,11 @@ import numpy as np
 from treadle.language.items import unchecked
 from treadle.language.ndarrays.basis import (
     along,
+    follows_numpy,
     for_each,
     is_inexact,
     is_offloaded,
     on_elements,
-    follows_numpy,
     on_host,
     on_lines,
     steps,

@@ -10,12 +10,12 @@ from treadle.language.ndarrays.basis import (
     as_inexact,
     axes_of,
     axis_of,
+    follows_numpy,
     for_each,
     is_inexact,
     is_offloaded,
     known,
     on_elements,
-    follows_numpy,
     on_host,
     refuse,
     steps,
@@ -42,7 +42,11 @@ def _count(a: Any, axis: Any, keepdims: bool) -> Any:
 
 def _as_divisor(count: Any, a: Any) -> Any:
     """As floats that leave the type of a quotient to `a`."""
-    return np.astype(count, as_inexact(np.atleast_1d(a)).real.dtype) if follows_numpy() else count * 1.0
+    return (
+        np.astype(count, as_inexact(np.atleast_1d(a)).real.dtype)
+        if follows_numpy()
+        else count * 1.0
+    )
 
 
 def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

@@ -106,7 +106,9 @@ def contract(
     a, b, ours, theirs = arrays[0], arrays[-1], labels[0], labels[-1]
     if len(arrays) != 2 or not (isinstance(a, Array) and isinstance(b, Array)):
         return by_loop()
-    if [n for n in kept if (n in ours) != (n in theirs)][:1] == [n for n in kept if n not in ours][:1]:
+    if [n for n in kept if (n in ours) != (n in theirs)][:1] == [n for n in kept if n not in ours][
+        :1
+    ]:
         a, b, ours, theirs = b, a, theirs, ours  # The rows come from the second.
     stack = [n for n in kept if n in ours and n in theirs]
     rows, columns = ([n for n in kept if n in own and n not in stack] for own in (ours, theirs))

@@ -13,7 +13,14 @@ import numpy as np
 from treadle.compiler.frontend import elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import loops, memory, stores
-from treadle.compiler.frontend.static_arrays import broadcasting, dtypes, extremes, layouts, scratch, vectors
+from treadle.compiler.frontend.static_arrays import (
+    broadcasting,
+    dtypes,
+    extremes,
+    layouts,
+    scratch,
+    vectors,
+)
 from treadle.compiler.frontend.static_arrays.functions import flat_position
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple, literal
@@ -296,7 +303,9 @@ def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: I
 
     def few() -> AbstractValue:
         with context.in_region():
-            return dtypes.as_type(context, extremes.search(context, name, sizes, element).items[1], INT64)
+            return dtypes.as_type(
+                context, extremes.search(context, name, sizes, element).items[1], INT64
+            )
 
     def many() -> AbstractValue:
         chunks = _Chunks(context, sizes)

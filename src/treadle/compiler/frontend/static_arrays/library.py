@@ -51,6 +51,7 @@ from treadle.language.ndarrays import (
     basis,
     bit_packing,
     counting,
+    extension,
     factorisations,
     fourier,
     joining,
@@ -66,10 +67,11 @@ from treadle.language.ndarrays import (
 _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
     (np, shapes): """
         transpose swapaxes moveaxis matrix_transpose expand_dims squeeze atleast_1d atleast_2d
-        broadcast_to flip fliplr flipud rot90 roll tile repeat pad meshgrid logspace
-        fromfunction diagonal diag fill_diagonal triu tril kron resize
+        broadcast_to flip fliplr flipud rot90 meshgrid logspace
+        fromfunction diagonal diag fill_diagonal triu tril
         indices tri vander geomspace trace diagflat broadcast_arrays
         apply_along_axis fromiter atleast_3d rollaxis broadcast_shapes""",
+    (np, extension): "roll tile repeat pad kron resize",
     (np, joining): """
         append insert delete split array_split hsplit vsplit stack vstack hstack column_stack
         block dstack dsplit unstack""",
@@ -280,7 +282,9 @@ def _in_parallel(
 handles(basis.follows_numpy)(lambda context: literal(context.follows_numpy))
 handles(basis.on_host)(lambda context: literal(context.on_host))
 handles(basis.is_offloaded)(lambda context: literal(context.on_host and context.job.is_offloaded))
-handles(basis.in_function_on_cpu)(lambda context: literal(bool(context.host) and not context.job.is_offloaded))
+handles(basis.in_function_on_cpu)(
+    lambda context: literal(bool(context.host) and not context.job.is_offloaded)
+)
 handles(basis.on_elements)(
     lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals)
 )

@@ -19,8 +19,9 @@ from treadle.compiler.frontend.static_arrays import (
     scratch,
     vectors,
 )
-from treadle.compiler.frontend.static_arrays.functions import as_grid, as_line
+from treadle.compiler.frontend.static_arrays.functions import as_grid
 from treadle.compiler.frontend.static_arrays.reductions import as_product, widened
+from treadle.compiler.frontend.static_arrays.reshaping import as_line
 from treadle.compiler.frontend.static_arrays.summation import accumulate
 from treadle.compiler.frontend.static_arrays.vectors import Grid, Index, element, sizes_of
 from treadle.compiler.frontend.values import (

@@ -133,12 +133,12 @@ def _part(context: Context, grid: Grid, name: str) -> AbstractValue:
 
 
 def _flatten(context: Context, grid: Grid, /, order: AbstractValue = _C) -> AbstractValue:
-    from treadle.compiler.frontend.static_arrays import functions
+    from treadle.compiler.frontend.static_arrays import reshaping
 
     if text_of(order) not in ("C", "F"):
         context.fail('in a kernel, the order of `flatten` is "C" or "F"')
     turned = grid if text_of(order) == "C" else attributes.attribute(context, grid, "T")
-    return functions.flattened(context, turned)
+    return reshaping.flattened(context, turned)
 
 
 def _sort(context: Context, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
