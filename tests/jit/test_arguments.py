@@ -123,6 +123,20 @@ def test_a_list_of_arrays_has_any_length(agrees):
     assert tr.stats().compiled == before
 
 
+def test_a_captured_list_changes():
+    log = [0]
+
+    @tr.jit
+    def notes(n):
+        log.append(log[-1] + n)
+
+    notes(1)
+    before = tr.stats().compiled
+    for n in range(2, 5):
+        notes(n)
+    assert log == [0, 1, 3, 6, 10] and tr.stats().compiled == before
+
+
 def test_changes_outlast_an_exception():
     @tr.jit
     def fails(body, items, table, x):

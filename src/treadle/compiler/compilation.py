@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from treadle.capture.generated import generated_digest
 from treadle.capture.reads import Path, Recorder, name_of, path_of
-from treadle.compiler.frontend.context import MustBeConstant
+from treadle.compiler.frontend.context import MustBeConstant, MustBePassed
 from treadle.compiler.frontend.entry import Lowered, lower
 from treadle.compiler.frontend.static_objects import is_library
 from treadle.compiler.ir.functions import rewrite_callees
@@ -200,6 +200,9 @@ def _lower(
             overrides = backend.overrides(job.target)
             found = lower(job, recorder, names, overrides, assuming=assuming, unrolls=bool(unrolls))
             return found, recorder
+        except MustBePassed as changed:
+            changing.add(path_of(recorder.reads, changed.read))
+            continue
         except MustBeConstant as needed:
             pinned: Collection[int] = needed.reads
         except CompileError:

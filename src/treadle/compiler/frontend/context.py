@@ -74,6 +74,13 @@ class MustBeConstant(Exception):  # noqa: N818
         self.reads = reads
 
 
+class MustBePassed(Exception):  # noqa: N818
+    """A captured container that was to be compiled in turns out to be changed."""
+
+    def __init__(self, read: int) -> None:
+        self.read = read
+
+
 class Unbounded(Exception):  # noqa: N818
     """The recursion that began with the call `root` does not end at compile time."""
 

@@ -75,7 +75,12 @@ def follow(
             is_constant = found[0] != "number" or not found[1].startswith(("float", "complex"))
         if context.host and binding != "const":
             value = context.recorder.peek(start.read, step, key)
-            is_constant = None if binding == "launch" or _is_no_table(value) else is_constant
+            changes = isinstance(value, list | dict) and context.recorder.has_changed(
+                start.read, step, key
+            )
+            is_constant = (
+                None if binding == "launch" or changes or _is_no_table(value) else is_constant
+            )
         read = context.recorder.read(start.read, step, key, is_constant, binding == "const")
         aval = value_of(context, read, binding, depth)
     return None if isinstance(aval, StaticObject) and aval.value is MISSING else aval

@@ -23,7 +23,7 @@ from treadle.compiler.frontend.containers import (
     placement,
     table_routines,
 )
-from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.context import Context, MustBePassed
 from treadle.compiler.frontend.host import memory, requests
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
 from treadle.compiler.frontend.promotion import kind_of
@@ -222,7 +222,10 @@ def closed(context: Context, aval: List | Dict, source: Source) -> AbstractValue
     inference, given = forms.inference_of(context), given_of(context)
     if known := _known(context, source.read):
         return known
-    aval.site = source
+    aval.site, recorder = source, context.recorder
+    is_changed = source in inference.on_heap or source in inference.changed
+    if is_changed and source.binding != "const" and recorder.reads[source.read].constant:
+        raise MustBePassed(source.read)
     if source in inference.on_heap:
         return loaded(context, aval)
     if source in inference.changed:
