@@ -257,17 +257,17 @@ def test_errors_are_pythons(agrees_on_cpu):
 
 def test_what_cannot_be_held_is_refused_at_its_line():
     @tr.jit
-    def closures(n):
-        return [lambda i=i: i for i in range(n)][0]()
+    def closures(x):
+        return [lambda i=i: i for i in range(x[0])][0]()
 
     @tr.jit
-    def as_tuple(n):
-        return tuple([0] * n)
+    def as_tuple(x):
+        return tuple([0] * x[0])
 
     with pytest.raises(tr.CompileError, match=r"(?s)function cannot be kept.*lambda i=i"):
-        closures(3)
+        closures(KEYS)
     with pytest.raises(tr.CompileError, match="known only at run time"):
-        as_tuple(3)
+        as_tuple(KEYS)
 
 
 def test_memory_goes_when_it_dies(place):
