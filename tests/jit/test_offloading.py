@@ -1,6 +1,7 @@
 """Functions whose arrays are on an accelerator: what stays there, and when the host waits."""
 
 import ctypes
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from emulated_gpu import emulating
 
 import treadle as tr
 from treadle.backends.cuda import queue
+from treadle.backends.cuda.program import CudaProgram
+from treadle.compiler.frontend.host import products
 
 RNG = np.random.default_rng(0)
 WEIGHTS = np.array([1.0, 2.0, 1.0])
@@ -126,7 +129,8 @@ def test_a_result_keeps_its_memory(place):
         [(3, 4), (4, 2)],
     ],
 )
-def test_products(agrees, shapes):
+def test_products(agrees, shapes, monkeypatch):
+    monkeypatch.setattr(products, "_ON_A_DEVICE", 1 << 13)  # So that these go to its BLAS.
     a, b = map(RNG.random, shapes)
     agrees(lambda a, b: a @ b, a, b)
     if b.ndim < 3:
@@ -164,8 +168,8 @@ class FakeDriver:
 
         pairs = (launch, 11), (copy, 4), (lambda stream: self.status, 1)
         self.kept = [ctypes.CFUNCTYPE(ctypes.c_int, *[word] * n)(f) for f, n in pairs]
-        self.record, self.memos = word(0), (word * 22 * 2)()
-        self.memos[1][:16] = (77, 2, 3, 4, 5, 32, 8, *range(101, 108), 60, 70)
+        self.record, self.memos = word(0), (word * 43 * 2)()
+        self.memos[1][:19] = (77, 2, 32, 8, *range(101, 108), 31, 120, 16, 1, 36, 140, 32, 0)
         functions = (ctypes.cast(each, ctypes.c_void_p).value for each in self.kept)
         rest = 99, ctypes.addressof(self.record), 2, ctypes.addressof(self.memos)
         self.queue = (word * 7)(*functions, *rest)
@@ -180,12 +184,61 @@ class FakeDriver:
 def test_the_native_queue_repeats_a_launch_that_it_remembers():
     driver = FakeDriver()
     assert driver.serve(3, 1, 0, 1, 60, 70, 11, 12)
-    assert driver.calls == [(77, 3, 4, 5, 32, 8, 1, 0, 99), [11, 12, *range(101, 108)]]
-    for other in [(3, 0, 0, 1, 60, 70), (3, 1, 0, 1, 60, 71), (3, 2, 0, 1, 60, 70), (1, 0, 0)]:
+    assert driver.calls == [(77, 3, 4, 1, 32, 8, 1, 0, 99), [11, 12, *range(101, 108)]]
+    for other in [(3, 0, 0, 1, 60, 70), (3, 1, 0, 1, 60, 141), (3, 2, 0, 1, 60, 70), (1, 0, 0)]:
         assert not driver.serve(*other)
     driver.status = 2
     assert not driver.serve(3, 1, 0, 1, 60, 70, 11, 12)
     assert driver.words[:9] == [0, 3, 1, 0, 1, 60, 70, 11, 12]
+
+
+def test_the_native_queue_skips_an_empty_launch():
+    driver = FakeDriver()
+    driver.memos[0][:19] = queue.memo_of_nothing((5, 0))
+    assert driver.serve(3, 0, 0, 1, 9, 0) and driver.serve(3, 1, 0, 1, 0, 70)
+    assert not driver.serve(3, 0, 0, 1, 5, 1) and not driver.calls
+
+
+@pytest.mark.parametrize(
+    ("order", "tile", "group"),
+    [
+        ((0,), (4,), None),
+        ((1, 0), (4, 2), None),
+        ((0, 1), (1,), None),
+        ((2, 0, 3, 1), (1, 1, 8, 1), None),
+        ((0, 1, 2), (1, 1, 1), (2, 4, 8)),
+    ],
+)
+def test_the_native_queue_covers_other_extents_with_the_same_block(order, tile, group):
+    program, driver, rank = object.__new__(CudaProgram), FakeDriver(), len(order)
+    program.interface = SimpleNamespace(order=order, tile=tile, lanes=256, cost=1, across=0)
+    program.geometry, program._gpu = (
+        SimpleNamespace(group=group),
+        SimpleNamespace(multiprocessors=9),
+    )
+    first = (3000, 3, 50, 700)[:rank]
+    block, axes = program._block(first)[1], [*program._axes(first)]
+    driver.memos[0][: 11 + 4 * rank] = (
+        77,
+        rank,
+        *program._grid(first)[1],
+        *[0] * 7,
+        *sum(axes, ()),
+    )
+    program._block = lambda extents: (tuple(extents[axis] for axis in order), block)
+    for _ in range(50):
+        extents = tuple(int(RNG.integers(least, most + 1)) for least, most, *_ in axes)
+        grid, threads = program._grid(extents)
+        assert driver.serve(3, 0, 0, 1, *extents) and driver.calls[-2][1:6] == (*grid, *threads)
+
+
+def test_ranges_that_grow_and_shrink(agrees):
+    def corners(a):
+        for n in range(len(a)):
+            a[:n, n:] += a[n, n:] / 100
+            a[n, :n] -= a[:n, :n].sum(axis=0) / 1000 + a[n:, n].sum() / 1000
+
+    agrees(corners, RNG.random((150, 600)))
 
 
 def test_the_native_queue_fetches_unless_a_kernel_has_failed():

@@ -26,8 +26,9 @@ from treadle.runtime.targets import unpacked
 from treadle.runtime.transfer import arrays_in
 
 _BYTE = np.dtype(np.uint8)
-# Dead blocks up to this size are kept for the rest of a call, and so many of them.
-_SMALL, _SPARE = 1 << 16, 64
+# Dead blocks are kept for the rest of a call, up to so many, and so many bytes in all.
+_SPARE, _SPARE_BYTES = 64, 1 << 25
+_SMALL = 1 << 22  # A block up to this size has room to grow.
 
 
 class _Native(ctypes.Structure):
@@ -124,10 +125,13 @@ class Session:
         return block
 
     def _sweep(self, live: set[int]) -> None:
-        for spare, pointer in enumerate(self._blocks.keys() - live, 1):
-            if pointer in self._seen or self._blocks[pointer].size > _SMALL or spare > _SPARE:
+        count, room = _SPARE, _SPARE_BYTES
+        for pointer in [pointer for pointer in reversed(self._blocks) if pointer not in live]:
+            if pointer in self._seen or not count or (size := self._blocks[pointer].size) > room:
                 del self._blocks[pointer]
                 self._seen.discard(pointer)
+            else:
+                count, room = count - 1, room - size
 
     def _publish(self) -> None:
         """Tell the native code which blocks it may use again, once they are dead."""

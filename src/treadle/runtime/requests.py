@@ -19,6 +19,7 @@ _SEQUENCES = {"tuple": tuple, "list": list}
 _WORDS = {(float, "float64"): "d", (int, "int64"): "q", (bool, "int64"): "q"}
 
 
+@functools.lru_cache(maxsize=256)
 def dtype_from(text: str) -> np.dtype[Any]:
     """The inverse of the front end's `dtype_text`."""
     dtype: np.dtype[Any] = np.dtype(_dtype_fields(json.loads(text)))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SUMMING_THREADS = 256
 # A launch may take this much for scratch arrays, or else half of what is free.
 _SCRATCH_BYTES = 1 << 28
+_SHORT_LINE = 1 << 16
 
 
 def wave_of(grid: tuple[int, ...], groups: int) -> tuple[int, ...]:
@@ -164,7 +165,7 @@ class CudaProgram(Program):
     ) -> tuple[int, ...] | None:
         """A launch from host code, which has seen to its memory. The context must be current.
 
-        If one call will do for these extents, it gives that call's function, sizes and last words.
+        If one call will do for these extents, it gives a memo of it, as `queue.ll` describes.
         """
         (grid, threads), reporting = self._grid(extents), self._reporting(values)
         slots, wave = [*slots], tuple[int, ...](driver.GRID_LIMITS)
@@ -175,8 +176,21 @@ class CudaProgram(Program):
         for first in self._waves(grid, wave):
             words[len(slots) :] = [*first, *reporting]
             self._launch(grid, first, wave, threads, queue, parameters)
-        sizes = None if self._scratch else self.schedule(extents)
-        return sizes and (self._function, *sizes, 0, 0, 0, *reporting)
+        if self._scratch or not all(map(int.__le__, grid, driver.GRID_LIMITS)):
+            return None
+        axes = itertools.chain(*self._axes(extents))
+        return self._function, len(extents), *threads, 0, 0, 0, *reporting, *axes
+
+    def _axes(self, extents: tuple[int, ...]) -> Iterator[tuple[int, int, int, int]]:
+        """A block suits up to twice its extents, and down to half, or to any in a short line."""
+        group, tile = self._block(extents)[1], self.interface.tile
+        for axis, extent in enumerate(extents):
+            place = self.interface.order.index(axis)
+            if place >= len(tile):  # It lies whole within a block.
+                yield extent, extent, extent, 0
+                continue
+            least = 1 if len(extents) == 1 and extent <= _SHORT_LINE else extent // 2 + 1
+            yield least, 2 * extent, tile[place] * group[place], min(len(tile) - 1 - place, 2)
 
     def _waves(self, grid: Sequence[int], wave: Sequence[int]) -> Iterator[tuple[int, ...]]:
         """The first group of each. Usually there is one."""

@@ -20,7 +20,7 @@ from treadle.runtime.program import Program
 PIECE = pieces.Piece("queue", os.path.dirname(__file__), ("queue.ll",))
 
 _CALLS = ("cuLaunchKernel", "cuMemcpyDtoHAsync", "cuStreamSynchronize")
-_MEMO_WORDS, _MOST_AXES = 22, 8
+_MEMO_WORDS, _MOST_AXES = 43, 8
 # What each function's last call left. While a call has them, other threads make their own.
 _spare: weakref.WeakKeyDictionary[Program, tuple[object, Any]] = weakref.WeakKeyDictionary()
 
@@ -28,6 +28,12 @@ _spare: weakref.WeakKeyDictionary[Program, tuple[object, Any]] = weakref.WeakKey
 @functools.cache
 def _library() -> Any:
     return pieces.load(PIECE, ("serve",))
+
+
+def memo_of_nothing(extents: tuple[int, ...]) -> tuple[int, ...]:
+    """It serves only ranges with no items, since no extent suits an axis that is empty now."""
+    axes = (word for extent in extents for word in (1, 2**63 if extent else 0, 1, 0))
+    return 1, len(extents), *[0] * 9, *axes
 
 
 class CudaQueue:
@@ -41,12 +47,11 @@ class CudaQueue:
         self, site: int, kernel: Program, extents: tuple[int, ...], slots: Sequence[int]
     ) -> None:
         self._gpu.poll()
-        if 0 in extents:
-            return
-        program = cast(CudaProgram, kernel)
-        recipe = program.start_with(slots, extents, self._values, self._stream)
-        if recipe and len(extents) <= _MOST_AXES:
-            memo = (recipe[0], len(extents), *recipe[1:], *extents)
+        if 0 not in extents:
+            memo = cast(CudaProgram, kernel).start_with(slots, extents, self._values, self._stream)
+        else:
+            memo = None if self._memos[site][0] else memo_of_nothing(extents)
+        if memo and len(extents) <= _MOST_AXES:
             self._memos[site][: len(memo)] = memo
         if BLOCKING:
             self._stream.synchronize()

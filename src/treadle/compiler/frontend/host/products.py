@@ -23,6 +23,7 @@ from treadle.compiler.ir.types import BOOL, Type
 
 # The multiplications from which BLAS is worth a request, and a call for each matrix of a stack.
 _IN_ALL, _WITH_VECTOR, _FOR_EACH = 1 << 13, 1 << 20, 1 << 9
+_ON_A_DEVICE = 1 << 25  # Its own loop makes so many while a request is served.
 _BLAS_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
@@ -31,6 +32,7 @@ def _is_large(
 ) -> Operand:
     let, work = context.let, loops.count_of(context, each)
     total = loops.count_of(context, (*stack, work))
+    least = _ON_A_DEVICE if context.job.is_offloaded else least
     return let("and", let("le", integer(least), total), let("le", integer(_FOR_EACH), work))
 
 
