@@ -239,7 +239,7 @@ def shrunk(program, device):
         shorter.lines = [*program.lines]
         shorter.lines[position] = f"{indent}pass"
         if not program.lines[position].lstrip().startswith("pass"):
-            with contextlib.suppress(SyntaxError, NameError, TypeError, AttributeError):
+            with contextlib.suppress(SyntaxError, NameError, TypeError, AttributeError, tr.CompileError):
                 try:
                     check(shorter, device)
                 except AssertionError as error:
@@ -258,7 +258,7 @@ def main(first, last, device="cpu"):
         for seed in range(int(first), int(last)):
             try:
                 compared += check(program := Program(seed), device)
-            except AssertionError as error:
+            except (AssertionError, tr.CompileError) as error:
                 lines = (
                     s for s in shrunk(program, device).lines if not s.lstrip().startswith("pass")
                 )

@@ -87,30 +87,30 @@ np.roll(A, (1, -n), (0, 1)); np.roll(A, 3); np.roll(A, 1, 0) + np.roll(A, -1, 1)
 """
 CHOICES = """
 x[m]; A[M]; x[x > 2] + y[x > 2]; A[M[:, 0]]; A[:, M[0]]; T[T != 0]; F[M]; x[k]; A[j]; A[:, j]
-A[j, j]; A[j[:, None], j]; T[1, :, [0, 1]]; x[[0, -1, n]]; x[k + 1000]; x[m[1:]]; x[[]]; x[range(n)]
-A[(0, 1), (1, 0)]; np.nonzero(x); np.nonzero(T); np.where(M); np.flatnonzero(A); np.argwhere(M)
-np.take(A, j, 1); x.take(k); np.take_along_axis(A, M * 1, 1); np.compress(m, x); x.compress(m)
-np.extract(M, A); A[np.ix_(j, j)]; np.choose(k % 2, (x, y)); np.unravel_index(j, A.shape)
-np.ravel_multi_index((j, j), A.shape); S[np.triu_indices(len(S), 1)]; S[np.diag_indices_from(S)]
-np.isin(x, y[:3]); np.isin(A, y[y != 2]); np.isin(k, j); x[m].sum(); x[m].mean(); x[m].max()
-A[M].min(); len(x[m]); np.searchsorted(s, y); s.searchsorted(2, "right"); np.digitize(y, s)
-np.interp(x, k.cumsum(), y); np.interp(A, [0, 2, 5], [1, 0, 4], left=-1); 3 in x
+A[j, j]; A[j[:, None], j]; T[1, :, [0, 1]]; x[[0, -1, n]]; x[k + 1000]; x[m[1:]]; x[[]]; x[m[:0]]
+A[m[:0]]; A[M[:, :0]]; x[range(n)]; A[(0, 1), (1, 0)]; np.nonzero(x); np.nonzero(T); np.where(M)
+np.flatnonzero(A); np.argwhere(M); np.take(A, j, 1); x.take(k); np.take_along_axis(A, M * 1, 1)
+np.compress(m, x); x.compress(m); np.extract(M, A); A[np.ix_(j, j)]; np.choose(k % 2, (x, y))
+np.unravel_index(j, A.shape); np.ravel_multi_index((j, j), A.shape); S[np.triu_indices(len(S), 1)]
+S[np.diag_indices_from(S)]; np.isin(x, y[:3]); np.isin(A, y[y != 2]); np.isin(k, j); x[m].sum()
+x[m].mean(); x[m].max(); A[M].min(); len(x[m]); np.searchsorted(s, y); s.searchsorted(2, "right")
+np.digitize(y, s); np.interp(x, k.cumsum(), y); np.interp(A, [0, 2, 5], [1, 0, 4], left=-1); 3 in x
 np.interp(x, np.arange(4), y[:4], period=4.5); np.searchsorted(x, y, sorter=x.argsort())
 """
 STORES = """
 x[m] = 1; x[m] = y[m] * y[m]; x[m] = y[: m.sum()]; x[m] = y[:1]; x[m] = x[::-1][m]; x[m] += x[m]
 x[m] = y; A[M] = B[M]; F[M] = 0; A[M[:, 0]] = 1; A[M[:, 0]] = B[M[:, 0]]; A[:, M[0]] *= B[:, :1]
-x[k] = y; x[k] = 1; x[k] = x; x[k] += y; A[j] = B[0]; A[j] = B[j[::-1]]; A[:, j] = B[:, j[::-1]]
-A[j, j] = x[: len(j)]; x[k + 1000] = 1; T[[0, 0], :, [1, 1]] = T[:2, :, 0]; k[k] = k[::-1]
-np.add.at(x, k, y); np.add.at(A, (j, j), x[0]); np.add.at(A, j, B[0]); np.subtract.at(x, k, x)
-np.maximum.at(x, k, y); np.multiply.at(A, j, B[j]); np.negative.at(x, k); np.add.at(x, m, x[0])
-np.add.at(x[:3], k % 3, y); np.put(x, k, y[:3]); np.putmask(x, m, y); np.place(x, m, y[:3])
-np.copyto(A, B, where=M); np.put_along_axis(A, M[:, :1] * 1, 1, 1); np.fill_diagonal(A, x[:2])
-A.fill(1); A.flat[::2] = 1; A.flat = x; x[:] = k; k[:] = x; x[:] = 2.7; A[1] = x[: A.shape[1]]
-A[:, :2] = x[0], 1; x.real = y.real; x.sort(); A.sort(0); A.reshape(-1)[n] = 0
-A.T.reshape(-1)[n] = 0; A[::2].reshape(-1, 1, A.shape[1])[0] = 0; x[::2].ravel()[0] = 0
-A[:, 1:2].reshape(-1)[:] = 0; x.view(np.uint8)[:] = 0; S @= S; x[n:] -= x[:-n]; np.cumsum(y, out=x)
-np.sum(A, 0, out=B[0])
+x[k] = y; x[k] = 1; x[m[:0]] = 1; x[k] = x; x[k] += y; A[j] = B[0]; A[j] = B[j[::-1]]
+A[:, j] = B[:, j[::-1]]; A[j, j] = x[: len(j)]; x[k + 1000] = 1; T[[0, 0], :, [1, 1]] = T[:2, :, 0]
+k[k] = k[::-1]; np.add.at(x, k, y); np.add.at(A, (j, j), x[0]); np.add.at(A, j, B[0])
+np.subtract.at(x, k, x); np.maximum.at(x, k, y); np.multiply.at(A, j, B[j]); np.negative.at(x, k)
+np.add.at(x, m, x[0]); np.add.at(x[:3], k % 3, y); np.put(x, k, y[:3]); np.putmask(x, m, y)
+np.place(x, m, y[:3]); np.copyto(A, B, where=M); np.put_along_axis(A, M[:, :1] * 1, 1, 1)
+np.fill_diagonal(A, x[:2]); A.fill(1); A.flat[::2] = 1; A.flat = x; x[:] = k; k[:] = x; x[:] = 2.7
+A[1] = x[: A.shape[1]]; A[:, :2] = x[0], 1; x.real = y.real; x.sort(); A.sort(0)
+A.reshape(-1)[n] = 0; A.T.reshape(-1)[n] = 0; A[::2].reshape(-1, 1, A.shape[1])[0] = 0
+x[::2].ravel()[0] = 0; A[:, 1:2].reshape(-1)[:] = 0; x.view(np.uint8)[:] = 0; S @= S
+x[n:] -= x[:-n]; np.cumsum(y, out=x); np.sum(A, 0, out=B[0])
 """
 REDUCTIONS = """
 x.sum(); A.sum(); F.sum(); T.sum((0, 2)); A.sum(0); F.sum(1, keepdims=True); A.sum(keepdims=True)
@@ -229,7 +229,7 @@ def check(call, device, dtype, shapes=((4, 7), (67, 45))):
     names = sorted({getattr(node, "id", "") for node in ast.walk(tree)} & samples[0].keys())
     body = f"return {call}" if isinstance(tree.body[0], ast.Expr) else call
     function = function_from(f"{IMPORTS}\ndef program({', '.join(names)}):\n    {body}\n")
-    compiled = tr.jit(function, device=device)
+    compiled, counts = tr.jit(function, device=device), []
     for given in ([sample[name] for name in names] for sample in samples):
         try:
             with (
@@ -240,6 +240,9 @@ def check(call, device, dtype, shapes=((4, 7), (67, 45))):
         except (RuntimeError, TypeError):
             return
         agrees_on(device, compiled, *given)
+        counts.append(tr.stats().compiled)
+    if device == "cpu" and "squeeze()" not in call:
+        assert counts[0] == counts[-1], "it was compiled again for other sizes"
 
 
 def main(device, *dtypes):

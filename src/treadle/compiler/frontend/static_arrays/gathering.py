@@ -83,9 +83,7 @@ def _positions(
     context: Context, mask: AbstractValue, sizes: Sequence[Operand]
 ) -> Sequence[AbstractValue]:
     """The indices that a mask stands for."""
-    for size, own in zip(sizes, sizes_of(mask), strict=False):
-        what = "a mask does not match the array that it is applied to"
-        vectors.require_equal(context, size, own, what, "IndexError")
+    masks.matched(context, sizes, mask)
     if isinstance(mask, Vector) and _is_constant(mask):
         found = np.nonzero(np.reshape([getattr(n, "known", 0) for n in mask.items], mask.shape))
         if len(found[0]):

@@ -294,7 +294,10 @@ handles(basis.stretched)(striding.broadcast_to)
 @handles(basis.is_small)
 def _is_small(context: Context, size: Scalar, limit: Scalar, *others: Scalar) -> AbstractValue:
     known = Scalar(context.fixed_sizes.get(size.operand, size.operand)).known
-    are_known = all(sizes.can_fix(context, other.operand) for other in others)
+    are_known = all(
+        other.known is not None if context.host else sizes.can_fix(context, other.operand)
+        for other in others
+    )
     return literal(known is not None and known <= (limit.known or 0) and are_known)
 
 

@@ -31,10 +31,19 @@ from treadle.compiler.ir.nodes import FALSE, Operand, Statement, Value, integer
 from treadle.compiler.ir.types import INT64
 
 
+def matched(context: Context, room: Sequence[Operand], mask: AbstractValue) -> tuple[Operand, ...]:
+    """The shape of a mask for the first of these axes. In NumPy an axis of length 0 suits any."""
+    what, shape = "a mask does not match the array that it is applied to", []
+    for size, own in zip(room, vectors.sizes_of(mask), strict=False):
+        if context.on_host and size != own:
+            size = context.let("select", context.let("eq", own, integer(0)), own, size)
+        better = vectors.require_equal(context, size, own, what, "IndexError")
+        shape.append(own if context.on_host else better)
+    return tuple(shape)
+
+
 def _mask_of(context: Context, owner: Grid, given: Grid) -> Mask:
-    what = "a mask does not match the array that it is applied to"
-    pairs = zip(vectors.sizes_of(owner), vectors.sizes_of(given), strict=True)
-    shape = tuple(vectors.require_equal(context, *pair, what, "IndexError") for pair in pairs)
+    shape = matched(context, vectors.sizes_of(owner), given)
     grid = scratch.fused(context, given)
 
     def keeps(index: Index) -> Operand:
@@ -248,7 +257,7 @@ def _put_on_host(
             assign = lambda: stores.store(context, target, index, value, compute(index))  # noqa: E731
             flow.branch(context, mask.keeps(index), assign, lambda: None)
 
-        stores.for_each_element(context, target, step)
+        stores.for_each_element(context, replace(target, shape=mask.shape), step)
 
     def by_rank() -> None:
         """The ranks hold the mask as it is now, so only the value may need a copy."""
