@@ -239,7 +239,9 @@ def shrunk(program, device):
         shorter.lines = [*program.lines]
         shorter.lines[position] = f"{indent}pass"
         if not program.lines[position].lstrip().startswith("pass"):
-            with contextlib.suppress(SyntaxError, NameError, TypeError, AttributeError, tr.CompileError):
+            with contextlib.suppress(
+                SyntaxError, NameError, TypeError, AttributeError, tr.CompileError
+            ):
                 try:
                     check(shorter, device)
                 except AssertionError as error:

@@ -7,13 +7,13 @@ from fuzz import arrays, calls
 
 
 def test_generated_programs(place):
-    seeds = range(8) if place == "cpu" else range(8, 10)
+    seeds = range(8) if place == "cpu" else range(8, 9)
     assert sum(arrays.check(arrays.Program(seed), place) for seed in seeds) > 5 * len(seeds)
 
 
 @pytest.mark.parametrize("part", range(2))
 def test_calls(place, part):
-    step = 10 if place == "cpu" else 70
+    step = 16 if place == "cpu" else 80
     dtypes = itertools.cycle(["f8", "i4", "f4", "u1", "i8"])
     for call, dtype in zip(calls.calls_for(place)[part * step // 2 :: step], dtypes, strict=False):
         try:

@@ -68,9 +68,10 @@ def test_few_results_of_many_terms(agrees):
 def test_contractions_by_blas(agrees):
     @tr.jit
     def products(a, b):
-        return np.einsum("bij,kjb->kbi", a, b), np.tensordot(a, b, ([0, 2], [2, 1]))
+        stacked = a[:, ::2, None] @ b[0]
+        return np.einsum("bij,kjb->kbi", a, b), np.tensordot(a, b, ([0, 2], [2, 1])), stacked
 
-    for size in (2, 40):
+    for size in (2, 50):
         agrees(products, RNG.random((3, size, size + 1)), RNG.random((size + 2, size + 1, 3)))
 
 

@@ -21,8 +21,10 @@ OFFLOAD, FETCH = "offload", "fetch"
 # Those for containers, which lie in the host's memory on every device: see `backends/cpu/heap.ll`.
 CREATE, RESERVE, MOVE, REHASH, HOLD = "create", "reserve", "move", "rehash", "hold"
 UNBOX = "unbox"
+THREADS = "threads"  # gives how many a launch may use
 RUNTIME_CALLS = frozenset(
     {CREATE, RESERVE, MOVE, REHASH, HOLD, UNBOX, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
+    | {THREADS}
 )
 # The first two reach the host's own memory, at an address and an offset. The third calls the C
 # function at an address.

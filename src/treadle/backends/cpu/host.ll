@@ -643,3 +643,9 @@ define void @run_function(ptr %data, ptr %entry, ptr %pool, i64 %threads, ptr %t
   call void @treadle_leave(ptr %state)
   ret void
 }
+
+define i32 @treadle_threads(ptr %state, ptr %words, i64 %count) nounwind {
+  %threads = call i64 @word(ptr %state, i64 2)
+  store i64 %threads, ptr %words
+  ret i32 0
+}

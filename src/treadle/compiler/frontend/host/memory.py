@@ -30,7 +30,7 @@ def call_runtime(
     assert context.host is not None
     context.host.calls += 1
     results = tuple(map(Value, types))
-    message = ("no room for " + "an array of " * (operation == ALLOCATE), arguments[0], " bytes")
+    message = ("no room for " + "an array of " * (operation == ALLOCATE), *arguments[:1], " bytes")
     detail = context.failure("MemoryError", *message)[0] if operation in (ALLOCATE, CREATE) else ""
     context.emit(Effect(results, operation, tuple(arguments), context.at, detail))
     return results

@@ -19,7 +19,8 @@ from treadle.compiler.frontend.static_arrays import (
 )
 from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject, literal
 from treadle.compiler.ir.nodes import Operand, integer
-from treadle.compiler.ir.types import BOOL, Type
+from treadle.compiler.ir.types import BOOL, INT64, Type
+from treadle.compiler.requests import THREADS
 
 # The multiplications from which BLAS is worth a request, and a call for each matrix of a stack.
 _IN_ALL, _WITH_VECTOR, _FOR_EACH = 1 << 13, 1 << 20, 1 << 9
@@ -72,7 +73,8 @@ def multiply(
     """`a @ b`, for arrays of one type.
 
     With a vector, memory sets the pace, and a loop can compute the matrix as it goes. BLAS wins
-    only along the rows of a matrix beyond the caches, of which it streams several at once.
+    only along the rows of a matrix beyond the caches, of which it streams several at once, and
+    only on one thread, since its threads go on spinning against ours.
     """
     ranks = len(a.shape), len(b.shape)
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
@@ -91,7 +93,20 @@ def multiply(
     stack = broadcasting.common_shape(context, (a.shape[:-2], b.shape[:-2]))
     own = (*a.shape[-2:-1], *b.shape[-1:] * (ranks[1] > 1))
     sizes, each = (*stack, *own), (*own, inner)
+    if stack and ranks[1] == 2:  # All the stack's rows make one matrix.
+        rows = loops.count_of(context, sizes[:-1])
+        found = _either(
+            context,
+            _is_large(context, (), (rows, inner, sizes[-1])),
+            lambda: (cast(Array, striding.reshaped(context, a, (rows, inner))), b),
+            ((rows, sizes[-1]), a.dtype),
+            (lambda out: layouts.as_packed(context, out, sizes), by_loop),
+        )
+        return memory.packed(context, found.pointer, sizes, a.dtype)
     is_large = _is_large(context, stack, each, _IN_ALL if matrix is None else _WITH_VECTOR)
+    if matrix is not None:
+        (threads,) = memory.call_runtime(context, THREADS, (), (INT64,))
+        is_large = context.let("and", is_large, context.let("eq", threads, integer(1)))
     found = _either(context, is_large, lambda: (a, b), (sizes, a.dtype), (lambda out: out, by_loop))
     return memory.packed(context, found.pointer, sizes, a.dtype)
 

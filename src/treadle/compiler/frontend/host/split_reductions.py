@@ -35,9 +35,8 @@ _STAGES = (1 << 16, 1 << 10, 1 << 5)  # their ways, for a single result
 _ITEMS, _MOST_WAYS, _LAST_WAYS = 1 << 17, 1 << 13, 1 << 6
 _WARP, _LEAST_TERMS = 32, 16
 # On a CPU: the terms in all from which it splits, and for each way, and the most partial results.
-_LARGE, _FOR_A_WAY, _MOST_PARTIAL = 1 << 16, 1 << 17, 1 << 17
-# The rows of a band, which are as many streams as it can prefetch, and the columns that need one.
-_BAND, _WIDE = 8, 128
+_LARGE, _FOR_A_WAY, _MOST_PARTIAL = 1 << 16, 1 << 12, 1 << 17
+_BAND = 16  # rows, which are as many streams as a core can prefetch
 
 
 def _share(
@@ -85,6 +84,7 @@ def _narrowed(way: Fold, partial: Array, ways: Operand, fewer: Operand) -> Opera
     context = way.context
 
     def step(place: Index) -> None:
+        folds.note_loop(context, (context.let("udiv", ways, fewer),))
         _store_share(partial, fewer, place, way, (ways,), _column(context, partial, place[1:]))
 
     busy = context.let("select", context.let("lt", fewer, ways), fewer, integer(0))
@@ -125,7 +125,8 @@ def tabulated(
                 if takers and (taker := takers.pop()):
                     taker(way, own, item)
                 return dtypes.as_type(context, literal(0), way.wide.type)
-            joined = functools.partial(way.wide.in_order, (ways,), _column(context, partial, index))
+            left = (ways if is_offloaded else _ONE,)
+            joined = functools.partial(way.wide.in_order, left, _column(context, partial, index))
             if take or is_offloaded:
                 return joined()
             is_split = context.let("lt", integer(0), ways)
@@ -193,15 +194,11 @@ def _in_bands(
     results, zero = let("max", loops.count_of(context, sizes), _ONE), integer(0)
     total = loops.count_of(context, (results, *own))
     is_split = let("and", let("le", integer(_LARGE), total), let("lt", integer(2 * _BAND), rows))
-    most = let("udiv", total, integer(_FOR_A_WAY)), let("udiv", integer(_MOST_PARTIAL), results)
-    wanted = let(
-        "min", let("min", *most), let("min", let("udiv", rows, integer(_BAND)), integer(_LAST_WAYS))
-    )
+    band = let("max", let("udiv", integer(_FOR_A_WAY), results), integer(_BAND))
+    bands = let("udiv", let("add", rows, let("sub", band, _ONE)), band)
+    wanted = let("min", bands, let("udiv", integer(_MOST_PARTIAL), results))
     ways = let("select", is_split, let("max", wanted, _ONE), zero)
     share = let("udiv", let("add", rows, let("sub", ways, _ONE)), let("max", ways, _ONE))
-    band = let(
-        "select", let("le", integer(_WIDE), results), integer(_BAND), let("max", share, _ONE)
-    )
     turns = let(
         "select", is_split, let("udiv", let("add", share, let("sub", band, _ONE)), band), zero
     )
@@ -229,5 +226,9 @@ def _in_bands(
         )
         return NONE
 
-    scratch.filled(context, lambda: vectors.repeat(context, (turns,), turn))
-    return partial, ways
+    def stages() -> None:
+        vectors.repeat(context, (turns,), turn)
+        _narrowed(way.wide, partial, ways, _ONE)
+
+    scratch.filled(context, stages)
+    return partial, let("min", ways, _ONE)
