@@ -286,12 +286,12 @@ def test_installed_libraries_and_new_arrays_are_left_to_python():
 
     @tr.kernel
     def reduce(out, x):
-        row = np.trim_zeros(x[tr.index()]).copy()
+        row = np.ma.filled(x[tr.index()]).copy()
         row[0] = tr.index()
         out[tr.index()] = logsumexp(row)
 
     out, x = np.zeros(3), np.ones((3, 2))
-    with pytest.warns(RuntimeWarning, match="`trim_zeros` cannot be called"):
+    with pytest.warns(RuntimeWarning, match="`filled` cannot be called"):
         reduce(out, x)
     np.testing.assert_allclose(out, np.logaddexp(np.arange(3), 1))
 

@@ -187,7 +187,7 @@ def _norm(
     axis: AbstractValue = NONE,
     keepdims: AbstractValue = _FALSE,
 ) -> AbstractValue:
-    if isinstance(x, Scalar | Complex) and is_none(ord) and is_none(axis):
+    if context.follows_numpy and isinstance(x, Scalar | Complex) and is_none(ord) and is_none(axis):
         x = Tuple((x,))
     grid = as_grid(context, x, "np.linalg.norm")
     if not is_none(ord) and (

@@ -109,7 +109,7 @@ def _add_row(
         sums = vectors.repeat(context, (count,), add_term, Tuple((zero,) * ways)).children()
         return calls.routine(context, compensated, *state.children(), functools.reduce(add, sums))
 
-    state = vectors.repeat(
+    state = vectors.repeat_by_loops(
         context, (blocks,), lambda n, state: add_terms(n[0], length, _PARTIAL_SUMS, state), state
     )
     return add_terms(blocks, let("sub", count, let("mul", blocks, length)), 1, state)

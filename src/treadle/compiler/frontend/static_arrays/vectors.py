@@ -165,22 +165,24 @@ def repeat(
         for index in itertools.product(*map(range, known)):
             carried = step(tuple(map(integer, index)), carried)
         return carried
-    return _loops(context, sizes, step, carried, ())
+    return repeat_by_loops(context, sizes, step, carried)
 
 
-def _loops(
+def repeat_by_loops(
     context: Context,
     sizes: Sequence[Operand],
     step: Callable[[Index, AbstractValue], AbstractValue],
     carried: AbstractValue,
-    outer: Index,
+    outer: Index = (),
 ) -> AbstractValue:
+    """The same, but never unrolled."""
     if not sizes:
         return step(outer, carried)
     frame, done = context.frame, Label()
 
     def body(position: Operand) -> None:
-        result = _loops(context, sizes[1:], step, frame.variables[_CARRIED], (*outer, position))
+        before = frame.variables[_CARRIED]
+        result = repeat_by_loops(context, sizes[1:], step, before, (*outer, position))
         frame.variables[_CARRIED] = result
 
     def run() -> None:
