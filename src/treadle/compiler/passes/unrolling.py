@@ -16,6 +16,7 @@ from treadle.compiler.ir.nodes import (
     ItemLoop,
     Jump,
     Let,
+    Load,
     Loop,
     Operand,
     Region,
@@ -29,12 +30,23 @@ _MOST_ITERATIONS = 16
 # The most statements that a loop may turn into. More gain little, and are slow to compile. The
 # loops of a triangular nest are so short that they gain more.
 _MOST_STATEMENTS, _MOST_OF_A_TRIANGLE = 360, 1200
+_LARGE_KERNEL = 1500  # statements
 _FOLDED = 0.15  # what a statement counts as that has to be written out, but then folds away
 
 
 def unroll(region: Region) -> Region:
     """Run `simplify` afterwards."""
-    return rewrite_loops(region, _unrolled)
+    is_large = sum(1 for _ in walk(region)) > _LARGE_KERNEL
+    return rewrite_loops(
+        region, lambda loop: [loop] if is_large and _is_long_sum(loop) else _unrolled(loop)
+    )
+
+
+def _is_long_sum(loop: Loop) -> bool:
+    """It waits on its own additions, so written out it would only take longer to compile."""
+    is_long = isinstance(loop, For) and (loop.trip_count or 0) > _MOST_ITERATIONS // 2
+    is_plain = all(isinstance(s, Let | Load | Jump | If) for s in walk(loop.region))
+    return is_long and is_plain and sum(value.type.is_float for value in loop.carried) == 1
 
 
 def _unrolled(loop: Loop) -> Sequence[Statement]:

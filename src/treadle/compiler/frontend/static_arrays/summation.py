@@ -106,7 +106,8 @@ def _add_row(
             oldest, *others = sums.children()
             return Tuple((*others, add(oldest, item((let("add", first, offset[0]),)))))
 
-        sums = vectors.repeat(context, (count,), add_term, Tuple((zero,) * ways)).children()
+        start = Tuple((zero,) * ways)
+        sums = vectors.repeat_by_loops(context, (count,), add_term, start).children()
         return calls.routine(context, compensated, *state.children(), functools.reduce(add, sums))
 
     state = vectors.repeat_by_loops(
