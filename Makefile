@@ -16,16 +16,17 @@ QUICK_TESTS := tests/capture tests/runtime/cache tests/driver tests/runtime/stub
 	tests/compiler/frontend/test_objects_and_closures.py tests/compiler/frontend/test_mathematics.py \
 	tests/test_newer_pythons.py tests/test_released.py tests/test_workloads.py
 
-.PHONY: demo test test-pythons lint bench
+.PHONY: demo test test-all test-pythons lint bench
 .NOTPARALLEL:
 
 demo: .venv/extra-demo $(GPU_EXTRA)
 	@$(BIN)/python examples/radon.py $${IMAGE:+-- "$$IMAGE"}
 
-test: .venv/extra-cuda .venv/extra-test
+test: SELECTION := -m "not slow"
+test test-all: .venv/extra-cuda .venv/extra-test
 	@# Many tests start a Python of their own, which is far quicker with bytecode.
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(SELECTION) $(TESTS)
 
 test-pythons: $(PYTHONS:%=.venv/python-%/installed)
 	set -e; for python in $(PYTHONS:%=.venv/python-%/bin/python); do \
