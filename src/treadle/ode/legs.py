@@ -188,6 +188,7 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
                 cursor = saver.save(cursor, reached, curve)
             elif saver is not None:
                 cursor = saver.save_before_action(cursor, reached, curve)
+        status = system.stepped(status, interval, (clock, plan.end, reached), y, cursor)
         clock, y, rate, steps = reached, state, step.rate, steps + 1
         start = end if has_stops(parts) else clock
         if plan.arrives or interrupted:
@@ -247,6 +248,7 @@ def _can_sprint(parts: Parts, y: Any) -> Any:
     cheap = isinstance(tableau, Explicit) and len(tableau.a) <= 6 and y.size <= 8
     return (
         cheap
+        and parts.system.model.variation is None
         and not parts.control.adapts
         and parts.finder is None
         and parts.timer is None

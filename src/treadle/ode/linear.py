@@ -38,6 +38,22 @@ class Factors(NamedTuple):
             x[row] = total * a[row, row]
         return x
 
+    def transposed(self, right: Any) -> Any:
+        """Solve with the transposed matrix."""
+        a, n = self.triangles, len(right)
+        x, result = np.zeros_like(right), np.zeros_like(right)
+        for column in indices(n):
+            total = right[column]
+            for row in indices(n, column):
+                total -= a[row, column] * x[row]
+            x[column] = total * a[column, column]
+        for column in indices(n, n - 1, -1, -1):
+            total = x[column]
+            for row in indices(n, column + 1, n):
+                total -= a[row, column] * x[row]
+            x[column] = result[self.rows[column]] = total
+        return result
+
 
 def factorised(shift: Any, mass: Any, jacobian: Any) -> Factors:
     """The factors of `shift * mass - jacobian`, where a mass of None is the identity."""

@@ -65,6 +65,7 @@ class Model(NamedTuple):
     by_p: Const  # how many sensitivities there are to parameters
     by_y0: Const  # and to start values
     table_stops: Any = None  # as in `features.py`
+    variation: Any = None  # what it is differentiated by, as in `adjoints/variations.py`
 
 
 class Inputs(NamedTuple):

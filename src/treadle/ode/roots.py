@@ -148,6 +148,7 @@ class Finder:
                 clock = before if acts.any() else clock
                 state, t = curve(clock), self.sign * min(max(before, first), last)
                 arrival = Arrival(state, t, self.system.state(curve(before) - state))
+                arrival = self.system.arrived(self, arrival, curve, clock, counts * fired)
                 state = self._fire(fired, counts, clock, arrival)
                 if interrupted:
                     y, status = state, EVENT if ends else RUNNING

@@ -158,3 +158,21 @@ class System:
     def halt(self, root: Any, t: Any, y: Any, arrival: Any) -> Any:
         """The result of a trajectory that an event ends."""
         return y
+
+    # The systems of `adjoints/` follow a trajectory through these four.
+
+    def entered(self, now: Any, end: Any) -> Any:
+        """The progress with which the steps begin."""
+        return now
+
+    def stepped(self, status: Any, interval: Any, clocks: Any, y: Any, cursor: Any) -> Any:
+        """The status after a step from `y`. `clocks` are its start, its end, and its reach."""
+        return status
+
+    def arrived(self, finder: Any, arrival: Any, curve: Any, clock: Any, counts: Any) -> Any:
+        """The arrival at some events. `counts` numbers their occurrences, and is 0 for the rest."""
+        return arrival
+
+    def left(self, now: Any) -> Any:
+        """The progress with which the steps end."""
+        return now

@@ -48,7 +48,7 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     if model.table_stops is None and (tables := len(tables_read(plain))):
         atomic_max(failures, TABLES, tables)
         return
-    parts = _parts(plain, results, row, sign)
+    parts = parts_of(plain, results, row, sign)
     system, _, control, saver, finder = parts[:5]
 
     own = isinstance(inputs.y0, np.ndarray) and inputs.y0.ndim == 2
@@ -60,7 +60,7 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     trail = None if parts.jumps is None else Trail(begin, system.state(y), clock(0), clock(0))
     status = (DONE if t0 == t1 else RUNNING) if _has_an_end(model, t0, t1) else NOT_FINITE
     now = Progress(sign * t0, y, status, 0, 0, control.initial(), cursor, watch, clock(0), trail)
-    now = _legs(parts, now, sign * t1)
+    now = system.left(_legs(parts, system.entered(now, sign * t1), sign * t1))
 
     y = now.y
     if any([root.action is not None for root in model.roots]) and now.status == EVENT:  # noqa: C419
@@ -86,18 +86,21 @@ def _has_an_end(model: Model, t0: Any, t1: Any) -> Any:
     return is_finite(t1 - t0) or (terminal and is_finite(t0) and t1 == t1)
 
 
-def _parts(plain: System, results: Results, row: Any, sign: Any) -> Parts:
+def parts_of(plain: System, results: Results, row: Any, sign: Any) -> Parts:
     model = plain.model
     method, sensitive = methods.named(model.stepping.method), model.by_p + model.by_y0 > 0
     control = Fixed(model) if model.stepping.rtol is None else Adaptive(model, method.error_power)
     timed, is_guarded, is_steep, _ = Switches(plain, False).outline()
     is_steep = is_steep and isinstance(method.tableau, (Rosenbrock, Implicit))
-    system = (Sensitive if sensitive else System)(model, plain.p, plain.number, is_steep)
+    kind = Sensitive if sensitive else System
+    kind = kind if model.variation is None else model.variation.kind
+    system = kind(model, plain.p, plain.number, is_steep)
     saver = None if model.saves is None else Saver(model, results, row, sign)
     finder = Finder(system, results.events, row, sign) if len(model.roots) else None
     timer = Switches(system, False) if timed and (control.adapts or sensitive) else None
-    jumps = Switches(system, True) if sensitive and Switches(plain, True).outline()[0] else None
-    return Parts(system, method, control, saver, finder, timer, jumps, is_guarded, sign)
+    jumps = Switches(system, True) if sensitive and Switches(system, True).outline()[0] else None
+    parts = Parts(system, method, control, saver, finder, timer, jumps, is_guarded, sign)
+    return parts if model.variation is None else model.variation.adapted(parts)
 
 
 def _legs(parts: Parts, now: Progress, end: Any) -> Progress:
