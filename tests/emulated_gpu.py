@@ -12,6 +12,7 @@ import numpy as np
 
 from treadle.backends.cpu import description
 from treadle.backends.cpu.program import CpuProgram, _Runner
+from treadle.backends.cuda.stub_arrays import GpuArrayReader
 from treadle.capture.arrays import bounds_of
 from treadle.compiler.job import CPU_WORDS, Job
 from treadle.runtime import devices, layouts, staging
@@ -22,6 +23,11 @@ from treadle.runtime.native.processors import host_target
 def _bytes_of(array):
     low, high = bounds_of(array)
     return np.ctypeslib.as_array((ctypes.c_uint8 * (high - low)).from_address(low))
+
+
+class Kernel(CpuProgram):
+    def suits_a_stub(self, values):
+        return False
 
 
 class Queue:
@@ -76,7 +82,7 @@ class EmulatedGpu(devices.Accelerator):
         return target == self.target
 
     def load(self, name, geometry, interface, code):
-        return CpuProgram(self, name, geometry, interface, code)
+        return Kernel(self, name, geometry, interface, code)
 
     def queue_for(self, function, arrays, written, values):
         return contextlib.nullcontext(Queue(self, values))
@@ -121,7 +127,7 @@ class EmulatedGpu(devices.Accelerator):
     lend = dlpack_device
 
     def stub_reader(self, code, register, given, view):
-        raise NotImplementedError
+        return GpuArrayReader(code, register, view)
 
 
 class Memory:
@@ -137,7 +143,6 @@ def emulating():
     """Within the block, "cuda" is the emulated one."""
     import pytest
 
-    from treadle.driver.dispatcher import InlineCache
     from treadle.tensor.operations import libraries
 
     def on_host(device, function, arguments, keywords):
@@ -153,7 +158,6 @@ def emulating():
     with pytest.MonkeyPatch.context() as patch, devices.replaced_by({"cuda": GPU}):
         emulated = lambda job: job.options.is_function and "emulated" in job.target.triple
         patch.setattr(Job, "is_offloaded", property(lambda job: emulated(job) or real(job)))
-        patch.setattr(InlineCache, "miss", lambda cache: False)
         patch.setattr(libraries, "call", on_host)
         devices.OPENED.append(GPU)
         try:

@@ -244,3 +244,24 @@ def test_a_loop_over_axes_is_unrolled(agrees):
         return total.transpose(order).max(axis=0, keepdims=keep)
 
     agrees(laplacian, np.arange(24.0).reshape(2, 3, 4) ** 2, (2, 0, 1), True)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_repeated_calls_give_another_librarys_arrays(library, gpu):
+    module = pytest.importorskip(library)
+
+    @tr.jit
+    def parts(x):
+        y = x * 2
+        return x, x[1:, ::2], y.T, y[::-1], y[1, 2, ...], y[:0], x > 3, x * 1j, x @ x.T
+
+    for n in (3, 3, 3, 400, 5):
+        given = np.arange(n * (n + 1.0)).reshape(n, -1)
+        x = module.asarray(given, **({"device": "cuda"} if library == "torch" else {}))
+        found = parts(x)
+        assert found[0] is x and {type(each) for each in found} == {type(x)}
+        parts(x + 1)  # It must not get the memory of those results.
+        for ours, theirs in zip(tr.to(found, "cpu"), parts.__wrapped__(given), strict=True):
+            np.testing.assert_allclose(ours, theirs, strict=True)
+        found[1][0, 0] = -1
+        assert x[1, 0] == -1

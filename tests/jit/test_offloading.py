@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from agreeing import assert_same
 from emulated_gpu import emulating
 
 import treadle as tr
@@ -103,6 +104,27 @@ def test_results_are_the_arguments_views_of_them_or_new(place):
     assert same is x
     assert tr.to(view, "cpu").tolist() == [[7, 5], [-1, 9]]
     assert tr.to(new, "cpu")[3].tolist() == [4, 8, 12]
+
+
+def test_later_calls_take_a_stub(place, monkeypatch):
+    @tr.jit
+    def parts(x, y, n):
+        y[n] += 1
+        return x, x[1:], (x * y)[::2], (x * y).sum()
+
+    def check(size, n):
+        given = RNG.random((2, size))
+        x, y = (tr.to(row.copy(), place) for row in given)
+        found = parts(x, y, n)
+        assert found[0] is x
+        assert_same(tr.to(found, "cpu"), parts.__wrapped__(*given, n))
+
+    for _ in range(3):
+        check(50, 2)
+    monkeypatch.setattr(type(parts._dispatcher), "_run_in_python", None)
+    check(700, 600)
+    with pytest.raises(IndexError, match="test_offloading"):
+        check(40, 40)
 
 
 def test_a_result_keeps_its_memory(place):

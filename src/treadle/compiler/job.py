@@ -143,8 +143,8 @@ class Slot(NamedTuple):
             return capacity(self.formula, lambda slot: Slot(*slot).number(values, extents))
         if self.part == "extent":
             return extents[self.axis]
-        if self.part == "session":  # These follow what the reads have found.
-            return values[self.axis - 2]
+        if self.part == "session":  # It is filled in when the session starts.
+            return 0
         value = values[self.read]
         if self.part in ("shape", "stride"):
             return (value.shape if self.part == "shape" else value.strides)[self.axis]

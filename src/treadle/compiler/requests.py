@@ -9,7 +9,8 @@ import enum
 import types
 from typing import Any, NamedTuple, TypeAlias
 
-# A tuple that starts with its kind. "leaf" takes the next leaf, and the others are in `assemble`.
+# A tuple that starts with its kind. "leaf" takes the next leaf. The others
+# are in `runtime/requests.py`.
 Template: TypeAlias = tuple[Any, ...]
 LEAF: Template = ("leaf",)
 

@@ -32,7 +32,9 @@ class _FunctionDispatcher(Dispatcher):
             found.append(interpret(self.function, request.roots[1:], self.options.device))
         else:
             program, values = self._resolve(over, call)
-            if not lenders and over.inline_cache.miss():  # A stub would give NumPy's arrays.
+            used = [values[read] for read in program.interface.arrays]
+            is_lent = not lenders or (program.stub_lends and lending.are_among(lenders, used))
+            if is_lent and over.inline_cache.miss():
                 self._stub(over, call, program)
             program.launch(values, (), found, request.names)
         if lenders and found:

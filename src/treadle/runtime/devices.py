@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeAlias, cast, overload
 
 import numpy as np
@@ -118,6 +118,10 @@ class Accelerator(Device):
         self, function: Program, arrays: Sequence[Any], written: Sequence[Any], values: list[Any]
     ) -> contextlib.AbstractContextManager[Queue]:
         """A block in which to run a function's host code. `values` are what its reads found."""
+
+    def allocator_beside(self, arrays: Sequence[DeviceArray]) -> Callable[[int], DeviceArray]:
+        """What gives bytes to a function that is called on these arrays, on the current queue."""
+        return lambda size: self.allocate((size,), np.dtype(np.uint8))
 
     def multiply(self, operands: Sequence[tuple[DeviceArray, Any]]) -> bool:
         """Set a stack of matrices to the product of two more. False if it has no library for it.

@@ -1,13 +1,14 @@
 """Gives a function's results as arrays of the library whose arrays came in."""
 
+import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import AnyArray, address_of
+from treadle.capture.arrays import ARRAYS, ELEMENT_TYPES, AnyArray, DeviceArray, address_of
 from treadle.registry import HOST
 from treadle.runtime.transfer import Mover, arrays_in
 
@@ -19,24 +20,74 @@ _LIBRARIES = (
 )
 _PLAIN = frozenset({np.ndarray, int, float, bool})
 
-Lender = tuple[Any, AnyArray, Callable[[Any], Any]]
+Lender = tuple[Any, AnyArray, str]  # an array, its view, and the module with its `from_dlpack`
+
+
+@functools.lru_cache(maxsize=64)
+def _library_of(cls: type) -> str | None:
+    classes = ((getattr(sys.modules.get(name), base, ()), own) for name, base, own in _LIBRARIES)
+    return next((own for base, own in classes if issubclass(cls, base)), None)
 
 
 def lenders_in(arguments: Sequence[Any]) -> list[Lender]:
-    """Each array of those libraries, with its view, and what makes another like it."""
-    loaded = [(getattr(sys.modules.get(name), cls, None), own) for name, cls, own in _LIBRARIES]
-    classes = {cls: sys.modules[own].from_dlpack for cls, own in loaded if cls is not None}
-    if not classes or _PLAIN.issuperset(map(type, arguments)):
+    """Each array of those libraries."""
+    is_loaded = any(name in sys.modules for name, *_ in _LIBRARIES)
+    if not is_loaded or _PLAIN.issuperset(map(type, arguments)):
         return []
-    pairs = arrays_in(tuple(arguments))
-    return [
-        (a, view, make) for a, view in pairs for cls, make in classes.items() if isinstance(a, cls)
-    ]
+    return lenders_among(arrays_in(tuple(arguments)))
+
+
+def lenders_among(pairs: Iterable[tuple[Any, AnyArray]]) -> list[Lender]:
+    return [(given, view, own) for given, view in pairs if (own := _library_of(type(given)))]
+
+
+def are_among(lenders: Sequence[Lender], views: Sequence[AnyArray]) -> bool:
+    return {_layout(view) for _, view, _ in lenders} <= {*map(_layout, views)}
 
 
 def as_lent(result: Any, lenders: Sequence[Lender]) -> Any:
     """The result, with its arrays as the first lender's library has them. They are not copied."""
-    return _Converter(lenders).moved_whole(result)
+    if isinstance(result, ARRAYS) and result.dtype.names is None:
+        return _lent(result, lenders)
+    return (
+        result
+        if isinstance(result, float | np.generic)
+        else _Converter(lenders).moved_whole(result)
+    )
+
+
+def _lent(array: Any, lenders: Sequence[Lender]) -> Any:
+    """DLPack's borrowers take no array that runs backwards, or that they could not write."""
+    layout, library = _layout(array), lenders[0][2]
+    for given, view, _ in lenders:
+        if _layout(view) == layout:
+            return given
+    is_fixed = isinstance(array, np.ndarray) and not array.flags.writeable
+    if is_fixed or min((0, *array.strides)) < 0:
+        array = array.copy()
+    owner = getattr(array._memory, "owner", None) if isinstance(array, DeviceArray) else None
+    view = _VIEWERS[library](owner, array) if _library_of(type(owner)) == library else None
+    return sys.modules[library].from_dlpack(array) if view is None else view
+
+
+def _cupy_view(owner: Any, array: DeviceArray) -> Any:
+    start = owner.data + (array._pointer - owner.data.ptr)
+    return sys.modules["cupy"].ndarray(array.shape, array.dtype, start, array.strides)
+
+
+def _pytorch_view(owner: Any, array: DeviceArray) -> Any:
+    """None unless it lies on whole elements of the tensor's storage."""
+    torch, storage, size = sys.modules["torch"], owner.untyped_storage(), array.dtype.itemsize
+    steps = (array._pointer - storage.data_ptr(), *array.strides)
+    if any(step % size for step in steps):
+        return None
+    offset, *strides = (step // size for step in steps)
+    view = torch.empty(0, dtype=getattr(torch, ELEMENT_TYPES[array.dtype]), device=owner.device)
+    return view.set_(storage, offset, array.shape, strides)
+
+
+# These view the memory of one of the library's own arrays.
+_VIEWERS = {"cupy": _cupy_view, "torch": _pytorch_view}
 
 
 def _layout(array: AnyArray) -> tuple[Any, ...]:
@@ -46,8 +97,7 @@ def _layout(array: AnyArray) -> tuple[Any, ...]:
 class _Converter(Mover):
     def __init__(self, lenders: Sequence[Lender]) -> None:
         super().__init__(HOST)
-        self._given = {_layout(view): array for array, view, _ in lenders}
-        self._make = lenders[0][2]
+        self._lenders = lenders
 
     def look_at(self, item: Any) -> tuple[Any, list[Any]]:
         return (None, []) if adapted(item) is not item else super().look_at(item)
@@ -59,8 +109,4 @@ class _Converter(Mover):
         """Views need no care, since nothing is copied."""
 
     def move_array(self, array: Any) -> Any:
-        """DLPack's borrowers take no array that runs backwards, or that they could not write."""
-        if (given := self._given.get(_layout(array))) is not None:
-            return given
-        is_fixed = isinstance(array, np.ndarray) and not array.flags.writeable
-        return self._make(array.copy() if is_fixed or min((0, *array.strides)) < 0 else array)
+        return _lent(array, self._lenders)

@@ -7,16 +7,20 @@ usual ones natively, and the rest by way of a `Session`.
 import ctypes
 import math
 import struct
+import types
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from array import array as PackedNumbers  # noqa: N812
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray
-from treadle.compiler.job import Geometry, Interface
+from treadle.compiler.job import CPU_WORDS, Geometry, Interface
 from treadle.compiler.requests import Offload
 from treadle.hooks import ARRAY_LIBRARIES
+from treadle.runtime import lending
 from treadle.runtime.array import make
 from treadle.runtime.devices import Accelerator, Queue, host
 from treadle.runtime.layouts import packed_strides
@@ -25,7 +29,9 @@ from treadle.runtime.program import Program
 from treadle.runtime.targets import unpacked
 from treadle.runtime.transfer import arrays_in
 
-_BYTE = np.dtype(np.uint8)
+if TYPE_CHECKING:
+    from treadle.runtime.stubs.guards import Guards
+
 # Dead blocks are kept for the rest of a call, up to so many, and so many bytes in all.
 _SPARE, _SPARE_BYTES = 64, 1 << 25
 _SMALL = 1 << 22  # A block up to this size has room to grow.
@@ -45,34 +51,83 @@ class _Pinned:
 
 
 class OffloadedFunction(Program):
+    stub_lends = True
+
     def __init__(
         self, device: Accelerator, name: str, geometry: Geometry, interface: Interface, code: bytes
     ) -> None:
-        super().__init__(device, name, geometry, interface)
+        super().__init__(device, name, geometry, interface, before=CPU_WORDS)
         self._accelerator, (host_code, *codes) = device, unpacked(code)
-        self._host = host().load(name, geometry, interface, host_code)
+        self._host: Any = host().load(name, geometry, interface, host_code)
         pairs = zip(interface.launched, codes, strict=True)
         self._kernels = [device.load(name, *described, own) for described, own in pairs]
-
-    def suits_a_stub(self, values: list[Any]) -> bool:
-        return False
+        self._containers = [each.parent for each in interface.reads if each.step == "array within"]
+        self._written = [n for n, read in enumerate(interface.arrays) if read in interface.written]
+        slots = enumerate(interface.slots, CPU_WORDS)
+        self._session_words = [(n, slot.axis) for n, slot in slots if slot.part == "session"]
+        self._schedule = self._host.schedule(())
+        self._data = ctypes.c_uint64 * (self.layout.size // 8)
 
     def launch(
         self, values: list[Any], extents: tuple[int, ...], stream: object, names: Sequence[str]
     ) -> None:
-        device, reads, values = self._accelerator, self.interface.arrays, list(values)
+        reads, values = self.interface.arrays, list(values)
         for read in reads:  # A small table that it has captured travels with the call.
             if not isinstance(values[read], DeviceArray):
-                values[read] = device.upload(values[read])
-        arrays = [values[read] for read in reads]
-        written = [values[read] for read in self.interface.written if read in reads]
-        for owner in (each.parent for each in self.interface.reads if each.step == "array within"):
-            within = [array for _, array in arrays_in(values[owner])]
-            arrays, written = arrays + within, written + within
+                values[read] = self._accelerator.upload(values[read])
+        within = [array for owner in self._containers for _, array in arrays_in(values[owner])]
+        data = self._data.from_buffer_copy(self.layout.pack(*self.slot_values(values, (), {}, {})))
+        self._run(data, [values[read] for read in reads], within, values, stream)
+
+    def _run(
+        self, data: Any, arrays: list[Any], within: list[Any], values: list[Any], found: object
+    ) -> None:
+        device, arrays = self._accelerator, arrays + within
+        written = [arrays[position] for position in self._written] + within
         with device.queue_for(self, arrays, written, values) as queue:
             session = Session(device, queue, self._kernels, arrays)
             words = ctypes.addressof(session.native), id(session)
-            self._host.launch([*values, *words], extents, stream, names)
+            for position, which in self._session_words:
+                data[position] = words[which]
+            self._host.run_on(data, values, (*self._schedule, id(found)))
+
+    def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...]:
+        return ()
+
+    def suits_a_stub(self, values: list[Any]) -> bool:
+        """Without arrays, only the Python path knows which device a name stands for now."""
+        kinds = {isinstance(values[read], DeviceArray) for read in self.interface.arrays}
+        return kinds == {True} and not self._containers
+
+    def emit_launch(
+        self, guards: "Guards", data: int, scheduled: Callable[[int], int], stream: object
+    ) -> None:
+        """The stub has found the code and its data. Python orders the streams, and allocates."""
+        from treadle.runtime.stubs.assembler import STREAM
+
+        code, reads = guards.code, self.interface.arrays
+        arrays = [guards.device_arrays[read].register for read in reads]
+        objects = (STREAM, *arrays, *(guards.given[read] for read in reads))
+        held, count = ctypes.py_object * len(objects), len(reads)
+        values = [*map(_as_source, guards.values)]
+
+        def resume(address: int) -> None:
+            __tracebackhide__ = True
+            found, *given = held.from_address(address + 8)[:]
+            views = [a if isinstance(a, DeviceArray) else adapted(a) for a in given[:count]]
+            words = self._data.from_address(ctypes.c_uint64.from_address(address).value)
+            self._run(words, views, [], values, found)
+            if found and (lenders := lending.lenders_among(zip(given[count:], views, strict=True))):
+                found.append(lending.as_lent(found[-1], lenders))
+
+        code.hand_over(resume, code.emit("locate", data), *objects)
+
+
+def _as_source(value: Any) -> Any:
+    """What `Program.sources` needs of a value. A stub must not keep a closure's arrays alive."""
+    if isinstance(value, types.FunctionType):
+        return types.SimpleNamespace(__code__=value.__code__)
+    return value if isinstance(value, type) else None
 
 
 class Session:
@@ -84,8 +139,9 @@ class Session:
         self._device, self._queue, self._kernels, self._given = device, queue, kernels, given
         self._blocks: dict[int, Any] = {}
         self._seen: set[int] = set()  # Python may hold these, so they are never used again.
-        self._pinned = weakref.WeakValueDictionary[int, _Pinned]()
+        self._pinned: weakref.WeakValueDictionary[int, _Pinned] | None = None
         self._table: Any = None
+        self._allocator = device.allocator_beside(given)
         self.native = _Native(id(self), *queue.native)
 
     def __call__(self, packed: bytes) -> bytes:
@@ -103,7 +159,7 @@ class Session:
         answer = b""
         if action == Offload.PIN:
             answer = self._pin(words[0])
-        else:
+        elif self._blocks:
             self._sweep({*words[2:]})
         if action == Offload.ALLOCATE:
             growth = words[0] // 8 * (words[0] <= _SMALL)
@@ -115,19 +171,24 @@ class Session:
         """Give up a block to the collector in `backends/cpu/heap.ll`: its size and its owner."""
         if pointer not in self._blocks:
             return bytes(16)
+        self._pinned = self._pinned or weakref.WeakValueDictionary()
         self._pinned[pointer] = owner = _Pinned(self._blocks.pop(pointer))
         self._seen.discard(pointer)
-        return struct.pack("=2Q", owner.block.size, id(pieces.immortal(owner)))
+        return struct.pack("=2Q", owner.block.shape[0], id(pieces.immortal(owner)))
 
     def _allocate(self, size: int) -> Any:
-        block = self._device.allocate((size,), _BYTE)
+        block = self._allocator(size)
         self._blocks[block._pointer] = block
         return block
 
     def _sweep(self, live: set[int]) -> None:
         count, room = _SPARE, _SPARE_BYTES
         for pointer in [pointer for pointer in reversed(self._blocks) if pointer not in live]:
-            if pointer in self._seen or not count or (size := self._blocks[pointer].size) > room:
+            if (
+                pointer in self._seen
+                or not count
+                or (size := self._blocks[pointer].shape[0]) > room
+            ):
                 del self._blocks[pointer]
                 self._seen.discard(pointer)
             else:
@@ -136,32 +197,35 @@ class Session:
     def _publish(self) -> None:
         """Tell the native code which blocks it may use again, once they are dead."""
         free = self._blocks.keys() - self._seen
-        words = [word for pointer in free for word in (pointer, self._blocks[pointer].size)]
-        self._table = (ctypes.c_uint64 * len(words))(*words)
-        self.native.count, self.native.blocks = len(free), ctypes.addressof(self._table)
+        words = [word for pointer in free for word in (pointer, self._blocks[pointer].shape[0])]
+        self._table = PackedNumbers("Q", words)
+        self.native.count, self.native.blocks = len(free), self._table.buffer_info()[0]
 
     def array(self, dtype: np.dtype[Any], pointer: int, offset: int, *layout: int) -> Any:
         """The array for a leaf. An argument that is handed back whole is that very object."""
         shape, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
         if pointer in self._blocks:
             self._seen.add(pointer)
-            self._publish()
+            self.native.count = 0  # The next allocation comes here, and publishes the rest.
             bases = [self._blocks[pointer]]
-        elif pointer in self._pinned:
+        elif self._pinned and pointer in self._pinned:
             bases = [self._pinned[pointer].block]
         else:
             bases = [array for array in self._given if array._pointer == pointer]
             for base in bases:
                 if (offset, dtype, shape, strides) == (0, base.dtype, base.shape, base.strides):
                     return base
-        base = max(bases, key=lambda array: array.size)
+        base = max(bases, key=lambda array: array.size) if len(bases) > 1 else bases[0]
         place = base._memory, self._device, pointer + offset
         return make(*place, dtype, shape, strides, base._writable)
 
     def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """A request's call. NumPy's and SciPy's routines give way to the device's own."""
         package = str(getattr(function, "__module__", "numpy")).partition(".")[0]
-        if package not in ("numpy", "scipy") or not any(arrays_in((arguments, keywords))):
+        if package not in ("numpy", "scipy") or not (
+            any(isinstance(argument, DeviceArray) for argument in arguments)
+            or any(arrays_in((arguments, keywords)))
+        ):
             return function(*arguments, **keywords)
         return ARRAY_LIBRARIES.load().call(self._device, function, arguments, keywords)
 

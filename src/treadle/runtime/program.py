@@ -87,6 +87,8 @@ def site_of(failures: Sequence[Failure], sources: Mapping[int, Any], number: int
 class Program:
     """A kernel that is ready to run on one device."""
 
+    stub_lends = False  # whether its stub gives results as arrays of the library that lent its own
+
     def __init__(
         self,
         device: MemorySpace,

@@ -5,7 +5,7 @@ import functools
 import json
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from treadle.compiler.requests import Request, Template
 from treadle.compiler.requests import closure as closure
 from treadle.runtime import staging
 
-_SEQUENCES = {"tuple": tuple, "list": list}
+# Makes the value that a template stands for, from its leaves.
+Assembler = Callable[[Iterator[Any]], Any]
+
 _WORDS = {(float, "float64"): "d", (int, "int64"): "q", (bool, "int64"): "q"}
 
 
@@ -40,36 +42,42 @@ def _copier() -> Any:
     return Copier
 
 
-def assemble(template: Template, leaves: Iterator[Any]) -> Any:
-    """The value that a template stands for."""
-    if (kind := template[0]) == "leaf":
-        return next(leaves)
-    if kind == "constant":
-        return template[1]
-    parts = [*template[1:]]
-    if kind == "dtype":
-        return dtype_from(parts[0])
-    if kind == "library":
-        return getattr(sys.modules[parts[0]], parts[1])
-    label: str = parts.pop(0) if kind in ("builtin", "method") else ""
-    values = [item[1] if item[0] == "constant" else assemble(item, leaves) for item in parts]
-    if kind in _SEQUENCES:
-        return _SEQUENCES[kind](values)
-    if kind == "builtin":
-        return getattr(builtins, label)(*values)
-    if kind == "method":
-        return getattr(values[0], label)(*values[1:])
-    if kind == "copier":
-        return _copier()(*values)
-    if kind == "dict":
-        return dict(zip(values[::2], values[1::2], strict=True))
-    if kind == "named tuple":
-        return tuple.__new__(values[0], values[1:])
-    assert kind == "instance", kind
-    instance = values[0].__new__(values[0])
-    for name, value in values[1].items():
+def _instance(cls: Any, fields: dict[str, Any]) -> Any:
+    instance = cls.__new__(cls)
+    for name, value in fields.items():
         object.__setattr__(instance, name, value)
     return instance
+
+
+# What each kind of template makes of the list of its parts' values.
+_MAKERS: dict[str, Callable[[list[Any]], Any]] = {
+    "tuple": tuple,
+    "list": list,
+    "copier": lambda values: _copier()(*values),
+    "dict": lambda values: dict(zip(values[::2], values[1::2], strict=True)),
+    "named tuple": lambda values: tuple.__new__(values[0], values[1:]),
+    "instance": lambda values: _instance(*values),
+}
+
+
+def _assembler(template: Template) -> Assembler:
+    kind, *parts = template
+    if kind == "leaf":
+        return next
+    if kind in ("constant", "dtype"):
+        value = dtype_from(parts[0]) if kind == "dtype" else parts[0]
+        return lambda leaves: value
+    if kind == "library":
+        return lambda leaves: getattr(sys.modules[parts[0]], parts[1])
+    label: str = parts.pop(0) if kind in ("builtin", "method") else ""
+    each = [*map(_assembler, parts)]
+    if kind == "builtin":
+        return lambda leaves: getattr(builtins, label)(*[part(leaves) for part in each])
+    if kind == "method":
+        owner = each.pop(0)
+        return lambda leaves: getattr(owner(leaves), label)(*[part(leaves) for part in each])
+    make = _MAKERS[kind]
+    return lambda leaves: make([part(leaves) for part in each])
 
 
 @functools.cache
@@ -83,11 +91,16 @@ def for_generators(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     return getattr(_generators(), name)(*arguments, **keywords)
 
 
-def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
+def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:
     """As `ask` in `backends/cpu/host.ll` describes."""
-    request, given = requests[leaves.pop()], leaves[:]
+    assemblers = [(_assembler(r.given), r.caught and _assembler(r.caught)) for r in requests]
+    return functools.partial(_serve, [*zip(requests, assemblers, strict=True)])
+
+
+def _serve(requests: Sequence[tuple[Request, tuple[Assembler, Any]]], leaves: list[Any]) -> bytes:
+    (request, (assemble, classes)), given = requests[leaves.pop()], leaves[:]
     leaves.clear()
-    value = assemble(request.given, rest := iter(given))
+    value = assemble(rest := iter(given))
     if type(value) is bytes:  # from `Copier.take`
         return value
     if request.answers is None:
@@ -95,7 +108,7 @@ def serve(requests: Sequence[Request], leaves: list[Any]) -> bytes:
         return b""
     function, arguments, keywords = value[:3]
     session = value[3] if value[3:] else None
-    caught = assemble(request.caught, rest) if request.caught else ()
+    caught = classes(rest) if classes else ()
     try:
         found = (
             session.call(function, arguments, keywords)

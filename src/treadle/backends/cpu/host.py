@@ -86,9 +86,8 @@ class CpuFunction(CpuProgram):
     ) -> None:
         super().__init__(cpu, name, geometry, interface, code)
         assert interface.host is not None
-        server = functools.partial(requests.serve, interface.host.requests)
         self._tables = (
-            server,
+            requests.server(interface.host.requests),
             *map(requests.dtype_from, interface.host.dtypes),
             *map(sys.intern, interface.host.names),
         )

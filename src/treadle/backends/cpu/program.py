@@ -75,14 +75,18 @@ class CpuProgram(Program):
         for read in self.interface.written:
             note_store(values[read])
         memory = bytearray(self.layout.pack(*self.slot_values(values, extents, shadows, {})))
-        data = memoryview(memory).cast("Q")
+        self.run_on(memory, values, call)
+
+    def run_on(self, memory: Any, values: list[Any], call: Sequence[int]) -> None:
+        """`memory` is a buffer of launch data. Of `values` it needs only what `sources` takes."""
+        data = memoryview(memory).cast("B").cast("Q")
         if self.prints:
             printer = functools.partial(self._print, self.sources(values))
             data[RECORD_WORDS - 1] = id(printer)
         function, *arguments = call
         _Runner(function)(ctypes.addressof(ctypes.c_char.from_buffer(memory)), *arguments)
         if data[0]:
-            self._raise(self.sources(values), memory)
+            self._raise(self.sources(values), bytes(memory))
 
     def emit_launch(
         self, guards: "Guards", data: int, scheduled: Callable[[int], int], stream: object

@@ -1,17 +1,19 @@
 """Views other libraries' GPU arrays as `tr.Array`s, each with the stream that its owner uses."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from treadle.backends.cuda import driver, streams
 from treadle.backends.cuda.ordering import Borrowed
-from treadle.capture.arrays import Unusable
+from treadle.capture.arrays import DeviceArray, Unusable
 from treadle.runtime import dlpack, layouts
 from treadle.runtime.array import Array, make
 from treadle.runtime.foreign import MASKED
+
+_BYTE = np.dtype(np.uint8)
 
 
 def viewer(cls: type) -> Callable[[Any], Any] | None:
@@ -35,6 +37,34 @@ def borrow_tensor(tensor: Any, pointer: int, *layout: Any) -> Array | None:
         tensor.record_stream(known)
     borrowed = Borrowed(tensor, home, bool(known) or not home._handle)
     return make(borrowed, home._gpu, pointer, *layout)
+
+
+def allocator_beside(
+    arrays: Sequence[DeviceArray], own: Callable[[int], DeviceArray]
+) -> Callable[[int], DeviceArray]:
+    """Bytes from the pool of the first library that has lent an array, or else from `own`.
+
+    A result is then that library's in all respects, and no second pool holds memory.
+    """
+    lent = next((a._memory for a in arrays if isinstance(a._memory, Borrowed)), None)
+    if lent is None or not lent.streams or lent.home is not streams.choose(lent.home._gpu.ordinal):
+        return own
+    owner: Any = lent.owner
+    home, torch = lent.home, sys.modules.get("torch")
+
+    def of_cupy(size: int) -> DeviceArray:
+        return from_cupy(sys.modules["cupy"].ndarray((size or 1,), _BYTE))
+
+    def of_pytorch(size: int) -> DeviceArray:
+        assert torch is not None
+        try:
+            block = torch.empty(size or 1, dtype=torch.uint8, device=owner.device)
+        except torch.cuda.OutOfMemoryError:
+            return own(size)
+        layout = _BYTE, (size,), (1,)
+        return make(Borrowed(block, home, True), home._gpu, block.data_ptr(), *layout)
+
+    return of_pytorch if torch and isinstance(owner, torch.Tensor) else of_cupy
 
 
 def borrow_dlpack(array: Any, kind: int, ordinal: int) -> Array | None:

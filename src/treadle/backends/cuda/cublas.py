@@ -13,7 +13,7 @@ from treadle.backends.cuda.ordering import using
 from treadle.capture.arrays import DeviceArray
 from treadle.errors import DeviceError
 
-_LETTERS = {"float32": "S", "float64": "D", "complex64": "C", "complex128": "Z"}
+_LETTERS = {"f": "S", "d": "D", "F": "C", "D": "Z"}
 _lock = threading.Lock()
 
 
@@ -44,6 +44,11 @@ def _handle(ordinal: int) -> ctypes.c_void_p:
     return handle
 
 
+@functools.cache
+def _one_and_zero(dtype: np.dtype[Any]) -> list[bytes]:
+    return [np.array(number, dtype).tobytes() for number in (1, 0)]
+
+
 def multiply(operands: Sequence[tuple[DeviceArray, Any]]) -> bool:
     arrays, (product, first, second) = zip(*operands, strict=True)
     dtype, ordinal = arrays[0].dtype, arrays[0]._device.ordinal
@@ -59,11 +64,11 @@ def multiply(operands: Sequence[tuple[DeviceArray, Any]]) -> bool:
     count, rows, columns = product.shape
     turned = (int(not second.is_row_major), int(not first.is_row_major))
     sizes = (columns, rows, first.shape[2])
-    one, zero = (np.array(number, dtype).tobytes() for number in (1, 0))
+    one, zero = _one_and_zero(dtype)
     stream = streams.choose(ordinal)
     with _lock, using(stream, arrays[1:], arrays[:1]):
         handle = _handle(ordinal)
         _call("cublasSetStream_v2", handle, ctypes.c_void_p(stream.handle))
-        name = f"cublas{_LETTERS[dtype.name]}gemmStridedBatched"
+        name = f"cublas{_LETTERS[dtype.char]}gemmStridedBatched"
         _call(name, handle, *turned, *sizes, one, *right, *left, zero, *result, count)
     return True

@@ -6,13 +6,13 @@ import math
 import platform
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import numpy as np
 
-from treadle.backends.cuda import copies, driver, export, memory, nvml, streams
+from treadle.backends.cuda import borrowing, copies, driver, export, memory, nvml, streams
 from treadle.backends.cuda.borrowing import borrow_by_interface as borrow_by_interface
 from treadle.backends.cuda.borrowing import borrow_dlpack as borrow_dlpack
 from treadle.backends.cuda.borrowing import borrow_tensor as borrow_tensor
@@ -98,6 +98,9 @@ class Gpu(Context, Accelerator):
             raise MemoryError(f"cannot allocate {size:,} bytes on {self.name}")
         block = memory.Allocation(size, streams.choose(self.ordinal))
         return make(block, self, block.address, dtype, shape, layouts.packed_strides(dtype, shape))
+
+    def allocator_beside(self, arrays: Sequence[DeviceArray]) -> Callable[[int], DeviceArray]:
+        return borrowing.allocator_beside(arrays, super().allocator_beside(arrays))
 
     def allocate_as(self, library: str, shape: Sizes, dtype: np.dtype[Any]) -> Any:
         if library != "cupy":

@@ -87,6 +87,16 @@ def using(
     device, read, written = stream._gpu, list(read), list(written)
     for array in written:
         note_store(array)
+    handovers, alone, arrays = HANDOVERS.value, stream._alone, read + written
+    if not (
+        stream._handle or BLOCKING or _held or [a for a in arrays if a._memory.streams is not alone]
+    ):
+        device.tidy()  # The usual case: all is on the default stream, which no graph captures.
+        with device.current():
+            yield
+            for array in arrays if HANDOVERS.value != handovers else ():
+                array._memory.claim(stream, any(array is each for each in written))
+        return
     claims = {array._memory: False for array in read} | {array._memory: True for array in written}
     borrowed = [memory for memory in claims if isinstance(memory, Borrowed)]
     for home in {memory.home for memory in borrowed}:

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import weakref
+from array import array as PackedNumbers  # noqa: N812
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -30,6 +31,11 @@ def _library() -> Any:
     return pieces.load(PIECE, ("serve",))
 
 
+@functools.cache
+def _server() -> int:
+    return int(_library()["serve"])
+
+
 def memo_of_nothing(extents: tuple[int, ...]) -> tuple[int, ...]:
     """It serves only ranges with no items, since no extent suits an axis that is empty now."""
     axes = (word for extent in extents for word in (1, 2**63 if extent else 0, 1, 0))
@@ -40,8 +46,8 @@ class CudaQueue:
     def __init__(self, gpu: Context, stream: streams.Stream, memos: Any, values: list[Any]) -> None:
         self._gpu, self._stream, self._memos, self._values = gpu, stream, memos, values
         words = (*map(driver.address, _CALLS), stream._handle, ctypes.addressof(gpu.faults.words))
-        self._words = (ctypes.c_uint64 * 7)(*words, len(memos), ctypes.addressof(memos))
-        self.native = 0 if BLOCKING else _library()["serve"], ctypes.addressof(self._words)
+        self._words = PackedNumbers("Q", (*words, len(memos), ctypes.addressof(memos)))
+        self.native = 0 if BLOCKING else _server(), self._words.buffer_info()[0]
 
     def launch(
         self, site: int, kernel: Program, extents: tuple[int, ...], slots: Sequence[int]

@@ -194,6 +194,15 @@ class Assembler:
     def apply(self, function: Callable[[Any], Any], argument: int) -> int:
         return self.take("PyObject_CallOneArg", self.helper(function), argument)
 
+    def hand_over(self, function: Callable[[int], Any], *registers: int) -> None:
+        """Start, by calling a function with the address of these words."""
+        first = self.words(*[0] * len(registers))
+        for into, register in enumerate(registers, first):
+            self.emit("move", register, into=into)
+        address = self.take("PyLong_FromVoidPtr", self.emit("locate", first))
+        self.emit("move", self.number(1), into=STARTED)
+        self.apply(function, address)
+
     def call_without_arguments(self, function: Callable[[], Any]) -> int:
         return self.take("PyObject_CallNoArgs", self.object(function))
 

@@ -106,7 +106,7 @@ def _fill(guards: Guards, slots: Sequence[Slot], extents: int, first: int) -> No
             code.emit("move", extents + axis, into=into)
         elif part in ("pointer", "shape", "stride"):
             code.emit("move", getattr(guards.layouts[read], part) + axis, into=into)
-        elif part != "sums":
+        elif part not in ("sums", "session"):
             guards.load_number(read, part, into)
 
 

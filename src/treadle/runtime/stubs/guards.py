@@ -52,6 +52,7 @@ class Guards:
         self.code = code
         self.values: list[Any] = []
         self.registers: list[int] = []
+        self.given: list[int] = []  # those that hold them before any conversion
         self.layouts: dict[int, ArrayRegisters] = {}
         self.device_arrays: dict[int, Any] = {}
         self._host_tensors: dict[int, TensorReader] = {}
@@ -60,6 +61,7 @@ class Guards:
         code.expect_at(ARGUMENTS, HEADER, code.number(len(roots) - 1))
         for read in reads:
             value, register = self._follow(read, roots)
+            self.given.append(register)
             convert = adapters.conversion_for(value)
             if convert is not None:
                 code.expect_type(register, type(value))

@@ -56,26 +56,27 @@ def _multiply(device: Accelerator, a: Any, b: Any, out: Any) -> bool:
     """False, having done nothing, if the device has no BLAS or this is no stack of products."""
     if not device.has_blas():
         return False
-    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    if b.ndim == 2:
-        a = a.reshape(-1, a.shape[-1])
-    elif a.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
-        return False
-    result, left, right = (
-        _as_matrices(each) for each in (out.reshape(-1, a.shape[-2], b.shape[-1]), a, b)
-    )
+    if a.ndim != 2 or b.ndim != 2:  # Views take longer to make than a small product does.
+        a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+        if b.ndim == 2:
+            a = a.reshape(-1, a.shape[-1])
+        elif a.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
+            return False
+        out = out.reshape(-1, a.shape[-2], b.shape[-1])
+    result, left, right = map(_as_matrices, (out, a, b))
     fits = all(max(*each.shape, *each.strides[1:]) < 2**31 for _, each in (result, left, right))
     return fits and device.multiply([result, left, right])
 
 
 def _as_matrices(array: Any) -> tuple[Any, Matrices]:
     """It is copied if no BLAS takes its strides."""
-    stack = array.reshape(-1, *array.shape[-2:])
-    (count, rows, columns), size = stack.shape, stack.dtype.itemsize
-    between, down, across = (stride // size for stride in stack.strides)
+    stack = array.reshape(-1, *array.shape[-2:]) if array.ndim > 3 else array
+    count, rows, columns = shape = (1, *stack.shape)[-3:]
+    size = stack.dtype.itemsize
+    between, down, across = (stride // size for stride in (0, *stack.strides)[-3:])
     across = across if columns > 1 else 1
     down = down if rows > 1 else columns if across == 1 else 1
-    found = Matrices("", stack.shape, (between if count > 1 else 0, down, across))
+    found = Matrices("", shape, (between if count > 1 else 0, down, across))
     is_whole = all(stride >= 0 and stride % size == 0 for stride in stack.strides)
     if is_whole and (found.is_row_major or found.transposed.is_row_major):
         return stack, found
