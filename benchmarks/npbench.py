@@ -3,20 +3,26 @@
 `python benchmarks/npbench.py FOLDER [--gpu] [--preset M] [name ...]`, where FOLDER is a checkout of
 NPBench (github.com/spcl/npbench). With `TREADLE_THREADS=1` times are processor times, and BLAS
 should be given one thread too. With more, Numba's time is the better of serial and parallel.
+
+Each program has a process. Those compile side by side, on preset S, and then are timed in turn.
 """
 
 import argparse
+import contextlib
 import copy
 import functools
 import inspect
 import json
+import math
+import multiprocessing
 import os
 import runpy
+import signal
 import statistics
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +33,16 @@ import timing
 
 import treadle as tr
 from treadle.backends.cpu.pool import thread_count
+from treadle.runtime.system import usable_cpus
 
-# A contender is called up to seven times, or until it has taken this long.
-_PATIENCE = 2.0
-_TOLERANCE = 1e-5
+_ROUNDS, _TOLERANCE = 7, 1e-5
+_PAUSE = 0.04  # seconds, after which the previous contender's threads have stopped spinning
+_ALONE = thread_count() == 1 and not timing.ON_GPU
+
+if timing.ON_GPU:
+    import cupy
+else:
+    import numba
 
 
 class Program:
@@ -56,17 +68,38 @@ class Program:
         return scope[self.entry]
 
 
-def timed(function: Callable[..., Any], arguments: list[Any]) -> tuple[float, list[Any]]:
-    """The seconds of one call on copies, and all that it returns or may have changed."""
-    own = copy.deepcopy(arguments)
-    clock = time.process_time if thread_count() == 1 and not timing.ON_GPU else time.perf_counter
-    tr.synchronize()
-    start = clock()
-    found = function(*own)
-    tr.synchronize()
-    seconds = clock() - start
+class Late(BaseException):
+    """A peer has used up its time. Numba's compiler would catch an `Exception`."""
+
+
+@contextlib.contextmanager
+def within(seconds: float) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise Late
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds if math.isfinite(seconds) else 0, 0.1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def timed(
+    function: Callable[..., Any], arguments: list[Any], changed: list[int], limit: float = math.inf
+) -> tuple[float, list[Any]]:
+    """The seconds of one call, and what it returns and leaves in copies of the changed arrays."""
+    own = [each.copy() if n in changed else each for n, each in enumerate(arguments)]
+    clock = time.process_time if _ALONE else time.perf_counter
+    wait = cupy.cuda.Device().synchronize if timing.ON_GPU else int
+    wait()
+    with within(limit):
+        start = clock()
+        found = function(*own)
+        wait()
+        seconds = clock() - start
     found = [] if found is None else [*found] if isinstance(found, tuple) else [found]
-    return seconds, found + [each for each in own if getattr(each, "ndim", 0)]
+    return seconds, found + [own[n] for n in changed]
 
 
 def require_same(name: str, found: list[Any], wanted: list[Any]) -> None:
@@ -76,52 +109,106 @@ def require_same(name: str, found: list[Any], wanted: list[Any]) -> None:
             raise SystemExit(f"{name} is wrong")
 
 
+def placed(values: list[Any]) -> list[Any]:
+    moves = np.ndarray if timing.ON_GPU else ()
+    return [cupy.asarray(each) if isinstance(each, moves) else each for each in values]
+
+
 def contenders(program: Program) -> dict[str, Callable[..., Any]]:
-    """The first is the reference."""
+    """The second is the reference."""
     if timing.ON_GPU:
-        import cupy
-
-        return {
-            "CuPy": program.under(lambda f: f, cupy),
-            "own": program.under(tr.jit(device="cuda")),
-        }
-    import numba
-
-    found = {"NumPy": program.under(lambda f: f), "own": program.under(tr.jit)}
+        own = program.under(tr.jit(device="cuda"))
+        return {"own": own, "CuPy": program.under(lambda f: f, cupy)}
+    found = {"own": program.under(tr.jit), "NumPy": program.under(lambda f: f)}
     found["Numba"] = program.under(numba.njit)
-    if thread_count() > 1:
-        found["parallel"] = program.under(numba.njit(parallel=True))
-    return found
+    return found if _ALONE else found | {"parallel": program.under(numba.njit(parallel=True))}
 
 
-def measure(name: str, program: Program) -> tuple[dict[str, float], dict[str, float]]:
-    """Each contender's median time, and that of its first call. A peer that fails is left out."""
-    arguments, functions = program.arguments, contenders(program)
-    if timing.ON_GPU:
-        import cupy
+class Contest:
+    """One program's contenders, compiled. A peer that fails, or compiles for too long, is out."""
 
-        arguments = [cupy.asarray(a) if isinstance(a, np.ndarray) else a for a in arguments]
-    firsts, wanted = {}, None
-    for label, function in functions.items():
-        try:
-            firsts[label], found = timed(function, arguments)
-            wanted = wanted or found
-            require_same(name, found, wanted) if label == "own" else None
-        except Exception:
-            if label == "own":
-                raise
-    times: dict[str, list[float]] = {label: [] for label in firsts}
-    for _ in range(7):
-        for label, taken in times.items():
-            if sum(taken) < _PATIENCE:
-                time.sleep(
-                    0.1 * (thread_count() > 1 and not timing.ON_GPU)
-                )  # Others stop spinning.
-                taken.append(timed(functions[label], arguments)[0])
-    medians = {label: statistics.median(taken) for label, taken in times.items()}
-    if "parallel" in medians:
-        medians["Numba"] = min(medians.pop("parallel"), medians.get("Numba", np.inf))
-    return medians, firsts
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        self.name, self.options = name, options
+        program = Program(options.checkout, name, "S")
+        given, after = program.arguments, copy.deepcopy(program.arguments)
+        program.under(lambda f: f)(*after)
+        self.changed = [n for n, a in enumerate(after) if not np.array_equal(a, given[n])]
+        wanted = placed(timed(program.under(lambda f: f), given, self.changed)[1])
+        self.functions, self.firsts = contenders(program), {}
+        if not timing.ON_GPU:
+            numba.set_num_threads(1)  # They would spin against the other processes'.
+        for label, function in [*self.functions.items()]:
+            limit = math.inf if label == "own" else options.compiling
+            try:
+                self.firsts[label], found = timed(function, placed(given), self.changed, limit)
+                require_same(name, found, wanted) if label == "own" else None
+            except (Exception, Late) as error:
+                if label == "own":
+                    raise
+                del self.functions[label]
+                if isinstance(error, Late):
+                    print(f"{name}: {label} did not compile in {limit:g} s", flush=True)
+        self.arguments = placed(Program(options.checkout, name, options.preset).arguments)
+
+    def medians(self) -> dict[str, float]:
+        """A peer that is slower than both the patience and Treadle is stopped, and counts as that."""
+        if not timing.ON_GPU:
+            numba.set_num_threads(thread_count())
+        patience, pause = self.options.patience, 0 if _ALONE or timing.ON_GPU else _PAUSE
+        times: dict[str, list[float]] = {label: [] for label in self.functions}
+        results = []
+        for turn in range(_ROUNDS):
+            for label, taken in times.items():
+                if sum(taken) + pause * len(taken) >= patience:
+                    continue
+                limit = math.inf if label == "own" else max(self.options.cutoff, times["own"][0])
+                time.sleep(pause)
+                try:
+                    seconds, found = timed(
+                        self.functions[label], self.arguments, self.changed, limit
+                    )
+                except Late:
+                    print(f"{self.name}: {label} was stopped", flush=True)
+                    seconds, found = limit, None
+                taken.append(seconds)
+                if not turn and label in ("own", "NumPy", "CuPy") and found is not None:
+                    results.append(found)
+                del found
+        if len(results) == 2:
+            require_same(self.name, *results)
+        tr.synchronize()
+        medians = {label: statistics.median_low(taken) for label, taken in times.items()}
+        if "parallel" in medians:
+            medians["Numba"] = min(medians.pop("parallel"), medians.get("Numba", math.inf))
+        return medians
+
+
+def serve(name: str, options: argparse.Namespace, cores: Any, line: Any) -> None:
+    warnings.simplefilter("ignore")
+    with cores:
+        contest = Contest(name, options)
+    line.send(None)
+    line.recv()
+    with cores:
+        line.send((contest.medians(), contest.firsts))
+
+
+def measure(names: list[str], options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    """Each program's median times, and those of its first calls."""
+    context = multiprocessing.get_context("fork")
+    cores, lines = context.Semaphore(options.jobs), {}
+    for name in names:
+        lines[name], theirs = context.Pipe()
+        context.Process(target=serve, args=(name, options, cores, theirs), daemon=True).start()
+        theirs.close()
+    try:
+        for name in names:
+            lines[name].recv()
+        for name in names:
+            lines[name].send(None)
+            yield name, lines[name].recv()
+    except EOFError:
+        raise SystemExit(f"{name} failed") from None
 
 
 def main() -> None:
@@ -130,26 +217,31 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--preset", default="S")
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--jobs", type=int, default=usable_cpus(), help="compiling at once")
+    parser.add_argument("--patience", type=float, default=2, help="seconds for a contender's calls")
+    parser.add_argument("--cutoff", type=float, default=math.inf, help="for one call of a peer")
+    parser.add_argument("--compiling", type=float, default=math.inf, help="for a peer's first")
     options = parser.parse_intermixed_args()
-    warnings.simplefilter("ignore")
     every = sorted(path.stem for path in (options.checkout / "bench_info").glob("*.json"))
     results = {}
-    for name in options.names or every:
-        results[name] = times, _ = measure(name, Program(options.checkout, name, options.preset))
+    for name, found in measure(options.names or every, options):
+        results[name] = times, firsts = found
         gains = (f"{peer} {t / times['own']:.2f}" for peer, t in times.items() if peer != "own")
-        print(f"{name:26}{timing.readable(times['own']):>9}  {', '.join(gains)}", flush=True)
-    alone = ", one thread" * (thread_count() == 1 and not options.gpu)
+        first = ", ".join(f"{label} {seconds:.2f}" for label, seconds in firsts.items())
+        shown = f"{timing.readable(times['own']):>9}  {', '.join(gains):28}first call: {first}"
+        print(f"{name:26}{shown}", flush=True)
     for peer in ("NumPy", "Numba", "CuPy"):
         if both := [(t["own"], t[peer]) for t, _ in results.values() if peer in t]:
-            programs = f"{len(both)} NPBench programs, preset {options.preset}{alone}"
+            programs = f"{len(both)} NPBench programs, preset {options.preset}"
+            programs += ", one thread" * _ALONE
             record = functools.partial(timing.record, peer=peer)
             own, theirs = map(statistics.geometric_mean, zip(*both, strict=True))
             record(f"Geometric mean of {programs}", own, theirs=theirs)
             own, theirs = min(both, key=lambda pair: pair[1] / pair[0])
             record(f"Worst of {programs}", own, theirs=theirs)
-    if both := [(f["own"], f["Numba"]) for _, f in results.values() if "Numba" in f]:
+    if _ALONE and (both := [(f["own"], f["Numba"]) for _, f in results.values() if "Numba" in f]):
         own, theirs = map(statistics.median, zip(*both, strict=True))
-        timing.record("Median first call of those", own, "Numba", theirs)
+        timing.record(f"Median first call of {len(both)} NPBench programs", own, "Numba", theirs)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Gives a function's results as arrays of the library whose arrays came in."""
 
-import functools
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,10 +22,11 @@ _PLAIN = frozenset({np.ndarray, int, float, bool})
 Lender = tuple[Any, AnyArray, str]  # an array, its view, and the module with its `from_dlpack`
 
 
-@functools.lru_cache(maxsize=64)
-def _library_of(cls: type) -> str | None:
-    classes = ((getattr(sys.modules.get(name), base, ()), own) for name, base, own in _LIBRARIES)
-    return next((own for base, own in classes if issubclass(cls, base)), None)
+def _library_of(value: object) -> str | None:
+    for name, cls, own in _LIBRARIES:
+        if name in sys.modules and isinstance(value, getattr(sys.modules[name], cls, ())):
+            return own
+    return None
 
 
 def lenders_in(arguments: Sequence[Any]) -> list[Lender]:
@@ -38,7 +38,7 @@ def lenders_in(arguments: Sequence[Any]) -> list[Lender]:
 
 
 def lenders_among(pairs: Iterable[tuple[Any, AnyArray]]) -> list[Lender]:
-    return [(given, view, own) for given, view in pairs if (own := _library_of(type(given)))]
+    return [(given, view, own) for given, view in pairs if (own := _library_of(given))]
 
 
 def are_among(lenders: Sequence[Lender], views: Sequence[AnyArray]) -> bool:
@@ -66,8 +66,8 @@ def _lent(array: Any, lenders: Sequence[Lender]) -> Any:
     if is_fixed or min((0, *array.strides)) < 0:
         array = array.copy()
     owner = getattr(array._memory, "owner", None) if isinstance(array, DeviceArray) else None
-    view = _VIEWERS[library](owner, array) if _library_of(type(owner)) == library else None
-    return sys.modules[library].from_dlpack(array) if view is None else view
+    own = _VIEWERS[library](owner, array) if _library_of(owner) == library else None
+    return sys.modules[library].from_dlpack(array) if own is None else own
 
 
 def _cupy_view(owner: Any, array: DeviceArray) -> Any:

@@ -65,7 +65,7 @@ class OffloadedFunction(Program):
         self._written = [n for n, read in enumerate(interface.arrays) if read in interface.written]
         slots = enumerate(interface.slots, CPU_WORDS)
         self._session_words = [(n, slot.axis) for n, slot in slots if slot.part == "session"]
-        self._schedule = self._host.schedule(())
+        self._schedule: tuple[int, ...] = self._host.schedule(())
         self._data = ctypes.c_uint64 * (self.layout.size // 8)
 
     def launch(
@@ -108,7 +108,8 @@ class OffloadedFunction(Program):
         code, reads = guards.code, self.interface.arrays
         arrays = [guards.device_arrays[read].register for read in reads]
         objects = (STREAM, *arrays, *(guards.given[read] for read in reads))
-        held, count = ctypes.py_object * len(objects), len(reads)
+        held: Any = ctypes.py_object * len(objects)
+        count = len(reads)
         values = [*map(_as_source, guards.values)]
 
         def resume(address: int) -> None:
