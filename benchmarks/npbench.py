@@ -104,8 +104,8 @@ def timed(
 
 def require_same(name: str, found: list[Any], wanted: list[Any]) -> None:
     for ours, theirs in zip(found, wanted, strict=True):
-        size = abs(theirs * 1.0).max()
-        if not abs(ours * 1.0 - theirs).max() <= _TOLERANCE * size and size == size:
+        size = np.abs(theirs * 1.0).max()
+        if not np.abs(ours * 1.0 - theirs).max() <= _TOLERANCE * size and size == size:
             raise SystemExit(f"{name} is wrong")
 
 
@@ -151,7 +151,7 @@ class Contest:
         self.arguments = placed(Program(options.checkout, name, options.preset).arguments)
 
     def medians(self) -> dict[str, float]:
-        """A peer that is slower than both the patience and Treadle is stopped, and counts as that."""
+        """A peer is stopped once it is past both the cutoff and Treadle, and counts as that."""
         if not timing.ON_GPU:
             numba.set_num_threads(thread_count())
         patience, pause = self.options.patience, 0 if _ALONE or timing.ON_GPU else _PAUSE

@@ -65,7 +65,7 @@ class OffloadedFunction(Program):
         self._written = [n for n, read in enumerate(interface.arrays) if read in interface.written]
         slots = enumerate(interface.slots, CPU_WORDS)
         self._session_words = [(n, slot.axis) for n, slot in slots if slot.part == "session"]
-        self._schedule: tuple[int, ...] = self._host.schedule(())
+        self._schedule: Any = self._host.schedule(())
         self._data = ctypes.c_uint64 * (self.layout.size // 8)
 
     def launch(
