@@ -99,3 +99,38 @@ def test_the_table_of_promotions():
     )
     assert cases
     check_sums.over(1)(cases)
+
+
+VALUES = (ROOT / "docs/values.md").read_text(encoding="utf-8")
+DIFFERENCES = re.findall(
+    r"`([^`]*)` \| ([^|]*) \| ([^|]*) \|$",
+    VALUES.partition("### Differences from NumPy")[2].partition("###")[0],
+    re.MULTILINE,
+)
+
+
+@tr.kernel
+def describe_result(numbers, kind, example, given):
+    found = np.atleast_1d(example(*given))
+    numbers[: len(found)] = found
+    kind[0], kind[1] = ord(found.dtype.kind), found.dtype.itemsize
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("code", "in_kernel", "in_numpy"), DIFFERENCES)
+def test_how_vectors_differ_from_numpy(code, in_kernel, in_numpy, tmp_path):
+    script = f"import numpy as np\ndef example(f, u, i, b, n): return {code}"
+    example = run_as_file(tmp_path / "example.py", script)["example"]
+    given = (*(np.array([200, 1]).astype(dtype) for dtype in ("f4", "u1", "i4", "?")), 1)
+
+    def outcomes(run, function):
+        numbers, kind = np.full(2, np.nan), np.zeros(2, int)
+        try:
+            run(numbers, kind, function, given)
+        except (ArithmeticError, TypeError, ValueError) as error:
+            return [type(error).__name__]
+        shown = ", ".join(f"{number:g}" for number in numbers[~np.isnan(numbers)])
+        return [np.dtype(f"{chr(kind[0])}{kind[1]}").name, f"[{shown}]"]
+
+    assert in_kernel != in_numpy and in_kernel in outcomes(describe_result.over(1), example)
+    assert in_numpy in outcomes(describe_result.__wrapped__, example)

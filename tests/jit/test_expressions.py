@@ -143,3 +143,7 @@ def test_numpys_looser_arguments(agrees):
         return row, shifted, np.linalg.norm(x[1, 0] - 2)
 
     agrees(loose, RNG.random((3, 5)))
+
+
+def test_a_negative_power_of_integers_raises(agrees):
+    assert isinstance(agrees(lambda k: k**-1, np.arange(1, 30)), ValueError)

@@ -278,3 +278,21 @@ def test_ctrl_c_from_another_thread_stops_a_loop(function):
     again = threading.Thread(target=compiled, args=(x, 2))  # No lock is left held.
     again.start()
     again.join()
+
+
+@pytest.mark.parametrize(
+    ("limit", "text"),
+    [({"max_registers": 40}, ".maxnreg 40"), ({"launch_bounds": (64, 3)}, ".minnctapersm 3")],
+)
+def test_a_launch_keeps_its_kernels_limit_on_registers(limit, text):
+    limited = tr.kernel(double.__wrapped__, **limit)
+
+    @tr.jit
+    def both(out, x):
+        limited(out, x)
+        double(x, out)
+
+    assert both.compile_for("cuda:sm_90", X.copy(), X.copy()).asm.count(text) == 1
+    if "launch_bounds" in limit:
+        with pytest.raises(tr.CompileError, match="launch_bounds"):
+            tr.jit(lambda out, x: limited.over(256, group=128)(out, x))(X.copy(), X)

@@ -366,3 +366,34 @@ def test_a_list_may_hold_one_array_many_times(agrees_on_cpu):
         return rows[0]
 
     agrees_on_cpu(smooth, 3000)
+
+
+def shifted(rows, x):
+    for i in prange(1, len(x)):
+        x[i] = rows[1][i - 1] + 1
+
+
+def shifted_into(rows, x):
+    for i in prange(1, len(x)):
+        rows[1][i] = x[i - 1] + 1
+
+
+@pytest.mark.parametrize("loop", [shifted, shifted_into])
+def test_an_array_may_have_a_name_and_be_in_a_list_too(loop, agrees_on_cpu):
+    def made(n, k):
+        x, other = np.zeros(n), np.zeros(n)
+        rows = [x for _ in range(k)]
+        loop(rows, x)
+        loop(rows, other)
+        return x, other
+
+    def given(x, k):
+        loop([x for _ in range(k)], x)
+
+    agrees_on_cpu(made, 5000, 2000)
+    agrees_on_cpu(given, np.zeros(5000), 2000)
+    ours, theirs = np.zeros((2, 5001))
+    for function, x in ((tr.jit(loop), ours), (loop, theirs)):
+        function([x[:-1]] * 20, x[1:])
+        function([x[1:]] * 20, x[1:])
+    np.testing.assert_array_equal(ours, theirs)

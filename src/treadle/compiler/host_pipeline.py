@@ -42,7 +42,18 @@ from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.small_launches import inline_small_launches
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, run_passes, verified
-from treadle.compiler.requests import COLLECT, HOLD, LAUNCH, OFFLOAD, PIN, USERS, Offload
+from treadle.compiler.requests import (
+    BOUNDS,
+    COLLECT,
+    HOLD,
+    LAUNCH,
+    OFFLOAD,
+    PIN,
+    REGISTERS,
+    USERS,
+    Offload,
+    numbers_of,
+)
 
 # What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}
@@ -77,6 +88,7 @@ class HostPipeline:
         self._job, self._backend, self._lowered, self._recorder = job, backend, lowered, recorder
         self._host_job, self._host_backend = host_job, host_backend
         self.launched: list[Kernel] = []
+        self._jobs: list[Job] = []
         self._numbers: dict[Hashable, int] = {}
         self._sites = 0
 
@@ -148,15 +160,23 @@ class HostPipeline:
             typical: dict[Operand, int] = {p.value: _TYPICAL[p.slot.part] for p in known}
             has_heap = allocates(kernel)
             lanes = int(("alone" in region.traits or has_heap) and self._backend.SIMD)
-            done = _finished(self._backend, self._job_for(kernel), kernel, typical, lanes)
+            self._jobs.append(self._job_for(kernel, region.traits))
+            done = _finished(self._backend, self._jobs[-1], kernel, typical, lanes)
             self.launched.append(add_roots(done) if has_heap else done)
         used = (given[parameter.slot.read] for parameter in self.launched[number].parameters)
         head = launch.arguments[: 1 + len(kernel.indices)]
         return replace(launch, arguments=(*head, *used), detail=str(number))
 
-    def _job_for(self, kernel: Kernel) -> Job:
-        group = kernel.group and kernel.group.shape
-        return self._job._replace(geometry=Geometry(_rank_of(kernel), False, group))
+    def _job_for(self, kernel: Kernel, traits: Sequence[str]) -> Job:
+        """A launched kernel's own limit on registers comes before the function's."""
+        group, options = kernel.group and kernel.group.shape, self._job.options
+        registers, bounds = numbers_of(REGISTERS, traits), numbers_of(BOUNDS, traits)
+        if registers or bounds:
+            limits: Any = {REGISTERS: min(registers, default=None), BOUNDS: bounds or None}
+            options = options._replace(**limits)
+        return self._job._replace(
+            geometry=Geometry(_rank_of(kernel), False, group), options=options
+        )
 
     def _apart(self, host: Kernel, occasion: Occasion | None) -> tuple[Kernel, Sharing]:
         """The code may count on its arguments keeping apart, if they do so now."""
@@ -203,8 +223,7 @@ class HostPipeline:
                 further,
             )
         modules, described = [], []
-        for kernel in self.launched:
-            job = self._job_for(kernel)
+        for kernel, job in zip(self.launched, self._jobs, strict=True):
             own = self._backend.emit(job, kernel, kernel.whole_groups, 0)
             slots = tuple(parameter.slot for parameter in kernel.parameters)
             launching = own.failures, False, own.entry, own.lanes, own.cost

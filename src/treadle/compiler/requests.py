@@ -7,6 +7,7 @@ them, and `runtime/requests.py` does the rest.
 
 import enum
 import types
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 # A tuple that starts with its kind. "leaf" takes the next leaf. The others
@@ -23,9 +24,10 @@ OFFLOAD, FETCH = "offload", "fetch"
 CREATE, RESERVE, MOVE, REHASH, HOLD = "create", "reserve", "move", "rehash", "hold"
 UNBOX = "unbox"
 THREADS = "threads"  # gives how many a launch may use
+HOLDS = "holds"  # gives whether a container may have the array at a pointer, between two offsets
 RUNTIME_CALLS = frozenset(
     {CREATE, RESERVE, MOVE, REHASH, HOLD, UNBOX, ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST, OFFLOAD}
-    | {THREADS}
+    | {THREADS, HOLDS}
 )
 # The first two reach the host's own memory, at an address and an offset. The third calls the C
 # function at an address.
@@ -82,14 +84,21 @@ class Layout(NamedTuple):
 # Among the traits in its `detail`: that it holds a user's code, which is a kernel's, whose items
 # depend on each other. With a group, its results go on with the group's numbers and local indices.
 USERS, KERNEL, WHOLE_GROUPS = "users", "kernel", "whole"
+GROUP, REGISTERS, BOUNDS = "group", "max_registers", "launch_bounds"  # These have numbers.
 IN_ORDER = "ordered"  # Its items may race unseen, so they run one after another.
 # These follow it. The first describes an array that a user's region may reach, by its pointer, item
 # size, offset, shape and strides. The second bounds the offsets of one that it accumulates in.
 VIEW, SPAN = "view", "span"
 
 
-def group_trait(shape: tuple[int, ...]) -> str:
-    return "group=" + "x".join(map(str, shape))
+def numbered_trait(name: str, numbers: tuple[int, ...]) -> str:
+    return f"{name}={'x'.join(map(str, numbers))}"
+
+
+def numbers_of(name: str, traits: Iterable[str]) -> tuple[int, ...]:
+    """Those of a `numbered_trait`, or none."""
+    found = (trait.partition("=")[2] for trait in traits if trait.startswith(f"{name}="))
+    return tuple(int(number) for text in found for number in text.split("x"))
 
 
 def closure(outer: types.FunctionType, path: tuple[int, ...], *values: Any) -> types.FunctionType:

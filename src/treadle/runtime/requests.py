@@ -91,6 +91,10 @@ def for_generators(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     return getattr(_generators(), name)(*arguments, **keywords)
 
 
+def sort_in_place(array: np.ndarray[Any, Any], axis: int) -> None:
+    array.sort(axis)
+
+
 def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:
     """As `ask` in `backends/cpu/host.ll` describes."""
     assemblers = [(_assembler(r.given), r.caught and _assembler(r.caught)) for r in requests]

@@ -335,6 +335,39 @@ done:
   ret i32 0
 }
 
+; words: a pointer, and the offsets between which an array lies. Gives whether a container may have
+; it. An argument's memory may overlap that of an array which came in a container.
+define i32 @treadle_holds(ptr %state, ptr %words, i64 %count) nounwind {
+entry:
+  %pointer = load ptr, ptr %words
+  %before = call i64 @word(ptr %words, i64 1)
+  %after = call i64 @word(ptr %words, i64 2)
+  %low = getelementptr i8, ptr %pointer, i64 %before
+  %high = getelementptr i8, ptr %pointer, i64 %after
+  %total = call i64 @word(ptr %state, i64 9)
+  %loose = call ptr @find(ptr %state, ptr %pointer)
+  %other = icmp eq ptr %loose, null
+  br i1 %other, label %look, label %done
+look:
+  %n = phi i64 [0, %entry], [%next, %test]
+  %more = icmp ult i64 %n, %total
+  br i1 %more, label %test, label %done
+test:
+  %next = add i64 %n, 1
+  %block = call ptr @held(ptr %state, i64 %n)
+  %start = load ptr, ptr %block
+  %size = call i64 @word(ptr %block, i64 1)
+  %end = getelementptr i8, ptr %start, i64 %size
+  %reaches = icmp ult ptr %start, %high
+  %is.reached = icmp ult ptr %low, %end
+  %meets = and i1 %reaches, %is.reached
+  br i1 %meets, label %done, label %look
+done:
+  %answer = phi i64 [0, %entry], [0, %look], [1, %test]
+  store i64 %answer, ptr %words
+  ret i32 0
+}
+
 ; words: an array on an accelerator that has just been pinned, its size, and a reference to its
 ; owner. That is null if it is held already, or is an argument.
 define i32 @treadle_hold(ptr %state, ptr %words, i64 %count) nounwind {

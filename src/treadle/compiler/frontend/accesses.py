@@ -17,7 +17,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     Vector,
 )
-from treadle.compiler.ir.nodes import Address, Load, Operand, Store, Value, integer
+from treadle.compiler.ir.nodes import FALSE, Address, Load, Operand, Store, Value, integer
 from treadle.compiler.ir.promotion import Weak
 from treadle.compiler.ir.types import Type
 
@@ -83,6 +83,8 @@ def store(context: Context, array: Array, address: Address, value: AbstractValue
         from treadle.compiler.frontend.static_arrays import windows
 
         windows.move_to_memory(context, context.open_arrays.lenders[origin])
+    if array.read_only:
+        return context.check(FALSE, "ValueError", "assignment destination is read-only")
     context.written |= array.origins
     if array.dtype.kind == "V":
         from treadle.compiler.frontend import records

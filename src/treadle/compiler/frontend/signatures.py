@@ -89,7 +89,7 @@ class Signature:
         if isinstance(aval, StaticObject):
             traits = aval.constant
         elif isinstance(aval, Array):
-            traits = aval.aligned, aval.narrow, aval.origins, aval.weak
+            traits = aval.traits
         elif isinstance(aval, Reference):
             traits = aval.form.root
         elif isinstance(aval, Mutable):

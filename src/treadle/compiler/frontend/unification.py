@@ -181,15 +181,16 @@ class Unifier:
         pairs = zip(phi.children(), aval.children(), strict=True)
         wider = phi.with_children([self._widen(old, new, grows) for old, new in pairs])
         if isinstance(wider, Array) and isinstance(aval, Array):
-            traits = (wider.aligned, wider.narrow, wider.origins, wider.weak)
+            traits = wider.traits
             wider = replace(
                 wider,
                 aligned=wider.aligned and aval.aligned,
                 narrow=wider.narrow and aval.narrow,
+                read_only=wider.read_only and aval.read_only,
                 origins=wider.origins | aval.origins,
                 weak=elements.joined_kind((wider.dtype, wider.weak), (aval.dtype, aval.weak))[1],
             )
-            self.changed |= traits != (wider.aligned, wider.narrow, wider.origins, wider.weak)
+            self.changed |= traits != wider.traits
         return wider
 
     def _widen_number(self, phi: Scalar, number: Scalar, kind: Kind | None = None) -> Scalar:

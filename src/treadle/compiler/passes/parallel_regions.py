@@ -1,6 +1,5 @@
 """Outlines the parallel regions of host code as kernels, and leaves launches in their places."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -44,7 +43,16 @@ from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
-from treadle.compiler.requests import IN_ORDER, ITEMS, LAUNCH, SPAN, USERS, WHOLE_GROUPS
+from treadle.compiler.requests import (
+    GROUP,
+    IN_ORDER,
+    ITEMS,
+    LAUNCH,
+    SPAN,
+    USERS,
+    WHOLE_GROUPS,
+    numbers_of,
+)
 
 MOST_ITEMS = 1 << 56
 
@@ -68,8 +76,7 @@ def opening_of(statement: Statement) -> Effect | None:
 def inputs_of(opening: Effect) -> tuple[tuple[Value, ...], Group | None]:
     """A region's indices, and its group."""
     rank, given = len(opening.arguments) - 1, opening.results
-    sizes = re.search(r"group=(\S*)", str(opening.detail))
-    shape = sizes and tuple(map(int, sizes[1].split("x")))
+    shape = numbers_of(GROUP, str(opening.detail).split())
     return given[:rank], Group(shape, given[rank : 2 * rank], given[2 * rank :]) if shape else None
 
 

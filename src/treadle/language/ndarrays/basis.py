@@ -49,6 +49,16 @@ def stretched(a: Any, shape: Any) -> Any:
     """`np.broadcast_to`, as a view."""
 
 
+@intrinsic
+def read_only(a: Any) -> Any:
+    """In a `tr.jit` function, a view to which a store raises."""
+
+
+@intrinsic
+def sort_by_library(a: Any, axis: int) -> None:
+    """NumPy's `a.sort(axis)`, in host code on a CPU."""
+
+
 def is_small(size: Any, limit: int, *others: Any) -> Any:
     """Whether `size` is a constant up to `limit`, and the other numbers can be constants."""
     return False

@@ -72,17 +72,21 @@ def add_bins(a: Any, count: Any, entry: Any) -> None:
 
 def only_last(places: Any, size: Any, others: Any, update: Any) -> None:
     """`update(k, index)` for each index of a shape, and the last `k` with each of some places."""
-    last = np.empty(size, np.int64)
+    last = np.empty(size + 1, np.int64)
+
+    def place(k: Any) -> Any:
+        """After a bad index, whose error comes later on an accelerator, it may be anything."""
+        return min(max(places[k], 0), size)
 
     def clear(i: Any) -> None:
-        last[places[i]] = -1
+        last[place(i[0])] = -1
 
     def take(i: Any) -> None:
-        if last[places[i[0]]] == i[0]:
+        if last[place(i[0])] == i[0]:
             update(i[0], i[1:])
 
     for_each(places.shape, clear)
-    for_each(places.shape, lambda i: atomic_max(last, places[i], i[0]))
+    for_each(places.shape, lambda i: atomic_max(last, place(i[0]), i[0]))
     for_each((len(places), *others), take)
 
 

@@ -8,6 +8,7 @@ from treadle.language.ndarrays.basis import (
     along,
     follows_numpy,
     known,
+    on_host,
     refuse,
     tabulate,
     with_axis,
@@ -131,11 +132,28 @@ def _depth(arrays: Any) -> int:
     return 1 + _depth(arrays[0]) if isinstance(arrays, list) else 0
 
 
+def _of_matrices(rows: Any) -> Any:
+    """Each is copied once, straight to its place."""
+    height, width = sum(len(row[0]) for row in rows), sum(each.shape[1] for each in rows[0])
+    out, top = np.empty((height, width), np.result_type(*[a for row in rows for a in row])), 0
+    for row in rows:
+        if sum(each.shape[1] for each in row) != width or any(len(a) != len(row[0]) for a in row):
+            raise ValueError("`np.block` needs rows of one width, whose arrays have one height")
+        left = 0
+        for each in row:
+            out[top : top + len(each), left : left + each.shape[1]] = each
+            left += each.shape[1]
+        top += len(row[0])
+    return out
+
+
 def block(arrays: Any) -> Any:
     if _depth(arrays) == 1:
         return np.concatenate([atleast_1d(each) for each in arrays], axis=-1)
     if _depth(arrays) != 2:
         refuse("in a kernel, `np.block` takes a list, or a list of lists")
+    if on_host() and max(np.ndim(each) for row in arrays for each in row) <= 2:
+        return _of_matrices([[atleast_2d(each) for each in row] for row in arrays])
     return np.concatenate([block([atleast_2d(each) for each in row]) for row in arrays], axis=-2)
 
 

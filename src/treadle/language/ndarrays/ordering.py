@@ -10,6 +10,7 @@ from treadle.language.items import unchecked
 from treadle.language.ndarrays.basis import (
     as_inexact,
     axes_of,
+    axis_of,
     for_each,
     in_function_on_cpu,
     is_offloaded,
@@ -18,6 +19,7 @@ from treadle.language.ndarrays.basis import (
     on_host,
     on_lines,
     refuse,
+    sort_by_library,
     steps,
     tabulate,
     with_axis,
@@ -27,6 +29,7 @@ from treadle.language.ndarrays.inexact import less
 from treadle.language.values import unroll
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
+MOST_SORTED = 1024  # elements, beyond which host code on a CPU has NumPy sort them
 
 
 def precedes(x: Any, y: Any) -> Any:
@@ -59,49 +62,71 @@ def _sort_line(line: Any, places: Any = None) -> None:
                         _exchange(i, i + gap, line, places)
 
 
-def _partition(line: Any, low: Any, high: Any, goes_first: Any) -> Any:
+def _entry(line: Any, places: Any, k: Any) -> Any:
+    return (line[k],) if places is None else (line[k], places[k])
+
+
+def _put(line: Any, places: Any, k: Any, entry: Any) -> None:
+    line[k] = entry[0]
+    if places is not None:
+        places[k] = entry[1]
+
+
+def _is_before(x: Any, y: Any) -> Any:
+    """Equal keys go by their places, if they have any."""
+    is_less = precedes(x[0], y[0])
+    return is_less if len(x) == 1 else is_less | ((x[1] < y[1]) & ~precedes(y[0], x[0]))
+
+
+def _partition(line: Any, places: Any, low: Any, high: Any, goes_first: Any) -> Any:
     """Lomuto's, with no branch on the data. Gives where the second part starts."""
     for k in range(low, high):
-        x = line[k]
-        line[k], line[low] = line[low], x
+        x = _entry(line, places, k)
+        _put(line, places, k, _entry(line, places, low))
+        _put(line, places, low, x)
         low += int(goes_first(x))
     return low
 
 
-def _split(line: Any, low: Any, high: Any) -> Any:
+def _split(line: Any, places: Any, low: Any, high: Any) -> Any:
     """Where the lesser elements end, and the greater start. The pivot's places are scattered."""
     third = (high - low) // 3
     first = low + (low * 7919 + high * 104729) % third
-    x, y, z = line[first], line[first + third], line[first + 2 * third]
-    x, y = (y, x) if precedes(y, x) else (x, y)
-    pivot = x if precedes(z, x) else y if precedes(y, z) else z
-    middle = _partition(line, low, high, lambda x: precedes(x, pivot))
+    x, y, z = [_entry(line, places, first + k * third) for k in (0, 1, 2)]
+    x, y = (y, x) if _is_before(y, x) else (x, y)
+    pivot = x if _is_before(z, x) else y if _is_before(y, z) else z
+    middle = _partition(line, places, low, high, lambda x: _is_before(x, pivot))
     if middle > low:
         return middle, middle
-    return low, _partition(line, low, high, lambda x: not precedes(pivot, x))
+    return low, _partition(line, places, low, high, lambda x: not _is_before(pivot, x))
 
 
-def _quicksort(line: Any) -> None:
+def _quicksort(line: Any, places: Any = None) -> None:
     """For one line at a time. The longer part waits, so few do."""
     waiting, depth, low, high = private((64, 2), np.int64), 0, 0, len(line)
     with unchecked():
         while depth >= 0:
             if high - low > 12:
-                end, start = _split(line, low, high)
+                end, start = _split(line, places, low, high)
                 is_first = end - low < high - start
                 waiting[depth, 0], waiting[depth, 1] = (start, high) if is_first else (low, end)
                 low, high = (low, end) if is_first else (start, high)
                 depth += 1
                 continue
             for k in range(low + 1, high):
-                x, place = line[k], k
-                while place > low and precedes(x, line[place - 1]):
-                    line[place] = line[place - 1]
+                x, place = _entry(line, places, k), k
+                while place > low and _is_before(x, _entry(line, places, place - 1)):
+                    _put(line, places, place, _entry(line, places, place - 1))
                     place -= 1
-                line[place] = x
+                _put(line, places, place, x)
             depth -= 1
             if depth >= 0:
                 low, high = int(waiting[depth, 0]), int(waiting[depth, 1])
+
+
+def _sort_lines(n: int, keys: Any, *places: Any) -> None:
+    is_long = in_function_on_cpu() and not is_small(keys.shape[n], 64)
+    on_lines(_quicksort if is_long else _sort_line, n, keys, *places)
 
 
 def _copied(a: Any, axis: Any) -> Any:
@@ -146,13 +171,17 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
     ordered, n = _copied(a, axis)
     if is_offloaded():
         return _merge_sort(ordered, None, n)[0]
-    is_long = in_function_on_cpu() and not is_small(ordered.shape[n], 64)
-    on_lines(_quicksort if is_long else _sort_line, n, ordered)
+    _sort_lines(n, ordered)
     return ordered
 
 
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a[...] = np.sort(a, axis) if on_host() else sort(a, axis)
+    if not on_host() or is_offloaded():
+        a[...] = sort(a, axis)
+    elif a.size <= MOST_SORTED and a.dtype.kind in ("i", "u", "f"):
+        _sort_lines(axis_of(a.ndim, axis), a)
+    else:
+        sort_by_library(a, axis_of(a.ndim, axis))
 
 
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
@@ -161,7 +190,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     places = tabulate(ordered.shape, lambda i: np.int64(i[n]))
     if is_offloaded():
         return _merge_sort(ordered, places, n)[1]
-    on_lines(_sort_line, n, ordered, places)
+    _sort_lines(n, ordered, places)
     return places
 
 

@@ -267,6 +267,12 @@ class Flat:
         if on_host() and np.ndim(value) == 0 and self._array.flags.c_contiguous:
             self._array.ravel()[k] = value
             return
+        if on_host() and np.ndim(value) == 1 and self._array.flags.c_contiguous:
+            line, values = self._array.ravel(), np.asarray(value)
+            count = len(line[k]) if isinstance(k, slice) else np.size(k)
+            if (isinstance(k, slice) or np.ndim(k) == 1) and len(values) == count:
+                line[k] = values
+                return
         place = self._place(k)
         self._array[place] = np.resize(value, np.shape(place[0])) if np.ndim(value) else value
 
@@ -276,7 +282,10 @@ def copyto(dst: Any, src: Any, casting: Any = None, where: Any = None) -> None:
 
 
 def putmask(a: Any, mask: Any, values: Any) -> None:
-    copyto(a, np.resize(values, a.shape) if np.ndim(values) else values, where=mask)
+    if on_host() and np.ndim(values) == a.ndim and np.shape(values) == a.shape:
+        copyto(a, values, where=mask)
+    else:
+        copyto(a, np.resize(values, a.shape) if np.ndim(values) else values, where=mask)
 
 
 def put(a: Any, ind: Any, v: Any) -> None:

@@ -17,6 +17,7 @@ from treadle.language.ndarrays.basis import (
     is_small,
     known,
     on_host,
+    read_only,
     rearranged,
     refuse,
     steps,
@@ -96,6 +97,10 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
 
 
 def broadcast_to(array: Any, shape: Any) -> Any:
+    return read_only(_broadcast(array, shape))
+
+
+def _broadcast(array: Any, shape: Any) -> Any:
     if on_host():
         return stretched(np.asarray(array) if np.ndim(array) else np.array(array), shape)
     return np.full(shape, array)
@@ -155,6 +160,10 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
 
 
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    return read_only(_diagonal(a, offset, axis1, axis2))
+
+
+def _diagonal(a: Any, offset: Any, axis1: Any, axis2: Any) -> Any:
     first, second = axes_of(np.ndim(a), (axis1, axis2))
     if first == second:
         refuse("a diagonal needs two different axes")
@@ -173,7 +182,7 @@ def diag(v: Any, k: Any = 0) -> Any:
     size = len(v) + abs(k)
     if on_host() and not is_small(size, 4):
         matrix = np.zeros((size, size), v.dtype)
-        diagonal(matrix, k)[:] = v
+        _diagonal(matrix, k, 0, 1)[:] = v
         return matrix
     return tabulate(
         (size, size), lambda i: v[min(min(i), len(v) - 1)] if i[1] - i[0] == k else False, v
@@ -208,11 +217,15 @@ def tril(m: Any, k: Any = 0) -> Any:
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    if not (sparse or on_host()):
+        return fromfunction(lambda *grids: np.stack(grids), dimensions, dtype=dtype)
+    lines = meshgrid(*[np.arange(n, dtype=dtype) for n in dimensions], indexing="ij", sparse=True)
     if sparse:
-        return meshgrid(
-            *[np.arange(n, dtype=dtype) for n in dimensions], indexing="ij", sparse=True
-        )
-    return fromfunction(lambda *grids: np.stack(grids), dimensions, dtype=dtype)
+        return lines
+    grids = np.empty((len(lines), *dimensions), dtype)
+    for axis, line in enumerate(lines):
+        grids[axis] = line
+    return grids
 
 
 def tri(N: int, M: Any = None, k: int = 0, dtype: Any = float) -> Any:  # noqa: N803
@@ -245,7 +258,7 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 
 def broadcast_arrays(*args: Any) -> Any:
     shape = np.shape(sum(np.asarray(each) for each in args))
-    return tuple(broadcast_to(each, shape) for each in args)
+    return tuple(_broadcast(each, shape) for each in args)
 
 
 def _windows(a: Any, sizes: Any, axes: Any) -> Any:
@@ -264,7 +277,8 @@ def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
 ) -> Any:
     if on_host():
-        return _windows(np.asarray(x), as_tuple(window_shape), axes_of(np.ndim(x), axis))
+        view = _windows(np.asarray(x), as_tuple(window_shape), axes_of(np.ndim(x), axis))
+        return view if writeable else read_only(view)
     if np.ndim(window_shape) or (axis is None and np.ndim(x) > 1):
         refuse("in a kernel, a sliding window runs along one axis")
     a, n = with_axis(x, axis)

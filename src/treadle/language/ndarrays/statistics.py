@@ -321,12 +321,11 @@ def _sliding(x: Any, y: Any, mode: str, shift: Any) -> Any:
 
 def _convolution(x: Any, y: Any, start: Any, count: Any) -> Any:
     """Where a short `y` lies within `x`, SIMD lanes take the results. Elsewhere they take terms."""
-    signal, back = (
-        np.ascontiguousarray(x, np.result_type(x, y)),
-        y[::-1].astype(np.result_type(x, y)),
-    )
-    if len(signal) < len(back):
-        signal, back = back[::-1].copy(), signal[::-1].copy()
+    dtype = np.result_type(x, y)
+    if len(x) < len(y):
+        signal, back = np.ascontiguousarray(y, dtype), x[::-1].astype(dtype)
+    else:
+        signal, back = np.ascontiguousarray(x, dtype), y[::-1].astype(dtype)
     out, taps = np.empty(count, signal.dtype), len(back)
     first, inner = taps - 1 - start, len(signal) - taps + 1 if taps <= 64 or is_offloaded() else 0
 

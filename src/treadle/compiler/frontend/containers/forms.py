@@ -65,7 +65,7 @@ class _ItemUnifier(Unifier):
 def _outline(aval: AbstractValue | None) -> object:
     if aval is None or isinstance(aval, Scalar):
         return aval and (kind_of(aval), aval.known, aval.variant and aval.variant.kind)
-    traits = isinstance(aval, Array) and (aval.aligned, aval.narrow, aval.origins, aval.weak)
+    traits = isinstance(aval, Array) and aval.traits
     return (type(aval), aval.type_key(), traits, *map(_outline, aval.children()))
 
 

@@ -31,7 +31,7 @@ from treadle.compiler.ir.nodes import TRUE, Operand, Value, integer, serial_numb
 from treadle.compiler.ir.traversal import add_let
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import Geometry
-from treadle.compiler.requests import KERNEL, WHOLE_GROUPS, group_trait
+from treadle.compiler.requests import BOUNDS, GROUP, KERNEL, REGISTERS, WHOLE_GROUPS, numbered_trait
 from treadle.errors import needs_range
 
 _GROUP_LIMIT = 1024
@@ -175,11 +175,30 @@ def _launch(
             context.fail(str(needs_range(frame.name, [*given], arrays[source])))
     if is_whole:
         _require_whole_groups(context, frame.name, span)
-    traits = [KERNEL, *([group_trait(group.shape)] if group else []), *[WHOLE_GROUPS] * is_whole]
+    traits = [
+        KERNEL,
+        *([numbered_trait(GROUP, group.shape)] if group else []),
+        *[WHOLE_GROUPS] * is_whole,
+    ]
+    traits += _limits(context, span, *options[3:5])
     inputs = (*indices, *(group.numbers + group.locals if group else ())) or (Value(INT64),)
     arrays = regions.captured(context) | arrays
     regions.emit(context, inputs, span.extents or (integer(1),), body, arrays, traits)
     return NONE
+
+
+def _limits(
+    context: Context, span: _Range, registers: AbstractValue, bounds: AbstractValue
+) -> list[str]:
+    """The traits for a kernel's `max_registers` and `launch_bounds`."""
+    numbers = {
+        name: tuple(operators.known_integer(context, n, name) for n in given.children() or (given,))
+        for name, given in {REGISTERS: registers, BOUNDS: bounds}.items()
+        if not is_none(given)
+    }
+    if BOUNDS in numbers and math.prod(span.group or ()) > numbers[BOUNDS][0]:
+        context.fail(f"the group {span.group} has more items than the kernel's `launch_bounds`")
+    return [numbered_trait(*pair) for pair in numbers.items()]
 
 
 def _is_all_of(view: Array, array: Array) -> bool:

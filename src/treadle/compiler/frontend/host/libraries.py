@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, elements, flow, operators
+from treadle.compiler.frontend import accesses, calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import closures, loops, requests
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import elimination, vectors
 from treadle.compiler.frontend.values import (
+    NONE,
     AbstractValue,
     Array,
     Closure,
@@ -55,7 +56,7 @@ _SOLVERS: dict[Any, Any] = {
     np.linalg.det: elimination.determinant_of_each,
 }
 _SORTERS: dict[Any, Any] = {np.sort: ordering.sort, np.median: ordering.median}
-_MOST_ROWS, _MOST_SORTED = 16, 1024
+_MOST_ROWS = 16
 # Sample arrays have axes of the first length that suits the call, and likewise its unknown ints.
 _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 
@@ -98,7 +99,7 @@ def call(
             return flow.choose(context, let("and", is_square, is_few), own, by_library)
     if function.value in _SORTERS and len(arguments) == 1 and keywords.keys() <= {"axis"}:
         if first.dtype.kind in "iuf":
-            is_few = let("le", loops.count_of(context, first.shape), integer(_MOST_SORTED))
+            is_few = let("le", loops.count_of(context, first.shape), integer(ordering.MOST_SORTED))
             own = functools.partial(
                 calls.call_function,
                 context,
@@ -108,6 +109,18 @@ def call(
             )
             return flow.choose(context, is_few, own, by_library)
     return by_library()
+
+
+def sort_in_place(context: Context, array: AbstractValue, axis: Scalar) -> AbstractValue:
+    """A request's store would be hidden from a derivative, and from a view that forbids it."""
+    assert isinstance(array, Array)
+    if context.derivative_order or array.read_only:
+        return accesses.fill(
+            context, array, call(context, StaticObject(np.sort), (array,), {"axis": axis})
+        )
+    context.written |= array.origins
+    requests.call(context, requests.Named("sort_in_place"), (array, axis), {})
+    return NONE
 
 
 def _requested(

@@ -46,7 +46,7 @@ def for_each_element(
 def assign(context: Context, target: Array, source: AbstractValue) -> None:
     """For a source that fits. One kernel stores it, to a copy if the two overlap."""
     reads = scratch.arrays_in(source)
-    if all(overlap.are_apart(context, target, read) for read in reads):
+    if target.read_only or all(overlap.are_apart(context, target, read) for read in reads):
         return write(context, target, source, loops.APART)
     safe = overlap.is_safe(context, target, reads)
     if safe == TRUE:

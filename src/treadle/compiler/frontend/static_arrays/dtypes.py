@@ -105,8 +105,13 @@ def apply(context: Context, function: Any, avals: Sequence[AbstractValue]) -> Ab
     except TypeError as error:
         context.fail(f"`np.{function.__name__}` does not take these types: {error}")
     inputs = [as_type(context, n, type) for n, type in zip(numbers, loop, strict=False)]
-    if function is np.power and kinds[1][1] is True and getattr(numbers[1], "known", None):
-        inputs[1] = numbers[1]
+    if (
+        function is np.power
+        and kinds[1][1] is True
+        and (power := getattr(numbers[1], "known", None))
+    ):
+        if power > 0 or loop[0].kind in "fc":  # An integer's negative power must raise.
+            inputs[1] = numbers[1]
     result = _computed(context, function, loop[0], inputs)
     parts = result.items if isinstance(result, Tuple) else (result,)
     outputs = zip(parts, loop[function.nin :], strict=True)

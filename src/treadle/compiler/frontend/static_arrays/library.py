@@ -289,6 +289,14 @@ handles(basis.on_elements)(
     lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals)
 )
 handles(basis.stretched)(striding.broadcast_to)
+handles(basis.read_only)(striding.read_only)
+
+
+@handles(basis.sort_by_library)
+def _sort_by_library(context: Context, array: AbstractValue, axis: Scalar) -> AbstractValue:
+    from treadle.compiler.frontend.host import libraries
+
+    return libraries.sort_in_place(context, array, axis)
 
 
 @handles(basis.is_small)

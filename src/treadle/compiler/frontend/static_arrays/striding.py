@@ -93,6 +93,11 @@ def broadcast_to(context: Context, array: Array, shape: AbstractValue) -> Array:
     return replace(array, shape=wanted, strides=tuple(strides), narrow=False)
 
 
+def read_only(context: Context, array: AbstractValue) -> AbstractValue:
+    is_view = context.follows_numpy and type(array) is Array
+    return replace(cast(Array, array), read_only=True) if is_view else array
+
+
 @handles(np.lib.stride_tricks.as_strided)
 def _as_strided(
     context: Context,
@@ -116,7 +121,9 @@ def _as_strided(
     for step in (step for step in steps if x.aligned and step not in x.strides):
         spare = let("and", step, integer(elements.part_type(x.dtype).size - 1))
         context.check(let("eq", spare, _ZERO), "ValueError", "a stride must keep elements aligned")
-    return replace(x, shape=own, strides=steps, narrow=False)
+    view = replace(x, shape=own, strides=steps, narrow=False)
+    is_fixed = not is_none(writeable) and operators.truth(context, writeable) == FALSE
+    return read_only(context, view) if is_fixed else view
 
 
 def viewed(context: Context, array: Array, /, dtype: AbstractValue = NONE) -> AbstractValue:

@@ -96,7 +96,7 @@ class Chunks:
         return TRUE if self._is_dense else self._builder.let("le", self._words, items)
 
     def emit(
-        self, opening: Effect, body: Region, launch: Callable[[Effect, Region], None]
+        self, opening: Effect, body: Region, launch: Callable[[Effect, Region], object]
     ) -> tuple[()]:
         builder, let, (iterations, items) = self._builder, self._builder.let, opening.arguments
         room = let("udiv", integer(_MOST_WORDS), let("add", self._words, integer(1)))

@@ -4,7 +4,7 @@ Two are taken to be the same only if the same fields and lists may lead to them.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from treadle.compiler.ir.nodes import Constant, Operand, Store
 from treadle.compiler.ir.traversal import results
@@ -12,16 +12,31 @@ from treadle.compiler.ir.types import POINTER
 from treadle.compiler.passes.polynomials import Polynomial
 from treadle.compiler.passes.races.accesses import Access, Flow
 from treadle.compiler.passes.races.subscripts import Subscripts
+from treadle.compiler.requests import HEAP
 
 # The loads that lead from a pointer to an array, and then an access to that.
 _Path = Sequence[Access]
 
 
+def _pointer_loads(flow: Flow) -> dict[Operand, Access]:
+    return {v: a for a in flow.accesses for v in results(a.statement) if v.type == POINTER}
+
+
+def rivals(flow: Flow, named: Iterable[Operand]) -> list[Operand]:
+    """The named arrays that would race if the region also took them out of a container."""
+    loads = _pointer_loads(flow)
+    taken = [
+        access
+        for access in flow.accesses
+        if not (access.arrays.isdisjoint(loads) or access.address.sharing.startswith(HEAP))
+    ]
+    writes = any(access.writes for access in taken)
+    return [array for array in named if taken and (writes or array in flow.written)]
+
+
 def may_race(flow: Flow) -> bool:
     """Unless each item that stores to one has its own subscript. A list may hold an array twice."""
-    loads: dict[Operand, Access] = {
-        value: a for a in flow.accesses for value in results(a.statement) if value.type == POINTER
-    }
+    loads = _pointer_loads(flow)
     if flow.written.isdisjoint(loads):
         return False
     subscripts = Subscripts(flow, lambda claim: False)

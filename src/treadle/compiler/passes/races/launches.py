@@ -23,17 +23,19 @@ from treadle.compiler.ir.nodes import (
     Label,
     Operand,
     Region,
+    Store,
     Value,
     integer,
 )
 from treadle.compiler.ir.traversal import (
     definitions,
     has_loops,
+    reachable,
     substituted,
     walk,
     with_regions,
 )
-from treadle.compiler.ir.types import INT64
+from treadle.compiler.ir.types import BOOL, INT64, POINTER
 from treadle.compiler.job import Inequality, Sites, Slot
 from treadle.compiler.passes.check_subgroups import check_subgroups
 from treadle.compiler.passes.dce import eliminate_dead_statements
@@ -41,14 +43,14 @@ from treadle.compiler.passes.parallel_regions import Outliner, opening_of
 from treadle.compiler.passes.races import views
 from treadle.compiler.passes.races.accesses import Flow
 from treadle.compiler.passes.races.chunks import Chunks
-from treadle.compiler.passes.races.contained import may_race
+from treadle.compiler.passes.races.contained import may_race, rivals
 from treadle.compiler.passes.races.regions import UsersRegion, on_trust
 from treadle.compiler.passes.races.resolve import Launch, Resolved, resolve_races
 from treadle.compiler.passes.races.shadows import Shadows, moved, only_uses
 from treadle.compiler.passes.races.vetting import Vetting
 from treadle.compiler.passes.races.views import Origins, View
 from treadle.compiler.passes.simplify import simplify
-from treadle.compiler.requests import IN_ORDER, KERNEL, REQUEST, SPAN, USERS, VIEW, Request
+from treadle.compiler.requests import HOLDS, IN_ORDER, KERNEL, REQUEST, SPAN, USERS, VIEW, Request
 
 # What a size is taken to be, in choosing what a proof may assume.
 _SIZE = 1000
@@ -100,20 +102,31 @@ class _Host:
 
         return self.builder.nested(build)
 
-    def _resolve(self, whole: Region, opening: Effect) -> None:
+    def _resolve(self, whole: Region, opening: Effect) -> Sequence[Operand]:
         described = [s for s in whole.body if isinstance(s, Effect) and s.operation == VIEW]
         body = Region(whole.body[1 + len(described) :], whole.yields)
         self.builder.at = opening.at
         if not self.outliner.can_outline(opening, body):
             return self.emit_region(opening, body)
         launch = _Launch(self, opening, body, [*map(View.of, described)])
-        if launch.is_in_order:
-            return self.emit_region(replace(opening, detail=f"{opening.detail} {IN_ORDER}"), body)
-        return launch.emit()
+        in_order = replace(opening, detail=f"{opening.detail} {IN_ORDER}")
+        is_held = TRUE if launch.is_in_order else launch.has_second_names()
+        return self.builder.branch(
+            is_held, functools.partial(self.emit_region, in_order, body), launch.emit
+        )
 
-    def emit_region(self, opening: Effect, body: Region) -> None:
+    @functools.cached_property
+    def stored_arguments(self) -> list[Operand]:
+        """The pointers that are put in containers, and that may be the function's parameters."""
+        given = [value for value in self.kernel.inputs if value.type == POINTER]
+        stores = (s for s in walk(self.kernel.region) if isinstance(s, Store))
+        stored = {v for s in stores for v in (s.value, *s.following) if v.type == POINTER}
+        return [a for a in given if a in reachable(stored, self.origins.sources)]
+
+    def emit_region(self, opening: Effect, body: Region) -> tuple[()]:
         region = Region((opening, *body.body), body.yields)
         self.builder.body.append(Block((), Label(), region, opening.at))
+        return ()
 
 
 class _Launch:
@@ -143,6 +156,18 @@ class _Launch:
         unknown = flow.written - self.region.views.keys() - flow.shared
         loose = {a.address.pointer for a in flow.accesses if not unknown.isdisjoint(a.arrays)}
         return kernel._replace(region=on_trust(kernel.region, loose)), flow
+
+    def has_second_names(self) -> Operand:
+        """Whether an array that the body names may also be one that it takes out of a container."""
+        host, known, tests = self.host, self.region.views, []
+        for array in rivals(self.flow, known) if self.kernel.group is None else ():
+            is_given = not all(host.origins.differ(array, a) for a in host.stored_arguments)
+            if is_given or host.call.is_offloaded:
+                return TRUE
+            tests.append(Value(BOOL))
+            place = array, *views.span(self.builder, known[array])
+            self.builder.body.append(Effect((tests[-1],), HOLDS, place, self.builder.at))
+        return self.builder.reduce("or", FALSE, *tests)
 
     def _resolved(self, assumes: bool, wary: bool) -> Resolved:
         def guess(slot: Slot) -> int | None:
@@ -185,7 +210,7 @@ class _Launch:
                 return {theirs: ours}
         return {}
 
-    def emit(self) -> None:
+    def emit(self) -> tuple[()]:
         self._separate()
         sharing = self.first.sharing
         self.builder.branch(
@@ -193,6 +218,7 @@ class _Launch:
             functools.partial(self._vetted, self.first, True),
             lambda: self._vetted(self._resolved(False, False), False),
         )
+        return ()
 
     def _separate(self) -> None:
         """Copy each input that overlaps an output, and refuse what the code cannot allow for."""

@@ -84,7 +84,7 @@ class Origins:
     """Alias analysis of host code's pointers. `are_apart` answers for two of its parameters."""
 
     def __init__(self, host: Kernel, are_apart: Callable[[int, int], bool]) -> None:
-        self._are_apart, self._sources = are_apart, joined_operands(host.region)
+        self._are_apart, self.sources = are_apart, joined_operands(host.region)
         self._reads: dict[Operand, int] = {p.value: p.slot.read for p in host.parameters}
         self._makers: dict[Operand, tuple[int, Statement]] = {}
         self._scan(host.region)
@@ -100,13 +100,13 @@ class Origins:
         for value in (value for value in values if value.type == POINTER):
             self._makers[value] = len(self._makers), maker
             if isinstance(maker, Let):
-                self._sources[value] = [a for a in maker.arguments if a.type == POINTER]
+                self.sources[value] = [a for a in maker.arguments if a.type == POINTER]
 
     def base(self, pointer: Operand) -> Operand:
         """What it is another name for."""
         maker = self._makers.get(pointer, (0, None))[1]
-        is_copy = isinstance(maker, Let) and len({*self._sources[pointer]}) == 1
-        return self.base(self._sources[pointer][0]) if is_copy else pointer
+        is_copy = isinstance(maker, Let) and len({*self.sources[pointer]}) == 1
+        return self.base(self.sources[pointer][0]) if is_copy else pointer
 
     def differ(self, first: Operand, second: Operand) -> bool:
         """Whether two pointers that are live together never lead to the same elements.
@@ -128,11 +128,11 @@ class Origins:
                     return False
                 if not self._are_apart(self._reads[old], self._reads[new]):
                     return False
-            elif new not in self._sources:
+            elif new not in self.sources:
                 if not isinstance(maker, Effect):
                     return False
             elif self._makers.get(old, (0, None))[1] is maker:
-                pending += zip(self._sources[old], self._sources[new], strict=True)
+                pending += zip(self.sources[old], self.sources[new], strict=True)
             else:
-                pending += ((old, source) for source in self._sources[new])
+                pending += ((old, source) for source in self.sources[new])
         return True
