@@ -14,7 +14,7 @@ import pytest
 
 import treadle as tr
 from treadle.backends.cpu import entry, scheduling, widths
-from treadle.backends.cuda import scheduling as gpu_scheduling
+from treadle.backends.gpu import scheduling as gpu_scheduling
 from treadle.compiler.ir.nodes import integer
 from treadle.compiler.ir.traversal import substituted
 from treadle.compiler.llvm.vector_memory import Simd

@@ -9,8 +9,8 @@ from agreeing import assert_same
 from emulated_gpu import emulating
 
 import treadle as tr
-from treadle.backends.cuda import queue
 from treadle.backends.cuda.program import CudaProgram
+from treadle.backends.gpu import queue
 from treadle.compiler.frontend.host import products
 
 RNG = np.random.default_rng(0)
@@ -234,10 +234,7 @@ def test_the_native_queue_skips_an_empty_launch():
 def test_the_native_queue_covers_other_extents_with_the_same_block(order, tile, group):
     program, driver, rank = object.__new__(CudaProgram), FakeDriver(), len(order)
     program.interface = SimpleNamespace(order=order, tile=tile, lanes=256, cost=1, across=0)
-    program.geometry, program._gpu = (
-        SimpleNamespace(group=group),
-        SimpleNamespace(multiprocessors=9),
-    )
+    program.geometry, program._multiprocessors = SimpleNamespace(group=group), 9
     first = (3000, 3, 50, 700)[:rank]
     block, axes = program._block(first)[1], [*program._axes(first)]
     driver.memos[0][: 11 + 4 * rank] = (

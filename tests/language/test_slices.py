@@ -444,27 +444,29 @@ def test_rows_that_many_items_add_to_lose_no_update(run):
 
 
 def test_a_gpu_gets_memory_for_each_thread_of_a_wave():
-    from treadle.backends.cuda.program import CudaProgram
+    from treadle.backends.gpu.program import GridProgram
 
     def allocate(shape, dtype):
         return SimpleNamespace(_pointer=shape[0])  # The slot then shows how much it got.
 
     program = SimpleNamespace(
         _scratch={1: 8, 2: 4},
-        _gpu=SimpleNamespace(call=lambda name: (6 << 30, 8 << 30)),
+        _free_bytes=lambda: 6 << 30,
+        grid_limits=(2**31, 2**16, 2**16),
         device=SimpleNamespace(allocate=allocate),
     )
     slots = [7, 1 << 16, 1 << 16]
-    wave, _ = CudaProgram._supply_scratch(program, slots, (1000, 1, 1), 256)
+    wave, _ = GridProgram._supply_scratch(program, slots, (1000, 1, 1), 256)
     assert wave == (16, 1, 1) and slots == [7, 2 << 30, 1 << 30]
 
 
 def test_a_gpu_runs_a_grid_in_waves_that_cover_it():
-    from treadle.backends.cuda.program import wave_of
+    from treadle.backends.gpu.program import wave_of
 
-    assert wave_of((10, 4, 3), 1000) == (10, 4, 3)
-    assert wave_of((10, 4, 3), 25) == (10, 2, 1)
-    assert wave_of((10, 4, 3), 0) == (1, 1, 1)
+    limits = (99, 99, 99)
+    assert wave_of((10, 4, 3), 1000, limits) == (10, 4, 3)
+    assert wave_of((10, 4, 3), 25, limits) == (10, 2, 1)
+    assert wave_of((10, 4, 3), 0, limits) == (1, 1, 1)
 
 
 def between(x):

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from treadle import __version__
 from treadle.backends.cpu import host, pool
-from treadle.backends.cuda import cubins, ptx, queue
+from treadle.backends.cuda import cubins, ptx
+from treadle.backends.gpu import queue
 from treadle.backends.recording import recording_to
 from treadle.capture.reads import Recorder, is_captured
 from treadle.cli import layout, scripts, targets

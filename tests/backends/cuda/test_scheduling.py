@@ -8,8 +8,8 @@ from assembling import assemble
 from everyday import CASES
 
 import treadle as tr
-from treadle.backends.cuda import scheduling
-from treadle.backends.cuda.blocks import default_block
+from treadle.backends.gpu import scheduling
+from treadle.backends.gpu.blocks import default_block
 from treadle.compiler.job import Interface
 from treadle.compiler.passes import outline, specialisation
 from treadle.driver.specialise import Request

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from treadle.backends.cpu import loops, scheduling
-from treadle.backends.cuda import scheduling as gpu
+from treadle.backends.gpu import scheduling as gpu
 from treadle.compiler import pipeline
 from treadle.compiler.ir.parser import parse
 from treadle.compiler.ir.printer import show

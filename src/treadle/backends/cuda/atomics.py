@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from treadle.backends.gpu.hints import at_one_address
 from treadle.compiler.ir.nodes import Accumulate, Atomic, Constant, Effect, Kernel, Operand, Value
 from treadle.compiler.ir.operations import identity
-from treadle.compiler.ir.traversal import definitions, uses, walk
+from treadle.compiler.ir.traversal import uses, walk
 from treadle.compiler.ir.types import FLOAT32, FLOAT64, Type
 from treadle.compiler.llvm import atomics
 from treadle.compiler.llvm.writer import Register, Writer
@@ -31,7 +32,7 @@ class GpuAtomics:
         statements = list(walk(kernel.region))
         found: list[Atomic] = [s for s in statements if isinstance(s, Accumulate)]
         counts = Counter(uses(kernel.region) if found else ())
-        self._uniform = _uniform(kernel, found) if found else []
+        self._uniform = at_one_address(kernel, found) if found else []
         # Each holds, in shared memory, the address and then the operand for the whole group.
         self._gathered: dict[Atomic, Register] = {}
         if kernel.buffers or any(isinstance(statement, Effect) for statement in statements):
@@ -144,23 +145,6 @@ class GpuAtomics:
             word = w.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", WHOLE_WARP, *operands)
             words = w.value(words.type, f"insertelement {words}, {word}, i32 {n}")
         return w.cast("bitcast", words, value.type)
-
-
-def _uniform(kernel: Kernel, accumulations: list[Atomic]) -> list[Atomic]:
-    """Those on whole words whose address is the same for all the threads of a group."""
-    same = set[Operand](kernel.inputs).difference(kernel.item_inputs)
-
-    def are_same(*operands: Operand) -> bool:
-        return all(isinstance(operand, Constant) or operand in same for operand in operands)
-
-    for value, let in definitions(kernel.region).items():
-        same.update([value] * are_same(*let.arguments))
-    return [
-        atomic
-        for atomic in accumulations
-        if atomic.result.type.bits >= 32 and atomic.address.aligned
-        if are_same(atomic.address.pointer, *atomic.address.indices, *atomic.address.strides)
-    ]
 
 
 def _gathered_type(atomic: Atomic) -> Type:

@@ -10,26 +10,25 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from treadle.backends.cuda import libdevice, ptx
-from treadle.backends.cuda.blocks import short_axes
 from treadle.backends.cuda.emitter import GpuEmitter
-from treadle.backends.cuda.passes import own_passes as own_passes
+from treadle.backends.gpu.passes import own_passes as own_passes
+from treadle.backends.gpu.threads import DEFAULT_THREADS, entry_name, lay_out
+from treadle.backends.gpu.threads import choices as choices
+from treadle.backends.gpu.threads import schedule as schedule
 from treadle.backends.intrinsics import check_intrinsics
 from treadle.compiler.ir.nodes import (
     Block,
     Call,
-    Constant,
     Effect,
     Kernel,
     Load,
     Loop,
-    Operand,
-    Region,
     Store,
 )
-from treadle.compiler.ir.traversal import has_loops, walk, work
+from treadle.compiler.ir.traversal import walk, work
 from treadle.compiler.ir.types import POINTER
 from treadle.compiler.job import GPU_WORDS, RECORD_WORDS, SUMMING, TABLE_BYTES, Job, Target
-from treadle.compiler.llvm.coarsening import coarsen, emit_coarsened
+from treadle.compiler.llvm.coarsening import emit_coarsened
 from treadle.compiler.llvm.scalar import FAILED
 from treadle.compiler.llvm.writer import Register
 from treadle.compiler.passes.outline import outline
@@ -40,9 +39,6 @@ from treadle.language.elementary import whole_power
 from treadle.runtime.native import toolchain
 
 SIMD = False
-
-_DEFAULT_THREADS = 256
-_THREADS = (64, 128, 256, 512, 1024)
 
 # LLVM's whole pipeline finds little more than these passes do in a short kernel that only computes
 # and moves numbers, and takes three times as long. An attribute marks such a kernel.
@@ -86,44 +82,10 @@ def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
     return dict.fromkeys(("pow_float32", "pow_float64"), whole_power.pow)
 
 
-def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
-    if job.geometry.group is not None:
-        return ()
-    (most, *_) = job.options.launch_bounds or (_THREADS[-1],)
-    return tuple(threads for threads in _THREADS if threads <= most)
-
-
-def schedule(
-    job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
-) -> Kernel:
-    """A plain map needs nothing but coarsening, and so imports no more."""
-    if not is_users or kernel.group is not None or not kernel.indices or _is_map(kernel):
-        return kernel
-    from treadle.backends.cuda import scheduling
-
-    return scheduling.schedule(kernel, typical, 0 if job.geometry.group else _threads(job, lanes))
-
-
-def _is_map(kernel: Kernel) -> bool:
-    places = (s.address for s in walk(kernel.region) if isinstance(s, Load | Store))
-    own = all(p.indices == kernel.indices and isinstance(p.strides[-1], Constant) for p in places)
-    return own and not has_loops(walk(kernel.region))
-
-
-def _threads(job: Job, lanes: int) -> int:
-    """The most that a block has."""
-    most, *_ = job.options.launch_bounds or (_DEFAULT_THREADS,)
-    return math.prod(job.geometry.group or (lanes or most,))
-
-
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
     check_intrinsics(kernel, job.target, 1)
-    usual = _usual_part(kernel)
-    threads, name = _threads(job, lanes), entry_name(kernel.name)
-    short = () if job.geometry.group else short_axes(kernel, threads)
-    axis = len(kernel.indices) - len(short) - 1
-    kernel, items = coarsen(kernel, usual) if job.geometry.group is None else (kernel, 1)
-    tile = (*[1] * axis, kernel.mapping.rows, items)[-(axis + 1) :] if kernel.indices else ()
+    kernel, threads, short, axis, items, tile, cost, order = lay_out(job, kernel, lanes)
+    name = entry_name(kernel.name)
     spin_loops = find_spin_loops(kernel)  # Only the entry point can leave for another's failure.
     if not job.options.line_info:  # It describes one whole function.
         kernel = outline(kernel, SIMD, spin_loops)
@@ -149,9 +111,6 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         text = with_line_info(text, name)
     if any(parameter.slot.part == "sums" for parameter in kernel.parameters):
         text += _SUMMING
-    cost = 0 if has_loops(walk(usual)) else 1
-    axes = {parameter.value: parameter.slot.axis for parameter in kernel.parameters}
-    order = tuple(axes[extent] for extent in kernel.extents)
     return Emitted(text, tuple(emitter.failures), name, threads, cost, order, tile=tile)
 
 
@@ -159,24 +118,13 @@ def _attributes(job: Job, kernel: Kernel, threads: int) -> str:
     """The entry point's limits for the assembler, and its marks for `generate`."""
     statements = list(walk(kernel.region))
     walks_rows = any(isinstance(s, Load | Store) and s.address.wide for s in statements)
-    is_roomy = (
-        threads <= _DEFAULT_THREADS and not kernel.buffers and work(statements) <= _ROOMY_WORK
-    )
+    is_roomy = threads <= DEFAULT_THREADS and not kernel.buffers and work(statements) <= _ROOMY_WORK
     _, groups = job.options.launch_bounds or (0, _ROOMY_BLOCKS * (walks_rows and is_roomy))
     limits = {"minctasm": groups, "maxntid": threads}
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.
         limits = {"maxnreg": min(job.options.max_registers, ptx.registers_for(threads))}
     text = " ".join(f'"nvvm.{key}"="{limit}"' for key, limit in limits.items() if limit)
     return text + f" {_PLAIN}" * _is_plain(kernel) + f" {_WALKS_ROWS}" * walks_rows
-
-
-def _usual_part(kernel: Kernel) -> Region:
-    """Where there are loops, that may be only an interior."""
-    if not has_loops(walk(kernel.region)):
-        return kernel.region
-    from treadle.compiler.passes.partitioning import interior_of
-
-    return interior_of(kernel)
 
 
 def _parameters(kernel: Kernel) -> str:
@@ -201,11 +149,6 @@ def _is_plain(kernel: Kernel) -> bool:
         and work(statements) <= _PLAIN_WORK
         and not any(isinstance(statement, Loop | Block | Effect | Call) for statement in statements)
     )
-
-
-def entry_name(name: str) -> str:
-    """A name that PTX accepts and that a profiler's user will recognise."""
-    return "treadle_" + re.sub(r"[^A-Za-z0-9_]", "", name)
 
 
 def _find_items(

@@ -6,25 +6,22 @@ import os
 from collections.abc import Iterable, Iterator
 
 from treadle.backends.cuda.atomics import WHOLE_WARP, GpuAtomics
+from treadle.backends.gpu.hints import constant_arrays, iterations_at_once, iterations_to_unroll
 from treadle.capture.arrays import WIDEST_ACCESS
 from treadle.compiler.ir.functions import as_kernel
 from treadle.compiler.ir.nodes import (
     Address,
     Atomic,
     Call,
-    Check,
     Constant,
     Effect,
-    For,
     Kernel,
     Let,
     Load,
     Loop,
-    Operand,
     Statement,
-    Store,
 )
-from treadle.compiler.ir.traversal import definitions, split_offset, walk, work, writes_memory
+from treadle.compiler.ir.traversal import definitions, split_offset
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, Type
 from treadle.compiler.job import FAILURE_FLAGS, GPU_WORDS, PRINTED_LINES, RECORD_WORDS
 from treadle.compiler.llvm.scalar import ScalarEmitter
@@ -33,36 +30,10 @@ from treadle.compiler.passes.alignment import Alignment
 
 # The letters by which inline PTX asks for each type of register.
 _CONSTRAINTS = {"i16": "h", "half": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
-# A loop over a constant range of step 1 is unrolled whole, up to this many statements.
-_UNROLLED_SIZE = 400
-# Any other loop of up to so much work runs so many iterations at a time, unless it has enough
-# loads in flight as it is.
-_SHORT_LOOP, _UNROLL_COUNT, _FEW_LOADS = 120, 4, 4
 # An offset into a narrow array is further than this from the ends of 32 bits.
 _SPLIT_BYTES = 1 << 20
 # The iterations of a loop between two looks for a failure.
 _PATIENCE = 64
-
-
-def _iterations_to_unroll(loop: Loop) -> int:
-    """Constant subscripts let neighbouring loads merge, and private arrays live in registers."""
-    match loop:
-        case For(step=Constant(value=1), trip_count=int(count)):
-            statements = list(walk(loop.region))
-            if count * len(statements) <= _UNROLLED_SIZE:
-                return 0 if any(isinstance(s, Loop) for s in statements) else count
-    return 0
-
-
-def _constant_arrays(kernel: Kernel) -> set[Operand]:
-    """Those that nothing changes during the launch, so that their loads may pass any store."""
-    if not kernel.restricted:
-        return set()
-    arrays = {p.value for p in kernel.parameters if p.slot.part == "pointer"}
-    known = arrays.union(buffer.pointer for buffer in kernel.buffers)
-    writers = [*filter(writes_memory, walk(kernel.region))]
-    written = {s.address.pointer if isinstance(s, Store | Atomic) else None for s in writers}
-    return set(arrays - written) if written <= known else set()
 
 
 def _is_long_division(let: Let) -> bool:
@@ -86,7 +57,7 @@ class GpuEmitter(ScalarEmitter):
         self._lets = definitions(kernel.region)
         self._alignment = Alignment(kernel.parameters, self._lets.values())
         self._tables = {p.value for p in kernel.parameters if p.slot.part == "table"}
-        self._constant = _constant_arrays(kernel)
+        self._constant = constant_arrays(kernel)
         self._first_word = len(kernel.parameters)
         w = self.writer
         # Known by what outlining leaves unchanged when it rebuilds a loop.
@@ -252,17 +223,10 @@ class GpuEmitter(ScalarEmitter):
             w.start(done)
 
     def unrolled(self, loop: Loop) -> int:
-        inside = list(walk(loop.region))
-        if any(isinstance(s, Load | Store) and s.address.wide for s in inside):
-            return 1
-        plain = not any(isinstance(statement, Loop | Effect | Call) for statement in inside)
-        checked = any(isinstance(statement, Check) for statement in loop.region.body)
-        loads = sum(isinstance(statement, Load) for statement in loop.region.body)
-        short = work(inside) <= _SHORT_LOOP and loads <= _FEW_LOADS
-        return _UNROLL_COUNT if plain and short and not checked else 0
+        return iterations_at_once(loop)
 
     def peeled(self, loop: Loop) -> int:
-        return max(_iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.
+        return max(iterations_to_unroll(loop) - 1, 0)  # LLVM sees that the rest runs once.
 
     def atomic(self, atomic: Atomic) -> None:
         values = [*map(self.scalar, atomic.arguments)]

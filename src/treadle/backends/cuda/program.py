@@ -1,38 +1,23 @@
 """Launches a loaded kernel on a GPU: the shape of its groups, its grid and its parameters."""
 
 import ctypes
-import functools
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
-from treadle.backends.cuda import blocks, driver, streams
+from treadle.backends.cuda import driver, streams
 from treadle.backends.cuda.context import Context, when_dropped
 from treadle.backends.cuda.ordering import BLOCKING, using
-from treadle.capture.arrays import DeviceArray, alignment_of, bounds_of
-from treadle.compiler.job import GPU_WORDS, SUMMING, TABLE_BYTES, Geometry, Interface
+from treadle.backends.gpu.program import GridProgram
+from treadle.capture.arrays import DeviceArray, bounds_of
+from treadle.compiler.job import GPU_WORDS, SUMMING, Geometry, Interface
 from treadle.runtime.memory import MemorySpace
-from treadle.runtime.program import Program, site_of
 
 if TYPE_CHECKING:
     from treadle.runtime.shadows import Shadows
     from treadle.runtime.stubs.guards import Guards
 
 _SUMMING_THREADS = 256
-# A launch may take this much for scratch arrays, or else half of what is free.
-_SCRATCH_BYTES = 1 << 28
-_SHORT_LINE = 1 << 16
-
-
-def wave_of(grid: tuple[int, ...], groups: int) -> tuple[int, ...]:
-    """The largest part of a grid that has at most so many groups, and at least one."""
-    wave: list[int] = []
-    for count, limit in zip(grid, driver.GRID_LIMITS, strict=True):
-        wave.append(max(min(count, limit, groups // math.prod(wave)), 1))
-    return tuple(wave)
 
 
 def refusal(gpu: Context, name: str, function: int, status: int) -> Exception:
@@ -53,12 +38,14 @@ def refusal(gpu: Context, name: str, function: int, status: int) -> Exception:
     )
 
 
-class CudaProgram(Program):
+class CudaProgram(GridProgram):
+    grid_limits = driver.GRID_LIMITS
+
     def __init__(
         self, gpu: Context, name: str, geometry: Geometry, interface: Interface, code: bytes
     ) -> None:
         """`code` is a cubin, or PTX for the driver to compile."""
-        super().__init__(cast(MemorySpace, gpu), name, geometry, interface, after=len(GPU_WORDS))
+        super().__init__(cast(MemorySpace, gpu), name, geometry, interface, gpu.multiprocessors)
         self._gpu = gpu
         with gpu.current():
             module = driver.call("cuModuleLoadData", code + b"\0")
@@ -73,55 +60,15 @@ class CudaProgram(Program):
 
                 with driver.beside_any_capture():
                     gpu.faults.printout = Printout()
-        self._tables = [slot.read for slot in interface.slots if slot.part == "table"]
-        self._scratch = {n: s.axis for n, s in enumerate(interface.slots) if s.part == "scratch"}
-        self._numbers: dict[tuple[int, ...], int] = {}
 
     def _reporting(self, values: list[Any]) -> tuple[int, ...]:
-        """The launch's last words. A failure is raised later, so what describes it is kept."""
-        sources, faults = self.sources(values), self._gpu.faults
-        key = tuple(map(id, sources.values()))
-        if key not in self._numbers:
-            number = faults.enrol(functools.partial(site_of, self.interface.failures, sources))
-            when_dropped(self, faults.retire, number)
-            self._numbers[key] = number
+        """The launch's last words."""
+        faults = self._gpu.faults
         printout = faults.printout.address if faults.printout else 0
-        return faults.claim, faults.record, printout, self._numbers[key]
+        return faults.claim, faults.record, printout, self._number(faults, values)
 
-    def _pack_tables(self, values: list[Any]) -> tuple[bytearray, dict[int, int]]:
-        """Copy host arrays into a parameter, widest first so that each stays aligned."""
-        content, offsets, end = bytearray(TABLE_BYTES), {}, 0
-        for read in sorted(self._tables, key=lambda read: -alignment_of(values[read].dtype)):
-            values[read] = np.array(values[read], order="C")
-            offsets[read], end = end, end + values[read].nbytes
-            content[offsets[read] : end] = values[read].tobytes()
-        return content, offsets
-
-    def _block(self, extents: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The range and a block, with their axes in the order that the code has them."""
-        extents, group = tuple(extents[axis] for axis in self.interface.order), self.geometry.group
-        if group is None:
-            group = blocks.default_block(extents, self.interface, self._gpu.multiprocessors)
-        return extents, group
-
-    def group_for(self, extents: tuple[int, ...]) -> tuple[int, ...]:
-        sizes = zip(self.interface.order, self._block(extents)[1], strict=True)
-        return tuple(size for _, size in sorted(sizes))
-
-    def _grid(self, extents: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[int, int]]:
-        extents, group = self._block(extents)
-        long = blocks.thread_counts(extents, self.interface.tile)
-        counts = (1, 1, *(-(-count // size) for count, size in zip(long, group, strict=False)))
-        down = group[len(long) - 2] if self.geometry.group is None and len(long) > 1 else 1
-        return (counts[-1], counts[-2], math.prod(counts[:-2])), (math.prod(group) // down, down)
-
-    def schedule(self, extents: tuple[int, ...]) -> tuple[int, ...] | None:
-        """The grid's three sizes and the group's two."""
-        grid, threads = self._grid(extents)
-        return (*grid, *threads) if all(map(int.__le__, grid, driver.GRID_LIMITS)) else None
-
-    def _arrays(self, values: list[Any]) -> list[int]:
-        return [read for read in self.interface.arrays if isinstance(values[read], DeviceArray)]
+    def _free_bytes(self) -> int:
+        return int(self._gpu.call("cuMemGetInfo")[0])
 
     def start(
         self, values: list[Any], extents: tuple[int, ...], stream: object, shadows: "Shadows"
@@ -176,25 +123,7 @@ class CudaProgram(Program):
         for first in self._waves(grid, wave):
             words[len(slots) :] = [*first, *reporting]
             self._launch(grid, first, wave, threads, queue, parameters)
-        if self._scratch or not all(map(int.__le__, grid, driver.GRID_LIMITS)):
-            return None
-        axes = itertools.chain(*self._axes(extents))
-        return self._function, len(extents), *threads, 0, 0, 0, *reporting, *axes
-
-    def _axes(self, extents: tuple[int, ...]) -> Iterator[tuple[int, int, int, int]]:
-        """A block suits up to twice its extents, and down to half, or to any in a short line."""
-        group, tile = self._block(extents)[1], self.interface.tile
-        for axis, extent in enumerate(extents):
-            place = self.interface.order.index(axis)
-            if place >= len(tile):  # It lies whole within a block.
-                yield extent, extent, extent, 0
-                continue
-            least = 1 if len(extents) == 1 and extent <= _SHORT_LINE else extent // 2 + 1
-            yield least, 2 * extent, tile[place] * group[place], min(len(tile) - 1 - place, 2)
-
-    def _waves(self, grid: Sequence[int], wave: Sequence[int]) -> Iterator[tuple[int, ...]]:
-        """The first group of each. Usually there is one."""
-        return itertools.product(*(range(0, n, most) for n, most in zip(grid, wave, strict=True)))
+        return self._memo(self._function, extents, (grid, threads), reporting)
 
     def _launch(
         self,
@@ -210,20 +139,6 @@ class CudaProgram(Program):
         (status,) = driver.api().cuLaunchKernel(self._function, *part, *threads, 1, *place)
         if status:
             raise refusal(self._gpu, self.name, self._function, status)
-
-    def _supply_scratch(
-        self, slots: list[Any], grid: tuple[int, ...], threads: int
-    ) -> tuple[tuple[int, ...], list[DeviceArray]]:
-        """Put memory in the slots that hold its capacities, for as many groups as run at once."""
-        sizes = {n: max(slots[n], 1) * size * threads for n, size in self._scratch.items()}
-        each, room = sum(sizes.values()), _SCRATCH_BYTES
-        if each * math.prod(grid) > room:
-            room = max(room, int(self._gpu.call("cuMemGetInfo")[0]) // 2)
-        wave, memory = wave_of(grid, room // each), []
-        for position, size in sizes.items():
-            memory.append(self.device.allocate((size * math.prod(wave),), np.dtype(np.uint8)))
-            slots[position] = memory[-1]._pointer
-        return wave, memory
 
     def _add_sums(self, array: DeviceArray, sums: DeviceArray, queue: streams.Stream) -> None:
         words = (ctypes.c_uint64 * 3)(bounds_of(array)[0], sums._pointer, *sums.shape)

@@ -7,46 +7,19 @@ from treadle.backends.cuda import borrowing, streams
 from treadle.backends.cuda.cupy_fields import Fields, fields_of
 from treadle.backends.cuda.ordering import Memory
 from treadle.backends.cuda.stub_streams import StreamRegisters
+from treadle.backends.gpu.stub_arrays import DeviceArrayReader
 from treadle.capture.arrays import DeviceArray
 from treadle.runtime import foreign
 from treadle.runtime.stubs.assembler import ITEMS, LOW_HALF, Assembler, slot_offset
 from treadle.runtime.stubs.tensors import TensorReader
 
 
-class GpuArrayReader:
-    """An array in `register`, guarded to have the GPU and the dtype of `sample`.
-
-    The register `pointer` holds its address. The caller has guarded its class.
-    """
-
+class GpuArrayReader(DeviceArrayReader):
     remembers_streams = True
-
-    def __init__(self, code: Assembler, register: int, sample: Any) -> None:
-        self.code, self.register, self.sample = code, register, sample
-        self.pointer = self._open()
-
-    def _open(self) -> int:
-        code, device = self.code, slot_offset(DeviceArray, "_device")
-        code.expect_at(self.register, device, code.object(self.sample._device))
-        code.expect_equal(code.slot(self.register, DeviceArray, "dtype"), self.sample.dtype)
-        return code.emit(
-            "integer", self.register, code.number(slot_offset(DeviceArray, "_pointer"))
-        )
-
-    def _axes(self) -> list[int]:
-        return [self.code.slot(self.register, DeviceArray, name) for name in ("shape", "strides")]
-
-    def load_axes(self, rank: int, first: int) -> None:
-        for n, numbers in enumerate(self._axes()):
-            self.code.integers(numbers, rank, first + n * rank)
 
     def expect_contiguous(self) -> None:
         numbers = map(self.code.number, (ITEMS, self.sample.dtype.itemsize))
         self.code.emit("packed", *self._axes(), *numbers)
-
-    def prepare_to_write(self) -> None:
-        code = self.code
-        code.expect_at(self.register, slot_offset(DeviceArray, "_writable"), code.object(True))
 
     def expect_ready(self, queue: StreamRegisters, written: bool) -> None:
         """Guard that the stream need not wait for another before it uses the array."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from treadle.backends.cuda.blocks import WARP, long_axes
+from treadle.backends.gpu.blocks import WARP, long_axes
 from treadle.compiler.ir.loops import loops_in, with_depths
 from treadle.compiler.ir.nodes import (
     Atomic,

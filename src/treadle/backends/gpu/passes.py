@@ -1,4 +1,4 @@
-"""The passes that only an NVIDIA GPU needs."""
+"""The passes that only a GPU needs."""
 
 from collections.abc import Sequence
 

@@ -5,6 +5,7 @@
 ;   memo:  0 the function or null, 1 its rank, 2 the block, 4 the launch's last words, 11 the axes
 ;   axis:  0 the least and 1 the greatest extent that the block suits, 2 a block's items along it,
 ;          3 the dimension of the grid that it multiplies
+; Another back end gives functions that take what CUDA's three do.
 ; Whatever goes wrong is left to Python, which tries again and words the error.
 
 define internal i64 @word(ptr %words, i64 %n) alwaysinline {
