@@ -7,45 +7,55 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.driver.kernel import always_compiled, kernel
+from treadle.language.items import index
 from treadle.ode import summaries
 from treadle.ode.checks import on_host
 from treadle.ode.features import table_stops
-from treadle.ode.model import TABLES, Occurrences, Results, Stepping
+from treadle.ode.model import TABLES, Occurrences, Results, Saves, Stepping, Timed
 from treadle.ode.problem import Problem
 from treadle.ode.trajectory import integrate
-from treadle.runtime.devices import zeros
+from treadle.runtime.devices import host
 from treadle.runtime.transfer import to
 from treadle.tensor.fusing import with_fma
 from treadle.tensor.placement import HOST, Placement
 
 # Trajectories end at different times, and a small group gives its place to the next one sooner.
 _GPU_GROUP = 64
-_BYTE, _BOOL, _COUNT = map(np.dtype, (np.uint8, np.bool_, np.int32))
+_BYTE, _BOOL, _COUNT, _FLAG = map(np.dtype, (np.uint8, np.bool_, np.int32, np.int64))
+_FAILURES = (TABLES + 1,)
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Any]
 
 
 def allocated(problem: Problem, count: int, make: Allocate) -> Results:
     """Room for what the kernel gives for `count` trajectories."""
-    model = problem.model
+    model, rows = problem.model, (count,)
     real, size, time = np.dtype(model.real), model.size, problem.time_dtype
-    states = (count, size) if problem.t_eval is None else (count, len(problem.t_eval), size)
-    arrays = [
-        make(states, real),
-        *(make((count,), dtype) for dtype in (time, _BYTE, _BOOL, _COUNT, _COUNT)),
-        *(make((*states, n), real) if n else None for n in (model.by_p, model.by_y0)),
-    ]
-    events = tuple(
-        Occurrences(make((count, n), time), make((count, n, size), real), make((count,), _COUNT))
+    states = (count, size) if problem.t_eval is None else (count, problem.t_eval.shape[-1], size)
+    events = [
+        Occurrences(make((count, n), time), make((count, n, size), real), make(rows, _COUNT))
         for n in problem.kept
+    ]
+    return Results(
+        make(states, real),
+        make(rows, time),
+        make(rows, _BYTE),
+        make(rows, _BOOL),
+        make(rows, _COUNT),
+        make(rows, _COUNT),
+        make((*states, model.by_p), real) if model.by_p else None,
+        make((*states, model.by_y0), real) if model.by_y0 else None,
+        make((count, size), real),
+        tuple(events),
     )
-    return Results._make([*arrays, events])
 
 
 def bytes_each(problem: Problem) -> int:
     """What a trajectory's inputs and results take."""
     sizes = allocated(problem, 1, lambda shape, dtype: math.prod(shape) * dtype.itemsize).arrays()
-    return int(sum(sizes) + 8 * (2 + problem.model.size + max(problem.model.p_size, 1)))
+    sizes += [math.prod(array.shape[1:]) * array.dtype.itemsize for array in problem.rows()]
+    return int(sum(sizes))
 
 
 class Finished(NamedTuple):
@@ -83,13 +93,15 @@ class Gathering:
         whole = stop - start == self._count
         return self.results if whole else self.results.map(lambda array: array[start:stop])
 
-    def put(self, start: int, stop: int, batch: Results) -> None:
-        """Copy a batch into place. Any thread may."""
+    def put(self, start: int, stop: int, batch: Results, has_last: bool = True) -> None:
+        """Copy a batch into place, with its last states if they are needed. Any thread may."""
         with self._lock:
             if self.results is None:  # Only a batch tells how wide an output function's result is.
                 make = self.placement.result
                 self.results = batch.map(lambda a: make((self._count, *a.shape[1:]), a.dtype))
         for whole, part in zip(self.rows(start, stop).arrays(), batch.arrays(), strict=True):
+            if part is batch.last and not has_last and part is not batch.y:
+                continue
             if isinstance(whole, np.ndarray) and isinstance(part, np.ndarray):
                 whole[...] = part
             else:
@@ -103,8 +115,7 @@ class Gathering:
         if self.moments is None:
             self.moments = batch.moments
         else:
-            with np.errstate(invalid="ignore", over="ignore"):
-                self.moments = np.array(summaries.merged(self.moments, batch.moments))
+            self.moments = summaries.combined(self.moments, batch.moments)
         if self.sink is not None:
             self.sink(batch)
 
@@ -114,48 +125,87 @@ def settled(problem: Problem, device: str, everything: bool) -> Problem:
 
     The user's own arrays move only with `everything`: no copy of them should be hidden.
     """
-    model, inputs = problem.model, problem.inputs
     if everything:
-        shared = {k: v for k, v in inputs._asdict().items() if k not in problem.swept}
-        parts = to((model, shared, problem.t_eval, problem.output), device)
-        inputs = inputs._replace(**parts[1])
-        return problem._replace(model=parts[0], inputs=inputs, t_eval=parts[2], output=parts[3])
+        return problem.changing_shared(lambda shared: to(shared, device))
     if device == HOST.device:
         return problem
 
     def moved(value: Any) -> Any:
         return to(value, device) if isinstance(value, np.ndarray) else value
 
-    model = model._replace(
-        stepping=Stepping(*map(moved, model.stepping)),
-        saves=model.saves and to(model.saves, device),
-        timed=tuple(timed._replace(times=moved(timed.times)) for timed in model.timed),
-        mass=moved(model.mass),
-        constraints=moved(model.constraints),
+    def with_settings_moved(shared: Problem) -> Problem:
+        model, inputs = shared.model, shared.inputs
+        model = model._replace(
+            stepping=Stepping(*map(moved, model.stepping)),
+            saves=model.saves and Saves(*map(moved, model.saves)),
+            timed=tuple(Timed(*map(moved, timed)) for timed in model.timed),
+            mass=moved(model.mass),
+            constraints=moved(model.constraints),
+        )
+        t_eval = shared.t_eval if shared.output is None else moved(shared.t_eval)
+        inputs = inputs._replace(y0=moved(inputs.y0))
+        return shared._replace(model=model, inputs=inputs, t_eval=t_eval)
+
+    model = problem.model
+    has_arrays = model.saves or model.timed or model.mass is not None
+    if not (has_arrays or np.ndarray in map(type, (*model.stepping, problem.inputs.y0))):
+        return problem
+    return problem.changing_shared(with_settings_moved)
+
+
+def _with_rows_at(problem: Problem, placement: Placement) -> Problem:
+    device = placement.device
+    return problem.with_rows(
+        [
+            x if getattr(x, "device", HOST.device) == device else to(x, device)
+            for x in problem.rows()
+        ]
     )
-    inputs = inputs if "y0" in problem.swept else inputs._replace(y0=moved(inputs.y0))
-    t_eval = problem.t_eval if problem.output is None else moved(problem.t_eval)
-    return problem._replace(model=model, inputs=inputs, t_eval=t_eval)
 
 
-def _moved(array: Any, placement: Placement) -> Any:
-    return (
-        array
-        if getattr(array, "device", HOST.device) == placement.device
-        else to(array, placement.device)
-    )
-
-
-def _launch(problem: Problem, results: Results, placement: Placement, stops: Any) -> Any:
+def _launch(problem: Problem, results: Results, placement: Placement, stops: Any) -> list[int]:
     model = problem.model if stops is None else problem.model._replace(table_stops=stops)
-    failures = zeros(TABLES + 1, np.int64, device=placement.device)
+    failures = placement.zeros(_FAILURES, _FLAG)
     group = _GPU_GROUP if placement.is_gpu else None
     launch = with_fma(integrate, problem.fma).over(problem.trajectories, group)
     launch(model, problem.inputs, results, failures, problem.first)
-    found = np.array(on_host(failures))
-    if found[:TABLES].any():  # A count in the kernel would take a copy for each thread.
-        found[:TABLES] *= np.bincount(on_host(results.status), minlength=TABLES)
+    found: list[int] = on_host(failures).tolist()
+    if any(found[:TABLES]):  # A count in the kernel would take a copy for each thread.
+        counts = np.bincount(on_host(results.status), minlength=TABLES)
+        found[:TABLES] = (counts * found[:TABLES]).tolist()
     return found
+
+
+def integrated(
+    problem: Problem, results: Results, placement: Placement, known: dict[Placement, Any]
+) -> list[int]:
+    """Fill in the results, and count the failures of each status. `known` has tables' stops."""
+    problem = _with_rows_at(problem, placement) if problem.columns else problem
+    failures = _launch(problem, results, placement, known.get(placement))
+    if failures[TABLES]:
+        stops = table_stops(problem, failures[TABLES], placement)
+        failures = _launch(problem, results, placement, stops)
+        if problem.model.names is None:  # Otherwise the next batch may have other tables.
+            known[placement] = stops
+    return failures[:TABLES]
+
+
+@always_compiled
+@kernel
+def _complete(last: Any, y: Any, success: Any) -> None:
+    row, n = index()
+    if success[row]:
+        last[row, n] = y[row, n]
+
+
+def with_last(problem: Problem, results: Results, any_failed: bool) -> Results:
+    """With no saves and no failure, the last states are `y`, so that nothing is copied twice."""
+    if problem.t_eval is not None:
+        return results
+    if any_failed or host().recording:
+        _complete.over(tuple(results.y.shape))(results.last, results.y, results.success)
+        return results
+    return Results(*results[:-2], results.y, results.events)
 
 
 def solve_batch(
@@ -163,19 +213,17 @@ def solve_batch(
 ) -> Finished:
     """Solve some trajectories of a problem that is `settled` at `placement`, and wait for them."""
     problem, count = whole.part(start, stop), stop - start
-    rows = {name: _moved(getattr(problem.inputs, name), placement) for name in problem.swept}
-    problem = problem._replace(inputs=problem.inputs._replace(**rows))
+    problem = _with_rows_at(problem, placement)
     direct = into.keeps and problem.output is None and into.placement.device == placement.device
     results = into.rows(start, stop) if direct else allocated(problem, count, placement.scratch)
-    failures = _launch(problem, results, placement, into.table_stops.get(placement))
-    if failures[TABLES]:
-        stops = table_stops(problem, int(failures[TABLES]), placement)
-        failures = _launch(problem, results, placement, stops)
-        into.table_stops[placement] = stops
+    failures = integrated(problem, results, placement, into.table_stops)
+    if problem.output is not None or into.sink is not None:
+        results = with_last(problem, results, any(failures))
     if problem.output is not None:
         results = results._replace(y=summaries.outputs(problem, results, placement))
     moments = summaries.moments(results.y) if into.summarises else None
     if into.keeps and not direct:
-        into.put(start, stop, results)
+        has_last = any(failures) or problem.t_eval is not None or problem.output is not None
+        into.put(start, stop, results, has_last)
     sunk = None if into.sink is None else results.map(on_host)
-    return Finished(start, stop, failures[:TABLES], moments, sunk)
+    return Finished(start, stop, failures, moments, sunk)

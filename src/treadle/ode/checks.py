@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray, Unusable
+from treadle.capture.arrays import ARRAYS, DeviceArray, Unusable
 from treadle.runtime.transfer import to
 
 # Counts of steps and events are held in int32.
@@ -21,16 +21,17 @@ def require_function(value: Any, name: str) -> None:
         raise TypeError(f"{name} must be a function, not {type(value).__name__}")
 
 
-def require_signature(function: Any, name: str, extra: int) -> None:
+def require_signature(function: Any, name: str, extra: int, last: str = "") -> None:
     """Catches SciPy's `f(t, y)` here, where the message can say what is passed."""
-    require_function(function, name)
-    if isinstance(function, types.FunctionType):
-        code = function.__code__
-        if code.co_argcount < 3 + extra and not code.co_flags & _STARRED:
-            raise TypeError(
-                f"{name} takes {code.co_argcount} argument(s), but is called with {3 + extra}: "
-                "(t, y, p, *args). It gets p even if that is None."
-            )
+    if type(function) is not types.FunctionType:
+        return require_function(function, name)
+    code, count = function.__code__, 3 + extra + bool(last)
+    if code.co_argcount < count and not code.co_flags & _STARRED:
+        raise TypeError(
+            f"{name} takes {code.co_argcount} argument(s), but is called with {count}: "
+            f"(t, y, p, *args{last and ', '}{last}). It gets p even if that is None."
+        )
+    return None
 
 
 def whole(value: Any, name: str, least: int, greatest: int = GREATEST_COUNT) -> int:
@@ -44,12 +45,20 @@ def whole(value: Any, name: str, least: int, greatest: int = GREATEST_COUNT) -> 
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | DeviceArray)
+    return isinstance(value, ARRAYS)
 
 
-def real_array(value: Any, name: str) -> Any:
-    """An array of real numbers, left where it is."""
-    array = adapted(value)
+def as_array(value: Any) -> Any:
+    """Any library's array as a kernel sees it, or None for what is no array."""
+    view = adapted(value)
+    return view if isinstance(view, ARRAYS) else None
+
+
+def number_array(value: Any, name: str) -> Any:
+    """An array of real or complex numbers, left where it is."""
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value
+    array = value if type(value) is list else adapted(value)
     if isinstance(array, Unusable):
         raise TypeError(f"{name} is {array.what}. {array.remedy}")
     if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):  # It is slow to import.
@@ -59,10 +68,15 @@ def real_array(value: Any, name: str) -> Any:
             array = np.asarray(array)
         except (TypeError, ValueError):
             raise TypeError(f"{name} must be an array of numbers, not {value!r:.60}") from None
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must hold numbers, not {value!r:.60}")
+    return array
+
+
+def real_array(value: Any, name: str) -> Any:
+    array = number_array(value, name)
     if array.dtype.kind == "c":
-        raise TypeError(f"{name} is complex: give its real and imaginary parts as separate numbers")
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {value!r:.60}")
+        raise TypeError(f"{name} must be real, but it is complex")
     return array
 
 
@@ -86,10 +100,3 @@ def positive(value: Any, name: str, real: Any) -> Any:
     if number.ndim or not number > 0:
         raise ValueError(f"{name} must be a positive {real.__name__}, not {value!r:.40}")
     return number
-
-
-def times(value: Any, name: str, real: Any) -> Any:
-    array = np.atleast_1d(finite(value, name, real))
-    if array.ndim != 1:
-        raise ValueError(f"{name} must be one list of times, not of shape {array.shape}")
-    return array

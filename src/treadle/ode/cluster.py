@@ -15,7 +15,7 @@ from typing import Any
 
 from treadle.capture import shipping
 from treadle.ode import placements
-from treadle.ode.batches import Finished, Gathering, bytes_each
+from treadle.ode.batches import Finished, Gathering, bytes_each, with_last
 from treadle.ode.checks import on_host
 from treadle.ode.problem import Problem
 from treadle.ode.scheduling import solve_here
@@ -40,23 +40,25 @@ def _packed(problem: Problem) -> bytes:
                 return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop its file.
             return super().reducer_override(obj)
 
-    shared = problem._replace(inputs=problem.inputs._replace(**dict.fromkeys(problem.swept)))
+    shared = problem.with_rows([None] * len(problem.columns))
     content = io.BytesIO()
     Pickler(content).dump(to(shared, "cpu"))
     return pickle.dumps((shipping.texts_of(files), content.getvalue()))
 
 
 def _solve_task(
-    packed: bytes, rows: dict[str, Any], span: range, device: Any, keeps: bool, summarises: bool
+    packed: bytes, rows: list[Any], span: range, device: Any, keeps: bool, summarises: bool
 ) -> Finished:
     texts, content = pickle.loads(packed)
     shipping.install(texts)
     shared: Problem = pickle.loads(content)
-    inputs = shared.inputs._replace(**rows)
-    problem = shared._replace(inputs=inputs, first=span.start, trajectories=len(span))
+    problem = shared.with_rows(rows)._replace(first=span.start, trajectories=len(span))
     into = Gathering(problem, HOST, keeps, None, summarises)
     solve_here(problem, placements.chosen(device), True, into, None, lambda count: None)
-    return Finished(span.start, span.stop, into.failures, into.moments, into.results)
+    results = into.results
+    if results is not None and problem.output is None:
+        results = with_last(problem, results, bool(into.failures.any()))
+    return Finished(span.start, span.stop, into.failures, into.moments, results)
 
 
 def solve_on_cluster(
@@ -81,7 +83,7 @@ def solve_on_cluster(
     def submit(start: int) -> Any:
         span = range(start, min(start + size, count))
         part = problem.part(span.start, span.stop)
-        rows = {name: on_host(getattr(part.inputs, name)) for name in problem.swept}
+        rows = [on_host(array) for array in part.rows()]
         return client.submit(_solve_task, packed, rows, span, *wanted, pure=False)
 
     # Only so many are under way at once, which bounds the memory of every process.

@@ -42,9 +42,11 @@ class At:
     """At each of `times`, replaces the state with `action(t, y, p, *args)`."""
 
     times: Any
-    """The times, which all trajectories share. Steps stop at them."""
+    """One list of times, or one for each trajectory. Steps stop at them."""
     action: Callable[..., Any]
     """A function of `(t, y, p, *args)` that returns the state to go on from."""
+    amounts: Any = None
+    """One for each time, and perhaps each trajectory. The action gets it as a last argument."""
 
     def __post_init__(self) -> None:
         require_function(self.action, "the action of `At`")
@@ -58,5 +60,5 @@ def listed(events: Any) -> list[Event | At]:
 
 def _from_function(condition: Any) -> Event:
     direction = float(getattr(condition, "direction", 0))
-    terminal = getattr(condition, "terminal", False)
+    terminal = getattr(condition, "terminal", None) or False
     return Event(condition, direction=(direction > 0) - (direction < 0), terminal=terminal)

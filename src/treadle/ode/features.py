@@ -18,8 +18,9 @@ from treadle.language.values import bitcast, unroll
 from treadle.ode.checks import is_array, on_host
 from treadle.ode.model import Inputs, Model
 from treadle.ode.problem import Problem
+from treadle.ode.rows import parameters
 from treadle.ode.switching import Switches
-from treadle.ode.system import System, parameters
+from treadle.ode.system import System
 from treadle.ode.tables import samples_of
 from treadle.runtime.devices import zeros
 from treadle.runtime.transfer import to

@@ -124,6 +124,8 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
     clock, _, _, steps, rejected, _, cursor, _, stride, trail = now
     whole = _way(parts, start, stop)
     y, rate, status, memory, watch = _begin(parts, now, y, start, whole, finish)
+    if status == NOT_FINITE and (has_stops(parts) or system.model.constraints is not None):
+        y = now.y  # It is the last finite state.
     # A variable that the loop assigns would take a register for each lane, even if it is constant.
     shortened: Any = whole if _has_switches(parts) else None
     while status == RUNNING:

@@ -25,6 +25,18 @@ class Timed(NamedTuple):
 
     times: Any
     action: Any
+    amounts: Any = None
+
+    def action_at(self, place: Any) -> Any:
+        return self.action if self.amounts is None else _Dose(self.action, self.amounts[place])
+
+
+class _Dose(NamedTuple):
+    action: Any
+    amount: Any
+
+    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
+        return self.action(t, y, p, *args, self.amount)
 
 
 class Saves(NamedTuple):
@@ -46,7 +58,7 @@ class Stepping(NamedTuple):
 
 
 class Model(NamedTuple):
-    """What all trajectories share."""
+    """What all trajectories share, and their lists of times, which `rows.py` may pick from."""
 
     f: Any
     args: tuple[Any, ...]
@@ -64,6 +76,9 @@ class Model(NamedTuple):
     p_size: Const  # the length of a row of a swept `p`, or 0
     by_p: Const  # how many sensitivities there are to parameters
     by_y0: Const  # and to start values
+    form: Any = None  # as in `states.py`, unless the state is a real vector
+    names: Any = None  # as in `names.py`, if fields of `p` sweep or have sensitivities
+    log: Any = None  # as in `logs.py`, if each step is wanted
     table_stops: Any = None  # as in `features.py`
     variation: Any = None  # what it is differentiated by, as in `adjoints/variations.py`
 
@@ -99,6 +114,7 @@ class Results(NamedTuple):
     rejected: Any
     dy_dp: Any
     dy_dy0: Any
+    last: Any  # the last finite states. With no saves, the kernel stores only those of failures.
     events: tuple[Occurrences, ...]
 
     def map(self, function: Callable[[Any], Any]) -> "Results":

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.ode import sampling
-from treadle.ode.model import EVENT, RUNNING, STEP_UNDERFLOW, TOO_MANY_STEPS
+from treadle.ode.linear import is_finite
+from treadle.ode.model import EVENT, NOT_FINITE, RUNNING, STEP_UNDERFLOW, TOO_MANY_STEPS
 from treadle.ode.steppers.stages import Curve
 
 # The first stride and the greatest, as shares of a step.
@@ -154,6 +155,8 @@ class Finder:
                     y, status = state, EVENT if ends else RUNNING
                     piled_up = clock - acted <= 32 * self.eps * abs(clock)
                     status = STEP_UNDERFLOW if (acts & piled_up).any() else status
+                    if not is_finite(state):
+                        y, status = arrival.y, NOT_FINITE
                     acted = np.where(fired, clock, acted)
             nearing = (sides != 0) & (np.sign(ahead) * (ahead - values) <= 0)
             values, sides = ahead, np.where((np.abs(ahead) > 0) & ~nearing, np.sign(ahead), sides)

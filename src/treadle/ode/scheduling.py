@@ -64,9 +64,7 @@ def _lanes(
     problem: Problem, placements: list[Placement], into: Gathering, batch: int | None
 ) -> list[Lane]:
     each, lanes = bytes_each(problem), []
-    homes = {
-        getattr(getattr(problem.inputs, name), "device", HOST.device) for name in problem.swept
-    }
+    homes = {getattr(array, "device", HOST.device) for array in problem.rows()}
     for placement in sorted(placements, key=lambda placement: not placement.is_gpu):
         most = batch or max((_GPU_BYTES if placement.is_gpu else _CPU_BYTES) // each, 1)
         copies = into.sink is not None or (into.keeps and into.placement.device != placement.device)
@@ -81,6 +79,12 @@ def _lanes(
     return [
         lanes[n] for n in sorted(range(len(lanes)), key=lambda n: n - devices.index(devices[n]))
     ]
+
+
+def is_one_batch(problem: Problem, placement: Placement) -> bool:
+    """Whether a solve whose results stay on its device needs no queue."""
+    count = problem.trajectories
+    return count <= (_RESIDENT_ITEMS if placement.is_gpu else _ITEMS_PER_THREAD)
 
 
 def solve_here(

@@ -12,6 +12,7 @@ import numpy as np
 from treadle.language.derivatives import jvp
 from treadle.language.values import unroll
 from treadle.ode.linear import is_finite
+from treadle.ode.names import Packed
 from treadle.ode.system import System
 
 _COINCIDING = 4096
@@ -38,6 +39,8 @@ class Sensitive(System):
         if self.model.by_p == 0:
             return None
         unit = (np.arange(self.model.by_p) == row - 1).astype(self.model.real)
+        if isinstance(self.p, Packed):
+            return unit, None
         return unit[0] if isinstance(self.p, (float, np.floating)) else unit
 
     def _along(self, function: Any, t: Any, y: Any, dt: Any, dy: Any, row: Any) -> Any:
@@ -169,7 +172,8 @@ class Sensitive(System):
         """How far to go in a row's direction, for a difference that keeps half the digits."""
         real = self.model.real
         if self.model.by_p and row <= self.model.by_p:
-            most = min(most, real(np.sum(np.abs(np.array(self.p) * self._tangent(row)))) or real(1))
+            numbers = self.p.numbers if isinstance(self.p, Packed) else np.array(self.p, ndmin=1)
+            most = min(most, real(abs(numbers[row - 1])) or real(1))
         return np.finfo(real).eps ** 0.5 * (most if 0 < most < math.inf else real(1))
 
     def _moved(self, size: Any, row: Any) -> Any:
@@ -177,6 +181,8 @@ class Sensitive(System):
         p, tangent = self.p, self._tangent(row)
         if tangent is None:
             return p
+        if isinstance(p, Packed):
+            return Packed(p.numbers + size * tangent[0], p.rest)
         if not isinstance(p, tuple):
             return p + size * tangent
         # A tangent takes the form of its primal, which may be a named tuple.

@@ -59,7 +59,7 @@ class Solution:
     rejected: Any = None
     """The rejected steps of each."""
     dy_dp: Any = None
-    """The derivatives of `y` by the parameters, which add a last axis unless `p` is a number."""
+    """The derivatives of `y` by the parameters, on a last axis or under the names of `p`."""
     dy_dy0: Any = None
     """The derivatives of `y` by the start values, which add a last axis."""
     events: tuple[Occurrences, ...] = ()
@@ -68,3 +68,7 @@ class Solution:
     """What `statistics=True` gathered."""
     failures: int = 0
     """How many trajectories failed."""
+    y_last: Any = None
+    """The last finite state of each, at `t`, even if it failed."""
+    dy_dy0_imag: Any = None
+    """For complex states, the derivatives of `y` by the imaginary parts of the start values."""

@@ -6,24 +6,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from treadle.errors import CompileError, ErrorCode, code_of
-from treadle.ode import checks, methods, placements, summaries
-from treadle.ode.batches import Finished, Gathering
-from treadle.ode.events import At, Event, listed
-from treadle.ode.model import Results
-from treadle.ode.problem import (
-    Problem,
-    ensemble,
-    mass_matrix,
-    method_named,
-    pose,
-    stepping,
-    stop_times,
-)
+from treadle.ode import checks, placements, posing, presenting
+from treadle.ode.batches import Finished, Gathering, allocated, integrated, settled, with_last
+from treadle.ode.events import At, Event
+from treadle.ode.posing import posed
+from treadle.ode.problem import Problem
 from treadle.ode.progress import Progress
-from treadle.ode.scheduling import solve_here
+from treadle.ode.scheduling import is_one_batch, solve_here
 from treadle.ode.solution import FailureWarning, Solution, Status
 from treadle.tensor.placement import Placement, library_call, placement_of
 
@@ -65,6 +55,8 @@ def solve(
     progress: bool | None = None,
     client: Any = None,
     fma: bool | None = None,
+    state_shape: Sequence[int] | None = None,
+    sweep: str | Sequence[str] | None = None,
 ) -> Solution:
     """Solve `dy/dt = f(t, y, p, *args)` over `t_span`, for each row of `y0` or of an array `p`.
 
@@ -72,24 +64,15 @@ def solve(
     `t_eval`, in the precision of `y0` and where the inputs lay. Each trajectory has its own status.
     `fma` is as for `tr.kernel`.
     """
-    happenings = listed(events)
-    given = ensemble(t_span, y0, p, None, stop_times(happenings, t_stops))
-    chosen = method_named(method, methods.ORDINARY)
-    problem = pose(
-        f,
-        given,
-        args,
-        stepping(given, chosen, dt, max_steps, rtol, atol, max_step),
-        t_eval=t_eval,
-        t_stops=t_stops,
-        events=happenings,
-        output=output,
-        fma=fma,
-        sensitivity=sensitivity,
-        mass=(None, None) if mass is None else mass_matrix(given, chosen, mass, bool(sensitivity)),
-    )
-    home, single = placement_of((f, t_span, y0, p, args)), given.trajectories is None
-    return _run(problem, single, home, device, client, statistics, sink, batch, progress)
+
+    def pose() -> Problem:
+        return posed(
+            f, t_span, y0, p, args, method, rtol, atol, dt, t_eval, events,
+            t_stops, max_step, max_steps, mass, sensitivity, output, fma, state_shape, sweep,
+        )  # fmt: skip
+
+    home = placement_of((f, t_span, y0, p, args))
+    return _run(pose, home, device, client, statistics, sink, batch, progress)
 
 
 @library_call
@@ -117,6 +100,8 @@ def solve_sde(
     progress: bool | None = None,
     client: Any = None,
     fma: bool | None = None,
+    state_shape: Sequence[int] | None = None,
+    sweep: str | Sequence[str] | None = None,
 ) -> Solution:
     """Solve the Ito equation `dy = f(t, y, p, *args) dt + noise(t, y, p, *args) dW`.
 
@@ -125,43 +110,93 @@ def solve_sde(
     `fma` is as for `tr.kernel`.
     """
     checks.require_function(noise, "noise")
-    happenings = listed(events)
-    given = ensemble(t_span, y0, p, trajectories, stop_times(happenings, t_stops))
-    chosen = method_named(method, methods.STOCHASTIC)
     key = (
         int.from_bytes(os.urandom(8)) if seed is None else checks.whole(seed, "seed", 0, 2**64 - 1)
     )
-    problem = pose(
-        f,
-        given,
-        args,
-        stepping(given, chosen, dt, max_steps),
-        t_eval=t_eval,
-        t_stops=t_stops,
-        events=happenings,
-        output=output,
-        fma=fma,
-        noise=noise,
-        seed=key - (key >> 63 << 64),
-    )
-    home, single = placement_of((f, noise, t_span, y0, p, args)), given.trajectories is None
-    return _run(problem, single, home, device, client, statistics, sink, batch, progress)
+
+    def pose() -> Problem:
+        return posed(
+            f,
+            t_span,
+            y0,
+            p,
+            args,
+            method,
+            dt=dt,
+            t_eval=t_eval,
+            events=events,
+            t_stops=t_stops,
+            max_steps=max_steps,
+            output=output,
+            fma=fma,
+            state_shape=state_shape,
+            sweep=sweep,
+            noise=noise,
+            seed=key,
+            trajectories=trajectories,
+        )
+
+    home = placement_of((f, noise, t_span, y0, p, args))
+    return _run(pose, home, device, client, statistics, sink, batch, progress)
 
 
-def _run(
+def _run(pose: Callable[[], Problem], *options: Any) -> Solution:
+    problem = pose()
+    try:
+        return solved(problem, *options)
+    except CompileError as error:
+        # Asking every right side whether it is complex would slow the many that are not.
+        if not posing.turns_complex(problem, pose):
+            _hint_at_a_vector(problem, error)
+            raise
+    return solved(pose(), *options)
+
+
+def solved(
     problem: Problem,
-    single: bool,
     home: Placement,
+    device: Any = None,
+    client: Any = None,
+    statistics: bool = False,
+    sink: Sink | None = None,
+    batch: int | None = None,
+    progress: bool | None = None,
+) -> Solution:
+    """`home` is where the inputs lay, and the results will."""
+    is_remote = client is not None and not home.records
+    where = [] if is_remote else placements.of(problem, home, device)
+    is_plain = not (statistics or progress) and sink is None and batch is problem.output is None
+    if is_plain and len(where) == 1 and where[0][0] == home[0] and is_one_batch(problem, home):
+        results = allocated(problem, problem.trajectories, home.allocator())
+        failures = integrated(settled(problem, home.device, device is not None), results, home, {})
+        kept: Any = results
+        moments = None
+    else:
+        into = _gathered(problem, home, where, device, client, statistics, sink, batch, progress)
+        kept, failures, moments = into.results, into.failures.tolist(), into.moments
+    failed = sum(failures)
+    if failed:
+        _warn(failures, problem.trajectories)
+    if kept is not None and problem.output is None:
+        kept = with_last(problem, kept, failed > 0)
+    return presenting.solution(problem, kept, problem.is_single, failed, moments)
+
+
+def _gathered(
+    problem: Problem,
+    home: Placement,
+    where: list[Placement],
     device: Any,
     client: Any,
     statistics: bool,
     sink: Sink | None,
     batch: int | None,
     progress: bool | None,
-) -> Solution:
+) -> Gathering:
     def pour(part: Finished) -> None:
         assert sink is not None
-        sink(slice(part.start, part.stop), _solution(problem, part.results, False, part.failures))
+        solution = presenting.solution(problem, part.results, False, int(sum(part.failures)), None)
+        sink(slice(part.start, part.stop), solution)
 
     batch = None if batch is None else checks.whole(batch, "batch", 1, 2**62)
     if sink is not None:
@@ -170,23 +205,15 @@ def _run(
     into = Gathering(problem, home, keeps, None if sink is None else pour, bool(statistics))
     bar = Progress(problem.trajectories, progress)
     try:
-        if client is not None and not home.records:
+        if where:
+            solve_here(problem, where, device is not None, into, batch, bar.advance)
+        else:
             from treadle.ode.cluster import solve_on_cluster
 
             solve_on_cluster(problem, client, device or "auto", into, batch, bar.advance)
-        else:
-            where = (
-                placements.implied(problem, home) if device is None else placements.chosen(device)
-            )
-            solve_here(problem, where, device is not None, into, batch, bar.advance)
-    except CompileError as error:
-        _hint_at_a_vector(problem, error)
-        raise
     finally:
         bar.close()
-    if into.failures.any():
-        _warn(into.failures, problem.trajectories)
-    return _solution(problem, into.results, single, into.failures, into.moments)
+    return into
 
 
 def _hint_at_a_vector(problem: Problem, error: CompileError) -> None:
@@ -201,19 +228,6 @@ def _hint_at_a_vector(problem: Problem, error: CompileError) -> None:
         error.args = (f"{error}\n{hint}",)
 
 
-def _solution(
-    problem: Problem, results: Results | None, single: bool, failures: Any, moments: Any = None
-) -> Solution:
-    statistics = None if moments is None else summaries.statistics(moments)
-    if results is None:
-        return Solution(statistics=statistics, failures=int(np.sum(failures)))
-    if problem.model.by_p and not (problem.model.p_size or isinstance(problem.inputs.p, tuple)):
-        results = results._replace(dy_dp=results.dy_dp[..., 0])
-    if single:
-        results = results.map(lambda array: array[0])
-    return Solution(*results, statistics, int(failures.sum()))
-
-
 def _warn(failures: Any, count: int) -> None:
     causes = [
         f"{failures[status]:,} {text}" for status, text in _TROUBLES.items() if failures[status]
@@ -221,5 +235,5 @@ def _warn(failures: Any, count: int) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    message = f"{failures.sum():,} of {count:,} trajectories failed: {'; '.join(causes)}"
+    message = f"{sum(failures):,} of {count:,} trajectories failed: {'; '.join(causes)}"
     warnings.warn(message, FailureWarning, stacklevel=level)

@@ -11,8 +11,9 @@ from treadle.language.items import index
 from treadle.language.values import vector
 from treadle.ode.model import Inputs, Model, Results
 from treadle.ode.problem import Problem
+from treadle.ode.rows import as_given, own_times, parameters
 from treadle.ode.solution import Statistics
-from treadle.ode.system import as_vector, parameters
+from treadle.ode.states import Form, complex_type, is_number
 from treadle.runtime.devices import find_device
 from treadle.runtime.transfer import to
 from treadle.tensor.costs import CALL_WEIGHT
@@ -26,13 +27,19 @@ def _output(
     row: Any, output: Any, model: Model, inputs: Inputs, results: Results, t_eval: Any
 ) -> Any:
     """A number, or a vector."""
-    p = parameters(model, inputs, row)
+    p, shape = (
+        as_given(model, parameters(model, inputs, row)),
+        model.size if model.form is None else model.form.shape,
+    )
     if t_eval is None:
-        result = output(results.t[row], vector(results.y[row], model.size), p, *model.args)
+        result = output(results.t[row], vector(results.y[row], shape), p, *model.args)
     else:
-        result = output(t_eval, results.y[row], p, *model.args)
-    values = as_vector(result, model.real).ravel()
-    return values[0] if isinstance(result, (int, float, np.number)) else values
+        result = output(own_times(t_eval, row), results.y[row], p, *model.args)
+    if result is None:
+        raise TypeError("the output function returns None: it must return its numbers")
+    values = np.array([result] if is_number(result) else result).ravel()
+    values = values.astype(complex_type(model.real) if np.iscomplexobj(values) else model.real)
+    return values[0] if is_number(result) else values
 
 
 @kernel
@@ -46,10 +53,12 @@ def _apply(
 
 def outputs(problem: Problem, results: Results, placement: Placement) -> Any:
     """The output function's result for each trajectory of a problem that is on the device."""
+    if problem.model.form is not None:
+        results = results._replace(y=problem.model.form.shown(results.y))
     given = (problem.output, problem.model, problem.inputs, results, problem.t_eval)
     found = result_type(_output, (0, *given), device=find_device(placement.device))
-    shape = (problem.trajectories, *(found.shape if isinstance(found, np.dtype) else ()))
-    out = placement.scratch(shape, np.dtype(problem.model.real))
+    found = np.dtype(found or problem.model.real)
+    out = placement.scratch((problem.trajectories, *found.shape), found.base)
     with_fma(_apply, problem.fma).over(problem.trajectories)(out, *given)
     return out
 
@@ -74,6 +83,9 @@ def moments(values: Any) -> Any:
     """The count, mean, sum of squared deviations, least and greatest over the first axis."""
     from treadle.tensor.operations import reduce, reducers
 
+    if values.dtype.kind == "c":
+        parts = moments(Form((1,), True, None).flat(values[..., None]))
+        return np.ascontiguousarray(parts).view(complex)[..., 0]
     problem = reducers.problem_of("tr.reduce", merged, values, _NO_MOMENTS, _moments_of, None)
     # Merging commutes, and is too slow to be worth unrolling.
     terms = problem.strategy.terms._replace(ordered=False, weight=CALL_WEIGHT)
@@ -81,7 +93,21 @@ def moments(values: Any) -> Any:
     return np.array(to(reduce.solve(problem, (0,)), "cpu"))
 
 
+def combined(first: Any, second: Any) -> Any:
+    """On the host. The moments of complex numbers are those of their two parts."""
+    if first.dtype.kind == "c":
+        return combined(first[..., None].view(float), second[..., None].view(float)).view(complex)[
+            ..., 0
+        ]
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.array(merged(first, second))
+
+
 def statistics(total: Any) -> Statistics:
+    if total.dtype.kind == "c":
+        parts = statistics(total[..., None].view(float))
+        mean, least, greatest = (x.view(complex)[..., 0][()] for x in (parts[1], *parts[3:]))
+        return Statistics(parts.count[..., 0][()], mean, parts.variance.sum(-1), least, greatest)
     count = total[0]
     mean, squares, least, greatest = np.where(count > 0, total[1:], math.nan)
     with np.errstate(invalid="ignore", over="ignore"):  # Running means turn an infinity into NaN.

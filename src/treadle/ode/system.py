@@ -8,7 +8,8 @@ import numpy as np
 from treadle.language.derivatives import jacobian
 from treadle.language.values import vector
 from treadle.ode.linear import factorised, is_finite
-from treadle.ode.model import Inputs, Model
+from treadle.ode.model import Model
+from treadle.ode.rows import as_given
 
 
 def as_vector(result: Any, real: Any) -> Any:
@@ -18,17 +19,6 @@ def as_vector(result: Any, real: Any) -> Any:
     if isinstance(result, (int, float, np.number)):
         return np.array([result], real)
     return np.array(result, real)
-
-
-def parameters(model: Model, inputs: Inputs, row: Any) -> Any:
-    p = inputs.p
-    if not isinstance(p, np.ndarray):
-        return p
-    if model.clock is not model.real and p.dtype != np.float32:  # They may be times too.
-        if p.ndim == 1:
-            return float(p[row])
-        return np.array([float(p[row, n]) for n in range(model.p_size)])
-    return model.real(p[row]) if p.ndim == 1 else vector(p[row], model.p_size).astype(model.real)
 
 
 class System:
@@ -43,6 +33,7 @@ class System:
     def _call(self, function: Any, t: Any, y: Any, p: Any) -> Any:
         """A time that is wider than the state is a Python float, so that it widens nothing."""
         model = self.model
+        p = as_given(model, p)
         return function(t if model.clock is model.real else float(t), y, p, *model.args)
 
     def start(self, y0: Any) -> Any:

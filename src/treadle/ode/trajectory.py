@@ -26,10 +26,11 @@ from treadle.ode.model import (
     Results,
 )
 from treadle.ode.roots import Finder
+from treadle.ode.rows import own_model, parameters
 from treadle.ode.saving import Saver, Timetable, store
 from treadle.ode.sensitivities import Sensitive
 from treadle.ode.switching import Switches
-from treadle.ode.system import System, parameters
+from treadle.ode.system import System
 from treadle.ode.tableaus import Implicit, Rosenbrock
 
 
@@ -40,6 +41,7 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     If there are tables whose stops have not been found, it only says how many.
     """
     row, clock = index(), model.clock
+    model = own_model(model, row)
     t0, t1 = (clock(t[row] if isinstance(t, np.ndarray) else t) for t in (inputs.t0, inputs.t1))
     sign = clock(-1 if t1 < t0 else 1)
     if model.noise is not None and t1 < t0:
@@ -52,9 +54,9 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     system, _, control, saver, finder = parts[:5]
 
     own = isinstance(inputs.y0, np.ndarray) and inputs.y0.ndim == 2
-    y = system.start(vector(inputs.y0[row] if own else inputs.y0, model.size).astype(model.real))
+    y0 = system.start(vector(inputs.y0[row] if own else inputs.y0, model.size).astype(model.real))
     begin = just_after(parts, sign * t0, sign * t1)
-    y = consistent(system, control, sign * begin, y)
+    y = consistent(system, control, sign * begin, y0)
     cursor = None if saver is None else saver.begin(sign * t0, y)
     watch = None if finder is None else finder.initial()
     trail = None if parts.jumps is None else Trail(begin, system.state(y), clock(0), clock(0))
@@ -66,6 +68,11 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     if any([root.action is not None for root in model.roots]) and now.status == EVENT:  # noqa: C419
         y = consistent(system, control, sign * now.clock, y)
     status = now.status if is_finite(y) else NOT_FINITE
+    if saver is not None or status > EVENT:
+        last = y  # Only constraints that cannot be met spoil it.
+        if model.constraints is not None and not is_finite(y):
+            last = now.y if is_finite(now.y) else y0
+        results.last[row] = system.state(last)
     if saver is None:
         store(model, results, row, y if status <= EVENT else y * math.nan)
     else:
@@ -118,10 +125,10 @@ def _legs(parts: Parts, now: Progress, end: Any) -> Progress:
         if parts.jumps is not None:
             seen, state, _, h = now.trail
             y = system.switch(parts.jumps, (sign * seen, state), sign * start, y, sign, h)
-        for timed, old, new in zip(model.timed, positions, moved, strict=True):
+        for timed, table, old, new in zip(model.timed, tables, positions, moved, strict=True):
             if timed.action is not None:
-                for _ in range(old, new):
-                    y = system.act(timed.action, sign * now.clock, y)
+                for due in range(old, new):
+                    y = system.act(timed.action_at(table.place(due)), sign * now.clock, y)
         positions = moved
         now = follow(parts, now, y, start, stop, end)
         status = DONE if now.status == RUNNING and now.clock >= end else now.status

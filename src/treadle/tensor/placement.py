@@ -2,18 +2,22 @@
 
 import functools
 import sys
+import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from treadle.capture.objects import children_of
 from treadle.registry import HOST as HOST_NAME
+from treadle.runtime.array import Array
 from treadle.runtime.devices import device_of, find_device, host
 from treadle.runtime.transfer import arrays_in, to
 from treadle.tensor import costs
 
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
+_ON_THE_HOST = frozenset({type(None), bool, int, float, complex, str, np.float64, np.ndarray})
 
 
 class Placement(NamedTuple):
@@ -46,14 +50,46 @@ class Placement(NamedTuple):
         """An array with unspecified contents, to be returned to the user."""
         return find_device(self.device).allocate_as(self.library, shape, dtype)
 
+    def allocator(self) -> Callable[[tuple[int, ...], np.dtype[Any]], Any]:
+        """`result`, but quicker to call many times."""
+        device = find_device(self.device)
+        if self.library:
+            return functools.partial(device.allocate_as, self.library)
+        return np.empty if self is HOST and not device.recording else device.allocate
+
 
 HOST = Placement(HOST_NAME)
 
 
+def _plain_device(values: Iterable[Any], device: str, depth: int) -> str:
+    """A quick answer if there are only numbers, arrays, tuples and functions, and else ""."""
+    for value in values:
+        cls = type(value)
+        if cls in _ON_THE_HOST:
+            continue
+        if cls is Array:
+            device = value._device.name
+        elif cls is types.FunctionType and not (
+            value.__closure__ or value.__defaults__ or value.__kwdefaults__
+        ):
+            continue
+        elif depth < 4 and (cls is tuple or cls is list):
+            device = _plain_device(value, device, depth + 1)
+        elif depth < 4 and cls in (dict, types.FunctionType):
+            device = _plain_device(children_of(value), device, depth + 1)
+        else:
+            return ""
+        if not device:
+            return ""
+    return device
+
+
 def placement_of(values: Iterable[Any]) -> Placement:
     """A GPU if any array among or inside the values is on one. Launches refuse a wrong mixture."""
-    device, library = HOST
-    for given, array in arrays_in(tuple(values)):
+    values, (device, library) = tuple(values), HOST
+    if not host().recording and (plain := _plain_device(values, device, 0)):
+        return HOST if plain is device else Placement(plain)
+    for given, array in arrays_in(values):
         if not (home := device_of(array)).description.is_host:
             device = home.name
         for name, cls in (("cupy", "ndarray"), ("torch", "Tensor")):
