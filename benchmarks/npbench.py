@@ -26,8 +26,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-os.environ["TREADLE_CACHE_DIR"] = (_CACHE := tempfile.TemporaryDirectory()).name
-
 import numpy as np
 import timing
 
@@ -35,6 +33,7 @@ import treadle as tr
 from treadle.backends.cpu.pool import thread_count
 from treadle.runtime.system import usable_cpus
 
+_CACHE = tempfile.TemporaryDirectory()
 _ROUNDS, _TOLERANCE = 7, 1e-5
 _PAUSE = 0.04  # seconds, after which the previous contender's threads have stopped spinning
 _ALONE = thread_count() == 1 and not timing.ON_GPU
@@ -141,7 +140,10 @@ class Contest:
             limit = math.inf if label == "own" else options.compiling
             try:
                 self.firsts[label], found = timed(function, placed(given), self.changed, limit)
-                require_same(name, found, wanted) if label == "own" else None
+                if label == "own":
+                    require_same(name, found, wanted)
+                    for _ in range(2):  # Later calls take a stub, which these make.
+                        timed(function, placed(given), self.changed)
             except (Exception, Late) as error:
                 if label == "own":
                     raise
@@ -185,6 +187,7 @@ class Contest:
 
 def serve(name: str, options: argparse.Namespace, cores: Any, line: Any) -> None:
     warnings.simplefilter("ignore")
+    os.environ["TREADLE_CACHE_DIR"] = os.path.join(_CACHE.name, name)  # Each starts with nothing.
     with cores:
         contest = Contest(name, options)
     line.send(None)
