@@ -14,7 +14,9 @@ def prothero_robinson(t, y, stiffness):
     return -stiffness * (y[0] - math.sin(t)) + math.cos(t)
 
 
-@pytest.mark.parametrize("method", ["rosenbrock23", "rodas4", "rodas5p", "kvaerno3", "kvaerno5"])
+@pytest.mark.parametrize(
+    "method", ["rosenbrock23", "rodas4", "rodas5p", "kvaerno3", "kvaerno5", "Radau", "BDF", "LSODA"]
+)
 def test_saves_of_a_stiff_problem(place, method):
     options = {"method": method, "rtol": 1e-6, "atol": 1e-6, "device": place}
     for times in (TIMES, TIMES[137::250]):
@@ -23,7 +25,7 @@ def test_saves_of_a_stiff_problem(place, method):
         assert abs(sol.y[..., 0] - np.sin(times)).max() < 1e-5
 
 
-@pytest.mark.parametrize("method", ["rosenbrock23", "rodas4", "rodas5p"])
+@pytest.mark.parametrize("method", ["rosenbrock23", "rodas4", "rodas5p", "Radau", "BDF"])
 def test_saves_and_events_of_a_constraint(place, method):
     def wave(t, y, p):
         return -y[0], y[1] - math.sin(20 * t)
@@ -36,7 +38,7 @@ def test_saves_and_events_of_a_constraint(place, method):
     assert sol.events[0].count == 64 and abs(sol.events[0].t - roots).max() < 1e-6
 
 
-@pytest.mark.parametrize("method", ["tsit5", "vern7", "vern9"])
+@pytest.mark.parametrize("method", ["tsit5", "vern7", "vern9", "RK23", "DOP853"])
 def test_saves_of_an_explicit_method_at_its_limit_of_stability(place, method):
     def follower(t, y, p):
         return 1000 * (y[1] - y[0]), -0.3 * y[1]

@@ -25,6 +25,9 @@ def exact_spiral(t):
 @pytest.mark.parametrize(
     ("method", "order", "dense_order", "dt"),
     [
+        ("RK23", 3, 3, 1 / 64),
+        ("DOP853", 8, 7, 1 / 4),
+        ("Radau", 5, 3, 1 / 16),
         ("rk4", 4, 3, 1 / 32),
         ("tsit5", 5, 4, 1 / 32),
         ("RK45", 5, 4, 1 / 32),
@@ -83,6 +86,9 @@ def stiff_references():
         ("rodas5p", 1e-10, 1e-7, 10_000),
         ("kvaerno3", 1e-8, 1e-4, 100_000),
         ("kvaerno5", 1e-10, 3e-6, 10_000),
+        ("Radau", 1e-8, 1e-7, 10_000),
+        ("BDF", 1e-10, 3e-6, 10_000),
+        ("LSODA", 1e-10, 3e-6, 10_000),
     ],
 )
 def test_robertson_and_van_der_pol(place, stiff_references, method, rtol, error, steps):
@@ -107,7 +113,9 @@ def arenstorf(t, y, mu):
     ]
 
 
-@pytest.mark.parametrize(("method", "steps"), [("dopri5", 4000), ("vern7", 900), ("vern9", 400)])
+@pytest.mark.parametrize(
+    ("method", "steps"), [("dopri5", 4000), ("vern7", 900), ("vern9", 400), ("DOP853", 600)]
+)
 def test_the_arenstorf_orbit_closes(place, method, steps):
     y0, period, mu = [0.994, 0, 0, -2.00158510637908252240537862224], 17.06521656015796, 0.012277471
     tight = {"rtol": 1e-13, "atol": 1e-13}
@@ -124,7 +132,7 @@ def constrained(t, y, p):
     return y[0] + y[1] + y[2] - 1, -slow, -slow + 2 * (slow - fast)
 
 
-@pytest.mark.parametrize("method", ["rosenbrock23", "rodas5p"])
+@pytest.mark.parametrize("method", ["rosenbrock23", "rodas5p", "Radau", "BDF"])
 def test_a_singular_mass_matrix(place, stiff_references, method):
     mass = [[0, 0, 0], [1, 0, 0], [1, 2, 0]]
     options = {"rtol": 1e-8, "atol": 1e-12, "t_eval": STIFF_TIMES, "mass": mass, "device": place}

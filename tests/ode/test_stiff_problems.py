@@ -55,6 +55,13 @@ def reference(name):
         ("E5", "kvaerno5", 8, 5, 5),
         ("ring modulator", "rodas5p", 5, 4.5, 3),
         ("amplifier", "rodas5p", 7, 6, 7),
+        ("HIRES", "LSODA", 8, 6, 6.5),
+        ("Oregonator", "BDF", 8, 5, 6),
+        ("E5", "BDF", 8, 4.5, 4.5),
+        ("E5", "Radau", 8, 5, 5),
+        ("Van der Pol", "LSODA", 8, 5, 6.5),
+        ("ring modulator", "Radau", 5, 4.5, 3),
+        ("amplifier", "Radau", 7, 6, 7),
     ],
 )
 def test_digits(place, name, method, asked, at_saves, at_end):

@@ -8,21 +8,25 @@ import numpy as np
 import pytest
 
 from treadle.ode import methods
-from treadle.ode.tableaus import Explicit, Implicit, padded
+from treadle.ode.tableaus import Collocation, Explicit, Implicit, padded
 
 # The orders of the result, of the embedded result, and of dense output
 ORDERS = {
+    "rk23": (3, 2, 3),
     "rk4": (4, None, 3),
     "tsit5": (5, 4, 4),
     "dopri5": (5, 4, 4),
     "vern7": (7, 6, 6),
+    "dop853": (8, 5, 7),
     "vern9": (9, 8, 9),
     "rosenbrock23": (2, 3, 2),
     "rodas4": (4, 3, 3),
     "rodas5p": (5, 4, 4),
     "kvaerno3": (3, 2, 3),
     "kvaerno5": (5, 4, 4),
+    "radau": (5, None, 3),
 }
+ONE_STEP = [method for method in methods.ORDINARY if not method.is_multistep]
 
 
 @functools.cache
@@ -47,6 +51,9 @@ def density(tree):
 
 def classical(tableau):
     """The matrices A and Gamma, and the weights of the result, the error and dense output."""
+    if isinstance(tableau, Collocation):
+        a = np.linalg.inv(tableau.slopes)
+        return a, 0 * a, np.array([a[-1], 0 * a[-1], *tableau.dense @ a])
     if isinstance(tableau, Explicit):
         rows = [(), *tableau.a, *tableau.extra]
         b, error = tableau.a[-1], tableau.error or ()
@@ -79,17 +86,20 @@ def order_of(weights, a, gamma, x=1.0, tolerance=2e-13):
 
 def test_the_trees_are_all_there():
     assert [len(trees(n)) for n in range(1, 11)] == [1, 1, 2, 4, 9, 20, 48, 115, 286, 719]
-    assert list(ORDERS) == [method.name for method in methods.ORDINARY]
+    assert list(ORDERS) == [method.name for method in ONE_STEP]
 
 
-@pytest.mark.parametrize("method", methods.ORDINARY, ids=lambda method: method.name)
+@pytest.mark.parametrize("method", ONE_STEP, ids=lambda method: method.name)
 def test_order_conditions(method):
     order, embedded, dense_order = ORDERS[method.name]
     a, gamma, (b, error, *dense) = classical(method.tableau)
     assert order_of(b, a, gamma) == order
     if embedded is not None:
         assert max(order_of(b + sign * error, a, gamma) for sign in (1, -1)) == embedded
-        assert method.error_power == min(order, embedded) + 1
+        power = min(order, embedded) + 1
+        if coarse := getattr(method.tableau, "coarse", None):  # It divides the error's square.
+            power = 2 * power - (order_of(b + padded([coarse], len(b))[0], a, gamma) + 1)
+        assert method.error_power == power
     for x in np.linspace(0.3, 1, 9):
         weights = x * sum((2 * x - 1) ** j * row for j, row in enumerate(dense))
         assert order_of(weights, a, gamma, x, 1e-11) >= dense_order
@@ -98,7 +108,9 @@ def test_order_conditions(method):
     assert c == pytest.approx(a.sum(axis=1)[-len(c) :], abs=1e-13)
 
 
-@pytest.mark.parametrize("method", methods.ORDINARY[5:], ids=lambda method: method.name)
+@pytest.mark.parametrize(
+    "method", [m for m in ONE_STEP if m.is_stiff], ids=lambda method: method.name
+)
 def test_stiff_methods_are_l_stable_with_bounded_dense_output(method):
     a, gamma, (b, _, *dense) = classical(method.tableau)
 
@@ -113,5 +125,5 @@ def test_stiff_methods_are_l_stable_with_bounded_dense_output(method):
 
 
 def test_only_kvaerno5_has_a_node_past_its_step():
-    outside = {m.name: c for m in methods.ORDINARY for c in m.tableau.c if not 0 <= c <= 1}
+    outside = {m.name: c for m in ONE_STEP for c in m.tableau.c if not 0 <= c <= 1}
     assert outside == {"kvaerno5": pytest.approx(1.23, abs=0.01)}

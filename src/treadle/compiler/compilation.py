@@ -14,6 +14,7 @@ from treadle.compiler.ir.nodes import Kernel
 from treadle.compiler.job import Interface, Job, Overlap, Sharing, Slot
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.check_subgroups import check_subgroups
+from treadle.compiler.passes.dce import eliminate_dead_code
 from treadle.compiler.passes.integers.legalise import legalise_integers
 from treadle.compiler.passes.races.resolve import Launch, Resolved, resolve_races
 from treadle.compiler.passes.simplify import simplify
@@ -141,9 +142,16 @@ def _optimised(
     offered, typical = kernel.parameters, typical_numbers(kernel, occasion, recorder.values)
 
     def schedule(kernel: Kernel) -> Kernel:
-        return backend.schedule(job, kernel, typical, lanes, is_users)
+        if shares and kernel.group:
+            from treadle.compiler.passes.work_sharing import share_work
 
-    kernel = check_memory(optimise(kernel, backend.SIMD, schedule, is_users), job.geometry.group)
+            kernel = simplify(verified(share_work(eliminate_dead_code(kernel))))
+        alone = shares and backend.SIMD and not kernel.group
+        return backend.schedule(job, kernel, typical, 1 if alone else lanes, is_users)
+
+    shares = job.options.shares_loops
+    kernel = optimise(kernel, backend.SIMD, schedule, is_users)
+    kernel = kernel if shares else check_memory(kernel, job.geometry.group)
     return backend.own_passes(kernel, offered, recorder), sharing
 
 

@@ -76,6 +76,10 @@ class Options(NamedTuple):
     line_info: bool = False
     is_function: bool = False  # of `tr.jit`
     device: str | None = None  # where such a function runs if it is given no array
+    # For libraries whose items are few or large. An item's loops are shared by a CPU's lanes, or
+    # else by the threads of a group, which `index()` then numbers. Its memory has no limit, and
+    # its sums of whole arrays may be taken in any order.
+    shares_loops: bool = False
 
 
 class Geometry(NamedTuple):

@@ -12,16 +12,15 @@ from treadle.language.items import index
 from treadle.ode import summaries
 from treadle.ode.checks import on_host
 from treadle.ode.features import table_stops
+from treadle.ode.launching import launcher
 from treadle.ode.model import TABLES, Occurrences, Results, Saves, Stepping, Timed
 from treadle.ode.problem import Problem
+from treadle.ode.sparsity import with_sparsity
 from treadle.ode.trajectory import integrate
 from treadle.runtime.devices import host
 from treadle.runtime.transfer import to
-from treadle.tensor.fusing import with_fma
 from treadle.tensor.placement import HOST, Placement
 
-# Trajectories end at different times, and a small group gives its place to the next one sooner.
-_GPU_GROUP = 64
 _BYTE, _BOOL, _COUNT, _FLAG = map(np.dtype, (np.uint8, np.bool_, np.int32, np.int64))
 _FAILURES = (TABLES + 1,)
 
@@ -166,8 +165,8 @@ def _with_rows_at(problem: Problem, placement: Placement) -> Problem:
 def _launch(problem: Problem, results: Results, placement: Placement, stops: Any) -> list[int]:
     model = problem.model if stops is None else problem.model._replace(table_stops=stops)
     failures = placement.zeros(_FAILURES, _FLAG)
-    group = _GPU_GROUP if placement.is_gpu else None
-    launch = with_fma(integrate, problem.fma).over(problem.trajectories, group)
+    model = with_sparsity(model, problem.inputs, placement)
+    launch = launcher(integrate, problem, model, placement.is_gpu)
     launch(model, problem.inputs, results, failures, problem.first)
     found: list[int] = on_host(failures).tolist()
     if any(found[:TABLES]):  # A count in the kernel would take a copy for each thread.

@@ -1,6 +1,7 @@
 """Chooses the length of each step, and judges it, in the kernel language.
 
-A controller never changes: its methods return the memory that the next call takes.
+A controller's methods return the memory that the next call takes. Only those of the steppers that
+remember earlier steps have fields that change.
 """
 
 import math
@@ -20,31 +21,36 @@ _INTEGRAL, _PROPORTIONAL = 0.85, 0.2
 
 # A step's length needs only a few digits, and exact division and powers would take a large share
 # of a small system's time on a GPU.
-def _ratio(a: Any, b: Any) -> Any:
+def _ratios(a: Any, b: Any) -> Any:
     return a / b
 
 
-def _log2(x: Any) -> Any:
+def log2(x: Any) -> Any:
     return math.log2(x)
 
 
-def _exp2(x: Any) -> Any:
+def exp2(x: Any) -> Any:
     return math.exp2(x)
 
 
-@overload(_ratio, target="cuda")
-def _rough_ratio(a: Any, b: Any) -> Any:
+def _reciprocal(b: Any) -> Any:
     if isinstance(b, np.float32):
-        return a * inline_ptx("rcp.approx.ftz.f32 $0, $1;", np.float32, b)
-    return a * inline_ptx("rcp.approx.ftz.f64 $0, $1;", np.float64, b)
+        return inline_ptx("rcp.approx.ftz.f32 $0, $1;", np.float32, b)
+    return inline_ptx("rcp.approx.ftz.f64 $0, $1;", np.float64, b)
 
 
-@overload(_log2, target="cuda")
+@overload(_ratios, target="cuda")
+def _rough_ratios(a: Any, b: Any) -> Any:
+    flat = b.ravel()
+    return a * np.array([_reciprocal(flat[n]) for n in range(b.size)]).reshape(b.shape)
+
+
+@overload(log2, target="cuda")
 def _rough_log2(x: Any) -> Any:
     return inline_ptx("lg2.approx.ftz.f32 $0, $1;", np.float32, x)
 
 
-@overload(_exp2, target="cuda")
+@overload(exp2, target="cuda")
 def _rough_exp2(x: Any) -> Any:
     return inline_ptx("ex2.approx.ftz.f32 $0, $1;", np.float32, x)
 
@@ -109,8 +115,10 @@ class Adaptive:
 
     adapts = True
 
-    def __init__(self, model: Model, error_power: int) -> None:
-        self.real, self.stepping, self.power = model.real, model.stepping, error_power
+    def __init__(self, system: Any, error_power: int) -> None:
+        model = system.model
+        self.real, self.stepping = model.real, model.stepping
+        self.power: Any = error_power
         self.clock = model.clock
         self.rtol = _tolerance(model.stepping.rtol, model.size)
         self.atol = _tolerance(model.stepping.atol, model.size)
@@ -119,12 +127,22 @@ class Adaptive:
         dt = self.stepping.dt
         return self.clock(0) if dt is None else dt, np.float32(0)
 
-    def _mean_square(self, error: Any, y: Any, other: Any) -> Any:
+    def mean_square(self, error: Any, y: Any, other: Any) -> Any:
+        """Of an error, or of a stack of them, in units of the tolerance."""
         first, second = np.abs(y), np.abs(other)
-        scale = (self.atol + self.rtol * np.where(first > second, first, second)).ravel()
-        flat = error.ravel()
-        ratios = np.array([_ratio(flat[n], scale[n]) for n in range(y.size)])
-        return np.dot(ratios, ratios) * (1 / y.size)
+        scale = self.atol + self.rtol * np.where(first > second, first, second)
+        ratios = _ratios(error, scale).ravel()
+        return np.dot(ratios, ratios) * (1 / error.size)
+
+    def tolerance(self, y: Any) -> Any:
+        return self.atol + self.rtol * np.abs(y)
+
+    def least_rtol(self) -> Any:
+        return np.min(np.array(self.rtol))
+
+    def rounding(self) -> Any:
+        """The share of the tolerance that rounding may take."""
+        return 4 * np.finfo(self.real).eps / self.least_rtol()
 
     def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
         """`motion` is the state, its velocity, and its curvature as a function of a step."""
@@ -136,13 +154,13 @@ class Adaptive:
 
     def _first_step(self, length: Any, y: Any, velocity: Any, curvature: Any) -> Any:
         """As in Hairer, Norsett and Wanner, Solving ODEs I, section II.4, but in logarithms."""
-        size = _log2(np.float32(self._mean_square(y, y, y))) / 2
-        speed = _log2(np.float32(self._mean_square(velocity, y, y))) / 2
+        size = log2(np.float32(self.mean_square(y, y, y))) / 2
+        speed = log2(np.float32(self.mean_square(velocity, y, y))) / 2
         usable = -16 < size < math.inf and -16 < speed < math.inf
-        trial = min(self.real(0.01 * _exp2(size - speed)) if usable else self.real(1e-6), length)
-        bend = _log2(np.float32(self._mean_square(curvature(trial), y, y))) / 2
+        trial = min(self.real(0.01 * exp2(size - speed)) if usable else self.real(1e-6), length)
+        bend = log2(np.float32(self.mean_square(curvature(trial), y, y))) / 2
         fastest = bend if bend > speed else speed
-        h = min(100 * trial, self.real(_exp2((math.log2(0.01) - fastest) / self.power)))
+        h = min(100 * trial, self.real(exp2((math.log2(0.01) - fastest) / self.power)))
         return h if h > 0 else trial
 
     def _shortest(self, clock: Any) -> Any:
@@ -160,12 +178,12 @@ class Adaptive:
 
     def judge(self, memory: Any, clock: Any, plan: Plan, y: Any, step: Any) -> Any:
         """The memory, whether the step stands, and the status if it does not."""
-        square = np.float32(self._mean_square(step.error, y, step.y))
-        stands, error = square <= 1, _log2(square)
+        square = np.float32(self.mean_square(step.error, y, step.y))
+        stands, error = square <= 1, log2(square)
         history = _PROPORTIONAL * memory[1] if stands else 0
         change = _SAFETY + (history - _INTEGRAL * error) * (0.5 / self.power)
         # A NaN fails the comparison, and so shrinks the step.
-        h = plan.h * _exp2(np.float32(min(change, _GROW) if change > _SHRINK else _SHRINK))
+        h = plan.h * exp2(np.float32(min(change, _GROW) if change > _SHRINK else _SHRINK))
         if stands:
             # A step that a stop cut short says little about the next.
             h = max(h, memory[0]) if plan.arrives else h
@@ -175,6 +193,10 @@ class Adaptive:
             status = STEP_UNDERFLOW if is_finite(step.error) else NOT_FINITE
         # Rounding the clock must not undo the shrinking.
         return (min(h, 0.9 * memory[0]), memory[1]), False, status
+
+    def accept(self, memory: Any, plan: Plan, interval: Any, step: Any) -> Any:
+        """The memory once a step that stands has been used."""
+        return memory
 
     def cut_short(self, memory: Any, plan: Plan, used: Any) -> Any:
         """Steps shrink as events crowd together, or dense output's rounding would hide them."""
@@ -186,7 +208,7 @@ class Adaptive:
         The Jacobian has each state come to rest after `settling`. Far past the tolerance, an error
         in that shows in the step's own.
         """
-        tolerance = self.atol + self.rtol * np.abs(y)
+        tolerance = self.tolerance(y)
         reach = np.where(
             4 * settling > tolerance, np.minimum(4 * settling, 1e4 * tolerance), tolerance
         )
@@ -194,5 +216,5 @@ class Adaptive:
 
     def unsettled(self, change: Any, y: Any, other: Any) -> Any:
         """At most 1 if Newton's method can stop after this change."""
-        goal = max(self.real(0.02), 4 * np.finfo(self.real).eps / np.min(np.array(self.rtol)))
-        return self._mean_square(change, y, other) * (1 / goal**2)
+        goal = max(self.real(0.02), self.rounding())
+        return self.mean_square(change, y, other) * (1 / goal**2)

@@ -191,6 +191,8 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
             elif saver is not None:
                 cursor = saver.save_before_action(cursor, reached, curve)
         status = system.stepped(status, interval, (clock, plan.end, reached), y, cursor)
+        if control.adapts:
+            memory = control.accept(memory, plan, interval, step)
         clock, y, rate, steps = reached, state, step.rate, steps + 1
         start = end if has_stops(parts) else clock
         if plan.arrives or interrupted:
@@ -234,13 +236,15 @@ def _attempt(
     step = method.step(method.tableau, system, interval, y, rate, control)
     if control.adapts and step.damp is not None and (is_dense or step.is_rough):
         error = dense_error(system, interval, step, _curve(parts, clock, plan, interval, y, step))
-        step = Step(step.y, step.rate, error, *step[3:])
+        work = step.work[0] + 2, *step.work[1:]
+        step = Step(step.y, step.rate, error, step.stages, step.damp, step.is_rough, work)
     return interval, step
 
 
 def _curve(parts: Parts, clock: Any, plan: Any, interval: Interval, y: Any, step: Step) -> Curve:
     method = parts.method
-    coefficients = method.dense(method.tableau, parts.system, interval, y, step)
+    history = (parts.control,) if method.is_multistep else ()
+    coefficients = method.dense(method.tableau, parts.system, interval, y, step, *history)
     return Curve(clock, plan.end, y, step.y, coefficients)
 
 

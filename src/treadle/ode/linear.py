@@ -1,16 +1,35 @@
-"""LU factorisation with partial pivoting. A singular matrix gives infinities, not an exception."""
+"""Dense Jacobians, and their LU factorisation with partial pivoting, in the kernel language.
+
+A singular matrix gives infinities, not an exception.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.language.values import unroll
+from treadle.language.derivatives import jacobian
+from treadle.language.items import prange
+from treadle.language.values import unroll, vector
+from treadle.ode.model import Model
+
+# Rows longer than this have their sums taken in any order.
+_LONG = 32
 
 
 def indices(size: int, *bounds: Any) -> Any:
     """A range along an axis of this size, unrolled if a square matrix of it is in registers."""
     steps = range(*bounds) if bounds else range(size)
     return unroll(steps) if size <= 4 else steps
+
+
+def _independent(size: int, first: Any) -> Any:
+    """The same from `first`, for iterations that a group of threads may divide."""
+    return unroll(range(first, size)) if size <= 4 else prange(first, size)
+
+
+def elements(size: int) -> Any:
+    """A range along a vector, unrolled if that is in registers."""
+    return unroll(range(size)) if size <= 16 else range(size)
 
 
 def is_finite(y: Any) -> Any:
@@ -23,19 +42,20 @@ class Factors(NamedTuple):
     triangles: Any
     rows: Any
 
+    def update(self, shift: Any, mass: Any, jacobian: Any) -> None:
+        """As `factorised`, in place."""
+        self.triangles[:] = -jacobian if mass is None else shift * mass - jacobian
+        self.rows[:] = np.arange(len(jacobian))
+        _eliminate(self.triangles, self.rows, shift if mass is None else None)
+
     def __call__(self, right: Any) -> Any:
         a, n = self.triangles, len(right)
         x = np.zeros_like(right)
         for row in indices(n):
             total = right[self.rows[row]]
-            for column in indices(n, row):
-                total -= a[row, column] * x[column]
-            x[row] = total
+            x[row] = _less(total, a, x, row, 0, row)
         for row in indices(n, n - 1, -1, -1):
-            total = x[row]
-            for column in indices(n, row + 1, n):
-                total -= a[row, column] * x[column]
-            x[row] = total * a[row, row]
+            x[row] = _less(x[row], a, x, row, row + 1, n) * a[row, row]
         return x
 
     def transposed(self, right: Any) -> Any:
@@ -55,25 +75,82 @@ class Factors(NamedTuple):
         return result
 
 
+def _less(total: Any, a: Any, x: Any, row: Any, first: Any, last: Any) -> Any:
+    if len(x) > _LONG:
+        return total - np.sum([a[row, column] * x[column] for column in range(first, last)])
+    for column in indices(len(x), first, last):
+        total -= a[row, column] * x[column]
+    return total
+
+
 def factorised(shift: Any, mass: Any, jacobian: Any) -> Factors:
     """The factors of `shift * mass - jacobian`, where a mass of None is the identity."""
-    n = len(jacobian)
     a = -jacobian if mass is None else shift * mass - jacobian
-    if mass is None:
+    rows = np.arange(len(a)).astype(np.int32)
+    _eliminate(a, rows, shift if mass is None else None)
+    return Factors(a, rows)
+
+
+def magnitude(x: Any) -> Any:
+    """As `abs`, and cheap for a complex number."""
+    return abs(x.real) + abs(x.imag) if np.iscomplexobj(x) else abs(x)
+
+
+def _eliminate(a: Any, rows: Any, shift: Any) -> None:
+    n = len(a)
+    if shift is not None:
         for k in indices(n):
             a[k, k] += shift
-    rows = np.arange(n).astype(np.int32)
     for k in indices(n):
         # Swapping as the search goes keeps every index the same for all items.
         for row in indices(n, k + 1, n):
-            if abs(a[row, k]) > abs(a[k, k]):
+            if magnitude(a[row, k]) > magnitude(a[k, k]):
                 rows[k], rows[row] = rows[row], rows[k]
-                for column in indices(n):
+                for column in _independent(n, 0):
                     a[k, column], a[row, column] = a[row, column], a[k, column]
         a[k, k] = 1 / a[k, k]
         for row in indices(n, k + 1, n):
             factor = a[row, k] * a[k, k]
             a[row, k] = factor
-            for column in indices(n, k + 1, n):
-                a[row, column] -= factor * a[k, column]
-    return Factors(a, rows)
+            if n <= 8 or factor != 0:
+                for column in _independent(n, k + 1):
+                    a[row, column] -= factor * a[k, column]
+
+
+class Dense:
+    """Makes Jacobians and works with them. Each column has a colour of its own."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.colours, self.shape = model, model.size, (model.size, model.size)
+
+    def mass(self, which: int = 0) -> Any:
+        """The mass matrix or its pseudo-inverse, or None for the identity."""
+        return None if self.model.mass is None else vector(self.model.mass[which], self.shape)
+
+    def blank(self) -> Any:
+        return np.empty(self.shape, self.model.real)
+
+    def members(self, colour: Any) -> Any:
+        """Which columns have this colour."""
+        return np.arange(self.model.size) == colour
+
+    def jacobian(self, rates: Any, y: Any) -> Any:
+        return jacobian(rates, y)
+
+    def revise(self, matrix: Any, colour: Any, revised: Any) -> None:
+        """Sets each entry of this colour to `revised(row, column, entry)`."""
+        for row in range(len(matrix)):
+            matrix[row, colour] = revised(row, colour, matrix[row, colour])
+
+    def diagonal(self, matrix: Any) -> Any:
+        return np.diag(matrix)
+
+    def product(self, matrix: Any, x: Any) -> Any:
+        return matrix @ x
+
+    def factors(self, dtype: Any) -> Factors:
+        """Room for some, to `update`."""
+        return Factors(np.empty(self.shape, dtype), np.empty(self.model.size, np.int32))
+
+    def factorised(self, shift: Any, matrix: Any) -> Factors:
+        return factorised(shift, self.mass(), matrix)

@@ -81,6 +81,7 @@ class Model(NamedTuple):
     log: Any = None  # as in `logs.py`, if each step is wanted
     table_stops: Any = None  # as in `features.py`
     variation: Any = None  # what it is differentiated by, as in `adjoints/variations.py`
+    sparsity: Any = None  # as in `patterns.py`, unless the Jacobian is dense
 
 
 class Inputs(NamedTuple):

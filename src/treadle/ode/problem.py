@@ -9,13 +9,11 @@ import numpy as np
 
 from treadle.ode import checks, methods, names
 from treadle.ode.ensembles import Ensemble
+from treadle.ode.launching import MOST_DENSE, MOST_STATES
 from treadle.ode.model import Inputs, Model, Stepping
-from treadle.ode.tableaus import Implicit, Rosenbrock
 
 _DEFAULT_RTOL = {np.float32: 1e-4, np.float64: 1e-6}
 _DEFAULT_STEPS = 1_000_000
-# Two matrices of this size, and the stages, fit in an item's private memory.
-_STIFF_STATES = 100
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _NUMBERS = frozenset({type(None), int, float, np.float64})
 
@@ -113,12 +111,11 @@ def _stepping(
     dt = None if dt is None else checks.positive(dt, "dt", clock)
     unbounded = max_step is None or (isinstance(max_step, float) and max_step == math.inf)
     max_step = None if unbounded else checks.positive(max_step, "max_step", clock)
-    if isinstance(method.tableau, Rosenbrock | Implicit) and given.size > _STIFF_STATES:
-        raise ValueError(
-            f'"{method.name}" keeps a whole Jacobian for each trajectory, '
-            f"so it takes at most {_STIFF_STATES} states, not {given.size}"
-        )
+    if given.size > MOST_STATES:
+        raise ValueError(f"a system has at most {MOST_STATES:,} states, not {given.size:,}")
     if dt is not None and rtol is None and atol is None:
+        if method.is_multistep:
+            raise ValueError(f'"{method.name}" cannot take fixed steps: give rtol too, or no dt')
         dt, max_step = dt if max_step is None else min(dt, max_step), None
         if not {"t0", "t1"} & set(given.swept):
             length = abs(float(given.inputs.t1) - float(given.inputs.t0))
@@ -156,9 +153,11 @@ def _tolerances(given: Ensemble, rtol: Any, atol: Any) -> tuple[Any, Any]:
 
 def mass_matrix(given: Ensemble, method: methods.Method, mass: Any, sensitive: bool) -> Any:
     """The `mass` and the `constraints` of a `Model`."""
-    if not isinstance(method.tableau, Rosenbrock):
-        able = (f'"{m.name}"' for m in methods.ORDINARY if isinstance(m.tableau, Rosenbrock))
+    if not method.takes_mass:
+        able = (f'"{m.name}"' for m in methods.ORDINARY if m.takes_mass)
         raise ValueError(f'"{method.name}" cannot use a mass matrix: choose {", ".join(able)}')
+    if given.size > MOST_DENSE:
+        raise ValueError(f"with a mass matrix there are at most {MOST_DENSE:,} states")
     matrix, shape = checks.finite(mass, "mass", given.real), (given.size, given.size)
     if matrix.shape != shape:
         raise ValueError(f"mass must have shape {shape}, not {matrix.shape}")

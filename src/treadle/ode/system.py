@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from treadle.language.derivatives import jacobian
 from treadle.language.values import vector
-from treadle.ode.linear import factorised, is_finite
+from treadle.ode.linear import Dense, is_finite
 from treadle.ode.model import Model
 from treadle.ode.rows import as_given
+from treadle.ode.sparse import Sparse
 
 
 def as_vector(result: Any, real: Any) -> Any:
@@ -78,21 +78,21 @@ class System:
             )
         return noise
 
-    def _mass(self, which: int) -> Any:
-        size: Any = (self.model.size, self.model.size)
-        return None if self.model.mass is None else vector(self.model.mass[which], size)
+    def matrices(self) -> Any:
+        """What makes its Jacobians, and works with them."""
+        return Dense(self.model) if self.model.sparsity is None else Sparse(self.model)
 
     def times_mass(self, y: Any) -> Any:
-        return y if self.model.mass is None else y @ self._mass(0).T
+        return y if self.model.mass is None else y @ self.matrices().mass().T
 
     def velocity(self, rate: Any) -> Any:
         """How fast the states change. For those that a constraint fixes, it is taken as zero."""
-        return rate if self.model.mass is None else rate @ self._mass(1).T
+        return rate if self.model.mass is None else rate @ self.matrices().mass(1).T
 
     def linearised(self, t: Any, y: Any, rate: Any, shift: Any, control: Any) -> Any:
         """What solves `(shift * mass - jacobian) x = right`, and whether it is rough."""
         matrix, is_rough = self.jacobian(t, y, rate, 1 / shift, control)
-        return factorised(shift, self._mass(0), matrix), is_rough
+        return self.matrices().factorised(shift, matrix), is_rough
 
     def jacobian(self, t: Any, y: Any, rate: Any, h: Any, control: Any) -> Any:
         """The matrix for a step of `h`, and whether it has secants for slopes that do not hold.
@@ -104,25 +104,27 @@ class System:
         def rates(state: Any) -> Any:
             return self.tolerant(t, state, self.p)
 
-        matrix = jacobian(rates, y)
+        matrices = self.matrices()
+        matrix = matrices.jacobian(rates, y)
         if not self.is_steep:
             return matrix, False
-        velocity, diagonal = self.velocity(rate), np.abs(np.diag(matrix))
+        velocity, diagonal = self.velocity(rate), np.abs(matrices.diagonal(matrix))
         move, resting = control.probe(y, h * velocity, np.abs(velocity) / diagonal)
-        predicted, actual = np.abs(matrix @ move), np.abs(rates(y + move) - rate)
+        predicted, actual = np.abs(matrices.product(matrix, move)), np.abs(rates(y + move) - rate)
         held = (predicted > 4 * actual) & (predicted > np.abs(rate)) & (actual < np.abs(rate))
         is_rough = held.any() or not is_finite(predicted)
         if is_rough:
-            for column in range(len(y)):
-                moved = y.copy()
-                moved[column] += move[column] or resting[column]
-                secants = (rates(moved) - rate) / (moved[column] - y[column])
-                for row in range(len(y)):
-                    slope, secant = matrix[row, column], secants[row]
+            moved = y + np.where(move != 0, move, resting)
+            for colour in range(matrices.colours):
+                changes = rates(np.where(matrices.members(colour), moved, y)) - rate
+
+                def revised(row: Any, column: Any, slope: Any, changes: Any = changes) -> Any:
+                    secant = changes[row] / (moved[column] - y[column])
                     if not math.isfinite(slope):
-                        matrix[row, column] = secant if math.isfinite(secant) else 0
-                    elif held[row] and abs(slope) > 4 * abs(secant):
-                        matrix[row, column] = secant
+                        return secant if math.isfinite(secant) else 0
+                    return secant if held[row] and abs(slope) > 4 * abs(secant) else slope
+
+                matrices.revise(matrix, colour, revised)
         return matrix, is_rough
 
     def value(self, condition: Any, t: Any, y: Any, p: Any) -> Any:

@@ -23,6 +23,26 @@ class Explicit(NamedTuple):
     extra: Rows  # more stages, which only dense output needs
     c: Row
     dense: Rows
+    square: Row  # all the rows, each padded to the number of stages, for a loop to look up
+    coarse: Row | None = None  # an estimate of lower order, which tempers `error`
+
+
+class Collocation(NamedTuple):
+    """Three stages, which are the moves to the nodes `c`. The last node is the step's end."""
+
+    c: Row
+    slopes: Rows  # of their polynomial, at each node
+    first_slope: Row  # and at the start
+    shifts: tuple[float, complex]  # two eigenvalues of `slopes`, whose third is a conjugate
+    into: tuple[tuple[Any, ...], ...]  # what gives the parts along those two eigenvectors
+    back: tuple[tuple[float, complex], ...]  # for each stage, the weights of those parts
+    dense: Rows
+
+
+class Switching(NamedTuple):
+    """For where the problem is not stiff. Its last two stages lie at the step's end."""
+
+    explicit: Explicit
 
 
 class Implicit(NamedTuple):
@@ -73,7 +93,41 @@ def _centred(powers: Any) -> Rows:
 def explicit(a: Rows, error: Row | None, polynomials: Rows, extra: Rows = ()) -> Explicit:
     """`polynomials` has each stage's weight in dense output, as coefficients from x upwards."""
     powers = padded(polynomials, len(polynomials[0])).T
-    return Explicit(a, error, extra, _row(map(math.fsum, a + extra)), _centred(powers))
+    return _explicit(a, error, extra, _centred(powers))
+
+
+def _explicit(a: Rows, error: Row | None, extra: Rows, dense: Rows) -> Explicit:
+    rows = a + extra
+    square = tuple(padded(rows, len(rows) + 1).ravel().tolist())
+    return Explicit(a, error, extra, _row(map(math.fsum, rows)), dense, square)
+
+
+def dormand_prince(a: Rows, errors: Rows, extra: Rows, corrections: Rows) -> Explicit:
+    """Dense output is Hermite's cubic, and then terms in `x` and `1 - x` as factors by turns."""
+    stages = len(a) + len(extra) + 1
+    b, first, last = padded(a[-1:], stages)[0], *np.eye(stages)[[0, len(a)]]
+    terms = [b, first - b, 2 * b - first - last, *padded(corrections, stages)]
+    dense, factor = np.zeros((len(terms), stages)), np.ones(1)
+    for n, term in enumerate(terms):
+        dense[: n + 1] += np.outer(factor, term)
+        factor = np.convolve(factor, [0.5, 0.5 if n % 2 else -0.5])
+    return _explicit(a, errors[0], extra, tuple(map(_row, dense)))._replace(coarse=errors[1])
+
+
+def collocation(c: Row) -> Collocation:
+    nodes, degrees = np.array(c)[:, None], np.arange(1, 4)
+    powers = np.linalg.inv(nodes**degrees)
+    slopes = degrees * nodes ** (degrees - 1) @ powers
+    values, vectors = np.linalg.eig(slopes)
+    pair, _, real = order = np.argsort(values.imag)[[2, 0, 1]]
+    vectors = vectors / vectors[-1]
+    rows = np.linalg.inv(vectors)[order]
+    shifts = float(values[real].real), complex(values[pair])
+    into = _row(rows[2].real), tuple(map(complex, rows[0]))
+    back = tuple((float(row[real].real), complex(2 * row[pair])) for row in vectors)
+    return Collocation(
+        c, tuple(map(_row, slopes)), _row(powers[0]), shifts, into, back, _centred(powers)
+    )
 
 
 def implicit(gamma: float, a: Rows, dense_order: int) -> Implicit:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from treadle.driver.kernel import kernel
-from treadle.language.atomics import atomic_max
 from treadle.language.items import index
 from treadle.language.values import vector
 from treadle.ode import methods
 from treadle.ode.constraints import consistent
-from treadle.ode.control import Adaptive, Fixed
+from treadle.ode.control import Fixed
 from treadle.ode.features import tables_read
 from treadle.ode.legs import Parts, Progress, Trail, follow, has_stops, just_after
 from treadle.ode.linear import is_finite
@@ -31,7 +30,6 @@ from treadle.ode.saving import Saver, Timetable, store
 from treadle.ode.sensitivities import Sensitive
 from treadle.ode.switching import Switches
 from treadle.ode.system import System
-from treadle.ode.tableaus import Implicit, Rosenbrock
 
 
 @kernel
@@ -48,7 +46,7 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
         raise ValueError("a stochastic equation cannot be solved backward in time")
     plain = System(model, parameters(model, inputs, row), first + row)
     if model.table_stops is None and (tables := len(tables_read(plain))):
-        atomic_max(failures, TABLES, tables)
+        failures[TABLES] = tables
         return
     parts = parts_of(plain, results, row, sign)
     system, _, control, saver, finder = parts[:5]
@@ -83,7 +81,7 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     results.status[row], results.success[row] = status, status <= EVENT
     results.steps[row], results.rejected[row] = now.steps, now.rejected
     if status > EVENT:
-        atomic_max(failures, status, 1)
+        failures[status] = 1
 
 
 def _has_an_end(model: Model, t0: Any, t1: Any) -> Any:
@@ -96,12 +94,13 @@ def _has_an_end(model: Model, t0: Any, t1: Any) -> Any:
 def parts_of(plain: System, results: Results, row: Any, sign: Any) -> Parts:
     model = plain.model
     method, sensitive = methods.named(model.stepping.method), model.by_p + model.by_y0 > 0
-    control = Fixed(model) if model.stepping.rtol is None else Adaptive(model, method.error_power)
     timed, is_guarded, is_steep, _ = Switches(plain, False).outline()
-    is_steep = is_steep and isinstance(method.tableau, (Rosenbrock, Implicit))
+    is_steep = is_steep and method.is_stiff
     kind = Sensitive if sensitive else System
     kind = kind if model.variation is None else model.variation.kind
     system = kind(model, plain.p, plain.number, is_steep)
+    is_fixed = model.stepping.rtol is None
+    control = Fixed(model) if is_fixed else method.controller(system, method.error_power)
     saver = None if model.saves is None else Saver(model, results, row, sign)
     finder = Finder(system, results.events, row, sign) if len(model.roots) else None
     timer = Switches(system, False) if timed and (control.adapts or sensitive) else None

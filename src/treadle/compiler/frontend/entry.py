@@ -85,6 +85,9 @@ def lower(
     limit = NARROW_LIMIT if job.geometry.narrow else INT64.greatest
     axes = range(job.geometry.rank)
     context.indices = tuple(Value(INT64) for _ in axes)
+    indices = context.indices
+    if job.options.shares_loops and job.geometry.group:
+        context.indices = groups.group_of(context, whole=True).numbers
     context.extents = tuple(
         context.parameter(Slot(-1, "extent", axis, "int64"), INT64, (1, limit)) for axis in axes
     )
@@ -129,7 +132,7 @@ def lower(
     kernel = Kernel(
         code.co_name,
         tuple(context.parameters),
-        context.indices,
+        indices,
         context.extents,
         context.linear_index,
         context.group,
@@ -140,7 +143,7 @@ def lower(
     )
     kernel = inline(kernel, context.sites)
     lifetimes.refuse_carried_shared(kernel)
-    if arrays.fills or arrays.layouts:
+    if arrays.fills or any(buffer.capacity for buffer in kernel.buffers):
         from treadle.compiler.passes.scratch import UnboundedError, drop_unread, reserve
 
         kernel = drop_unread(kernel, arrays.fills)

@@ -236,6 +236,7 @@ class Count(NamedTuple):
     name: str
     stop: Operand
     step: Operand
+    kind: type[For] = For
 
 
 def loop(
@@ -273,5 +274,5 @@ def loop(
         context.emit(Loop(*parts))
     else:
         counter = head.unifier.values(head.phis[count.name])[0]
-        context.emit(For(*parts, counter, count.stop, count.step))
+        context.emit(count.kind(*parts, counter, count.stop, count.step))
     raise Unreachable

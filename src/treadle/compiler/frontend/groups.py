@@ -48,7 +48,7 @@ def coordinates(operands: tuple[Operand, ...]) -> AbstractValue:
     return numbers[0] if len(numbers) == 1 else Tuple(numbers)
 
 
-def _group(context: Context, whole: bool = False) -> Group:
+def group_of(context: Context, whole: bool = False) -> Group:
     """The kernel's group. `whole` says that its items depend on each other."""
     shape = context.job.geometry.group
     if shape is None and context.host:
@@ -68,28 +68,31 @@ def _group(context: Context, whole: bool = False) -> Group:
     return context.group
 
 
-handles(groups.group_index)(lambda context: coordinates(_group(context).numbers))
-handles(groups.group_size)(lambda context: coordinates(tuple(map(integer, _group(context).shape))))
+handles(groups.group_index)(lambda context: coordinates(group_of(context).numbers))
+handles(groups.group_size)(
+    lambda context: coordinates(tuple(map(integer, group_of(context).shape)))
+)
 handles(groups.subgroup_size)(lambda context: literal(groups.SUBGROUP_SIZE))
 
 
 @handles(groups.local_index)
 def _local_index(context: Context) -> AbstractValue:
-    group = _group(context)
+    group = group_of(context)
     pairs = zip(group.locals, group.shape, strict=True)
     return coordinates(tuple(local if size > 1 else integer(0) for local, size in pairs))
 
 
 @handles(primitives.linear_index)
 def _seat(context: Context) -> AbstractValue:
-    return Tuple((Scalar(context.linear_index, True), literal(math.prod(_group(context).shape))))
+    return Tuple((Scalar(context.linear_index, True), literal(math.prod(group_of(context).shape))))
 
 
 def allocate(context: Context, space: str, shape: tuple[int, ...], dtype: Type) -> Array:
     """A C-ordered array in "shared" or "private" memory."""
     copies = 1
     start: Operand = integer(0)
-    if space == "private" and context.job.target.description.interleaves_private_memory:
+    interleaves = context.job.target.description.interleaves_private_memory
+    if space == "private" and interleaves and not context.job.options.shares_loops:
         # Interleave the items, so that one element of each is one contiguous vector.
         copies = -(-math.prod(context.job.geometry.group or (1,)) // LANE_LIMIT) * LANE_LIMIT
         if dtype.size not in context.private_offsets:
@@ -125,7 +128,7 @@ def _allocate_for_user(
 
 @handles(groups.shared)
 def _shared(context: Context, shape: AbstractValue, dtype: AbstractValue) -> AbstractValue:
-    _group(context, whole=True)
+    group_of(context, whole=True)
     return _allocate_for_user(context, "shared", shape, dtype)
 
 
@@ -136,19 +139,19 @@ def _private(context: Context, shape: AbstractValue, dtype: AbstractValue) -> Ab
 
 @handles(groups.barrier)
 def _barrier(context: Context) -> AbstractValue:
-    _group(context, whole=True)
+    group_of(context, whole=True)
     context.emit(Effect((), "barrier", (), context.at))
     return NONE
 
 
 @handles(groups.subgroup_lane)
 def _lane(context: Context) -> AbstractValue:
-    _group(context)
+    group_of(context)
     return Scalar(context.let("and", context.linear_index, integer(groups.SUBGROUP_SIZE - 1)), True)
 
 
 def _exchange(context: Context, operation: str, *arguments: Operand) -> Operand:
-    _group(context, whole=True)
+    group_of(context, whole=True)
     result = Value(UINT32)
     context.emit(Effect((result,), operation, arguments, context.at))
     return result

@@ -41,6 +41,8 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import (
     Constant,
+    For,
+    ItemLoop,
     Label,
     Operand,
     integer,
@@ -123,7 +125,7 @@ class Iterator(AbstractValue):
 
 
 class ParallelRange(Compound):
-    """What `prange` gives. Only a `for` loop of host code tells it from a range."""
+    """What `prange` gives. Only host code, and a group that shares loops, tell it from a range."""
 
 
 def _as_made(aval: AbstractValue) -> AbstractValue:
@@ -413,8 +415,10 @@ def for_each(
                 generators.step_through(context, iterator, changes, done, body)
             case Compound("range"):
                 start, stop, step = _bounds(context, iterable)
+                is_shared = context.job.options.shares_loops and context.job.geometry.group
+                kind = ItemLoop if is_shared and isinstance(iterable, ParallelRange) else For
                 counted_loop(
-                    context, start, stop, step, changes, done, lambda i: body(Scalar(i, True))
+                    context, start, stop, step, changes, done, lambda i: body(Scalar(i, True)), kind
                 )
             case _:
                 _by_position(context, now, changes, done, body)
@@ -476,6 +480,7 @@ def counted_loop(
     changes: flow.Changes,
     done: Label,
     body: Callable[[Operand], None],
+    kind: type[For] = For,
 ) -> None:
     """Emit a `For`, and the test for an empty range that precedes it."""
     let, frame, at, site = context.let, context.frame, context.at, context.site
@@ -501,7 +506,7 @@ def counted_loop(
         flow.leave_if(context, finished, done)
         frame.variables[name] = Scalar(following, True)
 
-    flow.loop(context, changes, iteration, flow.Count(name, stop, step))
+    flow.loop(context, changes, iteration, flow.Count(name, stop, step, kind))
 
 
 def make_range(context: Context, *bounds: AbstractValue) -> Compound:

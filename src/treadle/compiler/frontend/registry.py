@@ -114,6 +114,8 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.derivatives.functions as module
 
             yield module
+        case "treadle.language.sparsity":
+            import treadle.compiler.frontend.sparsity as module
         case "treadle.language.switches":
             import treadle.compiler.frontend.switches.functions as module
 

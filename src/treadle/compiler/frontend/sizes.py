@@ -32,7 +32,8 @@ def stay_open(context: Context, shape: Sequence[Operand]) -> bool:
         if not isinstance(found, Constant) or (found is not size and found.value > SIZE_LIMIT):
             return True
         known.append(int(found.value))
-    if math.prod(known) > _MOST_FIXED or tuple(known) in context.open_arrays.in_memory:
+    is_huge = math.prod(known) > _MOST_FIXED and not context.job.options.shares_loops
+    if is_huge or tuple(known) in context.open_arrays.in_memory:
         return context.is_in_users_code
     return 0 in known
 

@@ -1,8 +1,16 @@
-"""Explicit methods of orders four and five."""
+"""Explicit methods of orders three to five."""
 
 from treadle.ode.tableaus import explicit
 
 # fmt: off
+# P. Bogacki and L. F. Shampine, "A 3(2) pair of Runge-Kutta formulas", Applied Mathematics
+# Letters 2 (1989). The dense output is Hermite's cubic.
+RK23 = explicit(
+    a=((1/2,), (0, 3/4), (2/9, 1/3, 4/9)),
+    error=(5/72, -1/12, -1/9, 1/8),
+    polynomials=((1, -4/3, 5/9), (0, 1, -2/3), (0, 4/3, -8/9), (0, -1, 1)),
+)
+
 # Kutta's method of 1901, with dense output of order 3.
 RK4 = explicit(
     a=((1/2,), (0, 1/2), (0, 0, 1), (1/6, 1/3, 1/3, 1/6)),

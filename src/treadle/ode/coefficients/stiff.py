@@ -2,9 +2,12 @@
 
 import math
 
-from treadle.ode.tableaus import from_classical, implicit, rodas
+from treadle.ode.tableaus import collocation, from_classical, implicit, rodas
 
 # fmt: off
+# Radau IIA: E. Hairer and G. Wanner, Solving Ordinary Differential Equations II (1996), IV.5.
+RADAU = collocation(((4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0))
+
 # L. F. Shampine and M. W. Reichelt, "The MATLAB ODE suite", SIAM Journal on Scientific
 # Computing 18 (1997).
 _D, _E = 1 / (2 + math.sqrt(2)), 6 + math.sqrt(2)

@@ -17,18 +17,17 @@ def step(
     if control.adapts:
         solve, is_rough = system.linearised(interval.start, y, rate, 1 / diagonal, control)
     stages: tuple[Any, ...] = (rate,)
-    state = y
+    state, rates = y, 0
     for row, c, nearest in zip(tableau.a, tableau.c, tableau.nearest, strict=True):
         known = advanced(y, interval.h, row, stages)
         # A fixed step may be far too long for extrapolation to give a good guess.
         guess = diagonal * stages[nearest] if control.adapts else state - known
-        rest = _newton(system, solve, control, interval, c, known, guess, 1 / diagonal)
-        state = known + rest
+        rest, count = _newton(system, solve, control, interval, c, known, guess, 1 / diagonal)
+        state, rates = known + rest, rates + count
         # Calling the right side here would multiply Newton's error by the stiffness.
         stages += (rest * (1 / diagonal),)
-    return Step(
-        state, stages[-1], weighted(interval.h, tableau.error, stages), stages, solve, is_rough
-    )
+    error, jacobians = weighted(interval.h, tableau.error, stages), 1 if control.adapts else rates
+    return Step(state, stages[-1], error, stages, solve, is_rough, (rates, jacobians, jacobians))
 
 
 def _rate(system: Any, interval: Interval, c: float, y: Any) -> Any:
@@ -55,13 +54,14 @@ def _newton(
     x: Any,
     shift: Any,
 ) -> Any:
-    """The root of `rate(t, known + x) = shift * x`, or NaN if it is not found.
+    """The root of `rate(t, known + x) = shift * x`, or NaN, and the iterations that it took.
 
     An adaptive step keeps its one Jacobian and gives up early, since it can be tried again.
     """
     size = previous = math.inf
+    count = 0
     for _ in range(10 if control.adapts else 50):
-        state = known + x
+        state, count = known + x, count + 1
         rate, linear = _rate(system, interval, c, state), solve
         if solve is None:
             linear, _ = system.linearised(interval.at(c), state, rate, shift, control)
@@ -72,7 +72,7 @@ def _newton(
             break
         if control.adapts:
             previous = size
-    return x if size <= 1 else x * math.nan
+    return x if size <= 1 else x * math.nan, count
 
 
 def dense(tableau: Implicit, system: Any, interval: Interval, y: Any, step: Step) -> Any:

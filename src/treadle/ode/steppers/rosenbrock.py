@@ -29,7 +29,8 @@ def step(
     state = advanced(y, 1, tableau.b, stages)
     last = system.rate(interval.end, state)
     # No step could leave a state whose rate is NaN.
-    return Step(state, last, weighted(1, tableau.error, stages) + 0 * last, stages, solve, is_rough)
+    error = weighted(1, tableau.error, stages) + 0 * last
+    return Step(state, last, error, stages, solve, is_rough, (len(tableau.c), 1, 1))
 
 
 def _stages(tableau: Rosenbrock, system: Any, interval: Interval, start: Any, solve: Any) -> Any:

@@ -36,6 +36,7 @@ class Step(NamedTuple):
     stages: Any
     damp: Any = None
     is_rough: Any = False  # whether the Jacobian was inexact, which the estimate assumes it is not
+    work: Any = (0, 0, 0)  # its evaluations of the right side, Jacobians and factorisations
 
 
 class Curve(NamedTuple):

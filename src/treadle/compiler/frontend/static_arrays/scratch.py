@@ -105,7 +105,7 @@ def _for_the_launch(
 def _layout(context: Context, size: int) -> tuple[Operand, Operand]:
     """Items interleave, so that one element of each is one contiguous access."""
     known = context.open_arrays
-    if context.job.target.device not in KINDS:
+    if context.job.target.device not in KINDS or context.job.options.shares_loops:
         return integer(0), integer(size)
     if size not in known.layouts:
         known.copies = known.copies or context.parameter(COPIES, INT64, (1, 1024))

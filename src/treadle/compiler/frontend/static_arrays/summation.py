@@ -5,15 +5,17 @@ error does not grow with the length, and it needs no wider type, which many GPUs
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import NONE, AbstractValue, Complex, Scalar, Tuple, literal
-from treadle.compiler.ir.nodes import Operand, integer
+from treadle.compiler.ir.nodes import Let, Loop, Operand, Region, Statement, integer
 from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.traversal import regions, with_regions
 from treadle.compiler.ir.types import INT64, UINT64
 from treadle.language.compensation import compensated
 
@@ -37,6 +39,8 @@ def accumulate(
     in_order = functools.partial(_in_order, context, symbol, sizes, item)
     if symbol != "+":
         return in_order()
+    if context.job.options.shares_loops:
+        return _in_any_order(context, in_order)
     count = functools.reduce(functools.partial(context.let, "mul"), sizes)
     # Within a loop, both forms may run for one item. Index-set splitting would keep only one of
     # them in the interior, but it leaves an unsigned comparison alone.
@@ -53,6 +57,24 @@ def accumulate(
         return vectors.repeat(context, sizes[:-1], add_row, Tuple((zero, zero))).children()[0]
 
     return flow.choose(context, short, in_order, by_rows)
+
+
+def _in_any_order(context: Context, in_order: Callable[[], AbstractValue]) -> AbstractValue:
+    """Each lane or thread that shares the loop then has a partial sum of its own."""
+
+    def freed(region: Region, sums: Collection[Operand] = ()) -> Region:
+        body: list[Statement] = []
+        for s in region.body:
+            if isinstance(s, Let) and s.operation == "add" and s.arguments[0] in sums:
+                s = replace(s, rounding="fast") if s.result.type.is_float else s
+            carried = s.carried if isinstance(s, Loop) else ()
+            body.append(with_regions(s, functools.partial(freed, sums=carried or sums)))
+        return Region(body, region.yields)
+
+    start, total = len(context.body), in_order()
+    if any(map(regions, context.body[start:])):
+        context.body[start:] = freed(Region(context.body[start:], ())).body
+    return total
 
 
 def _in_order(

@@ -47,7 +47,7 @@ from treadle.compiler.ir.promotion import Kind, is_logical
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64
 
 REGISTER_LIMIT = 16
-SIZE_LIMIT = 1 << 16
+SIZE_LIMIT, _SHARED_SIZE_LIMIT = 1 << 16, 1 << 26
 _RANK_LIMIT = 8
 _CARRIED = "<carried>"
 _LOGICAL: dict[Any, str] = {
@@ -199,10 +199,11 @@ def repeat_by_loops(
 
 
 def require_shape(context: Context, shape: tuple[int, ...]) -> None:
-    if min(shape, default=0) < 1 or math.prod(shape) > SIZE_LIMIT or len(shape) > _RANK_LIMIT:
+    limit = _SHARED_SIZE_LIMIT if context.job.options.shares_loops else SIZE_LIMIT
+    if min(shape, default=0) < 1 or math.prod(shape) > limit or len(shape) > _RANK_LIMIT:
         context.fail(
             f"a vector cannot have the shape {shape}",
-            f"It holds 1 to {SIZE_LIMIT:,} elements, along at most {_RANK_LIMIT} axes.",
+            f"It holds 1 to {limit:,} elements, along at most {_RANK_LIMIT} axes.",
         )
 
 
@@ -244,7 +245,8 @@ def make(
         found = compute(())
         return scratch.as_element(context, found) if isinstance(found, Number) else found
     shape = known_sizes(context, sizes)
-    if math.prod(shape) <= REGISTER_LIMIT or operands is None or not context.is_in_users_code:
+    fuses = context.is_in_users_code or context.job.options.shares_loops
+    if math.prod(shape) <= REGISTER_LIMIT or operands is None or not fuses:
         return build(context, shape, compute)
     return scratch.computed_vector(context, shape, compute, operands, in_step)
 

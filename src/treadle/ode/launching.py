@@ -1,0 +1,61 @@
+"""Decides whether a trajectory is one lane's or thread's work, or is shared by many of them."""
+
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+
+from treadle.driver.kernel import Kernel, options_from
+from treadle.ode import methods
+from treadle.ode.model import Model
+from treadle.tensor.fusing import with_fma
+
+MOST_STATES = 1 << 16
+# The most states with a dense Jacobian, and the most that are dense whatever their pattern is.
+MOST_DENSE, ALWAYS_DENSE = 4096, 32
+# Beyond so many states, or bytes of private memory, trajectories do not run side by side.
+_MANY_STATES, _MUCH_MEMORY = 100, 200_000
+# How many vectors and dense matrices a trajectory needs at once, at the most.
+_VECTORS, _MATRICES = 60, 6
+# Trajectories end at different times, and a small group gives its place to the next one sooner.
+_GPU_GROUP = 64
+
+
+@functools.cache
+def sharing_loops(function: Any, fma: bool | None = None) -> Kernel[...]:
+    """A kernel with the option `shares_loops`."""
+    options = options_from(True, False, fma, None, None)._replace(shares_loops=True)
+    return Kernel(inspect.unwrap(function), options)
+
+
+def over(kernel: Kernel[...], count: int, threads: int) -> Any:
+    """The launch of such a kernel for `count` items, each with a group of `threads` if any."""
+    return kernel.over(count * threads, threads) if threads else kernel.over(count)
+
+
+def _is_large(model: Model) -> bool:
+    size = model.size
+    numbers = _VECTORS * size * (1 + model.by_p + model.by_y0)
+    if methods.named(model.stepping.method).is_stiff and model.sparsity is None:
+        numbers += _MATRICES * size * size
+    return bool(size > _MANY_STATES or numbers * np.dtype(model.real).itemsize > _MUCH_MEMORY)
+
+
+def group_size(model: Model, is_gpu: bool) -> int:
+    """The threads that would share a trajectory: a warp, unless there is work for several."""
+    return 0 if not is_gpu else 32 if model.size < 1024 else 128
+
+
+def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> Any:
+    """The launch of a kernel whose items are the trajectories of a problem.
+
+    `model` is the problem's `with_sparsity`.
+    """
+    is_alone = not problem.swept and model.noise is None
+    if model.size <= ALWAYS_DENSE:
+        is_alone &= not is_gpu
+    if is_alone or (model.size + model.by_p > 8 and _is_large(model)):
+        shared = sharing_loops(kernel, problem.fma)
+        return over(shared, problem.trajectories, group_size(model, is_gpu))
+    return with_fma(kernel, problem.fma).over(problem.trajectories, _GPU_GROUP if is_gpu else None)

@@ -1,0 +1,138 @@
+"""Systems of hundreds and thousands of states, against SciPy and known solutions."""
+
+import numpy as np
+import pytest
+from scipy.integrate import odeint, solve_ivp
+from scipy.linalg import expm
+
+from treadle import ode
+from treadle.ode import launching, sparsity
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def grouped(monkeypatch):
+    """A CPU runs what a GPU would: a group of threads for each trajectory."""
+    for module in (launching, sparsity):
+        monkeypatch.setattr(module, "group_size", lambda model, is_gpu: 32)
+
+
+def brusselator(t, y, a):
+    n = len(y) // 2
+    u, v = y[:n], y[n:]
+    padded_u, padded_v = np.concatenate(([1.0], u, [1.0])), np.concatenate(([3.0], v, [3.0]))
+    c = a * (n + 1) ** 2
+    du = 1 + u * u * v - 4 * u + c * (padded_u[2:] - 2 * u + padded_u[:-2])
+    dv = 3 * u - u * u * v + c * (padded_v[2:] - 2 * v + padded_v[:-2])
+    return np.concatenate((du, dv))
+
+
+def start(size):
+    x = np.arange(1, size // 2 + 1) / (size // 2 + 1)
+    return np.r_[1 + np.sin(2 * np.pi * x), 3 + 0 * x]
+
+
+def reference(size, a, times):
+    """With the two fields interleaved, the Jacobian is a band."""
+    order = np.arange(size).reshape(2, -1).T.ravel()
+    back = np.argsort(order)
+
+    def rates(y, t):
+        return brusselator(t, y[back], a)[order]
+
+    options = {"ml": 2, "mu": 2, "rtol": 1e-11, "atol": 1e-11, "mxstep": 10**5}
+    return odeint(rates, start(size)[order], [0, *times], **options)[1:, back]
+
+
+def check_brusselators(method, device, size=120):
+    rates, times = np.array([0.02, 0.03]), [0.37, 4, 10]
+    options = {"method": method, "rtol": 1e-8, "atol": 1e-8, "t_eval": times, "device": device}
+    sol = ode.solve(brusselator, (0, 10), start(size), rates, **options)
+    np.testing.assert_allclose(sol.y, [reference(size, a, times) for a in rates], atol=5e-6)
+    assert method == "DOP853" or sol.steps.max() < 1000
+
+
+SLOWER = ("Radau", "LSODA", "rodas5p", "kvaerno5", "DOP853")
+
+
+@pytest.mark.parametrize("method", ["BDF", *(pytest.param(m, marks=slow) for m in SLOWER)])
+def test_a_brusselator(place, method):
+    check_brusselators(method, place)
+
+
+@pytest.mark.parametrize("method", ["BDF", *(pytest.param(m, marks=slow) for m in SLOWER)])
+def test_a_group_shares_each_trajectory(grouped, device, method):
+    check_brusselators(method, device)
+
+
+def heat(t, y, p):
+    u = y.reshape(100, 100)
+    around = np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1)
+    return (1e4 * (around - 4 * u)).ravel()
+
+
+@slow
+def test_ten_thousand_states_on_a_grid(place):
+    x = np.arange(100) * 2 * np.pi / 100
+    smooth, rough = np.outer(np.sin(x), np.cos(2 * x)), np.outer(np.cos(40 * x), np.cos(30 * x))
+    rate = 2e4 * (2 - np.cos(x[1]) - np.cos(x[2]))
+    y0 = (1 + smooth + rough).ravel()
+    sol = ode.solve(heat, (0, 0.01), y0, method="BDF", rtol=1e-6, atol=1e-8, device=place)
+    np.testing.assert_allclose(sol.y, 1 + smooth.ravel() * np.exp(-0.01 * rate), atol=1e-5)
+
+
+def linear(t, y, p, matrix):
+    return matrix @ y
+
+
+@pytest.mark.parametrize("size", [40, pytest.param(150, marks=slow)])
+def test_a_dense_jacobian(place, size):
+    rng = np.random.default_rng(0)
+    basis = np.linalg.qr(rng.normal(size=(size, size)))[0]
+    matrix, y0 = -basis * np.geomspace(0.1, 1e6, size) @ basis.T, rng.random(size)
+    sol = ode.solve(linear, (0, 2), y0, args=(matrix,), method="Radau", rtol=1e-8, device=place)
+    np.testing.assert_allclose(sol.y, expm(2 * matrix) @ y0, atol=1e-8)
+
+
+def test_a_step_whose_factors_need_pivoting_is_not_taken(place):
+    """At the first step's length each block's first pivot all but vanishes, in either order."""
+    h, gamma = 0.5, 0.25
+    own = (1 - 1e-14) / (h * gamma)
+    matrix, y0 = np.kron(np.eye(20), [[own, -30], [30, own]]), np.ones(40)
+    options = {"args": (matrix,), "method": "rodas4", "dt": h, "device": place}
+    with pytest.warns(ode.FailureWarning):
+        assert ode.solve(linear, (0, h), y0, **options).status == ode.Status.NOT_FINITE
+
+
+def tanks(t, y, inflow):
+    flows = np.sqrt(y)
+    return np.concatenate(([inflow], flows[:-1])) - flows
+
+
+@slow
+@pytest.mark.parametrize("method", ["BDF", "rodas4"])
+def test_a_chain_of_empty_tanks(place, method):
+    sol = ode.solve(tanks, (0, 20), np.zeros(60), 1.0, method=method, device=place)
+    options = {"method": "DOP853", "rtol": 1e-9, "atol": 1e-11}
+    expected = solve_ivp(lambda t, y: tanks(t, abs(y), 1.0), (0, 20), np.zeros(60), **options)
+    np.testing.assert_allclose(sol.y, expected.y[:, -1], atol=2e-5)
+
+
+@slow
+@pytest.mark.parametrize("method", ["BDF", "Radau", "rodas5p"])
+def test_sensitivities_and_events(place, method):
+    event = ode.Event(lambda t, y, a: y[20] - 1, direction=-1)
+    options = {"method": method, "rtol": 1e-8, "atol": 1e-8, "events": event, "device": place}
+    sol = ode.solve(brusselator, (0, 3), start(120), 0.02, sensitivity="p", **options)
+    high, low = (reference(120, 0.02 + change, [3])[0] for change in (1e-5, -1e-5))
+    np.testing.assert_allclose(sol.dy_dp, (high - low) / 2e-5, atol=1e-3)
+    assert sol.events[0].count == 1
+    assert reference(120, 0.02, sol.events[0].t[:1])[0, 20] == pytest.approx(1, abs=1e-6)
+
+
+def test_what_is_too_large_is_refused():
+    with pytest.raises(ValueError, match="dense Jacobian of at most 4,096 states"):
+        ode.solve(lambda t, y, p: y.mean() - y, (0, 1), np.ones(5000), method="BDF")
+    with pytest.raises(ValueError, match="at most 65,536 states"):
+        ode.solve(lambda t, y, p: -y, (0, 1), np.ones(70_000))

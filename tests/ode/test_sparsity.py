@@ -1,0 +1,154 @@
+"""The pattern found from the compiled right side, against differences taken in NumPy."""
+
+import numpy as np
+import pytest
+
+import treadle as tr
+from treadle import ode
+from treadle.ode import patterns, sparsity
+
+SIZE = 64
+RNG = np.random.default_rng(0)
+MATRIX = np.eye(SIZE, k=3) - 2 * np.eye(SIZE) + np.eye(SIZE, k=-7)
+TAILS, HEADS = RNG.integers(SIZE, size=(2, 40))
+
+
+def loop(t, y, p):
+    dy = np.empty_like(y)
+    for i in range(len(y)):
+        left = y[i - 1] if i > 0 else 1.0
+        dy[i] = left - 2 * y[i] + (y[i + 1] if i + 1 < len(y) else 0.0)
+    return dy
+
+
+def slices(t, y, p):
+    u, v = y[:32], y[32:]
+    return np.concatenate([np.roll(u, 1) - u * v, np.sin(u) - np.roll(v, -2)])
+
+
+def grid(t, y, p):
+    u = y.reshape(8, 8)
+    du = -u
+    du[1:-1, 1:-1] += u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+    return du.ravel()
+
+
+def products(t, y, p, matrix):
+    """The zeros of a matrix stay zeros when it is scaled by what is unknown."""
+    return (t * p * matrix) @ np.tanh(y) + matrix.T @ y
+
+
+def network(t, y, p, tails, heads):
+    dy = -y
+    flows = y[tails] - y[heads]
+    np.add.at(dy, heads, flows)
+    return dy
+
+
+def upwind(t, y, p):
+    dy = np.zeros_like(y)
+    for i in range(2, len(y) - 2):
+        if y[i] > 0.5:
+            dy[i] = y[i - 1]
+            continue
+        if p > 0.5:
+            dy[i] = max(y[i + 1], y[i + 2])
+    return dy
+
+
+def regimes(t, y, p):
+    if t < 0.5:
+        order = np.arange(len(y))[::-1].copy()
+        return y[order]
+    return np.where(y.max() > 0.99, np.roll(y, 5), np.floor(np.roll(y, 9)))
+
+
+def iterations(t, y, p):
+    dy = np.zeros_like(y)
+    for i in range(3, len(y)):
+        a, b, c, turns = y[i - 1], y[i - 2], y[i - 3], 0.0
+        while turns < 3 * p - 1:
+            a, b, turns = b, c, turns + 1
+        dy[i] = a
+    return dy
+
+
+def chosen(t, y, p):
+    dy = -y
+    dy[0] = y[int(p * len(y))]
+    return dy
+
+
+def any_of_them(t, y, p, which, matrix, tails, heads):
+    """One kernel serves all."""
+    if which == 0:
+        return products(t, y, p, matrix)
+    if which == 1:
+        return network(t, y, p, tails, heads)
+    for n, f in enumerate((loop, slices, grid, upwind, regimes, iterations), 2):
+        if which == n:
+            return f(t, y, p)
+    return chosen(t, y, p)
+
+
+def sampled(args):
+    found = np.eye(SIZE, dtype=bool)
+    for n in range(SIZE):
+        t, y, p = RNG.random(), RNG.random(SIZE), (n + 0.5) / SIZE
+        rates = [any_of_them(t, y + 1e-9 * unit, p, *args) for unit in np.eye(SIZE)]
+        found |= (rates != any_of_them(t, y.copy(), p, *args)).T
+    return found
+
+
+class FoundError(Exception):
+    pass
+
+
+def pattern_of(monkeypatch, device, f, args):
+    def stop(model, *others):
+        raise FoundError(tr.to(analyse(model, *others), "cpu"))
+
+    analyse = sparsity._sparsity
+    with monkeypatch.context() as patch, pytest.raises(FoundError) as caught:
+        patch.setattr(sparsity, "_sparsity", stop)
+        ode.solve(f, (0, 1), np.ones(SIZE), np.zeros(2), args, method="BDF", device=device)
+    found, matrix = caught.value.args[0], np.zeros((SIZE, SIZE), bool)
+    matrix[found.rows, found.columns] = True
+    return matrix
+
+
+def test_the_pattern_has_every_slope_and_no_other(monkeypatch, place):
+    for which in range(9):
+        args = which, MATRIX, TAILS, HEADS
+        found = pattern_of(monkeypatch, place, any_of_them, args)
+        np.testing.assert_array_equal(found, sampled(args), err_msg=f"case {which}")
+
+
+def test_a_matrix_that_changes_in_place(monkeypatch, device):
+    matrix = MATRIX.copy()
+    for _ in range(2):
+        found = pattern_of(monkeypatch, device, lambda t, y, p, a: a @ y, (matrix,))
+        np.testing.assert_array_equal(found, matrix != 0)
+        matrix[40, 2] = 1
+
+
+def grid_keys(side):
+    cells = np.arange(side * side).reshape(side, side)
+    pairs = [(cells[1:], cells[:-1]), (cells[:, 1:], cells[:, :-1])]
+    return np.concatenate([(a * cells.size + b).ravel() for p in pairs for a, b in (p, p[::-1])])
+
+
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_colours_and_fill_of_a_grid(is_grouped):
+    found = patterns.analysed(grid_keys(40), 1600, is_grouped, 10**6)
+    pairs = found.rows.astype(int) * 100 + found.colours[found.columns]
+    assert len(np.unique(pairs)) == len(pairs) and found.colours.max() < 8
+    # In the order given, the band would fill to 40 entries a column.
+    assert len(found.elimination.later) < 1600 * 18
+    assert patterns.analysed(grid_keys(40), 1600, is_grouped, 10**4) is None
+
+
+def test_a_band_has_no_fill_or_else_few_levels():
+    keys = np.r_[np.arange(999) * 1001 + 1, np.arange(999) * 1001 + 1000]
+    assert len(patterns.analysed(keys, 1000, False, 10**6).elimination.later) == 999
+    assert len(patterns.analysed(keys, 1000, True, 10**6).elimination.levels) < 15
