@@ -52,7 +52,7 @@ def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> A
 
     `model` is the problem's `with_sparsity`.
     """
-    is_alone = not problem.swept and model.noise is None
+    is_alone = problem.is_single and model.noise is None
     if model.size <= ALWAYS_DENSE:
         is_alone &= not is_gpu
     if is_alone or (model.size + model.by_p > 8 and _is_large(model)):
