@@ -47,6 +47,10 @@ class RaceError(CompileError, RuntimeError):
     """Two items are seen to race: before a launch, or as the interpreter runs them."""
 
 
+class FollowedError(CompileError):
+    """A call has an array that PyTorch or JAX is following. Its entry takes another way."""
+
+
 class DeviceError(RuntimeError):
     """A device, its driver or a compiler component is missing or has failed."""
 

@@ -20,7 +20,13 @@ ARRAY_OPERATORS, ARRAY_REDUCTIONS, ARRAY_ASSIGNMENT = Hook(), Hook(), Hook()
 ARRAY_LIBRARIES = Hook()
 # The types of the results of formulas and operations.
 RESULT_FORMS = Hook()
+# Formulas and operations as code that the compiler can differentiate.
+COMPILED_FORMULAS, COMPILED_OPERATIONS = Hook(), Hook()
 # Views of other libraries' arrays.
 FOREIGN_ARRAYS = Hook()
 # What kernels see in place of SciPy's interpolators.
 SCIPY_INTERPOLATORS, SCIPY_SPLINES = Hook(), Hook()
+# Where a call goes whose arrays PyTorch or JAX is following.
+FRAMEWORKS = Hook()
+# Loading it tells `torch.compile` of every entry.
+DYNAMO = Hook()

@@ -7,7 +7,11 @@ from treadle.hooks import (
     ARRAY_LIBRARIES,
     ARRAY_OPERATORS,
     ARRAY_REDUCTIONS,
+    COMPILED_FORMULAS,
+    COMPILED_OPERATIONS,
+    DYNAMO,
     FOREIGN_ARRAYS,
+    FRAMEWORKS,
     RESULT_FORMS,
     SCIPY_INTERPOLATORS,
     SCIPY_SPLINES,
@@ -49,6 +53,20 @@ def _result_forms() -> ModuleType:
     return result_forms
 
 
+@COMPILED_FORMULAS.provide
+def _compiled_formulas() -> ModuleType:
+    from treadle.tensor.notation import compiled
+
+    return compiled
+
+
+@COMPILED_OPERATIONS.provide
+def _compiled_operations() -> ModuleType:
+    from treadle.tensor.operations import compiled
+
+    return compiled
+
+
 @FOREIGN_ARRAYS.provide
 def _foreign_arrays() -> ModuleType:
     from treadle.runtime import foreign
@@ -68,3 +86,32 @@ def _scipy_splines() -> ModuleType:
     from treadle.interp import scipy_splines
 
     return scipy_splines
+
+
+@FRAMEWORKS.provide
+def _frameworks() -> ModuleType:
+    from treadle.frameworks import joining
+
+    return joining
+
+
+@DYNAMO.provide
+def _dynamo() -> None:
+    from treadle.frameworks.registration import register
+    from treadle.interp.interpolator import Interpolator
+    from treadle.ode.solvers import solve, solve_sde
+    from treadle.tensor.notation.formula import Formula, compute, formula
+    from treadle.tensor.operations import copying, elementwise, reduce, scan
+
+    calls = (
+        reduce.reduce,
+        scan.scan,
+        copying.copy_to,
+        elementwise.apply,
+        compute,
+        solve,
+        solve_sde,
+    )
+    names = ("__init__", "__call__", "gradient", "hessian")
+    methods = (Formula.__call__, *(getattr(Interpolator, name) for name in names))
+    register(calls, (formula, elementwise.elementwise), methods, elementwise.elementwise)

@@ -111,10 +111,6 @@ def test_autograd_reaches_the_values_and_the_coordinates(device):
     assert values.grad.tolist() == [0.75, 0.75, 0.5] and x.grad.tolist() == [2, 6]
     with torch.no_grad():
         assert own(x).tolist() == [0.5, 5]
-    with pytest.raises(ValueError, match="detach"):
-        Interpolator(values, kind="pchip")
-    with pytest.raises(ValueError, match="axis 0: there are no gradients for knots"):
-        Interpolator(np.ones(3), values)
     values.data = values.data[:1]
     with pytest.raises(ValueError, match="changed its shape"), torch.no_grad():
         own(0.0)

@@ -183,7 +183,7 @@ def test_a_tensor_is_changed_in_place_and_never_cut_from_its_graph(device):
         before = x._version
         assert halve(x) is x and x._version > before
     assert x.tolist() == [0.125] * 4
-    with pytest.raises(tr.CompileError, match="detach"):
+    with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
         halve(x.requires_grad_())
 
 

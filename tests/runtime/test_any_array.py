@@ -180,16 +180,10 @@ def test_a_field_that_is_never_read_cannot_break_moving(make, run):
     assert out.tolist() == [2, 2, 2]
 
 
-def test_a_call_inside_jax_jit_says_so():
+def test_a_launch_inside_jax_jit_says_why_it_cannot_run():
     jax = pytest.importorskip("jax")
-    for call in (
-        lambda x: ADD_ONE(np.zeros(3), x),
-        tr.elementwise(abs),
-        lambda x: tr.compute("s = x[i]", x=x),
-        tr.interp.Interpolator(np.arange(3.0)),
-        lambda x: tr.ode.solve(lambda t, y, p: (p,), (0, 1), [0.0], x),
-        lambda x: tr.to(x, "cpu"),
-    ):
-        for transform in (jax.jit, jax.grad):
-            with pytest.raises(TypeError, match=r"(?s)JAX tracer.*`jax\.jit`"):
-                transform(call)(jax.numpy.ones(3))
+    for transform in (jax.jit, jax.grad):
+        with pytest.raises(TypeError, match=r"is stored to by a call that PyTorch or JAX"):
+            transform(lambda x: ADD_ONE(np.zeros(3), x))(jax.numpy.ones(3))
+        with pytest.raises(ValueError, match=r"read-only.*`tr.jit` function"):
+            transform(lambda x: ADD_ONE(x + 1, x))(jax.numpy.ones(3))

@@ -11,7 +11,6 @@ import pytest
 import treadle as tr
 
 torch = pytest.importorskip("torch")
-forward_ad = torch.autograd.forward_ad
 
 
 def triple(y, x):
@@ -50,20 +49,20 @@ def interpolated(x):
     return tr.interp.Interpolator(torch.arange(4.0, device=x.device).double() * 5)(x)
 
 
-# What each call gives for [1, 1, 1], and how it names the tensor.
+# What each call gives for [1, 1, 1].
 CALLS = {
-    "kernel": (through(TRIPLE), 3, "`x`"),
-    "elementwise": (tr.elementwise(lambda mass: 2 * mass), 2, "`mass`"),
-    "closure": (captured, 1, "`x`"),
-    "reduce": (lambda x: tr.reduce(np.add, x), 3, "`x`"),
-    "scan": (lambda x: tr.scan(np.multiply, x), 1, "`x`"),
-    "copy": (copied, 1, "source"),
-    "coordinates": (interpolated, 5, "coordinate"),
-    "table": (lambda x: tr.interp.Interpolator(x)(0.5), 1, "values"),
-    "parameters": (lambda x: solved(p=x), 1, r"\bp\b"),
-    "state": (lambda x: solved(y0=x[:, None]), 2, "y0"),
+    "kernel": (through(TRIPLE), 3),
+    "elementwise": (tr.elementwise(lambda mass: 2 * mass), 2),
+    "closure": (captured, 1),
+    "reduce": (lambda x: tr.reduce(np.add, x), 3),
+    "scan": (lambda x: tr.scan(np.multiply, x), 1),
+    "copy": (copied, 1),
+    "coordinates": (interpolated, 5),
+    "table": (lambda x: tr.interp.Interpolator(x)(0.5), 1),
+    "parameters": (lambda x: solved(p=x), 1),
+    "state": (lambda x: solved(y0=x[:, None]), 2),
 }
-each_call = pytest.mark.parametrize("call, value, name", CALLS.values(), ids=CALLS)
+each_call = pytest.mark.parametrize("call, value", CALLS.values(), ids=CALLS)
 
 
 def ones(device, **options):
@@ -75,28 +74,18 @@ def is_all(found, value):
 
 
 @each_call
-def test_a_tensor_that_requires_gradients_is_refused_while_they_are_recorded(
-    device, call, value, name
+def test_a_tensor_that_requires_gradients_joins_the_graph_only_while_they_are_recorded(
+    device, call, value
 ):
     x = ones(device, requires_grad=True)
     for _ in range(4):  # Stubs are made for both of these.
         assert is_all(call(x.detach()), value)
         with torch.no_grad():
             assert is_all(call(x), value)
-    with pytest.raises(TypeError, match=rf"(?s)(?=.*{name}).*requires gradients.*\.detach\(\)"):
-        call(x)
+    found = call(x)
+    assert found.requires_grad and is_all(found.detach(), value)
     with torch.inference_mode():
         assert is_all(call(x), value)
-
-
-@each_call
-def test_a_tangent_is_refused(device, call, value, name):
-    for _ in range(4):
-        call(ones(device))
-    with forward_ad.dual_level():
-        assert is_all(call(ones(device)), value)
-        with pytest.raises(TypeError, match=r"(?s)tangent.*\.detach\(\)"):
-            call(forward_ad.make_dual(ones(device), ones(device)))
 
 
 def jit_trace(call, x):
@@ -114,24 +103,14 @@ def export(call, x):
     return torch.export.export(module(), (x,))
 
 
-TRANSFORMS = [
-    *(jit_trace, make_fx, export),
-    lambda call, x: torch.func.grad(lambda x: call(x).sum())(x),
-    lambda call, x: torch.func.jvp(call, (x,), (x,)),
-    lambda call, x: torch.func.vmap(call)(x[None]),
-]
-
-
-@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("trace", [jit_trace, make_fx, lambda *given: export(*given).module()])
 @pytest.mark.parametrize(
     "call", [through(TRIPLE), lambda x: CUBE(x=x), lambda x: tr.reduce(np.add, x)]
 )
-def test_traces_and_transforms_are_refused(device, transform, call):
-
+def test_a_trace_replays_the_call(device, trace, call):
     for _ in range(4):
         call(ones(device))
-    with pytest.raises(TypeError, match=r"(?s)(trace|torch\.func).*\.detach\(\)"):
-        transform(call, ones(device))
+    assert torch.equal(trace(call, ones(device))(2 * ones(device)), call(2 * ones(device)))
 
 
 class Triple(torch.autograd.Function):
@@ -173,34 +152,27 @@ def test_a_mode_that_only_watches_is_no_trace(device):
         assert through(TRIPLE)(ones(device)).tolist() == [3] * 3
 
 
-def test_a_formula_has_first_derivatives_and_refuses_others(device):
+def test_what_has_no_derivative_refuses_a_tensor_that_requires_gradients(device):
     x = ones(device, requires_grad=True)
-    (slope,) = torch.autograd.grad(CUBE(x=x).sum(), x, create_graph=True)
-    assert slope.tolist() == [3] * 3
-    with pytest.raises(RuntimeError, match=r"first derivatives only.*`x`.*\.detach\(\)"):
-        (slope.sum() + x.sum()).backward()
-    with pytest.raises(RuntimeError, match="first derivatives only"):
-        torch.autograd.functional.jvp(lambda x: CUBE(x=x), x, x)
-    with forward_ad.dual_level():
-        for primal in (x, x.detach()):
-            with pytest.raises(TypeError, match="`x` is a tensor with a forward-mode tangent"):
-                CUBE(x=forward_ad.make_dual(primal, ones(device)))
-    with pytest.raises(TypeError, match="`x` is a tensor that requires gradients"):
+    with pytest.raises(TypeError, match=r"(?s)`x` is a tensor that requires gradients.*detach"):
         CUBE.vjp(ones(device), x=x)
+    with pytest.raises(TypeError, match="`y` is stored to .* must be a tensor"):
+        TRIPLE(tr.zeros(3, device=device), x)
 
 
 WEIGHTS = None
 
 
-def weighted(value):
-    return WEIGHTS[0] * value
+class Weighted:
+    def __call__(self, value):
+        return WEIGHTS[0] * value
 
 
-def test_a_formula_notices_a_tensor_that_its_function_reaches_through_a_global(device, monkeypatch):
+def test_a_tensor_in_the_globals_of_a_method_is_refused(device, monkeypatch):
     monkeypatch.setitem(globals(), "WEIGHTS", ones(device, requires_grad=True))
     for x in (ones(device), ones(device, requires_grad=True)):
         with pytest.raises(TypeError, match=r"(?s)requires gradients.*\.detach\(\)"):
-            tr.compute("y[i] = f(x[i])", f=weighted, x=x)
+            tr.compute("y[i] = f(x[i])", f=Weighted(), x=x)
 
 
 def test_a_parameter_that_is_never_read_does_no_harm(device):

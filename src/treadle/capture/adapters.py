@@ -67,12 +67,19 @@ def conversion_for(value: Any) -> Callable[[Any], Any] | None:
 
     For a class whose own methods a kernel would ignore, it gives `Unusable`.
     """
-    cls = type(value)
-    for base in cls.__mro__ if _CONVERSIONS else ():
-        if base in _CONVERSIONS:
-            convert = _CONVERSIONS[base]
-            return lambda instance: _viewed(convert(instance))
+    if _CONVERSIONS and (convert := _registered(type(value))):
+        return lambda instance: _viewed(convert(instance))
     return _viewer(value)
+
+
+def _registered(cls: type) -> Callable[[Any], Any] | None:
+    return next((_CONVERSIONS[base] for base in cls.__mro__ if base in _CONVERSIONS), None)
+
+
+def converted(value: Any) -> Any:
+    """The value after a registered conversion alone, so that another library's array stays one."""
+    convert = _registered(type(value)) if _CONVERSIONS else None
+    return value if convert is None else convert(value)
 
 
 def _viewer(value: Any) -> Callable[[Any], Any] | None:

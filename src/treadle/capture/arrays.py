@@ -54,14 +54,19 @@ ARRAYS = (np.ndarray, DeviceArray)
 
 
 class Tracked(Unusable):
-    """A tensor whose derivatives are being recorded, in `backward` mode alone or not.
+    """An array that PyTorch or JAX is differentiating or tracing. See `frameworks/`.
 
-    Only code that tells autograd what it does, or that reads no elements, may use `view`.
+    Only code that reads no elements may use `view`, which in a trace has none of its own.
     """
 
-    def __init__(self, what: str, remedy: str, view: AnyArray, backward: bool) -> None:
+    def __init__(self, what: str, remedy: str, view: AnyArray) -> None:
         super().__init__(what, remedy)
-        self.view, self.backward = view, backward
+        self.view = view
+
+
+def stand_in(shape: Iterable[int], dtype: Any) -> np.ndarray[Any, Any]:
+    """An array of zeros that takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), tuple(shape))
 
 
 def untracked(value: Any) -> Any:

@@ -60,7 +60,7 @@ def compile_job(
     assumes nothing of its launches but that their arrays keep apart. `host` is for a function.
     """
     times = [time.perf_counter()]
-    lowered, recorder = _lower(job, backend, roots, names, set(changing), occasion is not None)
+    lowered, recorder = lower_job(job, backend, roots, names, set(changing), occasion is not None)
     times.append(time.perf_counter())
     reads = recorder.reads
     for position, read in enumerate(reads if placeholders else ()):
@@ -185,7 +185,7 @@ def _is_users(function: Any) -> bool:
     return not (is_library(function) or generated_digest(function))
 
 
-def _lower(
+def lower_job(
     job: Job,
     backend: Backend,
     roots: Sequence[Any],
@@ -199,7 +199,7 @@ def _lower(
         from treadle.compiler.frontend.host.specialising import with_what_is_needed
 
         def attempt(job: Job, unrolls: bool) -> tuple[Lowered, Recorder]:
-            return _lower(job, backend, roots, names, {*changing}, assuming, unrolls)
+            return lower_job(job, backend, roots, names, {*changing}, assuming, unrolls)
 
         return with_what_is_needed(attempt, job, roots[1:])
     while True:

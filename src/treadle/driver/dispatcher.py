@@ -1,5 +1,6 @@
 """The slow path of a launch: all that happens, in Python, when the inline cache misses."""
 
+import functools
 import math
 import os
 import struct
@@ -8,13 +9,21 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import ARRAYS, NARROW_LIMIT, Unusable
-from treadle.capture.fingerprints import needs_converting
+from treadle.capture.arrays import ARRAYS, NARROW_LIMIT, Tracked, Unusable
+from treadle.capture.fingerprints import is_versioned, needs_converting
+from treadle.capture.generated import generated_digest
 from treadle.compiler.job import STARTS, STEPS, Geometry, Interface, Options
-from treadle.driver import placement
+from treadle.driver import following, placement
 from treadle.driver.binding import Signature
 from treadle.driver.specialise import Request, Specialisations
-from treadle.errors import CompileError, needs_range, needs_whole_groups, reduces_number
+from treadle.errors import (
+    CompileError,
+    FollowedError,
+    needs_range,
+    needs_whole_groups,
+    reduces_number,
+)
+from treadle.hooks import FRAMEWORKS
 from treadle.interrupts import interruptible
 from treadle.runtime.devices import host
 from treadle.runtime.native import toolchain
@@ -142,13 +151,35 @@ class Dispatcher:
 
     def launch(self, over: Range, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True  # from IPython and pytest
-        self.run(over, self.bind(over, args, kwargs))
+        arguments = self.bind(over, args, kwargs)
+        try:
+            return self.run(over, arguments, may_join=self._may_join)
+        except FollowedError:
+            if not self._may_join:
+                raise
+        if not FRAMEWORKS.load().launch(self, over, args, kwargs):
+            self.run(over, arguments)
+        return None
+
+    @functools.cached_property
+    def _may_join(self) -> bool:
+        """A library hands over its whole call, and not each of its kernels."""
+        is_own = is_versioned(self.function.__module__) or generated_digest(self.function)
+        return self.options.is_function or not is_own
+
+    def with_function(self, function: types.FunctionType) -> "Dispatcher":
+        """For a function with the same code. They share all that has been compiled."""
+        if function is self.function:
+            return self
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), function=function)
+        return other
 
     def bind(self, over: Range, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """One argument for each parameter, and then those of the range."""
         return self.signature.bind(self.function, args, kwargs) + over.ranges
 
-    def run(self, over: Range, arguments: tuple[Any, ...]) -> None:
+    def run(self, over: Range, arguments: tuple[Any, ...], may_join: bool = False) -> None:
         """Launch with one argument for each parameter."""
         __tracebackhide__ = True
         inline_cache, function = over.inline_cache, self.function
@@ -157,7 +188,7 @@ class Dispatcher:
                 if self.signature.is_plain:
                     inline_cache.first = stub
                 return
-        self._run_in_python(over, self._call(over, arguments))
+        self._run_in_python(over, self._call(over, arguments, may_join))
 
     def _run_in_python(self, over: Range, call: _Call) -> None:
         __tracebackhide__ = True
@@ -216,6 +247,8 @@ class Dispatcher:
         request = call.request
         try:
             program, values = self._variants.resolve(request)
+        except FollowedError:
+            raise
         except CompileError as error:
             raise _explained(error, over, call).with_traceback(None) from None
         _require_own_range(program.interface, values, over, call)
@@ -253,13 +286,16 @@ class Dispatcher:
         text = "\n".join(map(show, (compiled.kernel, *compiled.launched)))
         return Compilation(text, "\n".join((compiled.llvm, *compiled.modules)), assembly.decode())
 
-    def _call(self, over: Range, arguments: tuple[Any, ...]) -> _Call:
+    def _call(self, over: Range, arguments: tuple[Any, ...], may_join: bool = False) -> _Call:
+        if may_join and self._interpreted:
+            following.refuse_followed((self.function, arguments))
         extents, source, signature = over.extents, 0, self.signature
         for position, value in enumerate(map(adapted, arguments) if extents is None else (), 1):
             value = needs_converting(value) or value
             if isinstance(value, Unusable):
                 cause = f"`{signature.names[position]}` is {value.what}, which a kernel cannot use"
-                raise CompileError(f"{cause}\n{value.remedy}")
+                error = FollowedError if may_join and isinstance(value, Tracked) else CompileError
+                raise error(f"{cause}\n{value.remedy}")
             if isinstance(value, ARRAYS):
                 extents, source = value.shape, position
                 break
@@ -269,7 +305,8 @@ class Dispatcher:
         names, constants = signature.names, signature.constants
         if over.ranges:
             names, constants = [*names, STARTS, STEPS], (*constants, False, True)
-        request = Request(roots, names, constants, geometry, self.options, Occasion(extents))
+        occasion = Occasion(extents)
+        request = Request(roots, names, constants, geometry, self.options, occasion, may_join)
         return _Call(request, extents, source)
 
 

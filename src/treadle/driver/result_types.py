@@ -15,6 +15,7 @@ import numpy as np
 
 from treadle.capture.reads import Read, changed_numbers, replay
 from treadle.compiler.job import Geometry, Interface, Options
+from treadle.driver import following
 from treadle.driver.dispatcher import InlineCache
 from treadle.driver.kernel import kernel
 from treadle.driver.specialise import Request, through_front_end
@@ -102,6 +103,7 @@ def _resolve(roots: tuple[Any, ...], device: Device | None) -> tuple[ResultType,
             if not recording and answer.guards.miss():
                 answer.add_stub(roots)
             return answer.type, values
+    following.refuse_followed(roots[2:])
     request = Request(
         roots, _NAMES, (False,) * 3 + (True,), Geometry(1, True, None), Options(), None
     )

@@ -13,7 +13,7 @@ from treadle.capture.arrays import DeviceArray
 from treadle.capture.fingerprints import fingerprint
 from treadle.capture.reads import Path, Recorder, changed_numbers, replay
 from treadle.compiler.job import Geometry, Interface, Job, Options, Target
-from treadle.driver import placement
+from treadle.driver import following, placement
 from treadle.driver.statistics import COUNTS
 from treadle.errors import CompileError, DeviceError, ErrorCode, code_of, coded_error
 from treadle.interrupts import interruptible
@@ -48,6 +48,7 @@ class Request(NamedTuple):
     geometry: Geometry
     options: Options
     occasion: Occasion | None
+    may_join: bool = False  # whether its caller would hand it to PyTorch or JAX
 
     def suits(self, interface: Interface, values: Sequence[Any]) -> bool:
         return self.occasion is not None and self.occasion.suits(interface, values)
@@ -164,6 +165,8 @@ class Specialisations:
             request = request._replace(occasion=occasion)
         found = self._in_memory(request)
         if found is None:
+            if request.may_join:
+                following.refuse_followed(request.roots)
             with toolchain.LOCK:  # Another thread may be compiling this very variant.
                 found = self._in_memory(request) or self._load(request)
         return found

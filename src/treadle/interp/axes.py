@@ -12,6 +12,12 @@ from treadle.language.derivatives import jvp
 from treadle.language.items import Const
 from treadle.language.slopes import sloped
 
+# The rules that give something far from the end's own value just past it.
+ABRUPT = ("error", "fill", "nan", "periodic")
+# How far past an end is still inside: beside the size of the knots, in float64 and in float32.
+_ROUNDING = 16 * 2.0**-52, 4 * 2.0**-23
+_WIDEST_MARGIN = 1 / 64  # of the last cell
+
 
 class End(NamedTuple):
     """`rule` is a word of `outside`, "fill", "nan", or "extend" to continue the last polynomial.
@@ -21,7 +27,14 @@ class End(NamedTuple):
 
     rule: str
     fill: Any = None
-    reach: tuple[float, float] | None = None
+    reach: Any = None
+
+
+def reach_of(bound: Any, side: int, scale: Any, cell: Any) -> tuple[float, float]:
+    """`side` is -1 at the low end, and 1 at the high one."""
+    double = bound + side * min(scale * _ROUNDING[0], cell * _WIDEST_MARGIN)
+    single = bound + side * min(scale * _ROUNDING[1], cell * _WIDEST_MARGIN)
+    return float(double), float(np.float32(single))
 
 
 def filled_with(number: Any) -> End:
@@ -71,8 +84,8 @@ class Axis(NamedTuple):
             return low, high
         single, below, above = isinstance(x, np.float32), self.below.reach, self.above.reach
         least, most = (
-            low if below is None else below[single],
-            high if above is None else above[single],
+            low if below is None else float(below[int(single)]),
+            high if above is None else float(above[int(single)]),
         )
         if isinstance(self.knots, Counting):  # The compiler can then see that indices fit.
             return max(-0.5, float(least)), min(float(high + 1), float(most))

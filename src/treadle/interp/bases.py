@@ -172,3 +172,12 @@ def _central_lobe(distance: Any) -> Any:
 def _zero_at_one(distance: Any, weight: Any) -> Any:
     """Rounding would let a knot see its neighbours."""
     return sloped(type(weight)(0) if distance == 1 else weight, 1, weight)
+
+
+def for_kind(kind: str, boundary: str, is_listed: bool) -> Any:
+    """The basis of an axis that has two samples or more."""
+    if kind in ("quadratic", "cubic"):
+        return (Spline if is_listed else EvenSpline)(2 if kind == "quadratic" else 3)
+    if kind in ("pchip", "akima", "hermite"):
+        return Hermite()
+    return Linear() if kind == "linear" else Lanczos(boundary) if kind == "lanczos" else Step(kind)

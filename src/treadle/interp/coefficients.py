@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from treadle.interp.splines import knot_vector
+
 try:
     from scipy.interpolate import Akima1DInterpolator, BSpline, PchipInterpolator
     from scipy.linalg import solve_banded
@@ -23,12 +25,6 @@ def slopes_for(kind: str, points: Any, values: Any) -> Any:
     # A line is what both give for two points, which older versions of Akima's refuse.
     method = Akima1DInterpolator if kind == "akima" and len(points) > 2 else PchipInterpolator
     return np.asarray(method(points, values)(points, 1))
-
-
-def knot_vector(points: Any, degree: int) -> Any:
-    """For `len(points) + 2` B-splines. Quadratics join midway between samples, to be stable."""
-    joints = points[1:-1] if degree == 3 else points[:-1] + np.diff(points) / 2
-    return np.r_[[points[0]] * (degree + 1), joints, [points[-1]] * (degree + 1)]
 
 
 def solve(values: Any, axis: int, points: Any, degree: int, boundary: str) -> Any:

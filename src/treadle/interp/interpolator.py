@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.interp import bases, padding, single_points
-from treadle.interp.axes import Axis, End, common_fill
+from treadle.interp import bases, building, padding, single_points
+from treadle.interp.axes import ABRUPT, Axis, End, common_fill, reach_of
 from treadle.interp.buckets import buckets_for
 from treadle.interp.evaluation import in_kernels
 from treadle.interp.knots import Counting, Even, Listed
@@ -15,19 +15,15 @@ from treadle.interp.settings import (
     HERMITE,
     STEPS,
     Setting,
+    is_followed,
     numbers_in,
     read_settings,
-    require_detached,
 )
+from treadle.interp.splines import knot_vector
 from treadle.interp.tables import Table
+from treadle.language.values import unroll
 from treadle.runtime.transfer import to
 from treadle.tensor.placement import HOST, placement_of
-
-# How far past an end is still inside: beside the size of the knots, in float64 and in float32.
-_ROUNDING = 16 * 2.0**-52, 4 * 2.0**-23
-_WIDEST_MARGIN = 1 / 64  # of the last cell
-# The rules that give something far from the end's own value just past it.
-_ABRUPT = ("error", "fill", "nan", "periodic")
 
 
 class Interpolator(Table):
@@ -47,6 +43,9 @@ class Interpolator(Table):
     """For `vjp` of a formula: the attribute that `add_adjoint` gives gradients for, if any."""
     _kinds: tuple[str, ...]
     _tensor_shape: tuple[int, ...] | None
+    # For gradients: the values unless they are the table, the knots as given, and the slopes.
+    _samples: tuple[Any, Any, Any] | None = None
+    _settings: tuple[Setting, ...]  # without their knots
 
     def __init__(
         self,
@@ -58,42 +57,20 @@ class Interpolator(Table):
         boundary: str | Sequence[str] = "not-a-knot",
         slopes: Any = None,
     ) -> None:
-        given, values = values, numbers_in(values, "`values`")
-        settings = read_settings(values, axes, kind, boundary, outside)
-        kinds = tuple(str(setting.kind) for setting in settings)
-        if (slopes is None) == (kinds[0] == "hermite"):
-            raise ValueError('axis 0: `slopes` and the kind "hermite" must be given together')
-        weak = values.dtype.kind in "biu"
-        dtype = np.dtype(np.float64) if weak else np.result_type(values.dtype, np.float32)
-        device = placement_of([values]).device
-        settings = [_extended(each, values.shape[n], dtype) for n, each in enumerate(settings)]
-        planned = [_plan_axis(n, each, values.shape[n], dtype) for n, each in enumerate(settings)]
-        planned = _with_margins(planned, settings, values.shape)
-        solves = any(kind in DEGREES or kind in HERMITE for kind in kinds)
-        # Autograd has to find a tensor itself, and a view of another library's GPU array holds only
-        # for the stream that is current. Of other arrays, a view's shape cannot be changed.
-        is_lent = hasattr(given, "requires_grad") or (device != HOST.device and values is not given)
-        is_tensor = is_lent and not solves
-        table = given if is_tensor else values[...]
-        if solves:
-            require_detached(given, "the values of a kind that keeps its own table")
-            with np.errstate(over="ignore", invalid="ignore"):
-                solved = _solved(to(values, "cpu"), slopes, settings, planned, dtype)
-                table = np.ascontiguousarray(solved, dtype)
-            if not np.isfinite(table).all():
-                raise ValueError(f"the coefficients overflow {dtype}: rescale the values")
-            planned = [axis._replace(descending=False, padding=0) for axis in planned]
-        vars(self).update(
-            _table=to(table, device),
-            _axes=to(tuple(planned), device),
-            _weak=weak,
-            _fill=common_fill(planned),
-            _ndim=len(settings),
-            _value_shape=values.shape[len(settings) :],
-            _kinds=kinds,
-            _tensor_shape=values.shape if is_tensor else None,
-            adjoint_of=None if solves else "_table",
-        )
+        vars(self).update(_fields(values, axes, kind, outside, boundary, slopes))
+
+    @staticmethod
+    def _flexible_fields(
+        values: Any,
+        axes: Any = None,
+        kind: Any = "linear",
+        outside: Any = "error",
+        *,
+        boundary: Any = "not-a-knot",
+        slopes: Any = None,
+    ) -> dict[str, Any]:
+        """For `torch.compile`, which needs the same form from fake tensors as from real ones."""
+        return _fields(values, axes, kind, outside, boundary, slopes, True)
 
     def __repr__(self) -> str:
         ranges = f"kind={self._kinds}, value shape={self._value_shape}"
@@ -126,6 +103,135 @@ def _add_adjoint(self: Interpolator, into: Any, weight: Any, *coordinates: Any) 
     self._add_adjoint(into, weight, self._point(coordinates))
 
 
+def _fields(
+    given: Any,
+    axes: Any,
+    kind: Any,
+    outside: Any,
+    boundary: Any,
+    slopes: Any,
+    flexible: bool = False,
+) -> dict[str, Any]:
+    """If it is `flexible`, or its knots are followed, nothing is chosen by looking at them."""
+    values = numbers_in(given, "`values`")
+    settings = read_settings(values, axes, kind, boundary, outside)
+    kinds = tuple(str(setting.kind) for setting in settings)
+    if (slopes is None) == (kinds[0] == "hermite"):
+        raise ValueError('axis 0: `slopes` and the kind "hermite" must be given together')
+    solves = any(kind in DEGREES or kind in HERMITE for kind in kinds)
+    device = placement_of([values]).device
+    # Autograd has to find a tensor itself, and a view of another library's GPU array holds only
+    # for the stream that is current. Of other arrays, a view's shape cannot be changed.
+    is_lent = hasattr(given, "requires_grad") or is_followed(given)
+    is_lent = is_lent or (device != HOST.device and values is not given)
+    own, samples = given if is_lent else values[...], None
+    if slopes is not None and not hasattr(slopes, "requires_grad") and not is_followed(slopes):
+        slopes = numbers_in(slopes, "`slopes`")
+    bare = tuple(each._replace(points=None, descending=False, precision=0.0) for each in settings)
+    if flexible or any(is_followed(setting.points) for setting in settings):
+        there = [s if is_followed(s.points) else to(s, device) for s in settings]
+        table, lists = building.prepared(own, slopes, tuple(there))
+        planned: Any = building.axes_for(values.shape, settings, lists)
+    else:
+        follows = is_followed(given) or is_followed(slopes)
+        table, planned = _planned(own, values, slopes, settings, solves, follows, device)
+        if not (solves and follows):
+            knots = [s.points[::-1].copy() if s.descending else s.points for s in settings]
+            kept = [None if x is None or not solves else _copied(x) for x in (values, slopes)]
+            samples = to((kept[0], tuple(knots), kept[1]), device)
+    return {
+        "_table": table,
+        "_axes": planned,
+        "_weak": values.dtype.kind in "biu",
+        "_fill": common_fill(planned),
+        "_ndim": len(settings),
+        "_value_shape": values.shape[len(settings) :],
+        "_kinds": kinds,
+        "_tensor_shape": values.shape if is_lent and table is given else None,
+        "adjoint_of": None if solves else "_table",
+        "_samples": samples,
+        "_settings": bare,
+    }
+
+
+def _copied(array: Any) -> Any:
+    return numbers_in(array, "an array").copy()
+
+
+def _planned(
+    own: Any,
+    values: Any,
+    slopes: Any,
+    settings: list[Setting],
+    solves: bool,
+    follows: bool,
+    device: str,
+) -> tuple[Any, Any]:
+    """The table and the axes. `own` is the array that `values` is a view of."""
+    is_whole = values.dtype.kind in "biu"
+    dtype = np.dtype(np.float64) if is_whole else np.result_type(values.dtype, np.float32)
+    settings = [_extended(each, values.shape[n], dtype) for n, each in enumerate(settings)]
+    planned = [_plan_axis(n, each, values.shape[n], dtype) for n, each in enumerate(settings)]
+    planned = _with_margins(planned, settings, values.shape)
+    if not solves:
+        return own, to(tuple(planned), device)
+    # Only the unevenness of a spline's knots counts.
+    settings = [
+        each
+        if each.kind in HERMITE or isinstance(axis.basis, bases.Spline)
+        else each._replace(points=None)
+        for each, axis in zip(settings, planned, strict=True)
+    ]
+    if follows:
+        table = building.solved(own, slopes, to(tuple(settings), device))
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            table = np.ascontiguousarray(_solved(to(values, "cpu"), slopes, settings, dtype), dtype)
+        if not np.isfinite(table).all():
+            raise ValueError(f"the coefficients overflow {dtype}: rescale the values")
+        table = to(table, device)
+    return table, to(tuple(axis._replace(descending=False, padding=0) for axis in planned), device)
+
+
+@in_kernels(Interpolator.__init__)
+def _initialise(
+    self: Interpolator,
+    values: Any,
+    axes: Any = None,
+    kind: Any = "linear",
+    outside: Any = "error",
+    *,
+    boundary: Any = "not-a-knot",
+    slopes: Any = None,
+) -> None:
+    values = np.asarray(values)
+    settings = building.settings_for(values, axes, kind, boundary, outside)
+    _build(self, values, None if slopes is None else np.asarray(slopes), settings)
+    if not isinstance(outside, (str, tuple, list)):
+        object.__setattr__(self, "_fill", settings[0].below.fill)
+
+
+def _build(self: Interpolator, values: Any, slopes: Any, settings: Any) -> None:
+    table, lists = building.prepared(values, slopes, settings)
+    knots = tuple(setting.points for setting in settings)
+    for name, field in unroll(
+        (
+            ("_table", table),
+            ("_axes", building.axes_for(values.shape, settings, lists)),
+            ("_weak", values.dtype.kind in "biu"),
+            ("_fill", None),
+            ("_ndim", len(settings)),
+            ("_value_shape", values.shape[len(settings) :]),
+            ("_kinds", tuple(setting.kind for setting in settings)),
+            ("_tensor_shape", None),
+            ("adjoint_of", None if building.solves(settings) else "_table"),
+            ("_samples", (values, knots, slopes)),
+            ("_settings", tuple(setting._replace(points=None) for setting in settings)),
+        )
+    ):
+        object.__setattr__(self, name, field)
+
+
 def _extended(setting: Setting, count: int, dtype: np.dtype[Any]) -> Setting:
     if not padding.width_of(setting):
         return setting
@@ -143,8 +249,6 @@ def _plan_knots(setting: Setting, dtype: np.dtype[Any]) -> Any:
         even = Even(first, last, (len(points) - 1) / (last - first))
         return even if kind in DEGREES else even._replace(rounding=_rounding(even, points))
     if kind in DEGREES:
-        from treadle.interp.coefficients import knot_vector
-
         degree = DEGREES[kind]
         points = knot_vector(points, degree)
         return Listed(points, False, buckets_for(points[degree:-degree]))
@@ -164,20 +268,15 @@ def _rounding(even: Even, points: Any) -> float:
 def _plan_axis(number: int, setting: Setting, count: int, dtype: np.dtype[Any]) -> Axis:
     kind, knots, width = setting.kind, _plan_knots(setting, dtype), padding.width_of(setting)
     count += 2 * width
-    basis: Any = bases.Linear()
+    basis = bases.for_kind(str(kind), str(setting.boundary), isinstance(knots, Listed))
     ends = setting.below, setting.above
     if kind in STEPS:
-        basis = bases.Step(str(kind)) if count > 1 else bases.Single()
         below, above = (End("clamp") if end.rule == "linear" else end for end in ends)
         ends = below, above
-    elif kind in DEGREES:
-        basis = (bases.Spline if isinstance(knots, Listed) else bases.EvenSpline)(DEGREES[kind])
-    elif kind in HERMITE:
-        basis = bases.Hermite() if count > 1 else bases.Tangent()
-    elif kind == "lanczos":
-        if isinstance(knots, Listed):
-            raise ValueError(f'axis {number}: "lanczos" needs evenly spaced knots')
-        basis = bases.Lanczos(str(setting.boundary))
+    if count == 1:
+        basis = bases.Single() if kind in STEPS else bases.Tangent()
+    if kind == "lanczos" and isinstance(knots, Listed):
+        raise ValueError(f'axis {number}: "lanczos" needs evenly spaced knots')
     return Axis(knots, basis, *ends, setting.descending, width)
 
 
@@ -191,15 +290,14 @@ def _with_margins(axes: list[Axis], settings: list[Setting], shape: tuple[int, .
         else:
             bounds = setting.points[[0, -1]]
             cells, scale = np.diff(setting.points), np.abs(bounds).max()
-        widest = cells[[0, -1]] * _WIDEST_MARGIN if len(cells) else (np.inf, np.inf)
+        widths = cells[[0, -1]] if len(cells) else (np.inf, np.inf)
         ends = []
-        for end, bound, limit, side in zip(
-            (axis.below, axis.above), bounds, widest, (-1, 1), strict=True
+        for end, bound, width, side in zip(
+            (axis.below, axis.above), bounds, widths, (-1, 1), strict=True
         ):
-            double, single = (bound + side * min(scale * error, limit) for error in _ROUNDING)
             with np.errstate(over="ignore"):
-                reach = float(double), float(np.float32(single))
-            ends.append(end._replace(reach=reach) if end.rule in _ABRUPT else end)
+                reach = reach_of(bound, side, scale, width)
+            ends.append(end._replace(reach=reach) if end.rule in ABRUPT else end)
         widened.append(axis._replace(below=ends[0], above=ends[1]))
     return widened
 
@@ -217,9 +315,7 @@ def _evenness(setting: Setting, dtype: np.dtype[Any]) -> tuple[bool, bool]:
     return bool(deviation <= rounding), bool(deviation <= 0.01 * step)
 
 
-def _solved(
-    values: Any, slopes: Any, settings: list[Setting], axes: list[Axis], dtype: np.dtype[Any]
-) -> Any:
+def _solved(values: Any, slopes: Any, settings: list[Setting], dtype: np.dtype[Any]) -> Any:
     """The table, in double precision and with every axis rising."""
     number = next(n for n, each in enumerate(settings) if each.kind in (*DEGREES, *HERMITE))
     _require_finite(values, "values", number, settings[number].kind)
@@ -250,13 +346,11 @@ def _solved(
                     f"equal, and they differ by {gap:.3g}. Repeat the first sample at the end."
                 )
     for number, setting in splines:
-        points = setting.points if isinstance(axes[number].knots, Listed) else None
-        table = solve(table, number, points, DEGREES[setting.kind], setting.boundary)
+        table = solve(table, number, setting.points, DEGREES[setting.kind], setting.boundary)
     return table
 
 
 def _given_slopes(given: Any, values: Any) -> Any:
-    require_detached(given, "slopes")
     slopes = to(numbers_in(given, "`slopes`"), "cpu")
     if slopes.shape != values.shape:
         raise ValueError(f"axis 0: the slopes have shape {slopes.shape}, the values {values.shape}")

@@ -59,6 +59,19 @@ class Even(NamedTuple):
         return cell, sloped(like(0) if t <= slack else like(1) if t >= 1 - slack else t, 1, t)
 
 
+class Spaced(NamedTuple):
+    """As `Even`, for knots that may vary. Only the first and the last count."""
+
+    points: Any
+
+    def bounds(self, count: int) -> tuple[Any, Any]:
+        return Listed(self.points, False).bounds(count)
+
+    def cell(self, x: Any, count: int) -> tuple[int, Any]:
+        first, last = self.bounds(count)
+        return Even(first, last, (count - 1) / (last - first), 2.0**-50).cell(x, count)
+
+
 class Listed(NamedTuple):
     """Any rising knots. Read as Python floats, they leave float32 coordinates as they are."""
 

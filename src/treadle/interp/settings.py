@@ -8,22 +8,23 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, Tracked, Unusable, untracked
 from treadle.interp.axes import End, filled_with
+from treadle.language.items import Const
 from treadle.runtime.transfer import to
 
 STEPS = ("nearest", "previous", "next", "exact")
 DEGREES = {"quadratic": 2, "cubic": 3}
 HERMITE = ("pchip", "akima", "hermite")
-_KINDS = (*STEPS, "linear", *DEGREES, "lanczos", *HERMITE)
-_BOUNDARIES = ("not-a-knot", "natural", "flat", "periodic", "reflect", "grid-constant")
+KINDS = (*STEPS, "linear", *DEGREES, "lanczos", *HERMITE)
+BOUNDARIES = ("not-a-knot", "natural", "flat", "periodic", "reflect", "grid-constant")
 _REPEATING = ("periodic", "reflect")
-_RULES = ("error", "clamp", "linear", *_REPEATING)
+RULES = ("error", "clamp", "linear", *_REPEATING)
 
 
 class Setting(NamedTuple):
     """`points` rise, or are None for 0, 1, 2, ... `precision` is the epsilon that they came in."""
 
     points: Any
-    descending: bool
+    descending: Const
     precision: float
     kind: str
     boundary: str
@@ -50,14 +51,14 @@ def numbers_in(given: Any, name: str) -> Any:
     return array
 
 
-def require_detached(given: Any, name: str) -> None:
-    if isinstance(adapted(given), Tracked):
-        raise ValueError(f"there are no gradients for {name}: pass `tensor.detach()`")
+def is_followed(given: Any) -> bool:
+    """Whether PyTorch or JAX is differentiating or tracing an array."""
+    return isinstance(adapted(given), Tracked)
 
 
 def read_settings(values: Any, axes: Any, kind: Any, boundary: Any, outside: Any) -> list[Setting]:
     shape = values.shape
-    axes = _each_axis(axes, len(shape))
+    axes = each_axis(axes, len(shape))
     count = len(axes)
     if not 0 < count <= len(shape):
         raise ValueError(
@@ -74,8 +75,8 @@ def read_settings(values: Any, axes: Any, kind: Any, boundary: Any, outside: Any
     settings = []
     for number, (knots, kind, boundary, outside) in enumerate(zip(axes, *columns, strict=True)):
         try:
-            _require_word(kind, _KINDS, "kind")
-            _require_word(boundary, _BOUNDARIES, "boundary")
+            _require_word(kind, KINDS, "kind")
+            _require_word(boundary, BOUNDARIES, "boundary")
             if kind in HERMITE and count > 1:
                 raise ValueError(f'"{kind}" is for one dimension, and there are {count}')
             ends = _ends(outside, values.dtype)
@@ -92,7 +93,7 @@ def read_settings(values: Any, axes: Any, kind: Any, boundary: Any, outside: Any
     return settings
 
 
-def _each_axis(axes: Any, ndim: int) -> list[Any]:
+def each_axis(axes: Any, ndim: int) -> list[Any]:
     if axes is None:
         return [None] * ndim
     if isinstance(axes, tuple | list):
@@ -127,7 +128,7 @@ def _ends(outside: Any, dtype: np.dtype[Any]) -> list[End]:
                 raise ValueError(f"the fill value {side} is complex, and the values are real")
             ends.append(filled_with(complex(side)))
         else:
-            _require_word(side, _RULES, "outside", " or a number")
+            _require_word(side, RULES, "outside", " or a number")
             ends.append(End(str(side)))
     return ends
 
@@ -153,13 +154,14 @@ def _require_blendable(count: int, kind: str, knots: Any, ends: list[End]) -> No
 def _knots(given: Any, count: int) -> tuple[Any, bool, float]:
     if given is None:
         return None, False, 0.0
-    require_detached(given, "knots")
-    array = to(numbers_in(given, "the array of knots"), "cpu")
+    array = numbers_in(given, "the array of knots")
     if array.dtype.kind == "c":
         raise TypeError("the knots must be real")
     if array.shape != (count,):
         raise ValueError(f"the knots have shape {array.shape}, and there are {count} values")
-    points = array.astype(np.float64)
+    if is_followed(given):  # Compiled code checks the rest.
+        return given, False, 0.0
+    points = to(array, "cpu").astype(np.float64)
     if not np.isfinite(points).all():
         bad = np.isfinite(points).argmin()
         raise ValueError(f"the knots must be finite, and knot {bad} is {points[bad]}")

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import DeviceArray
+from treadle.capture.arrays import DeviceArray, stand_in
 from treadle.capture.fingerprints import needs_converting
 from treadle.driver.kernel import kernel
 from treadle.interp import walking
 from treadle.language.items import Const, index
 from treadle.runtime.transfer import to
 from treadle.tensor.operations.operands import taken_in
-from treadle.tensor.placement import library_call
+from treadle.tensor.placement import joins
 from treadle.tensor.views import broadcast_shape
 
 # A value of more numbers than this would not fit in registers, so each gets an item of its own.
@@ -31,7 +31,22 @@ def _evaluate(out: Any, interpolant: Any, coordinates: Any, order: Const, rank: 
     out[item + (slice(None),) * order + component] = result
 
 
-@library_call
+def _interpolated(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
+    if order == 0:
+        return interpolant(*given)
+    return interpolant.gradient(*given) if order == 1 else interpolant.hessian(*given)
+
+
+def _interpolated_form(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
+    dtype = interpolant._result_type([c.dtype for c in given if hasattr(c, "dtype")])
+    points = np.broadcast_shapes(*map(np.shape, given))
+    return stand_in((interpolant._ndim,) * order + points + interpolant._value_shape, dtype)
+
+
+vars(_interpolated)["_result_form"] = _interpolated_form
+
+
+@joins(lambda _, *arguments: (_interpolated, arguments, {}, None, {2}))
 def evaluate(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
     """Values, or derivatives of an order. Plain numbers give a result on the host."""
     ndim, value_shape = interpolant._ndim, interpolant._value_shape

@@ -9,17 +9,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from treadle.capture.arrays import ELEMENT_TYPES, Unusable
+from treadle.capture.arrays import ELEMENT_TYPES, Tracked, Unusable, stand_in
 from treadle.capture.overrides import refusal_of
 from treadle.errors import DeviceError
 from treadle.registry import ACCELERATORS, backend
 from treadle.runtime import dlpack, layouts, tensors
 
 MASKED = Unusable("a masked array", "Pass its data and its mask as two arrays.")
-_JAX_TRACER = Unusable(
-    "a JAX tracer",
-    "Treadle cannot run inside `jax.jit`, `jax.grad` or `jax.vmap`. Make the call outside, or "
-    "through `jax.pure_callback`.",
+_LOST = (
+    "Here Treadle would cut it out of JAX's trace. Pass it as an argument of a `tr.jit` function "
+    "or a library's call."
 )
 
 
@@ -50,23 +49,34 @@ def viewer(cls: type) -> Callable[[Any], Any]:
         if (view := lender.viewer(cls)) is not None:
             return view
     if issubclass(cls, getattr(sys.modules.get("jax.core"), "Tracer", ())):
-        return lambda tracer: _JAX_TRACER
+        return _from_tracer
     return _from_dlpack if hasattr(cls, "__dlpack__") else _from_interfaces
 
 
 @functools.cache
-def _pytorch_dtypes() -> dict[Any, np.dtype[Any]]:
+def pytorch_dtypes() -> dict[Any, np.dtype[Any]]:
     torch = sys.modules["torch"]
     return {getattr(torch, name): d for d, name in ELEMENT_TYPES.items() if hasattr(torch, name)}
 
 
+def _from_tracer(tracer: Any) -> Unusable:
+    if tracer.dtype not in ELEMENT_TYPES:
+        return Unusable(f"a JAX tracer of {tracer.dtype}", "Convert it with `.astype`.")
+    return Tracked("a JAX tracer", _LOST, stand_in(tracer.shape, tracer.dtype))
+
+
 def from_pytorch(tensor: Any) -> Any:
-    view = tensors.transformed(tensor) or refusal_of(type(tensor)) or _view_of_tensor(tensor)
-    return view if isinstance(view, Unusable) else tensors.tracked(tensor, view) or view
+    if (what := tensors.transformed(tensor)) and tensor.dtype in pytorch_dtypes():
+        dtype = pytorch_dtypes()[tensor.dtype]
+        return Tracked(what, tensors.CUT, stand_in(map(operator.index, tensor.shape), dtype))
+    view = refusal_of(type(tensor)) or _view_of_tensor(tensor)
+    if isinstance(view, Unusable) or not (what := tensors.differentiated(tensor)):
+        return view
+    return Tracked(what, tensors.CUT, view)
 
 
 def _view_of_tensor(tensor: Any) -> Any:
-    dtype = _pytorch_dtypes().get(tensor.dtype)
+    dtype = pytorch_dtypes().get(tensor.dtype)
     if dtype is None:
         return Unusable(f"a tensor of {tensor.dtype}", "Convert it with `.float()`.")
     if tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj()):

@@ -13,6 +13,7 @@ import numpy as np
 from treadle.capture.arrays import DeviceArray
 from treadle.compiler.requests import Request, Template
 from treadle.compiler.requests import closure as closure
+from treadle.hooks import COMPILED_FORMULAS
 from treadle.runtime import staging
 
 # Makes the value that a template stands for, from its leaves.
@@ -60,7 +61,7 @@ _MAKERS: dict[str, Callable[[list[Any]], Any]] = {
 }
 
 
-def _assembler(template: Template) -> Assembler:
+def assembler_for(template: Template) -> Assembler:
     kind, *parts = template
     if kind == "leaf":
         return next
@@ -70,7 +71,7 @@ def _assembler(template: Template) -> Assembler:
     if kind == "library":
         return lambda leaves: getattr(sys.modules[parts[0]], parts[1])
     label: str = parts.pop(0) if kind in ("builtin", "method") else ""
-    each = [*map(_assembler, parts)]
+    each = [*map(assembler_for, parts)]
     if kind == "builtin":
         return lambda leaves: getattr(builtins, label)(*[part(leaves) for part in each])
     if kind == "method":
@@ -91,13 +92,17 @@ def for_generators(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     return getattr(_generators(), name)(*arguments, **keywords)
 
 
+def for_formulas(description: str, *sizes: int) -> Any:
+    return COMPILED_FORMULAS.load().numbers_for(description, *map(int, sizes))
+
+
 def sort_in_place(array: np.ndarray[Any, Any], axis: int) -> None:
     array.sort(axis)
 
 
 def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:
     """As `ask` in `backends/cpu/host.ll` describes."""
-    assemblers = [(_assembler(r.given), r.caught and _assembler(r.caught)) for r in requests]
+    assemblers = [(assembler_for(r.given), r.caught and assembler_for(r.caught)) for r in requests]
     return functools.partial(_serve, [*zip(requests, assemblers, strict=True)])
 
 

@@ -1,6 +1,6 @@
 """What PyTorch's autograd and tracers need from code that reads and writes tensors behind them.
 
-A tensor that they are following is refused, and a store raises a tensor's version counter.
+A tensor that they are following goes to `frameworks/`, and a store raises its version counter.
 """
 
 import sys
@@ -8,46 +8,46 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import AnyArray, DeviceArray, Tracked, Unusable
+from treadle.capture.arrays import DeviceArray
 
-_CUT = (
-    "Treadle cannot differentiate this call, and would cut it out of the graph. Pass "
-    "`.detach()`, or make the call in a `torch.autograd.Function`."
+CUT = (
+    "Here Treadle would cut it out of the graph. Pass it as an argument of a launch, a `tr.jit` "
+    "function or a library's call, or use `.detach()`."
 )
-_TRACED = Unusable(
-    "a tensor in a PyTorch trace",
-    "The trace would replay without this call, even after `.detach()`. Use `torch.compile`, or "
-    "make the call in a `torch.library.custom_op`.",
-)
-_TRANSFORMED = Unusable("a tensor in a transform of `torch.func`", _CUT)
 
 
-def transformed(tensor: Any) -> Unusable | None:
-    """Why a tensor cannot be used, if PyTorch is tracing or transforming the code around it."""
+def is_tracing() -> bool:
+    """Whether PyTorch is recording a graph to replay, which would leave out all that it misses."""
     torch = sys.modules["torch"]
     internal = torch._C
-    if internal._functorch.is_functorch_wrapped_tensor(tensor):
-        return _TRANSFORMED
-    if internal._len_torch_dispatch_stack() or internal._is_tracing():
-        keys = internal._TorchDispatchModeKey
-        if internal._get_dispatch_mode(keys.PROXY) or internal._get_dispatch_mode(keys.FAKE):
-            return _TRACED
-        # `torch.jit.trace` keeps an autograd.Function whole. Only there are tangents switched off.
-        in_function = not (internal._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        if internal._is_tracing() and not in_function:
-            return _TRACED
-    return None
+    if not (internal._len_torch_dispatch_stack() or internal._is_tracing()):
+        return False
+    keys = internal._TorchDispatchModeKey
+    if internal._get_dispatch_mode(keys.PROXY) or internal._get_dispatch_mode(keys.FAKE):
+        return True
+    # `torch.jit.trace` keeps an autograd.Function whole. Only there are tangents switched off.
+    in_function = not (internal._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return bool(internal._is_tracing() and not in_function)
 
 
-def tracked(tensor: Any, view: AnyArray) -> Tracked | None:
-    """What stands for a tensor whose derivatives autograd is recording now."""
+def transformed(tensor: Any) -> str:
+    """What a tensor is, if PyTorch is tracing or transforming the code around it."""
+    if sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "a tensor in a transform of `torch.func`"
+    return "a tensor in a PyTorch trace" * is_tracing()
+
+
+def differentiated(tensor: Any) -> str:
+    """What a tensor is, if autograd is recording its derivatives now."""
     torch = sys.modules["torch"]
     forward = torch.autograd.forward_ad
     if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
-        return Tracked("a tensor with a forward-mode tangent", _CUT, view, backward=False)
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return Tracked("a tensor that requires gradients", _CUT, view, backward=True)
-    return None
+        return "a tensor with a forward-mode tangent"
+    return "a tensor that requires gradients" * bool(tensor.requires_grad and torch.is_grad_enabled())
+
+
+def is_followed(tensor: Any) -> bool:
+    return bool(transformed(tensor) or differentiated(tensor))
 
 
 def tensor_behind(view: Any) -> Any:

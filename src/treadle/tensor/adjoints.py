@@ -20,6 +20,10 @@ _FLAT = ("//", "floor", "ceil", "trunc", "round", "sign", "imag")
 _ZERO, _ONE = Constant(0), Constant(1)
 
 
+class UnplannedError(TypeError):
+    """Only the compiler can find this gradient."""
+
+
 class Region(NamedTuple):
     """The points at which a node is computed: those of `indices` where `guard` holds."""
 
@@ -69,7 +73,7 @@ class Backward:
             if node not in known:
                 names = frozenset[str]().union(*map(known.__getitem__, node.operands))
                 if kinds.category(node.kind) == "c" and names:
-                    raise TypeError("gradients cannot pass through complex numbers")
+                    raise UnplannedError("gradients cannot pass through complex numbers")
                 if isinstance(node, tree.Access | tree.Scalar | Call) and node.name in self.wanted:
                     names |= {node.name}
                 flat = isinstance(node, Apply) and node.operation in _FLAT
@@ -167,7 +171,7 @@ class Backward:
 
     def _reducer(self, node: Reduce, adjoint: Adjoint, region: Region) -> None:
         if node.function:
-            raise TypeError(f"gradients cannot pass through `reduce({node.function}, ...)`")
+            raise UnplannedError(f"gradients cannot pass through `reduce({node.function}, ...)`")
         adjoint, region = _summed(node, adjoint, region)
         if node.operation in ("max", "min"):
             (body,) = tree.substituted([node.body], _winner(node))

@@ -1,6 +1,7 @@
 """What every library needs: the device to plan for, and results of the kind that came in."""
 
 import functools
+import os
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from treadle.capture.objects import children_of
+from treadle.driver.following import is_followed
 from treadle.registry import HOST as HOST_NAME
 from treadle.runtime.array import Array
 from treadle.runtime.devices import device_of, find_device, host
@@ -18,6 +20,9 @@ from treadle.tensor import costs
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 _ON_THE_HOST = frozenset({type(None), bool, int, float, complex, str, np.float64, np.ndarray})
+
+# What a library raises for an array that PyTorch or JAX is following, or NumPy for a list of them.
+REFUSALS = (TypeError, ValueError, RuntimeError)
 
 
 class Placement(NamedTuple):
@@ -117,13 +122,44 @@ def starts_a_trace() -> bool:
     return recording is not None and recording.meant_for.get() is None
 
 
-def library_call(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """Marks an entry that plans by device, so that `treadle precompile` gets each plan."""
+def joins(describe: Callable[..., Any]) -> Callable[[Callable[_P, _Result]], Callable[_P, _Result]]:
+    """Marks an entry that PyTorch and JAX can follow, and that `treadle precompile` traces.
 
-    @functools.wraps(function)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
-        if host().recording and starts_a_trace():
-            return for_each_kind(function, *args, **kwargs)
-        return function(*args, **kwargs)
+    `describe` takes the entry and its arguments, and gives the fields of a `frameworks` `Entry`.
+    """
 
-    return call
+    def mark(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
+        @functools.wraps(function)
+        def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
+            if host().recording and starts_a_trace():
+                return for_each_kind(function, *args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except REFUSALS:
+                if not is_followed((args, kwargs)):
+                    raise
+            return joined(*describe(call, *args, **kwargs))  # type: ignore[no-any-return]
+
+        return call
+
+    return mark
+
+
+def joined(*entry: Any) -> Any:
+    from treadle.frameworks import calls, joining
+
+    return joining.library_call(calls.Entry(*entry))
+
+
+def _as_it_is(entry: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    import inspect
+
+    signature = inspect.signature(entry)
+    named = dict(signature.bind(*args, **kwargs).arguments)
+    if "seed" in signature.parameters and named.get("seed") is None:
+        named["seed"] = int.from_bytes(os.urandom(7))  # A derivative needs the same noise.
+    return entry, (), named, None, {"axis", *(name for name in named if type(named[name]) is bool)}
+
+
+# For an entry that compiled code can call as it is.
+library_call = joins(_as_it_is)

@@ -101,12 +101,16 @@ class Segments:
     def _rebuilt(self, node: Node, operands: list[Node]) -> Node:
         made = copy.copy(node).with_operands(operands)
         made.kind = _widened(node.kind)
-        if isinstance(made, Apply):
-            made.operation, last = _DIFFERENTIABLE.get(made.operation, made.operation), operands[-1]
-            halves = made.operation == "**" and isinstance(last, Constant) and last.value == 0.5
-            if (halves or made.operation == "sqrt") and self._sums_squares(node.operands[0]):
-                return Apply("length", made.kind, operands[:1])
-        return made
+        return self.differentiable(made, node) if isinstance(made, Apply) else made
+
+    def differentiable(self, node: Apply, original: Node | None = None) -> Node:
+        """The same operation in a form that has the right derivative."""
+        first, last = (original or node).operands[0], node.operands[-1]
+        halves = node.operation == "**" and isinstance(last, Constant) and last.value == 0.5
+        if (halves or node.operation == "sqrt") and self._sums_squares(first):
+            return Apply("length", node.kind, node.operands[:1])
+        name = _DIFFERENTIABLE.get(node.operation)
+        return Apply(name, node.kind, node.operands) if name else node
 
     def _sums_squares(self, root: Node) -> bool:
         """A kernel sees this for itself, unless a reduction hides the terms."""

@@ -12,7 +12,7 @@ from treadle.language.atomics import atomic_add
 from treadle.language.groups import group_index
 from treadle.language.items import index as item_index
 from treadle.language.items import owned, racy
-from treadle.language.slopes import length
+from treadle.language.slopes import constant, length
 from treadle.tensor import kinds, routines, tree
 from treadle.tensor.accumulators import (
     Accumulator,
@@ -35,7 +35,7 @@ _LOOPS_IN_A_NEST, _LOOPS_AROUND_A_NEST = 4, 8
 # The operations that only gradients have.
 _ROUTINES = {
     **{"cofactor": routines.cofactor, "zeroed": routines.zeroed, "length": length},
-    **{"maximum": np.maximum, "minimum": np.minimum},
+    **{"maximum": np.maximum, "minimum": np.minimum, "constant": constant},
 }
 
 Point: TypeAlias = Mapping[Index, Expr]

@@ -207,8 +207,6 @@ def test_a_tensor_within_a_callable(torch, device):
     rays |= {name: torch.tensor(rays[name], device=device) for name in ("angles", "zs")}
     function = lambda values: tr.compute(RADON, image=Bilinear(values), **rays)
     assert torch.autograd.gradcheck(function, [image], nondet_tol=1e-12)
-    with pytest.raises(TypeError, match="`image` holds a tensor that requires gradients"):
-        tr.compute(RADON, image=lambda y, x: image[0, 0], **rays)
 
 
 def test_tensors_in_give_tensors_out(torch, device):

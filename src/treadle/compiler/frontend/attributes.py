@@ -252,6 +252,9 @@ def class_of(context: Context, instance: AbstractValue) -> StaticObject | None:
     if isinstance(instance, StaticObject) and instance.read is not None:
         if context.recorder.reads[instance.read].found[0] == "object":
             return static_objects.class_of(context, instance)
+    elif isinstance(instance, StaticObject):  # such as a library's own kernel
+        if type(instance.value).__module__.startswith("treadle."):
+            return static_objects.class_of(context, instance)
     return None
 
 

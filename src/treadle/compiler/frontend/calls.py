@@ -67,13 +67,13 @@ def call(
         keywords = {name: heap.current(context, aval) for name, aval in keywords.items()}
     if context.on_call and (taken := context.on_call(callee, arguments, keywords)) is not None:
         return taken
+    if isinstance(callee, StaticObject) and isinstance(callee.value, Jitted):
+        function = static_objects.follow(context, callee, "field", "__wrapped__") or NONE
+        with context.following_numpy():
+            return call(context, function, arguments, keywords)
     if isinstance(callee, StaticObject) and callee.read is not None:
         if remedies.is_numbas(callee.value) or remedies.is_numbas(type(callee.value)):
             return _of_numba(context, callee, arguments)
-        if isinstance(callee.value, Jitted):
-            function = static_objects.follow(context, callee, "field", "__wrapped__") or NONE
-            with context.following_numpy():
-                return call(context, function, arguments, keywords)
         if type(callee.value) is np.vectorize:
             from treadle.compiler.frontend.static_arrays import library
 

@@ -238,6 +238,8 @@ class Context:
         self._launched: set[Operand] = set()
         # While switches are traced, it is offered each call, and gives a result if it takes it.
         self.on_call: Callable[..., AbstractValue | None] | None = None
+        # Within `substituting`, it gives the value of a placeholder, and None for all else.
+        self.substitute: Callable[[StaticObject], AbstractValue | None] | None = None
         self._depth = 0
 
     @property

@@ -123,12 +123,8 @@ def number(context: Context, aval: AbstractValue, role: str) -> Number:
 
 
 def unwrapped(context: Context, aval: AbstractValue) -> AbstractValue:
-    """Where arrays follow NumPy, one of no axes stands for its element."""
-    if (
-        not (isinstance(aval, Array) and context.follows_numpy)
-        or aval.shape
-        or aval.dtype.kind == "V"
-    ):
+    """An array of no axes stands for its element."""
+    if not isinstance(aval, Array) or aval.shape or aval.dtype.kind == "V":
         return aval
     from treadle.compiler.frontend import accesses
 

@@ -116,6 +116,12 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             yield module
         case "treadle.language.sparsity":
             import treadle.compiler.frontend.sparsity as module
+
+            yield module
+        case "treadle.language.placeholders":
+            import treadle.compiler.frontend.placeholders as module
+
+            yield module
         case "treadle.language.switches":
             import treadle.compiler.frontend.switches.functions as module
 

@@ -32,10 +32,10 @@ class _Reported(Exception):  # noqa: N818
 
 @handles(report_type)
 def _report_type(context: Context, aval: AbstractValue) -> NoReturn:
-    raise _Reported(_type_of(context, aval))
+    raise _Reported(type_of(context, aval))
 
 
-def _type_of(context: Context, aval: AbstractValue) -> Any:
+def type_of(context: Context, aval: AbstractValue) -> Any:
     match aval:
         case Scalar() | Complex():
             cls = calls.call(context, StaticObject(type), [aval])
@@ -44,7 +44,7 @@ def _type_of(context: Context, aval: AbstractValue) -> Any:
         case Vector(shape):
             return np.dtype((vectors.kind_of(aval)[0].name, shape))
         case Tuple(items) if not isinstance(aval, List):
-            return tuple(_type_of(context, item) for item in items)
+            return tuple(type_of(context, item) for item in items)
     return None
 
 

@@ -181,6 +181,9 @@ def _from_fingerprint(
         from treadle.compiler.frontend.containers import arguments
 
         return arguments.opened(context, read, binding, depth)
+    if kind == "refused" and context.substitute:
+        if (substituted := context.substitute(StaticObject(value, read))) is not None:
+            return substituted
     if kind in ("array", "refused"):
         what, remedy = ("an array", "") if isinstance(found, ArrayFingerprint) else found[1:3]
         refused = _refused(context, read, what, remedy)

@@ -23,23 +23,18 @@ _INTEGERS = (int, np.integer)
 _AS_THEY_ARE = frozenset({np.ndarray, Array, range, *NUMBER_TYPES})
 
 
-def viewed(
-    given: Mapping[str, Any], by_value: frozenset[str]
-) -> tuple[Hashable, list[Any], list[Any]]:
-    """A key for the call's plan, its values as kernels see them, and other libraries' arrays."""
+def viewed(given: Mapping[str, Any], by_value: frozenset[str]) -> tuple[Hashable, list[Any]]:
+    """A key for the call's plan, and its values as kernels see them."""
     key: list[Any] = [*given]
-    values, foreign = [], []
+    values = []
     for name, value in given.items():
         cls = type(value)
         view = value if cls in _AS_THEY_ARE else adapted(value)
         values.append(view)
         if isinstance(view, ARRAYS):
             key += cls, view.shape, view.strides, view.dtype, getattr(view, "_device", None)
-            if view is not value:
-                foreign.append(value)
         elif isinstance(view, Unusable):
             key.append(Unusable)
-            foreign.append(value)
         elif isinstance(view, NUMBERS):
             is_known = name in by_value and isinstance(view, _INTEGERS)
             key += type(view), view if is_known else None
@@ -49,9 +44,7 @@ def viewed(
             key.append(maker_of(view))
             for held, array in held_arrays(view):
                 key.append((type(held), array.dtype, getattr(array, "_device", None)))
-                if held is not array:
-                    foreign.append(held)
-    return tuple(key), values, foreign
+    return tuple(key), values
 
 
 class Arguments:

@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import operator
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from treadle.driver.following import is_followed
+from treadle.hooks import RESULT_FORMS
 from treadle.runtime.devices import host
 from treadle.tensor.notation.arguments import viewed
 from treadle.tensor.notation.evaluation import Evaluation
 from treadle.tensor.notation.syntax import parse
-from treadle.tensor.placement import for_each_kind, starts_a_trace
+from treadle.tensor.placement import for_each_kind, joined, starts_a_trace
 
 _PLANS_KEPT = 64
 _FORMULAS_KEPT = 256
@@ -59,23 +62,19 @@ class Formula:
     def _evaluate(self, arguments: dict[str, Any], quick_key: Hashable) -> Any:
         if starts_a_trace():
             return for_each_kind(self, **arguments)
-        key, values, foreign = viewed(arguments, self._syntax.subscripting)
-        if foreign and _needs_gradients(foreign):
-            from treadle.tensor.notation.autograd import tracked
+        key, values = viewed(arguments, self._syntax.subscripting)
+        try:
+            evaluation = self._known(key, arguments) or self._new(key, Evaluation, arguments)
+            if quick_key is not None and not host().recording:
+                _keep(self._quick, quick_key, evaluation)
+            return evaluation.run(values, arguments)
+        except TypeError:
+            if not is_followed(arguments):
+                raise
+        return joined(self, (), arguments, arguments.get(self._syntax.output), (), _pullback)
 
-            return tracked(self, self._syntax.output, arguments)
-
-        evaluation = self._known(key, arguments) or self._new(key, Evaluation, arguments)
-        if quick_key is not None and not host().recording:
-            _keep(self._quick, quick_key, evaluation)
-        return evaluation.run(values, arguments)
-
-    def _arrays_reached(self, arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Each array that a passed function reads, through globals too, with that one's name."""
-        key, _, _ = viewed(arguments, self._syntax.subscripting)
-        evaluation = self._known(key, arguments) or self._new(key, Evaluation, arguments)
-        for probe, _ in evaluation.results:
-            yield from ((probe.name, array) for array in probe.arrays(arguments[probe.name]))
+    def _result_form(self, /, **arguments: Any) -> Any:
+        return RESULT_FORMS.load().formula(self._text, arguments)
 
     def _known(self, key: Hashable, arguments: dict[str, Any]) -> Any:
         """A function's result may change type with any global or field, so it is asked again."""
@@ -97,7 +96,7 @@ class Formula:
     def explain(self, /, **arguments: Any) -> None:
         """Print the ranges of the indices and the plan for these arguments, without running it."""
         with sys.modules["torch"].no_grad() if "torch" in sys.modules else contextlib.nullcontext():
-            key, values, _ = viewed(arguments, self._syntax.subscripting)
+            key, values = viewed(arguments, self._syntax.subscripting)
             print(self._new(key, Evaluation, arguments).describe(values))
 
     def vjp(
@@ -112,7 +111,7 @@ class Formula:
         wanted = None if names is None else (names,) if isinstance(names, str) else tuple(names)
         if starts_a_trace():
             return for_each_kind(self.vjp, cotangent, wanted, **arguments)
-        key, values, _ = viewed({**arguments, COTANGENT: cotangent}, self._syntax.subscripting)
+        key, values = viewed({**arguments, COTANGENT: cotangent}, self._syntax.subscripting)
         key = (key, wanted, *Gradients.looks_of(values))
         gradients: Gradients = self._known(key, arguments) or self._new(
             key, Gradients, arguments, cotangent, wanted
@@ -120,9 +119,26 @@ class Formula:
         return gradients.run(values)
 
 
-def _needs_gradients(arrays: list[Any]) -> bool:
-    wanted = any(getattr(array, "requires_grad", False) for array in arrays)
-    return wanted and "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
+def _pullback(call: Any, wanted: list[Any], cotangent: Any) -> list[Any] | None:
+    """The planner's gradients, if each array is an argument or has a callable's adjoint."""
+    from treadle.frameworks.skeletons import Skeleton
+    from treadle.tensor.adjoints import UnplannedError
+    from treadle.tensor.notation.gradients import adjoint_array
+
+    formula, _, arguments = call
+    names: list[list[str]] = [[] for _ in wanted]
+    for name, value in arguments.items():
+        own = adjoint_array(value) if callable(value) else value
+        within = Skeleton(value, (type(wanted[0]),))
+        for number, array in enumerate(wanted):
+            if within.mentions(array) > (array is own):
+                return None
+            names[number] += [name] * (array is own)
+    try:
+        found = formula.vjp(cotangent, [name for each in names for name in each], **arguments)
+    except UnplannedError:
+        return None
+    return [functools.reduce(operator.add, map(found.get, each)) for each in names]
 
 
 def _keep(plans: dict[Hashable, Any], key: Hashable, plan: object) -> None:
@@ -154,3 +170,6 @@ def compute(text: str, /, *, fma: Any = None, **arguments: Any) -> Any:
     if "fma" in parsed._syntax.names:
         return parsed(fma=fma, **arguments)
     return formula(text, fma=fma)(**arguments)
+
+
+vars(compute)["_result_form"] = lambda text, /, **given: RESULT_FORMS.load().formula(text, given)

@@ -8,7 +8,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS
 from treadle.tensor import kinds, tree
-from treadle.tensor.adjoints import Adjoint, Backward, Region
+from treadle.tensor.adjoints import Adjoint, Backward, Region, UnplannedError
 from treadle.tensor.notation.arguments import (
     Arguments,
     common_placement,
@@ -58,12 +58,12 @@ class Gradients:
             cause = (
                 f"only a real float output has gradients, and `{syntax.output}` is {output.dtype}"
             )
-            raise TypeError(cause)
+            raise UnplannedError(cause)
         self.results = [*arguments.results.values()]
         layouts = _differentiable(arguments)
         for name in wanted or ():
             if name not in layouts:
-                raise TypeError(
+                raise UnplannedError(
                     f"`{name}` has no gradient: it must be passed as a float array, a float, or a "
                     "callable with `adjoint_of`"
                 )

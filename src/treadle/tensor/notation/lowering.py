@@ -12,7 +12,7 @@ from treadle.tensor.kinds import BOOL
 from treadle.tensor.linear import linear
 from treadle.tensor.notation.arguments import Arguments
 from treadle.tensor.notation.checking import Checked, Use, check, extreme
-from treadle.tensor.notation.ranges import infer
+from treadle.tensor.notation.ranges import Ranges, infer
 from treadle.tensor.notation.syntax import Syntax
 from treadle.tensor.stages import OUTPUT, Layout, packed
 from treadle.tensor.tree import Access, Apply, Choice, Constant, Index, Known, Node, Reduce, cast
@@ -40,10 +40,18 @@ class Equation(NamedTuple):
 
 def lower(syntax: Syntax, arguments: Arguments) -> Equation:
     checked = check(syntax, arguments)
-    ranges, shape = infer(syntax.source, checked, arguments.ranges)
+    return lowered(
+        syntax, arguments, checked, infer(syntax.source, checked, arguments.ranges), Lowering
+    )
+
+
+def lowered(
+    syntax: Syntax, arguments: Arguments, checked: Checked, found: Ranges, cls: "type[Lowering]"
+) -> Equation:
+    ranges, shape = found
     for index, values in ranges.items():
         index.size = len(values)
-    lowering = _Lowering(syntax, arguments, checked, ranges)
+    lowering = cls(syntax, arguments, checked, ranges)
     target, value = tree.rewritten([checked.target, checked.value], lowering.rule)
     assert isinstance(target, Access)
     output, operation, old = arguments.arrays.get(syntax.output), checked.operation, None
@@ -77,7 +85,7 @@ def _is_numpys_total(value: Node) -> bool:
     return any(node.kind is not int and kinds.category(node.kind) == "i" for node in parts)
 
 
-class _Lowering:
+class Lowering:
     def __init__(
         self, syntax: Syntax, arguments: Arguments, checked: Checked, ranges: dict[Index, range]
     ) -> None:
@@ -129,13 +137,18 @@ class _Lowering:
         if form is None:
             detail = f"axis {use.axis} of `{use.array}`\n{self.source.excerpt(use.at)}"
             return Apply("checked", int, (subscript, self.size(use)), detail)
-        return (
-            Known(form.offset + use.size) if not subscript.free and form.offset < 0 else subscript
-        )
+        return subscript if subscript.free else self.fixed(form.offset, use.size, subscript)
+
+    def fixed(self, position: int, size: int, subscript: Node) -> Node:
+        return Known(position + size) if position < 0 else subscript
+
+    def is_empty(self, node: Reduce) -> bool:
+        return not tree.points(node.indices)
 
     def reducer(self, node: Reduce, original: Node) -> Node:
         start = None if node.locates or len(node.operands) == 1 else node.operands[1]
-        if count := tree.points(node.indices):
+        count = tree.points(node.indices)
+        if not self.is_empty(node):
             if node.operation == "mean":
                 size = Known(count, is_size=True) if count < 2**63 else Constant(float(count))
                 return tree.binary("/", Reduce("sum", node.indices, node.body), size)

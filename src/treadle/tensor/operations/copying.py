@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import Unusable, is_writable, may_overlap
+from treadle.capture.arrays import Tracked, Unusable, is_writable, may_overlap
 from treadle.capture.fingerprints import needs_converting
 from treadle.driver.kernel import kernel
 from treadle.language.items import index
@@ -13,6 +13,7 @@ from treadle.runtime.array import Array, download
 from treadle.runtime.devices import device_of
 from treadle.runtime.staging import is_packed
 from treadle.runtime.tensors import note_store
+from treadle.tensor.placement import joined
 
 
 @kernel
@@ -26,6 +27,9 @@ def copy_to(destination: Any, source: Any) -> None:
     It is queued on the current stream. Between a packed GPU array and a pinned host array of the
     same shape and type it returns at once: wait for the stream before touching the host array.
     """
+    if isinstance(adapted(destination), Tracked) or isinstance(adapted(source), Tracked):
+        joined(copy_to, (destination, source), {}, destination)
+        return
     destination, source = _usable(destination, "destination"), _usable(source, "source")
     host, there = (source, destination) if isinstance(destination, Array) else (destination, source)
     if not isinstance(destination, Array | np.ndarray):

@@ -6,16 +6,17 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import ARRAYS, is_writable
+from treadle.capture.arrays import ARRAYS, is_writable, stand_in
 from treadle.runtime.tensors import note_store
 from treadle.tensor import views
 from treadle.tensor.fusing import with_fma
 from treadle.tensor.operations import lowering
 from treadle.tensor.operations.operands import layouts_of, new_result, returned, taken_in
 from treadle.tensor.operations.result_types import ResultTypes, result_types
-from treadle.tensor.placement import library_call
+from treadle.tensor.placement import joins
 from treadle.tensor.views import Axis, Sizes, View, broadcast_strides, sizes_of, viewed
 
+_ROLE = "an elementwise function"
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 _Layouts: TypeAlias = tuple[View | None, ...]
@@ -84,7 +85,22 @@ def _role(function: Any, position: int, operands: int) -> str:
     return f"`{function.__code__.co_varnames[position]}`" if named else f"operand {position}"
 
 
-@library_call
+def _mapped(function: Any, operands: Any, out: Any, fma: Any) -> Any:
+    return elementwise(function, fma=fma)(*operands, out=out)
+
+
+def _mapped_form(function: Any, operands: Any, out: Any, fma: Any) -> Any:
+    arrays = taken_in(operands)[1]
+    shape, types = _shape_and_order(layouts_of(arrays))[0], result_types(function, arrays, _ROLE)
+    return returned([stand_in(shape, dtype) for dtype in types.dtypes], types.single)
+
+
+vars(_mapped)["_result_form"] = _mapped_form
+
+
+@joins(
+    lambda _, function, given, out, fma=None: (_mapped, (function, given, out, fma), {}, out, {3})
+)
 def apply(
     function: Any,
     given: Sequence[Any],
@@ -99,7 +115,7 @@ def apply(
     placement, arrays = taken_in((*given, *outs), lambda n: _role(function, n, len(given)))
     operands, outputs = arrays[: len(given)], arrays[len(given) :]
     shape, order = _shape_and_order(layouts_of(arrays))
-    types = types or result_types(function, operands, "an elementwise function")
+    types = types or result_types(function, operands, _ROLE)
     if out is None:
         results = [new_result(placement, shape, order, dtype) for dtype in types.dtypes]
         launch(function, operands, [*map(adapted, results)], types.single, fma)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from treadle.capture.adapters import adapted
+from treadle.hooks import RESULT_FORMS
 from treadle.runtime.layouts import packed_strides
 from treadle.tensor import views
 from treadle.tensor.operations import elementwise
@@ -182,3 +183,6 @@ def reduce(
     rank = len(problem.shape)
     axes = tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
     return returned(solve(problem, axes, bool(keepdims), key), problem.strategy.state.single)
+
+
+vars(reduce)["_result_form"] = lambda *args, **kwargs: RESULT_FORMS.load().reduce(*args, **kwargs)

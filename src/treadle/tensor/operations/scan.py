@@ -15,6 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS
+from treadle.hooks import RESULT_FORMS
 from treadle.runtime.layouts import packed_strides
 from treadle.tensor.costs import SUBGROUP_SPAN
 from treadle.tensor.operations.operands import returned
@@ -115,3 +116,6 @@ def scan(
     if 0 not in problem.shape:
         _run(problem, axis, [adapted(result) for result in results])
     return returned(results, problem.strategy.state.single)
+
+
+vars(scan)["_result_form"] = lambda *args, **kwargs: RESULT_FORMS.load().scan(*args, **kwargs)

@@ -20,7 +20,7 @@ from treadle.compiler.frontend import (
     static_objects,
 )
 from treadle.compiler.frontend.context import Context, Unreachable
-from treadle.compiler.frontend.host import libraries, loops, requests
+from treadle.compiler.frontend.host import differentiated, libraries, loops, requests
 from treadle.compiler.frontend.registry import Handler
 from treadle.compiler.frontend.static_arrays import scratch, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
@@ -278,6 +278,7 @@ def _interpolate(
         )
         keys = (Tuple((StaticObject(Ellipsis), literal(axis))) for axis in range(rank))
         point = tuple(items.get(context, point[0], key) for key in keys)
+    point = tuple(elements.unwrapped(context, each) for each in point)
     is_one = cls == "Grid" and len(point) == 1
     if is_one or not any(map(vectors.sizes_of, point)):
         return _for_host(context, compute(*point)) if context.on_host else compute(*point)
@@ -304,6 +305,8 @@ def _planned(
     """A request, whose result's type the library gives for small samples."""
     forms, name = RESULT_FORMS.load(), function.value.__name__
     if name in ("reduce", "scan"):
+        if context.derivative_order:
+            return differentiated.operation(context, name, given, named)
         return libraries.call(context, function, given, named, getattr(forms, name))
     text = given[0] if given else NONE
     if name == "__call__":
@@ -315,6 +318,11 @@ def _planned(
         output = named.get(forms.output_of(source))
     except (TypeError, ValueError) as error:
         context.fail(str(error))
+    if context.derivative_order:
+        fma = static_objects.follow(context, function, "field", "_fma") if not given else None
+        fma = named.pop("fma", fma) if not forms.names_fma(source) else fma
+        chosen = None if fma is None or is_none(fma) else bool(getattr(fma, "known", None))
+        return differentiated.formula(context, source, chosen, named, lambda: _as_item(context))
 
     def formula(*_: Any, **arguments: Any) -> Any:
         return forms.formula(source, arguments)
