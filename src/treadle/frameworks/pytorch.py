@@ -1,6 +1,5 @@
 """An `Operator` in PyTorch: the one operator `treadle::call`, under one `autograd.Function`."""
 
-import contextlib
 import contextvars
 import importlib
 import itertools

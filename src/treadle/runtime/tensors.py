@@ -43,7 +43,9 @@ def differentiated(tensor: Any) -> str:
     forward = torch.autograd.forward_ad
     if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
         return "a tensor with a forward-mode tangent"
-    return "a tensor that requires gradients" * bool(tensor.requires_grad and torch.is_grad_enabled())
+    return "a tensor that requires gradients" * bool(
+        tensor.requires_grad and torch.is_grad_enabled()
+    )
 
 
 def is_followed(tensor: Any) -> bool:
