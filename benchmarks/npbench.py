@@ -98,6 +98,7 @@ def timed(
         wait()
         seconds = clock() - start
     found = [] if found is None else [*found] if isinstance(found, tuple) else [found]
+    found = [cupy.asarray(each) if isinstance(each, tr.Array) else each for each in found]
     return seconds, found + [own[n] for n in changed]
 
 

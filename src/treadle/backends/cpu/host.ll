@@ -47,8 +47,8 @@ declare void @run_undivided(ptr, i64, i64, ptr, ptr, i64)
 ; 5 how many blocks there are, 6 for how many there is room, 7 the blocks, 8 work until a poll.
 ; For heap.ll: 9 to 11 the same of the held blocks, 12 how many are in their hash table, 13 what is
 ; to be paid until a collection, 14 how many are to be scanned. For runtime/containers/: 15 what
-; to call at the end, 16 `hold`, 17 `box_array`. The first 16 blocks follow.
-%State = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr, i64, [9 x i64], [16 x %Block] }
+; to call at the end, 16 `hold`, 17 `box_array`. 18 counts wide launches. The first 16 blocks follow.
+%State = type { ptr, ptr, i64, ptr, ptr, i64, i64, ptr, i64, [10 x i64], [16 x %Block] }
 ; 0 pointer, 1 capacity, 2 what malloc gave, 3 owner, 4 whether it lasts to the end of the call
 %Block = type { ptr, i64, ptr, ptr, i64 }
 
@@ -302,7 +302,9 @@ define i32 @treadle_collect(ptr %state, ptr %words, i64 %count) nounwind {
 }
 
 ; Runs a kernel on its own launch data, as `CpuProgram.schedule` would. %cost is that of a unit.
-; Waiting workers make smaller shares pay than after a call from Python.
+; Waiting workers make smaller shares pay than after a call from Python. After eight wide launches,
+; they are surely waiting, and moving an array between their caches would cost more than its work.
+; So each launch is then on one thread or on at least 16, which share like ranges alike.
 define i32 @treadle_launch(ptr %state, ptr %own, ptr %kernel, i64 %units, i64 %cost,
                            i64 %greedy) nounwind {
 entry:
@@ -314,7 +316,15 @@ entry:
   %counted = call i64 @llvm.umin.i64(i64 %units, i64 2147483647)
   %each = call i64 @llvm.umin.i64(i64 %cost, i64 2147483647)
   %work = mul i64 %counted, %each
-  %small = icmp ult i64 %work, 16384
+  %wide = icmp uge i64 %units, 768
+  %step = zext i1 %wide to i64
+  call void @add_to_word(ptr %state, i64 18, i64 %step)
+  %launches = call i64 @word(ptr %state, i64 18)
+  %steady = icmp ugt i64 %launches, 8
+  %shared = and i1 %steady, %wide
+  %light = icmp ult i64 %work, 32768
+  %own.work = xor i1 %shared, true
+  %small = and i1 %light, %own.work
   br i1 %small, label %direct, label %large
 direct:
   call i32 %kernel(ptr %own, i64 0, i64 %units, ptr null, i64 0, i64 0)
@@ -323,7 +333,9 @@ large:
   %limit = udiv i64 524288, %each
   %longest = call i64 @llvm.umax.i64(i64 %limit, i64 1)
   %available = call i64 @word(ptr %state, i64 2)
-  %shares = lshr i64 %work, 13
+  %paying = lshr i64 %work, 13
+  %fewest = select i1 %steady, i64 16, i64 1
+  %shares = call i64 @llvm.umax.i64(i64 %paying, i64 %fewest)
   %useful = call i64 @llvm.umin.i64(i64 %shares, i64 %units)
   %threads = call i64 @llvm.umin.i64(i64 %useful, i64 %available)
   %alone = icmp ule i64 %threads, 1
@@ -590,7 +602,7 @@ done:
 
 ; Starts a heap: a call's, or that of a thread in a parallel region.
 define void @treadle_enter(ptr %state, ptr %data) alwaysinline {
-  %first = getelementptr i64, ptr %state, i64 18
+  %first = getelementptr i64, ptr %state, i64 19
   call void @set_pointer(ptr %state, i64 0, ptr %data)
   call void @set_word(ptr %state, i64 5, i64 0)
   call void @set_word(ptr %state, i64 6, i64 16)
@@ -603,7 +615,7 @@ define void @treadle_enter(ptr %state, ptr %data) alwaysinline {
 ; Releases every block.
 define void @treadle_leave(ptr %state) nounwind {
 start:
-  %first = getelementptr i64, ptr %state, i64 18
+  %first = getelementptr i64, ptr %state, i64 19
   call void @close_heap(ptr %state)
   %count = call i64 @word(ptr %state, i64 5)
   br label %look
@@ -637,6 +649,7 @@ define void @run_function(ptr %data, ptr %entry, ptr %pool, i64 %threads, ptr %t
   call void @set_pointer(ptr %state, i64 3, ptr %tables)
   call void @set_pointer(ptr %state, i64 4, ptr %leaves)
   call void @set_word(ptr %state, i64 8, i64 2097152)
+  call void @set_word(ptr %state, i64 18, i64 0)
   call void @set_pointer(ptr %state, i64 16, ptr @hold)
   call void @set_pointer(ptr %state, i64 17, ptr @box_array)
   call i32 %entry(ptr %data, i64 0, i64 1, ptr %state, i64 0, i64 0)

@@ -26,8 +26,9 @@ from treadle.compiler.requests import (
 
 # `run_function` passes the call's state in place of a counter.
 _STATE = Register("ptr", "%next")
-_STATE_WORDS = 18 + 16 * 5  # as in `host.ll`
+_STATE_WORDS = 19 + 16 * 5  # as in `host.ll`
 _SMALL_LAUNCH = 4096  # operations
+_WIDE = 768  # units, as in `treadle_launch`
 
 
 def emit(job: Job, host: Kernel, launched: Sequence[Kernel]) -> Emitted:
@@ -111,8 +112,9 @@ class HostEmitter(CpuEmitter):
     def _call_if_small(self, entry: Emitted, units: Register, done: str) -> None:
         """The runtime would only add to the time of a brief kernel, which has no loops."""
         w, zero = self.writer, Register("i64", "0")
+        few = min(_SMALL_LAUNCH // entry.cost, _WIDE)
         large, failed = w.label("large"), w.label("failed")
-        w.proceed_if(w.compare("icmp ult", units, _SMALL_LAUNCH // entry.cost), large, likely=True)
+        w.proceed_if(w.compare("icmp ult", units, few), large, likely=True)
         self.safepoints.charge(_SMALL_LAUNCH // 2)
         w.do(f"store {zero}, {self._words}")
         given = (self._words, zero, units, Register("ptr", "null"), zero, zero)

@@ -73,15 +73,15 @@ def multiply(
     """`a @ b`, for arrays of one type.
 
     With a vector, memory sets the pace, and a loop can compute the matrix as it goes. BLAS wins
-    only along the rows of a matrix beyond the caches, of which it streams several at once, and
-    only on one thread, since its threads go on spinning against ours.
+    only on a matrix beyond the caches, and only on one thread, since its threads go on spinning
+    against ours.
     """
     ranks = len(a.shape), len(b.shape)
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
     if matrix is not None:
-        is_by_rows = len(matrix.shape) == 2 and (matrix is b) == bool(layouts.order_of(matrix))
+        is_plain = len(matrix.shape) == 2 and integer(a.dtype.size) in matrix.strides
         if (
-            not is_by_rows
+            not is_plain
             or context.job.is_offloaded
             or scratch.fused(context, matrix) is not matrix
         ):
