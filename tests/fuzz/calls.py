@@ -155,6 +155,25 @@ np.quantile(x, k[:3] / len(k)); np.percentile(A, [10, 75], axis=1); np.percentil
 np.union1d(x, k); np.intersect1d(x, k); np.setdiff1d(x, y[:2]); np.setxor1d(x, k)
 """
 # These need a library.
+OPTIONS = """
+np.asarray_chkfinite(x); np.require(A.T, None, "C"); np.require(x, np.complex128, ["A"])
+np.iterable(x), np.iterable(n); np.apply_over_axes(np.sum, T, [0, 2]); np.broadcast(A, A[0], n).size
+np.can_cast(x.dtype, np.float32); np.ediff1d(x, y[:2], x[0]); np.average(A, 0, returned=True)
+np.average(x, weights=k + 1, returned=True); np.cov(A.T, aweights=k[: len(A)] + 1)
+np.poly(x[:4].real); x[: len(x) // 6 * 6].reshape(3, -1, n).transpose(1, 0, 2).reshape(-1)
+np.cov(x, y, fweights=k + 1, aweights=m + 1); np.choose(k, (x, y), mode="wrap")
+np.unravel_index(k, A.shape, "F"); np.ravel_multi_index((k, k - 9), A.shape, "clip", "F")
+np.put(x, k * 3, y, "wrap"); np.array_equal(x, x, True); np.split(x, np.sort(k)[::2])
+np.histogramdd(A[:, :3].real, (2, 3, 4)); np.histogramdd((x.real, y.real), 3, density=True)
+np.unique(A[:, :2].real, True, False, True, 0)
+np.unique(M[:2], return_inverse=True, axis=1)[1].ravel()
+np.intersect1d(x, y, return_indices=True); np.quantile(x.real / 2, [0.3, 0.5], method="nearest")
+np.percentile(A.real, 40, axis=1, method="midpoint"); np.quantile(x.real / 2, 0.3, method="higher")
+np.pad(A.real, (1, 2), "mean"); np.pad(x.real, n, "maximum"); np.pad(A.real, 1, "median")
+np.zeros(n, [("a", "f4", 2), ("b", np.int8)])["a"]; [v.item() for v in np.nditer(A[::2].T)]
+[(u * v).item() for u, v in np.nditer((A, A[0]), order="F")]; np.vectorize(abs, otypes=[complex])(x)
+"""
+
 HEAVY = """
 np.linalg.solve(S, S[0]); np.linalg.inv(S); np.linalg.solve([S, S.T] * S, S)
 np.linalg.det(S * T[:, :1, :1]); np.linalg.inv(S * 0); np.linalg.det(S)
@@ -183,6 +202,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 def calls_for(device):
     """Moving an array to an accelerator does not keep its order."""
     families = [ELEMENTS, MAKING, VIEWS, JOINS, CHOICES, STORES, REDUCTIONS, PRODUCTS, ORDERS]
+    families.append(OPTIONS)
     calls = [
         call for family in [*families, *[HEAVY] * (device == "cpu")] for call in forms_in(family)
     ]

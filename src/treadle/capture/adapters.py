@@ -93,6 +93,9 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return None
     if issubclass(cls, getattr(sys.modules.get("numba.core.dispatcher"), "Dispatcher", ())):
         return _PYTHON_FUNCTION
+    numbas = sys.modules.get("numba.core.types")
+    if issubclass(cls, (getattr(numbas, "Number", ()), getattr(numbas, "Boolean", ()))):
+        return _as_numpys
     if cls is _CACHED:
         return _WRAPPED
     for name, (home, function) in _OF_SCIPY.items():
@@ -105,6 +108,11 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return None
     viewer: Callable[[Any], Any] = FOREIGN_ARRAYS.load().viewer(cls)
     return viewer
+
+
+def _as_numpys(number_type: Any) -> Any:
+    """`numba.int32` and its kin are dtypes and conversions, as NumPy's are."""
+    return np.dtype(number_type.name).type
 
 
 def _viewed(value: Any) -> Any:

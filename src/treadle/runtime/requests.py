@@ -5,13 +5,14 @@ import functools
 import json
 import struct
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from treadle.capture.arrays import DeviceArray
-from treadle.compiler.requests import Request, Template
+from treadle.compiler.requests import LEAF, Request, Template
 from treadle.compiler.requests import closure as closure
 from treadle.hooks import COMPILED_FORMULAS
 from treadle.runtime import staging
@@ -19,6 +20,8 @@ from treadle.runtime import staging
 # Makes the value that a template stands for, from its leaves.
 Assembler = Callable[[Iterator[Any]], Any]
 
+_FACTORS = ("tuple", LEAF, LEAF), ("dict", ("constant", "out"), LEAF)
+_PRODUCT = Request(("tuple", ("library", "numpy", "matmul"), *_FACTORS), ())
 _WORDS = {(float, "float64"): "d", (int, "int64"): "q", (bool, "int64"): "q"}
 
 
@@ -100,14 +103,41 @@ def sort_in_place(array: np.ndarray[Any, Any], axis: int) -> None:
     array.sort(axis)
 
 
+def warn(message: str, category: type[Warning] | None) -> None:
+    import traceback
+
+    frames = enumerate((frame for frame, _ in traceback.walk_stack(sys._getframe())), 1)
+    outside = (
+        n for n, frame in frames if not frame.f_globals.get("__name__", "").startswith("treadle.")
+    )
+    warnings.warn(message, category, stacklevel=next(outside, 1))
+
+
 def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:
     """As `ask` in `backends/cpu/host.ll` describes."""
-    assemblers = [(assembler_for(r.given), r.caught and assembler_for(r.caught)) for r in requests]
-    return functools.partial(_serve, [*zip(requests, assemblers, strict=True)])
+    servers = [
+        _multiply
+        if request == _PRODUCT
+        else functools.partial(
+            _serve,
+            request,
+            assembler_for(request.given),
+            request.caught and assembler_for(request.caught),
+        )
+        for request in requests
+    ]
+    return lambda leaves: servers[leaves.pop()](leaves)
 
 
-def _serve(requests: Sequence[tuple[Request, tuple[Assembler, Any]]], leaves: list[Any]) -> bytes:
-    (request, (assemble, classes)), given = requests[leaves.pop()], leaves[:]
+def _multiply(leaves: list[Any]) -> bytes:
+    """A product empties the caches, after which `_serve` would add a twentieth to a large one."""
+    np.matmul(*leaves)
+    leaves.clear()
+    return b""
+
+
+def _serve(request: Request, assemble: Assembler, classes: Any, leaves: list[Any]) -> bytes:
+    given = leaves[:]
     leaves.clear()
     value = assemble(rest := iter(given))
     if type(value) is bytes:  # from `Copier.take`

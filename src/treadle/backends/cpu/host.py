@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.backends.cpu import pool
 from treadle.backends.cpu.program import CpuProgram
-from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Target
+from treadle.compiler.job import NATIVE_SESSION, RECORD_WORDS, Geometry, Interface, Target
 from treadle.compiler.requests import OFFLOAD, RUNTIME_CALLS
 from treadle.runtime import requests
 from treadle.runtime.devices import Host
@@ -110,11 +110,14 @@ class CpuFunction(CpuProgram):
     def suits_a_stub(self, values: list[Any]) -> bool:
         """A stub makes no view of a tensor, which a result might need as its base."""
         objects = (values[slot.read] for slot in self.interface.slots if slot.part == "object")
-        return not self.prints and all(tensor_behind(each) is None for each in objects)
+        return all(tensor_behind(each) is None for each in objects)
 
     def emit_launch(
         self, guards: "Guards", data: int, scheduled: Callable[[int], int], stream: object
     ) -> None:
         from treadle.runtime.stubs.assembler import STREAM
 
+        if self.prints:
+            printer = functools.partial(self._print, self.sources(guards.values))
+            guards.code.emit("move", guards.code.helper(printer), into=data + RECORD_WORDS - 1)
         self._emit_call(guards, data, [*map(scheduled, range(5)), STREAM])

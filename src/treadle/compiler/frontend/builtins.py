@@ -364,9 +364,19 @@ def _isinstance(context: Context, aval: AbstractValue, classes: AbstractValue, /
 
 def dtype_of(context: Context, aval: AbstractValue) -> Type:
     """The element type that a dtype, a scalar class or a name such as "float32" stands for."""
-    if isinstance(aval, StaticObject) and isinstance(aval.value, str | np.dtype | type):
+
+    def spelled(part: AbstractValue) -> Any:
+        """The same as a Python object. A list has the fields of a structured dtype."""
+        if isinstance(part, Tuple):
+            return (list if isinstance(part, List) else tuple)(map(spelled, part.items))
+        if isinstance(part, Scalar):
+            return operators.known_integer(context, part, "a field's size")
+        value = getattr(part, "value", None)
+        return value if isinstance(value, str | np.dtype | type) else NotImplemented
+
+    if isinstance(aval, StaticObject | List):
         try:
-            element = elements.type_of(np.dtype(aval.value))
+            element = elements.type_of(np.dtype(spelled(aval)))
             if element is not None:
                 return element
         except (TypeError, ValueError, SyntaxError):

@@ -272,9 +272,12 @@ def length(context: Context, iterable: AbstractValue) -> Operand:
 def item(context: Context, iterable: AbstractValue, position: Operand) -> AbstractValue:
     """The item at a position below `length(iterable)`."""
     match iterable:
-        case Tuple(items):
-            assert isinstance(position, Constant)
+        case Tuple(items) if isinstance(position, Constant):
             return items[int(position.value)]
+        case Tuple():
+            from treadle.compiler.frontend import subscripts
+
+            return subscripts.get(context, iterable, Scalar(position, True))
         case Vector():
             from treadle.compiler.frontend.static_arrays import indexing, views
 
@@ -335,7 +338,8 @@ def unrolled_length(context: Context, iterable: AbstractValue) -> int | None:
     """The most items that an iterable can give, if a loop over it is unrolled."""
     match iterable:
         case Tuple(items):
-            return len(items)
+            is_text = context.host and all(len(text_of(each) or "") == 1 for each in items)
+            return None if is_text and len(items) > _SHORT else len(items)
         case Compound("values" | "items", (Dict(entries),)):
             return len(entries)
         case Vector(shape, storage=None):

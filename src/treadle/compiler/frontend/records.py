@@ -94,6 +94,8 @@ def attribute(context: Context, owner: Array | Fields, name: str) -> AbstractVal
         return StaticObject(elements.numpy_dtype(owner.dtype))
     if name == "copy" and (isinstance(owner, Fields) or not owner.shape):
         return Partial(Method(_copied), (owner,), {})
+    if name == "copy" and context.on_host:
+        return Partial(StaticObject(np.copy), (owner,), {})
     return get(context, owner, StaticObject(name)) if has_attribute(owner, name) else None
 
 
@@ -170,6 +172,12 @@ def fill(context: Context, array: Array, value: AbstractValue) -> None:
         for position, item in enumerate(value.items):
             row = accesses.row(context, array, integer(position))
             accesses.fill(context, cast(Array, row), item)
+    elif isinstance(value, Array) and value.shape and context.on_host:
+        from treadle.compiler.frontend.host import record_arrays
+
+        if value.dtype != array.dtype:
+            context.fail("these arrays have different dtypes", "Assign each field.")
+        record_arrays.assign(context, array, value)
     elif isinstance(value, Array) and value.shape:
         context.fail("a kernel cannot assign one array of records to another", "Write the loop.")
     else:

@@ -20,6 +20,7 @@ HANDLERS: dict[int, tuple[object, Handler]] = {}
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.dot))
 _PACKAGES = ("numpy.fft", "numpy.polynomial", "scipy.integrate", "scipy.linalg")
+_OF_NUMPY = (np.errstate, np.vectorize, np.ndarray, np.broadcast, np.nditer)
 _STANDARD = (map, filter, np.ndindex, np.ndenumerate, deque, attrgetter, itemgetter)
 
 
@@ -137,7 +138,7 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
 
 def package_of(function: object) -> str:
     """SciPy's ufuncs do not say where they are from, and SciPy is never imported to find out."""
-    if function is np.errstate or function is np.vectorize or function is np.ndarray:
+    if any(function is cls for cls in _OF_NUMPY):
         return "numpy"
     if isinstance(function, type):
         return "itertools" if function.__module__ == "itertools" or function in _STANDARD else ""

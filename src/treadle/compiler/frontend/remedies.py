@@ -33,7 +33,6 @@ _BY_PACKAGE = {
     "treadle.driver": "Move the shared code to a plain function, which both kernels can call.",
 }
 _BY_NAME = {
-    "nditer": _LOOPS,
     "eigvals": "For a symmetric or Hermitian matrix, use `np.linalg.eigvalsh`.",
     "eig": "For a symmetric or Hermitian matrix, use `np.linalg.eigh`.",
 }

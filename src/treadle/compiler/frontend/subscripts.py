@@ -67,6 +67,15 @@ def get(
         from treadle.compiler.frontend import records
 
         return records.get(context, owner, key)
+    if (
+        isinstance(owner, Array)
+        and context.on_host
+        and owner.dtype.kind == "V"
+        and holds_indices(key)
+    ):
+        from treadle.compiler.frontend.host import record_arrays
+
+        return record_arrays.get(context, owner, key, name)
     if isinstance(owner, Vector | Array) and holds_indices(key):
         from treadle.compiler.frontend.static_arrays import gathering
 
@@ -127,6 +136,16 @@ def put(
     if isinstance(owner, Array) and holds_indices(key):
         from treadle.compiler.frontend.static_arrays import gathering
 
+        if (
+            context.on_host
+            and owner.dtype.kind == "V"
+            and isinstance(value, Array)
+            and value.dtype == owner.dtype
+        ):
+            from treadle.compiler.frontend.host import record_arrays
+
+            record_arrays.put(context, owner, key, value, name)
+            return NONE
         gathering.put(context, _of_numbers(context, owner), key, value, name)
         return NONE
     if isinstance(operators.usable(context, owner), Array):

@@ -16,6 +16,7 @@ from treadle.language.ndarrays.basis import (
     refuse,
     steps,
     with_axis,
+    with_item,
 )
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
@@ -203,27 +204,41 @@ def histogram(
     ) / counts.sum(), edges
 
 
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    columns = tuple(sample if isinstance(sample, (tuple, list)) else np.atleast_2d(sample.T))
+    each = tuple(bins) if isinstance(bins, (tuple, list)) else (bins,) * len(columns)
+    spans = (None,) * len(columns) if range is None else range
+    dtype: Any = np.result_type(*[np.asarray(column) for column in columns])
+    lines = [np.asarray(column, dtype) for column in columns]
+    if any(len(line) != len(lines[0]) for line in lines):
+        raise ValueError("all coordinates must have the same length")
+    dtype = dtype if is_inexact(lines[0]) and range is None else np.float64
+    edges = [_edges(*given, dtype) for given in zip(lines, each, spans, strict=True)]
+    finders = [_finder(own, np.ndim(count) == 0) for own, count in zip(edges, each, strict=True)]
+    shape = tuple(len(own) - 1 for own in edges)
+
+    def place(k: Any) -> Any:
+        position, least = 0, 0
+        for find, line, size in zip(finders, lines, shape, strict=True):
+            found = find(line[k])
+            position, least = position * size + found, min(least, found)
+        return -1 if least < 0 else position
+
+    flat = _counted(math.prod(shape), len(lines[0]), place, weights)
+    counts = flat.reshape(shape) * np.float64(1)
+    if density:
+        total = counts.sum()
+        for axis, own in enumerate(edges):
+            counts = counts / np.diff(own)[with_item((None,) * len(shape), axis, slice(None))]
+        counts = counts / total
+    return counts, edges
+
+
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    if len(x) != len(y):
-        raise ValueError("x and y must have the same length.")
-    dtype: Any = np.result_type(np.asarray(x), np.asarray(y))
-    across, up = np.asarray(x, dtype), np.asarray(y, dtype)
-    ours, theirs = bins if isinstance(bins, (tuple, list)) and len(bins) == 2 else (bins, bins)
-    dtype = dtype if is_inexact(across) and range is None else np.float64
-    rows = _edges(across, ours, None if range is None else range[0], dtype)
-    columns = _edges(up, theirs, None if range is None else range[1], dtype)
-    row_of, column_of = _finder(rows, np.ndim(ours) == 0), _finder(columns, np.ndim(theirs) == 0)
-    shape = len(rows) - 1, len(columns) - 1
-
-    def place(k: Any) -> Any:
-        row, column = row_of(across[k]), column_of(up[k])
-        return -1 if min(row, column) < 0 else row * shape[1] + column
-
-    counts = _counted(shape[0] * shape[1], len(across), place, weights).reshape(shape) * np.float64(
-        1
-    )
-    if density:
-        counts = counts / np.diff(rows)[:, None] / np.diff(columns) / counts.sum()
+    pair = bins if isinstance(bins, (tuple, list)) and len(bins) == 2 else (bins, bins)
+    counts, (rows, columns) = histogramdd((x, y), pair, range, density, weights)
     return counts, rows, columns

@@ -165,10 +165,23 @@ def _pad_ends(out: Any, a: Any, n: int, widths: Any, values: Any, mode: str) -> 
     for_each(with_item(out.shape, n, sum(widths[n])), store)
 
 
+def _with_statistics(a: Any, widths: Any, statistic: Any) -> Any:
+    """Each axis in turn gets those of its lines, which the earlier padding has made more."""
+    for n in unroll(range(a.ndim)):
+        found = statistic(a, axis=n, keepdims=True)
+        found = np.astype(np.round(found) if a.dtype.kind in ("i", "u") else found, a.dtype)
+        before, after = [np.repeat(found, width, n) for width in widths[n]]
+        a = np.concatenate((before, a, after), axis=n)
+    return a
+
+
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     a = np.asarray(array)
+    statistics = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+    if mode in statistics:
+        return _with_statistics(a, _for_each_axis(pad_width, a.ndim), statistics[mode])
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
-        refuse("in a kernel, `np.pad` has the modes constant, edge, wrap, reflect and symmetric")
+        refuse(f"in a kernel, `np.pad` has no mode {mode}")
     widths, values = _for_each_axis(pad_width, a.ndim), _for_each_axis(constant_values, a.ndim)
     if any(min(pair) < 0 for pair in widths) or (mode != "constant" and a.size == 0):
         raise ValueError("np.pad cannot take a negative width, or extend an empty array")

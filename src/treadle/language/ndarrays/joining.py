@@ -7,6 +7,7 @@ import numpy as np
 from treadle.language.ndarrays.basis import (
     along,
     follows_numpy,
+    is_small,
     known,
     on_host,
     refuse,
@@ -69,8 +70,17 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     return tabulate(shape, lambda i: a[with_item(i, n, i[n] + (i[n] >= at))], a)
 
 
+def _parts(a: Any, n: int, cuts: Any) -> Any:
+    """A list of run-time length."""
+    ends = [0, *cuts.tolist(), a.shape[n]]
+    return [a[along(n, slice(ends[k], ends[k + 1]))] for k in range(len(cuts) + 1)]
+
+
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     a, n = with_axis(ary, axis)
+    if on_host() and isinstance(indices_or_sections, np.ndarray):
+        if not is_small(len(indices_or_sections), 16):
+            return _parts(a, n, indices_or_sections)
     if np.ndim(indices_or_sections):
         cuts = (None, *indices_or_sections, None)
     else:

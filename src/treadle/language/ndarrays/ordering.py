@@ -13,6 +13,7 @@ from treadle.language.ndarrays.basis import (
     axis_of,
     for_each,
     in_function_on_cpu,
+    is_inexact,
     is_offloaded,
     is_small,
     known,
@@ -30,6 +31,7 @@ from treadle.language.values import unroll
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 MOST_SORTED = 1024  # elements, beyond which host code on a CPU has NumPy sort them
+_METHODS = ("linear", "midpoint", "lower", "higher", "nearest")
 
 
 def precedes(x: Any, y: Any) -> Any:
@@ -203,18 +205,42 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     return argsort(a, axis)
 
 
+def _distinct_slices(a: Any, n: int) -> Any:
+    """The order that sorts the slices along an axis, and which of them then start a new value."""
+    rows = np.moveaxis(a, n, 0).reshape(a.shape[n], math.prod(a.shape[:n] + a.shape[n + 1 :]))
+    order = lexsort(rows.T[::-1])
+    is_new = np.ones(len(order), np.bool_)
+    is_new[1:] = np.any(rows[order[1:]] != rows[order[:-1]], 1)
+    return order, is_new
+
+
 def unique(
-    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
 ) -> Any:
-    ordered = sort(ar, None)
-    is_new = tabulate(ordered.shape, lambda i: i[0] == 0 or precedes(ordered[i[0] - 1], ordered[i]))
-    found: Any = (ordered[is_new],)
+    if axis is None:
+        ordered = sort(ar, None)
+        is_new = tabulate(
+            ordered.shape, lambda i: i[0] == 0 or precedes(ordered[i[0] - 1], ordered[i])
+        )
+        found: Any = (ordered[is_new],)
+    else:
+        order, is_new = _distinct_slices(*with_axis(ar, axis))
+        found = (np.take(ar, order[is_new], axis),)
     if known(return_index, "an option of `np.unique`"):
-        found += (argsort(ar, None)[is_new],)
+        found += ((argsort(ar, None) if axis is None else order)[is_new],)
     if known(return_inverse, "an option of `np.unique`"):
-        found += (np.searchsorted(found[0], ar),)
+        if axis is None:
+            inverse = np.searchsorted(found[0], ar)
+        else:
+            inverse = np.empty_like(order)
+            inverse[order] = np.cumsum(is_new) - 1
+        found += (inverse,)
     if known(return_counts, "an option of `np.unique`"):
-        found += (np.diff(np.flatnonzero(is_new), append=len(ordered)),)
+        found += (np.diff(np.flatnonzero(is_new), append=len(is_new)),)
     return found if len(found) > 1 else found[0]
 
 
@@ -226,9 +252,15 @@ def union1d(ar1: Any, ar2: Any) -> Any:
     return np.unique(np.concatenate((ar1, ar2), axis=None))
 
 
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+def intersect1d(
+    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
     first = np.unique(ar1)
-    return np.asarray(first[np.isin(first, ar2)], np.result_type(first, np.asarray(ar2)))
+    both = np.asarray(first[np.isin(first, ar2)], np.result_type(first, np.asarray(ar2)))
+    if not known(return_indices, "`return_indices`"):
+        return both
+    pairs = [np.unique(each, return_index=True) for each in (ar1, ar2)]
+    return both, *[places[np.searchsorted(values, both)] for values, places in pairs]
 
 
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
@@ -289,17 +321,25 @@ def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _of_lines(a, axis, keepdims, _middle, True)
 
 
-def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
+def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, skips_nan: bool, method: str) -> Any:
+    if method not in _METHODS or not (method in _METHODS[:2] or is_inexact(np.atleast_1d(a))):
+        refuse("the methods are linear and midpoint, and for floats lower, higher and nearest")
     shares = np.asarray(q)
     if not np.all(np.greater_equal(shares, 0) & np.less_equal(shares, 1)):
         raise ValueError("a quantile must lie between 0 and 1, and a percentile between 0 and 100")
 
     def between(line: Any, count: Any, *row: Any) -> Any:
         place = float(shares[row] if row else q) * (count - 1)
+        if method not in _METHODS[:2]:
+            rounded: Any = {"lower": math.floor, "higher": math.ceil, "nearest": round}[method]
+            return line[rounded(place)]
+        place = place if method == "linear" else (math.floor(place) + math.ceil(place)) / 2
         low, high, part = line[int(place)], line[min(int(place) + 1, count - 1)], place - int(place)
         return low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
 
-    array = np.asarray(a, np.result_type(as_inexact(np.atleast_1d(a)), shares)) if on_host() else a
+    array = a
+    if on_host() and method in _METHODS[:2]:
+        array = np.asarray(a, np.result_type(as_inexact(np.atleast_1d(a)), shares))
     return _of_lines(array, axis, keepdims, between, skips_nan, np.shape(shares))
 
 
@@ -307,17 +347,25 @@ def _shares(q: Any) -> Any:
     return np.divide(q, 100) if np.ndim(q) else q / 100
 
 
-def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _quantile(a, q, axis, keepdims, False)
+def quantile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return _quantile(a, q, axis, keepdims, False, method)
 
 
-def nanquantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _quantile(a, q, axis, keepdims, True)
+def nanquantile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return _quantile(a, q, axis, keepdims, True, method)
 
 
-def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _quantile(a, _shares(q), axis, keepdims, False)
+def percentile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return _quantile(a, _shares(q), axis, keepdims, False, method)
 
 
-def nanpercentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _quantile(a, _shares(q), axis, keepdims, True)
+def nanpercentile(
+    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return _quantile(a, _shares(q), axis, keepdims, True, method)

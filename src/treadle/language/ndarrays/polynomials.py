@@ -4,8 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from treadle.language.ndarrays.basis import known, refuse, steps
+from treadle.language.ndarrays.basis import as_inexact, known, refuse, steps
 from treadle.language.values import unroll
+
+
+def poly(seq_of_zeros: Any) -> Any:
+    roots = np.asarray(seq_of_zeros)
+    if roots.ndim != 1 or roots.dtype.kind == "c":
+        refuse("here `np.poly` takes real roots along one axis")
+    terms = np.zeros(len(roots) + 1, as_inexact(roots).dtype)
+    terms[0] = 1
+    for root in roots:
+        terms[1:] -= root * terms[:-1]
+    return terms
 
 
 def polyder(p: Any, m: int = 1) -> Any:

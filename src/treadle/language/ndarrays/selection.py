@@ -41,8 +41,18 @@ def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
     return np.full_like(x, chosen) if np.ndim(x) else type(x)(chosen)
 
 
-def choose(a: Any, choices: Any) -> Any:
+def _within(indices: Any, size: Any, mode: str) -> Any:
+    """Indices after a mode has brought them within a size, if it does."""
+    if mode not in ("raise", "wrap", "clip"):
+        refuse('the mode must be "raise", "wrap" or "clip"')
+    if mode == "raise":
+        return indices
+    return np.mod(indices, size) if mode == "wrap" else np.clip(indices, 0, size - 1)
+
+
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     options = tuple(choices)
+    a = _within(a, len(options), mode)
     if np.any(np.less(a, 0) | np.greater_equal(a, len(options))):
         raise ValueError("invalid entry in choice array")
     return select([np.equal(a, k) for k in unroll(range(len(options)))], options, options[0])
@@ -50,12 +60,7 @@ def choose(a: Any, choices: Any) -> Any:
 
 def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
     a, n = with_axis(a, axis)
-    if mode not in ("raise", "wrap", "clip"):
-        refuse('the mode of `np.take` must be "raise", "wrap" or "clip"')
-    if mode != "raise":
-        size = a.shape[n]
-        indices = np.mod(indices, size) if mode == "wrap" else np.clip(indices, 0, size - 1)
-    taken = a[along(n, indices)]
+    taken = a[along(n, _within(indices, a.shape[n], mode))]
     return taken.copy() if np.ndim(taken) and not np.ndim(indices) else taken
 
 
@@ -83,14 +88,20 @@ def flatnonzero(a: Any) -> Any:
     return np.arange(len(flat))[flat != 0]
 
 
-def unravel_index(indices: Any, shape: Any) -> Any:
-    sizes, rest = as_tuple(shape), indices
+def _slowest_first(items: Any, order: str) -> Any:
+    if order not in ("C", "F"):
+        refuse('the order must be "C" or "F"')
+    return items if order == "C" else items[::-1]
+
+
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
+    sizes, rest = _slowest_first(as_tuple(shape), order), indices
     if np.any(np.less(indices, 0) | np.greater_equal(indices, math.prod(sizes))):
         raise ValueError(f"an index is out of bounds for an array of size {math.prod(sizes)}")
     found: tuple[Any, ...] = ()
     for size in sizes[:0:-1]:
         found, rest = (rest % size, *found), rest // size
-    return (rest, *found)
+    return _slowest_first((rest, *found), order)
 
 
 def _coordinates(a: Any, n: int) -> Any:
@@ -130,8 +141,12 @@ def isin(
     return tabulate(a.shape, lambda i: (a[i] in among) != invert)
 
 
-def array_equal(a1: Any, a2: Any) -> Any:
-    return np.shape(a1) == np.shape(a2) and np.all(np.equal(a1, a2))
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    if np.shape(a1) != np.shape(a2):
+        return False
+    return np.all(
+        np.equal(a1, a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else np.equal(a1, a2)
+    )
 
 
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
@@ -200,9 +215,12 @@ def extract(condition: Any, arr: Any) -> Any:
     return compress(condition, arr)
 
 
-def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Any:
     position = 0
-    for index, size in zip(tuple(multi_index), as_tuple(dims), strict=True):
+    for given, size in _slowest_first(
+        tuple(zip(tuple(multi_index), as_tuple(dims), strict=True)), order
+    ):
+        index = _within(given, size, mode)
         if np.any(np.atleast_1d(np.less(index, 0) | np.greater_equal(index, size))):
             raise ValueError("invalid entry in coordinates array")
         position = np.add(position * size, index)
@@ -288,8 +306,8 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
         copyto(a, np.resize(values, a.shape) if np.ndim(values) else values, where=mask)
 
 
-def put(a: Any, ind: Any, v: Any) -> None:
-    a.flat[ind] = v
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    a.flat[_within(ind, a.size, mode)] = v
 
 
 def place(arr: Any, mask: Any, vals: Any) -> None:

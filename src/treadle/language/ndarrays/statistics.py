@@ -147,9 +147,20 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
     if weights is None:
-        return np.mean(a, axis, keepdims=keepdims)
+        mean, total = np.mean(a, axis, keepdims=keepdims), None
+    else:
+        mean, total = _weighted(a, axis, weights, keepdims)
+    if not known(returned, "`returned`"):
+        return mean
+    weight = np.size(a) / np.size(mean) if total is None else total
+    return mean, np.full_like(mean, weight) if np.ndim(mean) else type(mean)(weight)
+
+
+def _weighted(a: Any, axis: Any, weights: Any, keepdims: bool) -> Any:
     array, given = np.asarray(a), np.asarray(weights)
     array = array if is_inexact(given) else as_inexact(array)
     if given.ndim != array.ndim:
@@ -159,17 +170,37 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     total = np.sum(given, axis, keepdims=keepdims)
     if np.any(np.atleast_1d(total == 0)):
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    return np.sum(array * given, axis, keepdims=keepdims) / total
+    return np.sum(array * given, axis, keepdims=keepdims) / total, total
 
 
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+) -> Any:
     def variables(a: Any) -> Any:
         return np.atleast_2d(a) if rowvar or np.ndim(a) < 2 else np.asarray(a).T
 
     rows = variables(m) if y is None else np.concatenate((variables(m), variables(y)))
-    centred = rows * np.float64(1) - np.mean(rows * np.float64(1), 1, keepdims=True)
-    freedom = rows.shape[1] - ((not bias) if ddof is None else ddof)
-    matrix = centred @ np.conj(centred).T / max(freedom * 1.0, 0.0)
+    lost = (not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = rows * np.float64(1) - np.mean(rows * np.float64(1), 1, keepdims=True)
+        weighted, freedom = centred, rows.shape[1] - lost
+    else:
+        counts, shares = [
+            1.0 if w is None else np.asarray(w, np.float64) for w in (fweights, aweights)
+        ]
+        weights = counts * shares
+        if np.any(counts < 0) or np.any(shares < 0):
+            raise ValueError("np.cov takes no negative weights")
+        centred = rows - average(rows * np.float64(1), 1, weights, keepdims=True)
+        weighted = centred * weights
+        freedom = np.sum(weights) - lost * np.sum(weights * shares) / np.sum(weights)
+    matrix = centred @ np.conj(weighted).T / max(freedom * 1.0, 0.0)
     return matrix[0, 0] if np.ndim(m) < 2 and y is None else matrix
 
 
@@ -355,8 +386,12 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     return _sliding(x, y[::-1].conj(), mode, int(len(x) < len(y)))
 
 
-def ediff1d(ary: Any) -> Any:
-    return diff(with_axis(ary, None)[0])
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    inner = diff(with_axis(ary, None)[0])
+    if to_end is None and to_begin is None:
+        return inner
+    parts = [part for part in (to_begin, inner, to_end) if part is not None]
+    return np.concatenate([np.asarray(with_axis(part, None)[0], inner.dtype) for part in parts])
 
 
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Any:

@@ -6,6 +6,7 @@ Treadle's own functions go by their names, since they lie in layers above the co
 import random
 import sys
 import types
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,6 +47,10 @@ def handler_for(
         from treadle.compiler.frontend.host import operations
 
         return operations.handler_for(context, function, name)
+    if value is warnings.warn and context.on_host:
+        from treadle.compiler.frontend.host import requests
+
+        return requests.warn
     is_bound = isinstance(value, types.BuiltinMethodType) and _is_generator(value.__self__)
     if context.host and (is_bound or module == "random" or module.startswith("numpy.random")):
         return _drawing(function, is_bound, arguments)

@@ -80,11 +80,7 @@ def multiply(
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
     if matrix is not None:
         is_plain = len(matrix.shape) == 2 and integer(a.dtype.size) in matrix.strides
-        if (
-            not is_plain
-            or context.job.is_offloaded
-            or scratch.fused(context, matrix) is not matrix
-        ):
+        if not is_plain or context.job.is_offloaded or scratch.fused(context, matrix) is not matrix:
             return by_loop()
     if a.dtype.name not in _BLAS_TYPES:
         return by_loop()

@@ -14,6 +14,7 @@ from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.host import closures, driving, memory
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.values import (
+    NONE,
     UNSET,
     AbstractValue,
     Array,
@@ -360,3 +361,18 @@ def call(
         else:
             results.append(Complex(Scalar(first), Scalar(rest[0])) if rest else Scalar(first))
     return results
+
+
+def warn(
+    context: Context,
+    message: AbstractValue,
+    category: AbstractValue = NONE,
+    stacklevel: AbstractValue = NONE,
+) -> AbstractValue:
+    """`warnings.warn`. Compiled code has no frames, so it points at the function's caller."""
+
+    def send(given: AbstractValue) -> AbstractValue:
+        call(context, Named("warn"), given.children(), {}, stays=True)
+        return NONE
+
+    return for_each_form(context, Tuple((message, category)), send)

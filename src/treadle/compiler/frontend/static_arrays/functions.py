@@ -35,11 +35,13 @@ _ZERO, _ONE, _UNSET = literal(0), literal(1), literal(0)
 _DEFAULT: Kind = (FLOAT64, False)
 
 
-def _kind(context: Context, dtype: AbstractValue) -> Kind | None:
+def _kind(context: Context, dtype: AbstractValue, takes_records: bool = False) -> Kind | None:
     if is_none(dtype):
         return None
     type = builtins.dtype_of(context, dtype)
-    if type.kind == "V":
+    if type.kind == "V" and context.on_host and not takes_records:
+        context.fail("this function makes no records", "Start from `np.zeros(n, dtype)`.")
+    if type.kind == "V" and not context.on_host:
         context.fail("a vector holds numbers, not records", "Use `tr.private(shape, dtype)`.")
     return (type, False)
 
@@ -147,6 +149,10 @@ def _filled(
     kind: Kind | None,
     order: layouts.Order = (),
 ) -> AbstractValue:
+    if context.on_host and kind and kind[0].kind == "V" and (value is _ZERO or value is _UNSET):
+        from treadle.compiler.frontend.host import record_arrays
+
+        return record_arrays.make(context, sizes, kind[0], value is _ZERO)
     if (
         context.on_host
         and kind
@@ -184,8 +190,13 @@ def _full_like(
 ) -> AbstractValue:
     if context.on_host and isinstance(a, Scalar | Complex):
         a = _array(context, a)
-    grid = a if isinstance(a, Array) and not a.shape else as_grid(context, a, "np.full_like")
-    kind = _kind(context, dtype) or vectors.kind_of(grid)
+    is_blank = context.on_host and fill_value in (_ZERO, _UNSET)
+    grid = (
+        a
+        if isinstance(a, Array) and (is_blank or not a.shape)
+        else as_grid(context, a, "np.full_like")
+    )
+    kind = _kind(context, dtype, is_blank) or vectors.kind_of(grid)
     own = vectors.sizes_of(grid) if is_none(shape) else vectors.sizes_from(context, shape)
     return _filled(context, own, fill_value, kind, layouts.common_order((grid,), len(own)))
 
@@ -193,7 +204,7 @@ def _full_like(
 def _constant_fill(function: Any, like: Any, value: Scalar) -> None:
     @handles(function)
     def make(context: Context, shape: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
-        kind = _kind(context, dtype) or _DEFAULT
+        kind = _kind(context, dtype, value is not _ONE) or _DEFAULT
         return _filled(context, vectors.sizes_from(context, shape), value, kind)
 
     handles(like)(

@@ -50,6 +50,7 @@ from treadle.compiler.ir.nodes import Constant, integer
 from treadle.language.ndarrays import (
     basis,
     bit_packing,
+    conversions,
     counting,
     extension,
     factorisations,
@@ -71,6 +72,8 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         fromfunction diagonal diag fill_diagonal triu tril
         indices tri vander geomspace trace diagflat broadcast_arrays
         apply_along_axis fromiter atleast_3d rollaxis broadcast_shapes""",
+    (np, conversions): """
+        asarray_chkfinite require isfortran iterable apply_over_axes broadcast nditer""",
     (np, extension): "roll tile repeat pad kron resize",
     (np, joining): """
         append insert delete split array_split hsplit vsplit stack vstack hstack column_stack
@@ -90,9 +93,9 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         ptp average cov corrcoef cumsum cumprod diff gradient trapezoid convolve correlate
         ediff1d unwrap cumulative_sum cumulative_prod""",
     (np, bit_packing): "packbits unpackbits",
-    (np, counting): "bincount histogram histogram2d histogram_bin_edges",
+    (np, counting): "bincount histogram histogram2d histogramdd histogram_bin_edges",
     (np, fourier): "hanning hamming blackman bartlett",
-    (np, polynomials): "polyder polyint polyadd polysub",
+    (np, polynomials): "poly polyder polyint polyadd polysub",
     (np.lib.stride_tricks, shapes): "sliding_window_view",
     (np, matrices): "polyfit vecdot matvec vecmat",
     (np.linalg, factorisations): "cholesky qr eigh eigvalsh svd svdvals",
@@ -175,8 +178,19 @@ def _on_elements(
 
 
 @handles(np.vectorize)
-def _vectorize(context: Context, pyfunc: AbstractValue) -> AbstractValue:
-    return Partial(Method(_on_elements), (pyfunc,), {})
+def _vectorize(
+    context: Context, pyfunc: AbstractValue, otypes: AbstractValue = NONE
+) -> AbstractValue:
+    if is_none(otypes):
+        return Partial(Method(_on_elements), (pyfunc,), {})
+    dtype = otypes.items[0] if isinstance(otypes, Tuple) and len(otypes.items) == 1 else otypes
+    kind = builtins.dtype_of(context, dtype), False
+
+    def typed(context: Context, /, *numbers: AbstractValue) -> AbstractValue:
+        found = elements.number(context, calls.call(context, pyfunc, numbers), "the result")
+        return elements.cast_explicitly(context, found, kind)
+
+    return _vectorize(context, Method(typed))
 
 
 def vectorized(context: Context, instance: StaticObject) -> AbstractValue:
@@ -185,9 +199,10 @@ def vectorized(context: Context, instance: StaticObject) -> AbstractValue:
         static_objects.follow(context, instance, "field", name) or NONE
         for name in ("pyfunc", "otypes", "signature")
     )
-    if not is_none(options[1]) or text_of(options[0]) not in (None, "d"):
-        context.fail("in a kernel, `np.vectorize` takes no `signature`, and only float as `otypes`")
-    return _vectorize(context, function)
+    if not is_none(options[1]):
+        context.fail("in a kernel, `np.vectorize` takes no `signature`")
+    is_weak = text_of(options[0]) == "d" and not context.follows_numpy
+    return _vectorize(context, function, NONE if is_weak else options[0])
 
 
 @handles(np.errstate)
@@ -209,7 +224,7 @@ def _is_subdtype(context: Context, own: AbstractValue, other: AbstractValue, /) 
 
 
 @handles(np.result_type, np.promote_types)
-def _result_type(context: Context, *avals: AbstractValue) -> AbstractValue:
+def _result_type(context: Context, *avals: AbstractValue) -> StaticObject:
     from treadle.compiler.frontend.static_arrays import dtypes
 
     kinds = [
@@ -221,6 +236,15 @@ def _result_type(context: Context, *avals: AbstractValue) -> AbstractValue:
         for aval in avals
     ]
     return StaticObject(elements.numpy_dtype(dtypes.result_type(kinds)))
+
+
+@handles(np.can_cast)
+def _can_cast(
+    context: Context, from_: AbstractValue, to: AbstractValue, casting: AbstractValue = NONE
+) -> AbstractValue:
+    own, other = (_result_type(context, each).value for each in (from_, to))
+    rule: Any = text_of(casting) or "safe"
+    return literal(bool(np.can_cast(own, other, rule)))
 
 
 def _is_complex(context: Context, x: AbstractValue, /) -> bool:

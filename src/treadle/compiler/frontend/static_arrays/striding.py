@@ -14,10 +14,11 @@ from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import broadcasting, layouts, scratch, vectors
 from treadle.compiler.frontend.static_arrays.layouts import Order
 from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Tuple, is_none
-from treadle.compiler.ir.nodes import FALSE, TRUE, Operand, integer
+from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
 from treadle.compiler.ir.types import INT64
 
 _ZERO, _ONE = integer(0), integer(1)
+_FEWEST_LANES = 8
 
 
 def copied(context: Context, array: Array, order: Order = ()) -> Array:
@@ -45,8 +46,31 @@ def reshaped(context: Context, array: Array, shape: Sequence[Operand]) -> Abstra
         context,
         possible,
         lambda: view,
-        lambda: layouts.as_packed(context, copied(context, array), shape),
+        lambda: layouts.as_packed(context, _gathered(context, array), shape),
     )
+
+
+def _gathered(context: Context, array: Array) -> Array:
+    """A copy in C order. If a computed last axis is short, a CPU's lanes run along another."""
+    last, rank = array.shape[-1], len(array.shape)
+    is_known = isinstance(last, Constant) or last in context.axes
+    if is_known or rank < 3 or not context.on_host or context.job.is_offloaded:
+        return copied(context, array)
+    from treadle.compiler.frontend.host import loops, stores
+
+    def by_columns() -> Array:
+        out = scratch.allocate(context, array.shape, array.dtype)
+
+        def step(place: vectors.Index) -> None:
+            index = (*place[:-2], place[-1], place[-2])
+            stores.store(context, out, index, array, vectors.element(context, array, index))
+
+        sizes = (*array.shape[:-2], last, array.shape[-2])
+        loops.for_each(context, sizes, step, loops.APART)
+        return out
+
+    is_short = context.let("lt", last, context.let("min", array.shape[-2], integer(_FEWEST_LANES)))
+    return cast(Array, flow.choose(context, is_short, by_columns, lambda: copied(context, array)))
 
 
 def _strides_for(

@@ -464,6 +464,10 @@ def duplicate(context: Context, source: AbstractValue, kind: Kind | None = None)
             source = calls.call(context, StaticObject(np.stack), (source,))
     if isinstance(source, Tuple) and not source.items:
         return scratch.allocate(context, (integer(0),), kind[0] if kind else FLOAT64)
+    if isinstance(source, Array) and source.dtype.kind == "V" and context.on_host and not kind:
+        from treadle.compiler.frontend.host import record_arrays
+
+        return record_arrays.copied(context, source)
     if not isinstance(source, Vector | Array) or kind_of(source)[0].kind == "V":
         source = copy(context, source, kind)
         if not isinstance(source, Vector) or source.shape not in context.open_arrays.in_memory:

@@ -1,0 +1,90 @@
+"""Habits of NumPy's and Numba's users that are neither array expressions nor plain loops."""
+
+import warnings
+
+import numpy as np
+import pytest
+from agreeing import assert_same
+
+import treadle as tr
+
+FIELDS = [("x", "f4", 2), ("kind", "i1"), ("mass", "f8")]
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_arrays_of_records_are_made_and_moved(agrees, aligned):
+    dtype = np.dtype(FIELDS, align=aligned)
+
+    def particles(n, order):
+        made, other = np.zeros(n, dtype), np.empty(2, [("k", np.int16)])
+        made["mass"], other["k"] = np.arange(n), 3
+        for i in range(0, n, 3):
+            made[i]["x"][1], made[i]["kind"] = i, 1
+        kept, moved = made.copy(), np.zeros_like(made)
+        made[1:] = made[:-1]
+        moved[order] = kept[: len(order)]
+        found = made, kept[kept["kind"] > 0], kept[order], moved
+        return [(a["x"], a["kind"], a["mass"]) for a in found], other["k"]
+
+    agrees(particles, 40, np.array([5, -1, 7]))
+    found = tr.jit(lambda n: np.zeros(n, dtype))(3)
+    assert found.dtype == dtype and found.tobytes() == bytes(3 * dtype.itemsize)
+
+
+def test_a_warning_points_at_the_caller(place):
+    @tr.jit
+    def settle(x, limit):
+        if (error := x.max()) > limit:
+            warnings.warn(f"still {error:.1f}", RuntimeWarning, stacklevel=2)
+
+    x = tr.to(np.arange(50.0), place)
+    settle(x, 99)
+    with pytest.warns(RuntimeWarning, match=r"still 49\.0") as caught:
+        settle(x, 1)
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_a_loop_over_a_long_string_is_not_unrolled(agrees_on_cpu):
+    @tr.jit
+    def distance(a, b):
+        above = list(range(len(b) + 1))
+        for i, ours in enumerate(a, 1):
+            row = [i]
+            for j, theirs in enumerate(b):
+                row.append(min(above[j + 1] + 1, row[-1] + 1, above[j] + (ours != theirs)))
+            above = row
+        return above[-1]
+
+    agrees_on_cpu(distance, "GATTACA" * 40, "TAGACCAT" * 40)
+
+
+def test_nditer_goes_in_the_order_of_memory(agrees_on_cpu):
+    @tr.jit
+    def number(a):
+        for count, element in enumerate(np.nditer(a, op_flags=["readwrite"])):
+            element[...] = count
+
+    for a in np.zeros((3, 4)), np.zeros((3, 4), order="F"):
+        agrees_on_cpu(number, a)
+    with pytest.raises(ValueError, match="order"):
+        number(np.zeros((3, 4))[::-1])
+
+
+def test_numbas_types_are_dtypes_and_conversions():
+    numba = pytest.importorskip("numba")
+    single = numba.float32
+
+    @tr.jit
+    def typed(x):
+        return np.ones(2, numba.boolean), x.astype(single), numba.types.intp(x[1] / 2)
+
+    for _ in range(4):
+        wanted = np.ones(2, bool), np.float32([0, 5]), np.int64(2)
+        assert_same(typed(np.array([0.0, 5.0])), wanted)
+
+
+def test_every_call_prints(capsys):
+    show = tr.jit(lambda x, n: print(n, x[n]))
+    for n in range(6):
+        show(np.arange(6.0), n)
+    assert capsys.readouterr().out == "".join(f"{n} {n}.0\n" for n in range(6))
