@@ -49,6 +49,24 @@ def calls():
         timing.record(f"Function: a call that gives {name}", own, "Numba", theirs)
 
 
+def gpu_calls():
+    import cupy
+
+    def each_gpu_call(function):
+        start = time.perf_counter()
+        for _ in range(_CALLS // 10):
+            function(a, b)
+        cupy.cuda.Device().synchronize()
+        return (time.perf_counter() - start) / (_CALLS // 10)
+
+    a, b = map(cupy.asarray, np.random.default_rng(0).random((2, 8)))
+    both = {"own": tr.jit(added), "CuPy": added}
+    assert cupy.allclose(both["own"](a, b), a + b)
+    timers = {label: functools.partial(each_gpu_call, f) for label, f in both.items()}
+    own, theirs = timing.medians(timers).values()
+    timing.record("Function: a call that gives a new array", own, "CuPy", theirs)
+
+
 def steps():
     def each_step(function):
         fields, start = np.zeros((2, 200)), time.thread_time()
@@ -92,4 +110,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    timing.run_chosen([memory, calls, steps])
+    timing.run_chosen([memory, calls, steps], [gpu_calls])

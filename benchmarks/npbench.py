@@ -162,7 +162,8 @@ class Contest:
         results = []
         for turn in range(_ROUNDS):
             for label, taken in times.items():
-                if sum(taken) + pause * len(taken) >= patience:
+                is_settled = len(taken) > 1 or sum(taken) > self.options.cutoff  # or else cold
+                if is_settled and sum(taken) + pause * len(taken) >= patience:
                     continue
                 limit = math.inf if label == "own" else max(self.options.cutoff, times["own"][0])
                 time.sleep(pause)
@@ -205,14 +206,18 @@ def measure(names: list[str], options: argparse.Namespace) -> Iterator[tuple[str
         lines[name], theirs = context.Pipe()
         context.Process(target=serve, args=(name, options, cores, theirs), daemon=True).start()
         theirs.close()
-    try:
-        for name in names:
-            lines[name].recv()
-        for name in names:
-            lines[name].send(None)
-            yield name, lines[name].recv()
-    except EOFError:
-        raise SystemExit(f"{name} failed") from None
+    for line in lines.values():
+        with contextlib.suppress(EOFError):
+            line.recv()
+    failed = []
+    for name, line in lines.items():
+        try:
+            line.send(None)
+            yield name, line.recv()
+        except (EOFError, OSError):
+            failed.append(name)
+    if failed:
+        raise SystemExit(f"these failed: {', '.join(failed)}")
 
 
 def main() -> None:

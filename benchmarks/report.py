@@ -25,6 +25,7 @@ PAGE, CHART = (HERE.parent / "docs" / f"performance.{kind}" for kind in ("md", "
 SCRIPTS = (
     "suite",
     "functions",
+    "serial_programs",
     "kernels",
     "accumulations",
     "programs",

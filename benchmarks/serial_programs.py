@@ -1,17 +1,22 @@
 """Serial programs under `tr.jit` and `numba.njit`: the first call, and later ones.
 
-    python benchmarks/serial_programs.py [names]
-
-Times are processor time, so set TREADLE_THREADS=1, and TREADLE_CACHE_DIR to an empty folder.
+`python benchmarks/serial_programs.py [name ...]`. Times are processor times, on one thread.
 """
 
+import os
 import pathlib
 import statistics
 import sys
+import tempfile
 import time
 import types
 
+os.environ.update(
+    TREADLE_THREADS="1", TREADLE_CACHE_DIR=(_CACHE := tempfile.TemporaryDirectory()).name
+)
+
 import numba
+import timing
 
 import treadle as tr
 
@@ -39,20 +44,26 @@ def main(names):
     for decorate in (tr.jit, numba.njit):  # Neither pays for its imports.
         decorate(lambda n: len([0] * n))(1)
     print(f"{'ms':20}{'first call':>12}{'Numba':>8}{'later':>10}{'Numba':>8}{'speed-up':>10}")
-    ratios = []
+    firsts, laters = [], []
     for function, (make, small, large) in serial_cases.CASES.items():
         if names and function.__name__ not in names:
             continue
         both, arguments = (tr.jit(function), with_numba(function.__name__)), make(large)
         first = [1e3 * seconds(each, make(small)) for each in both]
         rounds = [[1e3 * seconds(each, arguments) for each in both] for _ in range(7)]
-        ours, theirs = map(min, zip(*rounds, strict=True))
-        ratios.append((first[1] / first[0], theirs / ours))
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        firsts.append(first)
+        laters.append((ours, theirs))
         times = f"{first[0]:12.0f}{first[1]:8.0f}{ours:10.2f}{theirs:8.2f}"
         print(f"{function.__name__:20}{times}{theirs / ours:10.2f}", flush=True)
-    first, later = (statistics.geometric_mean(each) for each in zip(*ratios, strict=True))
-    print(f"Geometric means of the speed-ups: first call {first:.1f}, later {later:.2f}")
+    means = [
+        [*map(statistics.geometric_mean, zip(*each, strict=True))] for each in (laters, firsts)
+    ]
+    worst = min(laters, key=lambda pair: pair[1] / pair[0])
+    titles = "Geometric mean", "First call, geometric mean", "Worst"
+    for title, (own, theirs) in zip(titles, (*means, worst), strict=True):
+        timing.record(f"{title} of {len(laters)} serial programs", own / 1e3, "Numba", theirs / 1e3)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and not timing.ON_GPU:
     main(sys.argv[1:])
