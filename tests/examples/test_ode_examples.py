@@ -1,10 +1,12 @@
 """The three ODE examples against SciPy. They choose a GPU if there is one."""
 
 import dosing
+import gillespie
 import kinetics
 import lorenz_bifurcation
 import numpy as np
 import pytest
+import qubit
 from scipy.integrate import solve_ivp
 
 
@@ -45,3 +47,23 @@ def test_the_dosing_model(capsys):
     np.testing.assert_allclose(dosing.levels(patients)[2], [max(samples), y[1]], rtol=1e-5)
     dosing.main(100)
     assert "of 100 patients" in capsys.readouterr().out
+
+
+def test_the_qubits_line_is_a_lorentzian(capsys):
+    detunings = np.linspace(-3, 3, 7)
+    excited, slope = qubit.line(qubit.Drive(detunings, 2.0))
+    exact = 1 / (detunings**2 + 2.25)
+    np.testing.assert_allclose([excited, slope], [exact, -2 * detunings * exact**2], atol=1e-5)
+    qubit.main(201)
+    assert "peak 0.333" in capsys.readouterr().out
+
+
+def test_gillespies_algorithm_gives_the_exact_moments(capsys):
+    rates = gillespie.Rates()
+    counts = gillespie.cells(4000, np.array([1.0, 40.0]), rates)
+    mrna, protein = counts[:, 0, 0], counts[:, 1, 1]
+    assert [mrna.mean(), mrna.var()] == pytest.approx([2 * (1 - np.exp(-1))] * 2, rel=0.08)
+    assert protein.mean() == pytest.approx(50, rel=0.02)
+    assert protein.var() / 50 == pytest.approx(gillespie.steady_protein(rates)[1], rel=0.08)
+    gillespie.main(100)
+    assert "steady:  50.0" in capsys.readouterr().out

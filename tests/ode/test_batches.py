@@ -12,7 +12,7 @@ from projects import Project
 import treadle as tr
 from treadle import ode
 from treadle.ode import placements, scheduling
-from treadle.ode.scheduling import Lane, Queue
+from treadle.ode.scheduling import History, Lane, Queue
 from treadle.tensor.placement import HOST, Placement
 
 TIMES = np.linspace(0, 1, 5)
@@ -115,6 +115,7 @@ def together(request, monkeypatch):
 
     monkeypatch.setattr(scheduling, "solve_batch", noted)
     monkeypatch.setattr(scheduling, "_HEAD_START", 1e-9)
+    monkeypatch.setattr(scheduling, "_HISTORIES", {})
     if request.param == "two lanes":
         monkeypatch.setattr(placements, "chosen", lambda device: [HOST, Placement("cpu", "twin")])
     else:
@@ -139,22 +140,43 @@ def test_ctrl_c_stops_the_handing_out(together):
     assert not [thread for thread in threading.enumerate() if "treadle-ode" in thread.name]
 
 
+def simulated(queue, speeds):
+    """The seconds that lanes of these speeds take."""
+    now, ends, taken = 0.0, {}, []
+    while ends or queue.taken < queue.count:
+        for lane in queue.lanes:
+            if lane not in ends and (rows := queue.take(lane, now)):
+                ends[lane] = now + len(rows) / speeds[lane]
+                lane.done, lane.busy = lane.done + len(rows), lane.busy + len(rows) / speeds[lane]
+                taken.append(rows)
+        lane = min(ends, key=ends.get)
+        now, lane.speed = ends.pop(lane), speeds[lane]
+    assert [rows.start for rows in taken] + [queue.count] == [0] + [rows.stop for rows in taken]
+    return now
+
+
 @pytest.mark.parametrize("cpu_speed", [1e4, 1e6, 3e7, 1e8])
 @pytest.mark.parametrize("count", [10**6, 10**7, 10**9])
 def test_a_slow_device_never_holds_up_a_fast_one(cpu_speed, count):
     """With a simulated clock, and devices that need no fraction to be told their share."""
     speeds = {Lane(Placement("cuda:0"), 2**17, 2**24): 1e8, Lane(HOST, 16, 2**24): cpu_speed}
-    queue, now, ends, taken = Queue(count, list(speeds)), 0.0, {}, []
-    while ends or queue.taken < count:
-        for lane in speeds:
-            if lane not in ends and (rows := queue.take(lane, now)):
-                ends[lane] = now + len(rows) / speeds[lane]
-                taken.append(rows)
-        lane = min(ends, key=ends.get)
-        now, lane.speed = ends.pop(lane), speeds[lane]
-    assert [rows.start for rows in taken] + [count] == [0] + [rows.stop for rows in taken]
+    now = simulated(Queue(count, list(speeds)), speeds)
     assert now <= 1.02 * count / 1e8
     assert now <= 1.02 * count / (1e8 + cpu_speed) + 0.1
+
+
+@pytest.mark.parametrize(("cpu_speed", "drag"), [(1e6, 1), (1e7, 0.85), (3e7, 1), (1e8, 1)])
+@pytest.mark.parametrize("seconds", [0.02, 1])
+def test_a_repeated_solve_uses_the_cpu_only_if_it_pays(cpu_speed, drag, seconds):
+    """`drag` is what is left of the GPU's speed beside the CPU."""
+    history, count = History(), int(seconds * 1e8)
+    for _ in range(8):
+        gpu, cpu = Lane(Placement("cuda:0"), 2**17, 2**24), Lane(HOST, 1024, 2**24)
+        queue = Queue(count, history.lanes([gpu, cpu]))
+        now = simulated(queue, {gpu: 1e8 * drag ** (cpu in queue.lanes), cpu: cpu_speed})
+        history.note(queue, now)
+    assert now <= 1.001 * seconds
+    assert cpu_speed < 3e7 or now <= 1.03 * count / (1e8 + cpu_speed)
 
 
 BUNDLED = """

@@ -21,8 +21,8 @@ from treadle.runtime.devices import host
 from treadle.runtime.transfer import to
 from treadle.tensor.placement import HOST, Placement
 
-_BYTE, _BOOL, _COUNT, _FLAG = map(np.dtype, (np.uint8, np.bool_, np.int32, np.int64))
-_FAILURES = (TABLES + 1,)
+_BYTE, _BOOL, _COUNT = map(np.dtype, (np.uint8, np.bool_, np.int32))
+FLAGS = (TABLES + 1,), np.dtype(np.int64)
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Any]
 
@@ -162,17 +162,26 @@ def _with_rows_at(problem: Problem, placement: Placement) -> Problem:
     )
 
 
+def prepared(problem: Problem, placement: Placement) -> Any:
+    """The solver's launch, for a problem whose Jacobian's sparsity is known or not needed."""
+    return launcher(integrate, problem, problem.model, placement.is_gpu)
+
+
 def _launch(problem: Problem, results: Results, placement: Placement, stops: Any) -> list[int]:
     model = problem.model if stops is None else problem.model._replace(table_stops=stops)
-    failures = placement.zeros(_FAILURES, _FLAG)
+    flags = placement.zeros(*FLAGS)
     model = with_sparsity(model, problem.inputs, placement)
     launch = launcher(integrate, problem, model, placement.is_gpu)
-    launch(model, problem.inputs, results, failures, problem.first)
-    found: list[int] = on_host(failures).tolist()
-    if any(found[:TABLES]):  # A count in the kernel would take a copy for each thread.
-        counts = np.bincount(on_host(results.status), minlength=TABLES)
-        found[:TABLES] = (counts * found[:TABLES]).tolist()
-    return found
+    launch(model, problem.inputs, results, flags, problem.first)
+    return counted(on_host(flags).tolist(), results)
+
+
+def counted(flags: list[int], results: Results) -> list[int]:
+    """With how many failed in each way. A count in the kernel would take a copy for each thread."""
+    if not any(flags[:TABLES]):
+        return flags
+    counts = np.bincount(on_host(results.status), minlength=TABLES)
+    return [*(counts * flags[:TABLES]).tolist(), flags[TABLES]]
 
 
 def integrated(

@@ -15,7 +15,7 @@ from treadle.ode.states import Form, complex_type
 # float32 serves for times up to this many spans from zero.
 _NEAR_SPANS = 16
 # Up to this many shared start values travel with the launch, which saves a copy to the device.
-_LAUNCHED_STATES = 16
+LAUNCHED_STATES = 16
 # Up to this many numbers in a row of a named parameter are copied, in the solve's precision.
 _COPIED_NUMBERS = 16
 _FLOAT64 = np.dtype(np.float64)
@@ -59,7 +59,7 @@ def ensemble(
     size, named = y0.shape[-1], None
     if y0.ndim == 1:
         y0 = checks.on_host(y0).astype(real)
-        if size <= _LAUNCHED_STATES:
+        if size <= LAUNCHED_STATES:
             y0 = tuple(y0.tolist())
     if type(p) not in _SHARED and type(p) is not float and checks.as_array(p) is not None:
         p = _swept_parameters(p)

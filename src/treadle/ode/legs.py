@@ -102,10 +102,12 @@ def _begin(parts: Parts, now: Progress, y: Any, start: Any, way: Way, finish: An
     y = consistent(system, control, sign * start, y)
     rate = system.rate(sign * start, y)
     velocity = system.velocity(rate)
+    _spend(parts, 1)
 
     def curvature(h: Any) -> Any:
         later = min(start + h, way.last)  # The sum may round to past the stop.
         ahead = system.rate(sign * later, y + system.model.real(sign) * h * velocity)
+        _spend(parts, 1)
         return (system.velocity(ahead) - velocity) * (1 / h)
 
     memory, status = control.restart(now.memory, now.clock, way.stop, (y, velocity, curvature))
@@ -122,7 +124,7 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
     """From the state `y`, and with the right side as it is at the clock `start`."""
     system, _, control, saver, finder, timer, jumps, _, _ = parts
     clock, _, _, steps, rejected, _, cursor, _, stride, trail = now
-    whole = _way(parts, start, stop)
+    whole, log = _way(parts, start, stop), system.model.log
     y, rate, status, memory, watch = _begin(parts, now, y, start, whole, finish)
     if status == NOT_FINITE and (has_stops(parts) or system.model.constraints is not None):
         y = now.y  # It is the last finite state.
@@ -150,11 +152,13 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
             break
         end = min(plan.end, way.last)
         is_dense = finder is not None or jumps is not None
+        is_dense = is_dense or (log is not None and log.curves is not None)
         is_dense = is_dense or (saver is not None and cursor[1] < plan.end)
         interval, step = _attempt(
             parts, clock, (start, end, way.clear), plan, y, rate, steps, is_dense
         )
         earlier = memory
+        _spend(parts, *step.work)
         memory, stands, trouble = control.judge(memory, clock, plan, y, step)
         if not stands:
             status = trouble
@@ -165,6 +169,9 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
         reached, state, interrupted = plan.end, step.y, False
         if is_dense or (saver is not None and cursor[1] <= reached):
             curve = _curve(parts, clock, plan, interval, y, step)
+            if log is not None:
+                log.spend(len(getattr(parts.method.tableau, "extra", ())))
+                log.curve(steps + 1, curve, parts.sign)
             if jumps is not None:
                 found, beyond = _look_along(parts, curve, start, end, trail)
                 if found.clock != found.clock:
@@ -194,10 +201,17 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
         if control.adapts:
             memory = control.accept(memory, plan, interval, step)
         clock, y, rate, steps = reached, state, step.rate, steps + 1
+        if log is not None:
+            log.step(steps, parts.sign * clock, y)
         start = end if has_stops(parts) else clock
         if plan.arrives or interrupted:
             break
     return Progress(clock, y, status, steps, rejected, memory, cursor, watch, stride, trail)
+
+
+def _spend(parts: Parts, *work: Any) -> None:
+    if parts.system.model.log is not None:
+        parts.system.model.log.spend(*work)
 
 
 def _look_ahead(parts: Parts, way: Way, start: Any, state: Any, plan: Any, stride: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.errors import CompileError, ErrorCode, code_of
-from treadle.ode import checks, placements, posing, presenting
+from treadle.ode import checks, placements, posing, presenting, repeats, timetables
 from treadle.ode.batches import Finished, Gathering, allocated, integrated, settled, with_last
 from treadle.ode.events import At, Event
 from treadle.ode.posing import posed
@@ -15,7 +15,7 @@ from treadle.ode.problem import Problem
 from treadle.ode.progress import Progress
 from treadle.ode.scheduling import is_one_batch, solve_here
 from treadle.ode.solution import FailureWarning, Solution, Status
-from treadle.tensor.placement import Placement, library_call, placement_of
+from treadle.tensor.placement import HOST, Placement, library_call, placement_of, plain_placement
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TROUBLES = {
@@ -64,6 +64,17 @@ def solve(
     `t_eval`, in the precision of `y0` and where the inputs lay. Each trajectory has its own status.
     `fma` is as for `tr.kernel`.
     """
+    key = None
+    is_plain = events is t_stops is sensitivity is mass is output is None
+    is_plain = is_plain and state_shape is None and sweep is None
+    is_plain = is_plain and batch is client is fma is None and not (sink or statistics or progress)
+    if is_plain and (plain := plain_placement((f, p, args))):
+        times = None if t_eval is None else timetables.listed(t_eval, "t_eval")
+        settings = dt, max_steps, method, rtol, atol, max_step, device, plain.device
+        key, start = repeats.key_of(f, t_span, y0, p, args, times, settings)
+        if repeat := repeats.KNOWN.get(key):
+            if solution := _repeated(repeat, f, t_span, start, p, args, times):
+                return solution
 
     def pose() -> Problem:
         return posed(
@@ -72,7 +83,23 @@ def solve(
         )  # fmt: skip
 
     home = placement_of((f, t_span, y0, p, args))
-    return _run(pose, home, device, client, statistics, sink, batch, progress)
+    return _run(pose, home, device, client, statistics, sink, batch, progress, key)
+
+
+def _repeated(
+    repeat: repeats.Repeat, f: Any, t_span: Any, y0: Any, p: Any, args: Any, t_eval: Any
+) -> Solution | None:
+    try:
+        outcome = repeat(f, t_span[0], t_span[1], y0, p, args, t_eval)
+    except CompileError:  # The usual way knows the remedies.
+        return None
+    if outcome is None:
+        return None
+    (results, failures), problem = outcome, repeat.problem
+    if failures:
+        _warn(failures, problem.trajectories)
+    results = with_last(problem, results, bool(failures))
+    return presenting.solution(problem, results, problem.is_single, sum(failures), None)
 
 
 @library_call
@@ -161,14 +188,19 @@ def solved(
     sink: Sink | None = None,
     batch: int | None = None,
     progress: bool | None = None,
+    key: object = None,
 ) -> Solution:
-    """`home` is where the inputs lay, and the results will."""
+    """`home` is where the inputs lay, and the results will. `key` is for `repeats`."""
     is_remote = client is not None and not home.records
     where = [] if is_remote else placements.of(problem, home, device)
     is_plain = not (statistics or progress) and sink is None and batch is problem.output is None
     if is_plain and len(where) == 1 and where[0][0] == home[0] and is_one_batch(problem, home):
         results = allocated(problem, problem.trajectories, home.allocator())
-        failures = integrated(settled(problem, home.device, device is not None), results, home, {})
+        tables: dict[Placement, Any] = {}
+        ready = settled(problem, home.device, device is not None)
+        failures = integrated(ready, results, home, tables)
+        if key and not tables and (home is HOST or device is None):
+            repeats.learn(key, problem, home)
         kept: Any = results
         moments = None
     else:

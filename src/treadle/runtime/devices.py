@@ -60,6 +60,10 @@ class Host(Device):
     def threads(self) -> int:
         """How many threads share a launch."""
 
+    def sparing(self, cores: int) -> contextlib.AbstractContextManager[object]:
+        """A block in which launches leave some cores to other threads, if there are enough."""
+        return contextlib.nullcontext()
+
     def owner_of(self, array: HostArray) -> Device:
         """Only placeholder arrays belong to another device."""
         return self

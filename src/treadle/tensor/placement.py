@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from treadle.capture.adapters import conversion_for
 from treadle.capture.objects import children_of
 from treadle.driver.following import is_followed
 from treadle.registry import HOST as HOST_NAME
@@ -66,6 +67,10 @@ class Placement(NamedTuple):
 HOST = Placement(HOST_NAME)
 
 
+def _is_plain_dataclass(value: Any) -> bool:
+    return hasattr(type(value), "__dataclass_fields__") and conversion_for(value) is None
+
+
 def _plain_device(values: Iterable[Any], device: str, depth: int) -> str:
     """A quick answer if there are only numbers, arrays, tuples and functions, and else ""."""
     for value in values:
@@ -79,8 +84,9 @@ def _plain_device(values: Iterable[Any], device: str, depth: int) -> str:
         ):
             continue
         elif depth < 4 and (cls is tuple or cls is list):
-            device = _plain_device(value, device, depth + 1)
-        elif depth < 4 and cls in (dict, types.FunctionType):
+            if not _ON_THE_HOST.issuperset(map(type, value)):
+                device = _plain_device(value, device, depth + 1)
+        elif depth < 4 and (cls in (dict, types.FunctionType) or _is_plain_dataclass(value)):
             device = _plain_device(children_of(value), device, depth + 1)
         else:
             return ""
@@ -89,11 +95,17 @@ def _plain_device(values: Iterable[Any], device: str, depth: int) -> str:
     return device
 
 
+def plain_placement(values: tuple[Any, ...]) -> Placement | None:
+    """As `placement_of`, or None if that needs a closer look, as another library's array does."""
+    device = "" if host().recording else _plain_device(values, HOST_NAME, 0)
+    return HOST if device is HOST_NAME else Placement(device) if device else None
+
+
 def placement_of(values: Iterable[Any]) -> Placement:
     """A GPU if any array among or inside the values is on one. Launches refuse a wrong mixture."""
     values, (device, library) = tuple(values), HOST
-    if not host().recording and (plain := _plain_device(values, device, 0)):
-        return HOST if plain is device else Placement(plain)
+    if plain := plain_placement(values):
+        return plain
     for given, array in arrays_in(values):
         if not (home := device_of(array)).description.is_host:
             device = home.name

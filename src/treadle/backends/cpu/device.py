@@ -1,13 +1,15 @@
 """The CPU as a device, whose arrays are NumPy's."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from treadle.backends.cpu.description import DESCRIPTION
-from treadle.backends.cpu.pool import thread_count
+from treadle.backends.cpu.pool import pool, thread_count
 from treadle.backends.cpu.program import CpuProgram
 from treadle.compiler.job import Geometry, Interface, Target
+from treadle.runtime import system
 from treadle.runtime.devices import Host
 from treadle.runtime.memory import HostArray, Sizes
 from treadle.runtime.native import toolchain
@@ -22,6 +24,10 @@ class Cpu(Host):
     @property
     def threads(self) -> int:
         return thread_count()
+
+    def sparing(self, cores: int) -> AbstractContextManager[object]:
+        left = max(system.usable_cpus() - cores, 2)
+        return pool().limited(left) if left < thread_count() else nullcontext()
 
     @property
     def target(self) -> Target:

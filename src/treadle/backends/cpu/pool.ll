@@ -1,7 +1,8 @@
 ; The native thread pool. It sleeps and wakes through CPython's portable locks, which need no GIL.
 ;
 ; A pool is one 256-byte cell for itself, then one for each worker.
-;   pool:   0 busy (i32), 16 the lock that the caller sleeps on, 128 the caller's share
+;   pool:   0 busy (i32), 8 the most threads for a job or 0, 16 the lock that the caller sleeps on,
+;           128 the caller's share
 ;   worker: 0 state (i32), 8 its own lock, 16 the share on offer, 24 its pool, 128 its own share
 ;   share:  0 next unit, 64 kernel, 72 data, 80 end, 88 chunk, 96 the job's first share, 104 its last
 ;
@@ -297,7 +298,11 @@ done:
   ret void
 }
 
-define void @run(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers) nounwind {
+define void @run(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %wanted) nounwind {
+  %most.at = getelementptr i8, ptr %pool, i64 8
+  %most = load atomic i64, ptr %most.at monotonic, align 8
+  %allowed = sub i64 %most, 1
+  %helpers = call i64 @llvm.umin.i64(i64 %wanted, i64 %allowed)
   %threads = add i64 %helpers, 1
   call void @spread(ptr %data, i64 %chunk, i64 %units, ptr %kernel, ptr %pool, i64 %helpers,
                     i64 %threads)

@@ -1,9 +1,11 @@
 """Starts the native thread pool in `pool.ll`."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from treadle.backends.cpu import polling
@@ -90,6 +92,16 @@ class ThreadPool:
             cells[number][1], cells[number][3] = _held_lock(), self.address
             if start(library()["worker"], ctypes.addressof(cells[number])) == -1:
                 raise DeviceError(f"cannot start {count} threads. Set TREADLE_THREADS to fewer.")
+
+    @contextlib.contextmanager
+    def limited(self, threads: int) -> Iterator[None]:
+        """Within the block, no launch has more threads. They must be at least two."""
+        most = ctypes.c_uint64.from_address(self.address + 8)
+        most.value = threads
+        try:
+            yield
+        finally:
+            most.value = 0
 
 
 _pool: ThreadPool | None = None

@@ -1,0 +1,341 @@
+"""`solve_ivp`: SciPy's interface to one compiled solve.
+
+The texts that programs compare or filter by are SciPy's too.
+"""
+
+import math
+import time
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.capture.adapters import adapt
+from treadle.driver.result_types import maker_of
+from treadle.errors import CompileError
+from treadle.ode import checks, ivp_options, methods, repeats
+from treadle.ode.batches import allocated, integrated
+from treadle.ode.events import Event
+from treadle.ode.logs import Log, OdeSolution
+from treadle.ode.model import DONE, EVENT, NOT_FINITE, STEP_UNDERFLOW, TOO_MANY_STEPS, Results
+from treadle.ode.posing import posed
+from treadle.ode.problem import Problem
+from treadle.ode.states import is_number
+from treadle.tensor.placement import HOST, Placement
+
+_MESSAGES = {
+    DONE: "The solver successfully reached the end of the integration interval.",
+    EVENT: "A termination event occurred.",
+    TOO_MANY_STEPS: "The steps were too many or too short, or an event's function too rough.",
+    STEP_UNDERFLOW: "Required step size is less than spacing between numbers.",
+    NOT_FINITE: "The solver met NaN or infinity, and no smaller step size avoided it.",
+}
+# A log starts with room for this many steps, unless that is too few numbers or too many.
+# Memory that it does not fill costs nothing. A solve that needs more room runs again.
+_STEPS, _FEW_NUMBERS, _MANY_NUMBERS = 8192, 1 << 18, 1 << 26
+_OCCURRENCES = 64
+# After a failed compilation, no other is tried for this many times as long.
+_PATIENCE = 30
+_REMEMBERED = 256
+# By the maker of a right side: the room that its last solve lacked, and why it does not compile.
+_ROOM: dict[object, tuple[int, int]] = {}
+_REFUSED: dict[object, tuple[float, str]] = {}
+
+
+class FallbackWarning(RuntimeWarning):
+    """`solve_ivp` could not compile a problem, and has left it to SciPy."""
+
+    __module__ = "treadle.ode"
+
+
+class OdeResult(dict[str, Any]):
+    """What `solve_ivp` returns: a dict whose entries are attributes too."""
+
+    __module__ = "treadle.ode"
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        with np.printoptions(threshold=12, edgeitems=2, precision=4):
+            texts = {k: str(v).replace("\n", "\n" + " " * (width + 2)) for k, v in self.items()}
+        return "\n".join(f"{name:>{width}}: {text}" for name, text in texts.items())
+
+
+adapt(OdeResult, lambda result: types.SimpleNamespace(**result))  # for `first.sol(t)` in a kernel
+
+
+class _Rate(NamedTuple):
+    fun: Any
+    columns: Any  # None, unless it takes a column for each state
+
+    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
+        rate = self.fun(t, y.copy() if self.columns is None else y.copy()[:, None], *args)
+        if rate is None:
+            raise TypeError("fun returns None: it must return the derivatives")
+        return np.zeros_like(y) + rate if is_number(rate) else np.array(rate).ravel()
+
+
+class _Condition(NamedTuple):
+    event: Any
+
+    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
+        value = self.event(t, y.copy(), *args)
+        if isinstance(value, (int, float, np.number, np.bool_)):
+            return float(value)
+        numbers = np.array(value).ravel()
+        if len(numbers) != 1:
+            raise ValueError("an event's function must return one number")
+        return float(numbers[0])
+
+
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    **options: Any,
+) -> OdeResult:
+    """Solve `dy/dt = fun(t, y, *args)` as `scipy.integrate.solve_ivp` does, but compiled.
+
+    The result also has `t_last` and `y_last`: where it ended, and its last finite state.
+    """
+    t0, t1 = map(float, t_span)
+    name, start, extra = (
+        ivp_options.method_name(method),
+        ivp_options.start(y0),
+        ivp_options.extra(args),
+    )
+    times = None if t_eval is None else ivp_options.times(t_eval, t0, t1)
+    watched = None if events is None else ivp_options.events(events)
+    maker, began = maker_of(fun), time.monotonic()
+    until, reason = _REFUSED.get(maker, (0, "")) if name else (math.inf, "its method is a class")
+    if began >= until:
+        checks.require_function(fun, "fun")
+        settings = ivp_options.settings(name, options, t0, t1, len(start))
+        rate = _Rate(fun, "columns" if vectorized else None)
+        try:
+            return _solved(rate, t0, t1, start, extra, name, settings, times, dense_output, watched)
+        except CompileError as error:
+            import importlib.util
+
+            if importlib.util.find_spec("scipy") is None:
+                raise
+            now, reason = time.monotonic(), str(error)
+            _remember(_REFUSED, maker, (now + _PATIENCE * (now - began), reason))
+    from scipy import integrate
+
+    message = (
+        f"SciPy solves this problem, at its own speed, because it cannot be compiled: {reason}"
+    )
+    warnings.warn(message, FallbackWarning, stacklevel=2)
+    method = ivp_options.for_scipy(name) if name else method
+    given = method, t_eval, dense_output, events, vectorized, args
+    return _from_scipy(integrate.solve_ivp(fun, (t0, t1), y0, *given, **options), t0, start)
+
+
+def _from_scipy(theirs: Any, t0: float, y0: Any) -> OdeResult:
+    """With `t_eval`, the last state that SciPy gives is the last save."""
+    t, y = (theirs.t[-1], theirs.y[:, -1]) if len(theirs.t) else (t0, y0)
+    return OdeResult(theirs, t_last=t, y_last=y)
+
+
+def _remember(table: dict[object, Any], key: object, value: Any) -> None:
+    if len(table) >= _REMEMBERED:
+        table.clear()
+    table[key] = value
+
+
+def _solved(
+    rate: _Rate,
+    t0: float,
+    t1: float,
+    y0: Any,
+    args: tuple[Any, ...],
+    method: str,
+    settings: ivp_options.Settings,
+    t_eval: Any,
+    is_dense: bool,
+    watched: list[Event] | None,
+) -> OdeResult:
+    at_start, events = _at_the_start(rate, t0, t1, y0, args, watched) if watched else ((), None)
+    stops = (
+        any(
+            fired and event.terminal == 1
+            for fired, event in zip(at_start, watched or (), strict=True)
+        )
+        if watched
+        else False
+    )
+    if stops or t0 == t1 or not len(y0):
+        return _standing(t0, t0 if stops else t1, y0, t_eval, is_dense, watched, at_start, stops)
+    maker, form, outcome = maker_of(rate.fun), None, None
+    degree = methods.named(method).degree if is_dense else 0
+    numbers = len(y0) * (2 if y0.dtype.kind == "c" else 1)
+    times = None if t_eval is None else t_eval.astype(float, copy=False)
+    key, start = None, None
+    if events is None:
+        key, start = repeats.key_of(rate, (t0, t1), y0, None, args, times, (*settings, method))
+    steps, occurrences = _ROOM.get(maker, (0, _OCCURRENCES))
+    while True:  # Again, if the steps or the events did not fit
+        log = _log(steps if t_eval is None or is_dense else None, numbers, degree)
+        if repeat := repeats.KNOWN.get(key):
+            outcome = repeat(rate, t0, t1, start, None, args, times, log)
+        if outcome is None:
+            first_step, max_steps, rtol, atol, max_step = settings
+            options: dict[str, Any] = {"max_step": max_step, "max_steps": max_steps}
+            problem = posed(
+                rate,
+                (t0, t1),
+                y0,
+                None,
+                args,
+                method,
+                rtol,
+                atol,
+                first_step,
+                times,
+                events,
+                **options,
+            )
+            results, form = _integrated(problem, log, occurrences, key), problem.model.form
+        else:
+            results = outcome[0]
+        needed = results.steps.item() + 1 if len(log.times) else 0
+        met = max([event.count.item() for event in results.events]) if events else 0
+        if needed <= len(log.times) and met <= occurrences:
+            break
+        steps, occurrences = max(steps, 2 * needed), max(occurrences, 2 * met)
+        _remember(_ROOM, maker, (steps, occurrences))
+    status, count, t = results.status.item(), results.steps.item() + 1, results.t[0]
+    shown = _itself if form is None else form.shown
+    if t_eval is None or is_dense:
+        ts, states = log.times[:count].copy(), shown(log.states[:count].copy())
+        ts[0], states[0] = t0, y0
+    if t_eval is None:
+        times, y, last = ts, states.T, states[-1].copy()
+    else:
+        times = t_eval if status == DONE else t_eval[(t_eval <= t) if t0 < t1 else (t_eval >= t)]
+        y, last = shown(results.y[0, : len(times)]).T, shown(results.last[0])
+        times, y = (times, y) if len(times) else ([], [])
+    sol = t_events = y_events = None
+    if is_dense and count == 1:
+        sol = _constant(t0, t0, y0)
+    elif is_dense:
+        curves = shown(log.curves[1:count].copy())
+        sol = OdeSolution(ts.copy(), states.copy(), log.ends[1:count], curves)
+    if watched is not None:
+        t_events, y_events = [], []
+        for fired, (when, where, number) in zip(at_start, results.events, strict=True):
+            t_events.append(np.append([t0] * fired, when[0, : number[0]]))
+            y_events.append(np.array([y0] * fired + list(shown(where[0, : number[0]]))))
+    return _result(status, times, y, sol, t_events, y_events, log.work.tolist(), t, last)
+
+
+def _itself(array: Any) -> Any:
+    return array
+
+
+def _result(
+    status: int, t: Any, y: Any, sol: Any, t_events: Any, y_events: Any, work: Any, *last: Any
+) -> OdeResult:
+    return OdeResult(
+        message=_MESSAGES[status],
+        success=status <= EVENT,
+        status=status if status <= EVENT else -1,
+        t=t,
+        y=y,
+        sol=sol,
+        t_events=t_events,
+        y_events=y_events,
+        nfev=work[0],
+        njev=work[1],
+        nlu=work[2],
+        t_last=last[0],
+        y_last=last[1],
+    )
+
+
+def _log(steps: int | None, size: int, degree: int) -> Log:
+    """With room for at least so many steps, or for none."""
+    width = 2 + size * (1 + degree)
+    rows = (
+        0
+        if steps is None
+        else max(steps, _FEW_NUMBERS // width, min(_STEPS, _MANY_NUMBERS // width))
+    )
+    ends, curves = (np.empty(rows), np.empty((rows, degree, size))) if degree else (None, None)
+    return Log(np.zeros(3, np.int64), np.empty(rows), np.empty((rows, size)), ends, curves)
+
+
+def _integrated(problem: Problem, log: Log, occurrences: int, key: object) -> Results:
+    kept = (occurrences,) * len(problem.kept)
+    logged = problem._replace(model=problem.model._replace(log=log), kept=kept)
+    results = allocated(logged, 1, np.empty)
+    tables: dict[Placement, Any] = {}
+    integrated(logged, results, HOST, tables)
+    if key and not tables:
+        repeats.learn(key, problem, HOST)
+    return results
+
+
+def _at_the_start(
+    rate: _Rate, t0: float, t1: float, y0: Any, args: Any, watched: list[Event]
+) -> tuple[list[bool], list[Event]]:
+    """Which events happen at the start, as a zero there does in SciPy, and those for the solver."""
+    fired, events = [], []
+    for event in watched:
+        condition: Any = _Condition(event.condition)
+        happens = condition(t0, y0, None, *args) == 0
+        if happens and event.direction:
+            h = math.copysign(1e-6 * min(abs(t1 - t0), 1) + 8 * math.ulp(t0), t1 - t0) * (t0 != t1)
+            middle = y0 + h / 2 * rate(t0, y0, None, *args)
+            ahead = y0 + h * rate(t0 + h / 2, middle, None, *args)
+            happens = condition(t0 + h, ahead, None, *args) * event.direction >= 0
+        fired.append(happens)
+        last = max(event.terminal - happens, 0)
+        events.append(Event(condition, direction=event.direction, terminal=last))
+    return fired, events
+
+
+def _constant(t0: float, t1: float, y: Any) -> OdeSolution:
+    curves = np.zeros((1, 1, len(y)), y.dtype)
+    return OdeSolution(np.array([t0, t1]), np.array([y, y]), np.array([t0]), curves)
+
+
+def _standing(
+    t0: float,
+    t1: float,
+    y0: Any,
+    t_eval: Any,
+    is_dense: bool,
+    watched: Any,
+    fired: Any,
+    stops: bool,
+) -> OdeResult:
+    """The result where the state has no time to change, or no numbers."""
+    t = np.array([t0, t1]) if t_eval is None else t_eval[t_eval == t0] if stops else t_eval
+    t, y = (t, np.repeat(y0[:, None], len(t), 1)) if len(t) else ([], [])
+    t_events = None if watched is None else [np.array([t0] * each) for each in fired]
+    y_events = None if watched is None else [np.array([y0] * each) for each in fired]
+    sol = _constant(t0, t1, y0) if is_dense else None
+    return _result(
+        EVENT if stops else DONE, t, y, sol, t_events, y_events, (0, 0, 0), t1, y0.copy()
+    )
