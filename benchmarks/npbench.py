@@ -161,26 +161,28 @@ class Contest:
             numba.set_num_threads(thread_count())
         patience, pause = self.options.patience, 0 if _ALONE or timing.ON_GPU else _PAUSE
         times: dict[str, list[float]] = {label: [] for label in self.functions}
-        results = []
-        for turn in range(_ROUNDS):
+        results = {}
+        for _ in range(_ROUNDS):
             for label, taken in times.items():
                 is_settled = len(taken) > 1 or sum(taken) > self.options.cutoff  # or else cold
                 if is_settled and sum(taken) + pause * len(taken) >= patience:
                     continue
-                limit = math.inf if label == "own" else max(self.options.cutoff, times["own"][0])
+                own = math.inf if label == "own" else min(times["own"], default=math.inf)
+                limit, compiled = max(self.options.cutoff, own), tr.stats().compiled
+                results.pop(label, None)  # Its memory serves the next call.
                 time.sleep(pause)
                 try:
-                    seconds, found = timed(
+                    seconds, results[label] = timed(
                         self.functions[label], self.arguments, self.changed, limit
                     )
                 except Late:
-                    print(f"{self.name}: {label} was stopped", flush=True)
-                    seconds, found = limit, None
-                taken.append(seconds)
-                if not turn and label in ("own", "NumPy", "CuPy") and found is not None:
-                    results.append(found)
-                del found
-        if len(results) == 2 and not are_same(*results):
+                    seconds = limit
+                if tr.stats().compiled == compiled:  # An array of over 2 GB gets other code.
+                    taken.append(seconds)
+        if stopped := times.keys() - results.keys():
+            print(f"{self.name}: stopped {', '.join(stopped)}", flush=True)
+        checked = [results[label] for label in ("own", "NumPy", "CuPy") if label in results]
+        if len(checked) == 2 and not are_same(*checked):
             if not timing.ON_GPU:
                 raise SystemExit(f"{self.name} is wrong")
             print(f"{self.name} differs from CuPy, whose rounding is not NumPy's", flush=True)

@@ -38,9 +38,9 @@ class Queue:
 
     def launch(self, site, kernel, extents, slots):
         """As on a GPU, a failure is raised only when the host next waits."""
-        self.gpu.launches += 1
         if 0 in extents:
             return
+        self.gpu.launches += 1
         data = (ctypes.c_uint64 * (CPU_WORDS + len(slots)))(*[0] * CPU_WORDS, *slots)
         if kernel.prints:
             printer = functools.partial(kernel._print, kernel.sources(self.values))

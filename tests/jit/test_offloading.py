@@ -75,6 +75,21 @@ def test_serial_loops_are_one_kernel():
         assert gpu.launches == before + 1 and tr.to(x, "cpu")[-1] == pytest.approx(2)
 
 
+def test_the_arithmetic_around_a_short_sum_shares_its_last_kernel(agrees):
+    @tr.jit
+    def substitute(a, x):
+        for i in range(len(x)):
+            old = x[i - 1]
+            x[:i] *= 0.5
+            x[i] = (x[i] + old - a[i, :i] @ x[:i]) / a[i, i]
+
+    agrees(substitute, *system(100))
+    with emulating() as gpu:
+        given, before = tr.to(system(100), "cuda"), gpu.launches
+        substitute(*given)
+        assert gpu.launches - before <= 4 * 100
+
+
 def test_a_bad_index_stops_the_launches_that_would_use_it(agrees):
     def clear(rows, which):
         rows[which[0]] = 0

@@ -156,7 +156,10 @@ class _Mover:
             inner = self.region(s.region, s.carried, out.fetched)
             new = replace(s, carried=kept, initial=initial, region=inner)
             return out.body.append(substitute(new, out.fetched))
-        out.fetch(operands(s), s.at)
+        if isinstance(s, Effect) and s.operation == ALLOCATE and out.can_wait(s):
+            out.fresh.update(s.results)
+        else:
+            out.fetch(operands(s), s.at)
         s = substitute(s, out.fetched)
         if isinstance(s, If | Block):
             joined, staying = s.results, self._staying(s.results)
@@ -178,19 +181,22 @@ class _Mover:
         number = int(str(launch.detail))
         region = self._outlined[number]
         first = len(launch.arguments) - len(region.used)
-        out.fetch(launch.arguments[:first], launch.at)
+        passed = dict(zip(region.used, launch.arguments[first:], strict=True))
+        written = (s.address.pointer for s in walk(region.region) if isinstance(s, Store | Atomic))
+        if not (out.can_wait(launch) and out.fresh.issuperset(map(passed.get, written))):
+            out.fetch(launch.arguments[:first], launch.at)
         given = replaced(launch.arguments, out.fetched)
         pairs, scalars = [*zip(region.used, given[first:], strict=True)], Value(POINTER)
         loads = [
             Load((own,), self._slot(v, scalars), launch.at) for own, v in pairs if out.lacks(v)
         ]
         if loads:
-            used, passed = zip(
+            used, kept = zip(
                 *(p for p in pairs if not out.lacks(p[1])), (scalars, self.scalars), strict=True
             )
             body = region.region._replace(body=(*loads, *region.region.body))
             self._outlined[number] = region._replace(region=body, used=used)
-            given = (*given[:first], *passed)
+            given = (*given[:first], *kept)
         out.body.append(replace(launch, arguments=given))
 
     def as_launch(self, run: Sequence[Statement], out: "_Output") -> tuple[Effect, list[Value]]:
@@ -216,12 +222,20 @@ class _Output:
         self.body: list[Statement] = []
         self._run: list[Statement] = []
         self._pending: set[Operand] = set()
+        self.fresh: set[Operand | None] = set()  # the arrays that are newer than all of the run
 
     def lacks(self, value: Operand) -> bool:
         """Whether only the device has it."""
         return value in self._pending or (value in self._mover.slots and value not in self.fetched)
 
+    def can_wait(self, effect: Effect) -> bool:
+        """Whether the run only loads, and so may follow an effect that spares its arrays."""
+        run = [*walk(Region(self._run, ()))]
+        changes = may_raise(run) or any(isinstance(s, Store | Atomic) for s in run)
+        return not (changes or any(map(self.lacks, effect.arguments)))
+
     def defer(self, statement: Statement) -> None:
+        self.fresh.clear()
         self._run.append(statement)
         self._pending.update(results(statement))
 

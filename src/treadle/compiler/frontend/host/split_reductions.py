@@ -67,16 +67,19 @@ def _share(
     return wide.result(vectors.repeat(context, (turns,), step, start).children()[0])
 
 
-def whole(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
-    """A single result, of many terms."""
+def whole(way: Fold, sizes: Sequence[Operand], item: Item, is_few: Operand) -> Callable[[], Number]:
+    """The stages of a single result, which are empty if it has few terms. Gives the last step.
+
+    With no launch in a branch, that step shares a kernel with the arithmetic that follows.
+    """
     context, let, total = way.context, way.context.let, loops.count_of(way.context, sizes)
     wanted = let("max", let("udiv", total, integer(_LEAST_TERMS)), integer(_WARP))
-    ways = let("min", wanted, integer(_STAGES[0]))
+    ways = let("select", is_few, integer(0), let("min", wanted, integer(_STAGES[0])))
     partial = memory.allocate(context, (ways,), way.wide.type)
     loops.for_each(context, (ways,), lambda i: _store_share(partial, ways, i, way, sizes, item))
     for fewer in _STAGES[1:]:
         ways = _narrowed(way.wide, partial, ways, integer(fewer))
-    return way.wide.in_order((ways,), _column(context, partial, ()))
+    return lambda: way.wide.in_order((ways,), _column(context, partial, ()))
 
 
 def _narrowed(way: Fold, partial: Array, ways: Operand, fewer: Operand) -> Operand:

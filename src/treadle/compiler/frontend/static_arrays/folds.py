@@ -267,11 +267,12 @@ def _folded(
     def few() -> AbstractValue:
         return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
 
-    def many() -> AbstractValue:
-        if context.job.is_offloaded:
-            from treadle.compiler.frontend.host import split_reductions
+    if context.job.is_offloaded:
+        from treadle.compiler.frontend.host import split_reductions
 
-            return split_reductions.whole(way, sizes, item)
+        return flow.choose(context, is_few, few, split_reductions.whole(way, sizes, item, is_few))
+
+    def many() -> AbstractValue:
         chunks = _Chunks(context, sizes)
         return wide.in_order((chunks.count,), way.in_chunks(chunks, item))
 
