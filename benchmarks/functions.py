@@ -32,6 +32,16 @@ def fdtd(e, h, steps):
         e[100] += np.exp(-(((step - 30) / 10) ** 2))
 
 
+def fdtd_by_loops(e, h, steps):
+    """Numba's quickest form."""
+    for step in range(steps):
+        for i in range(len(h) - 1):
+            h[i] += 0.5 * (e[i + 1] - e[i])
+        for i in range(1, len(e)):
+            e[i] += 0.5 * (h[i] - h[i - 1])
+        e[100] += np.exp(-(((step - 30) / 10) ** 2))
+
+
 def each_call(function, *arguments):
     start = time.thread_time()
     for _ in range(_CALLS):
@@ -73,7 +83,7 @@ def steps():
         function(*fields, _STEPS)
         return (time.thread_time() - start) / _STEPS
 
-    compiled = {"own": tr.jit(fdtd), "Numba": numba.njit(fdtd)}
+    compiled = {"own": tr.jit(fdtd), "Numba": numba.njit(fdtd_by_loops)}
     wanted = np.zeros((2, 200))
     fdtd(*wanted, 500)
     for function in compiled.values():
@@ -106,6 +116,7 @@ def memory():
     tracemalloc.start()
     relax(large, 4)
     theirs = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     print(f"The peak is {own / large.nbytes:.2f} arrays, and NumPy's {theirs / large.nbytes:.2f}")
 
 

@@ -181,7 +181,7 @@ class _Mover:
         number = int(str(launch.detail))
         region = self._outlined[number]
         first = len(launch.arguments) - len(region.used)
-        passed = dict(zip(region.used, launch.arguments[first:], strict=True))
+        passed: Fetched = dict(zip(region.used, launch.arguments[first:], strict=True))
         written = (s.address.pointer for s in walk(region.region) if isinstance(s, Store | Atomic))
         if not (out.can_wait(launch) and out.fresh.issuperset(map(passed.get, written))):
             out.fetch(launch.arguments[:first], launch.at)
