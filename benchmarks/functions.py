@@ -83,15 +83,17 @@ def steps():
         function(*fields, _STEPS)
         return (time.thread_time() - start) / _STEPS
 
-    compiled = {"own": tr.jit(fdtd), "Numba": numba.njit(fdtd_by_loops)}
+    compiled = {"own": tr.jit(fdtd), "Numba": numba.njit(fdtd)}
+    compiled["Numba, as loops"] = numba.njit(fdtd_by_loops)
     wanted = np.zeros((2, 200))
     fdtd(*wanted, 500)
     for function in compiled.values():
         function(*(found := np.zeros((2, 200))), 500)
         assert np.allclose(found, wanted)
     timers = {label: functools.partial(each_step, f) for label, f in compiled.items()}
-    own, theirs = timing.medians(timers).values()
-    timing.record("Function: a step of 200-cell FDTD", own, "Numba", theirs)
+    (_, own), *peers = timing.medians(timers).items()
+    for peer, theirs in peers:
+        timing.record("Function: a step of 200-cell FDTD", own, peer, theirs)
 
 
 def memory():
