@@ -15,6 +15,7 @@ from treadle.compiler.job import Interface, Job, Overlap, Sharing, Slot
 from treadle.compiler.passes.check_memory import check_memory
 from treadle.compiler.passes.check_subgroups import check_subgroups
 from treadle.compiler.passes.dce import eliminate_dead_code
+from treadle.compiler.passes.induction import eliminate_inductions
 from treadle.compiler.passes.integers.legalise import legalise_integers
 from treadle.compiler.passes.races.resolve import Launch, Resolved, resolve_races
 from treadle.compiler.passes.simplify import simplify
@@ -24,7 +25,7 @@ from treadle.compiler.passes.specialisation import (
     specialise,
     typical_numbers,
 )
-from treadle.compiler.pipeline import Backend, HostBackend, optimise, verified
+from treadle.compiler.pipeline import Backend, HostBackend, optimise, run_passes, verified
 from treadle.errors import CompileError
 from treadle.registry import HOST
 
@@ -150,6 +151,7 @@ def _optimised(
         return backend.schedule(job, kernel, typical, 1 if alone else lanes, is_users)
 
     shares = job.options.shares_loops
+    kernel = run_passes(kernel, eliminate_inductions, simplify) if shares else kernel
     kernel = optimise(kernel, backend.SIMD, schedule, is_users)
     kernel = kernel if shares else check_memory(kernel, job.geometry.group)
     return backend.own_passes(kernel, offered, recorder), sharing

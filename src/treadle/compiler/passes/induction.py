@@ -4,10 +4,13 @@ A `For` states its counter. Other variables, such as that of a `while`, are matc
 conversions, so what is found of them may guide a choice, but proves nothing.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from treadle.compiler.ir.nodes import For, Loop, Operand, Value
-from treadle.compiler.ir.traversal import defined_in, definitions, source_of
+from treadle.compiler.ir.nodes import Constant, For, Kernel, Let, Loop, Operand, Statement, Value
+from treadle.compiler.ir.loops import rewrite_loops
+from treadle.compiler.ir.types import INT64
+from treadle.compiler.ir.traversal import add_let, defined_in, definitions, source_of
 
 
 class Induction(NamedTuple):
@@ -39,3 +42,34 @@ def find_inductions(loop: Loop) -> dict[Value, Induction]:
                 fixed = len(stops) == 1 and stops[0] not in own
                 found[value] = Induction(start, step, stops[0] if fixed else None)
     return found
+
+
+def eliminate_inductions(kernel: Kernel) -> Kernel:
+    """Computes from a loop's counter each variable that keeps step with it. Needs `simplify`.
+
+    Such a variable, as the position in a comprehension, would hide that iterations are independent.
+    """
+    lets = definitions(kernel.region)
+
+    def rewrite(loop: Loop) -> list[Statement]:
+        if not (isinstance(loop, For) and isinstance(loop.step, Constant) and loop.region.yields):
+            return [loop]
+        ahead: list[Statement] = []
+        derived: list[Statement] = []
+        kept = []
+        for variable in zip(loop.carried, loop.initial, loop.region.yields, strict=True):
+            (value, start, _), let = variable, lets.get(variable[2])
+            follows = let and (let.operation, *let.arguments) == ("add", value, loop.step)
+            if follows and value is not loop.counter and value.type == loop.counter.type == INT64:
+                lead = add_let(ahead, loop.at, "sub", start, loop.start)
+                derived.append(Let(value, "add", (loop.counter, lead), loop.at))
+            else:
+                kept.append(variable)
+        if not derived:
+            return [loop]
+        carried, initial, yields = zip(*kept, strict=True)
+        region = loop.region._replace(body=[*derived, *loop.region.body], yields=yields)
+        return [*ahead, replace(loop, carried=carried, initial=initial, region=region)]
+
+    region = rewrite_loops(kernel.region, rewrite)
+    return kernel if region is kernel.region else kernel._replace(region=region)

@@ -5,7 +5,9 @@ item's memory becomes the group's. A barrier before each store there keeps a thr
 what a slower one has yet to load, and none is needed after it, since each thread stores for itself.
 """
 
+import itertools
 import math
+from dataclasses import replace
 from collections.abc import Sequence
 
 from treadle.compiler.ir.loops import (
@@ -43,6 +45,8 @@ from treadle.compiler.ir.traversal import (
     add_let,
     duplicate,
     free_values,
+    operands,
+    regions,
     uses,
     walk,
     with_regions,
@@ -56,6 +60,7 @@ from treadle.compiler.passes.loop_vectorisation import VectorLoop
 _SHARED_BYTES = 192
 # An outer loop this long is shared in place of the reductions inside it.
 _LONG = 16
+_LINE = 128  # bytes
 
 
 class _SharedLoop(VectorLoop):
@@ -257,30 +262,55 @@ def _barrier(body: list[Statement], at: Position) -> None:
 def share_work(kernel: Kernel) -> Kernel:
     """For a kernel with a group and the option `shares_loops`. Needs `hoist_invariants`."""
     sharer = _Sharer(kernel)
-    region, threads = sharer.region(kernel.region), sharer.threads
-    at = next(walk(region)).at
-    buffers = [Buffer(sharer.exchange, "shared", FLOAT64, sharer.rows * threads, at)]
-    slots = {parameter.value: parameter.slot for parameter in kernel.parameters}
-    parameters, used, room = list(kernel.parameters), set(uses(region)), _SHARED_BYTES * threads
-    room -= buffers[0].size
-    # What shared memory cannot hold lies in the launch's, with a capacity for each thread.
+    region = sharer.region(kernel.region)
+    at, threads = next(walk(region)).at, sharer.threads
+    exchange = Buffer(sharer.exchange, "shared", FLOAT64, sharer.rows * threads, at)
+    kernel = kernel._replace(buffers=(exchange, *kernel.buffers), region=region)
+    return _in_group_memory(kernel, threads)
+
+
+def _in_group_memory(kernel: Kernel, threads: int) -> Kernel:
+    """What shared memory cannot hold lies in the launch's, with a capacity for each thread."""
+    used, room = set(uses(kernel.region)), _SHARED_BYTES * threads
+    buffers, large = [], []
     for buffer in sorted((b for b in kernel.buffers if b.pointer in used), key=lambda b: b.size):
-        buffer = buffer._replace(space="shared")
         if buffer.capacity is None and buffer.size <= room:
+            buffers.append(buffer._replace(space="shared"))
             room -= buffer.size
         else:
-            whole = (
-                slots[buffer.capacity].formula if buffer.capacity else (("number", buffer.length),)
-            )
-            slot = Slot(-1, "capacity", 0, "int64", _divided(whole, threads))
-            parameters.append(Parameter(capacity := Value(INT64), slot, None, 1))
-            buffer = buffer._replace(length=0, copies=threads, capacity=capacity)
-        buffers.append(buffer)
+            large.append(buffer)
+    slots = {parameter.value: parameter.slot for parameter in kernel.parameters}
+    region, large = _merged(kernel.region, large)
+    parameters = list(kernel.parameters)
+    for buffer in large:
+        whole = slots[buffer.capacity].formula if buffer.capacity else (("number", buffer.length),)
+        n = len(whole)
+        share = ("number", threads - 1), ("add", n - 1, n), ("number", threads)
+        slot = Slot(-1, "capacity", 0, "int64", (*whole, *share, ("floordiv", n + 1, n + 2)))
+        parameters.append(Parameter(capacity := Value(INT64), slot, None, 1))
+        buffers.append(buffer._replace(space="shared", length=0, copies=threads, capacity=capacity))
     return kernel._replace(parameters=tuple(parameters), buffers=tuple(buffers), region=region)
 
 
-def _divided(formula: tuple[tuple[object, ...], ...], count: int) -> tuple[tuple[object, ...], ...]:
-    """The formula of a capacity over `count`, rounded up."""
-    n = len(formula)
-    more = ("number", count - 1), ("add", n - 1, n), ("number", count), ("floordiv", n + 1, n + 2)
-    return (*formula, *more)
+def _merged(region: Region, buffers: list[Buffer]) -> tuple[Region, list[Buffer]]:
+    """Those of fixed length become parts of one, which spares a register for each pointer."""
+    others = (s for s in walk(region) if not isinstance(s, Load | Store | Atomic))
+    passed = {o for s in others for o in (*operands(s), *(y for r in regions(s) for y in r.yields or ()))}
+    parts = [b for b in buffers if b.capacity is None and b.pointer not in passed]
+    if not parts:
+        return region, buffers
+    *starts, end = itertools.accumulate((-(-b.size // _LINE) * _LINE for b in parts), initial=0)
+    whole = Buffer(Value(POINTER), "private", FLOAT64, end // FLOAT64.size, parts[0].at)
+    offsets: dict[Operand, int] = {b.pointer: n for b, n in zip(parts, starts, strict=True)}
+
+    def moved(region: Region) -> Region:
+        body = []
+        for s in region.body:
+            if isinstance(s, Load | Store | Atomic) and (old := s.address).pointer in offsets:
+                indices = *old.indices, integer(offsets[old.pointer])
+                new = Address(whole.pointer, indices, (*old.strides, integer(1)), *old[3:])
+                s = replace(s, address=new)
+            body.append(with_regions(s, moved))
+        return Region(body, region.yields)
+
+    return moved(region), [whole, *(b for b in buffers if b.pointer not in offsets)]
