@@ -102,6 +102,11 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         if issubclass(cls, getattr(sys.modules.get("scipy.interpolate"), name, ())):
             convert: Callable[[Any], Any] = getattr(home.load(), function)
             return convert
+    sparse = sys.modules.get("scipy.sparse")
+    if issubclass(cls, (getattr(sparse, "spmatrix", ()), getattr(sparse, "sparray", ()))):
+        from treadle.language.sparse_matrices import from_scipy
+
+        return from_scipy
     own = getattr(value, "__dict__", ()) if cls.__dictoffset__ else ()
     lends = any(hasattr(cls, name) or name in own for name in _PROTOCOLS)
     if not (lends or (_has_buffer(value) and not issubclass(cls, _C_VALUES))):

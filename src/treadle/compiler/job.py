@@ -80,6 +80,7 @@ class Options(NamedTuple):
     # else by the threads of a group, which `index()` then numbers. Its memory has no limit, and
     # its sums of whole arrays may be taken in any order.
     shares_loops: bool = False
+    longest_list: int = 0  # if that is more than usual. Long lists are then built by loops.
 
 
 class Geometry(NamedTuple):

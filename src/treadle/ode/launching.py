@@ -22,10 +22,16 @@ _VECTORS, _MATRICES = 60, 6
 _GPU_GROUP = 64
 
 
-@functools.cache
-def sharing_loops(function: Any, fma: bool | None = None) -> Kernel[...]:
+def sharing_loops(function: Any, model: Model, fma: bool | None = None) -> Kernel[...]:
     """A kernel with the option `shares_loops`."""
-    options = options_from(True, False, fma, None, None)._replace(shares_loops=True)
+    longest_list = 1 << model.size.bit_length() if model.size > _MANY_STATES else 0
+    return _variant(function, fma, longest_list)
+
+
+@functools.cache
+def _variant(function: Any, fma: bool | None, longest_list: int) -> Kernel[...]:
+    options = options_from(True, False, fma, None, None)
+    options = options._replace(shares_loops=True, longest_list=longest_list)
     return Kernel(inspect.unwrap(function), options)
 
 
@@ -56,6 +62,6 @@ def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> A
     if model.size <= ALWAYS_DENSE:
         is_alone &= not is_gpu
     if is_alone or (model.size + model.by_p > 8 and _is_large(model)):
-        shared = sharing_loops(kernel, problem.fma)
+        shared = sharing_loops(kernel, model, problem.fma)
         return over(shared, problem.trajectories, group_size(model, is_gpu))
     return with_fma(kernel, problem.fma).over(problem.trajectories, _GPU_GROUP if is_gpu else None)

@@ -16,6 +16,8 @@ from treadle.ode.steppers.stages import Curve
 
 # The first stride and the greatest, as shares of a step.
 _FIRST, _COARSEST = 1 / 256, 1 / 2
+# The most parts into which the states are split, to see what rounding each part does.
+_NUDGES = 61
 
 
 class Arrival(NamedTuple):
@@ -98,8 +100,8 @@ class Finder:
         rounding = 8 * np.finfo(self.real).eps * np.maximum(np.abs(first), np.abs(last))
         nudges = np.clip(first - last, -rounding, rounding)
         values = noise = np.zeros(len(self.roots), self.real)
-        for n in range(len(last) + 1):
-            nudged = last + np.where(np.arange(len(last)) == n - 1, nudges, 0)
+        for n in range(min(len(last), _NUDGES) + 1):
+            nudged = last + np.where(np.arange(len(last)) % _NUDGES == n - 1, nudges, 0)
             found = self._of_state(curve.end, nudged)
             values, noise = (values, noise + np.abs(found - values)) if n else (found, noise)
         return np.where(noise == noise, noise, 0) + np.finfo(self.real).tiny

@@ -42,9 +42,6 @@ def _trace(masks: Any, first: int, model: Model, inputs: Inputs) -> None:
     masks[index()] = dependences(rates, y, marks, (model.clock(0), 0))
 
 
-_TRACE = always_compiled(sharing_loops(_trace))
-
-
 def with_sparsity(model: Model, inputs: Inputs, placement: Placement) -> Model:
     """The model, which is on a device, with the pattern of its Jacobian if that is sparse."""
     if model.size <= ALWAYS_DENSE or model.mass is not None:
@@ -82,11 +79,12 @@ def _sparsity(model: Model, inputs: Inputs, placement: Placement) -> Sparsity | 
 def _words(model: Model, inputs: Inputs, placement: Placement, threads: int, most: int) -> Any:
     """The place and the bits of each mask that is not empty, or None if there are too many."""
     size, found, count = model.size, [], 0
+    trace = always_compiled(sharing_loops(_trace, model))
     items = -(-size // MASK_BITS)
     masks = placement.scratch((min(-(-_MASKS_AT_ONCE // size), items), size), np.dtype(np.uint32))
     for first in range(0, items, len(masks)):
         part = min(len(masks), items - first)
-        over(_TRACE, part, threads)(masks, first, model, inputs)
+        over(trace, part, threads)(masks, first, model, inputs)
         flat = on_host(masks)[:part].ravel()
         places = (flat != 0).nonzero()[0]
         found.append(np.array([places + first * size, flat[places]]))

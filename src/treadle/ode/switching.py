@@ -14,6 +14,9 @@ from treadle.language.switches import outline, switches
 from treadle.ode import sampling
 from treadle.ode.tables import pieces
 
+# The most states whose rates are worth writing out.
+_SHORT = 32
+
 
 class Reading(NamedTuple):
     """Vectors with an element for each switch, as in `language/switches.py`."""
@@ -50,8 +53,12 @@ class Switches:
         return tuple(self.system.derivatives(t, y, p))
 
     def with_rate(self, t: Any, y: Any, p: Any) -> Any:
-        """The right side, the outcomes and the margins, all from one evaluation."""
-        rates, outcomes, margins, _, _ = switches(self._rate, (t, y, p), True, self._tables)
+        """The right side, the outcomes and the margins, from one evaluation if it is short."""
+        if len(y) > _SHORT:
+            rates = self.system.derivatives(t, y, p)
+            _, outcomes, margins, _, _ = switches(self._visit, (t, y, p), True, self._tables)
+        else:
+            rates, outcomes, margins, _, _ = switches(self._rate, (t, y, p), True, self._tables)
         return np.array(rates), np.array(outcomes), np.array(margins, self.system.model.real)
 
     def _read(self, t: Any, y: Any) -> Reading:

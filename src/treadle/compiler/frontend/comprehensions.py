@@ -60,7 +60,7 @@ _ITEM = "<item>"
 
 
 # A loop over a range or an array up to this long is unrolled, as one over a vector is.
-_SHORT = 16
+_SHORT, _LONG = 16, 64
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.min, np.max, np.argmin, np.argmax)
 
 
@@ -279,6 +279,16 @@ def unpacked(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Abstrac
     return collect(context, generator)
 
 
+def _is_long(context: Context, generator: Generator) -> bool:
+    """Whether its list is better built by a loop, in a kernel that has room for that."""
+    if not context.job.options.longest_list or iteration.is_lazy(generator.outermost):
+        return False
+    if context.frame.library or isinstance(generator.outermost, TaggedUnion):
+        return False
+    count = Scalar(iteration.length(context, generator.outermost)).known
+    return count is None or count ** len(generator.node.generators) > _LONG
+
+
 def collect(context: Context, generator: Generator) -> AbstractValue:
     """The list of all the items. Its length is known at compile time wherever it can be."""
     items: AbstractValue = List(())
@@ -293,5 +303,6 @@ def collect(context: Context, generator: Generator) -> AbstractValue:
         return calls.call(context, attributes.attribute(context, items, "append"), (item,))
 
     with context.holding(items):
-        fold(context, generator, NONE, append, prepare=_unrolled)
+        prepare = _unrolled_if_short if _is_long(context, generator) else _unrolled
+        fold(context, generator, NONE, append, prepare=prepare)
     return operators.usable(context, heap.current(context, items))

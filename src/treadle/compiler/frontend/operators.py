@@ -328,7 +328,8 @@ def _built_in(
                 from treadle.compiler.frontend.containers import displays
 
                 return displays.repeated(context, repeated, count)
-            if not context.is_static(count.operand):
+            is_long = context.job.options.longest_list and (count.known or 0) > 64
+            if is_long or not context.is_static(count.operand):
                 from treadle.compiler.frontend import list_routines
 
                 return calls.routine(context, list_routines.repeated, repeated, count)

@@ -97,7 +97,8 @@ class Slots:
                 "Append an index, or store the rows in an array from `np.empty((most, n))`.",
             )
         lengths = (s.slots.capacity if s.slots else len(s.items) for s in sources)
-        self.capacity: int = max(LIST_CAPACITY, *lengths)
+        longest = 0 if large else context.job.options.longest_list
+        self.capacity: int = max(LIST_CAPACITY, longest, *lengths)
         self._places: list[tuple[Array, Operand]]
         self._table: Array | None = None  # all the columns, if NumPy can read them as one array
         self._rows = {

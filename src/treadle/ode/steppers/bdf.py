@@ -49,7 +49,7 @@ class History(Adaptive):
         self.differences[0] = self.h * velocity.ravel()
         self.failures = np.int32(0)
         self.use_order(1)
-        self.newton.expire()
+        self.newton.restart()
 
     def use_order(self, order: Any) -> None:
         self.order, self.wait = np.int32(order), np.int32(order + 1)

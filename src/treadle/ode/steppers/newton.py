@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 GOING, CONVERGED, FAILED = range(3)
-# A Jacobian serves for so many steps, and until they have grown so many times longer.
-_OLDEST, _GROWTH = 40, 10
+_OLDEST = 50  # steps, for a Jacobian
 # The ratio of changes at which it diverges, and the share of a residual that a change must remove.
 _DIVERGING, _STALLED = 0.9, 0.2
 _ULPS = 16
@@ -22,11 +21,15 @@ class Newton:
         self.system, self.matrix, self.factors = system, matrices.blank(), matrices.factors(real)
         self.pair = matrices.factors(both) if is_paired else None
         self.age, self.is_rough = np.int32(_OLDEST), False
-        self.shift = self.first_shift = real(0)  # of the factors, and when the Jacobian was new
+        self.shift = real(0)  # of the factors
         self.contraction = self.size = real(1)
 
     def expire(self) -> None:
         self.age = np.int32(_OLDEST)
+
+    def restart(self) -> None:
+        """The right side may have changed."""
+        self.age, self.contraction = np.int32(_OLDEST), self.system.model.real(1)
 
     def is_expired(self) -> Any:
         return self.age >= _OLDEST
@@ -43,21 +46,21 @@ class Newton:
         """
         system, (t, y, rate) = self.system, point
         has_drifted = abs(shift - self.shift) > slack * abs(self.shift)
-        renews = self.is_expired() or _GROWTH * abs(shift) < abs(self.first_shift)
-        renews = renews or (system.is_steep and has_drifted)
+        renews = self.is_expired() or (self.is_rough and has_drifted)
         if renews:
             matrix, self.is_rough = system.jacobian(
                 t, system.state(y), system.state(rate), 1 / shift, control
             )
             self.matrix[:] = matrix
-            self.age, self.first_shift = np.int32(0), shift
+            self.age = np.int32(0)
         if not (renews or has_drifted):
             return 0, 0
         mass = system.matrices().mass()
         self.factors.update(shift, mass, self.matrix)
         if self.pair is not None:
             self.pair.update(pair, mass, self.matrix)
-        self.shift, self.contraction = shift, system.model.real(0.5)
+        longer = max(abs(self.shift / shift), 1)  # A longer step converges more slowly.
+        self.shift, self.contraction = shift, min(self.contraction * longer, system.model.real(0.5))
         return int(renews), 1 if self.pair is None else 2
 
     def progress(self, size: Any, done: Any, most: int, least: Any = 0) -> Any:
@@ -68,7 +71,7 @@ class Newton:
         rate = size / self.size if done else self.contraction
         self.size = size
         if done:
-            self.contraction = max(rate, 0.2 * self.contraction)
+            self.contraction = max(rate, 0.1 * self.contraction)
         bound = max(self.contraction, least)
         if size * bound <= max(1 - bound, 0.25) and (rate < _DIVERGING or size < 0.1 or not done):
             return CONVERGED

@@ -35,7 +35,7 @@ class Collocator(Adaptive):
 
     def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
         self.h = self.real(math.inf)
-        self.newton.expire()
+        self.newton.restart()
         return super().restart(memory, clock, stop, motion)
 
     def judge(self, memory: Any, clock: Any, plan: Plan, y: Any, step: Any) -> Any:
