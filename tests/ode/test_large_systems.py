@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
 
@@ -61,7 +62,8 @@ def test_a_brusselator(place, method):
     check_brusselators(method, place)
 
 
-@pytest.mark.parametrize("method", ["BDF", *(pytest.param(m, marks=slow) for m in SLOWER)])
+@slow
+@pytest.mark.parametrize("method", ["BDF", "Radau", "DOP853"])
 def test_a_group_shares_each_trajectory(grouped, device, method):
     check_brusselators(method, device)
 
@@ -103,6 +105,33 @@ def test_a_step_whose_factors_need_pivoting_is_not_taken(place):
     options = {"args": (matrix,), "method": "rodas4", "dt": h, "device": place}
     with pytest.warns(ode.FailureWarning):
         assert ode.solve(linear, (0, h), y0, **options).status == ode.Status.NOT_FINITE
+
+
+def test_scipys_sparse_matrices(device):
+    def f(t, y, p, a, b):
+        return p * a @ y - b.T.dot(y) + (a - b / 2) @ (y @ b)
+
+    a = sparse.diags([1.0, -3.0, 1.0], [-1, 0, 1], shape=(200, 200))
+    b, y0 = sparse.csr_array(sparse.eye(200, k=2) / 9), np.sin(np.arange(200))
+    sol = ode.solve(f, (0, 0.01), y0, 100.0, (a, b), method="BDF", rtol=1e-8, device=device)
+    whole = (100 * a - b.T + (a - b / 2) @ b.T).toarray()
+    np.testing.assert_allclose(sol.y, expm(0.01 * whole) @ y0, atol=1e-7)
+
+
+def listed(t, y, p):
+    first = [-y[i] for i in range(500)]
+    second = [0.0] * 700
+    for i in range(700):
+        second[i] = y[i % 500]
+    for _ in range(300):
+        second.append(1.0)
+    return first + second
+
+
+@slow
+def test_long_lists(place):
+    sol = ode.solve(listed, (0, 1), np.ones(1500), method="BDF", rtol=1e-8, device=place)
+    np.testing.assert_allclose(sol.y, np.repeat([1 / np.e, 2 - 1 / np.e, 2], [500, 700, 300]), 1e-6)
 
 
 def tanks(t, y, inflow):

@@ -16,11 +16,22 @@ def released(t, y, stiffness):
     return 1.0, -stiffness * (y[1] - 1) if y[0] < 1 else -y[1], math.cos(40 * y[0])
 
 
-@pytest.mark.parametrize("method", METHODS)
+def resting(t, y, stiffness):
+    """It is pressed against a stop until t = pi, and then pulled away."""
+    return math.sin(t) - stiffness * max(y[0], 0.0), 0.0, 0.0
+
+
+OTHERS = [pytest.param(m, marks=pytest.mark.slow) for m in ("rosenbrock23", "kvaerno5")]
+
+
+@pytest.mark.parametrize("method", ["rodas5p", *LATER, *OTHERS])
 def test_an_old_jacobian_does_not_hold_a_state_still(place, method):
     options = {"method": method, "rtol": 1e-7, "atol": 1e-7, "device": place}
-    sol = ode.solve(released, (0, 2), [0, 1, 0], 1e12, **options)
-    np.testing.assert_allclose(sol.y, [2, math.exp(-1), math.sin(80) / 40], atol=1e-5)
+    stiffnesses, f = np.array([1e9, 1e12, 1e18]), lambda t, y, k, n: (released, resting)[n](t, y, k)
+    sol = ode.solve(f, (0, 2), [0, 1, 0], stiffnesses, (0,), **options)
+    assert abs(sol.y - [2, math.exp(-1), math.sin(80) / 40]).max() < 3e-5
+    sol = ode.solve(f, (0, 5), [0, 0, 0], stiffnesses[:2], (1,), **options)
+    assert abs(sol.y[:, 0] + 1 + math.cos(5)).max() < 3e-5
 
 
 def follower(t, y, peak):

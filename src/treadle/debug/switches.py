@@ -53,4 +53,4 @@ def outline(*arguments: Any) -> Any:
     try:
         return _call(switches.outline, *arguments)
     except CompileError:
-        return False, False, False, ()
+        return False, False, False, (), False

@@ -17,7 +17,8 @@ def outline(function: Any, arguments: Any, by_state: bool, tables: Any) -> Any:
     """What is known at compile time. The function does not run.
 
     It is whether there are switches; whether the state decides which of them are reached; whether
-    the function's slope by the state may be unbounded; and each table and axis that is a switch.
+    the function's slope by the state may be unbounded; each table and axis that is a switch; and
+    whether it compares the state with anything, so that this slope may jump.
     Without `by_state`, switches that depend on the state are left out. With it, there are said to
     be none unless one of them depends on the state or on `p`.
     """

@@ -12,7 +12,7 @@ import numpy as np
 from treadle.ode.constraints import consistent, whole_velocity
 from treadle.ode.linear import is_finite
 from treadle.ode.model import NOT_FINITE, RUNNING, TOO_MANY_STEPS
-from treadle.ode.steppers.stages import Curve, Interval, Step, dense_error
+from treadle.ode.steppers.stages import Curve, Interval, Step, dense_error, release_error
 from treadle.ode.tableaus import Explicit
 
 _SPRINT = 16
@@ -34,6 +34,7 @@ class Parts(NamedTuple):
     jumps: Any  # the switches at which sensitivities jump
     is_guarded: Any  # whether the state decides which of the timer's switches are reached
     sign: Any
+    has_regimes: Any  # whether the Jacobian may jump as the state moves
 
 
 class Progress(NamedTuple):
@@ -122,7 +123,7 @@ def _begin(parts: Parts, now: Progress, y: Any, start: Any, way: Way, finish: An
 
 def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: Any) -> Progress:
     """From the state `y`, and with the right side as it is at the clock `start`."""
-    system, _, control, saver, finder, timer, jumps, _, _ = parts
+    system, _, control, saver, finder, timer, jumps = parts[:7]
     clock, _, _, steps, rejected, _, cursor, _, stride, trail = now
     whole, log = _way(parts, start, stop), system.model.log
     y, rate, status, memory, watch = _begin(parts, now, y, start, whole, finish)
@@ -249,9 +250,12 @@ def _attempt(
     interval = Interval(start, end, system.model.real(sign * plan.h), number, limit)
     step = method.step(method.tableau, system, interval, y, rate, control)
     if control.adapts and step.damp is not None and (is_dense or step.is_rough):
-        error = dense_error(system, interval, step, _curve(parts, clock, plan, interval, y, step))
-        work = step.work[0] + 2, *step.work[1:]
-        step = Step(step.y, step.rate, error, step.stages, step.damp, step.is_rough, work)
+        curve = _curve(parts, clock, plan, interval, y, step)
+        step = step.revised(dense_error(system, interval, step, curve), 2)
+    if control.adapts and parts.has_regimes and method.is_stiff:
+        curve = _curve(parts, clock, plan, interval, y, step)
+        damp = control.damp if method.is_multistep else step.damp
+        step = step.revised(release_error(system, interval, step, curve, damp), 1)
     return interval, step
 
 

@@ -94,7 +94,7 @@ def _has_an_end(model: Model, t0: Any, t1: Any) -> Any:
 def parts_of(plain: System, results: Results, row: Any, sign: Any) -> Parts:
     model = plain.model
     method, sensitive = methods.named(model.stepping.method), model.by_p + model.by_y0 > 0
-    timed, is_guarded, is_steep, _ = Switches(plain, False).outline()
+    timed, is_guarded, is_steep, _, has_regimes = Switches(plain, False).outline()
     is_steep = is_steep and method.is_stiff
     kind = Sensitive if sensitive else System
     kind = kind if model.variation is None else model.variation.kind
@@ -105,7 +105,7 @@ def parts_of(plain: System, results: Results, row: Any, sign: Any) -> Parts:
     finder = Finder(system, results.events, row, sign) if len(model.roots) else None
     timer = Switches(system, False) if timed and (control.adapts or sensitive) else None
     jumps = Switches(system, True) if sensitive and Switches(system, True).outline()[0] else None
-    parts = Parts(system, method, control, saver, finder, timer, jumps, is_guarded, sign)
+    parts = Parts(system, method, control, saver, finder, timer, jumps, is_guarded, sign, has_regimes)
     return parts if model.variation is None else model.variation.adapted(parts)
 
 

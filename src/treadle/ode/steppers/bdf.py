@@ -83,6 +83,10 @@ class History(Adaptive):
             move[n], slope[n] = total, rate
         return move.reshape(shape), slope.reshape(shape), shift, constant
 
+    def damp(self, defect: Any) -> Any:
+        """As a `Step`'s. Dense output needs none, since its error is what the estimate measures."""
+        return by_rows(self.newton.factors, defect)
+
     def judge(self, memory: Any, clock: Any, plan: Plan, y: Any, step: Any) -> Any:
         memory, stands, status = super().judge(memory, clock, plan, y, step)
         if not stands:

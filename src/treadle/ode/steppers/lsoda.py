@@ -17,6 +17,8 @@ _UNSTABLE, _STRAINED = 2.5, 0.8
 _EVIDENCE, _STRAIN, _EASE = 10.0, 0.2, -0.5
 # BDF has so many steps to reach its order. If it gives up within the second number, it was no use.
 _SETTLING, _BRIEF = 20, 100
+# Steps that chatter at a kink give no evidence, so BDF is also tried after this many for each unit.
+_PATIENCE = 500
 
 
 class Detector(bdf.History):
@@ -33,28 +35,33 @@ class Detector(bdf.History):
     def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
         """A leg may be too short for BDF to get going, so each begins with explicit steps."""
         h = self.clock(0) if self.is_stiff and self.stepping.dt is None else memory[0]
+        self.count = np.int32(0)
         self.evidence = self.needed / 2 if self.is_stiff else self.evidence
         self.is_stiff, self.power = False, np.float32(self.explicit_power)
         return Adaptive.restart(self, (h, memory[1]), clock, stop, motion)
+
+    def damp(self, defect: Any) -> Any:
+        return super().damp(defect) if self.is_stiff else defect * math.inf
 
     def shortened(self, memory: Any) -> Any:
         return super().shortened(memory) if self.is_stiff else memory
 
     def accept(self, memory: Any, plan: Plan, interval: Interval, step: Step) -> Any:
+        self.count = np.int32(self.count + 1)
         if self.is_stiff:
             if self.newton.age == 0:
                 scales = self.newton.system.state(self.tolerance(step.y))
                 self.radius = self.newton.spectral_radius(scales)
             memory = super().accept(memory, plan, interval, step)
-            self.count = np.int32(self.count + 1)
-            if self.count > _SETTLING and memory[0] * self.radius < min(self.reach / 2, 1):
+            enough = min(max(self.reach, _STRAINED) / 2, 1)
+            if self.count > _SETTLING and memory[0] * self.radius < enough:
                 self.needed = 2 * self.needed if self.count < _BRIEF else self.real(_EVIDENCE)
-                self.is_stiff, self.evidence = False, self.real(0)
+                self.is_stiff, self.evidence, self.count = False, self.real(0), np.int32(0)
                 self.power = np.float32(self.explicit_power)
             return memory
         gain = 1 if self.reach > _UNSTABLE else _STRAIN if self.reach > _STRAINED else _EASE
         self.evidence = max(self.evidence + gain, self.real(0))
-        if self.evidence < self.needed:
+        if self.evidence < self.needed and self.count < _PATIENCE * self.needed:
             return memory
         self.is_stiff, self.count = True, np.int32(0)
         self.begin(plan.h, step.rate)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.language.derivatives import jvp
+
 
 class Interval(NamedTuple):
     """A step's times. `start` and `end` lie just inside it where the right side may jump.
@@ -37,6 +39,11 @@ class Step(NamedTuple):
     damp: Any = None
     is_rough: Any = False  # whether the Jacobian was inexact, which the estimate assumes it is not
     work: Any = (0, 0, 0)  # its evaluations of the right side, Jacobians and factorisations
+
+    def revised(self, error: Any, rates: int) -> "Step":
+        """With another estimate, which took so many more evaluations."""
+        work = self.work[0] + rates, *self.work[1:]
+        return Step(self.y, self.rate, error, self.stages, self.damp, self.is_rough, work)
 
 
 class Curve(NamedTuple):
@@ -78,6 +85,21 @@ def dense_error(system: Any, interval: Interval, step: Step, curve: Curve) -> An
         error = np.abs(step.damp(defect))
         worst = np.where(error > worst, error, worst)
     return worst
+
+
+def release_error(system: Any, interval: Interval, step: Step, curve: Curve, damp: Any) -> Any:
+    """The step's error, or for a state that stopped being stiff within it, how far that may lag.
+
+    An earlier Jacobian holds such a state still, and damps its error with it. Newton's
+    correction at the end shows that: it is as small as for a stiff state, and leaves the defect.
+    """
+    slope = system.times_mass(curve.with_slope(step.y.dtype.type(1))[1]) * (1 / interval.h)
+    defect = system.rate(interval.end, step.y) - slope
+    change = damp(defect)
+    left = defect + jvp(lambda y: system.rate(interval.end, y), (step.y,), (change,))[1]
+    lag, error = np.abs(system.velocity(defect) * (interval.h / 2)), np.abs(step.error)
+    is_free = (np.abs(left) > 0.5 * np.abs(defect)) & (np.abs(change) < 0.02 * lag)
+    return np.where(is_free & (lag > error), lag, error)
 
 
 def factored(weights: Any, stages: Any) -> tuple[Any, Any]:

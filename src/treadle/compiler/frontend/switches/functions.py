@@ -68,7 +68,7 @@ def _outline(
             key = tuple(map(_identity, table.children() or (table,)))
             read[key, axis] = Tuple((table, literal(axis)))
     facts = found.matters, found.is_guarded, found.is_steep
-    return Tuple((*map(literal, facts), Tuple(tuple(read.values()))))
+    return Tuple((*map(literal, facts), Tuple(tuple(read.values())), literal(found.has_regimes)))
 
 
 def _identity(aval: AbstractValue) -> object:

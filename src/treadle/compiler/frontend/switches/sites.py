@@ -69,6 +69,7 @@ class Sites(NamedTuple):
     matters: bool
     is_guarded: bool
     is_steep: bool
+    has_regimes: bool
 
 
 def is_truncation(let: Let) -> bool:
@@ -134,12 +135,13 @@ def find_sites(trace: Trace, by_state: bool) -> Sites:
     timed, stated = reachable(trace.time, users), reachable(trace.state, users)
     searching = reachable(_cells(trace), users)
     found: dict[Operand, bool] = {}
-    is_steep = False
+    is_steep = has_regimes = False
     for let, looping in _lets(trace.region):
         name, result = let.operation, let.result
         if _within(result, trace.muted):
             continue
         is_steep |= name in _STEEP and let.arguments[name == "divide"] in stated
+        has_regimes |= name in ("lt", "le", *_KINKS) and result in stated
         if not (by_state if result in stated else result in timed):
             continue
         if result in trace.lookups:
@@ -154,7 +156,7 @@ def find_sites(trace: Trace, by_state: bool) -> Sites:
             found[result] = not looping and name not in (*ROUNDINGS, *REMAINDERS)
     moved = stated | reachable(trace.parameters, users)
     matters = any(site in moved or not by_state for site in found)
-    return Sites(found, matters, _is_guarded(trace.region, found, stated), is_steep)
+    return Sites(found, matters, _is_guarded(trace.region, found, stated), is_steep, has_regimes)
 
 
 def _is_guarded(region: Region, sites: Mapping[Operand, bool], stated: set[Operand]) -> bool:
