@@ -171,8 +171,8 @@ def memory():
         run()
         seconds, peak = time.perf_counter() - start, status("VmHWM") - before
         print(
-            f"{name} of {len(y0):,}: {timing.readable(seconds)}; solve {peak / 1e6:.1f} MB, pattern "
-            f"{kept / 1e6:.1f} MB, its analysis {analysis / 1e6:.1f} MB; "
+            f"{name} of {len(y0):,}: {timing.readable(seconds)}; solve {peak / 1e6:.1f} MB, "
+            f"pattern {kept / 1e6:.1f} MB, its analysis {analysis / 1e6:.1f} MB; "
             f"one dense Jacobian {len(y0) ** 2 * 8 / 1e6:.0f} MB"
         )
 

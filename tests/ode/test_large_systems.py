@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.integrate import odeint, solve_ivp
+from scipy.integrate import odeint
 from scipy.linalg import expm
 
 from treadle import ode
@@ -143,9 +143,8 @@ def tanks(t, y, inflow):
 @pytest.mark.parametrize("method", ["BDF", "rodas4"])
 def test_a_chain_of_empty_tanks(place, method):
     sol = ode.solve(tanks, (0, 20), np.zeros(60), 1.0, method=method, device=place)
-    options = {"method": "DOP853", "rtol": 1e-9, "atol": 1e-11}
-    expected = solve_ivp(lambda t, y: tanks(t, abs(y), 1.0), (0, 20), np.zeros(60), **options)
-    np.testing.assert_allclose(sol.y, expected.y[:, -1], atol=2e-5)
+    expected = odeint(lambda y, t: tanks(t, y.clip(0), 1.0), np.zeros(60), [0, 20], mxstep=10**5)
+    np.testing.assert_allclose(sol.y, expected[-1], atol=2e-5)
 
 
 @slow

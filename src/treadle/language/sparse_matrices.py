@@ -71,7 +71,9 @@ class CompressedRows(Operator):
     def applied(self, x: Any, is_transposed: bool) -> Any:
         rows, columns = len(self.indptr) - 1, self.shape[1]
         if len(x) != (rows if is_transposed else columns):
-            raise ValueError(f"a sparse matrix of {rows} by {columns} does not fit {len(x)} numbers")
+            raise ValueError(
+                f"a sparse matrix of {rows} by {columns} does not fit {len(x)} numbers"
+            )
         dtype = np.result_type(self.data.dtype, x.dtype)
         result = np.zeros((columns if is_transposed else rows, *x.shape[1:]), dtype)
         for row in range(rows):
@@ -127,4 +129,6 @@ def from_scipy(matrix: Any) -> CompressedRows:
         raise TypeError("a sparse array must have two axes: make this one dense with `.toarray()`")
     rows = matrix.tocsr()
     is_matrix = any(cls.__name__ == "spmatrix" for cls in type(matrix).__mro__)
-    return CompressedRows(rows.data, rows.indices, rows.indptr, tuple(map(int, rows.shape)), is_matrix)
+    return CompressedRows(
+        rows.data, rows.indices, rows.indptr, tuple(map(int, rows.shape)), is_matrix
+    )

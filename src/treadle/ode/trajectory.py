@@ -105,7 +105,9 @@ def parts_of(plain: System, results: Results, row: Any, sign: Any) -> Parts:
     finder = Finder(system, results.events, row, sign) if len(model.roots) else None
     timer = Switches(system, False) if timed and (control.adapts or sensitive) else None
     jumps = Switches(system, True) if sensitive and Switches(system, True).outline()[0] else None
-    parts = Parts(system, method, control, saver, finder, timer, jumps, is_guarded, sign, has_regimes)
+    parts = Parts(
+        system, method, control, saver, finder, timer, jumps, is_guarded, sign, has_regimes
+    )
     return parts if model.variation is None else model.variation.adapted(parts)
 
 

@@ -7,8 +7,8 @@ what a slower one has yet to load, and none is needed after it, since each threa
 
 import itertools
 import math
-from dataclasses import replace
 from collections.abc import Sequence
+from dataclasses import replace
 
 from treadle.compiler.ir.loops import (
     NOTHING,
@@ -295,7 +295,9 @@ def _in_group_memory(kernel: Kernel, threads: int) -> Kernel:
 def _merged(region: Region, buffers: list[Buffer]) -> tuple[Region, list[Buffer]]:
     """Those of fixed length become parts of one, which spares a register for each pointer."""
     others = (s for s in walk(region) if not isinstance(s, Load | Store | Atomic))
-    passed = {o for s in others for o in (*operands(s), *(y for r in regions(s) for y in r.yields or ()))}
+    passed = {
+        o for s in others for o in (*operands(s), *(y for r in regions(s) for y in r.yields or ()))
+    }
     parts = [b for b in buffers if b.capacity is None and b.pointer not in passed]
     if not parts:
         return region, buffers
