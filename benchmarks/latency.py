@@ -192,7 +192,7 @@ def automatic_device():
     def allocations(device):
         return timeit.timeit(partial(tr.zeros, 16, device=device), number=LAUNCHES) / LAUNCHES
 
-    if tr.devices() == ["cpu"]:
+    if "cuda:0" not in tr.devices():
         own = {'`tr.zeros` on "auto"': partial(allocations, "auto")}
         _report(own, {'on "cpu"': partial(allocations, "cpu")})
 

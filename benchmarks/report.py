@@ -68,7 +68,7 @@ def row_of(machine: str, workload: str, own: float, peer: str, theirs: float) ->
 def machines() -> dict[str, list[str]]:
     """Each device's name, and the flags that choose it."""
     found = {f"CPU, {thread_count()} x {host_target().processor}": []}
-    if len(tr.devices()) > 1:
+    if "cuda:0" in tr.devices():
         handle = driver.call("cuDeviceGet", 0)
         name = driver.call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
         found[f"GPU, {name.removeprefix('NVIDIA ')}"] = ["--gpu"]

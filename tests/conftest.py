@@ -14,6 +14,7 @@ os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from assembling import assemble_each_kernel  # noqa: E402
+from hardware import DEVICES, HAS_CUDA  # noqa: E402
 from modes import kernel, stored  # noqa: E402, F401
 from porting import TARGETS, other_platforms  # noqa: E402, F401
 
@@ -21,13 +22,11 @@ import treadle as tr  # noqa: E402
 from treadle.cuda.launch import Function  # noqa: E402
 from treadle.driver.dispatcher import Dispatcher  # noqa: E402
 
-DEVICES = ["cpu", "cuda"] if len(tr.devices()) > 1 else ["cpu"]
-
 
 @pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     """A device name. Without a GPU, each kernel that the test compiles is also built for sm_90."""
-    if "cuda" not in DEVICES and TARGETS != "host":
+    if DEVICES == ["cpu"] and TARGETS != "host":
         assemble_each_kernel(monkeypatch)
     yield request.param
     tr.synchronize()  # An exception that a test left on the GPU fails that test.
@@ -35,7 +34,7 @@ def device(request, monkeypatch):
 
 @pytest.fixture
 def gpu():
-    if "cuda" not in DEVICES:
+    if not HAS_CUDA:
         pytest.skip("needs a GPU")
     yield "cuda"
     tr.synchronize()

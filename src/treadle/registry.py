@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 HOST = "cpu"
 # In the order in which "auto" tries them.
-ACCELERATORS = ("cuda",)
+ACCELERATORS = ("cuda", "opencl")
 KINDS = (HOST, *ACCELERATORS)
 
 
@@ -15,11 +15,11 @@ class Description(NamedTuple):
 
     target_names: str = ""  # how a user names its targets, for an error message
     is_host: bool = False  # whether its arrays are NumPy's
-    lacks: frozenset[str] = frozenset()  # features of the language that it cannot compile
+    lacks: frozenset[str] = frozenset()  # features of the language that it refuses, or emulates
     interleaves_private_memory: bool = False  # so that SIMD lanes reach it with one access
     table_bytes: int = 0  # how much of captured host arrays can travel with a launch
     group_widths: tuple[int, ...] = ()  # the last axes of a default group that are worth timing
-    blas: str = "BLAS"  # the library that multiplies its matrices
+    blas: str = "BLAS"  # the library that multiplies its matrices, if there is any
     profiler_variables: tuple[str, ...] = ()  # its tools set one in the program that they run
 
 

@@ -16,6 +16,7 @@ import warnings
 import numpy as np
 from agreeing import assert_same
 from emulated_gpu import emulating
+from hardware import HAS_CUDA
 
 import treadle as tr
 
@@ -251,7 +252,7 @@ def shrunk(program, device):
 
 def using(device):
     """A machine with no accelerator emulates one."""
-    return emulating() if device != "cpu" and len(tr.devices()) == 1 else contextlib.nullcontext()
+    return emulating() if device == "cuda" and not HAS_CUDA else contextlib.nullcontext()
 
 
 def main(first, last, device="cpu"):

@@ -149,7 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--programs", type=int, default=200, help="how many distinct ones to run")
     parser.add_argument("--generator", default="all", choices=_GENERATORS)
-    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda", "opencl"))
     parser.add_argument("--lanes", type=int, default=0, help="of a CPU vector, if not the default")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first program")

@@ -5,17 +5,16 @@ import pytest
 from agreeing import agrees_on
 from assembling import assemble_each_kernel
 from emulated_gpu import emulating
+from hardware import HAS_CUDA, KINDS
 from porting import TARGETS
 
 import treadle as tr
 
-HAS_GPU = len(tr.devices()) > 1
 
-
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=KINDS)
 def place(request, monkeypatch):
     """A device's name. Without a GPU, "cuda" is emulated, and its kernels are built for sm_90."""
-    is_emulated = request.param == "cuda" and not HAS_GPU
+    is_emulated = request.param == "cuda" and not HAS_CUDA
     if is_emulated and TARGETS != "host":
         assemble_each_kernel(monkeypatch)
     with emulating() if is_emulated else contextlib.nullcontext():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from agreeing import assert_same
 from emulated_gpu import emulating
+from hardware import HAS_CUDA
 
 import treadle as tr
 from treadle.backends.cuda.program import CudaProgram
@@ -175,7 +176,7 @@ def test_products(agrees, shapes, monkeypatch):
 
 
 def test_heavy_routines(agrees, place):
-    if place == "cuda" and len(tr.devices()) > 1:
+    if place == "cuda" and HAS_CUDA:
         pytest.importorskip("cupy")
 
     def solve(a, b):

@@ -71,7 +71,7 @@ def test_bad_escapes_never_abort(target, function, message):
 
 
 def test_bad_registrations():
-    with pytest.raises(ValueError, match='"cpu" or "cuda"'):
+    with pytest.raises(ValueError, match='"cpu" or "cuda" or "opencl"'):
         tr.overload(reverse_bits, target="gpu")
     with pytest.raises(TypeError, match="written in Python"):
         tr.overload(abs, target="cpu")

@@ -1,11 +1,10 @@
 """A solver takes long to compile, so only some tests also assemble theirs for a GPU."""
 
 import pytest
+from hardware import DEVICES
 
-import treadle as tr
 
-
-@pytest.fixture(params=["cpu", "cuda"][: len(tr.devices())])
+@pytest.fixture(params=DEVICES)
 def place(request):
     """Like `device`, without the assembling where there is no GPU."""
     return request.param

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from hardware import HAS_CUDA
 from scipy.optimize import brentq
 
-import treadle as tr
 from treadle import ode
 from treadle.ode import Status
 
@@ -75,7 +75,7 @@ def test_an_action_on_a_constrained_state_runs_once_for_each_root(place):
 
 
 @pytest.mark.parametrize(
-    "place", ["cpu", pytest.param("cuda", marks=pytest.mark.whole_gpu)][: len(tr.devices())]
+    "place", ["cpu", pytest.param("cuda", marks=pytest.mark.whole_gpu)][: 1 + HAS_CUDA]
 )
 def test_a_hundred_states_fit(place):
     def chain(t, y, p):

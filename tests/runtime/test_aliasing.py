@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hardware import HAS_CUDA
 
 import treadle as tr
 from treadle.backends.recording import recording_to
@@ -13,7 +14,7 @@ from treadle.tensor.operations.placeholders import Placeholder
 @pytest.fixture
 def accelerator():
     """Without a GPU, a recording device makes the same copies on the host."""
-    if len(tr.devices()) > 1:
+    if HAS_CUDA:
         yield "cuda"
         return
     with recording_to(Recording([parse_target("cuda:sm_90")]), Placeholder):

@@ -109,6 +109,7 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return from_scipy
     own = getattr(value, "__dict__", ()) if cls.__dictoffset__ else ()
     lends = any(hasattr(cls, name) or name in own for name in _PROTOCOLS)
+    lends = lends or issubclass(cls, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
     if not (lends or (_has_buffer(value) and not issubclass(cls, _C_VALUES))):
         return None
     viewer: Callable[[Any], Any] = FOREIGN_ARRAYS.load().viewer(cls)

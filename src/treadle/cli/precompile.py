@@ -15,6 +15,7 @@ from treadle import __version__
 from treadle.backends.cpu import host, pool
 from treadle.backends.cuda import cubins, ptx
 from treadle.backends.gpu import queue
+from treadle.backends.opencl import native
 from treadle.backends.recording import recording_to
 from treadle.capture.reads import Recorder, is_captured
 from treadle.cli import layout, scripts, targets
@@ -166,7 +167,8 @@ class _Tracer(Recording):
     def runtime_tasks(self) -> Iterator[_Task]:
         """The runtime gains nothing from newer processors, and GPU launches need it too."""
         for target in self._hosts():
-            for piece in (pool.PIECE, assembler.PIECE, *self._for_functions):
+            launchers = [native.PIECE] if self.targets_of("opencl") else []
+            for piece in (pool.PIECE, assembler.PIECE, *self._for_functions, *launchers):
                 add = functools.partial(self.builder.add_piece, "runtime", piece.name, target)
                 yield _Task(piece.name, target, functools.partial(_build_piece, piece, target), add)
 
@@ -180,7 +182,7 @@ def _is_moved(recorder: Recorder, position: int) -> bool:
 
 def _build_kernel(job: Job, llvm: str, modules: Sequence[str]) -> tuple[list[bytes], str]:
     code = generate(job, llvm, modules, False)
-    if job.target.device == HOST:
+    if job.target.device != "cuda":
         return [code], ""
     try:
         by_ptxas = functools.partial(cubins.assemble, processor=job.target.processor)

@@ -43,7 +43,7 @@ def measure(ptx: str, target: Target) -> Resources:
     try:
         return from_ptxas(ptx, target)
     except DeviceError:
-        for gpu in map(find_device, devices()):
+        for gpu in (find_device(name) for name in devices() if name.startswith("cuda")):
             if gpu.target == target:
                 return from_driver(ptx, gpu.name)
         raise

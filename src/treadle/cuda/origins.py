@@ -6,13 +6,14 @@ import threading
 from typing import Any, TextIO
 
 from treadle.backends.cuda.context import Context, gpu
+from treadle.backends.cuda.device import device_count
 from treadle.backends.cuda.streams import current_ordinal
 from treadle.cuda.launch import Function, Loaded
 from treadle.cuda.library import Library
 from treadle.cuda.recipe import Recipe
 from treadle.cuda.units import Symbol
 from treadle.driver.kernel import wants_line_info
-from treadle.runtime.devices import OPENED, devices, host
+from treadle.runtime.devices import OPENED, host
 from treadle.runtime.targets import parse_target
 
 _WITHOUT_GPU = 90
@@ -25,7 +26,7 @@ _remembering = threading.RLock()
 
 @functools.cache
 def _has_gpu() -> bool:
-    return bool(OPENED) or devices() != ["cpu"]
+    return any(device.kind == "cuda" for device in OPENED) or device_count() > 0
 
 
 def _library(*setting: Any) -> Library:

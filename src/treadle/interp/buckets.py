@@ -46,6 +46,7 @@ def in_use(buckets: Buckets | None) -> Buckets | None:
 
 
 @overload(in_use, target="cuda")
+@overload(in_use, target="opencl")
 def _in_use_on_gpu(buckets: Buckets | None) -> Buckets | None:
     """A small table may travel from the host with each launch, where an index would not fit."""
     return None if buckets is None or buckets.are_few else buckets

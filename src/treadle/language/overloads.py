@@ -18,7 +18,7 @@ _DECLARED: dict[tuple[Callable[..., Any], str], tuple[object, Callable[..., Any]
 
 
 def overload(function: Callable[..., Any], *, target: str) -> Callable[[_Function], _Function]:
-    """Make the decorated function what kernels for "cpu" or "cuda" call in place of `function`.
+    """Make the decorated function what kernels for one kind of device call for `function`.
 
     Other targets go on calling `function` itself, and so does the interpreter if the overload
     calls `inline_ptx` or `llvm_intrinsic`.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeAlias, cast, overload
@@ -171,7 +172,7 @@ def replaced_by(platforms: Mapping[str, Platform]) -> Iterator[None]:
 
 
 def devices() -> list[str]:
-    """The devices that there are: "cpu", then "cuda:0" and so on for each GPU.
+    """The devices that there are: "cpu", then "cuda:0" and so on, then "opencl:0" and so on.
 
     Where it can, it leaves CUDA unstarted, so that processes forked later can use the GPUs.
     """
@@ -179,14 +180,14 @@ def devices() -> list[str]:
     return [HOST, *(f"{kind}:{n}" for kind, count in counts.items() for n in range(count))]
 
 
-def require_device_name(name: str) -> None:
+def require_device_name(name: str, place: str = "") -> None:
     """It need not be present."""
     text = name if isinstance(name, str) else ""
     kind, _, number = text.partition(":")
     is_numbered = number.isascii() and number.isdigit() and len(number) <= 6
     if not (text in (HOST, "auto", *ACCELERATORS) or (kind in ACCELERATORS and is_numbered)):
         kinds = "".join(f', "{kind}", "{kind}:N"' for kind in ACCELERATORS)
-        raise ValueError(f'unknown device {name!r}: use "{HOST}"{kinds} or "auto"')
+        raise ValueError(f'unknown device {name!r}{place}: use "{HOST}"{kinds} or "auto"')
 
 
 def find_device(name: str) -> Device:
@@ -198,11 +199,13 @@ def find_device(name: str) -> Device:
     if text in ACCELERATORS:
         return _platform(text).open_device(None)
     if text == "auto":
+        if (chosen := os.environ.get("TREADLE_DEVICE") or text) != text:
+            require_device_name(chosen, " in TREADLE_DEVICE")
+            return find_device(chosen)
         for kind in ACCELERATORS:
             if _platform(kind).is_present():
                 return find_device(kind)  # Its current device may change, so it is not remembered.
-        device = _named[text] = host()
-        return device
+        return host()
     require_device_name(name)
     kind, _, number = text.partition(":")
     device = _named[text] = _platform(kind).open_device(int(number) if number else None)

@@ -50,7 +50,7 @@ def to(obj: AnyArray | tuple[Any, ...] | list[Any] | dict[Any, Any], device: str
 @overload
 def to(obj: _Object, device: str) -> _Object | Any: ...
 def to(obj: Any, device: str) -> Any:
-    """`obj` with its arrays on `device`: "cpu", "cuda", "cuda:N", or "auto" for a GPU if any.
+    """`obj` with its arrays on `device`: "cpu", "cuda", "opencl", "cuda:N", "auto" and so on.
 
     Containers, objects and closures are rebuilt around their moved arrays, and the original is
     left as it is. An array that appears twice is moved once, and views that share elements still

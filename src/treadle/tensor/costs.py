@@ -36,8 +36,8 @@ SMALL_ARRAY, GREAT_SAVING = 2**16, 16
 PARTIALS = 128
 # Merging two indices takes views at each call, which pays if it saves this many inner loops.
 MERGED_LOOPS = 256
-# The shared memory for a contraction's panels, for transposing, and for the totals of a sweep.
-PANEL_BYTES, TRANSPOSE_BYTES, SWEEP_BYTES = 44 * 1024, 30 * 1024, 32 * 1024
+# The shared memory for transposing, and for the totals of a sweep.
+TRANSPOSE_BYTES, SWEEP_BYTES = 30 * 1024, 32 * 1024
 
 # A contraction is tiled from this side and depth on. Any index that is so `DEEP` is a good depth.
 TILE_SIDE, TILE_DEPTH, DEEP = 32, 16, 64
@@ -98,6 +98,8 @@ class Costs(NamedTuple):
     """Work is counted in terms, and sizes in elements. The defaults are a CPU's."""
 
     is_gpu: bool = False
+    shuffles: bool = True  # whether those are quick, and one group may wait for another
+    panel_bytes: int = 44 * 1024  # the shared memory for a contraction's panels
     lanes: int = 8  # an axis shorter than this wastes lanes
     busy: int = 2**10  # the items that keep the device busy, if each has a loop
     alone: int = 2**9  # the most work for which one item is quickest
@@ -142,3 +144,8 @@ GPU = Costs(
     short=16,
     scan_span=16,
 )
+
+
+def of_any_gpu() -> Costs:
+    """For one that is only known to have groups of 256 items with 32 KB, and no subgroups."""
+    return GPU._replace(shuffles=False, panel_bytes=30 * 1024)

@@ -13,6 +13,7 @@ from treadle.capture.adapters import conversion_for
 from treadle.capture.objects import children_of
 from treadle.driver.following import is_followed
 from treadle.registry import HOST as HOST_NAME
+from treadle.registry import description_of
 from treadle.runtime.array import Array
 from treadle.runtime.devices import device_of, find_device, host
 from treadle.runtime.transfer import arrays_in, to
@@ -39,6 +40,8 @@ class Placement(NamedTuple):
 
     @property
     def costs(self) -> costs.Costs:
+        if "subgroups" in description_of(self.device.partition(":")[0]).lacks:
+            return costs.of_any_gpu()
         return costs.GPU if self.is_gpu else costs.CPU
 
     @property

@@ -174,9 +174,8 @@ class Plan:
             return step.description
         library = self._device.description.blas
         if not self._device.has_blas():
-            return (
-                "; then ".join(map(self._described, step.otherwise)) + f" ({library} was not found)"
-            )
+            missing = f" ({library} was not found)" if library else ""
+            return "; then ".join(map(self._described, step.otherwise)) + missing
         (count, rows, columns), inner = step.product.result.shape, step.product.left.shape[2]
         text = f"{shown(step.product.result.name)}: {library} multiplies "
         text += f"{rows} x {inner} by {inner} x {columns}"

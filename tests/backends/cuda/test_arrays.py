@@ -135,7 +135,7 @@ def test_a_launch_with_no_room_for_its_private_memory_says_so(gpu):
 
 
 def test_two_gpus(gpu):
-    if len(tr.devices()) < 3:
+    if "cuda:1" not in tr.devices():
         pytest.skip("needs two GPUs")
     first = tr.to(HOST, "cuda:0")
     second = tr.to(first, "cuda:1")

@@ -144,7 +144,8 @@ def test_a_forked_child_has_the_gpu_until_cuda_is_started_and_is_then_told(gpu, 
     listing = "from cuda.bindings import driver\nprint(tr.devices(), flush=True)\n"
     project.write("main.py", FORK, listing, f"in_child()\n{start}\nin_child()")
     assert project.run().splitlines() == [str(tr.devices()), "Array", "True"]
-    assert len(tr.devices()) - 1 == driver.call("cuDeviceGetCount") == nvml.visible_gpus()
+    count = sum(name.startswith("cuda") for name in tr.devices())
+    assert count == driver.call("cuDeviceGetCount") == nvml.visible_gpus()
 
 
 def test_auto_never_hides_a_gpu_that_the_parent_has_started(tmp_path):

@@ -8,11 +8,11 @@ import time
 
 import numpy as np
 import pytest
+from hardware import DEVICES
 from projects import Project
 
 import treadle as tr
 
-DEVICES = ["cpu", "cuda"][: len(tr.devices())]
 REPORT = """
 def result(kernel, *arguments):
     out = tr.zeros(1, int, device=os.environ["DEVICE"])

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 from assembling import assemble_each_kernel
+from hardware import HAS_CUDA, KINDS
 
 import treadle as tr
 from treadle.backends.recording import recording_to
@@ -31,7 +32,7 @@ def compute(device):
     return Calls(device)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=KINDS)
 def eagerly(request, monkeypatch):
     """Small problems get the schedules of large ones. With no GPU, its plans run on the CPU."""
     kind = request.param
@@ -40,7 +41,7 @@ def eagerly(request, monkeypatch):
         monkeypatch.setattr(costs, name, getattr(costs, name)._replace(span=16, **small))
     formula._remembered.cache_clear()
     with contextlib.ExitStack() as stack:
-        if kind == "cuda" and len(tr.devices()) == 1:
+        if kind == "cuda" and not HAS_CUDA:
             assemble_each_kernel(monkeypatch)
             stack.enter_context(recording_to(recording := Recording([])))
             stack.enter_context(recording.only_for("cuda"))

@@ -58,7 +58,7 @@ def test_a_gpu_shares_a_reduction_among_a_few_items(eagerly, capsys):
     nearest = "y[b,j] = 2 * argmin(abs(A[b,i,j] - 1))"
     assert_array_equal(eagerly(nearest, A=values), 2 * abs(values - 1).argmin(1))
     tr.formula(nearest).explain(A=tr.to(values, eagerly.device))
-    assert ("8 items for each" in capsys.readouterr().out) == (eagerly.device == "cuda")
+    assert ("8 items for each" in capsys.readouterr().out) == (eagerly.device != "cpu")
 
 
 def test_a_split_keeps_the_order_of_a_users_reducer(planned):

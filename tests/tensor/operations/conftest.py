@@ -1,6 +1,7 @@
 """Runs each operation by every plan. Without a GPU, a GPU's plans run on the CPU."""
 
 import pytest
+from hardware import ASKED, HAS_CUDA
 
 import treadle as tr
 from treadle.tensor.operations import operands
@@ -16,7 +17,7 @@ class _HostAsGpu(Placement):
 def call(request, device, monkeypatch):
     """`call(operation, *args)` moves the arguments to the device, and the result back."""
     if request.param == "gpu plan":
-        if len(tr.devices()) > 1:
+        if HAS_CUDA or ASKED:
             pytest.skip("the GPU runs its own plans")
         monkeypatch.setattr(operands, "HOST", _HostAsGpu("cpu"))
         monkeypatch.setattr(operands, "placement_of", lambda values: operands.HOST)

@@ -2,9 +2,8 @@
 
 import json
 
+from hardware import HAS_CUDA
 from projects import Project
-
-import treadle as tr
 
 PROGRAM = """
 import itertools, operator
@@ -55,6 +54,6 @@ def test_a_bundle_has_the_operators_of_gpu_arrays(tmp_path):
     ]
     assert built.count("elementwise") == 4 and {"_copy", "reduce"} < set(built)
     assert project.errors == "4 3\n"
-    if len(tr.devices()) > 1:
+    if HAS_CUDA:
         strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
         assert project.run(TREADLE_CACHE_DIR=str(tmp_path / "empty"), **strict) == "4 3"

@@ -26,6 +26,9 @@ def call(
     if function is np.matmul:
         return _multiply(device, *arguments, **keywords)
     name = function.__name__
+    missing = f"{device.name} has no version of `{name}`.\nRun this part on the CPU."
+    if not device.description.blas:  # Its kind has no libraries.
+        raise DeviceError(missing)
     try:
         import cupy
         import cupyx
@@ -40,7 +43,7 @@ def call(
     for step in (*(package or "").split(".")[1:], name):
         own = getattr(own, step, None)
     if own is None:
-        raise DeviceError(f"{device.name} has no version of `{name}`.\nRun this part on the CPU.")
+        raise DeviceError(missing)
 
     def lent(value: Any) -> Any:
         if isinstance(value, tuple | list):

@@ -142,7 +142,7 @@ def _on_gpu(costs: Costs, outer: list[Axis], rows: Axis, columns: list[Axis], te
     share = math.prod(sizes_of((*outer, rows, *columns))) // model.SATURATING
     # Only a whole subgroup can read neighbouring rows and keep their order. It shuffles states.
     is_long = rows.size >= costs.batch * SUBGROUP_SIZE
-    together = terms.ordered and is_long and not (columns or terms.widens)
+    together = costs.shuffles and terms.ordered and is_long and not (columns or terms.widens)
     apart = terms.ordered and not together
     # Few members spend less time on combining their results, if they still keep the GPU busy.
     wanted = costs.short if apart else min(max(share, costs.short), costs.span)
@@ -190,7 +190,7 @@ def scan_pass(costs: Costs, axes: Sequence[Axis], terms: Terms) -> Pass:
     """The one axis that is `reduced` is the last but for one at most, and is not the first."""
     at = len(axes) - 1 - (not axes[-1].reduced)
     outer, rows, columns = [*axes[:at]], axes[at], [*axes[at + 1 :]]
-    if not costs.is_gpu or columns or rows.size <= costs.scan_span:
+    if not (costs.is_gpu and costs.shuffles) or columns or rows.size <= costs.scan_span:
         parts, span = _parts(rows.size, costs.scan_span), costs.scan_span
         totals, counts = [*outer, parts, *columns], sizes_of((rows, parts, outer[-1]))
         extents = sizes_of(totals) if columns else (*sizes_of(outer[:-1]), math.prod(counts[1:]))

@@ -250,7 +250,7 @@ class _Chooser:
             )
             suits = load <= tile.weight and state <= tile.state_bytes
             if suits and self.outputs >= tile.outputs and side >= tile.side:
-                if memory <= model.PANEL_BYTES:
+                if memory <= self.costs.panel_bytes:
                     return how
         return None
 

@@ -1,0 +1,79 @@
+"""The OpenCL target. Where other back ends give LLVM IR and then machine code, it gives C."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from treadle.backends.gpu import threads
+from treadle.backends.gpu.passes import own_passes as own_passes
+from treadle.backends.opencl.coarsening import interleave_items
+from treadle.backends.opencl.description import Limits
+from treadle.backends.opencl.entry import Entry
+from treadle.backends.opencl.fusing import fuse_products
+from treadle.backends.opencl.manifest import Manifest
+from treadle.compiler.ir.functions import rewrite_callees
+from treadle.compiler.ir.nodes import Kernel, Operand, Value
+from treadle.compiler.ir.types import INT64
+from treadle.compiler.job import Job, Target
+from treadle.compiler.pipeline import Emitted
+from treadle.errors import CompileError
+from treadle.language.elementary import whole_power
+
+SIMD = False
+
+
+def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
+    """Treadle's own `pow`, which serves where there is no float64, needs no such help."""
+    names = ("pow_float32", "pow_float64")[: 1 + Limits.of(target).float64]
+    return dict.fromkeys(names, whole_power.pow)
+
+
+def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
+    return tuple(n for n in threads.choices(job, kernel) if n <= Limits.of(job.target).group_items)
+
+
+def _lanes(job: Job, lanes: int) -> int:
+    return min(threads.most_threads(job, lanes), Limits.of(job.target).group_items)
+
+
+def schedule(
+    job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
+) -> Kernel:
+    return threads.schedule(job, kernel, typical, _lanes(job, lanes), is_users)
+
+
+def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
+    limits, slots, group = Limits.of(job.target), len(kernel.parameters), job.geometry.group
+    if group and math.prod(group) > limits.group_items:
+        raise CompileError(
+            f"`{kernel.name}` is launched in groups of {math.prod(group):,} items, and this OpenCL "
+            f"device's limit is {limits.group_items:,}.\nGive a smaller `group`."
+        )
+    steps: list[list[Any]] = []
+    outputs: list[int] = []
+    if not limits.float64:
+        from treadle.backends.opencl.software import without_float64
+
+        kernel, steps, outputs = without_float64(kernel, job)
+    layout = threads.lay_out(job, _fused(kernel, job), _lanes(job, lanes))
+    width, name = Value(INT64), threads.entry_name(kernel.name)
+    if layout.items > 1:
+        kernel = interleave_items(layout.kernel, layout.axis, layout.items, width)
+        layout = layout._replace(kernel=kernel)
+    entry = Entry(layout, job.geometry, limits, slots, width)
+    source = entry.text(name, whole_groups).encode()
+    text = Manifest(entry.buffers, entry.in_memory, steps, outputs).before(source).decode()
+    failures = tuple(entry.module.failures)
+    return Emitted(
+        text, failures, name, layout.threads, layout.cost, layout.order, tile=layout.tile
+    )
+
+
+def _fused(kernel: Kernel, job: Job) -> Kernel:
+    may_fuse = job.options.fastmath or job.options.fma
+    return fuse_products(rewrite_callees(kernel, fuse_products)) if may_fuse else kernel
+
+
+def generate(job: Job, llvm: str, assembly: bool) -> bytes:
+    """The text either way: only the driver knows the machine code of the device at hand."""
+    return llvm.encode()

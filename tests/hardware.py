@@ -1,0 +1,14 @@
+"""The devices that the behaviour tests run on.
+
+They are the CPU and any NVIDIA GPU, unless `TREADLE_TEST_DEVICE` names another, such as "opencl".
+"""
+
+import os
+
+from treadle.backends.cuda.device import device_count
+
+ASKED = os.environ.get("TREADLE_TEST_DEVICE", "")
+HAS_CUDA = device_count() > 0
+DEVICES = [ASKED] if ASKED else ["cpu", "cuda"][: 1 + HAS_CUDA]
+# For fixtures that stand something else in for a missing GPU.
+KINDS = [ASKED] if ASKED else ["cpu", "cuda"]
