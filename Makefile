@@ -1,5 +1,5 @@
-# Needs only python3 and make, and micromamba for test-pythons. Each target installs what it uses
-# into .venv.
+# Needs only python3 and make, and micromamba for test-pythons and test-opencl. Each target
+# installs what it uses into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -8,6 +8,7 @@ override IMAGE := $(value IMAGE)
 export IMAGE
 
 GPU_EXTRA := $(if $(shell command -v nvidia-smi),.venv/extra-cuda)
+GPU_EXTRA += $(if $(filter opencl%,$(TREADLE_DEVICE)),.venv/extra-opencl)
 
 # The newest Python and the newest free-threaded one, and the tests that depend most on the version.
 PYTHONS ?= 3.15 3.14t
@@ -16,7 +17,7 @@ QUICK_TESTS := tests/capture tests/runtime/cache tests/driver tests/runtime/stub
 	tests/compiler/frontend/test_objects_and_closures.py tests/compiler/frontend/test_mathematics.py \
 	tests/test_newer_pythons.py tests/test_released.py tests/test_workloads.py
 
-.PHONY: demo test test-all test-pythons lint bench
+.PHONY: demo test test-all test-pythons test-opencl lint bench
 .NOTPARALLEL:
 
 demo: .venv/extra-demo $(GPU_EXTRA)
@@ -33,6 +34,21 @@ test-pythons: $(PYTHONS:%=.venv/python-%/installed)
 		$$python -m compileall -q src; \
 		TREADLE_TEST_TARGETS=host $$python -m pytest -n auto --dist worksteal $(QUICK_TESTS); \
 	done
+
+# On Intel's driver for x86-64 processors. PyOpenCL is kept apart too, so other tests see neither.
+OPENCL := $(abspath .venv/opencl)
+test-opencl: TESTS ?= tests/backends/opencl tests/language/test_groups.py -m "not slow"
+test-opencl: .venv/opencl/installed
+	TREADLE_TEST_DEVICE=opencl PYTHONPATH=$(OPENCL)/site OCL_ICD_VENDORS=$(OPENCL)/etc/OpenCL/vendors \
+		LD_LIBRARY_PATH=$(OPENCL)/lib:$(OPENCL)/lib/intel-ocl-cpu TREADLE_TEST_TARGETS=host \
+		$(BIN)/python -m pytest -n auto --dist worksteal -k opencl $(TESTS)
+
+.venv/opencl/installed: | .venv/extra-test
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(OPENCL) --channel conda-forge intel-opencl-rt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(OPENCL)/site \
+		pyopencl pytools siphash24 platformdirs typing_extensions
+	@touch $@
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .

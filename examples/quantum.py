@@ -143,8 +143,8 @@ def random_state(qubits: int, dtype: type, random: np.random.Generator) -> np.nd
 
 def main(device: str = "auto", qubits: int = 20) -> None:
     random = np.random.default_rng(0)
-    on_gpu = not isinstance(tr.empty(0, device=device), np.ndarray)
-    kinds = {"Python": Register, "C++": CppRegister} if on_gpu else {"Python": Register}
+    on_cuda = tr.empty(0, device=device).device.startswith("cuda")
+    kinds = {"Python": Register, "C++": CppRegister} if on_cuda else {"Python": Register}
     for dtype in (np.complex64, np.complex128):
         start = random_state(qubits, dtype, random)
         expected = np.fft.ifft(start.astype(np.complex128), norm="ortho")
@@ -163,6 +163,6 @@ def main(device: str = "auto", qubits: int = 20) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--device", default="auto", help="cpu, cuda or auto (the default)")
+    parser.add_argument("--device", default="auto", help="cpu, cuda, opencl or auto (the default)")
     parser.add_argument("--qubits", type=int, default=20, choices=range(1, 33), metavar="1..32")
     main(**vars(parser.parse_args()))

@@ -222,11 +222,15 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", nargs="?", help="an image or .npy file (default: a phantom)")
     parser.add_argument("--size", type=int, default=512, help="longest side (default: 512)")
-    parser.add_argument("--device", default=tr.devices()[:2][-1], choices=[*tr.devices(), "cuda"])
+    parser.add_argument("--device", default="auto", help="cpu, cuda, opencl or auto (the default)")
     parser.add_argument("--output", default="radon.png", help="the picture (default: radon.png)")
     options = parser.parse_args(arguments)
     if not 8 <= options.size <= 4096:
         parser.error("--size must be from 8 to 4096")
+    try:
+        device = tr.empty(0, device=options.device).device
+    except (ValueError, tr.DeviceError) as error:
+        parser.error(f"--device: {error}")
     output = Path(options.output).expanduser()
 
     if options.image is None:
@@ -241,9 +245,9 @@ def main(arguments=None):
             sys.exit(f"the picture would overwrite {path}. Rename it, or give another --output")
 
     name = options.image or "Shepp-Logan phantom"
-    print(f"{name}, {image.shape[0]} x {image.shape[1]}, on {options.device}")
+    print(f"{name}, {image.shape[0]} x {image.shape[1]}, on {device}")
     try:
-        sinogram, result = scan(image, options.device)
+        sinogram, result = scan(image, device)
     except tr.DeviceError as error:
         sys.exit(str(error))
     rms = np.sqrt(np.mean((result - image) ** 2))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -14,13 +15,19 @@ os.environ["TREADLE_CACHE_DIR"] = _CACHE.name
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from assembling import assemble_each_kernel  # noqa: E402
-from hardware import DEVICES, HAS_CUDA  # noqa: E402
+from hardware import ASKED, DEVICES, HAS_CUDA, Absent  # noqa: E402
 from modes import kernel, stored  # noqa: E402, F401
+from opencl_compilers import NAMED, compile_each_kernel  # noqa: E402
 from porting import TARGETS, other_platforms  # noqa: E402, F401
 
 import treadle as tr  # noqa: E402
 from treadle.cuda.launch import Function  # noqa: E402
 from treadle.driver.dispatcher import Dispatcher  # noqa: E402
+
+if ASKED:
+    sys.meta_path.insert(0, Absent())
+if NAMED:
+    compile_each_kernel()
 
 
 @pytest.fixture(params=DEVICES)

@@ -12,3 +12,13 @@ HAS_CUDA = device_count() > 0
 DEVICES = [ASKED] if ASKED else ["cpu", "cuda"][: 1 + HAS_CUDA]
 # For fixtures that stand something else in for a missing GPU.
 KINDS = [ASKED] if ASKED else ["cpu", "cuda"]
+# Arguments of `treadle precompile`, for a bundle that serves the device that was asked for.
+ASKED_TARGET = ["--target", ASKED.partition(":")[0]] * bool(ASKED)
+
+
+class Absent:
+    """A finder of modules that hides the libraries which have no arrays on such a device."""
+
+    def find_spec(self, name, *search):
+        if name in ("torch", "jax", "cupy"):
+            raise ModuleNotFoundError(f"{name} has no arrays on {ASKED}", name=name)

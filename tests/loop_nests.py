@@ -415,7 +415,7 @@ def check_seed(seed, monkeypatch, device="cpu"):
         monkeypatch.setattr(specialisation, "_LARGE", 1)
     if device != "cpu":
         monkeypatch.setattr(gpu_scheduling, "_MANY_ITEMS", 1)
-        if device != "cuda":
+        if device == "cuda on cpu":
             monkeypatch.setattr(scheduling, "schedule", scheduled_for_a_gpu)
         return check(generate(seed), device.split()[-1])
     if lanes := (0, 0, 0, 1, 1, 4, 8, 16, 32)[seed % 9] * (seed < SERIAL):

@@ -27,7 +27,7 @@ class Project:
         """A program finds its device in `DEVICE`. None unsets a variable."""
         environment = {
             **os.environ,
-            "PYTHONPATH": _SOURCE,
+            "PYTHONPATH": os.pathsep.join(filter(None, (_SOURCE, os.environ.get("PYTHONPATH")))),
             "TREADLE_CACHE_DIR": str(self.cache),
             "DEVICE": self.device,
             **variables,

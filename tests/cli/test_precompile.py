@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+from hardware import ASKED_TARGET
 from projects import Project
 
 from treadle.runtime.cache import bundle_format
@@ -44,7 +45,7 @@ def built(tmp_path_factory):
     project.write("main.py", PROGRAM)
     project.write("helpers.py", HELPER)
     names = "cpu:x86-64,x86-64-v3,aarch64", "cpu", "cuda:sm_75,sm_90"
-    arguments = [part for name in names for part in ("--target", name)]
+    arguments = [part for name in names for part in ("--target", name)] + ASKED_TARGET
     report = project.treadle("precompile", "main.py", *arguments, "-o", "app.bundle", "--json")
     assert "PTX alone" not in project.errors
     return project.folder, json.loads(report)

@@ -9,7 +9,7 @@ QUBITS = 5
 
 @pytest.fixture(params=["Python", "C++"])
 def make(request, device):
-    if request.param == "C++" and device == "cpu":
+    if request.param == "C++" and device != "cuda":
         pytest.skip("needs a GPU")
     kind = quantum.Register if request.param == "Python" else quantum.CppRegister
     return lambda amplitudes: kind(amplitudes, device)
@@ -52,7 +52,7 @@ def test_measuring_half_of_a_bell_pair_fixes_the_other(make):
 
 def test_the_fourier_transform_is_numpys(device, capsys):
     quantum.main(device, 9)
-    assert capsys.readouterr().out.count("of np.fft") == (2 if device == "cpu" else 4)
+    assert capsys.readouterr().out.count("of np.fft") == (4 if device == "cuda" else 2)
 
 
 def test_the_template_compiles_anywhere():

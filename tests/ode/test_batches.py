@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hardware import ASKED_TARGET
 from projects import Project
 
 import treadle as tr
@@ -200,6 +201,7 @@ def test_a_bundle_built_without_a_gpu_serves_a_solve(tmp_path, place):
         "cpu",
         "--target",
         "cuda:sm_75,sm_90" if place == "cuda" else "cuda:sm_90",
+        *ASKED_TARGET,
     )
     project.treadle("precompile", "main.py", *targets, "-o", "app.bundle", CUDA_VISIBLE_DEVICES="")
     strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1", "DEVICE": place}

@@ -54,6 +54,8 @@ class OldDlpack(OnlyDlpack):
 
 @pytest.mark.parametrize("wrapper", [OnlyDlpack, OldDlpack])
 def test_anything_with_dlpack_is_written_in_place(device, wrapper):
+    if device == "opencl":
+        pytest.skip("its arrays are not lent")
     for dtype in (np.float64, np.int8, np.complex64):
         array, expected = tr.to(HOST.astype(dtype), device), HOST.astype(dtype)
         for key in (np.s_[:], np.s_[1:, ::2], np.s_[:0], np.s_[1, 2, ...]):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -64,7 +65,17 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _examine() -> Iterator[Check]:
-    probes = ("launch cpu", "driver", "llvm", "cpu", "threads", "release", "nvrtc", "libdevice")
+    probes: tuple[str, ...] = (
+        "launch cpu",
+        "driver",
+        "llvm",
+        "cpu",
+        "threads",
+        "release",
+        "nvrtc",
+        "libdevice",
+    )
+    probes += ("opencl",) * bool(importlib.util.find_spec("pyopencl"))
     with ThreadPoolExecutor(len(probes)) as pool:
         found = dict(zip(probes, pool.map(_probe, probes), strict=True))
     yield from _versions()
@@ -90,6 +101,7 @@ def _examine() -> Iterator[Check]:
         device, memory = gpu["device"], layout.size(gpu["bytes"])
         yield Check(device, "ok", f"{gpu['model']}, {gpu['capability']}, {memory}", facts=gpu)
         yield _launch(device, _probe(f"launch {device}"))
+    yield from _opencl_parts(found.get("opencl"))
 
 
 def _probe(words: str) -> dict[str, Any]:
@@ -161,7 +173,8 @@ def _settings() -> Iterator[Check]:
     settings = {
         name: value
         for name, value in sorted(os.environ.items())
-        if name.startswith("TREADLE_") or name in ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "CUDA_PATH")
+        if name.startswith("TREADLE_")
+        or name in ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "CUDA_PATH", "OCL_ICD_VENDORS")
     }
     if settings:
         detail = " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.items())
@@ -236,3 +249,39 @@ def _extra(extra: str, why_12: str, nvrtc: dict[str, Any], install: str) -> Chec
     removal = [_pip(*unfit, action="uninstall")] if unfit else []
     remedy = "\n".join([*removal, install])
     return Check("extra", "warning", f"{detail}, yet CUDA 13 is installed", remedy, facts)
+
+
+def _opencl_parts(found: dict[str, Any] | None) -> Iterator[Check]:
+    if found is None:
+        detail = "needed only for Apple's, AMD's and Intel's GPUs"
+        yield Check("pyopencl", "absent", detail, _pip("treadle[opencl]"))
+        return
+    if "error" in found:
+        yield _failed("pyopencl", found, "warning")
+        return
+    detail = f"{found['version']}, with {layout.counted(len(found['devices']), 'device')}"
+    remedy = "" if found["devices"] else "Install the OpenCL driver of your GPU's maker."
+    yield Check("pyopencl", "ok", detail, remedy, {"version": found["version"]})
+    for own in found["devices"]:
+        lacking = [name for name in ("float64", "atomics64", "subnormals") if not own[name]]
+        parts = [
+            own["model"],
+            layout.size(own["bytes"]),
+            own["platform"],
+            f"driver {own['driver']}",
+        ]
+        parts.append(f"groups of {own['group_items']} with {layout.size(own['shared_bytes'])}")
+        yield Check(own["device"], "ok", ", ".join(parts + [f"no {n}" for n in lacking]), facts=own)
+        yield _self_test(own["device"], _probe(f"self_test {own['device']}"))
+
+
+def _self_test(device: str, found: dict[str, Any]) -> Check:
+    name, advice = f"launch {device}", "Do not use this device. Paste all this into a bug report."
+    if "error" in found:
+        return _failed(name, found, remedy=advice)
+    faults = [f"{trial}: {fault}" for trial, fault in found["faults"].items() if fault]
+    if faults:
+        detail = f"{len(faults)} of the self-test's {len(found['faults'])} trials failed"
+        return Check(name, "failed", detail, "\n".join([*faults, advice]), found)
+    detail = f"passed the self-test's {len(found['faults'])} trials in {found['seconds']:.1f} s"
+    return Check(name, "ok", detail, facts=found)

@@ -99,6 +99,26 @@ def libdevice() -> dict[str, Any]:
     return {"path": str(locate())}
 
 
+def opencl() -> dict[str, Any]:
+    from treadle.backends.opencl import driver
+
+    cl, devices = driver.api(), []
+    for ordinal, own in enumerate(driver.hardware()):
+        facts = {"device": f"opencl:{ordinal}", "model": own.name.strip(), "vendor": own.vendor}
+        facts |= {"platform": own.platform.version, "driver": own.driver_version}
+        facts |= {"bytes": own.global_mem_size, **driver.limits_of(own)._asdict()}
+        facts["subnormals"] = bool(own.single_fp_config & cl.device_fp_config.DENORM)
+        devices.append(facts | {"options": " ".join(driver.build_options(own))})
+    return {"version": cl.VERSION_TEXT, "devices": devices}
+
+
+def self_test(device: str) -> dict[str, Any]:
+    from treadle.cli.self_test import faults_of
+
+    start = time.perf_counter()
+    return {"faults": faults_of(device), "seconds": time.perf_counter() - start}
+
+
 def _trial(out: Any, x: Any) -> None:
     i: Any = tr.index()
     out[i] = 2 * x[i] + math.sin(x[i])
@@ -119,7 +139,7 @@ def launch(device: str) -> dict[str, Any]:
 
 _PROBES: dict[str, Callable[..., dict[str, Any]]] = {
     probe.__name__: probe
-    for probe in (llvm, cpu, threads, driver, release, nvrtc, libdevice, launch)
+    for probe in (llvm, cpu, threads, driver, release, nvrtc, libdevice, launch, opencl, self_test)
 }
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from treadle.runtime.devices import OPENED
 from treadle.runtime.native.processors import host_target
 from treadle.runtime.targets import generate
 
-_LISTINGS = {"ir": "the typed IR", "llvm": "the LLVM IR", "asm": "the assembly, or PTX for a GPU"}
+_LISTINGS = {"ir": "the typed IR", "llvm": "the LLVM IR", "asm": "the assembly, PTX or OpenCL C"}
 _WORDS = {
     "float64": "float64 arithmetic",
     "libm": "libm {} lane by lane",
@@ -189,6 +189,8 @@ def _summary(report: dict[str, Any]) -> str:
         if widest > report["lanes"]:
             return f"vectorised along its loops, {widest} iterations at a time"
         return f"vectorised, {widest} items at a time" if widest > 1 else "not vectorised"
+    if "resources" not in report:
+        return "OpenCL C, which the driver compiles"
     used = report["resources"]
     if used is None:
         return f"registers unknown: {report['no_resources']}"

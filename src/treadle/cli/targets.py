@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser, default: str) -> None:
         "--target",
         action="append",
         default=[],
-        help="cpu, cuda, or a kind such as cpu:x86-64-v3 or cuda:sm_80,sm_90; "
+        help="a device, or a kind such as cpu:x86-64-v3, cuda:sm_80,sm_90 or opencl:apple; "
         f"may be repeated (default: {default})",
     )
 

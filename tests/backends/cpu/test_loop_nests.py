@@ -28,7 +28,7 @@ def test_everyday_kernels(run, name, monkeypatch):
 def test_generated_nests_with_a_gpus_passes(device, first):
     for seed in range(first, first + 20):
         with pytest.MonkeyPatch.context() as patch:
-            loop_nests.check_seed(seed, patch, "cuda" if device == "cuda" else "cuda on cpu")
+            loop_nests.check_seed(seed, patch, "cuda on cpu" if device == "cpu" else device)
 
 
 @pytest.mark.parametrize(

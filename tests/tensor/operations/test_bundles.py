@@ -30,7 +30,7 @@ print(tr.stats().compiled, [name for name in sys.modules if "frontend" in name])
 def test_a_bundle_has_the_kernels_for_other_sizes(tmp_path, device):
     project = Project(tmp_path, device)
     project.write("main.py", PROGRAM)
-    target = "cpu" if device == "cpu" else "cuda:sm_75"
+    target = "cuda:sm_75" if device == "cuda" else device
     project.treadle("precompile", "--target", target, "-o", "app.bundle", "main.py", "3")
     strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
     output = project.run("1000", TREADLE_CACHE_DIR=str(tmp_path / "empty"), **strict)

@@ -26,7 +26,7 @@ def view_of(array: Any, device: Any) -> Any:
         buffer, offset = whole, offset + buffer.get_info(cl.mem_info.OFFSET)
     with _lock:
         block = _blocks.get(buffer.int_ptr)
-        if block is None:  # One from a pool must go back there when its array goes, not later.
+        if block is None:  # It holds a plain handle, since the array's may belong to a pool.
             block = _blocks[buffer.int_ptr] = device.pool.borrow(
                 cl.Buffer.from_int_ptr(buffer.int_ptr)
             )

@@ -92,7 +92,9 @@ class OpenclDevice(Context, Accelerator):
         manifest, source = Manifest.split(generated)
         program = self._build(manifest, source)
         facts = driver.api().program_info
-        binary = program.get_info(facts.BINARIES)[program.get_info(facts.DEVICES).index(self.hardware)]
+        binary = program.get_info(facts.BINARIES)[
+            program.get_info(facts.DEVICES).index(self.hardware)
+        ]
         code = manifest._replace(is_binary=True).before(binary) if binary else generated
         self._built[code] = program
         return code

@@ -27,12 +27,16 @@ def is_started() -> bool:
     return bool(_started)
 
 
-def api() -> Any:
+def refuse_a_fork() -> None:
     if is_forked():
         raise DeviceError(
             "this process was forked after its parent had started OpenCL, so it cannot use it.\n"
             'Start processes with `multiprocessing.get_context("spawn")`.'
         )
+
+
+def api() -> Any:
+    refuse_a_fork()
     try:
         import pyopencl
     except ImportError as error:

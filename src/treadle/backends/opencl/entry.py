@@ -25,7 +25,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import identity
 from treadle.compiler.ir.traversal import duplicate, operands, split_prologue, uses, walk
-from treadle.compiler.ir.types import FLOAT32, FLOAT64, POINTER
+from treadle.compiler.ir.types import FLOAT32, FLOAT64, POINTER, TYPES, UINT32
 from treadle.compiler.job import GPU_WORDS, SUMMING, Geometry
 from treadle.errors import CompileError
 
@@ -98,6 +98,8 @@ class Entry:
         listed = ",\n    ".join((first, *self._arguments))
         word = "launch->" if self.in_memory else "given."
         header = f"{shape * (self._geometry.group is not None)}kernel void {name}({listed})"
+        if self._layout.threads == 1:  # Some drivers fail on a barrier there.
+            header = f"#undef barrier\n#define barrier(fences)\n\n{header}"
         return f"#define WORD(n) {word}words[n]\n\n{header}"
 
     def _position(self, name: str) -> int:
@@ -143,8 +145,9 @@ class Entry:
                 bytes = f"{module.root(base)} + {start}"
             else:
                 # An atomic on one or two bytes works on the whole word around them.
-                length = -(-max(buffer.size, 1) // 4) * 4 // buffer.element.size
-                declared = f"{space} {out.c.stored(buffer.element)} memory{number}[{length}]"
+                unit = buffer.element if buffer.element in TYPES.values() else UINT32
+                length = max(-(-buffer.size // 4) * 4, 8) // unit.size
+                declared = f"{space} {out.c.stored(unit)} memory{number}[{length}]"
                 out.line(f"{declared} __attribute__((aligned(16)));")
                 out.assign(pointer, str(16 * number))
                 bytes = f"({space} uchar *)memory{number}"

@@ -78,6 +78,7 @@ class Pool:
         self._spare_bytes = self._spare_count = 0
 
     def allocate(self, wanted: int) -> Block:
+        driver.refuse_a_fork()
         if wanted > self.largest:
             raise MemoryError(
                 f"cannot allocate {wanted:,} bytes on {self._name}: its limit for one array is "

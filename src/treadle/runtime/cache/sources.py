@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Bytecode counts only outside `__pycache__`, where it stands in for sources that were left out.
-_SUFFIXES = {"py", "pyc", "ll", "h", "cu", "cuh"}
+_SUFFIXES = {"py", "pyc", "ll", "cl", "h", "cu", "cuh"}
 _NO_PART_IN_KERNELS = {"__pycache__", "cli"}
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _SECOND = 10**9
