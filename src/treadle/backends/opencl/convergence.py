@@ -48,12 +48,14 @@ class ConvergingEmitter(Emitter):
         self._may_fail = False  # in that run
         self._voting: set[Statement] = set()  # the barriers that also decide whether a loop ends
         exchanges = any(_synchronises(statement, _EXCHANGES) for statement in self._shared)
-        room = -(-self._items // SUBGROUP_SIZE) * SUBGROUP_SIZE if exchanges else 1
+        room = self._items if exchanges else 1
         # Both are double-buffered, so that one barrier serves each use.
         self.first_lines += (
             f"    local uint exchanged[2][{room}], votes[2];",
             "    uint waiting = 0, exchanges = 0, polls = 0;",
         )
+        if any(isinstance(statement, Loop) for statement in self._shared):
+            self.first_lines += "    if (thread == 0) votes[0] = votes[1] = 0;", f"    {LOCAL_BARRIER}"
         self.shared_bytes = 8 * room + 8
 
     def _find_shared(self, region: Region) -> bool:
@@ -138,7 +140,7 @@ class ConvergingEmitter(Emitter):
             self.shared_region(loop.region, loop.carried)
 
     def _barrier(self, text: str, votes: bool) -> None:
-        """A vote is never cleared. A stale one can only make all the items go round once more."""
+        """A vote is never cleared, since each poll has a number of its own."""
         if votes:
             self.line("polls++;")
             self.line("if (!waiting) votes[polls & 1] = polls;")
@@ -156,7 +158,8 @@ class ConvergingEmitter(Emitter):
         self._barrier(LOCAL_BARRIER, effect in self._voting)
         (result,) = effect.results
         if lane:
-            return self.assign(result, f"{row}[{first} | ({lane[0]} & {SUBGROUP_SIZE - 1})]")
+            source = f"{first} | ((uint){lane[0]} & {SUBGROUP_SIZE - 1}u)"
+            return self.assign(result, f"{row}[min({source}, {self._items - 1}u)]")
         lanes = f"min({SUBGROUP_SIZE}u, {self._items}u - {first})"
         self.line(f"for (uint lane = 0; lane < {lanes}; lane++)")
         return self.line(f"    {self.name(result)} |= {row}[{first} | lane] << lane;")

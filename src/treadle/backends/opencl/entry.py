@@ -98,8 +98,6 @@ class Entry:
         listed = ",\n    ".join((first, *self._arguments))
         word = "launch->" if self.in_memory else "given."
         header = f"{shape * (self._geometry.group is not None)}kernel void {name}({listed})"
-        if self._layout.threads == 1:  # Some drivers fail on a barrier there.
-            header = f"#undef barrier\n#define barrier(fences)\n\n{header}"
         return f"#define WORD(n) {word}words[n]\n\n{header}"
 
     def _position(self, name: str) -> int:
