@@ -37,6 +37,7 @@ SCRIPTS = (
     "interpolation",
     "ensembles",
     "raw_modules",
+    "opencl",
 )
 HEAD = (
     "| Machine | Workload | Treadle | Peer | Peer's time | Speed-up |\n|---|---|--:|---|--:|--:|\n"

@@ -4,6 +4,7 @@ They are the CPU and any NVIDIA GPU, unless `TREADLE_TEST_DEVICE` names another,
 """
 
 import os
+from importlib.machinery import ModuleSpec
 
 from treadle.backends.cuda.device import device_count
 
@@ -20,5 +21,9 @@ class Absent:
     """A finder of modules that hides the libraries which have no arrays on such a device."""
 
     def find_spec(self, name, *search):
-        if name in ("torch", "jax", "cupy"):
-            raise ModuleNotFoundError(f"{name} has no arrays on {ASKED}", name=name)
+        return ModuleSpec(name, self) if name in ("torch", "jax", "cupy") else None
+
+    def create_module(self, spec):
+        raise ModuleNotFoundError(f"{spec.name} has no arrays on {ASKED}", name=spec.name)
+
+    exec_module = create_module
