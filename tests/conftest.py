@@ -35,6 +35,8 @@ def device(request, monkeypatch):
     """A device name. Without a GPU, each kernel that the test compiles is also built for sm_90."""
     if DEVICES == ["cpu"] and TARGETS != "host":
         assemble_each_kernel(monkeypatch)
+    if ASKED:  # Some tests make errors of all warnings.
+        monkeypatch.setattr("treadle.backends.opencl.software._warn", lambda kernel: None)
     yield request.param
     tr.synchronize()  # An exception that a test left on the GPU fails that test.
 

@@ -25,6 +25,11 @@ def _(x):
     return tr.llvm_intrinsic("llvm.bitreverse", np.uint32, x)
 
 
+@tr.overload(reverse_bits, target="opencl")
+def _(x):
+    return sum([((x >> k) & 1) << (31 - k) for k in tr.unroll(range(32))])
+
+
 def test_each_target_uses_its_own_escape_hatch(run):
     x = np.random.default_rng(0).integers(0, 2**32, 50, np.uint32)
     out, *_ = run(apply, np.zeros_like(x), x, reverse_bits)

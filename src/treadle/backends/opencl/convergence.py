@@ -51,7 +51,7 @@ class ConvergingEmitter(Emitter):
         room = self._items if exchanges else 1
         # Both are double-buffered, so that one barrier serves each use.
         self.first_lines += (
-            f"    local uint exchanged[2][{room}], votes[2];",
+            f"    SHARED uint exchanged[2][{room}], votes[2];",
             "    uint waiting = 0, exchanges = 0, polls = 0;",
         )
         if any(isinstance(statement, Loop) for statement in self._shared):

@@ -108,4 +108,5 @@ def largest_buffer(device: Any) -> int:
 def build_options(device: Any) -> list[str]:
     rounds = device.single_fp_config & api().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     exact = ["-cl-fp32-correctly-rounded-divide-sqrt", "-DROUNDS_DIVISION"]
-    return ["-cl-std=CL1.2", "-w", *exact * bool(rounds)]
+    kind = ["-DIS_CPU"] * bool(device.type & api().device_type.CPU)
+    return ["-cl-std=CL1.2", "-w", *kind, *exact * bool(rounds)]

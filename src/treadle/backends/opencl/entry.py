@@ -218,7 +218,7 @@ class Entry:
                 out.partials[atomic] = total = Value(FLOAT64 if is_long else type)
                 out.assign(total, out.name(*identity(atomic.operation, total.type)))
         if out.partials:
-            out.line(f"local ulong gathered[{self._layout.threads}];")
+            out.line(f"SHARED ulong gathered[{self._layout.threads}];")
 
     def _gathering(self) -> Sequence[str]:
         """The end of the kernel, to which every thread comes."""

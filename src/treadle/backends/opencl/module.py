@@ -35,6 +35,14 @@ _CLAIMING = f"""static bool claim_record(global uint *status, ulong reporter)
     return true;
 }}"""
 
+# A driver for a CPU turns barriers into loops over the items. Intel's may then move a load from
+# local memory ahead of those loops, and of the stores in them.
+_SHARED = """#ifdef IS_CPU
+#define SHARED volatile local
+#else
+#define SHARED local
+#endif"""
+
 
 class Module:
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
@@ -102,6 +110,7 @@ class Module:
             (
                 *(f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions),
                 "#pragma OPENCL FP_CONTRACT OFF",
+                *[_SHARED] * ("SHARED" in text),
                 *(f"typedef {name} __attribute__((may_alias)) any_{name};" for name in types),
                 f"\n{text}\n",
             )

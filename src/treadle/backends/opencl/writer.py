@@ -27,6 +27,7 @@ _SPLIT_BYTES = 1 << 20
 _FEW_ENTRIES = 8
 # Compilers limit the nesting of braces, so deeper code does without.
 _DEEPEST = 60
+_QUALIFIERS = {"local": "SHARED"}
 
 
 class Writer:
@@ -151,11 +152,11 @@ class Writer:
                 at = place + f" + {first * type.size}" * bool(first)
                 if lanes > 1:
                     vector = self.module.fresh("vector")
-                    self.line(f"{held}{lanes} {vector} = *({space} any_{held}{lanes} *)({at});")
+                    self.line(f"{held}{lanes} {vector} = *({_QUALIFIERS.get(space, space)} any_{held}{lanes} *)({at});")
                     for lane in range(lanes):
                         self.assign(results[first + lane], f"{vector}.s{lane:x}")
                 elif address.aligned or type.size == 1:
-                    self.assign(results[first], f"*({space} any_{held} *)({at})")
+                    self.assign(results[first], f"*({_QUALIFIERS.get(space, space)} any_{held} *)({at})")
                 else:
                     self.assign(results[first], f"as_{held}(vload{type.size}(0, {at}))")
 
@@ -168,9 +169,9 @@ class Writer:
                 at = place + f" + {first * type.size}" * bool(first)
                 if lanes > 1:
                     parts = ", ".join(f"({held}){value}" for value in values[first : first + lanes])
-                    self.line(f"*({space} any_{held}{lanes} *)({at}) = ({held}{lanes})({parts});")
+                    self.line(f"*({_QUALIFIERS.get(space, space)} any_{held}{lanes} *)({at}) = ({held}{lanes})({parts});")
                 elif address.aligned or type.size == 1:
-                    self.line(f"*({space} any_{held} *)({at}) = {values[first]};")
+                    self.line(f"*({_QUALIFIERS.get(space, space)} any_{held} *)({at}) = {values[first]};")
                 else:
                     self.line(f"vstore{type.size}(as_uchar{type.size}({values[first]}), 0, {at});")
 

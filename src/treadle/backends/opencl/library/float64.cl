@@ -196,7 +196,7 @@ static ulong f64_rint(ulong x)
     return f64_abs(x) < large ? f64_copysign(f64_sub(f64_add(f64_abs(x), large), large), x) : x;
 }
 
-static ulong f64_from_ulong(ulong n)
+static __attribute__((noinline)) ulong f64_from_ulong(ulong n)
 {
     int count = (int)(n >> 63);
     return n ? f64_pack(0, f64_shifted(n, count), count) : 0;
@@ -223,7 +223,7 @@ static ulong f64_from_float(float x)
 }
 
 // The bits, without the sign, in a narrower format.
-static uint f64_narrowed(ulong x, int fraction, int bias)
+static __attribute__((noinline)) uint f64_narrowed(ulong x, int fraction, int bias)
 {
     if (!f64_abs(x) || f64_is_nan(x))
         return f64_abs(x) ? (uint)(4 * bias + 3) << (fraction - 1) : 0u;
