@@ -55,7 +55,10 @@ class ConvergingEmitter(Emitter):
             "    uint waiting = 0, exchanges = 0, polls = 0;",
         )
         if any(isinstance(statement, Loop) for statement in self._shared):
-            self.first_lines += "    if (thread == 0) votes[0] = votes[1] = 0;", f"    {LOCAL_BARRIER}"
+            self.first_lines += (
+                "    if (thread == 0) votes[0] = votes[1] = 0;",
+                f"    {LOCAL_BARRIER}",
+            )
         self.shared_bytes = 8 * room + 8
 
     def _find_shared(self, region: Region) -> bool:

@@ -147,16 +147,17 @@ class Writer:
         address, type, results = load.address, load.results[0].type, load.results
         held = self.c.stored(type)
         for space, place in self._places(address, type, results):
+            kind = _QUALIFIERS.get(space, space)
             lanes = self._lanes(address, type, len(results), space)
             for first in range(0, len(results), lanes):
                 at = place + f" + {first * type.size}" * bool(first)
                 if lanes > 1:
                     vector = self.module.fresh("vector")
-                    self.line(f"{held}{lanes} {vector} = *({_QUALIFIERS.get(space, space)} any_{held}{lanes} *)({at});")
+                    self.line(f"{held}{lanes} {vector} = *({kind} any_{held}{lanes} *)({at});")
                     for lane in range(lanes):
                         self.assign(results[first + lane], f"{vector}.s{lane:x}")
                 elif address.aligned or type.size == 1:
-                    self.assign(results[first], f"*({_QUALIFIERS.get(space, space)} any_{held} *)({at})")
+                    self.assign(results[first], f"*({kind} any_{held} *)({at})")
                 else:
                     self.assign(results[first], f"as_{held}(vload{type.size}(0, {at}))")
 
@@ -164,14 +165,15 @@ class Writer:
         address, type, held = store.address, store.value.type, self.c.stored(store.value.type)
         values = [*map(self.name, (store.value, *store.following))]
         for space, place in self._places(address, type):
+            kind = _QUALIFIERS.get(space, space)
             lanes = self._lanes(address, type, len(values), space)
             for first in range(0, len(values), lanes):
                 at = place + f" + {first * type.size}" * bool(first)
                 if lanes > 1:
                     parts = ", ".join(f"({held}){value}" for value in values[first : first + lanes])
-                    self.line(f"*({_QUALIFIERS.get(space, space)} any_{held}{lanes} *)({at}) = ({held}{lanes})({parts});")
+                    self.line(f"*({kind} any_{held}{lanes} *)({at}) = ({held}{lanes})({parts});")
                 elif address.aligned or type.size == 1:
-                    self.line(f"*({_QUALIFIERS.get(space, space)} any_{held} *)({at}) = {values[first]};")
+                    self.line(f"*({kind} any_{held} *)({at}) = {values[first]};")
                 else:
                     self.line(f"vstore{type.size}(as_uchar{type.size}({values[first]}), 0, {at});")
 
