@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from treadle import ode
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 _CHECKED = 32
+_PACES = np.geomspace(1, 1e4, 16)
 
 
 def lorenz(t, y, rho):
@@ -120,16 +122,68 @@ def stiff(n=2**16):
     _compare("Robertson", own, "diffrax", theirs, result.view, expected, (1e-6, 1e-10))
 
 
-def together():
+def _on_devices(name, run, devices, expected, tolerance=1e-4):
+    """The seconds on each, once a pair has had the calls in which it measures its speeds."""
+    runs = {label: partial(run, device=device) for label, device in devices.items()}
+    for _ in range(8):
+        run(device=["cuda", "cpu"])
+    contenders = {label: (each, lambda r=each: _sample(r().y)) for label, each in runs.items()}
+    return timing.checked_medians(name, contenders, expected, tolerance, _seconds).values()
+
+
+def together(cases=((2**20, 1e-3), (2**24, 1e-3), (2**22, 1e-4))):
     """With inputs and results on the host."""
-    for n, dt in ((2**20, 1e-3), (2**24, 1e-3), (2**22, 1e-4)):
-        rhos = np.linspace(0, 21, n, dtype=np.float32)
-        contenders = {}
-        for label, device in (("GPU and CPU", ["cuda", "cpu"]), ("the GPU alone", "cuda")):
-            run = _solver(lorenz, 1.0, rhos, dt=dt, device=device)
-            contenders[label] = (run, lambda run=run: _sample(run().y))
-        name = f"ODE: GPU and CPU, {n:,} by {dt}"
-        timing.compare(name, contenders, _reference(lorenz, 1, rhos), 1e-4, _seconds)
+    for n, dt in cases:
+        rhos, name = np.linspace(0, 21, n, dtype=np.float32), f"ODE: GPU and CPU, {n:,} by {dt}"
+        run, expected = _solver(lorenz, 1.0, rhos, dt=dt), _reference(lorenz, 1, rhos)
+        pair, alone = _on_devices(name, run, {"pair": ["cuda", "cpu"], "GPU": "cuda"}, expected)
+        timing.record(name, pair, "the GPU alone", alone)
+
+
+def chain(t, y, rate):
+    """Stiff reactions in a row, each faster than the one before."""
+    flows = rate * _PACES * y * (1 + y)
+    return np.roll(flows, 1) - flows
+
+
+def summed(n=2**16):
+    """A dense stiff system, whose matrices suit a CPU's cache and not a GPU's."""
+    from scipy.integrate import solve_ivp
+
+    rates, y0 = np.linspace(1, 2, n), np.ones(len(_PACES))
+    options = {"method": "LSODA", "rtol": 1e-10, "atol": 1e-12}
+    expected = [solve_ivp(chain, (0, 1), y0, args=(x,), **options).y[:, -1] for x in _sample(rates)]
+    run = partial(ode.solve, chain, (0, 1), y0, rates, method="rodas5p", rtol=1e-4)
+    name, devices = (
+        "ODE: GPU and CPU, stiff",
+        {"pair": ["cuda", "cpu"], "GPU": "cuda", "CPU": "cpu"},
+    )
+    pair, on_gpu, on_cpu = _on_devices(name, run, devices, np.array(expected), 1e-3)
+    timing.record(name, pair, "the GPU alone", on_gpu)
+    timing.record(name, pair, "the sum of their rates", 1 / (1 / on_gpu + 1 / on_cpu))
+
+
+def tiny():
+    """The whole of a call that takes a few steps."""
+    from scipy.integrate import solve_ivp
+
+    def decay(t, y, rate):
+        return -rate * y[0], y[0] - y[1]
+
+    def timer(run):
+        assert abs(run() - np.exp(-0.5)) < 1e-3
+        return lambda: min(timeit.repeat(run, number=100, repeat=5)) / 100
+
+    call = decay, (0, 1), [1.0, 0.0]
+    own, drop_in, theirs = timing.medians(
+        {
+            "solve": timer(lambda: ode.solve(*call, 0.5).y[0]),
+            "solve_ivp": timer(lambda: ode.solve_ivp(*call, args=(0.5,)).y[0, -1]),
+            "SciPy": timer(lambda: solve_ivp(*call, args=(0.5,)).y[0, -1]),
+        }
+    ).values()
+    timing.record("ODE: tiny solve", own, "SciPy", theirs)
+    timing.record("ODE: tiny solve_ivp", drop_in, "SciPy", theirs)
 
 
 def first():
@@ -162,4 +216,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--first"]:
         _first_call(sys.argv[2])
     else:
-        timing.run_chosen([cpu], [gpu, stiff, together, first])
+        timing.run_chosen([cpu, tiny], [gpu, stiff, together, summed, first])

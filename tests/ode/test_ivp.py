@@ -102,6 +102,7 @@ def test_events(method):
 def test_more_steps_and_events_than_there_was_room_for(monkeypatch):
     monkeypatch.setattr(ivp, "_FEW_NUMBERS", 1)
     monkeypatch.setattr(ivp, "_STEPS", 5)
+    monkeypatch.setattr(ivp, "_SPARE", {})
     options = {"events": lambda t, y: y[0], "dense_output": True, **TIGHT}
     sol, _ = both(lambda t, y: spring(t, y), (0, 100 * math.pi), [1, 0], **options)
     assert len(sol.t_events[0]) == 100
@@ -160,6 +161,13 @@ def two_bodies(t, state):
     return np.concatenate((v, -r / np.linalg.norm(r) ** 3))
 
 
+def on_a_grid(t, y, rows, columns):
+    u, dydt = y.reshape(rows, columns), np.zeros_like(y)
+    du = dydt.reshape((rows, -1))
+    du[1:] = u[:-1] - u[1:]
+    return dydt
+
+
 def clipped(t, y):
     y = np.maximum(y, 0)
     a, b, *_ = y
@@ -172,6 +180,7 @@ def clipped(t, y):
     [
         (Chain(), [0, 0, 1], {}),
         (two_bodies, [1, 0, 0, 1.2], {}),
+        (on_a_grid, np.arange(24), {"args": (4, 6)}),
         (clipped, (1, 0, 0), {}),
         (lambda t, y: math.cos(t), [0], {}),
         (lambda t, y: 1, [0, 5], {}),
@@ -186,6 +195,14 @@ def clipped(t, y):
 )
 def test_right_sides_as_people_write_them(fun, y0, options):
     both(fun, (0, 2), y0, t_eval=[0.7, 2], **options, **TIGHT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["RK45", "BDF"])
+def test_the_method_of_lines_with_a_sparse_matrix(method):
+    laplacian = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(300, 300))
+    y0 = np.random.default_rng(0).random(300)
+    both(lambda t, y: 5 * laplacian @ y - y**3, (0, 2), y0, method, t_eval=[2], **TIGHT)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Parameters with names, and their sensitivities, against closed forms."""
 
 import dataclasses
+import math
 import pickle
 from typing import Any, NamedTuple
 
@@ -72,6 +73,20 @@ def test_a_structured_array_and_a_choice_of_names(place):
     assert solve(by_key, table[1]).y == pytest.approx([EXACT[1]])
     with pytest.raises(ValueError, match=r"has 'rat', which is not among .* rate, supply"):
         solve(by_key, table, sensitivity="rat")
+
+
+def test_a_table_of_pandas():
+    table = pytest.importorskip("pandas").DataFrame({"rate": RATES, "supply": SUPPLIES, "id": "a"})
+    np.testing.assert_allclose(solve(by_key, table).y[:, 0], EXACT, rtol=1e-8)
+
+
+def test_a_fault_that_the_columns_would_have_too_is_shown():
+    def f(t, y, p):
+        return math.sqrt(p["rate"]) * p["suply"]
+
+    with pytest.raises(tr.CompileError) as raised:
+        solve(f, {"rate": RATES})
+    assert "With sweep=['rate']: `p` has no key 'suply'" in raised.value.__notes__[0]
 
 
 def test_a_structured_array_on_a_gpu(gpu):

@@ -18,10 +18,10 @@ from treadle.errors import CompileError
 from treadle.ode import checks, ivp_options, methods, repeats
 from treadle.ode.batches import allocated, integrated
 from treadle.ode.events import Event
+from treadle.ode.ivp_options import Settings
 from treadle.ode.logs import Log, OdeSolution
 from treadle.ode.model import DONE, EVENT, NOT_FINITE, STEP_UNDERFLOW, TOO_MANY_STEPS, Results
 from treadle.ode.posing import posed
-from treadle.ode.problem import Problem
 from treadle.ode.states import is_number
 from treadle.tensor.placement import HOST, Placement
 
@@ -42,6 +42,9 @@ _REMEMBERED = 256
 # By the maker of a right side: the room that its last solve lacked, and why it does not compile.
 _ROOM: dict[object, tuple[int, int]] = {}
 _REFUSED: dict[object, tuple[float, str]] = {}
+# Small logs are used again, since the system takes longer to map one than a small solve takes.
+_SPARE: dict[tuple[int, int, bool], Log] = {}
+_SPARE_LOGS = 16
 
 
 class FallbackWarning(RuntimeWarning):
@@ -101,6 +104,15 @@ class _Condition(NamedTuple):
         return float(numbers[0])
 
 
+class _Call(NamedTuple):
+    rate: _Rate
+    t0: float
+    t1: float
+    y0: Any
+    args: tuple[Any, ...]
+    t_eval: Any
+
+
 def solve_ivp(
     fun: Callable[..., Any],
     t_span: Any,
@@ -118,43 +130,43 @@ def solve_ivp(
     The result also has `t_last` and `y_last`: where it ended, and its last finite state.
     """
     t0, t1 = map(float, t_span)
-    name, start, extra = (
-        ivp_options.method_name(method),
-        ivp_options.start(y0),
-        ivp_options.extra(args),
-    )
+    name, start = ivp_options.method_name(method), ivp_options.start(y0)
+    extra = ivp_options.extra(args)
     times = None if t_eval is None else ivp_options.times(t_eval, t0, t1)
     watched = None if events is None else ivp_options.events(events)
-    maker, began = maker_of(fun), time.monotonic()
-    until, reason = _REFUSED.get(maker, (0, "")) if name else (math.inf, "its method is a class")
+    call = _Call(_Rate(fun, "columns" if vectorized else None), t0, t1, start, extra, times)
+    until, reason, began = 0.0, "", time.monotonic()
+    if not name:
+        until, reason = math.inf, "its method is a class of your own"
+    elif _REFUSED:
+        until, reason = _REFUSED.get(_outline(call, watched), (0, ""))
     if began >= until:
         checks.require_function(fun, "fun")
         settings = ivp_options.settings(name, options, t0, t1, len(start))
-        rate = _Rate(fun, "columns" if vectorized else None)
         try:
-            return _solved(rate, t0, t1, start, extra, name, settings, times, dense_output, watched)
+            return _solved(call, name, settings, dense_output, watched)
         except CompileError as error:
-            import importlib.util
+            from importlib.util import find_spec
 
-            if importlib.util.find_spec("scipy") is None:
+            if find_spec("scipy") is None:
                 raise
             now, reason = time.monotonic(), str(error)
-            _remember(_REFUSED, maker, (now + _PATIENCE * (now - began), reason))
+            _remember(_REFUSED, _outline(call, watched), (now + _PATIENCE * (now - began), reason))
     from scipy import integrate
 
-    message = (
-        f"SciPy solves this problem, at its own speed, because it cannot be compiled: {reason}"
-    )
-    warnings.warn(message, FallbackWarning, stacklevel=2)
+    text = f"SciPy solves this problem, at its own speed, because it cannot be compiled: {reason}"
+    warnings.warn(text, FallbackWarning, stacklevel=2)
     method = ivp_options.for_scipy(name) if name else method
-    given = method, t_eval, dense_output, events, vectorized, args
-    return _from_scipy(integrate.solve_ivp(fun, (t0, t1), y0, *given, **options), t0, start)
-
-
-def _from_scipy(theirs: Any, t0: float, y0: Any) -> OdeResult:
-    """With `t_eval`, the last state that SciPy gives is the last save."""
-    t, y = (theirs.t[-1], theirs.y[:, -1]) if len(theirs.t) else (t0, y0)
+    given = method, t_eval, dense_output, events, vectorized, None if args is None else extra
+    theirs = integrate.solve_ivp(fun, (t0, t1), y0, *given, **options)
+    # With `t_eval`, the last state that SciPy gives is the last save.
+    t, y = (theirs.t[-1], theirs.y[:, -1]) if len(theirs.t) else (t0, start)
     return OdeResult(theirs, t_last=t, y_last=y)
+
+
+def _outline(call: _Call, watched: list[Event] | None) -> object:
+    parts = call.rate.fun, *call.args, *(event.condition for event in watched or ())
+    return call.y0.dtype, *map(maker_of, parts)
 
 
 def _remember(table: dict[object, Any], key: object, value: Any) -> None:
@@ -164,93 +176,43 @@ def _remember(table: dict[object, Any], key: object, value: Any) -> None:
 
 
 def _solved(
-    rate: _Rate,
-    t0: float,
-    t1: float,
-    y0: Any,
-    args: tuple[Any, ...],
-    method: str,
-    settings: ivp_options.Settings,
-    t_eval: Any,
-    is_dense: bool,
-    watched: list[Event] | None,
+    call: _Call, method: str, settings: Settings, is_dense: bool, watched: list[Event] | None
 ) -> OdeResult:
-    at_start, events = _at_the_start(rate, t0, t1, y0, args, watched) if watched else ((), None)
-    stops = (
-        any(
-            fired and event.terminal == 1
-            for fired, event in zip(at_start, watched or (), strict=True)
-        )
-        if watched
-        else False
-    )
+    _, t0, t1, y0, _, t_eval = call
+    at_start, events, stops = _at_the_start(call, watched) if watched else ([], None, False)
     if stops or t0 == t1 or not len(y0):
-        return _standing(t0, t0 if stops else t1, y0, t_eval, is_dense, watched, at_start, stops)
-    maker, form, outcome = maker_of(rate.fun), None, None
-    degree = methods.named(method).degree if is_dense else 0
-    numbers = len(y0) * (2 if y0.dtype.kind == "c" else 1)
-    times = None if t_eval is None else t_eval.astype(float, copy=False)
-    key, start = None, None
-    if events is None:
-        key, start = repeats.key_of(rate, (t0, t1), y0, None, args, times, (*settings, method))
-    steps, occurrences = _ROOM.get(maker, (0, _OCCURRENCES))
-    while True:  # Again, if the steps or the events did not fit
-        log = _log(steps if t_eval is None or is_dense else None, numbers, degree)
-        if repeat := repeats.KNOWN.get(key):
-            outcome = repeat(rate, t0, t1, start, None, args, times, log)
-        if outcome is None:
-            first_step, max_steps, rtol, atol, max_step = settings
-            options: dict[str, Any] = {"max_step": max_step, "max_steps": max_steps}
-            problem = posed(
-                rate,
-                (t0, t1),
-                y0,
-                None,
-                args,
-                method,
-                rtol,
-                atol,
-                first_step,
-                times,
-                events,
-                **options,
-            )
-            results, form = _integrated(problem, log, occurrences, key), problem.model.form
-        else:
-            results = outcome[0]
-        needed = results.steps.item() + 1 if len(log.times) else 0
-        met = max([event.count.item() for event in results.events]) if events else 0
-        if needed <= len(log.times) and met <= occurrences:
-            break
-        steps, occurrences = max(steps, 2 * needed), max(occurrences, 2 * met)
-        _remember(_ROOM, maker, (steps, occurrences))
-    status, count, t = results.status.item(), results.steps.item() + 1, results.t[0]
-    shown = _itself if form is None else form.shown
-    if t_eval is None or is_dense:
-        ts, states = log.times[:count].copy(), shown(log.states[:count].copy())
+        return _standing(call, is_dense, None if watched is None else at_start, stops)
+    has_steps, is_complex = t_eval is None or is_dense, y0.dtype.kind == "c"
+    layout = len(y0) << is_complex, methods.named(method).degree if is_dense else 0, has_steps
+    results, log = _logged(call, method, settings, events, layout)
+    status, count = results.status.item(), results.steps.item() + 1
+    states, saves, last = log.states[:count].copy(), results.y[0], results.last[0]
+    if is_complex:
+        states, saves, last = states.view(complex), saves.view(complex), last.view(complex)
+    if has_steps:
+        ts = log.times[:count].copy()
         ts[0], states[0] = t0, y0
+    t = results.t[0]
     if t_eval is None:
         times, y, last = ts, states.T, states[-1].copy()
     else:
         times = t_eval if status == DONE else t_eval[(t_eval <= t) if t0 < t1 else (t_eval >= t)]
-        y, last = shown(results.y[0, : len(times)]).T, shown(results.last[0])
-        times, y = (times, y) if len(times) else ([], [])
+        times, y = (times, saves[: len(times)].T) if len(times) else ([], [])
     sol = t_events = y_events = None
     if is_dense and count == 1:
         sol = _constant(t0, t0, y0)
     elif is_dense:
-        curves = shown(log.curves[1:count].copy())
+        curves = log.curves[1:count].copy().view(y0.dtype)
         sol = OdeSolution(ts.copy(), states.copy(), log.ends[1:count], curves)
     if watched is not None:
         t_events, y_events = [], []
-        for fired, (when, where, number) in zip(at_start, results.events, strict=True):
-            t_events.append(np.append([t0] * fired, when[0, : number[0]]))
-            y_events.append(np.array([y0] * fired + list(shown(where[0, : number[0]]))))
-    return _result(status, times, y, sol, t_events, y_events, log.work.tolist(), t, last)
-
-
-def _itself(array: Any) -> Any:
-    return array
+        for fired, (when, where, (number,)) in zip(at_start, results.events, strict=True):
+            t_events.append(np.append([t0] * fired, when[0, :number]))
+            y_events.append(np.array([*[y0] * fired, *where[0, :number].view(y0.dtype)]))
+    work = log.work.tolist()
+    if log.states.size <= _FEW_NUMBERS and len(_SPARE) < _SPARE_LOGS:
+        _SPARE[layout] = log
+    return _result(status, times, y, sol, t_events, y_events, work, t, last)
 
 
 def _result(
@@ -273,19 +235,46 @@ def _result(
     )
 
 
-def _log(steps: int | None, size: int, degree: int) -> Log:
-    """With room for at least so many steps, or for none."""
+def _logged(
+    call: _Call, method: str, settings: Settings, events: Any, layout: tuple[int, int, bool]
+) -> tuple[Results, Log]:
+    """Solve, and again if the steps or the events did not fit."""
+    maker = maker_of(call.rate.fun)
+    steps, occurrences = _ROOM.get(maker, (0, _OCCURRENCES))
+    while True:
+        log = _SPARE.pop(layout, None)
+        if log is None or (layout[2] and len(log.times) < steps):
+            log = _new_log(steps, *layout)
+        log.work.fill(0)
+        results = _integrated(call, method, settings, events, log, occurrences)
+        needed = results.steps.item() + 1 if layout[2] else 0
+        met = max([event.count.item() for event in results.events]) if events else 0
+        if needed <= len(log.times) and met <= occurrences:
+            return results, log
+        steps, occurrences = max(steps, 2 * needed), max(occurrences, 2 * met)
+        _remember(_ROOM, maker, (steps, occurrences))
+
+
+def _new_log(steps: int, size: int, degree: int, has_steps: bool) -> Log:
     width = 2 + size * (1 + degree)
-    rows = (
-        0
-        if steps is None
-        else max(steps, _FEW_NUMBERS // width, min(_STEPS, _MANY_NUMBERS // width))
-    )
+    rows = max(steps, _FEW_NUMBERS // width, min(_STEPS, _MANY_NUMBERS // width)) * has_steps
     ends, curves = (np.empty(rows), np.empty((rows, degree, size))) if degree else (None, None)
-    return Log(np.zeros(3, np.int64), np.empty(rows), np.empty((rows, size)), ends, curves)
+    return Log(np.empty(3, np.int64), np.empty(rows), np.empty((rows, size)), ends, curves)
 
 
-def _integrated(problem: Problem, log: Log, occurrences: int, key: object) -> Results:
+def _integrated(
+    call: _Call, method: str, settings: Settings, events: Any, log: Log, occurrences: int
+) -> Results:
+    rate, t0, t1, y0, args, t_eval = call
+    t_eval, key = None if t_eval is None else t_eval.astype(float, copy=False), None
+    if events is None:
+        key, start = repeats.key_of(rate, (t0, t1), y0, None, args, t_eval, (*settings, method))
+        repeat = repeats.KNOWN.get(key)
+        if repeat and (outcome := repeat(rate, t0, t1, start, None, args, t_eval, log)):
+            return outcome[0]
+    first_step, max_steps, rtol, atol, max_step = settings
+    given = method, rtol, atol, first_step, t_eval, events
+    problem = posed(rate, (t0, t1), y0, None, args, *given, max_step=max_step, max_steps=max_steps)
     kept = (occurrences,) * len(problem.kept)
     logged = problem._replace(model=problem.model._replace(log=log), kept=kept)
     results = allocated(logged, 1, np.empty)
@@ -296,23 +285,26 @@ def _integrated(problem: Problem, log: Log, occurrences: int, key: object) -> Re
     return results
 
 
-def _at_the_start(
-    rate: _Rate, t0: float, t1: float, y0: Any, args: Any, watched: list[Event]
-) -> tuple[list[bool], list[Event]]:
-    """Which events happen at the start, as a zero there does in SciPy, and those for the solver."""
-    fired, events = [], []
+def _at_the_start(call: _Call, watched: list[Event]) -> tuple[list[bool], list[Event], bool]:
+    """In SciPy a zero at the start is an event.
+
+    This gives which are, the events for the solver, and whether one ends the solve at once.
+    """
+    rate, t0, t1, y0, args, _ = call
+    fired, events, stops = [], [], False
     for event in watched:
         condition: Any = _Condition(event.condition)
         happens = condition(t0, y0, None, *args) == 0
-        if happens and event.direction:
-            h = math.copysign(1e-6 * min(abs(t1 - t0), 1) + 8 * math.ulp(t0), t1 - t0) * (t0 != t1)
+        if happens and event.direction and t0 != t1:
+            h = math.copysign(min(1e-6 + 8 * math.ulp(t0), abs(t1 - t0) / 1024), t1 - t0)
             middle = y0 + h / 2 * rate(t0, y0, None, *args)
             ahead = y0 + h * rate(t0 + h / 2, middle, None, *args)
             happens = condition(t0 + h, ahead, None, *args) * event.direction >= 0
         fired.append(happens)
+        stops = stops or (happens and event.terminal == 1)
         last = max(event.terminal - happens, 0)
         events.append(Event(condition, direction=event.direction, terminal=last))
-    return fired, events
+    return fired, events, stops
 
 
 def _constant(t0: float, t1: float, y: Any) -> OdeSolution:
@@ -320,22 +312,14 @@ def _constant(t0: float, t1: float, y: Any) -> OdeSolution:
     return OdeSolution(np.array([t0, t1]), np.array([y, y]), np.array([t0]), curves)
 
 
-def _standing(
-    t0: float,
-    t1: float,
-    y0: Any,
-    t_eval: Any,
-    is_dense: bool,
-    watched: Any,
-    fired: Any,
-    stops: bool,
-) -> OdeResult:
+def _standing(call: _Call, is_dense: bool, fired: list[bool] | None, stops: bool) -> OdeResult:
     """The result where the state has no time to change, or no numbers."""
+    _, t0, t1, y0, _, t_eval = call
+    t1 = t0 if stops else t1
     t = np.array([t0, t1]) if t_eval is None else t_eval[t_eval == t0] if stops else t_eval
     t, y = (t, np.repeat(y0[:, None], len(t), 1)) if len(t) else ([], [])
-    t_events = None if watched is None else [np.array([t0] * each) for each in fired]
-    y_events = None if watched is None else [np.array([y0] * each) for each in fired]
+    t_events = None if fired is None else [np.array([t0] * each) for each in fired]
+    y_events = None if fired is None else [np.array([y0] * each) for each in fired]
     sol = _constant(t0, t1, y0) if is_dense else None
-    return _result(
-        EVENT if stops else DONE, t, y, sol, t_events, y_events, (0, 0, 0), t1, y0.copy()
-    )
+    status = EVENT if stops else DONE
+    return _result(status, t, y, sol, t_events, y_events, (0, 0, 0), t1, y0.copy())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle.driver.result_types import maker_of
-from treadle.ode import checks, methods, names, readings, states, timetables
+from treadle.ode import checks, methods, names, readings, states, timetables, trials
 from treadle.ode.ensembles import Ensemble, Reading, ensemble, in_precision, span
 from treadle.ode.events import At, Event, listed
 from treadle.ode.model import Inputs, Model, Root, Timed
@@ -64,13 +64,15 @@ def posed(
         counts["trajectories"] = checks.whole(trajectories, "trajectories", 0, 2**62)
 
     reading, trial = _USUAL, None
+    if type(p) not in _NAMELESS and hasattr(type(p), "to_records"):  # a table of pandas
+        p = p.to_records(index=False)
     if type(p) not in _NAMELESS and getattr(getattr(p, "dtype", None), "names", None):
         p = names.record_of(np.asarray(p) if isinstance(p, np.void) else p)
     is_usual = y0.ndim == 1 and state_shape is sweep is None
     is_usual = is_usual and (type(p) in _NAMELESS or not names.has_names(p))
     if not is_usual or (readings.WIDENING and maker_of(f) in readings.WIDENING):
         functions = _functions(f, args, watched, stops, noise, output if t_eval is None else None)
-        trial = readings.Trial(functions, t_span, y0, p)
+        trial = trials.Trial(functions, t_span, y0, p)
         rows = {len(x) for x in (*span(t_span), checks.as_array(p)) if getattr(x, "ndim", 0)}
         reading = readings.reading_of(trial, state_shape, sweep, rows | set(counts.values()))
     given = ensemble(t_span, y0, p, reading, [each[0] for each in stops] if stops else [], counts)
@@ -165,7 +167,7 @@ def _happenings(
 
 def _functions(
     f: Any, args: Any, watched: list[Event], stops: list[_Stops], noise: Any, output: Any
-) -> readings.Functions:
+) -> trials.Functions:
     actions = [event.action for event in watched if event.action is not None]
     for _, _, action, amounts in stops:
         if amounts is not None and amounts.size:
@@ -174,7 +176,8 @@ def _functions(
         elif action is not None and amounts is None:
             actions.append(action)
     conditions = tuple(event.condition for event in watched)
-    return readings.Functions(f, args, tuple(actions), conditions, noise, output)
+    noises, outputs = (() if each is None else (each,) for each in (noise, output))
+    return trials.Functions(f, args, tuple(actions), conditions, noises, outputs)
 
 
 def _timed(stops: list[_Stops], given: Ensemble) -> tuple[Timed, ...]:
@@ -201,7 +204,7 @@ def _roots(watched: list[Event], form: Any) -> tuple[tuple[Root, ...], tuple[int
 
 
 def _sensitivities(
-    given: Ensemble, wanted: Any, trial: readings.Trial | None, reading: Reading
+    given: Ensemble, wanted: Any, trial: trials.Trial | None, reading: Reading
 ) -> tuple[Inputs, Any, int, int]:
     """The inputs and names to use, and how many sensitivities there are to `p` and to `y0`."""
     asked = list(wanted) if isinstance(wanted, (tuple, list)) else [wanted]

@@ -77,7 +77,7 @@ class Queue:
             if helps and size > 0.8 * share:
                 return range(0)  # It might end after the GPUs.
             if not helps and any(self.helps_gpu(other) and other.speed for other in self.lanes):
-                size = min(size, max(share, lane.least / 8))
+                size = min(size, max(share, min(lane.least / 8, self.count / 64)))
         elif helps and (elapsed < _HEAD_START or left < _HEAD_START):
             return range(0)
         lane.size = min(math.ceil(size), lane.most, self.count - self.taken)

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from treadle.driver.result_types import maker_of
 from treadle.errors import CompileError, ErrorCode, code_of
-from treadle.ode import checks, placements, posing, presenting, repeats, timetables
+from treadle.ode import checks, placements, posing, presenting, readings, repeats, timetables
 from treadle.ode.batches import Finished, Gathering, allocated, integrated, settled, with_last
 from treadle.ode.events import At, Event
 from treadle.ode.posing import posed
@@ -83,7 +84,7 @@ def solve(
         )  # fmt: skip
 
     home = placement_of((f, t_span, y0, p, args))
-    return _run(pose, home, device, client, statistics, sink, batch, progress, key)
+    return _run(f, pose, home, device, client, statistics, sink, batch, progress, key)
 
 
 def _repeated(
@@ -164,19 +165,24 @@ def solve_sde(
         )
 
     home = placement_of((f, noise, t_span, y0, p, args))
-    return _run(pose, home, device, client, statistics, sink, batch, progress)
+    return _run(f, pose, home, device, client, statistics, sink, batch, progress)
 
 
-def _run(pose: Callable[[], Problem], *options: Any) -> Solution:
-    problem = pose()
+def _run(f: Any, pose: Callable[[], Problem], *options: Any) -> Solution:
     try:
-        return solved(problem, *options)
-    except CompileError as error:
-        # Asking every right side whether it is complex would slow the many that are not.
-        if not posing.turns_complex(problem, pose):
-            _hint_at_a_vector(problem, error)
-            raise
-    return solved(pose(), *options)
+        problem = pose()
+        try:
+            return solved(problem, *options)
+        except CompileError as error:
+            # Asking every right side whether it is complex would slow the many that are not.
+            if not posing.turns_complex(problem, pose):
+                _hint_at_a_vector(problem, error)
+                raise
+        return solved(pose(), *options)
+    except (CompileError, ValueError) as error:
+        if doubts := readings.DOUBTS.pop(maker_of(f), ""):
+            error.add_note(f"The inputs can be read in no other way either.\n{doubts}")
+        raise
 
 
 def solved(

@@ -10,7 +10,14 @@ import numpy as np
 from treadle.compiler.frontend import calls, flow, iteration, sizes
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.static_arrays import arrangement, layouts, scratch, striding, vectors
+from treadle.compiler.frontend.static_arrays import (
+    arrangement,
+    layouts,
+    scratch,
+    striding,
+    vectors,
+    windows,
+)
 from treadle.compiler.frontend.static_arrays.functions import (
     as_grid,
     axis_of,
@@ -142,8 +149,12 @@ def _reshape(
     a = Tuple((a,)) if isinstance(a, Scalar | Complex) else a
     grid = a if isinstance(a, Array) and context.on_host else as_grid(context, a, "reshape")
     given = Tuple((shape, *rest)) if rest else shape
+    lengths = given.items if isinstance(given, Tuple) else (given,)
+    whole = (n for n in lengths if isinstance(n, Scalar) and not n.type.is_float)
+    if isinstance(grid, Vector) and any(sizes.fixed(context, n.operand) is None for n in whole):
+        grid = windows.as_array(context, grid)
     if isinstance(grid, Array):
-        return _reshaped_array(context, grid, given.items if isinstance(given, Tuple) else (given,))
+        return _reshaped_array(context, grid, lengths)
     wanted = vectors.shape_from(context, given)
     try:
         known = np.empty(grid.shape, bool).reshape(wanted).shape

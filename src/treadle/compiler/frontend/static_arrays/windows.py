@@ -28,13 +28,16 @@ def has_open_slice(context: Context, key: AbstractValue) -> bool:
 
 def get(context: Context, vector: Vector, key: AbstractValue, name: str) -> AbstractValue:
     """`vector[key]`."""
+    return subscripts.get(context, as_array(context, vector), key, name)
+
+
+def as_array(context: Context, vector: Vector) -> Array:
     item = functools.partial(vectors.element, context, vector)
     whole = vector.storage or scratch.computed(context, vectors.sizes_of(vector), item)
     known = context.open_arrays
     origin = known.borrowed.setdefault(vector.identities, BORROWED - len(known.borrowed))
     known.lenders.setdefault(origin, set()).update(_shapes(context, vector))
-    whole = replace(whole, origins=frozenset({origin}), weak=vectors.kind_of(vector)[1])
-    return subscripts.get(context, whole, key, name)
+    return replace(whole, origins=frozenset({origin}), weak=vectors.kind_of(vector)[1])
 
 
 def _shapes(context: Context, vector: Vector) -> set[tuple[int, ...]]:
