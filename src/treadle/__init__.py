@@ -19,7 +19,16 @@ from treadle.language.atomics import (
     atomic_swap,
     atomic_xor,
 )
-from treadle.language.derivatives import jacobian, jvp
+from treadle.language.derivatives import (
+    custom_jvp,
+    custom_vjp,
+    grad,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
 from treadle.language.groups import (
     barrier,
     group_index,
@@ -108,12 +117,15 @@ __all__ = [
     "bitcast",
     "compute",
     "copy_to",
+    "custom_jvp",
+    "custom_vjp",
     "devices",
     "elementwise",
     "empty",
     "extent",
     "formula",
     "full",
+    "grad",
     "group_index",
     "group_max",
     "group_min",
@@ -139,6 +151,7 @@ __all__ = [
     "scan",
     "shared",
     "stats",
+    "stop_gradient",
     "subgroup_all",
     "subgroup_any",
     "subgroup_ballot",
@@ -149,7 +162,9 @@ __all__ = [
     "to",
     "unchecked",
     "unroll",
+    "value_and_grad",
     "vector",
+    "vjp",
     "zeros",
 ]
 

@@ -22,6 +22,8 @@ ARRAY_LIBRARIES = Hook()
 RESULT_FORMS = Hook()
 # Formulas and operations as code that the compiler can differentiate.
 COMPILED_FORMULAS, COMPILED_OPERATIONS = Hook(), Hook()
+# The compiled functions behind `tr.grad` and its kin, when Python calls them.
+DERIVATIVES = Hook()
 # Views of other libraries' arrays.
 FOREIGN_ARRAYS = Hook()
 # What kernels see in place of SciPy's interpolators.

@@ -9,6 +9,7 @@ from treadle.hooks import (
     ARRAY_REDUCTIONS,
     COMPILED_FORMULAS,
     COMPILED_OPERATIONS,
+    DERIVATIVES,
     DYNAMO,
     FOREIGN_ARRAYS,
     FRAMEWORKS,
@@ -65,6 +66,13 @@ def _compiled_operations() -> ModuleType:
     from treadle.tensor.operations import compiled
 
     return compiled
+
+
+@DERIVATIVES.provide
+def _derivatives() -> ModuleType:
+    from treadle.driver import derivatives
+
+    return derivatives
 
 
 @FOREIGN_ARRAYS.provide

@@ -1,9 +1,10 @@
-"""Runs `tr.jvp` and `tr.jacobian`: the front end lowers each call afresh for the evaluator.
+"""Runs derivatives: the front end lowers each call afresh for the evaluator.
 
 So the derivatives are those of compiled code, but a debugger cannot step into the function.
 """
 
 import ast
+import copy
 import functools
 import inspect
 import types
@@ -28,11 +29,29 @@ from treadle.debug.evaluator import Evaluator, unboxed
 from treadle.debug.outside import entered
 from treadle.debug.state import current
 from treadle.errors import CompileError
+from treadle.language import derivatives as language
 
 
 def call(intrinsic: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     arguments = inspect.signature(intrinsic).bind(*args, **kwargs).args
     return lowered(lambda it: it.lowered(intrinsic, [it.aval(each) for each in arguments]))()
+
+
+def differentiated(function: Any, *others: Any) -> Any:
+    """A call of what `tr.grad` gives."""
+    return call(language.differentiated, function, *others)
+
+
+def vjp(function: Any, *primals: Any, has_aux: bool = False) -> Any:
+    """Its pullback runs the function again."""
+    saved = copy.deepcopy(primals)
+    result = call(language.applied, function, primals)
+    first = copy.deepcopy(result[0] if has_aux else result)
+
+    def pullback(cotangent: Any) -> Any:
+        return call(language.pulled_back, function, copy.deepcopy(saved), has_aux, cotangent, first)
+
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
 
 
 def lowered(lower: Callable[["Lowering"], Any]) -> Any:
@@ -89,11 +108,11 @@ class Lowering:
     ) -> Callable[[], Any]:
         """A function that runs the call."""
         context, evaluator, handler = self.context, self.evaluator, registry.handler_for(intrinsic)
-        assert handler is not None
+        callee = avals.Method(handler) if handler else StaticObject(intrinsic)
         result: AbstractValue = avals.NONE
         try:
             with context.appending_to(context.body):
-                result = calls.call(context, avals.Method(handler), given)
+                result = calls.call(context, callee, given)
         except CompileError as error:
             raise frames.located(error) from None
         region = Region(context.body, ())

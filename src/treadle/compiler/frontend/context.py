@@ -231,7 +231,9 @@ class Context:
         self.site = (0, 0)  # `at`, as a function's read and a line counted from its start
         self.sites: dict[tuple[str, int], tuple[int, int]] = {}  # for each file and line so far
         self.survey: Survey | None = None  # only for the interpreter
-        self.derivative_order = 0  # how often what is being compiled will be differentiated
+        # How what is being compiled will be differentiated, outermost first: "forward" or "reverse"
+        self.derivative_modes: tuple[str, ...] = ()
+        self.is_enclosed = False  # whether a derivative will see it, if only as a rule's constant
         # The helpers lowered so far. While it is None, each is lowered in place.
         self.instances: Instances | None = None
         self.operations = 0
@@ -245,6 +247,10 @@ class Context:
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def derivative_order(self) -> int:
+        return len(self.derivative_modes)
 
     @property
     def is_in_users_code(self) -> bool:
@@ -481,6 +487,23 @@ class Context:
             yield
         finally:
             self.on_host = before
+
+    @contextmanager
+    def enclosed(self, is_enclosed: bool) -> Iterator[None]:
+        before, self.is_enclosed = self.is_enclosed, is_enclosed
+        try:
+            yield
+        finally:
+            self.is_enclosed = before
+
+    @contextmanager
+    def differentiated(self, modes: tuple[str, ...]) -> Iterator[None]:
+        """Compile what these derivatives will be taken of."""
+        before, self.derivative_modes = self.derivative_modes, modes
+        try:
+            yield
+        finally:
+            self.derivative_modes = before
 
     @contextmanager
     def following_numpy(self) -> Iterator[None]:

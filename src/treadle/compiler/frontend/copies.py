@@ -97,7 +97,7 @@ def compare_fields(
     return operators.binary(context, symbol.value, *sides)  # type: ignore[arg-type]
 
 
-def _as_record(context: Context, aval: AbstractValue) -> AbstractValue:
+def as_record(context: Context, aval: AbstractValue) -> AbstractValue:
     """An instance from outside the kernel, as if it had been made here."""
     cls = attributes.class_of(context, aval)
     if cls is None or not isinstance(aval, StaticObject) or static_objects.is_enum_member(aval):
@@ -121,7 +121,7 @@ def _copy(context: Context, x: AbstractValue) -> AbstractValue:
         return calls.call(context, attributes.attribute(context, x, "copy"), ())
     if isinstance(x, Stack):
         return lists.collected(context, x)
-    x = _as_record(context, x)
+    x = as_record(context, x)
     return x.renamed() if isinstance(x, Mutable) else x
 
 
@@ -144,7 +144,7 @@ def _deepcopy(context: Context, x: AbstractValue) -> AbstractValue:
             if isinstance(aval, Vector | Array | Stack):
                 copies[key] = _copy(context, aval)
             else:
-                whole = _as_record(context, heap.current(context, aval))
+                whole = as_record(context, heap.current(context, aval))
                 new = whole.with_children([deep(part) for part in whole.children()])
                 copies[key] = new.renamed() if isinstance(new, Mutable) else new
         return copies[key] or context.fail("cannot copy an object that refers to itself")

@@ -37,6 +37,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, TYPES, UINT32, UINT64, Type
+from treadle.compiler.passes.autodiff.markers import EXCHANGE
 from treadle.language import groups, primitives
 
 _EXTREMES = (collectives.group_min, collectives.group_max)
@@ -188,24 +189,31 @@ def _shuffle(context: Context, value: AbstractValue, lane: AbstractValue) -> Abs
     let, type = context.let, value.type
     source = wrapped(context, operators.whole_number(context, lane, "a lane"), UINT32)
     source = let("and", source, constant(UINT32, groups.SUBGROUP_SIZE - 1))
+    group_of(context, whole=True)
+    if type.is_float and context.derivative_order:
+        context.emit(Effect((moved := Value(type),), EXCHANGE, (value.operand, source), context.at))
+        return Scalar(moved, value.weak)
+    found = exchanged(context, convert(context, value, type), source)
+    return (
+        Scalar(convert(context, Scalar(found), BOOL)) if type == BOOL else Scalar(found, value.weak)
+    )
+
+
+def exchanged(context: Context, value: Operand, source: Operand) -> Operand:
+    """The value that a lane has. A bool comes as a byte."""
+    let, type = context.let, value.type
     unsigned = TYPES[f"uint{8 * type.size}"]
-    bits = let(
-        "convert" if type == BOOL else "bitcast", convert(context, value, type), type=unsigned
-    )
-    moved = let(
-        "convert",
-        _exchange(context, "shuffle", let("convert", bits, type=UINT32), source),
-        type=unsigned,
-    )
+
+    def move(bits: Operand) -> Operand:
+        given = let("convert", bits, type=UINT32), source
+        context.emit(Effect((result := Value(UINT32),), "shuffle", given, context.at))
+        return let("convert", result, type=unsigned)
+
+    moved = move(bits := let("convert" if type == BOOL else "bitcast", value, type=unsigned))
     if type.bits == 64:  # The hardware moves 32 bits at a time.
         half = constant(UINT64, 32)
-        high = _exchange(
-            context, "shuffle", let("convert", let("shr", bits, half), type=UINT32), source
-        )
-        moved = let("or", moved, let("shl", let("convert", high, type=UINT64), half))
-    if type == BOOL:
-        return Scalar(convert(context, Scalar(moved), BOOL))
-    return Scalar(let("bitcast", moved, type=type), value.weak)
+        moved = let("or", moved, let("shl", move(let("shr", bits, half)), half))
+    return moved if type == BOOL else let("bitcast", moved, type=type)
 
 
 def _as_vector(context: Context, value: AbstractValue) -> AbstractValue:

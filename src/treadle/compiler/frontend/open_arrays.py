@@ -21,6 +21,7 @@ class MustBeInMemory(Exception):  # noqa: N818
     """The vectors of these shapes turn out to need the aliasing of arrays.
 
     Or the arrays that take their sizes from some `axes` turn out to need that of vectors.
+    A shape that starts with -1 is the place of a pullback that must save all that it reads.
     With neither, host code has learnt more of its containers.
     """
 
@@ -107,6 +108,7 @@ class OpenArrays:
     # A trial loads its fused operands, to keep compile time linear, and notes their work here.
     spared: list[int] | None = None
     copies: Value | None = None
+    varying: dict[Operand, Operand] = field(default_factory=dict)  # see `derivatives/custom.py`
     may_assume: bool = False  # that arrays of the launch keep apart
     apart: set[tuple[int, int]] = field(default_factory=set)  # as in `Sharing`
 

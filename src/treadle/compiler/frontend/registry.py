@@ -115,6 +115,12 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.derivatives.functions as module
 
             yield module
+            import treadle.compiler.frontend.derivatives.pullbacks as module
+
+            yield module
+            import treadle.compiler.frontend.derivatives.custom as module
+
+            yield module
         case "treadle.language.sparsity":
             import treadle.compiler.frontend.sparsity as module
 

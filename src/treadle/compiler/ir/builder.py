@@ -67,6 +67,10 @@ class Builder:
         body, self.body, self.at = self.body, outer, at
         return Region(body, None if yields is None else tuple(yields))
 
+    def collected(self, build: Callable[[], object]) -> list[Statement]:
+        """What `build` appends, which is then not among these statements."""
+        return [*self.nested(lambda: (build(), ())[1]).body]
+
     def branch(self, condition: Operand, then: Arm, otherwise: Arm = tuple) -> Sequence[Operand]:
         """What the arm that is taken yields."""
         if isinstance(condition, Constant):

@@ -4,9 +4,9 @@ Parameters, buffers and loop variables go too. An atomic with a dead result beco
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from treadle.compiler.ir.nodes import (
     Accumulate,
@@ -35,7 +35,7 @@ _Item = TypeVar("_Item")
 
 
 def eliminate_dead_code(kernel: Kernel) -> Kernel:
-    liveness = _Liveness(kernel)
+    liveness = Liveness(kernel.region)
     kernel, live = _swept(kernel, liveness), liveness.live
     live.update(buffer.capacity for buffer in kernel.buffers)
     live.update(part for each in kernel.footprints for part in (each.pointer, *each.strides))
@@ -45,25 +45,26 @@ def eliminate_dead_code(kernel: Kernel) -> Kernel:
 
 def eliminate_dead_statements(kernel: Kernel) -> Kernel:
     """The same, but the parameters stay, for passes that may yet use them."""
-    return _swept(kernel, _Liveness(kernel))
+    return _swept(kernel, Liveness(kernel.region))
 
 
-def _swept(kernel: Kernel, liveness: "_Liveness") -> Kernel:
+def _swept(kernel: Kernel, liveness: "Liveness") -> Kernel:
     buffers = tuple(buffer for buffer in kernel.buffers if buffer.pointer in liveness.live)
     region = liveness.region(kernel.region, ())
     changed = liveness.changed or len(buffers) < len(kernel.buffers)
     return kernel._replace(buffers=buffers, region=region) if changed else kernel
 
 
-class _Liveness:
+class Liveness:
     """A `Let` is live by its result, and any other statement by itself."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.needs: dict[object, list[object]] = defaultdict(list)
+    def __init__(self, region: Region, needs: Mapping[Any, list[Any]] | None = None) -> None:
+        """`needs` says what values from outside depend on."""
+        self.needs: dict[object, list[object]] = defaultdict(list, needs or {})
         self.blocks: dict[Label, Block] = {}
-        self.pending: list[object] = []
+        self.pending: list[object] = [*(region.yields or ())]
         self.changed = False
-        self.scan(kernel.region, None)
+        self.scan(region, None)
         self.live: set[object] = set()
         live, pending, needs = self.live, self.pending, self.needs
         while pending:
@@ -99,14 +100,16 @@ class _Liveness:
             for inner in regions(statement):
                 self.feed(outputs, inner.yields)
                 self.scan(inner, statement)
-            if isinstance(statement, Call):
-                self.pending += [statement] * (
-                    statement.function.loops or statement.function.raises
-                )
-            elif type(statement) is Effect:
-                self.pending += [statement] * (statement.operation not in (ALLOCATE, CREATE))
-            elif not isinstance(statement, (Load, If, Block)):
-                self.pending.append(statement)
+            self.anchor(statement, owner)
+
+    def anchor(self, statement: Statement, owner: Statement | None) -> None:
+        """Keep a statement that matters for more than its results."""
+        if isinstance(statement, Call):
+            self.pending += [statement] * (statement.function.loops or statement.function.raises)
+        elif type(statement) is Effect:
+            self.pending += [statement] * (statement.operation not in (ALLOCATE, CREATE))
+        elif not isinstance(statement, (Load, If, Block)):
+            self.pending.append(statement)
 
     def kept(self, items: tuple[_Item, ...], values: Sequence[Value]) -> tuple[_Item, ...]:
         if self.live.issuperset(values):

@@ -111,7 +111,7 @@ def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
     def expanded(block: Block, opening: Effect) -> Sequence[Statement]:
         body = Region(block.region.body[1:], block.region.yields)
         if IN_ORDER in str(opening.detail).split() or not outliner.can_outline(opening, body):
-            return [_nest(opening, body)]
+            return [as_nest(opening, body)]
         free, (indices, group) = set(free_values(body)), inputs_of(opening)
         buffers = tuple(b for b in host.buffers if b.pointer in free)
         body = Region((*(s for s in own_lets if s.result in free), *body.body), body.yields)
@@ -141,7 +141,8 @@ def _is_own(host: Kernel, let: Let) -> bool:
     return not {host.linear_index, *copies}.isdisjoint(let.arguments)
 
 
-def _nest(opening: Effect, body: Region) -> Statement:
+def as_nest(opening: Effect, body: Region) -> Statement:
+    """A region's items, one after another."""
     for index, extent in reversed([*zip(opening.results, opening.arguments[1:], strict=True)]):
 
         def turn(counter: Value, _: object, index: Value = index, inner: Region = body) -> Region:

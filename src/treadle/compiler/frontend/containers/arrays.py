@@ -69,7 +69,8 @@ def as_array(context: Context, aval: AbstractValue) -> AbstractValue:
     rank = _rank(context, aval, kinds)
     type_ = dtypes.result_type(kinds, False) if kinds else FLOAT64
     dtype = StaticObject(elements.numpy_dtype(type_).type)
-    if not context.job.is_offloaded or _has_arrays(aval) or type_ == elements.COMPLEX64:
+    is_direct = _has_arrays(aval) or type_ == elements.COMPLEX64 or context.derivative_order
+    if not context.job.is_offloaded or is_direct:
         return calls.routine(context, array_routines.as_array, aval, literal(rank), dtype)
 
     def upload(context: Context, numbers: AbstractValue) -> AbstractValue:

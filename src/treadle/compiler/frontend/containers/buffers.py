@@ -8,7 +8,8 @@ from treadle.compiler.frontend.containers import forms, placement
 from treadle.compiler.frontend.containers.forms import Form, Item
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.host import memory
-from treadle.compiler.frontend.values import NONE, AbstractValue, DeferredError, Reference
+from treadle.compiler.frontend.signatures import descendants
+from treadle.compiler.frontend.values import NONE, AbstractValue, Array, DeferredError, Reference
 from treadle.compiler.ir.nodes import FALSE, Address, Load, Operand, Store, Value, integer
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, Type
 from treadle.compiler.requests import (
@@ -105,7 +106,13 @@ def load_from(context: Context, owner: Reference, item: Item, start: Address) ->
     for value, offset in item.offsets().items():
         values[value] = loaded = Value(value.type)
         emit(context, owner, Load((loaded,), _further(start, offset), context.at))
-    return forms.with_values(phi, values)
+    found = forms.with_values(phi, values)
+    for part in descendants(found) if context.is_enclosed else ():
+        if isinstance(part, Array) and part.pointer in values.values():
+            from treadle.compiler.frontend.derivatives.enclosing import note_extent
+
+            note_extent(context, part)
+    return found
 
 
 def admit(context: Context, item: Item, aval: AbstractValue) -> Sequence[Operand]:

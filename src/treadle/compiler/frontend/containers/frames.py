@@ -45,10 +45,11 @@ class OnHeap:
     def __init__(self, context: Context) -> None:
         assert context.host is not None
         context.host.calls += 1
-        body = context.host.given.start_up if context.on_host else context.body
+        is_early = context.on_host and not context.is_enclosed
+        body = context.host.given.start_up if is_early else context.body
         with context.appending_to(body, nests=False):
             self._list = buffers.create(context, 8 * BUFFER_WORDS, Contents.BUFFERS)
-        if context.on_host:
+        if is_early:
             self._list.serial = context.host.given.start
         self._size, self._is_traced = 0, False
 

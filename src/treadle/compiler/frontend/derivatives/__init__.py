@@ -1,1 +1,1 @@
-"""Forward-mode derivatives: the IR of an inlined call is rewritten to carry tangents."""
+"""Derivatives: a call is lowered in place, and its IR is rewritten by `passes/autodiff/`."""

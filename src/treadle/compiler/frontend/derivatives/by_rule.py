@@ -1,14 +1,25 @@
 """Keeps math functions whole while a derivative is taken, and spells them out afterwards."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import cast
 
-from treadle.compiler.frontend import arithmetic, calls, promotion
+from treadle.compiler.frontend import arithmetic, calls, groups, promotion
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import rules
 from treadle.compiler.frontend.values import AbstractValue, Scalar, StaticObject, Tuple
-from treadle.compiler.ir.nodes import Let, Operand, Region, Statement, Value
+from treadle.compiler.ir.nodes import Block, Effect, Let, Operand, Region, Statement, Value, integer
 from treadle.compiler.ir.traversal import with_regions
 from treadle.compiler.passes.autodiff.activity import FROZEN, SLOPED
+from treadle.compiler.passes.autodiff.markers import (
+    EXCHANGE,
+    EXTENT,
+    RULE,
+    WRITES,
+    opening,
+    without_rule,
+)
+from treadle.compiler.requests import REQUEST
 from treadle.language.slopes import SLOPES
 
 
@@ -39,14 +50,11 @@ def call_by_rule(
         for aval in arguments
     ]
     order = context.derivative_order
-    try:
-        context.derivative_order = 0
+    with context.differentiated(()):
         result = calls.call_function(context, StaticObject(function), frozen, {})
-        # A slope is differentiated once less than its function, which ends the recursion.
-        context.derivative_order = order - 1
+    # A slope is differentiated once less than its function, which ends the recursion.
+    with context.differentiated(context.derivative_modes[:-1]):
         rows = calls.routine(context, rule, *(given if order > 1 else _last(given, frozen)))
-    finally:
-        context.derivative_order = order
     outputs = list(result.items if isinstance(result, Tuple) else (result,))
     for position, row in enumerate((rows,) if function in SLOPES else rows.children()):
         for slope, argument in zip(row.children(), arguments, strict=False):
@@ -67,20 +75,37 @@ def _last(
 
 
 def spelled_out(
-    context: Context, region: Region, known: dict[tuple[object, ...], Operand] | None = None
+    context: Context,
+    region: Region,
+    depth: int = 1,
+    known: dict[tuple[object, ...], Operand] | None = None,
 ) -> Region:
-    """The region with the target's own math routines, and without the marks for derivatives."""
+    """The region without the marks for a derivative of some depth.
+
+    After the outermost it has no marks at all, and has the target's own math routines.
+    """
     known = dict(known or {})
     body: list[Statement] = []
     with context.appending_to(body):
         for statement in region.body:
+            if isinstance(statement, Effect) and depth == 1:
+                _spell_effect(context, statement)
+                continue
+            if (rule := opening(statement, RULE)) and rule.detail == str(depth):
+                body += without_rule(cast(Block, statement))
+                continue
             if not isinstance(statement, Let):
-                body.append(with_regions(statement, lambda r: spelled_out(context, r, known)))
+                body.append(
+                    with_regions(statement, lambda r: spelled_out(context, r, depth, known))
+                )
                 continue
             result, name, arguments = statement.result, statement.operation, statement.arguments
-            if name in (FROZEN, SLOPED):
+            if (depth == 1 and name in (FROZEN, SLOPED)) or (name, arguments[1:]) == (
+                FROZEN,
+                (integer(depth),),
+            ):
                 statement = Let(result, "convert", arguments[:1], statement.at)
-            elif f"{name}_{result.type.name}" in context.overrides:
+            elif depth == 1 and f"{name}_{result.type.name}" in context.overrides:
                 key = (name, *arguments)
                 if key not in known:
                     context.at, kind = statement.at, (result.type, False)
@@ -89,3 +114,12 @@ def spelled_out(
                 statement = Let(result, "convert", (known[key],), statement.at)
             body.append(statement)
     return Region(body, region.yields)
+
+
+def _spell_effect(context: Context, effect: Effect) -> None:
+    if effect.operation == EXCHANGE:
+        context.at = effect.at
+        moved = groups.exchanged(context, *effect.arguments)
+        context.emit(Let(effect.results[0], "convert", (moved,), effect.at))
+    elif effect.operation not in (EXTENT, WRITES):
+        context.body.append(replace(effect, detail="") if effect.operation == REQUEST else effect)

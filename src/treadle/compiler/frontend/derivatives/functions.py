@@ -5,26 +5,29 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
-from treadle.compiler.frontend import calls, elements, iteration, operators
-from treadle.compiler.frontend.context import Context, Unreachable
-from treadle.compiler.frontend.derivatives.by_rule import marked, spelled_out
+from treadle.compiler.frontend import calls, elements, heap, operators
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.derivatives import leaves, trees
+from treadle.compiler.frontend.derivatives.enclosing import Enclosure
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.sizes import stay_open
-from treadle.compiler.frontend.static_arrays import memory, scratch, vectors
+from treadle.compiler.frontend.signatures import descendants
+from treadle.compiler.frontend.static_arrays import memory, vectors
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
     Closure,
     Complex,
-    Fields,
+    Compound,
+    Dict,
     Method,
     Mutable,
     Number,
     Partial,
     Record,
+    Reference,
     Scalar,
     Stack,
     TaggedUnion,
@@ -34,151 +37,109 @@ from treadle.compiler.frontend.values import (
     literal,
     new_identity,
 )
-from treadle.compiler.ir.nodes import Operand, Region, Statement, integer
+from treadle.compiler.ir.nodes import Constant, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import Kind, floating
 from treadle.compiler.passes.autodiff.chain_rule import Tangents
 from treadle.compiler.passes.autodiff.forward_mode import differentiate
+from treadle.compiler.passes.autodiff.host import Relocation
+from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.language import derivatives
 
 
-def _differentiated(
-    context: Context, tangents: Tangents, compute: Callable[[], AbstractValue]
-) -> AbstractValue:
-    """The result of `compute`, after which `tangents` has those of all that it is made of."""
-    at, first_buffer = context.at, len(context.buffers)
-    body: list[Statement] = []
-    result = None
-    order = context.derivative_order
-    with context.in_place(overrides={}):
-        context.derivative_order = order + 1
-        try:
-            with context.appending_to(body):
-                result = compute()
-        finally:
-            context.derivative_order = order
-        own = context.buffers[first_buffer:]
-        region = differentiate(
-            context, Region(body, None), tangents, own, list(_numbers_in(result))
-        )
-    context.body.extend((region if order else spelled_out(context, region)).body)
-    context.at = at
-    if result is None:
-        raise Unreachable
-    return result
+class _Seeds:
+    """The tangents of one derivative: of its arguments at first, and then of all its values."""
 
+    def __init__(self, context: Context) -> None:
+        self.context, self.enclosure = context, Enclosure(context, "forward")
+        self.tangents: Tangents = {}
+        self._elsewhere: dict[Operand, Relocation] = {}
 
-def _numbers_in(aval: AbstractValue | None) -> Iterator[Operand]:
-    if isinstance(aval, Scalar):
-        yield aval.operand
-    for part in aval.children() if aval and not isinstance(aval, Scalar) else ():
-        yield from (number for number in _numbers_in(part) if number.type.is_float)
-
-
-def _seeded(
-    context: Context,
-    tangents: Tangents,
-    primal: AbstractValue,
-    tangent: AbstractValue,
-    direction: int = 0,
-) -> AbstractValue:
-    """A copy of `primal` that has this tangent. The original stays constant for closures."""
-    primal, tangent = operators.usable(context, primal), operators.usable(context, tangent)
-    if is_none(tangent):
-        return primal
-    if isinstance(primal, Scalar | Complex):
-        kind = elements.kind_of(primal)
-        if kind[0].kind not in "fc":
+    def add(
+        self, primal: AbstractValue, tangent: AbstractValue, direction: int = 0
+    ) -> AbstractValue:
+        """A copy of `primal` that has this tangent. The original stays constant for closures."""
+        context, primal = self.context, operators.usable(self.context, primal)
+        if isinstance(primal, Tuple) and isinstance(tangent, Tuple) and not primal.cls:
+            if len(primal.items) == len(tangent.items) and type(primal) is Tuple:
+                return Tuple(
+                    tuple(
+                        self.add(*pair, direction)
+                        for pair in zip(primal.items, tangent.items, strict=True)
+                    )
+                )
+        if is_none(tangent) and not any(
+            isinstance(each, Compound) for each in trees.leaves(primal)
+        ):
             return primal
-        tangent = elements.cast(context, tangent, kind, f"the tangent of {primal.describe()}")
-        if isinstance(primal, Scalar) and isinstance(tangent, Scalar):
-            if tangent.known == 0:
-                return primal
-            copy = marked(context, "convert", primal)
-            tangents[copy.operand] = {direction: tangent.operand}
-            return copy
-        given = tangent.children()
-    elif isinstance(primal, Vector | Array):
-        kind = vectors.kind_of(primal)
-        if kind[0].kind in "biu":
-            return primal
-        if isinstance(primal, Array) and primal.shape and stay_open(context, primal.shape):
-            return _seeded_array(context, tangents, primal, tangent, direction)
-        primal = vectors.copy(context, vectors.operand(context, primal))
-        if not isinstance(primal, Vector):
-            return _seeded(context, tangents, primal, tangent, direction)
-        if isinstance(tangent, Tuple) and not primal.storage and len(primal.shape) == 1:
-            given = tangent.items  # Some of them may be None.
+        tree = trees.opened(context, primal)
+        given = iter(trees.matching(context, tree, tangent, "tangent"))
+        if not any(True for _ in trees.leaves(tree)) and not isinstance(
+            tree, Scalar | Vector | Array | Tuple
+        ):
+            trees.mismatch(context, primal, tangent, "tangent")
+        return trees.mapped(tree, lambda leaf: self._leaf(leaf, next(given), direction))
+
+    def _leaf(self, leaf: AbstractValue, tangent: AbstractValue, direction: int) -> AbstractValue:
+        context = self.context
+        if is_none(tangent) and not isinstance(leaf, Compound):
+            return leaf
+        seed = leaves.seeded(self.enclosure, leaf)
+        if isinstance(leaf, Compound):
+            (pointer,) = leaves.ports(seed)
+            self._elsewhere[pointer], self.tangents[pointer] = (
+                leaves.relocation(context, leaf),
+                {direction: pointer},
+            )
+            return seed
+        own: AbstractValue
+        if isinstance(seed, Scalar | Complex):
+            own = elements.cast(
+                context,
+                operators.usable(context, tangent),
+                elements.kind_of(seed),
+                f"the tangent of {leaf.describe()}",
+            )
         else:
-            shaped = _shaped_like(context, primal, tangent)
-            if primal.storage and shaped.storage:
-                tangents[primal.storage.pointer] = {direction: shaped.storage.pointer}
-                return primal
-            given = shaped.items
-    elif isinstance(primal, Tuple) and isinstance(tangent, Tuple | Vector | Array):
-        given = iteration.unpack(context, tangent, len(primal.items))
-    elif isinstance(primal, Record | Fields) and primal.type_key() == tangent.type_key():
-        given = tangent.children()
-    else:
-        _mismatch(context, primal, tangent)
-    if len(given) != len(primal.children()):
-        _mismatch(context, primal, tangent)
-    pairs = zip(primal.children(), given, strict=True)
-    copied = primal.with_children([_seeded(context, tangents, *pair, direction) for pair in pairs])
-    return copied.renamed() if isinstance(copied, Mutable) else copied
+            grid = trees.shaped_like(context, seed, tangent, "tangent")
+            own = leaves.tabulated(context, seed, functools.partial(vectors.element, context, grid))
+        for port, change in zip(leaves.ports(seed), leaves.ports(own), strict=True):
+            if not (isinstance(change, Constant) and change.value == 0):
+                self.tangents[port] = {direction: change}
+        return seed
+
+    def run(self, compute: Callable[[], AbstractValue], *held: AbstractValue) -> AbstractValue:
+        """The result of `compute`, after which `tangents` has those of all that it is made of."""
+        enclosure, context = self.enclosure, self.context
+        region, result = enclosure.lower(compute)
+        with enclosure.transforming(region, *held):
+            code = differentiate(
+                enclosure, region, self.tangents, [*_numbers_in(result)], self._elsewhere
+            )
+        enclosure.emit(code.body)
+        if context.on_host and enclosure.seeds:
+            known = Pointers(region, (), enclosure.are_apart)
+            leaves.copy_back(enclosure, {root for _, p in known.writes for root in known.roots(p)})
+        return result
 
 
-def _seeded_array(
-    context: Context, tangents: Tangents, primal: Array, tangent: AbstractValue, direction: int
-) -> Array:
-    grid, kind = vectors.operand(context, tangent), vectors.kind_of(primal)
-    if len(vectors.sizes_of(grid)) != len(primal.shape):
-        _mismatch(context, primal, tangent)
-    for size, own in zip(primal.shape, vectors.sizes_of(grid), strict=True):
-        vectors.require_equal(context, size, own, "a tangent does not fit its vector")
-
-    def copied(source: AbstractValue) -> Array:
-        item = functools.partial(vectors.element, context, source)
-        return scratch.computed(
-            context, primal.shape, lambda i: elements.cast(context, item(i), kind)
-        )
-
-    copy, shadow = copied(vectors.operand(context, primal)), copied(grid)
-    tangents[copy.pointer] = {direction: shadow.pointer}
-    return copy
-
-
-def _mismatch(context: Context, primal: AbstractValue, tangent: AbstractValue) -> NoReturn:
-    context.fail(
-        f"{tangent.describe()} cannot be the tangent of {primal.describe()}",
-        "Give numbers, vectors and tuples a tangent of their own shape, and all else `None`.",
-    )
-
-
-def _shaped_like(context: Context, primal: Vector, tangent: AbstractValue) -> Vector:
-    grid = vectors.operand(context, tangent)
-    sizes, kind = vectors.sizes_of(grid), vectors.kind_of(primal)
-    if len(sizes) != len(primal.shape):
-        _mismatch(context, primal, tangent)
-    for size, wanted in zip(sizes, primal.shape, strict=True):
-        vectors.require_equal(context, integer(wanted), size, "a tangent does not fit its vector")
-    shaped = vectors.build(
-        context,
-        primal.shape,
-        lambda index: elements.cast(context, vectors.element(context, grid, index), kind),
-    )
-    assert isinstance(shaped, Vector)
-    return shaped
+def _numbers_in(aval: AbstractValue) -> Iterator[Operand]:
+    """Its floats, and the pointers to its arrays."""
+    for part in descendants(aval):
+        if isinstance(part, Scalar) and part.type.kind in "fp":
+            yield part.operand
 
 
 def _by_value(context: Context, aval: AbstractValue) -> AbstractValue:
     """A result with copies in place of its arrays."""
-    aval = operators.for_numpy(context, operators.usable(context, aval))
+    aval = operators.for_numpy(context, operators.usable(context, heap.current(context, aval)))
     if isinstance(aval, Array | Stack):
         return vectors.duplicate(context, vectors.operand(context, aval))
     if isinstance(aval, Closure | Partial):
         context.fail("cannot differentiate a function that returns a function", "Call it inside.")
-    if isinstance(aval, Tuple | Record):
+    if isinstance(aval, Reference):
+        trees.opened(context, aval)
+    if isinstance(aval, Tuple | Record | Dict):
         return aval.with_children([_by_value(context, part) for part in aval.children()])
     return aval
 
@@ -191,10 +152,10 @@ def _tangent_of(
         return Scalar(found or constant(aval.type, 0), aval.weak)
     if isinstance(aval, Array):
         own = {buffer.pointer for buffer in context.buffers} | context.open_arrays.chosen
-        if aval.pointer not in own:
+        if aval.pointer not in own and not context.on_host:
             context.fail("cannot differentiate an array that only some paths return", "Copy it.")
         if (shadow := tangents.get(aval.pointer, {}).get(direction)) is not None:
-            return replace(aval, pointer=shadow)
+            return replace(aval, pointer=shadow, origins=frozenset())
         nothing = elements.cast(context, literal(0), vectors.kind_of(aval))
         return vectors.make(context, aval.shape, lambda _: nothing, ())
     if isinstance(aval, Vector) and aval.storage:
@@ -229,12 +190,20 @@ def _jvp(
     if len(primals.items) != len(tangents.items):
         counts = f"{len(primals.items)} argument(s) and {len(tangents.items)} tangent(s)"
         context.fail(f"`tr.jvp` got {counts}", "The tangent of a constant is `None`.")
-    known: Tangents = {}
-    arguments = _seeded(context, known, primals, tangents).children()
-    result = _differentiated(
-        context, known, lambda: _by_value(context, calls.call(context, function, arguments))
+    seeds = _Seeds(context)
+    given = seeds.add(Tuple(primals.items), Tuple(tangents.items))
+    result = seeds.run(
+        lambda: _by_value(context, calls.call(context, function, given.children())), function, given
     )
-    return Tuple((result, _apart(_tangent_of(context, known, result), {})))
+    return Tuple((result, _apart(_tangent_of(context, seeds.tangents, result), {})))
+
+
+@handles(derivatives.beside)
+def _beside(context: Context, primal: AbstractValue, other: AbstractValue) -> AbstractValue:
+    arrays = [leaves.memory_of(aval) for aval in (primal, other)]
+    if not (arrays[0] and arrays[1] and arrays[0].type_key() == arrays[1].type_key()):
+        trees.mismatch(context, primal, other, "tangent")
+    return Compound(trees.BESIDE, (arrays[0], arrays[1]))
 
 
 def _inexact(kind: Kind) -> Kind:
@@ -259,12 +228,12 @@ def _jacobian(context: Context, function: AbstractValue, x: AbstractValue) -> Ab
         x = vectors.copy(context, vectors.operand(context, x), _inexact(vectors.kind_of(x)))
     if isinstance(x, Vector) and x.storage:
         return _by_columns(context, function, x)
-    known: Tangents = {}
+    seeds = _Seeds(context)
 
     def seeded(direction: int, aval: AbstractValue) -> AbstractValue:
         number: Number = elements.number(context, aval, "what `tr.jacobian` differentiates by")
         number = elements.cast(context, number, _inexact(elements.kind_of(number)))
-        return _seeded(context, known, number, literal(1), direction)
+        return seeds.add(number, literal(1), direction)
 
     if isinstance(x, Vector | Tuple):
         shape = x.shape if isinstance(x, Vector) else (len(x.items),)
@@ -272,8 +241,8 @@ def _jacobian(context: Context, function: AbstractValue, x: AbstractValue) -> Ab
         argument = x.with_children(list(itertools.starmap(seeded, enumerate(x.items))))
     else:
         shape, argument = (), seeded(0, x)
-    result = _differentiated(context, known, lambda: _outputs(context, function, argument))
-    columns = [_tangent_of(context, known, result, n) for n in range(math.prod(shape))]
+    result = seeds.run(lambda: _outputs(context, function, argument), function)
+    columns = [_tangent_of(context, seeds.tangents, result, n) for n in range(math.prod(shape))]
     if not shape:
         return _apart(columns[0], {})
     if isinstance(result, Vector) and result.storage:
@@ -325,10 +294,10 @@ def _by_columns(context: Context, function: AbstractValue, x: Vector) -> Abstrac
             equal = (let("eq", a, b) for a, b in zip(index, other, strict=True))
             return Scalar(functools.reduce(functools.partial(let, "and"), equal))
 
-        known: Tangents = {}
-        argument = _seeded(context, known, x, vectors.build(context, x.shape, unit))
-        result = _differentiated(context, known, lambda: _outputs(context, function, argument))
-        matrix.set_column(index, _tangent_of(context, known, result))
+        seeds = _Seeds(context)
+        argument = seeds.add(x, vectors.build(context, x.shape, unit))
+        result = seeds.run(lambda: _outputs(context, function, argument), function)
+        matrix.set_column(index, _tangent_of(context, seeds.tangents, result))
         return NONE
 
     calls.routine(context, _each, literal(math.prod(x.shape)), Method(column))

@@ -78,7 +78,7 @@ def handle_of(context: Context, owner: AbstractValue) -> Compound:
         is_method = isinstance(owner.value, types.BuiltinMethodType)
         kind = KINDS[type(owner.value.__self__ if is_method else owner.value)]
         handlers, context.handlers = context.handlers, []
-        with context.appending_to(host.prologue, nests=False):
+        with context.appending_to(host.prologue, nests=False), context.enclosed(False):
             made = _requested(context, kind, "handle", (NONE if owner.read is None else owner,))
         host.generators[owner.read], context.handlers = made, handlers
     return host.generators[owner.read]

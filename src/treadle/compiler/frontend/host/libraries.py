@@ -65,7 +65,8 @@ def is_routine(context: Context, function: object, given: Iterable[AbstractValue
     if function is np.histogram or function is np.histogram_bin_edges:
         return any(map(text_of, given))  # a rule for the number of bins
     if id(function) in _ROUTINES:
-        return not (id(function) in _IN_REGIONS and context.job.is_offloaded)
+        is_seen = context.derivative_order and function not in (np.sort, np.argsort, np.lexsort)
+        return not (id(function) in _IN_REGIONS and (context.job.is_offloaded or is_seen))
     module = str(getattr(function, "__module__", ""))
     return (
         module.startswith(_PACKAGES)
@@ -82,6 +83,11 @@ def call(
     typed_by: Any = None,
 ) -> AbstractValue:
     """A request costs microseconds, so the commonest routines are compiled for small arrays."""
+    if context.derivative_order and typed_by is None:
+        from treadle.compiler.frontend.derivatives import libraries
+
+        if found := libraries.by_rule(context, function, arguments, keywords):
+            return found
     by_library = functools.partial(_requested, context, function, arguments, keywords, typed_by)
     arrays = [aval for aval in arguments if isinstance(aval, Array)]
     if not arrays or arrays[0] is not arguments[0] or not all(a.shape for a in arrays):

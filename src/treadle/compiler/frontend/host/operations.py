@@ -60,7 +60,7 @@ def handler_for(context: Context, function: StaticObject, name: str) -> Handler 
     handlers: dict[str, Callable[..., AbstractValue]] = {
         **dict.fromkeys(("zeros", "empty", "full"), _create),
         **dict.fromkeys(("reduce", "scan", "compute", "Formula.__call__"), _planned),
-        **dict.fromkeys(("jvp", "jacobian"), _differentiate),
+        "jacobian": _differentiate,
         "elementwise": _elementwise,
         "elementwise.<locals>.on_arrays": _on_arrays,
         "formula": _formula,

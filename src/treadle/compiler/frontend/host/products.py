@@ -49,6 +49,12 @@ def _either(
     Both give a new array in C order.
     """
     (sizes, type), (finished, by_loop) = out, ways
+    if context.derivative_order:
+        from treadle.compiler.frontend.derivatives import libraries
+
+        return finished(
+            cast(Array, libraries.by_rule(context, StaticObject(np.matmul), factors(), {}))
+        )
     room = context.let("select", is_large, sizes[0], integer(0))
     product = memory.allocate(context, (room, *sizes[1:]), type)
     product = replace(product, shape=tuple(sizes))
@@ -80,7 +86,8 @@ def multiply(
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
     if matrix is not None:
         is_plain = len(matrix.shape) == 2 and integer(a.dtype.size) in matrix.strides
-        if not is_plain or context.job.is_offloaded or scratch.fused(context, matrix) is not matrix:
+        is_own = context.job.is_offloaded or context.derivative_order
+        if not is_plain or is_own or scratch.fused(context, matrix) is not matrix:
             return by_loop()
     if a.dtype.name not in _BLAS_TYPES:
         return by_loop()

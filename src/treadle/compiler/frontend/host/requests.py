@@ -3,8 +3,8 @@
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -32,9 +32,10 @@ from treadle.compiler.frontend.values import (
     rebuilt,
 )
 from treadle.compiler.generators import Word
-from treadle.compiler.ir.nodes import Jump, Operand, integer
+from treadle.compiler.ir.nodes import Effect, Jump, Operand, integer
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32, UINT64, Type
 from treadle.compiler.job import AS_REAL_PART, AS_STR, SESSION, Slot
+from treadle.compiler.passes.autodiff.markers import WRITES
 from treadle.compiler.requests import COLLECT, LEAF, REQUEST, Action, Leaf, Request, Template
 
 
@@ -347,6 +348,12 @@ def call(
     ]
     wanted = [INT64] * bool(caught) + [t for types in layouts for t in types]
     words = iter(message.send(Action.CALL, request, wanted))
+    if context.is_enclosed:
+        _describe(
+            context,
+            function,
+            () if answers or "out" in keywords else (*arguments, *keywords.values()),
+        )
     if caught:
         from treadle.compiler.frontend.host import handlers
 
@@ -357,7 +364,11 @@ def call(
     for (type, rank), types in zip(answers, layouts, strict=True):
         first, *rest = (next(words) for _ in types)
         if rank >= 0:
-            results.append(memory.packed(context, first, rest, type))
+            results.append(array := memory.packed(context, first, rest, type))
+            if context.is_enclosed:
+                from treadle.compiler.frontend.derivatives.enclosing import note_extent
+
+                note_extent(context, array)
         else:
             results.append(Complex(Scalar(first), Scalar(rest[0])) if rest else Scalar(first))
     return results
@@ -376,3 +387,14 @@ def warn(
         return NONE
 
     return for_each_form(context, Tuple((message, category)), send)
+
+
+def _describe(context: Context, function: AbstractValue, changed: Sequence[AbstractValue]) -> None:
+    """Tell a derivative of the latest request. One that keeps a state has no name."""
+    request, value = cast(Effect, context.body[-1]), getattr(function, "value", None)
+    if value is not None or getattr(function, "name", "") == "warn":
+        name = getattr(value, "__name__", type(value).__name__) if value else "print"
+        context.body[-1] = replace(request, detail=f"`{name}`")
+    arrays = (part for part in descendants(Tuple(tuple(changed))) if isinstance(part, Array))
+    if pointers := tuple(array.pointer for array in arrays):
+        context.body.append(Effect((), WRITES, pointers, context.at))

@@ -21,7 +21,7 @@ from treadle.compiler.frontend.static_arrays import (
     scratch,
     vectors,
 )
-from treadle.compiler.frontend.static_arrays.functions import flat_position
+from treadle.compiler.frontend.static_arrays.functions import flat_position, unravelled
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple, literal
 from treadle.compiler.ir.nodes import (
@@ -244,12 +244,28 @@ def require_terms(context: Context, sizes: Sequence[Operand]) -> None:
 def fold(context: Context, operation: str, sizes: Sequence[Operand], item: Item) -> Number:
     """The "add", "mul", "min", "max", "and" or "or" of `item(index)` over a shape."""
     known = context.open_arrays
+    if context.derivative_modes[-1:] == ("reverse",) and operation in ("min", "max") and sizes:
+        if (type := scratch.tried(context, len(sizes), item)[1][0]).is_float:
+            return _by_position(Fold(context, operation, type), tuple(sizes), item)
     on_fold, known.on_fold = known.on_fold, None  # It is not for those within the terms.
     try:
         way, element, type = Fold.of(context, operation, len(sizes), item)
         return dtypes.as_type(context, _folded(way, sizes, element, on_fold), type)
     finally:
         known.on_fold = on_fold
+
+
+def _by_position(way: Fold, sizes: tuple[Operand, ...], item: Item) -> Number:
+    """An extreme whose adjoint goes straight to one element."""
+    context = way.context
+    with context.differentiated(()):
+        position = cast(Scalar, position_of(context, way.operation, sizes, item)).operand
+
+    def element() -> AbstractValue:
+        return dtypes.as_type(context, item(unravelled(context, position, sizes)), way.type)
+
+    exists = context.let("lt", position, loops.count_of(context, sizes))
+    return cast(Number, flow.choose(context, exists, element, lambda: way.result(way.start)))
 
 
 def _folded(

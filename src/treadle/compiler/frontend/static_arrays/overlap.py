@@ -76,7 +76,7 @@ def _is_safe(context: Context, target: Array, source: Array) -> Operand:
         in_step and _meet_in_step(context, target, source)
     ):
         return TRUE
-    (low, high), (start, end) = _span(context, target), _span(context, source)
+    (low, high), (start, end) = span(context, target), span(context, source)
     safe = let("or", let("le", high, start), let("le", end, low))
     if (
         in_step
@@ -123,7 +123,7 @@ def _is_other_memory(context: Context, first: Array, second: Array) -> bool:
     return any(map(context.is_input, pointers)) or pointers <= own
 
 
-def _span(context: Context, view: Array) -> tuple[Operand, Operand]:
+def span(context: Context, view: Array) -> tuple[Operand, Operand]:
     """The offsets between which a view lies, unless it is empty."""
     let = context.let
     low, high = view.offset, let("add", view.offset, integer(view.dtype.size))

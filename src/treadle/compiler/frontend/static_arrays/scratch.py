@@ -82,7 +82,7 @@ def allocate(context: Context, sizes: Sequence[Operand], type: Type, order: Orde
         count = add_let(context.body, context.at, "convert", total, type=INT64)
         if context.host and context.host.parallel_loop:
             context.host.scratch[context.at] = context.host.parallel_loop
-        make = functools.partial(_for_the_launch, context, tuple(sizes), type, count)
+        make = functools.partial(for_the_launch, context, tuple(sizes), type, count)
     read = [array for each in recent(context).values() for array in each.reads]
     return replace(lifetimes.unheld(context, make, type, read), shape=tuple(sizes))
 
@@ -92,9 +92,7 @@ def limit_of(context: Context, size: Operand) -> int | None:
     return int(size.value) if isinstance(size, Constant) else context.open_arrays.limits.get(size)
 
 
-def _for_the_launch(
-    context: Context, sizes: tuple[Operand, ...], type: Type, count: Value
-) -> Array:
+def for_the_launch(context: Context, sizes: tuple[Operand, ...], type: Type, count: Value) -> Array:
     pointer = Value(POINTER)
     context.buffers.append(Buffer(pointer, "private", type, 0, context.at, capacity=count))
     start, stride = _layout(context, type.size)

@@ -1,24 +1,23 @@
 """Rewrites statements so that each value travels with its tangents, in several directions at once.
 
 A tangent that is zero whatever happens at run time is absent, and costs nothing. The tangent of a
-pointer is a second buffer with the same layout.
+pointer is a second buffer, array or container with the same layout.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import (
+    FALSE,
     TRUE,
+    Accumulate,
     Address,
     Atomic,
     Block,
-    Buffer,
     Effect,
     If,
-    Jump,
-    Label,
     Let,
     LifetimeStart,
     Load,
@@ -30,35 +29,51 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import duplicate, operands, regions, results, walk, writes_memory
-from treadle.compiler.ir.types import BOOL, Type
-from treadle.compiler.passes.autodiff.activity import find_activity, find_users
+from treadle.compiler.ir.traversal import (
+    duplicate,
+    operands,
+    regions,
+    results,
+    uses,
+    walk,
+    writes_memory,
+)
+from treadle.compiler.ir.types import BOOL, POINTER, Type
+from treadle.compiler.passes.autodiff import mirrors, snapshots
+from treadle.compiler.passes.autodiff.activity import FROZEN, between, find_activity, find_users
 from treadle.compiler.passes.autodiff.chain_rule import KEEP_IT_INSIDE, ChainRule, Tangents
+from treadle.compiler.passes.autodiff.companions import Threader
+from treadle.compiler.passes.autodiff.copying import cloned
 from treadle.compiler.passes.autodiff.hazards import Hazards
-from treadle.compiler.passes.autodiff.host import Host
+from treadle.compiler.passes.autodiff.host import Extent, Host, Relocation, Surroundings, refuse
+from treadle.compiler.passes.autodiff.markers import EXCHANGE, EXTENT, RULE, opening, without_rule
+from treadle.compiler.passes.autodiff.outside import Outside, refuse_what_is_lost
+from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
+from treadle.compiler.requests import ALLOCATE, CREATE, VIEW
+
+Elsewhere: TypeAlias = Mapping[Operand, Relocation]
 
 
 def differentiate(
-    host: Host,
+    around: Surroundings,
     region: Region,
     tangents: Tangents,
-    buffers: Sequence[Buffer],
     outputs: Sequence[Operand],
+    elsewhere: Elsewhere,
 ) -> Region:
-    """Adds to `tangents`, which holds those of the inputs. `buffers` are the region's own.
+    """Adds to `tangents`, which holds those of the inputs.
 
     Guards only replace what is not finite. So code that can be run again goes without them, and
     has a guarded copy for when a tangent of its `outputs` is not finite.
     """
-    rewriter = _Rewriter(host, region, tangents)
-    for buffer in buffers:
-        for shadow in rewriter.fresh((buffer.pointer,)):
-            host.buffers.append(buffer._replace(pointer=shadow))
-            if buffer.pointer in host.vector_memory:
-                host.vector_memory.add(shadow)
-    rewriter.refuse_effects(region)
-    outputs = [output for output in dict.fromkeys(outputs) if rewriter.directions(output)]
-    repeatable = not buffers and not any(map(writes_memory, walk(region)))
+    host = around.host
+    if host.on_host and any(map(writes_memory, walk(region))):
+        from treadle.compiler.passes.autodiff.updates import in_order_where_needed
+
+        region = in_order_where_needed(around, region, tangents, outputs)
+    rewriter = _Rewriter(around, region, tangents, outputs, elsewhere)
+    outputs = [o for o in dict.fromkeys(outputs) if rewriter.directions(o) and o.type.is_float]
+    repeatable = not around.own and not any(map(writes_memory, walk(region)))
     # Copies of copies would multiply, so only the outermost derivative has one.
     if not (rewriter.hazards.guarded and outputs and repeatable) or host.derivative_order:
         return rewriter.region(region, ())
@@ -92,41 +107,91 @@ def _all_finite(host: Host, numbers: Sequence[Operand]) -> Operand:
     return functools.reduce(functools.partial(host.let, "and"), tests)
 
 
-class _Rewriter:
-    def __init__(self, host: Host, region: Region, tangents: Tangents) -> None:
-        users = find_users(region)
-        self.host, self.tangents, self.active = host, tangents, find_activity(users, tangents)
+class _Rewriter(Threader):
+    """What it makes for memory from outside goes to the host's present statements."""
+
+    def __init__(
+        self,
+        around: Surroundings,
+        region: Region,
+        tangents: Tangents,
+        outputs: Sequence[Operand],
+        elsewhere: Elsewhere,
+    ) -> None:
+        super().__init__(around)
+        host, self._own = self.host, {buffer.pointer for buffer in around.own}
+        self._pointers = Pointers(region, self._own, around.are_apart)
+        users = find_users(region, self._pointers if host.on_host else None)
+        self.tangents, self.active = tangents, find_activity(users, tangents)
+        if host.on_host:
+            wanted = between(users, tangents, outputs)
+            self.active = {value: each for value, each in self.active.items() if value in wanted}
         self.hazards = Hazards(region, users, self.active, host.derivative_order > 0)
-        self.chain = ChainRule(host, tangents, self.hazards)
-        self.blocks: dict[Label, Block] = {}
+        self.chain, self._elsewhere = ChainRule(host, tangents, self.hazards), elsewhere
         # Memory that holds only the caller's seeds, whose zeros may have either sign.
         self.seeded = set(tangents) - {user for each in users.values() for user in each}
+        refuse_what_is_lost(around, self._pointers, self.active)
+        self._refuse_effects(region)
+        self._outside: Outside | None = None
+        self._add_memory()
 
     def directions(self, operand: Operand) -> list[int]:
         return sorted(self.active.get(operand, ()))
 
-    def refuse(self, statement: Statement, what: str, remedy: str) -> NoReturn:
-        self.host.at = statement.at
-        self.host.fail(f"cannot differentiate {what}", remedy)
-
-    def refuse_effects(self, region: Region) -> None:
+    def _refuse_effects(self, region: Region) -> None:
         """Stop wherever a derivative would be lost."""
-        own: set[Operand] = set(self.tangents)
-        for statement in walk(region):
-            own.update(statement.carried if isinstance(statement, Loop) else results(statement))
-            if not any(map(self.active.get, operands(statement))):
+        own, used = self._own | self.tangents.keys() - self._elsewhere.keys(), None
+        for s in walk(region):
+            own.update(s.carried if isinstance(s, Loop) else results(s))
+            if not any(map(self.active.get, operands(s))):
                 continue
-            match statement:
-                case Store(address, value) if address.pointer not in own and self.active.get(value):
-                    self.refuse(statement, "a store to an array from outside", KEEP_IT_INSIDE)
-                case Atomic():
-                    self.refuse(statement, "an atomic operation", "Apply it to the results.")
-                case Effect(operation=operation) if operation != "print":
-                    name = "inline PTX" if operation == "ptx" else "an LLVM intrinsic"
-                    self.refuse(statement, name, "Write it with `math` functions.")
-                case Let(operation="bitcast"):
-                    what = "the bits of a number, as a bitcast or a shuffle takes them"
-                    self.refuse(statement, what, "Use arithmetic, or `math.frexp`.")
+            if isinstance(s, Store | Atomic) and s.address.pointer not in own:
+                if any(map(self.active.get, operands(s)[1:])) and not self.host.on_host:
+                    what = (
+                        "an atomic operation"
+                        if isinstance(s, Atomic)
+                        else "a store to an array from outside"
+                    )
+                    refuse(self.host, s.at, what, KEEP_IT_INSIDE)
+            if (
+                isinstance(s, Atomic)
+                and s.result.type.is_float
+                and s.address.pointer in self.active
+            ):
+                used = used or set(uses(region))
+                if s.operation != "add" or s.result in used:
+                    refuse(self.host, s.at, "an atomic operation", "Apply it to the results.")
+            elif isinstance(s, Effect) and s.operation in ("ptx", "intrinsic"):
+                name = "inline PTX" if s.operation == "ptx" else "an LLVM intrinsic"
+                refuse(self.host, s.at, name, "Write it with `math` functions.")
+            elif isinstance(s, Let) and s.operation == "bitcast":
+                refuse(self.host, s.at, "the bits of a number", "Use arithmetic, or `math.frexp`.")
+
+    def _add_memory(self) -> None:
+        host, around, builder = self.host, self.around, self.builder
+        for buffer in [buffer for buffer in around.own if buffer.pointer not in self.tangents]:
+            for shadow in self.fresh((buffer.pointer,)):
+                host.buffers.append(buffer._replace(pointer=shadow))
+                if buffer.pointer in host.vector_memory:
+                    host.vector_memory.add(shadow)
+        if not host.on_host:
+            return
+        builder.body, builder.at = host.body, host.at
+        self._outside = Outside(around, builder, self._pointers)
+        for d in {d for pointer in self._pointers.outer for d in self.directions(pointer)}:
+
+            def make(pointer: Operand, extent: Extent, d: int = d) -> Operand:
+                return self.tangents.get(pointer, {}).get(d) or snapshots.zeros(builder, extent)
+
+            wanted = [p for p in self._pointers.outer if d in self.directions(p)]
+            wanted.sort(key=lambda pointer: pointer not in self.tangents)
+            for pointer, tangent in self._outside.companions(wanted, make).items():
+                self.tangents[pointer] = {**self.tangents.get(pointer, {}), d: tangent}
+
+    def _has_flags(self, address: Address) -> bool:
+        """Where items may add to an element at once, a tangent's sign must not matter."""
+        is_own = not self.host.on_host or address.pointer in self._own
+        return is_own and address.pointer not in self.seeded
 
     def flagged(self, value: Value) -> list[int]:
         """The directions in which a join also hands on whether its result moves."""
@@ -150,54 +215,96 @@ class _Rewriter:
         return (*given, *tangents, *flags)
 
     def shadow(self, address: Address, direction: int) -> Address:
+        if moved := self._elsewhere.get(address.pointer):
+            return moved(self.builder, address)
         return address._replace(pointer=self.chain.tangent(address.pointer, direction))
 
-    def region(self, region: Region, outputs: Sequence[Value]) -> Region:
-        body: list[Statement] = []
-        with self.host.appending_to(body):
-            for statement in region.body:
-                self.host.at = statement.at
-                self.statement(statement)
-            return Region(body, region.yields and self.extended(region.yields, outputs))
-        return Region(body, None)
-
-    def statement(self, statement: Statement) -> None:
+    def leaf(self, s: Statement) -> None:
         host = self.host
-        match statement:
-            case If(joined, condition, then, otherwise, at):
-                arms = self.region(then, joined), self.region(otherwise, joined)
-                statement = If((*joined, *self.fresh(joined)), condition, *arms, at)
-            case Block(joined, label, region, at):
-                self.blocks[label] = statement
-                inner = self.region(region, joined)
-                statement = Block((*joined, *self.fresh(joined)), label, inner, at)
-            case Loop(carried, initial, region, at):
-                every, initial = (*carried, *self.fresh(carried)), self.extended(initial, carried)
-                inner = self.region(region, carried)
-                statement = replace(statement, carried=every, initial=initial, region=inner)
-            case Jump(label, values, at):
-                statement = Jump(label, self.extended(values, self.blocks[label].results), at)
-        host.body.append(statement)
-        match statement:
-            case Let(result) if self.active.get(result):
-                self.chain.apply(statement, self.directions(result))
-            case Load((result,), address):
+        if isinstance(s, Block) and (rule := opening(s, RULE)):
+            return self._rule(s, rule)
+        if (is_contained(s) or type(s) is Effect) and (changed := mirrors.container_changed_by(s)):
+            for d in self.directions(changed):
+                mirrors.repeat_change(self.builder, s, self.chain.tangent(changed, d))
+        host.body.append(s)
+        match s:
+            case Let(result, "select", (condition, *options)) if result.type == POINTER:
+                for d, own in zip(self.directions(result), self.fresh((result,)), strict=True):
+                    given = (self.chain.tangent(option, d) for option in options)
+                    host.emit(Let(own, "select", (condition, *given), s.at))
+            case Let(result, operation) if self.active.get(result) and operation != FROZEN:
+                self.chain.apply(s, self.directions(result))
+            case Load((result,), address) if result not in self._pointers.foreign:
                 self.tangents[result] = {
                     d: self.load(result, address, d) for d in self.directions(result)
                 }
-            case Store(address, stored) if stored.type.is_float:
+            case Store(address, stored) if stored.type.kind in "fp":
                 for direction in self.directions(address.pointer):
                     self.store(stored, address, direction)
-            case LifetimeStart(at) if statement in host.lifetime_starts:
-                for shadow in self.tangents.get(host.lifetime_starts[statement], {}).values():
+            case Atomic(result, _, address, (term,)) if result.type.is_float:
+                for d in set(self.directions(term)) & set(self.directions(address.pointer)):
+                    place, change = self.shadow(address, d), self.chain.tangent(term, d)
+                    host.body.append(Accumulate(Value(result.type), "add", place, (change,), s.at))
+            case Effect():
+                self._effect(s)
+            case LifetimeStart(at) if s in host.lifetime_starts:
+                for shadow in self.tangents.get(host.lifetime_starts[s], {}).values():
                     marker = LifetimeStart(at)
                     host.lifetime_starts[marker] = shadow
                     host.emit(marker)
+        return None
+
+    def _effect(self, s: Effect) -> None:
+        body, first = self.host.body, (*s.results, *s.arguments, TRUE)[0]
+        if s.operation == EXTENT and first in self._pointers.foreign and self._outside:
+            self._outside.admit(s)
+        for d in self.directions(first):
+            if s.operation == VIEW:
+                body.append(replace(s, arguments=(self.chain.tangent(first, d), *s.arguments[1:])))
+            elif (
+                s.operation == EXTENT
+                and d not in self.tangents.get(first, {})
+                and self.host.on_host
+            ):
+                made = snapshots.zeros(self.builder, Extent(*s.arguments[1:]))
+                self.tangents.setdefault(first, {})[d] = made
+            elif s.operation in (ALLOCATE, CREATE, EXCHANGE):
+                own = self.tangents.setdefault(first, {})[d] = Value(first.type)
+                moved = [self.chain.tangent(s.arguments[0], d)] * (s.operation == EXCHANGE)
+                body.append(
+                    replace(s, results=(own,), arguments=(*moved, *s.arguments[len(moved) :]))
+                )
+
+    def _rule(self, block: Block, rule: Effect) -> None:
+        """The function's own rule adds to the tangents that it has from what it captures."""
+        if rule.detail != str(self.around.depth):
+            return self.host.body.append(block)
+        self.host.body += without_rule(block)
+        code, chain = Region(block.region.body[1:], ()), self.chain
+        captured = dict(zip(block.results, block.region.yields or (), strict=True))
+        for d in sorted({d for result in block.results for d in self.directions(result)}):
+            flags = [TRUE if d in self.directions(each) else FALSE for each in rule.arguments]
+            given = [
+                chain.tangent(each, d) if d in self.directions(each) else constant(each.type, 0)
+                for each in (*rule.arguments, *captured.values())
+            ]
+            names = dict[Operand, Operand](zip(rule.results, (*given, *flags), strict=True))
+            *statements, last = cloned(
+                self.around, code, names, self._own - self._born_in(rule)
+            ).body
+            self.host.body += statements
+            for result, old, new in zip(captured, given[len(flags) :], operands(last), strict=True):
+                total = old if result.type == POINTER else self.host.let("add", old, new)
+                self.tangents.setdefault(result, {})[d] = total
+        return None
+
+    def _born_in(self, rule: Effect) -> set[Value]:
+        return {pointer for pointer in self._own if pointer.serial > rule.results[0].serial}
 
     def store(self, stored: Operand, address: Address, direction: int) -> None:
         """In memory a flag is the sign of a zero tangent: -0.0 moves, and 0.0 does not."""
         tangent, zero = self.chain.tangent(stored, direction), constant(stored.type, 0)
-        if address.pointer in self.hazards.watched and tangent != zero:
+        if address.pointer in self.hazards.watched and tangent != zero and self._has_flags(address):
             let = functools.partial(self.host.let, exact=True)
             signed = let("neg", let("sub", zero, tangent)), let("add", tangent, zero)
             tangent = let("select", self.chain.moves(stored, direction), *signed)
@@ -206,7 +313,7 @@ class _Rewriter:
     def load(self, result: Value, address: Address, direction: int) -> Operand:
         tangent, let = Value(result.type), functools.partial(self.host.let, exact=True)
         self.host.emit(Load((tangent,), self.shadow(address, direction), self.host.at))
-        if result in self.hazards.watched and address.pointer not in self.seeded:
+        if result in self.hazards.watched and result.type.is_float and self._has_flags(address):
             zero, one = constant(result.type, 0), constant(result.type, 1)
             negative = let("lt", let("copysign", one, tangent), zero)
             self.chain.flags[result, direction] = let("or", let("ne", tangent, zero), negative)

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
-from treadle.compiler.ir.nodes import Buffer, Operand, Position, Statement
+from treadle.compiler.ir.builder import Builder
+from treadle.compiler.ir.nodes import Address, Buffer, Kernel, Operand, Position, Statement, Value
 from treadle.compiler.ir.types import Type
+from treadle.compiler.job import Sites
+
+# For an array whose tangent or adjoint has another layout: the address there for one in the array.
+Relocation: TypeAlias = Callable[[Builder, Address], Address]
 
 
 class Host(Protocol):
@@ -16,7 +21,14 @@ class Host(Protocol):
     buffers: list[Buffer]
     vector_memory: set[Operand]
     lifetime_starts: dict[Statement, Operand]
-    derivative_order: int  # how often the result will be differentiated again
+    on_host: bool
+
+    @property
+    def sites(self) -> Sites: ...
+
+    @property
+    def derivative_order(self) -> int:
+        """How often the result will be differentiated again."""
 
     def let(
         self, operation: str, *arguments: Operand, type: Type | None = None, exact: bool = False
@@ -29,3 +41,45 @@ class Host(Protocol):
     def appending_to(self, body: list[Statement]) -> AbstractContextManager[None]: ...
 
     def fail(self, cause: str, remedy: str = "") -> NoReturn: ...
+
+
+class Extent(NamedTuple):
+    """The offsets from a pointer between which its array lies."""
+
+    low: Operand
+    high: Operand
+
+
+class Surroundings(Protocol):
+    """What lies around the code that is being differentiated."""
+
+    host: Host
+    is_offloaded: bool
+    depth: int  # that of this derivative, where the outermost has 1
+    outer_modes: tuple[str, ...]  # of the derivatives around it
+    is_kept: bool  # whether a reverse sweep may run again, or after other code
+    own: list[Buffer]  # those that the code has made
+    temporary: set[Operand]  # those of them that get new contents each time that they are made
+    growing: set[Operand]  # counts that a `while` loop may raise only so far
+
+    def extent_of(self, pointer: Operand) -> Extent | None:
+        """For one from outside. None if it leads to a container."""
+
+    def origin_of(self, pointer: Operand) -> tuple[Operand, Extent] | None:
+        """The same, but for the array that it may be a copy of."""
+
+    def are_apart(self, first: Operand, second: Operand) -> bool:
+        """Whether two pointers from outside are sure to lead to different arrays."""
+
+    def private(
+        self, type: Type, count: int | Value, group: tuple[int, ...] | None
+    ) -> Callable[[Operand], Address]:
+        """A new array for each item. It gives the address for an index."""
+
+    def as_kernel(self) -> Kernel:
+        """One with no statements, and the parameters and buffers so far."""
+
+
+def refuse(host: Host, at: Position, what: str, remedy: str = "") -> NoReturn:
+    host.at = at
+    host.fail(f"cannot differentiate {what}", remedy)

@@ -1,0 +1,270 @@
+"""Checkpointing of host code's loops, whose length need not be known beforehand.
+
+Once a loop's tape has outgrown a budget, the loop saves its state and starts a new tape. It keeps
+the first and the last of these, and the reverse sweep makes each other again from its checkpoint.
+Tape `k` may grow to `k` times the size of the state, so memory grows as the root of the steps.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.compiler.ir.nodes import (
+    Atomic,
+    Block,
+    Effect,
+    Load,
+    Operand,
+    Region,
+    Statement,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.traversal import free_values, uses, walk
+from treadle.compiler.ir.types import INT64, POINTER
+from treadle.compiler.passes.autodiff import snapshots
+from treadle.compiler.passes.autodiff.copying import cloned, rewritten
+from treadle.compiler.passes.autodiff.handles import NULL, Handles
+from treadle.compiler.passes.autodiff.host import Extent, Surroundings
+from treadle.compiler.passes.autodiff.markers import WRITES, is_opaque
+from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained, written_by
+from treadle.compiler.passes.autodiff.repeats import Repeat, repeat
+from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
+from treadle.compiler.passes.autodiff.tapes import HeapTape, run_backward
+from treadle.compiler.passes.host_builder import Records, word_of
+from treadle.compiler.requests import NATIVE, REQUEST, Contents
+
+# The bytes that a tape may always have, on a CPU and on an accelerator.
+BUDGETS = 1 << 22, 1 << 29
+_ZERO, _ONE = integer(0), integer(1)
+_DIFFERS = "a loop that is being differentiated gave arrays of other sizes when it ran again"
+
+
+class State(NamedTuple):
+    """The pointers of a loop through which it sees arrays."""
+
+    changed: list[Operand]  # These must be copied.
+    kept: list[Operand]
+
+
+def state_of(
+    block: Block, loop: Repeat, pointers: Pointers, handles: Handles, is_exposed: bool
+) -> State | None:
+    """None unless running it again would give the same, and would change nothing else."""
+    node, inside, used = block.region.body[0], list(walk(loop.body)), set(uses(loop.body))
+    handled = set(handles.of.values())
+    by_items = {t for s in inside if isinstance(s, Block) and is_opaque(s) for t in walk(s.region)}
+
+    def is_changed(pointer: Operand) -> bool:
+        return pointers.is_overwritten(node, pointer) or (
+            is_exposed and pointers.is_outside(pointer)
+        )
+
+    def is_fresh(pointer: Operand) -> bool:
+        makers = (pointers.makers.get(root) for root in pointers.roots(pointer))
+        return all(maker and node in pointers.places[maker].loops for maker in makers)
+
+    for s in (s for s in inside if not handles.is_bookkeeping(s)):
+        if isinstance(s, Effect) and (s.operation in NATIVE or _is_unrepeatable(s)):
+            return None
+        if isinstance(s, Atomic) and s.result in used:
+            return None
+        if is_contained(s) and isinstance(s, Load) and not is_fresh(s.address.pointer):
+            reached = (s.address.pointer, *(each for each in s.results if each.type == POINTER))
+            if any(is_changed(each) for each in reached if not _is_cell(each, handles)):
+                return None
+        for target in written_by(s):
+            is_array = not (is_contained(s) or (isinstance(s, Effect) and s.operation != WRITES))
+            if (handles.is_direct(target) and s not in by_items) or not (
+                is_array or is_fresh(target)
+            ):
+                return None
+    state = State([], [])
+    for pointer in (*loop.carried, *free_values(loop.body)):
+        if pointer.type != POINTER or pointer in (*state.changed, *state.kept):
+            continue
+        if _is_cell(pointer, handles) or handles.is_direct(pointer):
+            continue
+        if handles.is_container(pointer) or pointer in handled:
+            if pointer in loop.carried:
+                return None
+        elif pointer in handles.of or handles.base(pointer) in handles.extents:
+            if is_changed(pointer):
+                state.changed.append(pointer)
+            elif pointer in loop.carried:
+                state.kept.append(pointer)
+        elif is_changed(pointer):
+            return None
+    return state
+
+
+def _prints(statement: Statement) -> bool:
+    if not isinstance(statement, Effect):
+        return False
+    return statement.operation == "print" or (statement.operation, statement.detail) == (
+        REQUEST,
+        "`print`",
+    )
+
+
+def _is_unrepeatable(effect: Effect) -> bool:
+    """A request that has no name keeps a state, as a random generator does."""
+    return effect.operation == REQUEST and not effect.detail
+
+
+def _is_cell(pointer: Operand, handles: Handles) -> bool:
+    owners = (owner for owner, handle in handles.of.items() if handle is pointer)
+    return any(not (handles.is_container(p) or handles.is_direct(p)) for p in owners)
+
+
+class Checkpointed(HeapTape):
+    """A checkpoint has the iteration's number, the loop's variables, and the other copies."""
+
+    def __init__(
+        self,
+        around: Surroundings,
+        sweep: Sweep,
+        saved: Sequence[Value],
+        handles: Handles,
+        pointers: Pointers,
+        loop: Repeat,
+        state: State,
+    ) -> None:
+        super().__init__(sweep.builder, saved, around.depth)
+        self._around, self._sweep, self._builder = around, sweep, sweep.builder
+        self._handles, self._pointers, self._state = handles, pointers, state
+        self._names = (*loop.carried, *(p for p in state.changed if p not in loop.carried))
+        types = (INT64, *(name.type for name in self._names))
+        self._points = Records(self._builder, types, f"checkpoints {around.depth}")
+        self.points, self.last = Value(POINTER), Value(POINTER)
+
+    def _extent(self, pointer: Operand, given: dict[Operand, Operand]) -> Extent:
+        """`given` are the loop's variables, at some time."""
+        cell = self._handles.of.get(pointer)
+        if cell in given and cell is not None:
+            words = (self._handles.cell_word(given[cell], number) for number in (1, 2))
+            return Extent(*(self._builder.load(word, INT64) for word in words))
+        extent = self._handles.extent_of(self._builder, pointer)
+        assert extent is not None
+        return extent
+
+    def _size(self, given: dict[Operand, Operand]) -> Operand:
+        """That of the state. It is vast if a copy cannot keep its offsets."""
+        let, total = self._builder.let, integer(self._points.size + 256)
+        size: Operand = total
+        for pointer in (*self._state.changed, *self._state.kept):
+            low, high = self._extent(pointer, given)
+            size = let("add", size, let("select", let("le", _ZERO, low), high, integer(1 << 50)))
+        return size
+
+    def _copied(self, given: dict[Operand, Operand]) -> dict[Operand, Operand]:
+        changed, pointers = self._state.changed, self._pointers
+        arrays = [
+            snapshots.Original(
+                given.get(p, p), self._extent(p, given), snapshots.unit_of(pointers, p), p
+            )
+            for p in changed
+        ]
+        return given | dict(
+            zip(changed, snapshots.copies(self._builder, pointers, arrays), strict=True)
+        )
+
+    def emit(self, sweep: Sweep, loop: Repeat) -> None:
+        builder, let, outer = self._builder, self._builder.let, sweep.meter
+        meter = sweep.meter = outer or builder.create(1, Contents.NUMBERS)
+        place = word_of(meter, 0, f"meter {self._around.depth}")
+        budget = integer(BUDGETS[self._around.is_offloaded])
+        self._points.create(self.points)
+        self.records.create(self.tape)
+        first = self._size(dict(zip(loop.carried, loop.initial, strict=True)))
+        start = let("add", builder.load(place, INT64), let("max", budget, first))
+        tape, floor, limit = Value(POINTER), Value(INT64), Value(INT64)
+
+        def save(used: Operand) -> Sequence[Operand]:
+            now = dict[Operand, Operand](zip(loop.carried, loop.carried, strict=True))
+            size, copied = self._size(now), self._copied(now)
+            words = (loop.number_of(builder, loop.counter), *(copied[name] for name in self._names))
+            count = self._points.append(self.points, words)
+            level = let("add", let("select", let("eq", count, _ZERO), used, floor), size)
+            builder.store(place, level)
+            room = let("max", budget, let("mul", let("add", count, _ONE), size))
+            return self.records.create(), level, let("add", level, room)
+
+        def body() -> Sequence[Operand]:
+            used = builder.load(place, INT64)
+            found = builder.branch(
+                let("lt", limit, used), lambda: save(used), lambda: (tape, floor, limit)
+            )
+            sweep.emit(loop.body.body)
+            self.records.append(found[0], self.saved)
+            sweep.count(self.bytes)
+            return found
+
+        more = (
+            (self.last, tape, self.tape),
+            (Value(INT64), floor, _ZERO),
+            (Value(INT64), limit, start),
+        )
+        sweep.loop(loop, body, *more)
+        sweep.meter = outer
+
+    def pull(self, loop: Repeat, backward: Backward) -> Sequence[Operand]:
+        builder, let = self._builder, self._builder.let
+        count, trips = self._points.length(self.points), loop.trips(builder)
+
+        def number_at(point: Operand, exists: Operand, otherwise: Operand) -> Operand:
+            def read() -> Sequence[Operand]:
+                return (builder.load(self._points.places(self.points, point)[0], INT64),)
+
+            return builder.branch(exists, read, lambda: (otherwise,))[0]
+
+        def segment(done: Value, values: Sequence[Operand]) -> Sequence[Operand]:
+            number = let("sub", count, done)
+            has_start, has_end = let("lt", _ZERO, number), let("lt", _ZERO, done)
+            span = (
+                number_at(let("sub", number, _ONE), has_start, _ZERO),
+                number_at(number, has_end, trips),
+            )
+            kept = let("select", has_end, self.tape, values[0])
+            again = let("and", has_start, has_end)
+            (tape,) = builder.branch(
+                again, lambda: (self._replay(loop, number, span),), lambda: (kept,)
+            )
+            record = self.saved, lambda n: self.records.read(tape, let("sub", n, span[0]))
+            return (NULL, *run_backward(builder, loop, backward, span, values[1:], record))
+
+        initial = (self.last, *backward.initial)
+        return repeat(builder, (_ZERO, let("add", count, _ONE)), initial, segment)[1:]
+
+    def _point(self, number: Operand) -> dict[Operand, Operand]:
+        return dict(zip(self._names, self._points.read(self.points, number)[1:], strict=True))
+
+    def _replay(self, loop: Repeat, segment: Operand, span: tuple[Operand, Operand]) -> Value:
+        """Make a tape again. Its arrays take over the adjoints of those of the next checkpoint."""
+        builder, sweep, let = self._builder, self._sweep, self._builder.let
+        given, tape = self._point(let("sub", segment, _ONE)), self.records.create()
+        given = self._copied(given) if self._around.is_kept else given
+        start, stop = (loop.counter_at(builder, number) for number in span)
+        again = loop._replace(
+            initial=tuple(given[name] for name in loop.carried), start=start, stop=stop, leaves=None
+        )
+
+        def body() -> None:
+            sweep.emit(loop.body.body)
+            self.records.append(tape, self.saved)
+
+        code = Region(builder.collected(lambda: sweep.loop(again, body)), loop.results)
+        code = rewritten(code, lambda s: () if _prints(s) else None)
+        outside = {name: given[name] for name in self._names[len(loop.carried) :]}
+        code = cloned(self._around, code, outside)
+        builder.body += code.body
+        ends, later = dict(zip(loop.carried, code.yields or (), strict=True)), self._point(segment)
+        cells = [name for name in loop.carried if _is_cell(name, self._handles)]
+        word = self._handles.cell_word
+        found = [builder.load(word(later[cell], 0), POINTER) for cell in cells]
+        for cell in cells:
+            sizes = (builder.load(word(side[cell], 2), INT64) for side in (ends, later))
+            builder.check(let("eq", *sizes), "RuntimeError", _DIFFERS)
+            builder.store(word(later[cell], 0), NULL)
+        for cell, adjoint in zip(cells, found, strict=True):
+            builder.store(word(ends[cell], 0), adjoint)
+        return tape

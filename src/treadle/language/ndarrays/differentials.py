@@ -1,0 +1,298 @@
+"""The derivatives of the routines that host code leaves to a library.
+
+A rule takes the routine, its result and its arrays, then their tangents or the result's cotangent,
+and then its other arguments. Without a `vjp`, the `jvp` is transposed. Most follow M. Giles, "An
+extended collection of matrix derivative results" (2008).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.language.derivatives import undifferentiated, varies
+
+
+class Rule(NamedTuple):
+    arity: int  # how many of the first arguments may vary
+    jvp: Callable[..., Any]
+    vjp: Callable[..., Any] | None = None
+
+
+def _turned(a: Any) -> Any:
+    return np.swapaxes(a, -1, -2)
+
+
+def _adjoint(a: Any) -> Any:
+    return np.conj(_turned(a))
+
+
+def _summed_to(x: Any, like: Any, axis: Any = 0) -> Any:
+    """Undoes the broadcasting of a stack of matrices."""
+    if x.ndim > like.ndim:
+        return _summed_to(x.sum(axis=0), like)
+    if axis >= x.ndim - 2:
+        return x
+    fitted = x if like.shape[axis] == x.shape[axis] else x.sum(axis=axis, keepdims=True)
+    return _summed_to(fitted, like, axis + 1)
+
+
+def _product(_: Any, y: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
+    total = np.zeros_like(y)
+    if varies(a):
+        total += da @ b
+    if varies(b):
+        total += a @ db
+    return total
+
+
+def _product_back(_: Any, y: Any, a: Any, b: Any, g: Any) -> Any:
+    return lambda: _summed_to(g @ _turned(b), a), lambda: _summed_to(_turned(a) @ g, b)
+
+
+def _solve(_: Any, x: Any, a: Any, b: Any, da: Any, db: Any) -> Any:
+    if b.ndim == 1:
+        return np.linalg.solve(a, db[:, None] - da @ x[..., None])[..., 0]
+    return np.linalg.solve(a, db - da @ x)
+
+
+def _solve_back(_: Any, x: Any, a: Any, b: Any, g: Any) -> Any:
+    columns, given = (x[..., None], g[..., None]) if b.ndim == 1 else (x, g)
+    found = np.linalg.solve(_turned(a), given)
+    by_b = found.reshape(-1, len(b)).sum(axis=0) if b.ndim == 1 else _summed_to(found, b)
+    return lambda: _summed_to(-found @ _turned(columns), a), by_b
+
+
+def _inverse(_: Any, y: Any, a: Any, da: Any) -> Any:
+    return -y @ da @ y
+
+
+def _inverse_back(_: Any, y: Any, a: Any, g: Any) -> Any:
+    return (-_turned(y) @ g @ _turned(y),)
+
+
+def _diagonal(a: Any) -> Any:
+    return np.diagonal(a, 0, -2, -1)
+
+
+def _determinant(_: Any, y: Any, a: Any, da: Any) -> Any:
+    """By the cofactors, which a singular matrix has too."""
+    u, s, vh = np.linalg.svd(a)
+    others = np.where(np.eye(a.shape[-1], dtype=np.bool_), 1, s[..., None, :]).prod(axis=-1)
+    phase = np.linalg.det(u @ vh)
+    return phase * (others * _diagonal(_adjoint(u) @ da @ _adjoint(vh))).sum(axis=-1)
+
+
+def _log_determinant(_: Any, y: Any, a: Any, da: Any) -> Any:
+    change = (_turned(np.linalg.inv(a)) * da).sum(axis=(-2, -1))
+    return y[0] * (change - change.real), change.real
+
+
+def _hermitian(a: Any, is_upper: Any) -> Any:
+    """The matrix that a routine sees, which reads one triangle."""
+    half = _adjoint(np.triu(a, 1)) if is_upper else np.tril(a, -1)
+    return half + _adjoint(half) + np.tril(np.triu(a)).real
+
+
+def _cholesky(_: Any, y: Any, a: Any, da: Any, upper: Any = False) -> Any:
+    low = _adjoint(y) if upper else y
+    inner = np.linalg.solve(low, _adjoint(np.linalg.solve(low, _hermitian(da, upper))))
+    change = low @ (np.tril(inner) - np.tril(np.triu(inner)) / 2)
+    return _adjoint(change) if upper else change
+
+
+def _gaps(values: Any) -> Any:
+    """`1 / (values[j] - values[i])`, and zero on the diagonal."""
+    same = np.eye(values.shape[-1], dtype=values.dtype)
+    return (1 - same) / (values[..., None, :] - values[..., :, None] + same)
+
+
+def _eigenvalues(_: Any, y: Any, a: Any, da: Any, UPLO: Any = "L") -> Any:  # noqa: N803
+    v = np.linalg.eigh(a, UPLO)[1]
+    return (np.conj(v) * (_hermitian(da, UPLO == "U") @ v)).sum(axis=-2).real
+
+
+def _eigenpairs(_: Any, y: Any, a: Any, da: Any, UPLO: Any = "L") -> Any:  # noqa: N803
+    inner = _adjoint(y[1]) @ _hermitian(da, UPLO == "U") @ y[1]
+    return _diagonal(inner).real, y[1] @ (_gaps(y[0]) * inner)
+
+
+def _singular_values(_: Any, y: Any, a: Any, da: Any) -> Any:
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    return (np.conj(u) * (da @ _adjoint(vh))).sum(axis=-2).real
+
+
+def _svd(
+    routine: Any, y: Any, a: Any, da: Any, full_matrices: Any = True, compute_uv: Any = True
+) -> Any:
+    if not compute_uv:
+        return _singular_values(routine, y, a, da)
+    if full_matrices and a.shape[-1] != a.shape[-2]:
+        raise ValueError("the derivative of `svd` needs a square matrix, or `full_matrices=False`")
+    u, s, v = y[0], y[1][..., None, :], _adjoint(y[2])
+    inner, gaps = _adjoint(u) @ da @ v, _gaps(y[1] ** 2)
+    phase = np.tril(np.triu(inner - _adjoint(inner))) / (2 * s)
+    du = u @ (gaps * (inner * s + _adjoint(inner * s)) + phase)
+    dv = v @ (gaps * (_turned(s) * inner + _adjoint(_turned(s) * inner)))
+    if a.shape[-2] > a.shape[-1]:
+        du = du + (da @ v - u @ inner) / s
+    if a.shape[-1] > a.shape[-2]:
+        dv = dv + (_adjoint(da) @ u - v @ _adjoint(inner)) / s
+    return du, _diagonal(inner).real, _adjoint(dv)
+
+
+def _qr(_: Any, y: Any, a: Any, da: Any, mode: Any = "reduced") -> Any:
+    if mode != "reduced" or a.shape[-2] < a.shape[-1]:
+        raise ValueError(
+            "the derivative of `qr` needs the reduced mode, and no more columns than rows"
+        )
+    q, r = y
+    scaled = _turned(np.linalg.solve(_turned(r), _turned(da)))
+    inner = _adjoint(q) @ scaled
+    below, diagonal = np.tril(inner, -1), np.tril(np.triu(inner))
+    turn = below - _adjoint(below) + diagonal - diagonal.real
+    return q @ (turn - inner) + scaled, (inner - turn) @ r
+
+
+def _pseudoinverse(_: Any, y: Any, a: Any, da: Any, *options: Any, **named: Any) -> Any:
+    """For a rank that stays as it is."""
+    left, right = y @ _adjoint(y) @ _adjoint(da), _adjoint(da) @ _adjoint(y) @ y
+    return -y @ da @ y + left - left @ a @ y + right - y @ a @ right
+
+
+def _linear(routine: Any, y: Any, a: Any, da: Any, *options: Any, **named: Any) -> Any:
+    return routine(da, *options, **named)
+
+
+def _fitted(x: Any, length: Any, axis: Any) -> Any:
+    """Cut short, or padded with zeros."""
+    moved = np.moveaxis(x, axis, -1)
+    out, kept = np.zeros((*moved.shape[:-1], length), x.dtype), min(length, x.shape[axis])
+    out[..., :kept] = moved[..., :kept]
+    return np.moveaxis(out, -1, axis)
+
+
+def _fft_back(
+    routine: Any, y: Any, a: Any, g: Any, n: Any = None, axis: Any = -1, norm: Any = None
+) -> Any:
+    """Its matrix is symmetric."""
+    return (_fitted(routine(g, None, axis, norm), a.shape[axis], axis),)
+
+
+def _rfft_back(
+    _: Any, y: Any, a: Any, g: Any, n: Any = None, axis: Any = -1, norm: Any = None
+) -> Any:
+    whole = np.fft.fft(g, a.shape[axis] if n is None else n, axis, norm)
+    return (_fitted(whole.real, a.shape[axis], axis),)
+
+
+def _irfft_back(
+    _: Any, y: Any, a: Any, g: Any, n: Any = None, axis: Any = -1, norm: Any = None
+) -> Any:
+    """Each frequency but the first and Nyquist's stands for two."""
+    length = g.shape[axis]
+    half = np.moveaxis(np.fft.ifft(g, None, axis, norm), axis, -1)[..., : length // 2 + 1].copy()
+    half[..., 1 : (length + 1) // 2] *= 2
+    return (_fitted(np.moveaxis(half, -1, axis), a.shape[axis], axis),)
+
+
+def _along_each(routine: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+    if len(axes) == 0:
+        return a
+    last = routine(a, None if s is None else s[-1], axes[-1], norm)
+    return _along_each(routine, last, None if s is None else s[:-1], axes[:-1], norm)
+
+
+def _last_axes(count: Any) -> Any:
+    return () if count == 0 else (-count, *_last_axes(count - 1))
+
+
+def _axes(a: Any, s: Any, axes: Any) -> Any:
+    return axes if axes is not None else _last_axes(a.ndim if s is None else len(s))
+
+
+def _fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    return _along_each(np.fft.fft, a, s, _axes(a, s, axes), norm)
+
+
+def _ifftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    return _along_each(np.fft.ifft, a, s, _axes(a, s, axes), norm)
+
+
+def _rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    own = _axes(a, s, axes)
+    half = np.fft.rfft(a, None if s is None else s[-1], own[-1], norm)
+    return _along_each(np.fft.fft, half, None if s is None else s[:-1], own[:-1], norm)
+
+
+def _irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    own = _axes(a, s, axes)
+    half = _along_each(np.fft.ifft, a, None if s is None else s[:-1], own[:-1], norm)
+    return np.fft.irfft(half, None if s is None else s[-1], own[-1], norm)
+
+
+def _of_two_axes(routine: Any) -> Any:
+    def on_last_two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
+        return routine(a, s, axes, norm)
+
+    return on_last_two
+
+
+def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    flat, own = (np.ravel(a), 0) if axis is None else (np.asarray(a), axis)
+    return np.take_along_axis(flat, np.argsort(flat, own, kind="stable"), own)
+
+
+def _matrix_power(a: Any, n: Any) -> Any:
+    base, left = np.linalg.inv(a) if n < 0 else a.copy(), abs(n)
+    power = np.zeros_like(base) + np.eye(a.shape[-1], dtype=base.dtype)
+    while left:
+        if left % 2:
+            power = power @ base
+        base, left = base @ base, left // 2
+    return power
+
+
+def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
+    _, residuals, rank, _ = undifferentiated(np.linalg.lstsq, a, b, rcond)
+    x = (
+        np.linalg.pinv(a, np.finfo(residuals.dtype).eps * max(a.shape) if rcond is None else rcond)
+        @ b
+    )
+    squares = (np.abs(b - a @ x).reshape(len(a), -1) ** 2).sum(axis=0)
+    return x, squares[: len(residuals)], rank, np.linalg.svdvals(a)
+
+
+def name_of(routine: Any) -> str:
+    """SciPy's transforms take NumPy's first arguments, and share its rules."""
+    module, name = str(getattr(routine, "__module__", "numpy")), getattr(routine, "__name__", "")
+    return str(name) if module.startswith(("numpy", "scipy.fft")) else f"scipy.{name}"
+
+
+RULES = {
+    "matmul": Rule(2, _product, _product_back),
+    "solve": Rule(2, _solve, _solve_back),
+    **dict.fromkeys(("inv", "scipy.inv"), Rule(1, _inverse, _inverse_back)),
+    **dict.fromkeys(("det", "scipy.det"), Rule(1, _determinant)),
+    "slogdet": Rule(1, _log_determinant),
+    "cholesky": Rule(1, _cholesky),
+    "eigvalsh": Rule(1, _eigenvalues),
+    "eigh": Rule(1, _eigenpairs),
+    "svdvals": Rule(1, _singular_values),
+    "svd": Rule(1, _svd),
+    "qr": Rule(1, _qr),
+    "pinv": Rule(1, _pseudoinverse),
+    **dict.fromkeys(("fft", "ifft"), Rule(1, _linear, _fft_back)),
+    "rfft": Rule(1, _linear, _rfft_back),
+    "irfft": Rule(1, _linear, _irfft_back),
+}
+# These are written in terms of what has a derivative.
+EQUIVALENTS: dict[str, Callable[..., Any]] = {
+    **{"fftn": _fftn, "ifftn": _ifftn, "rfftn": _rfftn, "irfftn": _irfftn},
+    "sort": _sort,
+    "matrix_power": _matrix_power,
+    "lstsq": _least_squares,
+}
+EQUIVALENTS |= {
+    name[:-1] + "2": _of_two_axes(f) for name, f in EQUIVALENTS.items() if "fft" in name
+}
