@@ -97,6 +97,15 @@ def test_a_dense_jacobian(place, size):
     np.testing.assert_allclose(sol.y, expm(2 * matrix) @ y0, atol=1e-8)
 
 
+@slow
+def test_states_that_are_not_coupled(place):
+    rates = np.geomspace(1, 1e6, 300)
+    sol = ode.solve(
+        lambda t, y, p, k: -k * y, (0, 1), np.ones(300), None, (rates,), "BDF", device=place
+    )
+    np.testing.assert_allclose(sol.y, np.exp(-rates), atol=1e-6)
+
+
 def test_a_step_whose_factors_need_pivoting_is_not_taken(place):
     """At the first step's length each block's first pivot all but vanishes, in either order."""
     h, gamma = 0.5, 0.25

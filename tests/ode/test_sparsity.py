@@ -138,17 +138,18 @@ def grid_keys(side):
     return np.concatenate([(a * cells.size + b).ravel() for p in pairs for a, b in (p, p[::-1])])
 
 
-@pytest.mark.parametrize("is_grouped", [False, True])
-def test_colours_and_fill_of_a_grid(is_grouped):
-    found = patterns.analysed(grid_keys(40), 1600, is_grouped, 10**6)
+@pytest.mark.parametrize("threads", [0, 32])
+def test_colours_and_fill_of_a_grid(threads):
+    found = patterns.analysed(grid_keys(40), 1600, threads, 10**6)
     pairs = found.rows.astype(int) * 100 + found.colours[found.columns]
     assert len(np.unique(pairs)) == len(pairs) and found.colours.max() < 8
     # In the order given, the band would fill to 40 entries a column.
     assert len(found.elimination.later) < 1600 * 18
-    assert patterns.analysed(grid_keys(40), 1600, is_grouped, 10**4) is None
+    assert patterns.analysed(grid_keys(40), 1600, threads, 10**4) is None
 
 
 def test_a_band_has_no_fill_or_else_few_levels():
     keys = np.r_[np.arange(999) * 1001 + 1, np.arange(999) * 1001 + 1000]
-    assert len(patterns.analysed(keys, 1000, False, 10**6).elimination.later) == 999
-    assert len(patterns.analysed(keys, 1000, True, 10**6).elimination.levels) < 15
+    assert len(patterns.analysed(keys, 1000, 0, 10**6).elimination.later) == 999
+    schedule = patterns.analysed(keys, 1000, 32, 10**6).elimination.schedule
+    assert len(schedule.levels) < 15 and len(schedule.rounds) < 100

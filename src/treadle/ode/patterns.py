@@ -6,6 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.language.items import Const
+
+NO_ENTRY = 2**32 - 1
+# A group's factors have a size that is compiled in, rounded up to the first, up to the second.
+_ROOM, _MOST_ROOM = 128, 1024
+# In multiply-adds, what it costs a group to share one entry's work.
+_SHARING = 3
+
+
+class Schedule(NamedTuple):
+    """How a group of threads divides the work on the factors."""
+
+    levels: Any  # where each run of rows begins that can be factored at once
+    is_wide: Any  # for each, whether it divides the rows, or else the work within each row
+    # For a solve: in each round, each thread's entry of `L` or `NO_ENTRY`, its row and its column.
+    # No two of a round have a row or a column in common.
+    rounds: Any
+    threads: Const
+
 
 class Elimination(NamedTuple):
     """The structure of the factors, which is that of `J + J.T` with its fill.
@@ -16,12 +35,14 @@ class Elimination(NamedTuple):
     order: Any
     later_starts: Any  # for each column of `L`, where its entries begin in `later`
     later: Any  # their rows, ascending
+    columns: Any
     earlier_starts: Any  # for each row, where its entries begin in the next three
     earlier: Any  # their columns, ascending
     places: Any  # their positions in `later`
-    sources: Any  # the entry of the Jacobian at each and at its mirror, or -1 for fill
+    sources: Any  # the entry of the Jacobian at each and at its mirror, or `NO_ENTRY`
     diagonal: Any  # the entry of the Jacobian for each pivot
-    levels: Any  # for a group of threads: where each run of independent rows begins
+    schedule: Schedule | None = None
+    room: Const = 0  # for a group's few entries, a size that lets them lie in shared memory
 
 
 class Sparsity(NamedTuple):
@@ -37,12 +58,15 @@ class Sparsity(NamedTuple):
     elimination: Elimination
 
 
-def analysed(keys: Any, size: int, is_grouped: bool, most: int) -> Sparsity | None:
-    """`keys` are `row * size + column`. None if the factors would have more entries than `most`."""
+def analysed(keys: Any, size: int, threads: int, most: int) -> Sparsity | None:
+    """`keys` are `row * size + column`. None if the factors would have more entries than `most`.
+
+    `threads` are those of a group that shares the work, or 0.
+    """
     keys = np.union1d(keys, np.arange(size) * (size + 1))
     rows, columns = np.divmod(keys, size)
     found = _minimum_degree(
-        _lists(rows, columns, size), _lists(columns, rows, size), is_grouped, most
+        _lists(rows, columns, size), _lists(columns, rows, size), threads > 0, most
     )
     if found is None:
         return None
@@ -54,14 +78,13 @@ def analysed(keys: Any, size: int, is_grouped: bool, most: int) -> Sparsity | No
             np.argsort(colours[columns], kind="stable"),
         ),
     )
-    plan = _planned(keys, size, *found)
-    return Sparsity._make(
-        [*map(_narrow, arrays), plan if is_grouped else plan._replace(levels=None)]
-    )
+    plan = _planned(keys, size, *found, threads)
+    return Sparsity._make([*map(_narrow, arrays), plan])
 
 
 def _narrow(array: Any) -> Any:
-    return np.ascontiguousarray(array, np.int32)
+    """Unsigned, so that a subscript need not allow for counting from the end."""
+    return np.ascontiguousarray(array).astype(np.uint32)
 
 
 def _starts(groups: Any, count: int) -> Any:
@@ -130,7 +153,9 @@ def _minimum_degree(
     return order, later
 
 
-def _planned(keys: Any, size: int, chosen: list[int], later: list[Any]) -> Elimination:
+def _planned(
+    keys: Any, size: int, chosen: list[int], later: list[Any], threads: int
+) -> Elimination:
     """Sorted by height in the elimination tree, the states have the same fill."""
     position, heights = np.argsort(chosen), [0] * size
     for n, neighbours in enumerate(later):
@@ -146,11 +171,37 @@ def _planned(keys: Any, size: int, chosen: list[int], later: list[Any]) -> Elimi
     def entries(rows: Any, columns: Any) -> Any:
         wanted = order[rows] * size + order[columns]
         found = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        return _narrow(np.where(keys[found] == wanted, found, -1))
+        return np.where(keys[found] == wanted, found, NO_ENTRY)
 
     sources = np.stack([entries(rows, columns)[places], entries(columns, rows)[places]], axis=1)
     arrays = (
-        *(order, _starts(columns, size), rows, _starts(rows, size), columns[places], places),
-        *(sources, entries(np.arange(size), np.arange(size)), _starts(heights, 1)),
+        *(order, _starts(columns, size), rows, columns, _starts(rows, size), columns[places]),
+        *(places, sources, entries(np.arange(size), np.arange(size))),
     )
-    return Elimination._make(map(_narrow, arrays))
+    plan = Elimination(*map(_narrow, arrays))
+    if not threads:
+        return plan
+    room = (len(rows) // _ROOM + 1) * _ROOM
+    schedule = _scheduled(plan, _starts(heights, 1), threads)
+    return plan._replace(schedule=schedule, room=room if room <= _MOST_ROOM else 0)
+
+
+def _scheduled(plan: Elimination, levels: Any, threads: int) -> Schedule:
+    """Each entry of a solve goes in the first round that is free after those that it needs."""
+    ready, rounds = np.zeros(len(plan.order), int), np.zeros(len(plan.later), int)
+    for column, (first, last) in enumerate(itertools.pairwise(plan.later_starts.tolist())):
+        rows, steps = plan.later[first:last], np.arange(last - first)
+        earliest = np.maximum(ready[rows] - steps, ready[column])
+        rounds[first:last] = np.maximum.accumulate(earliest) + steps
+        ready[rows] = rounds[first:last] + 1
+    places = np.argsort(rounds, kind="stable")
+    sizes = np.bincount(rounds, minlength=1)
+    padding = -sizes % threads
+    seats = np.arange(len(places)) + np.repeat(np.cumsum(padding) - padding, sizes)
+    table = np.full((3, len(places) + padding.sum()), NO_ENTRY)
+    table[:, seats] = places, plan.later[places], plan.columns[places]
+    table = table.reshape(3, table.shape[1] // threads, threads).swapaxes(0, 1)
+    ends, counts = plan.earlier_starts[levels].astype(int), np.diff(levels)
+    work = np.diff(np.r_[0, np.cumsum(plan.places - plan.later_starts[plan.earlier])][ends])
+    is_wide = work / np.minimum(counts, threads) <= _SHARING * np.diff(ends)
+    return Schedule(_narrow(levels), _narrow(is_wide), _narrow(table), threads)

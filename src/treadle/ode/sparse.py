@@ -15,11 +15,10 @@ from treadle.language.items import prange, unchecked
 from treadle.language.values import vector
 from treadle.ode.linear import magnitude
 from treadle.ode.model import Model
+from treadle.ode.patterns import NO_ENTRY
 
 # Elimination may add this power of the machine epsilon, times its own size, to a diagonal entry.
 _GROWTH = -0.7
-# In entries, what it costs a group of threads to share one row.
-_SHARING = 6
 
 
 class Sparse:
@@ -67,7 +66,8 @@ class Sparse:
 
     def factors(self, dtype: Any) -> "Factors":
         plan = self.pattern.elimination
-        return Factors(plan, private((2, len(plan.later)), dtype), np.empty(self.size, dtype))
+        room = plan.room or len(plan.later)
+        return Factors(plan, private((2, room), dtype), np.empty(self.size, dtype))
 
     def factorised(self, shift: Any, matrix: Any) -> "Factors":
         factors = self.factors(self.real)
@@ -97,8 +97,8 @@ class Factors(NamedTuple):
             with unchecked():
                 for n in prange(first, last):
                     k, left, above = plan.earlier[n], plan.sources[n, 0], plan.sources[n, 1]
-                    lower[k] = jacobian[left] if left >= 0 else 0
-                    upper[k] = jacobian[above] if above >= 0 else 0
+                    lower[k] = jacobian[left] if left != NO_ENTRY else 0
+                    upper[k] = jacobian[above] if above != NO_ENTRY else 0
                 pivot = own = shift - jacobian[plan.diagonal[i]]
                 growth = 0 * limit
                 for n in range(first, last):
@@ -114,24 +114,18 @@ class Factors(NamedTuple):
                 is_safe = growth <= limit * max(magnitude(own), magnitude(shift))
                 pivots[i] = 1 / pivot if is_safe else math.nan
 
-        self._sweep(border, plan.earlier_starts, False)
-
-    def _sweep(self, visit: Any, starts: Any, backward: bool) -> None:
-        """Each level's rows are independent. A group divides either them or the entries of each."""
-        size, levels = len(self.pivots), self.plan.levels
-        if levels is None:
-            for i in range(size - 1, -1, -1) if backward else range(size):
-                visit(i)
+        if plan.schedule is None:
+            for i in range(len(pivots)):
+                border(i)
             return
-        for n in range(len(levels) - 1):
-            level = len(levels) - 2 - n if backward else n
-            low, high = levels[level], levels[level + 1]
-            if starts[high] - starts[low] < _SHARING * (high - low) ** 2:
+        for level in range(len(plan.schedule.is_wide)):
+            low, high = plan.schedule.levels[level], plan.schedule.levels[level + 1]
+            if plan.schedule.is_wide[level]:
                 for i in prange(low, high):
-                    visit(i)
+                    border(i)
             else:
                 for i in range(low, high):
-                    visit(i)
+                    border(i)
 
     def __call__(self, right: Any) -> Any:
         return self._solved(right, 0)
@@ -143,20 +137,37 @@ class Factors(NamedTuple):
         plan, a, pivots = self
         x, result = np.empty_like(right), np.empty_like(right)
 
-        def forward(i: Any) -> None:
+        def forward(entry: Any, row: Any, column: Any) -> None:
             with unchecked():
-                total = right[plan.order[i]]
-                for n in prange(plan.earlier_starts[i], plan.earlier_starts[i + 1]):
-                    total += a[first, plan.places[n]] * x[plan.earlier[n]]
-                x[i] = total
+                x[row] += a[first, entry] * x[column]
 
-        def backward(i: Any) -> None:
+        def backward(entry: Any, row: Any, column: Any) -> None:
             with unchecked():
-                total = x[i] * pivots[i]
-                for n in prange(plan.later_starts[i], plan.later_starts[i + 1]):
-                    total += a[1 - first, n] * x[plan.later[n]]
-                x[i] = result[plan.order[i]] = total
+                x[column] += a[1 - first, entry] * x[row]
 
-        self._sweep(forward, plan.earlier_starts, False)
-        self._sweep(backward, plan.later_starts, True)
+        with unchecked():
+            for i in prange(len(x)):
+                x[i] = right[plan.order[i]]
+            self._sweep(forward, False)
+            x *= pivots
+            self._sweep(backward, True)
+            for i in prange(len(x)):
+                result[plan.order[i]] = x[i]
         return result
+
+    def _sweep(self, visit: Any, is_backward: bool) -> None:
+        """Visits the entries of `L`, each after those of its column's row, or else all reversed."""
+        plan, schedule = self.plan, self.plan.schedule
+        with unchecked():
+            if schedule is None:
+                for n in (
+                    range(len(plan.later) - 1, -1, -1) if is_backward else range(len(plan.later))
+                ):
+                    visit(n, plan.later[n], plan.columns[n])
+                return
+            count = len(schedule.rounds)
+            for k in range(count - 1, -1, -1) if is_backward else range(count):
+                for n in prange(schedule.threads):
+                    entry, row, column = [schedule.rounds[k, part, n] for part in (0, 1, 2)]
+                    if entry != NO_ENTRY:
+                        visit(entry, row, column)

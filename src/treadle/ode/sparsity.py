@@ -60,9 +60,8 @@ def _sparsity(model: Model, inputs: Inputs, placement: Placement) -> Sparsity | 
         if key not in _FOUND or placement.records:
             if len(_FOUND) >= _REMEMBERED:
                 _FOUND.clear()
-            is_shared = threads > 0
             keys = _keys(words, size, most)
-            found = None if keys is None else analysed(keys, size, is_shared, most)
+            found = None if keys is None else analysed(keys, size, threads, most)
             found = _FOUND[key] = found and to(found, placement.device)
         else:
             found = _FOUND.get(key)

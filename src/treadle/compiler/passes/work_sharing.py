@@ -7,6 +7,7 @@ what a slower one has yet to load, and none is needed after it, since each threa
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from treadle.compiler.ir.loops import (
     leaves_early,
     loops_in,
     take_apart,
+    with_depths,
 )
 from treadle.compiler.ir.nodes import (
     Address,
@@ -50,6 +52,7 @@ from treadle.compiler.ir.traversal import (
     uses,
     walk,
     with_regions,
+    work,
 )
 from treadle.compiler.ir.types import FLOAT64, INT64, POINTER, Type
 from treadle.compiler.job import Slot
@@ -57,9 +60,11 @@ from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.loop_vectorisation import VectorLoop
 
 # A GPU stays full if each thread takes no more shared memory than this.
-_SHARED_BYTES = 192
+_SHARED_BYTES, _MOST_SHARED = 192, 40 * 1024
 # An outer loop this long is shared in place of the reductions inside it.
 _LONG = 16
+# A thread's iterations are written out if they are at most so many, each of so much work.
+_WRITTEN_OUT, _LIGHT = 8, 24
 _LINE = 128  # bytes
 
 
@@ -136,7 +141,7 @@ class _SharedLoop(VectorLoop):
     def stores(self) -> bool:
         return any(isinstance(statement, Store) for statement in self._inside)
 
-    def own_part(self, thread: Value, threads: int, body: list[Statement]) -> Sequence[Value]:
+    def own_part(self, thread: Value, threads: int, body: list[Statement]) -> Sequence[Operand]:
         """Appends a thread's iterations, and gives its share of each reduction."""
         loop, step = self.loop, self.parts.step
         first = dict(zip(loop.carried, loop.initial, strict=True))
@@ -145,10 +150,35 @@ class _SharedLoop(VectorLoop):
             for v in self._variables
         ]
         start = add_let(body, loop.at, "mul", thread, integer(step))
-        span = add_let(body, loop.at, "add", loop.start, start), loop.stop, step * threads
+        start = add_let(body, loop.at, "add", loop.start, start)
+        if self.trips <= _WRITTEN_OUT * threads and work(self._inside) <= _LIGHT:
+            return self._written_out(start, thread, threads, initial, body)
+        span = start, loop.stop, step * threads
         part = counted_loop(span, initial, lambda n, v: self._iteration(n, v, integer(0)), loop.at)
         body.append(part)
         return part.results
+
+    def _written_out(
+        self,
+        start: Value,
+        thread: Value,
+        threads: int,
+        given: Sequence[Operand],
+        body: list[Statement],
+    ) -> Sequence[Operand]:
+        """With no loop, a thread's loads are in flight together, at constant offsets."""
+        at, trips = self.loop.at, int(self.trips)
+        for first in range(0, trips, threads):
+            turn = self._iteration(start, given, integer(first * abs(self.parts.step)))
+            if first + threads <= trips:
+                body += turn.body
+                given = turn.yields or ()
+            else:
+                is_needed = add_let(body, at, "lt", thread, integer(trips - first))
+                last = tuple(Value(value.type) for value in given)
+                body.append(If(last, is_needed, turn, Region((), tuple(given)), at))
+                given = last
+        return given
 
     def way_out(self, totals: Sequence[Operand]) -> Region:
         following = dict[Operand, Operand](zip(self._next_values(), totals, strict=True))
@@ -270,11 +300,17 @@ def share_work(kernel: Kernel) -> Kernel:
 
 
 def _in_group_memory(kernel: Kernel, threads: int) -> Kernel:
-    """What shared memory cannot hold lies in the launch's, with a capacity for each thread."""
-    used, room = set(uses(kernel.region)), _SHARED_BYTES * threads
-    buffers, large = [], []
-    for buffer in sorted((b for b in kernel.buffers if b.pointer in used), key=lambda b: b.size):
-        if buffer.capacity is None and buffer.size <= room:
+    """The busiest goes in shared memory, and the rest in the launch's, so much for each thread."""
+    used, room = set(uses(kernel.region)), min(_SHARED_BYTES * threads, _MOST_SHARED)
+    buffers, large, heat = [], [], Counter[Operand]()
+    for statement, depth in with_depths(kernel.region):
+        if isinstance(statement, Load | Store):
+            heat[statement.address.pointer] += 4**depth
+    needed = (buffer for buffer in kernel.buffers if buffer.pointer in used)
+    for buffer in sorted(
+        needed, key=lambda b: (b.space != "shared", -heat[b.pointer] / (b.size + 1))
+    ):
+        if buffer.capacity is None and (buffer.size <= room or buffer.space == "shared"):
             buffers.append(buffer._replace(space="shared"))
             room -= buffer.size
         else:
