@@ -36,6 +36,7 @@ SCRIPTS = (
     "formulas",
     "interpolation",
     "ensembles",
+    "single_trajectories",
     "raw_modules",
     "opencl",
 )

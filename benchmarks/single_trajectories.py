@@ -4,22 +4,27 @@ Times are of whole calls, at equal error: each solver's tolerance is the loosest
 at which its error is no greater than that of `odeint` at 1e-6. Each side has its best method.
 """
 
+import ctypes
 import sys
 import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 import timing
+from scipy.integrate import odeint, solve_ivp
 
 import treadle as tr
 from treadle import ode
+from treadle.ode import sparsity
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from stiff_problems import PROBLEMS, REACTIONS
 
 RTOL = 1e-6
+_HIRES = numba.njit(PROBLEMS["HIRES"].f)
 
 
 def brusselator(t, y, alpha):
@@ -70,6 +75,11 @@ CONSTANTS = np.array([constant for constant, _, _ in REACTIONS])
 TAKEN, MADE = (np.array([(*r[n], 0, 0)[:3] for r in REACTIONS]) - 1 for n in (1, 2))
 
 
+def hires(t, y, p):
+    """SciPy takes an array sooner than a tuple."""
+    return np.array(_HIRES(t, y, p))
+
+
 def pollution(t, y, p):
     """For Numba, which cannot loop over tuples of different lengths."""
     rates = np.zeros(21)
@@ -100,9 +110,6 @@ def _at_error(solve, error, goal):
 
 
 def _compare(name, f, peers_f, y0, end, p, atol, methods, peers=(), **band):
-    import numba
-    from scipy.integrate import odeint, solve_ivp
-
     y0, compiled = np.array(y0, float), numba.njit(peers_f)
 
     def with_odeint(rtol):
@@ -139,7 +146,7 @@ def brusselators():
 
 def classics():
     stiff = "BDF", "Radau", "LSODA", "rodas5p"
-    for name, peers_f in (("HIRES", PROBLEMS["HIRES"].f), ("Pollution", pollution)):
+    for name, peers_f in (("HIRES", hires), ("Pollution", pollution)):
         f, y0, times, atol, *_ = PROBLEMS[name]
         _compare(name, f, peers_f, y0, times[-1], 0.0, atol, stiff, ("LSODA", "Radau"))
     explicit = "DOP853", "tsit5", "vern7", "LSODA"
@@ -148,6 +155,8 @@ def classics():
 
 def memory():
     """What a solve adds to the process at its peak, once it is compiled. Linux only."""
+    if sys.platform != "linux":
+        return
 
     def status(field):
         lines = Path("/proc/self/status").read_text().splitlines()
@@ -160,12 +169,12 @@ def memory():
     for name, f, y0, p in cases:
         run = partial(ode.solve, f, (0, 10), y0, p, method="BDF", atol=RTOL)
         run()
-        sys.modules["treadle.ode.sparsity"]._FOUND.clear()
+        sparsity._FOUND.clear()
         tracemalloc.start()
         run()
         kept, analysis = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        __import__("ctypes").CDLL(None).malloc_trim(0)
+        ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before, start = status("VmRSS"), time.perf_counter()
         run()
