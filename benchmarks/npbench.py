@@ -92,11 +92,15 @@ def timed(
     clock = time.process_time if _ALONE else time.perf_counter
     wait = cupy.cuda.Device().synchronize if timing.ON_GPU else int
     wait()
-    with within(limit):
-        start = clock()
-        found = function(*own)
-        wait()
-        seconds = clock() - start
+    start = clock()
+    try:
+        with within(limit):
+            start = clock()
+            found = function(*own)
+            wait()
+            seconds = clock() - start
+    except Late:  # Numba's code is not stopped before it returns.
+        raise Late(clock() - start) from None
     found = [] if found is None else [*found] if isinstance(found, tuple) else [found]
     found = [cupy.asarray(each) if isinstance(each, tr.Array) else each for each in found]
     return seconds, found + [own[n] for n in changed]
@@ -156,7 +160,7 @@ class Contest:
         self.arguments = placed(Program(options.checkout, name, options.preset).arguments)
 
     def medians(self) -> dict[str, float]:
-        """A peer is stopped once it is past both the cutoff and Treadle, and counts as that."""
+        """A peer is stopped once it is past both the cutoff and Treadle, and counts as if done."""
         if not timing.ON_GPU:
             numba.set_num_threads(thread_count())
         patience, pause = self.options.patience, 0 if _ALONE or timing.ON_GPU else _PAUSE
@@ -175,8 +179,8 @@ class Contest:
                     seconds, results[label] = timed(
                         self.functions[label], self.arguments, self.changed, limit
                     )
-                except Late:
-                    seconds = limit
+                except Late as late:
+                    (seconds,) = late.args
                 if tr.stats().compiled == compiled:  # An array of over 2 GB gets other code.
                     taken.append(seconds)
         if stopped := times.keys() - results.keys():

@@ -81,3 +81,19 @@ def test_blocks_and_flat_stores(agrees):
     agrees(compiled, M, k, 6)
     assert isinstance(agrees(compiled, M, k, 5), ValueError)
     assert isinstance(agrees(compiled, M, k + 100, 6), IndexError)
+
+
+def test_products_and_scans_go_straight_to_out(agrees):
+    @tr.jit
+    def into(a, b, shift):
+        twice, line = b * 2, a.ravel()
+        same = np.matmul(a, a, out=b)[1:]
+        np.dot(b, a, out=np.empty((len(a), len(a) - shift % 2)))
+        np.cumsum(b, axis=1, out=b)
+        np.cumsum(line[: len(line) - shift], out=line[shift:])
+        b[0].partition(5)
+        return same, twice + 1, b[0, 5], np.sort(b[0]), np.divide(b[0], np.inf, out=b[0])
+
+    for size, shift in (9, 0), (130, 0), (130, 2), (130, 1):
+        found = agrees(into, *RNG.random((2, size, size)), shift)
+        assert isinstance(found, ValueError) == (shift == 1)

@@ -99,8 +99,8 @@ def for_formulas(description: str, *sizes: int) -> Any:
     return COMPILED_FORMULAS.load().numbers_for(description, *map(int, sizes))
 
 
-def sort_in_place(array: np.ndarray[Any, Any], axis: int) -> None:
-    array.sort(axis)
+def change_in_place(array: Any, method: str, /, *arguments: Any, **keywords: Any) -> None:
+    getattr(array, method)(*arguments, **keywords)
 
 
 def warn(message: str, category: type[Warning] | None) -> None:

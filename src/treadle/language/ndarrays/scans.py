@@ -118,6 +118,11 @@ def add_up(counts: Any) -> None:
             counts[k] = total = on_elements(np.add, total, counts[k])
 
 
+def accumulate_into(ufunc: Any, source: Any, axis: Any, out: Any) -> None:
+    """For host code, and two arrays of one shape and type that are the same or apart."""
+    _scan(ufunc, source, out, with_axis(source, axis)[1])
+
+
 def accumulate_of(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     """`ufunc.accumulate`."""
     if on_host():

@@ -9,11 +9,10 @@ import numpy as np
 
 from treadle.compiler.frontend import accesses, calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import closures, loops, requests
+from treadle.compiler.frontend.host import closures, loops, outputs, requests
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import elimination, vectors
 from treadle.compiler.frontend.values import (
-    NONE,
     AbstractValue,
     Array,
     Closure,
@@ -118,15 +117,11 @@ def call(
 
 
 def sort_in_place(context: Context, array: AbstractValue, axis: Scalar) -> AbstractValue:
-    """A request's store would be hidden from a derivative, and from a view that forbids it."""
     assert isinstance(array, Array)
-    if context.derivative_order or array.read_only:
-        return accesses.fill(
-            context, array, call(context, StaticObject(np.sort), (array,), {"axis": axis})
-        )
-    context.written |= array.origins
-    requests.call(context, requests.Named("sort_in_place"), (array, axis), {})
-    return NONE
+    if outputs.may_ask(context, array):
+        return outputs.by_method(context, "sort", array, (axis,), {})
+    ordered = calls.call(context, StaticObject(np.sort), (array,), {"axis": axis})
+    return accesses.fill(context, array, ordered)
 
 
 def _requested(

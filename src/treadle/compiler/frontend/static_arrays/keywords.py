@@ -22,6 +22,7 @@ from treadle.compiler.frontend.values import (
 
 _CAST_AFTER = (np.concatenate, np.stack, np.hstack, np.vstack, np.linspace, np.logspace)
 _CAST_BEFORE = (np.var, np.std, np.nansum, np.nanprod, np.nanmean, np.trace)
+_WITH_OUT = (np.matmul, np.dot, np.cumsum, np.cumprod)
 _MAKERS = (
     *(np.array, np.asarray, np.astype, np.copy, np.eye, np.empty, np.full, np.ones, np.zeros),
     *(np.empty_like, np.full_like, np.ones_like, np.zeros_like),
@@ -59,6 +60,14 @@ def call(
     if isinstance(out, Tuple) and len(out.items) == getattr(function, "nout", 1):
         pairs = zip(run(function, *arguments, without="out").children(), out.items, strict=True)
         return Tuple(tuple(stored(context, *pair) for pair in pairs))
+    if isinstance(out, Array) and context.on_host and function in _WITH_OUT:
+        from treadle.compiler.frontend.host import outputs
+
+        def by_temporary() -> None:
+            stored(context, run(function, *arguments, without="out"), out)
+
+        outputs.with_out(context, function, arguments, {**keywords, "out": out}, by_temporary)
+        return out
     if out is not None:
         result = run(function, *arguments, without="out")
         return result if is_none(out) else stored(context, result, out)

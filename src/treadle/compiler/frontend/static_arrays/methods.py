@@ -116,6 +116,11 @@ def _compress(
 def _partition(
     context: Context, a: Grid, /, *avals: AbstractValue, **named: AbstractValue
 ) -> AbstractValue:
+    if context.on_host and isinstance(a, Array):
+        from treadle.compiler.frontend.host import outputs
+
+        if outputs.may_ask(context, a):
+            return outputs.by_method(context, "partition", a, avals, named)
     parted = calls.call(context, StaticObject(np.partition), (a, *avals), named)
     return calls.call(context, attribute(context, a, "fill") or NONE, (parted,))
 
