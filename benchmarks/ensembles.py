@@ -21,7 +21,6 @@ from treadle import ode
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 _CHECKED = 32
-_PACES = np.geomspace(1, 1e4, 16)
 
 
 def lorenz(t, y, rho):
@@ -122,13 +121,13 @@ def stiff(n=2**16):
     _compare("Robertson", own, "diffrax", theirs, result.view, expected, (1e-6, 1e-10))
 
 
-def _on_devices(name, run, devices, expected, tolerance=1e-4):
+def _on_devices(name, run, devices, expected):
     """The seconds on each, once a pair has had the calls in which it measures its speeds."""
     runs = {label: partial(run, device=device) for label, device in devices.items()}
     for _ in range(8):
         run(device=["cuda", "cpu"])
     contenders = {label: (each, lambda r=each: _sample(r().y)) for label, each in runs.items()}
-    return timing.checked_medians(name, contenders, expected, tolerance, _seconds).values()
+    return timing.checked_medians(name, contenders, expected, 1e-4, _seconds).values()
 
 
 def together(cases=((2**20, 1e-3), (2**24, 1e-3), (2**22, 1e-4))):
@@ -140,25 +139,16 @@ def together(cases=((2**20, 1e-3), (2**24, 1e-3), (2**22, 1e-4))):
         timing.record(name, pair, "the GPU alone", alone)
 
 
-def chain(t, y, rate):
-    """Stiff reactions in a row, each faster than the one before."""
-    flows = rate * _PACES * y * (1 + y)
-    return np.roll(flows, 1) - flows
+def summed(n=2**13):
+    """Large stiff systems, at which a CPU has a good share of a GPU's speed."""
+    from single_trajectories import brusselator, brusselator_start
 
-
-def summed(n=2**16):
-    """A dense stiff system, whose matrices suit a CPU's cache and not a GPU's."""
-    from scipy.integrate import solve_ivp
-
-    rates, y0 = np.linspace(1, 2, n), np.ones(len(_PACES))
-    options = {"method": "LSODA", "rtol": 1e-10, "atol": 1e-12}
-    expected = [solve_ivp(chain, (0, 1), y0, args=(x,), **options).y[:, -1] for x in _sample(rates)]
-    run = partial(ode.solve, chain, (0, 1), y0, rates, method="rodas5p", rtol=1e-4)
-    name, devices = (
-        "ODE: GPU and CPU, stiff",
-        {"pair": ["cuda", "cpu"], "GPU": "cuda", "CPU": "cpu"},
-    )
-    pair, on_gpu, on_cpu = _on_devices(name, run, devices, np.array(expected), 1e-3)
+    alphas, y0 = np.linspace(0.01, 0.03, n), brusselator_start(200)
+    run = partial(ode.solve, brusselator, (0, 10), y0, method="BDF", atol=1e-6)
+    expected = run(_sample(alphas), rtol=1e-10, atol=1e-10).y
+    name = f"ODE: GPU and CPU, {n:,} Brusselators"
+    devices = {"pair": ["cuda", "cpu"], "GPU": "cuda", "CPU": "cpu"}
+    pair, on_gpu, on_cpu = _on_devices(name, partial(run, alphas), devices, expected)
     timing.record(name, pair, "the GPU alone", on_gpu)
     timing.record(name, pair, "the sum of their rates", 1 / (1 / on_gpu + 1 / on_cpu))
 

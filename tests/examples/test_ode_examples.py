@@ -49,6 +49,7 @@ def test_the_dosing_model(capsys):
     assert "of 100 patients" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_qubits_line_is_a_lorentzian(capsys):
     detunings = np.linspace(-3, 3, 7)
     excited, slope = qubit.line(qubit.Drive(detunings, 2.0))

@@ -104,3 +104,18 @@ def test_the_last_finite_state_is_from_before_an_action():
     with pytest.warns(ode.FailureWarning):
         sol = ode.solve(lambda t, y, p: 1, (0, 1), [0], events=events)
     np.testing.assert_allclose([sol.y_last[:, 0], sol.t], [[0.25, 0.5]] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["BDF", "Radau", "LSODA", "DOP853"])
+def test_named_stiff_patients_with_own_doses(method, place):
+    def absorbed(t, y, p, amount):
+        return y + p["share"] * amount
+
+    rates, options = np.array([1, 1e3, 3]), {"method": method, "rtol": 1e-9, "device": place}
+    options |= {"events": ode.At(DOSES, absorbed, AMOUNTS), "t_eval": VISITS, "sensitivity": "share"}
+    sol = ode.solve(lambda t, y, p: -p["k"] * y, (0, 4), [1], {"k": rates, "share": 1}, **options)
+    exact = np.array([*map(level, rates, VISITS, DOSES, AMOUNTS)])
+    np.testing.assert_allclose(sol.y[..., 0], exact, atol=1e-7)
+    dosed = exact - np.exp(-rates[:, None] * VISITS)
+    np.testing.assert_allclose(sol.dy_dp["share"][..., 0], dosed, atol=1e-7)

@@ -15,7 +15,7 @@ MOST_STATES = 1 << 16
 # The most states with a dense Jacobian, and the most that are dense whatever their pattern is.
 MOST_DENSE, ALWAYS_DENSE = 4096, 32
 # Beyond so many states, or bytes of private memory, trajectories do not run side by side.
-_MANY_STATES, _MUCH_MEMORY = 100, 200_000
+MANY_STATES, _MUCH_MEMORY = 100, 200_000
 # How many vectors and dense matrices a trajectory needs at once, at the most.
 _VECTORS, _MATRICES = 60, 6
 # Trajectories end at different times, and a small group gives its place to the next one sooner.
@@ -24,7 +24,7 @@ _GPU_GROUP = 64
 
 def sharing_loops(function: Any, model: Model, fma: bool | None = None) -> Kernel[...]:
     """A kernel with the option `shares_loops`."""
-    longest_list = 1 << model.size.bit_length() if model.size > _MANY_STATES else 0
+    longest_list = 1 << model.size.bit_length() if model.size > MANY_STATES else 0
     return _variant(function, fma, longest_list)
 
 
@@ -45,7 +45,7 @@ def _is_large(model: Model) -> bool:
     numbers = _VECTORS * size * (1 + model.by_p + model.by_y0)
     if methods.named(model.stepping.method).is_stiff and model.sparsity is None:
         numbers += _MATRICES * size * size
-    return bool(size > _MANY_STATES or numbers * np.dtype(model.real).itemsize > _MUCH_MEMORY)
+    return bool(size > MANY_STATES or numbers * np.dtype(model.real).itemsize > _MUCH_MEMORY)
 
 
 def group_size(model: Model, is_gpu: bool) -> int:

@@ -11,6 +11,7 @@ from treadle.driver.result_types import maker_of
 from treadle.driver.statistics import stats
 from treadle.ode.batches import Finished, Gathering, bytes_each, settled, solve_batch
 from treadle.ode.checks import is_array
+from treadle.ode.launching import MANY_STATES, group_size
 from treadle.ode.problem import Problem
 from treadle.runtime.devices import find_device, host
 from treadle.tensor.placement import HOST, Placement
@@ -142,6 +143,8 @@ def _lanes(
 ) -> list[Lane]:
     each, lanes = bytes_each(problem), []
     homes = {getattr(array, "device", HOST.device) for array in problem.rows()}
+    # A group of threads shares a large system, so that far fewer fill a GPU.
+    threads = group_size(problem.model, True) if problem.model.size > MANY_STATES else 1
     for placement in sorted(placements, key=lambda placement: not placement.is_gpu):
         most = batch or max((_GPU_BYTES if placement.is_gpu else _CPU_BYTES) // each, 1)
         copies = into.sink is not None or (into.keeps and into.placement.device != placement.device)
@@ -153,7 +156,7 @@ def _lanes(
         elif placement.records or not (copies or homes - {placement.device} or len(placements) > 1):
             lanes.append(Lane(placement, _RESIDENT_ITEMS, most))
         else:
-            lanes += [Lane(placement, _STREAMED_ITEMS, most) for _ in range(_GPU_LANES)]
+            lanes += [Lane(placement, _STREAMED_ITEMS // threads, most) for _ in range(_GPU_LANES)]
     # Every GPU gets a batch before any gets a second.
     devices = [lane.placement for lane in lanes]
     return [
