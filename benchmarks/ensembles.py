@@ -162,7 +162,7 @@ def tiny():
 
     def timer(run):
         assert abs(run() - np.exp(-0.5)) < 1e-3
-        return lambda: min(timeit.repeat(run, number=100, repeat=5)) / 100
+        return lambda: min(timeit.repeat(run, timer=time.process_time, number=100)) / 100
 
     call = decay, (0, 1), [1.0, 0.0]
     own, drop_in, theirs = timing.medians(

@@ -49,13 +49,12 @@ def _sweeps(p: Any, sweep: Any, rows: set[int]) -> list[tuple[names.Path, ...]]:
             raise TypeError("sweep names fields of p, which must be a dict or a dataclass")
         return [()]
     leaves = list(names.leaves(p))
-    if sweep is not None:
-        return [tuple(leaf.path for leaf in chosen(leaves, sweep, "sweep"))]
-    arrays = {
-        x.path: len(x.value) for x in leaves if getattr(x.value, "ndim", type(x.value) is list)
-    }
-    if isinstance(p, names.Record):
-        return [tuple(arrays) if p._sweeps else ()]
+    arrays = {x.path: len(x.value) for x in leaves if getattr(x.value, "ndim", type(x.value) is list)}
+    if sweep is not None or isinstance(p, names.Record):
+        is_table = sweep is None and p._sweeps
+        paths = tuple(arrays if is_table else [x.path for x in chosen(leaves, sweep or (), "sweep")])
+        # A y0 of another length may still be a matrix.
+        return [paths] if len(rows | {arrays.get(path) for path in paths}) < 2 or not rows else []
     lengths = [length for length in dict.fromkeys(arrays.values()) if not rows or length in rows]
     return [(), *(tuple(path for path in arrays if arrays[path] == n) for n in lengths)]
 
@@ -78,9 +77,11 @@ def reading_of(trial: Trial, state_shape: Any, sweep: Any, rows: set[int]) -> Re
         own = rows | {len(y0)} if y0.ndim > axes else rows
         if len(own) < 2:
             options += [Reading(axes, False, paths) for paths in _sweeps(p, sweep, own)]
-    if not options:
-        return usual
-    usual, is_real = options[0] if options[0].axes == usual.axes else usual, y0.dtype.kind != "c"
+    if not options:  # The numbers of trajectories differ, and `ensemble` says how.
+        return usual._replace(columns=_sweeps(p, sweep, set())[0])
+    is_first = options[0].axes == usual.axes
+    usual = options[0] if is_first else usual._replace(columns=_sweeps(p, sweep, set())[0])
+    is_real = y0.dtype.kind != "c"
     if options == [usual] and not (is_real and maker in WIDENING):
         return usual
     if is_real and options[0].axes == 1 and not any(option.columns for option in options):
