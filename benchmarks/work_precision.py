@@ -105,7 +105,9 @@ def main():
             errors = np.max(errors, axis=1)
             costs = [1e3 * seconds(partial(run, rtol)) for rtol in TOLERANCES]
             label = f"{library} {method}"
-            print(title, label, *(f"{e:.0e}: {c:.2f} ms," for e, c in zip(errors, costs, strict=True)))
+            print(
+                title, label, *(f"{e:.0e}: {c:.2f} ms," for e, c in zip(errors, costs, strict=True))
+            )
             panel.loglog(errors, costs, marker=marker, ms=4, color=COLOURS[library], label=label)
         panel.set(title=title, xlabel="Greatest relative error at the end")
         panel.grid(alpha=0.3)

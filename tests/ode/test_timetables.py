@@ -113,7 +113,11 @@ def test_named_stiff_patients_with_own_doses(method, place):
         return y + p["share"] * amount
 
     rates, options = np.array([1, 1e3, 3]), {"method": method, "rtol": 1e-9, "device": place}
-    options |= {"events": ode.At(DOSES, absorbed, AMOUNTS), "t_eval": VISITS, "sensitivity": "share"}
+    options |= {
+        "events": ode.At(DOSES, absorbed, AMOUNTS),
+        "t_eval": VISITS,
+        "sensitivity": "share",
+    }
     sol = ode.solve(lambda t, y, p: -p["k"] * y, (0, 4), [1], {"k": rates, "share": 1}, **options)
     exact = np.array([*map(level, rates, VISITS, DOSES, AMOUNTS)])
     np.testing.assert_allclose(sol.y[..., 0], exact, atol=1e-7)

@@ -49,10 +49,14 @@ def _sweeps(p: Any, sweep: Any, rows: set[int]) -> list[tuple[names.Path, ...]]:
             raise TypeError("sweep names fields of p, which must be a dict or a dataclass")
         return [()]
     leaves = list(names.leaves(p))
-    arrays = {x.path: len(x.value) for x in leaves if getattr(x.value, "ndim", type(x.value) is list)}
+    arrays = {
+        x.path: len(x.value) for x in leaves if getattr(x.value, "ndim", type(x.value) is list)
+    }
     if sweep is not None or isinstance(p, names.Record):
         is_table = sweep is None and p._sweeps
-        paths = tuple(arrays if is_table else [x.path for x in chosen(leaves, sweep or (), "sweep")])
+        paths = tuple(
+            arrays if is_table else [x.path for x in chosen(leaves, sweep or (), "sweep")]
+        )
         # A y0 of another length may still be a matrix.
         return [paths] if len(rows | {arrays.get(path) for path in paths}) < 2 or not rows else []
     lengths = [length for length in dict.fromkeys(arrays.values()) if not rows or length in rows]
