@@ -14,6 +14,8 @@ from treadle.ode.model import Model
 
 # Rows longer than this have their sums taken in any order.
 _LONG = 32
+# Longer ones than this are never in lanes side by side, so a test for zero costs them nothing.
+_SKIPPING = 100
 
 
 def indices(size: int, *bounds: Any) -> Any:
@@ -112,7 +114,7 @@ def _eliminate(a: Any, rows: Any, shift: Any) -> None:
         for row in indices(n, k + 1, n):
             factor = a[row, k] * a[k, k]
             a[row, k] = factor
-            if n <= 8 or factor != 0:
+            if n <= _SKIPPING or factor != 0:
                 for column in _independent(n, k + 1):
                     a[row, column] -= factor * a[k, column]
 

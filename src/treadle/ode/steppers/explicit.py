@@ -8,8 +8,8 @@ import numpy as np
 from treadle.ode.steppers.stages import Interval, Step, advanced, weighted
 from treadle.ode.tableaus import Explicit
 
-# With more numbers than this, a loop over the stages is as fast, and compiles much sooner.
-_WRITTEN_OUT = 16
+# With more numbers than this in its stages, a loop over them compiles much sooner.
+_WRITTEN_OUT = 400
 
 
 def step(
@@ -17,7 +17,7 @@ def step(
 ) -> Step:
     count = len(tableau.a)
     stages: Any = (rate,)
-    if y.size > _WRITTEN_OUT:
+    if y.size * count > _WRITTEN_OUT:
         stages = np.empty((len(tableau.c) + 1, *y.shape), y.dtype)
         stages[0] = rate
         state = _in_a_loop(tableau, system, interval, y, stages, range(count))
@@ -57,7 +57,7 @@ def _in_a_loop(
 
 def dense(tableau: Explicit, system: Any, interval: Interval, y: Any, step: Step) -> Any:
     stages = step.stages
-    if y.size <= _WRITTEN_OUT:
+    if isinstance(stages, tuple):
         for row, c in zip(tableau.extra, tableau.c[len(tableau.a) :], strict=True):
             stages += (system.rate(interval.at(c), advanced(y, interval.h, row, stages)),)
     elif len(tableau.extra):
