@@ -79,7 +79,8 @@ class Options(NamedTuple):
     # For libraries whose items are few or large. An item's loops are shared by a CPU's lanes, or
     # else by the threads of a group, which `index()` then numbers. Its memory has no limit, and
     # its sums of whole arrays may be taken in any order.
-    shares_loops: bool = False
+    # False keeps a CPU's lanes across items, and None leaves that to its cost model.
+    shares_loops: bool | None = None
     longest_list: int = 0  # if that is more than usual. Long lists are then built by loops.
 
 

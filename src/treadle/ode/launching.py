@@ -9,7 +9,6 @@ import numpy as np
 from treadle.driver.kernel import Kernel, options_from
 from treadle.ode import methods
 from treadle.ode.model import Model
-from treadle.tensor.fusing import with_fma
 
 MOST_STATES = 1 << 16
 # The most states with a dense Jacobian, and the most that are dense whatever their pattern is.
@@ -25,13 +24,13 @@ _GPU_GROUP = 64
 def sharing_loops(function: Any, model: Model, fma: bool | None = None) -> Kernel[...]:
     """A kernel with the option `shares_loops`."""
     longest_list = 1 << model.size.bit_length() if model.size > MANY_STATES else 0
-    return _variant(function, fma, longest_list)
+    return _variant(function, fma, True, longest_list)
 
 
 @functools.cache
-def _variant(function: Any, fma: bool | None, longest_list: int) -> Kernel[...]:
+def _variant(function: Any, fma: bool | None, shares: bool, longest_list: int) -> Kernel[...]:
     options = options_from(True, False, fma, None, None)
-    options = options._replace(shares_loops=True, longest_list=longest_list)
+    options = options._replace(shares_loops=shares, longest_list=longest_list)
     return Kernel(inspect.unwrap(function), options)
 
 
@@ -64,4 +63,6 @@ def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> A
     if is_alone or (model.size + model.by_p > 8 and _is_large(model)):
         shared = sharing_loops(kernel, model, problem.fma)
         return over(shared, problem.trajectories, group_size(model, is_gpu))
-    return with_fma(kernel, problem.fma).over(problem.trajectories, _GPU_GROUP if is_gpu else None)
+    return _variant(kernel, problem.fma, False, 0).over(
+        problem.trajectories, _GPU_GROUP if is_gpu else None
+    )

@@ -36,7 +36,9 @@ def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
 def schedule(
     job: Job, kernel: Kernel, typical: Mapping[Operand, int], lanes: int, is_users: bool
 ) -> Kernel:
-    return scheduling.schedule(kernel, entry.simd_of(job.target), typical, lanes)
+    return scheduling.schedule(
+        kernel, entry.simd_of(job.target), typical, lanes, job.options.shares_loops is False
+    )
 
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:

@@ -27,7 +27,9 @@ _LONG_ENOUGH = 8
 _LONG_ROW = 256
 
 
-def schedule(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: int) -> Kernel:
+def schedule(
+    kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: int, is_across: bool = False
+) -> Kernel:
     """`typical` are numbers for the parameters. With `lanes` 0 the width is chosen here."""
     if kernel.group is not None or len(widths.possible_widths(kernel)) == 1:
         return _with_width(kernel, lanes or widths.default_width(kernel, simd))
@@ -39,7 +41,7 @@ def schedule(kernel: Kernel, simd: Simd, typical: Mapping[Operand, int], lanes: 
     if lanes != 1 and (rows := axes.rows_to_block(kernel)) > 1:
         kernel = simplify(axes.block_rows(kernel, rows))
     kernel = _with_interior(kernel, simd, typical)
-    width = lanes or widths.default_width(kernel, simd)
+    width = lanes or widths.default_width(kernel, simd, is_across)
     if not any(loops_in(interior_of(kernel))):
         is_long = kernel.extents and typical.get(kernel.extents[-1], 0) >= _LONG_ROW
         if not lanes and width == 16 and is_long and widths.is_one_long_chain(kernel):

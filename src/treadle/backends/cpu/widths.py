@@ -45,7 +45,7 @@ def possible_widths(kernel: Kernel) -> tuple[int, ...]:
     return tuple(width for width in (1, 4, 8, 16, 32, LANE_LIMIT) if width < 2 * most)
 
 
-def default_width(kernel: Kernel, simd: Simd) -> int:
+def default_width(kernel: Kernel, simd: Simd, is_across: bool = False) -> int:
     """A register of float32, or more where a loop would otherwise wait on its own results."""
     possible = possible_widths(kernel)
     if len(possible) == 1:
@@ -70,7 +70,7 @@ def default_width(kernel: Kernel, simd: Simd) -> int:
     gathers = [s for s in _gathers(region, uniformity) if s not in tiled]
     if width > _LOADED_LANES and not simd.fast_gather:
         width = _LOADED_LANES if len(gathers) * _WORK_PER_GATHER > work(walk(region)) else width
-    if loops and kernel.group is None and (gathers or tiled):
+    if loops and kernel.group is None and (gathers or tiled) and not is_across:
         if is_quicker_alone(kernel, uniformity, simd, width, tiled):
             return 1
     if loops and all(_is_light(loop, uniformity, tiled) for loop in loops):
