@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import Unusable
 from treadle.language.items import Const
 
 ROUNDING = "written"
@@ -35,6 +34,8 @@ class Operator:
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Operator):
             return _Product(self, other)
+        if len(self.shape) != 2:
+            raise TypeError("a sparse array must have two axes here: use `.toarray()`")
         x = np.asarray(other)
         if len(x) != self.shape[1]:
             raise ValueError(f"a sparse matrix of {self.shape[1]} columns meets {len(x)} rows")
@@ -77,8 +78,12 @@ class Stored(Operator):
             if name in vars(matrix) or (matrix.format == "coo" and hasattr(matrix, name)):
                 setattr(self, name, getattr(matrix, name))
         self.format, self.dtype, self.is_matrix = matrix.format, matrix.dtype, is_matrix
-        self.shape, self.ndim, self.nnz = tuple(map(int, matrix.shape)), 2, int(matrix.nnz)
-        self._is_square = self.shape[0] == self.shape[1]
+        self.shape, self.ndim, self.nnz = (
+            tuple(map(int, matrix.shape)),
+            matrix.ndim,
+            int(matrix.nnz),
+        )
+        self._is_square = self.shape[0] == self.shape[-1]
         is_read = matrix.format in ("csr", "csc", "coo", "dia")
         self._converted = None if is_read else Stored(matrix.tocsr(), is_matrix)
 
@@ -166,6 +171,4 @@ def from_scipy(matrix: Any) -> Any:
     """A format other than CSR, CSC, COO and DIA is converted, at each launch."""
     from scipy import sparse
 
-    if matrix.ndim != 2:
-        return Unusable("a sparse array that is not 2-D", "Convert it with `.toarray()`.")
     return Stored(matrix, isinstance(matrix, sparse.spmatrix))

@@ -74,7 +74,9 @@ class Queue:
         left, helps = self._time_left(elapsed), self.helps_gpu(lane)
         if lane.speed:
             share = lane.speed * left
-            size = max(min(lane.speed * _SECONDS, share / 2, _GROWTH * lane.size or math.inf), size)
+            # A CPU's speed may be only a guess, so it starts small.
+            grown = _GROWTH * lane.size or (0 if helps else math.inf)
+            size = max(min(lane.speed * _SECONDS, share / 2, grown), size)
             if helps and size > 0.8 * share:
                 return range(0)  # It might end after the GPUs.
             if not helps and any(self.helps_gpu(other) and other.speed for other in self.lanes):
@@ -151,7 +153,7 @@ def _lanes(
         if not placement.is_gpu:
             least = _ITEMS_PER_THREAD * host().threads
             if len(placements) > 1:  # Few trajectories that take long can be shared too.
-                least = min(least, max(problem.trajectories // 64, host().threads))
+                least = min(least, max(problem.trajectories // 256, host().threads))
             lanes.append(Lane(placement, least, most))
         elif placement.records or not (copies or homes - {placement.device} or len(placements) > 1):
             lanes.append(Lane(placement, _RESIDENT_ITEMS, most))

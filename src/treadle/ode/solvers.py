@@ -19,6 +19,7 @@ from treadle.ode.solution import FailureWarning, Solution, Status
 from treadle.tensor.placement import HOST, Placement, library_call, placement_of, plain_placement
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_IS_INTERPRETED = os.environ.get("TREADLE_INTERPRET") == "1"
 _TROUBLES = {
     Status.TOO_MANY_STEPS: "took too many steps (raise max_steps, or try a stiff method)",
     Status.STEP_UNDERFLOW: "needed a step too short for the precision",
@@ -171,6 +172,9 @@ def solve_sde(
 def _run(f: Any, pose: Callable[[], Problem], *options: Any) -> Solution:
     try:
         problem = pose()
+        # The interpreter would only drop the imaginary parts.
+        if _IS_INTERPRETED and posing.turns_complex(problem, pose):
+            problem = pose()
         try:
             return solved(problem, *options)
         except CompileError as error:
