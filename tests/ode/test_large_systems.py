@@ -116,6 +116,19 @@ def test_a_step_whose_factors_need_pivoting_is_not_taken(place):
         assert ode.solve(linear, (0, h), y0, **options).status == ode.Status.NOT_FINITE
 
 
+@slow
+def test_stiff_springs_need_no_pivoting(place):
+    """Their diagonal is zero, and far smaller than the rest at any step worth taking."""
+
+    def springs(t, y, p):
+        return np.concatenate((y[60:], -1e16 * (y[:60] - np.sin(t))))
+
+    options = {"method": "Radau", "rtol": 1e-5, "atol": 1e-4, "device": place}
+    sol = ode.solve(springs, (0, 10), np.repeat([0.0, 1.0], 60), **options)
+    np.testing.assert_allclose(sol.y, np.repeat([np.sin(10), np.cos(10)], 60), atol=1e-3)
+    assert sol.steps + sol.rejected < 200
+
+
 def test_scipys_sparse_matrices(device):
     def f(t, y, p, a, b):
         return p * a @ y - b.T.dot(y) + (a - b / 2) @ (y @ b)

@@ -17,8 +17,9 @@ from treadle.ode.linear import magnitude
 from treadle.ode.model import Model
 from treadle.ode.patterns import NO_ENTRY
 
-# Elimination may add this power of the machine epsilon, times its own size, to a diagonal entry.
-_GROWTH = -0.7
+# Pivoting is needed if a pivot is below this power of the machine epsilon times the shift, or if
+# elimination has cancelled terms that are greater by its inverse than all else on that diagonal.
+_LEAST_PIVOT = 0.4
 
 
 class Sparse:
@@ -32,7 +33,7 @@ class Sparse:
         return None
 
     def blank(self) -> Any:
-        return private(len(self.pattern.columns), self.real)
+        return np.zeros(len(self.pattern.columns), self.real)
 
     def members(self, colour: Any) -> Any:
         return vector(self.pattern.colours, self.size) == colour
@@ -89,7 +90,7 @@ class Factors(NamedTuple):
         """
         plan, a, pivots = self
         lower, upper = np.empty_like(pivots), np.empty_like(pivots)
-        limit = np.finfo(jacobian.dtype).eps ** _GROWTH
+        least = np.finfo(jacobian.dtype).eps ** _LEAST_PIVOT
 
         def border(i: Any) -> None:
             """Row and column `i`. They reach only the states below it in the elimination tree."""
@@ -100,7 +101,7 @@ class Factors(NamedTuple):
                     lower[k] = jacobian[left] if left != NO_ENTRY else 0
                     upper[k] = jacobian[above] if above != NO_ENTRY else 0
                 pivot = own = shift - jacobian[plan.diagonal[i]]
-                growth = 0 * limit
+                growth = 0 * least
                 for n in range(first, last):
                     k, place = plan.earlier[n], plan.places[n]
                     left, above = lower[k], upper[k]
@@ -111,7 +112,9 @@ class Factors(NamedTuple):
                     factor = left * pivots[k]
                     a[0, place], a[1, place] = factor, above * pivots[k]
                     pivot, growth = pivot - factor * above, growth + magnitude(factor * above)
-                is_safe = growth <= limit * max(magnitude(own), magnitude(shift))
+                size = magnitude(pivot)
+                is_safe = least * growth <= max(size, magnitude(own))
+                is_safe &= least * magnitude(shift) <= size
                 pivots[i] = 1 / pivot if is_safe else math.nan
 
         if plan.schedule is None:
