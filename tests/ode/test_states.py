@@ -148,3 +148,19 @@ def test_complex_noise_drives_both_parts_alike():
     drift, noise = (lambda t, z, p: -z / 2), (lambda t, z, p: 1j * z)
     sol = ode.solve_sde(drift, noise, (0, 1), [1 + 0j], dt=1e-3, seed=1, trajectories=4000)
     assert abs(abs(sol.y) - 1).max() < 0.1 and abs(sol.y.mean() - np.exp(-0.5)) < 0.04
+
+
+@pytest.mark.slow
+def test_a_large_stiff_density_matrix(place):
+    """A driven cavity stays in a coherent state."""
+    a = np.diag(np.sqrt(np.arange(1, 12)), 1).astype(complex)
+    n = a.T @ a
+
+    def cavity(t, rho, p):
+        h = p["detuning"] * n + p["drive"] * (a + a.T)
+        return -1j * (h @ rho - rho @ h) + a @ rho @ a.T - (n @ rho + rho @ n) / 2
+
+    p, rates = {"detuning": DETUNINGS, "drive": 0.3}, 0.5 + 1j * DETUNINGS
+    sol = ode.solve(cavity, (0, 3), np.diag(np.arange(12) == 0), p, method="BDF", device=place)
+    exact = -0.3j / rates * (1 - np.exp(-3 * rates))
+    np.testing.assert_allclose(np.einsum("nij,ji->n", sol.y, a), exact, atol=1e-5)

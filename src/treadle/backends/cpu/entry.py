@@ -100,13 +100,19 @@ def emit_entry(
     return emitter, Emitted("", (), "kernel", items, cost, greedy=greedy, tile=tile)
 
 
+# Shrink-wrapping may move the making of a frame past the first tests. On x86-64 the loop that
+# probes a large frame then overwrites r11, even if that is in use. A store to the frame pins it.
+_FRAME_FIRST = "  %frame = alloca i8\n  store volatile i8 0, ptr %frame"
+
+
 def finished(job: Job, emitter: CpuEmitter, emitted: Emitted, loops: bool) -> Emitted:
     bits = emitter.simd.register_bits
     attributes = (
         f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         f" {platforms.stack_probe(job.target)}"
     )
-    text = emitter.writer.text(HEADER.format("", "kernel") + f" {LOOPS}" * loops, attributes)
+    header = HEADER.format("", "kernel") + f" {LOOPS}" * loops
+    text = emitter.writer.text(header, attributes, _FRAME_FIRST)
     return emitted._replace(llvm=text, failures=tuple(emitter.failures))
 
 

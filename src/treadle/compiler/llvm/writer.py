@@ -83,12 +83,13 @@ class Writer:
         self.lines: list[str] = []
         self._count = 0
 
-    def text(self, header: str, attributes: str) -> str:
-        """The module. `attributes` go on each function."""
+    def text(self, header: str, attributes: str, opening: str = "") -> str:
+        """The module. `attributes` go on each function, and `opening` at its start."""
         lines = [*self.declarations.values()]
         for own_header, writer in ((header, self), *self.callees):
             slots = (f"  {name} = alloca {type}" for name, type in writer._slots.items())
-            lines += (f"{own_header} {attributes} {{", "entry:", *slots, *writer.lines, "}", "")
+            body = (*slots, *opening.splitlines(), *writer.lines)
+            lines += (f"{own_header} {attributes} {{", "entry:", *body, "}", "")
         return "\n".join(lines)
 
     def new_routine(self, header: str) -> "Writer | None":
