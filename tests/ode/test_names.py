@@ -153,3 +153,16 @@ def test_no_step_passes_over_a_pulse_in_a_trajectorys_own_table(knots, place):
     ):
         sol = ode.solve(f, (0, knots - 1), [0.0], p, sweep=("days", "rain"), device=place, batch=2)
         np.testing.assert_allclose(sol.y[:, 0], 10, rtol=1e-5)
+
+
+FACTOR = 1.0
+
+
+@pytest.mark.slow
+def test_a_global_that_turns_complex(monkeypatch):
+    def f(t, y, p):
+        return FACTOR * p["rate"] + 0 * y
+
+    for factor in (1.0, 1j):
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        np.testing.assert_allclose(solve(f, {"rate": RATES}).y[:, 0], factor * RATES)

@@ -15,6 +15,7 @@ import numpy as np
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS, DeviceArray
 from treadle.language.items import Const
+from treadle.ode.states import is_number
 
 Path = tuple[Any, ...]
 
@@ -85,7 +86,7 @@ def leaves(node: Any, name: str = "", path: Path = ()) -> Iterator[Leaf]:
     """The numbers, arrays and lists of numbers."""
     for own, key, child in children(node) if len(path) < _NESTING_LIMIT else ():
         leaf = Leaf(f"{name}.{own}" if name else str(own), (*path, key), adapted(child))
-        if isinstance(leaf.value, (int, float, complex, np.number)) or _is_numeric(leaf.value):
+        if is_number(leaf.value) or _is_numeric(leaf.value):
             yield leaf
         elif has_names(child) or isinstance(child, (tuple, list)):
             yield from leaves(child, leaf.name, leaf.path)

@@ -124,8 +124,9 @@ def turns_complex(problem: Problem, pose: Callable[[], Problem]) -> bool:
     """Whether the functions make a real state complex. If so, `pose` now allows for that."""
     f, form = problem.model.f, problem.model.form
     maker = maker_of(f if form is None else f.function)
-    if (form is not None and form.is_complex) or maker in readings.WIDENING:
+    if form is not None and form.is_complex:
         return False
+    readings.forget()
     readings.WIDENING.add(maker)
     form = pose().model.form
     if form is None or not form.is_complex:

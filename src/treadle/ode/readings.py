@@ -30,6 +30,11 @@ def _remembered(key: object, find: Any) -> Any:
     return found
 
 
+def forget() -> None:
+    """After a fault, which may come from a global that has changed, or that will."""
+    _FOUND.clear()
+
+
 def _axes(y0: Any, state_shape: Any) -> list[int]:
     if state_shape is None:
         return [1, 2] if y0.ndim == 2 else [max(min(y0.ndim - 1, 2), 1)]
@@ -95,7 +100,6 @@ def reading_of(trial: Trial, state_shape: Any, sweep: Any, rows: set[int]) -> Re
     outcomes = _remembered(key, lambda: _outcomes(trial, options, usual))
     best = max(outcome.fits for outcome in outcomes)
     if all(outcome.trouble for outcome in outcomes):
-        del _FOUND[key]  # The fault may be in a global.
         DOUBTS.clear()
         DOUBTS[maker] = "\n".join(_doubt(each, p) for each in outcomes if each.reading != usual)
     working = [outcome.reading for outcome in outcomes if outcome.fits == best]

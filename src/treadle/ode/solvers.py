@@ -184,6 +184,7 @@ def _run(f: Any, pose: Callable[[], Problem], *options: Any) -> Solution:
                 raise
         return solved(pose(), *options)
     except (CompileError, ValueError) as error:
+        readings.forget()
         if doubts := readings.DOUBTS.pop(maker_of(f), ""):
             error.add_note(f"The inputs can be read in no other way either.\n{doubts}")
         raise
