@@ -35,6 +35,7 @@ SCRIPTS = (
     "operations",
     "formulas",
     "interpolation",
+    "library_gradients",
     "ensembles",
     "single_trajectories",
     "raw_modules",

@@ -55,7 +55,7 @@ def test_the_adjoint_identity_on_descending_axes(device, random, kind, outside):
     assert_allclose(gradients["f"].ravel(), matrix @ weights, atol=1e-11)
 
 
-def test_a_spline_gives_gradients_for_the_coordinates_alone(device, random):
+def test_a_spline_gives_gradients_for_the_coordinates_and_the_values(device, random):
     axes, values = (np.array([0, 0.2, 1, 2.5, 3]), np.arange(6.0)), random.random((5, 6))
     weights, y, x = random.uniform(0, 3, (3, 50))
     theirs, own = (
@@ -63,7 +63,7 @@ def test_a_spline_gives_gradients_for_the_coordinates_alone(device, random):
         Interpolator(values, axes, "cubic"),
     )
     out, gradients = applied(LOOKUP, device, weights, f=own, y=y, x=x)
-    assert set(gradients) == {"y", "x"}
+    assert_allclose(np.vdot(gradients["f"], values), weights @ theirs.ev(y, x))  # It is linear.
     assert_allclose(out, theirs.ev(y, x), atol=1e-12)
     assert_allclose(gradients["y"], weights * theirs.ev(y, x, dx=1), atol=1e-11)
     assert_allclose(gradients["x"], weights * theirs.ev(y, x, dy=1), atol=1e-11)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from treadle.capture import torch_modules
 from treadle.capture.arrays import DeviceArray
 from treadle.capture.overrides import refusal_of
 from treadle.hooks import FOREIGN_ARRAYS, SCIPY_INTERPOLATORS, SCIPY_SPLINES
@@ -77,9 +78,10 @@ def _registered(cls: type) -> Callable[[Any], Any] | None:
 
 
 def converted(value: Any) -> Any:
-    """The value after a registered conversion alone, so that another library's array stays one."""
+    """As `adapted`, but another library's array stays as it is."""
     convert = _registered(type(value)) if _CONVERSIONS else None
-    return value if convert is None else convert(value)
+    value = value if convert is None else convert(value)
+    return torch_modules.as_plain(value) if torch_modules.is_module(type(value)) else value
 
 
 def _viewer(value: Any) -> Callable[[Any], Any] | None:
@@ -96,6 +98,8 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
     numbas = sys.modules.get("numba.core.types")
     if issubclass(cls, (getattr(numbas, "Number", ()), getattr(numbas, "Boolean", ()))):
         return _as_numpys
+    if torch_modules.is_module(cls):
+        return torch_modules.as_plain
     if cls is _CACHED:
         return _WRAPPED
     for name, (home, function) in _OF_SCIPY.items():

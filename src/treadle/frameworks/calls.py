@@ -129,10 +129,14 @@ class Call(Operator):
 
     def shapes(self, *specs: Spec) -> Sequence[Spec]:
         self._is_traced = True
-        results = self._forms(specs) or self._tried(specs)
+        known = self._forms(specs)
+        results = known or self._tried(specs)
         forms = [_form_of(result, []) for result in results]
         outlines = [(form.paths, [np.shape(x) for x in form.leaves]) for form in forms]
-        if any(outline != outlines[0] for outline in outlines):
+        # A call whose result is empty would be dropped, and so never seen to be wrong.
+        is_empty = not known and any(0 in shape for shape in outlines[0][1])
+        is_empty = is_empty and not any(0 in spec.shape for spec in specs)
+        if is_empty or any(outline != outlines[0] for outline in outlines):
             raise UntraceableError(
                 f"the shapes of the results of `{self.name}` depend on the data, so it cannot be "
                 "traced. Make what decides them a constant, or call it outside the trace."
@@ -147,6 +151,10 @@ class Call(Operator):
     def _note_numbers(self, form: Skeleton) -> None:
         found = enumerate(form.leaves if self._form is None else ())
         self.whole_numbers |= {n for n, x in found if isinstance(x, int | np.integer | np.bool_)}
+
+    def is_argument(self, leaf: int) -> bool:
+        """Whether it is one of a `tr.jit` function, and not just within one."""
+        return self._options.is_function and len(self.skeleton.paths[leaf]) == 2
 
     def name_of(self, leaf: int) -> str:
         return "its output"

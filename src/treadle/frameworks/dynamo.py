@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.capture.adapters import converted
 from treadle.driver.kernel import Launch
 from treadle.driver.wrappers import Wrapper
 from treadle.frameworks.skeletons import Skeleton, parts_of, set_parts
@@ -17,23 +18,23 @@ from treadle.runtime import tensors
 torch: Any = importlib.import_module("torch")
 
 # A graph may be run at any time, so these are kept for ever.
-OBJECTS: dict[int, Any] = {}
+OBJECTS = types.ModuleType("objects")  # Of a dict, Dynamo would guard every key.
 _CALLS: list["_Call"] = []
 
 _CAPTURED = (torch.Tensor, np.ndarray, int, float, complex)
 
 
-class Opener:
-    """Gives a function that the traced code has made, with empty cells, and then what they hold.
+class Inspector:
+    """Looks at how Dynamo holds a value. `registration.py` has a function of this name for it."""
 
-    For all else it gives None. Its work is done in `registration.py`.
-    """
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __call__(self, value: Any) -> Any:
         raise NotImplementedError
 
 
-OPENER = Opener()
+opened, field_names = Inspector("opened"), Inspector("field_names")
 
 
 class _Call:
@@ -59,15 +60,15 @@ def key_for(template: Any) -> int:
 
 
 @Untraced
-def number_for(value: Any) -> int:
-    OBJECTS[id(value)] = value
-    return id(value)
+def name_for(value: Any) -> str:
+    setattr(OBJECTS, name := f"at_{id(value)}", value)
+    return name
 
 
 @Untraced
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are all in their `__dict__`."""
-    if issubclass(cls, Wrapper | Launch) or not cls.__dictoffset__:
+    if issubclass(cls, Wrapper | Launch | torch.nn.Module) or not cls.__dictoffset__:
         return False
     is_simple = cls.__new__ is object.__new__ or cls is types.SimpleNamespace
     return is_simple and parts_of(cls.__new__(cls)) is not None
@@ -79,11 +80,11 @@ def is_method(wrapper: Wrapper) -> bool:
 
 
 @Untraced
-def captured_by(number: int) -> tuple[Any, ...]:
+def captured_by(name: str) -> tuple[Any, ...]:
     """The steps to each array and number that a function reaches."""
     found = []
-    for path in Skeleton(OBJECTS[number], _CAPTURED).paths:
-        steps, value = [], OBJECTS[number]
+    for path in Skeleton(getattr(OBJECTS, name), _CAPTURED).paths:
+        steps, value = [], getattr(OBJECTS, name)
         for is_field, key in path:
             if isinstance(value, Wrapper | Launch):
                 steps += [("field", "_dispatcher"), ("field", "function")]
@@ -95,7 +96,7 @@ def captured_by(number: int) -> tuple[Any, ...]:
                 steps = [("module", module), ("field", key)]
             else:
                 steps.append(("cell" if isinstance(key, int) else "global", key))
-            value = (parts_of(value) or {})[key]
+            value = (parts_of(converted(value)) or {})[key]
         found.append(tuple(steps))
     return tuple(found)
 
@@ -146,7 +147,7 @@ def assembled(template: Any, leaves: Sequence[Any]) -> Any:
         made = types.FunctionType(function.__code__, function.__globals__, None, defaults, closure)
         made.__kwdefaults__ = keywords
         return made
-    found = OBJECTS[detail]
+    found = getattr(OBJECTS, detail)
     if kind == "object":
         skeleton = Skeleton(found, _CAPTURED)
         is_same = all(
@@ -169,15 +170,15 @@ def _taken_apart(value: Any, like: Any, results: list[Any]) -> Any:
         return "leaf", len(results) - 1
     if value is None or isinstance(value, str | int | float | complex):
         return "constant", value
-    kind, detail, parts = "object", number_for(value), []
+    detail: Any
     if isinstance(value, tuple | list):
-        kind, detail, parts = "sequence", number_for(type(value)), [*value]
+        kind, detail, parts = "sequence", name_for(type(value)), [*value]
     elif isinstance(value, dict):
         kind, detail, parts = "dict", tuple(value), [*value.values()]
     elif not callable(value) and is_plain_class(type(value)):
-        kind, detail, parts = "instance", number_for(type(value)), [vars(value)]
-    if kind != "object":
-        del OBJECTS[id(value)]
+        kind, detail, parts = "instance", name_for(type(value)), [vars(value)]
+    else:
+        return "object", name_for(value)
     pairs = zip(parts, like[2:] if like else [None] * len(parts), strict=True)
     return kind, detail, *(_taken_apart(part, own, results) for part, own in pairs)
 

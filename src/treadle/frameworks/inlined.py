@@ -90,23 +90,20 @@ def _template(value: Any, leaves: list[Any]) -> Any:
     if isinstance(value, range):
         return "range", *_each((value.start, value.stop, value.step), leaves)
     if isinstance(value, (tuple, list)):
-        return "sequence", _known(type(value)), *_each(value, leaves)
+        return "sequence", dynamo.name_for(type(value)), *_each(value, leaves)
     if isinstance(value, dict):
         return "dict", tuple(value.keys()), *_each(value.values(), leaves)
     if isinstance(value, functools.partial):
         return "partial", *_each((value.func, value.args, value.keywords), leaves)
-    if (parts := dynamo.OPENER(value)) is not None:
+    if (parts := dynamo.opened(value)) is not None:
         return "closure", 0, _template(parts[0], leaves), *_each(parts[1:], leaves)
     if not isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType, np.ufunc)):
         if dynamo.is_plain_class(type(value)):
-            return "instance", _known(type(value)), _template(dict(value.__dict__), leaves)
-    number = _known(value)
-    captured = [_reached(value, path) for path in dynamo.captured_by(number)]
-    return "object", number, *_each(captured, leaves)
-
-
-def _known(value: Any) -> Any:
-    return dynamo.number_for(value)
+            fields = {name: getattr(value, name) for name in dynamo.field_names(value)}
+            return "instance", dynamo.name_for(type(value)), _template(fields, leaves)
+    name = dynamo.name_for(value)
+    captured = [_reached(value, path) for path in dynamo.captured_by(name)]
+    return "object", name, *_each(captured, leaves)
 
 
 def _each(values: Any, leaves: list[Any]) -> list[Any]:
@@ -135,7 +132,7 @@ def _built(template: Any, results: Any) -> Any:
     parts = [_built(part, results) for part in rest]
     if kind == "dict":
         return dict(zip(detail, parts, strict=True))
-    found = dynamo.OBJECTS[detail]
+    found = getattr(dynamo.OBJECTS, detail)
     if kind == "object":
         return found
     if kind == "sequence":

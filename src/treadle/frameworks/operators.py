@@ -108,7 +108,7 @@ class Pullback(NamedTuple):
 
     def __call__(self, arrays: tuple[Any, ...]) -> tuple[Any, ...]:
         inner, primals = _by(self, arrays)
-        results, pull = derivatives.vjp(inner, *primals)  # type: ignore[attr-defined]
+        results, pull = derivatives.vjp(inner, *primals)
         pairs = zip(arrays[self.arity :], results, strict=True)
         gradients = pull(tuple(_like(result, given) for given, result in pairs))
         return tuple(gradients[n] for n in self.used)

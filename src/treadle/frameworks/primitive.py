@@ -145,7 +145,8 @@ def apply(operator: Operator, arrays: Sequence[Any]) -> Sequence[Any]:
 
 def join(call: Call) -> list[Any]:
     leaves, reached = call.skeleton.leaves, sorted(call.reached)
-    for number in call.stored:
+    # In Python, `t += dt` only rebinds an argument that is a number.
+    for number in (n for n in call.stored if leaves[n].ndim or not call.is_argument(n)):
         raise ValueError(
             f"{call.name_of(number)} is read-only, as all of JAX's arrays are, but `{call.name}` "
             "stores to it. In a `tr.jit` function, store to a copy or a new array, and return that."

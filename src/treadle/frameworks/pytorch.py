@@ -265,8 +265,9 @@ def _groups(call: Call, reached: Sequence[int]) -> list[list[int]]:
         if len(family) > 1 and not call.stored.isdisjoint(family):
             views = [_layout_of(leaves[n]) for n in family]
             numbers = {id(view): n for view, n in zip(views, family, strict=True)}
-            shared = ([numbers[id(x)] for x in each] for each in aliasing.sharing_elements(views))
-            groups += [sorted(each) for each in shared if not call.stored.isdisjoint(each)]
+            for shared in aliasing.sharing_elements(views):
+                members = sorted(numbers[id(x)] for x in shared)
+                groups += [members] * (not call.stored.isdisjoint(members))
     grouped = {n for group in groups for n in group}
     return groups + [[n] for n in reached if n not in grouped]
 

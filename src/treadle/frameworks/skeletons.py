@@ -133,7 +133,6 @@ class _Node:
         self.item, self.found, self.path = item, found, path
         self.cls: Any = type(item)
         self.parts = dict(found)
-        self.holders: list[_Node] = []
         self.is_code = isinstance(item, types.FunctionType | Wrapper | Launch)
         self.is_plain = isinstance(item, tuple) or self.cls in _CONTAINERS
         self.copy: Any = None  # of an array
@@ -156,7 +155,7 @@ class Skeleton:
     def __init__(self, root: Any, classes: tuple[type, ...] = (), in_code: bool = True) -> None:
         self.leaves: list[Any] = []
         self.paths: list[Path] = []
-        self._holders: list[list[_Node]] = []  # of each leaf
+        self._holders: dict[_Leaf | _Node, list[_Node]] = collections.defaultdict(list)
         self._nodes = [_Node((root,), {0: root}, ())]
         classes = classes or array_classes()
         known: dict[int, _Leaf | _Node | None] = {}
@@ -171,16 +170,27 @@ class Skeleton:
                     known[id(item)] = self._add(item, classes, path)
                 if (part := known[id(item)]) is not None:
                     node.parts[key] = part
-                    is_leaf = isinstance(part, _Leaf)
-                    (self._holders[part.number] if is_leaf else part.holders).append(node)  # type: ignore[union-attr]
-        self._always = _with_holders([node for own in self._holders for node in own])
+                    self._holders[part].append(node)
+        self._always = self._with_holders([*map(_Leaf, range(len(self.leaves)))])
+
+    def _with_holders(
+        self, parts: Sequence[_Leaf | _Node], through_code: bool = True
+    ) -> set[_Node]:
+        """The nodes among some parts, and all that lead to one."""
+        found: set[Any] = set()
+        pending = list(parts)
+        while pending:
+            part = pending.pop()
+            if part not in found and (through_code or not getattr(part, "is_code", False)):
+                found.add(part)
+                pending += self._holders.get(part, ())
+        return {part for part in found if isinstance(part, _Node)}
 
     def _add(self, item: Any, classes: tuple[type, ...], path: Path) -> _Leaf | _Node | None:
         seen = converted(item)
         if isinstance(seen, classes):
             self.leaves.append(seen)
             self.paths.append(path)
-            self._holders.append([])
             return _Leaf(len(self.leaves) - 1)
         is_array = isinstance(seen, np.ndarray | DeviceArray)
         parts = {} if is_array else parts_of(seen)
@@ -196,7 +206,7 @@ class Skeleton:
 
     def mentions(self, leaf: Any) -> int:
         """In how many places it is."""
-        return sum(len(own) for x, own in zip(self.leaves, self._holders, strict=True) if x is leaf)
+        return sum(len(self._holders[_Leaf(n)]) for n, x in enumerate(self.leaves) if x is leaf)
 
     def keep(self, arrays: Collection[int]) -> None:
         """Copy those of its other arrays whose `id` is given, so that they may be overwritten."""
@@ -238,12 +248,12 @@ class Skeleton:
             if move and node.cls is np.ndarray and node.copy is not None:
                 arrays[node] = move(arrays.get(node, node.item))
                 stale += [node] * (arrays[node] is not node.item)
-        varying = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Placeholder)]
-        opened = _with_holders([n for k in varying for n in self._holders[k]], through_code=False)
+        varying = [_Leaf(n) for n, leaf in enumerate(leaves) if isinstance(leaf, Placeholder)]
+        opened = self._with_holders(varying, through_code=False)
         numbers = (
             {node: n for n, node in enumerate(self._nodes) if node in opened} if opened else {}
         )
-        builder = _Builder(leaves, self._always | _with_holders(stale), arrays, numbers)
+        builder = _Builder(leaves, self._always | self._with_holders(stale), arrays, numbers)
         root = builder.value(self._nodes[0].parts[0])
         return Filled(root, builder.finished())
 
@@ -261,15 +271,6 @@ def _is_stale(node: _Node) -> bool:
         return isinstance(node.copy, DeviceArray) or not _holds_the_same(node.item, node.copy)
     is_fixed = issubclass(node.cls, tuple | np.ndarray | DeviceArray)
     return not (is_fixed or _is_same(parts_of(node.item), node.found))
-
-
-def _with_holders(nodes: list[_Node], through_code: bool = True) -> set[_Node]:
-    found, pending = set(), list(nodes)
-    while pending:
-        if (node := pending.pop()) not in found and (through_code or not node.is_code):
-            found.add(node)
-            pending += node.holders
-    return found
 
 
 class _Builder:

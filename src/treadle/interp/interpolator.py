@@ -1,5 +1,6 @@
 """`Interpolator`: chooses the knots and the basis of each axis, and prepares the table."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,6 +80,25 @@ class Interpolator(Table):
     def add_adjoint(self, into: Any, weight: Any, *coordinates: Any) -> None:
         """In a kernel, add `weight` times the derivative of `self(*coordinates)` by `values`."""
         raise RuntimeError("`add_adjoint` can only be called inside a kernel")
+
+    def _parts(self) -> building.Samples:
+        """What it is differentiated by, in compiled code."""
+        if self._samples is None:
+            if self.adjoint_of is None:
+                raise TypeError("to differentiate by this interpolator, build it in the function")
+            return building.Samples(self._table, (None,) * self._ndim, None)
+        values, knots, slopes = self._samples
+        return building.Samples(self._table if values is None else values, knots, slopes)
+
+    def _from_parts(self, parts: building.Samples) -> "Interpolator":
+        made = copy.copy(self)
+        if self.adjoint_of is not None and all([x is None for x in parts.axes]):  # noqa: C419
+            object.__setattr__(made, "_table", parts.values)
+            return made
+        pairs = zip(self._settings, parts.axes, strict=True)
+        _build(made, parts.values, parts.slopes, tuple(s._replace(points=x) for s, x in pairs))
+        object.__setattr__(made, "_fill", self._fill)
+        return made
 
     def _evaluate(self, coordinates: tuple[Any, ...], order: int) -> Any:
         # A subclass may read something that changes.

@@ -95,8 +95,8 @@ def for_generators(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     return getattr(_generators(), name)(*arguments, **keywords)
 
 
-def for_formulas(description: str, *sizes: int) -> Any:
-    return COMPILED_FORMULAS.load().numbers_for(description, *map(int, sizes))
+def for_formulas(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return getattr(COMPILED_FORMULAS.load(), name)(*arguments, **keywords)
 
 
 def change_in_place(array: Any, method: str, /, *arguments: Any, **keywords: Any) -> None:

@@ -21,6 +21,7 @@ from treadle.tensor.fusing import with_fma
 from treadle.tensor.kinds import NUMBER_TYPES, Kind
 from treadle.tensor.notation.arguments import Arguments
 from treadle.tensor.notation.checking import Checked, check
+from treadle.tensor.notation.formula import formula
 from treadle.tensor.notation.lowering import Lowering, lower, lowered
 from treadle.tensor.notation.ranges import Ranges, infer
 from treadle.tensor.notation.scatters import as_sum
@@ -44,6 +45,8 @@ class Form:
         self.output, self.count = "", 0
         self.description = ""  # all that `numbers_for` needs besides the sizes
         self.integers: tuple[str, ...] = ()  # the arguments whose values it needs
+        self.result: tuple[np.dtype[Any], int] = np.dtype(float), 0  # with its rank
+        self.suits_the_planner = False  # whether `Formula.vjp` has all its gradients
 
 
 def run(form: Form, numbers: tuple[int, ...], /, **values: Any) -> Any:
@@ -254,7 +257,20 @@ def form_for(
     form.description = json.dumps([text, fma, named, arguments.kinds, _digest(form)])
     numbers = (name for name in given if given[name][0] == "number")
     form.integers = tuple(name for name in numbers if _is_needed(name, given[name][1], syntax))
+    form.result = kinds.dtype_of(checked.target.kind), len(shape)
+    is_real = all(kinds.category(node.kind) != "c" for node in tree.walk(checked.value))
+    is_closed = not arguments.functions and syntax.output not in given
+    form.suits_the_planner = is_real and is_closed and form.result[0].kind == "f"
     return form
+
+
+def planned(text: str, fma: bool | None, /, *pullback: Any, **arguments: Any) -> Any:
+    """The output, or after an argument's name and a cotangent, that argument's gradient."""
+    made = formula(text, fma=fma)
+    if not pullback:
+        return made(**arguments)
+    name, cotangent = pullback
+    return made.vjp(cotangent, name, **arguments)[name]
 
 
 @functools.lru_cache(maxsize=256)
@@ -266,7 +282,7 @@ def numbers_for(description: str, *sizes: int) -> tuple[int, ...]:
     def described() -> Arguments:
         known = iter(results)
         return _Described(
-            _samples(named, iter(sizes), syntax), syntax, lambda *_: _KINDS[next(known)]
+            _samples(named, map(int, sizes), syntax), syntax, lambda *_: _KINDS[next(known)]
         )
 
     lower(syntax, described())  # It has the last word on empty ranges.

@@ -106,17 +106,43 @@ class Formula:
 
         The default is every float array, float, and callable that has an adjoint.
         """
-        from treadle.tensor.notation.gradients import COTANGENT, Gradients
-
         wanted = None if names is None else (names,) if isinstance(names, str) else tuple(names)
         if starts_a_trace():
             return for_each_kind(self.vjp, cotangent, wanted, **arguments)
+        if splines := [name for name, value in arguments.items() if _is_spline(value)]:
+            chosen = [name for name in splines if wanted is None or name in wanted]
+            if chosen:
+                rest = None if wanted is None else tuple(n for n in wanted if n not in chosen)
+                found = self._planned_vjp(cotangent, rest, arguments)
+                return found | {
+                    name: self._by_values(cotangent, name, arguments) for name in chosen
+                }
+        return self._planned_vjp(cotangent, wanted, arguments)
+
+    def _by_values(self, cotangent: Any, name: str, arguments: dict[str, Any]) -> Any:
+        """The gradient for an interpolator that solves for its table, which the compiler finds."""
+        from treadle.tensor.notation.gradients import by_values
+
+        return by_values(
+            self, self._syntax.output, name, cotangent, tuple(arguments), *arguments.values()
+        )
+
+    def _planned_vjp(
+        self, cotangent: Any, wanted: Any, arguments: dict[str, Any]
+    ) -> dict[str, Any]:
+        from treadle.tensor.notation.gradients import COTANGENT, Gradients
+
         key, values = viewed({**arguments, COTANGENT: cotangent}, self._syntax.subscripting)
         key = (key, wanted, *Gradients.looks_of(values))
         gradients: Gradients = self._known(key, arguments) or self._new(
             key, Gradients, arguments, cotangent, wanted
         )
         return gradients.run(values)
+
+
+def _is_spline(value: Any) -> bool:
+    samples = getattr(value, "_samples", None) if hasattr(value, "_from_parts") else None
+    return samples is not None and samples[0] is not None and samples[0].dtype.kind == "f"
 
 
 def _pullback(call: Any, wanted: list[Any], cotangent: Any) -> list[Any] | None:

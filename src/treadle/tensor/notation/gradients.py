@@ -7,6 +7,8 @@ import numpy as np
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS
+from treadle.driver.jit import jit
+from treadle.language.derivatives import vjp
 from treadle.tensor import kinds, tree
 from treadle.tensor.adjoints import Adjoint, Backward, Region, UnplannedError
 from treadle.tensor.notation.arguments import (
@@ -38,6 +40,21 @@ def adjoint_array(function: Any) -> Any:
             "an array, and the class must have the method `add_adjoint`"
         )
     return array
+
+
+@jit
+def by_values(
+    formula: Any, output: str, name: str, cotangent: Any, names: tuple[str, ...], *values: Any
+) -> Any:
+    """The gradient by the values of the interpolator that is passed as `name`."""
+    given = {names[n]: values[n] for n in range(len(names))}
+
+    def evaluate(interpolator: Any) -> Any:
+        own = {key: value.copy() if key == output else value for key, value in given.items()}
+        own[name] = interpolator
+        return formula(**own)
+
+    return vjp(evaluate, given[name])[1](cotangent)[0].values
 
 
 class Gradients:

@@ -22,6 +22,7 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Closure,
+    Method,
     Scalar,
     StaticObject,
     TaggedUnion,
@@ -271,7 +272,7 @@ def _added(
     def add(given: AbstractValue = given) -> AbstractValue:
         if isinstance(given, TaggedUnion):
             return flow.for_each_alternative(context, given, add)
-        if isinstance(given, Closure):  # It is worked out only if it is wanted.
+        if isinstance(given, Closure | Method):  # It is worked out only if it is wanted.
             return add(calls.call(context, given, ()))
         if is_none(given):
             return NONE if array else leaves.zeros(context, target)

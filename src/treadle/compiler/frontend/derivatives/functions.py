@@ -9,7 +9,7 @@ from typing import Any
 
 from treadle.compiler.frontend import calls, elements, heap, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.derivatives import leaves, trees
+from treadle.compiler.frontend.derivatives import leaves, parts, trees
 from treadle.compiler.frontend.derivatives.enclosing import Enclosure
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.signatures import descendants
@@ -191,10 +191,24 @@ def _jvp(
         counts = f"{len(primals.items)} argument(s) and {len(tangents.items)} tangent(s)"
         context.fail(f"`tr.jvp` got {counts}", "The tangent of a constant is `None`.")
     seeds = _Seeds(context)
-    given = seeds.add(Tuple(primals.items), Tuple(tangents.items))
-    result = seeds.run(
-        lambda: _by_value(context, calls.call(context, function, given.children())), function, given
+    pairs = zip(primals.items, tangents.items, strict=True)
+    whole = Tuple(
+        tuple(
+            trees.opened(context, x) if context.on_host and not is_none(t) else x for x, t in pairs
+        )
     )
+    kept = [is_none(tangent) for tangent in tangents.items]
+    split = (
+        x if stays else parts.split(context, x) for x, stays in zip(whole.items, kept, strict=True)
+    )
+    given = seeds.add(Tuple(tuple(split)), Tuple(tangents.items))
+
+    def call() -> AbstractValue:
+        each = zip(whole.items, given.children(), kept, strict=True)
+        arguments = [x if stays else parts.joined(context, like, x) for like, x, stays in each]
+        return _by_value(context, calls.call(context, function, arguments))
+
+    result = seeds.run(call, function, given)
     return Tuple((result, _apart(_tangent_of(context, seeds.tangents, result), {})))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, heap, operators, static_objects
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.derivatives import leaves, trees
+from treadle.compiler.frontend.derivatives import leaves, parts, trees
 from treadle.compiler.frontend.derivatives.enclosing import Enclosure
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
 from treadle.compiler.frontend.registry import handles
@@ -57,7 +57,8 @@ class Pullback:
         mode: str = "reverse",
     ) -> None:
         self._context, enclosure = context, Enclosure(context, mode, is_kept)
-        self._enclosure, self._primals = enclosure, trees.opened(context, primals)
+        whole = trees.opened(context, primals)
+        self._enclosure, self._primals = enclosure, parts.split(context, whole)
         self._given = [*trees.leaves(self._primals)]
         seeds = self._seeds = [leaves.seeded(enclosure, leaf) for leaf in self._given]
         pairs = [*zip(self._given, seeds, strict=True)]
@@ -76,7 +77,7 @@ class Pullback:
         arguments = trees.mapped(self._primals, lambda _: next(supply))
 
         def compute() -> AbstractValue:
-            result, others = call(arguments)
+            result, others = call(parts.joined(context, whole, arguments))
             result = trees.opened(context, operators.usable(context, result))
             is_own = context.on_host and not is_kept
             return Tuple((trees.mapped(result, functools.partial(self._output, is_own)), others))

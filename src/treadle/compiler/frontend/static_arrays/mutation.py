@@ -95,6 +95,10 @@ def _updated(
         right = vectors.assignable(context, sizes, right)
     if target is None or symbol == "@" or context.on_host:
         result = vectors.assignable(context, sizes, operators.binary(context, symbol, left, right))
+        if target is not None and not sizes and isinstance(result, Scalar | Complex):
+            require_fit(elements.kind_of(result))
+            accesses.store(context, target, accesses.address_of(target), result)
+            return left
         if not isinstance(result, Vector | Array):
             return None
         require_fit(vectors.kind_of(result))
