@@ -106,14 +106,34 @@ def test_states_that_are_not_coupled(place):
     np.testing.assert_allclose(sol.y, np.exp(-rates), atol=1e-6)
 
 
-def test_a_step_whose_factors_need_pivoting_is_not_taken(place):
-    """At the first step's length each block's first pivot all but vanishes, in either order."""
+@slow
+def test_a_step_whose_factors_need_pivoting(place):
+    """At this length each block's first pivot all but vanishes, in either order."""
     h, gamma = 0.5, 0.25
     own = (1 - 1e-14) / (h * gamma)
-    matrix, y0 = np.kron(np.eye(20), [[own, -30], [30, own]]), np.ones(40)
-    options = {"args": (matrix,), "method": "rodas4", "dt": h, "device": place}
-    with pytest.warns(ode.FailureWarning):
-        assert ode.solve(linear, (0, h), y0, **options).status == ode.Status.NOT_FINITE
+    block, options = np.array([[own, -30], [30, own]]), {"method": "rodas4", "dt": h, "device": place}
+    alone = ode.solve(linear, (0, h), np.ones(2), args=(block,), **options)
+    sol = ode.solve(linear, (0, h), np.ones(40), args=(np.kron(np.eye(20), block),), **options)
+    np.testing.assert_allclose(sol.y, np.tile(alone.y, 20), rtol=1e-10)
+
+
+def rod(t, y, p, ends):
+    """Its first and last equations are boundary conditions, on the states `ends`."""
+    dy = np.empty_like(y)
+    dy[1:-1] = (y[2:] - 2 * y[1:-1] + y[:-2]) * (len(y) - 1) ** 2
+    dy[0], dy[-1] = y[ends[0]], y[ends[1]]
+    return dy
+
+
+@slow
+@pytest.mark.parametrize(("size", "ends"), [(5000, [0, 4999]), (150, [149, 0])])
+def test_a_diagonal_mass_matrix(place, size, ends):
+    """The second has zeros on its diagonal however short the steps are. The start is off the ends."""
+    mode, mass = np.sin(np.linspace(0, np.pi, size)), np.r_[0, np.full(size - 2, 2.0), 0]
+    options = {"method": "BDF", "mass": sparse.diags(mass), "rtol": 1e-8, "device": place}
+    sol = ode.solve(rod, (0, 0.1), mode + (mass == 0), args=(np.array(ends),), atol=1e-8, **options)
+    rate = 2 * ((size - 1) * np.sin(np.pi / 2 / (size - 1))) ** 2
+    np.testing.assert_allclose(sol.y, mode * np.exp(-0.1 * rate), atol=1e-6)
 
 
 @slow
@@ -186,3 +206,5 @@ def test_what_is_too_large_is_refused():
         ode.solve(lambda t, y, p: y.mean() - y, (0, 1), np.ones(5000), method="BDF")
     with pytest.raises(ValueError, match="at most 65,536 states"):
         ode.solve(lambda t, y, p: -y, (0, 1), np.ones(70_000))
+    with pytest.raises(ValueError, match="over 4,096 states must be diagonal"):
+        ode.solve(linear, (0, 1), np.ones(5000), None, (0,), "BDF", mass=sparse.eye(5000, k=1))

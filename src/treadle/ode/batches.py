@@ -15,7 +15,8 @@ from treadle.ode.features import table_stops
 from treadle.ode.launching import launcher
 from treadle.ode.model import TABLES, Occurrences, Results, Saves, Stepping, Timed
 from treadle.ode.problem import Problem
-from treadle.ode.sparsity import with_sparsity
+from treadle.ode.sparsity import may_need_pivoting, with_sparsity
+from treadle.ode.model import NOT_FINITE
 from treadle.ode.trajectory import integrate
 from treadle.runtime.devices import host
 from treadle.runtime.transfer import to
@@ -138,8 +139,8 @@ def settled(problem: Problem, device: str, everything: bool) -> Problem:
             stepping=Stepping(*map(moved, model.stepping)),
             saves=model.saves and Saves(*map(moved, model.saves)),
             timed=tuple(Timed(*map(moved, timed)) for timed in model.timed),
-            mass=moved(model.mass),
-            constraints=moved(model.constraints),
+            mass=model.mass if model.mass is None else to(model.mass, device),
+            constraints=None if model.constraints is None else to(model.constraints, device),
         )
         t_eval = shared.t_eval if shared.output is None else moved(shared.t_eval)
         inputs = inputs._replace(y0=moved(inputs.y0))
@@ -169,11 +170,15 @@ def prepared(problem: Problem, placement: Placement) -> Any:
 
 def _launch(problem: Problem, results: Results, placement: Placement, stops: Any) -> list[int]:
     model = problem.model if stops is None else problem.model._replace(table_stops=stops)
-    flags = placement.zeros(*FLAGS)
     model = with_sparsity(model, problem.inputs, placement)
-    launch = launcher(integrate, problem, model, placement.is_gpu)
-    launch(model, problem.inputs, results, flags, problem.first)
-    return counted(on_host(flags).tolist(), results)
+    while True:
+        flags = placement.zeros(*FLAGS)
+        launch = launcher(integrate, problem, model, placement.is_gpu)
+        launch(model, problem.inputs, results, flags, problem.first)
+        found = on_host(flags).tolist()
+        if not (found[NOT_FINITE] and may_need_pivoting(model)):
+            return counted(found, results)
+        model = model._replace(sparsity=None)
 
 
 def counted(flags: list[int], results: Results) -> list[int]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from treadle.language.derivatives import jacobian
-from treadle.ode.linear import factorised, is_finite
+from treadle.ode.linear import is_finite
 
 # On a diode's exponential, each of Newton's steps gains only about 25 mV.
 _ITERATIONS, _HALVINGS = 1000, 40
@@ -18,7 +18,7 @@ _ITERATIONS, _HALVINGS = 1000, 40
 
 def _linearised(system: Any, control: Any, t: Any, y: Any, rate: Any) -> Any:
     kept, combined = system.model.constraints[0], system.model.constraints[1]
-    return factorised(1, kept, combined @ system.jacobian(t, y, rate, 0, control)[0])
+    return system.matrices().constrained(kept, combined, system.jacobian(t, y, rate, 0, control)[0])
 
 
 def consistent(system: Any, control: Any, t: Any, y: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.language.derivatives import jacobian
-from treadle.language.items import prange
+from treadle.language.items import Const, prange
 from treadle.language.values import unroll, vector
 from treadle.ode.model import Model
 
@@ -36,6 +36,22 @@ def elements(size: int) -> Any:
 
 def is_finite(y: Any) -> Any:
     return np.sum(0 * y) == 0
+
+
+class Diagonal(NamedTuple):
+    """A large system's mass matrix, or a matrix of its constraints, that is zero elsewhere."""
+
+    entries: Any
+    size: Const
+
+    def numbers(self) -> Any:
+        return vector(self.entries, self.size)
+
+    def __matmul__(self, x: Any) -> Any:
+        return self.numbers() * x if x.ndim == 1 else self.numbers()[:, None] * x
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return x * self.numbers()
 
 
 class Factors(NamedTuple):
@@ -127,7 +143,11 @@ class Dense:
 
     def mass(self, which: int = 0) -> Any:
         """The mass matrix or its pseudo-inverse, or None for the identity."""
-        return None if self.model.mass is None else vector(self.model.mass[which], self.shape)
+        return None if self.model.mass is None else self._whole(self.model.mass[which])
+
+    def _whole(self, matrix: Any) -> Any:
+        is_diagonal = isinstance(matrix, Diagonal)
+        return np.diag(matrix.numbers()) if is_diagonal else vector(matrix, self.shape)
 
     def blank(self) -> Any:
         return np.empty(self.shape, self.model.real)
@@ -156,3 +176,8 @@ class Dense:
 
     def factorised(self, shift: Any, matrix: Any) -> Factors:
         return factorised(shift, self.mass(), matrix)
+
+    def constrained(self, kept: Any, combined: Any, matrix: Any) -> Factors:
+        """The factors of `kept - combined @ matrix`."""
+        kept = self._whole(kept) if isinstance(kept, Diagonal) else kept
+        return factorised(1, kept, combined @ matrix)

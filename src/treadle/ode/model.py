@@ -69,7 +69,7 @@ class Model(NamedTuple):
     saves: Saves | None
     roots: tuple[Root, ...]
     timed: tuple[Timed, ...]
-    mass: Any  # the matrix and its pseudo-inverse, stacked
+    mass: Any  # the matrix and its pseudo-inverse, stacked, or as a tuple of two `Diagonal`s
     constraints: Any  # as in `constraints.py`, if the matrix is singular
     noise: Any
     seed: int

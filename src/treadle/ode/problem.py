@@ -9,7 +9,8 @@ import numpy as np
 
 from treadle.ode import checks, methods, names
 from treadle.ode.ensembles import Ensemble
-from treadle.ode.launching import MOST_DENSE, MOST_STATES
+from treadle.ode.launching import MANY_STATES, MOST_DENSE, MOST_STATES
+from treadle.ode.linear import Diagonal
 from treadle.ode.model import Inputs, Model, Stepping
 
 _DEFAULT_RTOL = {np.float32: 1e-4, np.float64: 1e-6}
@@ -156,18 +157,34 @@ def mass_matrix(given: Ensemble, method: methods.Method, mass: Any, sensitive: b
     if not method.takes_mass:
         able = (f'"{m.name}"' for m in methods.ORDINARY if m.takes_mass)
         raise ValueError(f'"{method.name}" cannot use a mass matrix: choose {", ".join(able)}')
-    if given.size > MOST_DENSE:
-        raise ValueError(f"with a mass matrix there are at most {MOST_DENSE:,} states")
-    matrix, shape = checks.finite(mass, "mass", given.real), (given.size, given.size)
+    is_sparse, shape = hasattr(mass, "tocsr"), (given.size, given.size)
+    matrix = mass.tocsr() if is_sparse else checks.finite(mass, "mass", given.real)
     if matrix.shape != shape:
         raise ValueError(f"mass must have shape {shape}, not {matrix.shape}")
-    # Rows may be in very different units, which must not pass for a loss of rank.
-    scales = np.where(matrix.any(axis=1), abs(matrix).max(axis=1), 1).astype(float)
-    balanced, cutoff = matrix / scales[:, None], given.size * np.finfo(given.real).eps
-    left, sizes, right = np.linalg.svd(balanced)
-    kept = (sizes > cutoff * sizes[0])[:, None]
+    diagonal = checks.finite(matrix.diagonal(), "mass", given.real)
+    if given.size > MANY_STATES and (matrix != 0).sum() == np.count_nonzero(diagonal):
+        kept = diagonal != 0
+        inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=kept)
+        both, constraints = (
+            tuple(Diagonal(entries.astype(given.real), given.size) for entries in pair)
+            for pair in ((diagonal, inverse), (kept, ~kept))
+        )
+    elif given.size > MOST_DENSE:
+        raise ValueError(f"a mass matrix for over {MOST_DENSE:,} states must be diagonal")
+    else:
+        matrix = checks.finite(matrix.toarray(), "mass", given.real) if is_sparse else matrix
+        both, constraints, kept = _decomposed(matrix)
     if sensitive and not kept.all():
         raise ValueError("sensitivities need a mass matrix that is not singular")
-    both = np.array([matrix, np.linalg.pinv(balanced, cutoff) / scales], given.real)
-    constraints = np.array([right * kept, left.T * ~kept / scales], given.real)
     return both, None if kept.all() else constraints
+
+
+def _decomposed(matrix: Any) -> Any:
+    """The same two for a whole matrix, and which of its singular values count."""
+    # Rows may be in very different units, which must not pass for a loss of rank.
+    scales = np.where(matrix.any(axis=1), abs(matrix).max(axis=1), 1).astype(float)
+    balanced, cutoff = matrix / scales[:, None], len(matrix) * np.finfo(matrix.dtype).eps
+    left, sizes, right = np.linalg.svd(balanced)
+    kept = (sizes > cutoff * sizes[0])[:, None]
+    both = np.array([matrix, np.linalg.pinv(balanced, cutoff) / scales], matrix.dtype)
+    return both, np.array([right * kept, left.T * ~kept / scales], matrix.dtype), kept

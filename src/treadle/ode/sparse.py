@@ -27,10 +27,10 @@ class Sparse:
 
     def __init__(self, model: Model) -> None:
         self.pattern, self.size, self.real = model.sparsity, model.size, model.real
-        self.colours = len(self.pattern.colour_starts) - 1
+        self.model, self.colours = model, len(self.pattern.colour_starts) - 1
 
-    def mass(self) -> None:
-        return None
+    def mass(self) -> Any:
+        return None if self.model.mass is None else self.model.mass[0]
 
     def blank(self) -> Any:
         return np.zeros(len(self.pattern.columns), self.real)
@@ -72,7 +72,12 @@ class Sparse:
 
     def factorised(self, shift: Any, matrix: Any) -> "Factors":
         factors = self.factors(self.real)
-        factors.update(shift, None, matrix)
+        factors.update(shift, self.mass(), matrix)
+        return factors
+
+    def constrained(self, kept: Any, combined: Any, matrix: Any) -> "Factors":
+        factors = self.factors(self.real)
+        factors.update(self.real(1), kept, matrix * combined.entries[self.pattern.rows])
         return factors
 
 
@@ -83,10 +88,11 @@ class Factors(NamedTuple):
     triangles: Any
     pivots: Any
 
-    def update(self, shift: Any, mass: None, jacobian: Any) -> None:
-        """Factor `shift - jacobian`. Where that needs pivoting they are NaN, which shortens a step.
+    def update(self, shift: Any, mass: Any, jacobian: Any) -> None:
+        """Factor `shift * mass - jacobian`, where the mass is a `Diagonal` or None.
 
-        That makes the shift larger, and a large enough shift needs none.
+        Where that needs pivoting they are NaN. The step is then shortened, which makes the shift
+        larger, and a large enough shift needs none unless the mass is singular.
         """
         plan, a, pivots = self
         lower, upper = np.empty_like(pivots), np.empty_like(pivots)
@@ -100,7 +106,8 @@ class Factors(NamedTuple):
                     k, left, above = plan.earlier[n], plan.sources[n, 0], plan.sources[n, 1]
                     lower[k] = jacobian[left] if left != NO_ENTRY else 0
                     upper[k] = jacobian[above] if above != NO_ENTRY else 0
-                pivot = own = shift - jacobian[plan.diagonal[i]]
+                inertia = shift if mass is None else shift * mass.entries[plan.order[i]]
+                pivot = own = inertia - jacobian[plan.diagonal[i]]
                 growth = 0 * least
                 for n in range(first, last):
                     k, place = plan.earlier[n], plan.places[n]
@@ -114,7 +121,7 @@ class Factors(NamedTuple):
                     pivot, growth = pivot - factor * above, growth + magnitude(factor * above)
                 size = magnitude(pivot)
                 is_safe = least * growth <= max(size, magnitude(own))
-                is_safe &= least * magnitude(shift) <= size
+                is_safe &= least * magnitude(inertia) <= size
                 pivots[i] = 1 / pivot if is_safe else math.nan
 
         if plan.schedule is None:

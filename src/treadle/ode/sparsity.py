@@ -13,7 +13,7 @@ from treadle.driver.kernel import always_compiled
 from treadle.language.items import index
 from treadle.language.sparsity import MASK_BITS, dependences
 from treadle.ode import methods
-from treadle.ode.checks import on_host
+from treadle.ode.checks import is_array, on_host
 from treadle.ode.launching import ALWAYS_DENSE, MOST_DENSE, group_size, over, sharing_loops
 from treadle.ode.model import Inputs, Model
 from treadle.ode.patterns import Sparsity, analysed
@@ -44,10 +44,16 @@ def _trace(masks: Any, first: int, model: Model, inputs: Inputs) -> None:
 
 def with_sparsity(model: Model, inputs: Inputs, placement: Placement) -> Model:
     """The model, which is on a device, with the pattern of its Jacobian if that is sparse."""
-    if model.size <= ALWAYS_DENSE or model.mass is not None:
+    if model.size <= ALWAYS_DENSE or is_array(model.mass):
         return model
     is_stiff = methods.named(model.stepping.method).is_stiff
     return model._replace(sparsity=_sparsity(model, inputs, placement)) if is_stiff else model
+
+
+def may_need_pivoting(model: Model) -> bool:
+    """Whether dense factors might succeed where sparse ones failed, as no shorter step can help."""
+    is_stuck = model.constraints is not None or model.stepping.rtol is None
+    return model.sparsity is not None and is_stuck and model.size <= MOST_DENSE
 
 
 def _sparsity(model: Model, inputs: Inputs, placement: Placement) -> Sparsity | None:

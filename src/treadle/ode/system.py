@@ -82,12 +82,17 @@ class System:
         """What makes its Jacobians, and works with them."""
         return Dense(self.model) if self.model.sparsity is None else Sparse(self.model)
 
+    def _times(self, which: int, y: Any) -> Any:
+        if isinstance(self.model.mass, tuple):
+            return y * self.model.mass[which].numbers()
+        return y @ self.matrices().mass(which).T
+
     def times_mass(self, y: Any) -> Any:
-        return y if self.model.mass is None else y @ self.matrices().mass().T
+        return y if self.model.mass is None else self._times(0, y)
 
     def velocity(self, rate: Any) -> Any:
         """How fast the states change. For those that a constraint fixes, it is taken as zero."""
-        return rate if self.model.mass is None else rate @ self.matrices().mass(1).T
+        return rate if self.model.mass is None else self._times(1, rate)
 
     def linearised(self, t: Any, y: Any, rate: Any, shift: Any, control: Any) -> Any:
         """What solves `(shift * mass - jacobian) x = right`, and whether it is rough."""
