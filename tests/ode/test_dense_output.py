@@ -15,7 +15,17 @@ def prothero_robinson(t, y, stiffness):
 
 
 @pytest.mark.parametrize(
-    "method", ["rosenbrock23", "rodas4", "rodas5p", "kvaerno3", "kvaerno5", "Radau", "BDF", "LSODA"]
+    "method",
+    [
+        "rosenbrock23",
+        "rodas4",
+        "rodas5p",
+        "kvaerno3",
+        "kvaerno5",
+        pytest.param("Radau", marks=pytest.mark.slow),
+        pytest.param("BDF", marks=pytest.mark.slow),
+        pytest.param("LSODA", marks=pytest.mark.slow),
+    ],
 )
 def test_saves_of_a_stiff_problem(place, method):
     options = {"method": method, "rtol": 1e-6, "atol": 1e-6, "device": place}
@@ -25,7 +35,16 @@ def test_saves_of_a_stiff_problem(place, method):
         assert abs(sol.y[..., 0] - np.sin(times)).max() < 1e-5
 
 
-@pytest.mark.parametrize("method", ["rosenbrock23", "rodas4", "rodas5p", "Radau", "BDF"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "rosenbrock23",
+        "rodas4",
+        "rodas5p",
+        pytest.param("Radau", marks=pytest.mark.slow),
+        pytest.param("BDF", marks=pytest.mark.slow),
+    ],
+)
 def test_saves_and_events_of_a_constraint(place, method):
     def wave(t, y, p):
         return -y[0], y[1] - math.sin(20 * t)
@@ -38,7 +57,16 @@ def test_saves_and_events_of_a_constraint(place, method):
     assert sol.events[0].count == 64 and abs(sol.events[0].t - roots).max() < 1e-6
 
 
-@pytest.mark.parametrize("method", ["tsit5", "vern7", "vern9", "RK23", "DOP853"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "tsit5",
+        "vern7",
+        "vern9",
+        pytest.param("RK23", marks=pytest.mark.slow),
+        pytest.param("DOP853", marks=pytest.mark.slow),
+    ],
+)
 def test_saves_of_an_explicit_method_at_its_limit_of_stability(place, method):
     def follower(t, y, p):
         return 1000 * (y[1] - y[0]), -0.3 * y[1]

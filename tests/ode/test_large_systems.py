@@ -88,7 +88,8 @@ def linear(t, y, p, matrix):
     return matrix @ y
 
 
-@pytest.mark.parametrize("size", [40, pytest.param(150, marks=slow)])
+@slow
+@pytest.mark.parametrize("size", [40, 150])
 def test_a_dense_jacobian(place, size):
     rng = np.random.default_rng(0)
     basis = np.linalg.qr(rng.normal(size=(size, size)))[0]
@@ -111,7 +112,8 @@ def test_a_step_whose_factors_need_pivoting(place):
     """At this length each block's first pivot all but vanishes, in either order."""
     h, gamma = 0.5, 0.25
     own = (1 - 1e-14) / (h * gamma)
-    block, options = np.array([[own, -30], [30, own]]), {"method": "rodas4", "dt": h, "device": place}
+    block = np.array([[own, -30], [30, own]])
+    options = {"method": "rodas4", "dt": h, "device": place}
     alone = ode.solve(linear, (0, h), np.ones(2), args=(block,), **options)
     sol = ode.solve(linear, (0, h), np.ones(40), args=(np.kron(np.eye(20), block),), **options)
     np.testing.assert_allclose(sol.y, np.tile(alone.y, 20), rtol=1e-10)
@@ -128,7 +130,7 @@ def rod(t, y, p, ends):
 @slow
 @pytest.mark.parametrize(("size", "ends"), [(5000, [0, 4999]), (150, [149, 0])])
 def test_a_diagonal_mass_matrix(place, size, ends):
-    """The second has zeros on its diagonal however short the steps are. The start is off the ends."""
+    """The second has zeros on its diagonal at any step. The ends start out wrong."""
     mode, mass = np.sin(np.linspace(0, np.pi, size)), np.r_[0, np.full(size - 2, 2.0), 0]
     options = {"method": "BDF", "mass": sparse.diags(mass), "rtol": 1e-8, "device": place}
     sol = ode.solve(rod, (0, 0.1), mode + (mass == 0), args=(np.array(ends),), atol=1e-8, **options)
@@ -149,6 +151,7 @@ def test_stiff_springs_need_no_pivoting(place):
     assert sol.steps + sol.rejected < 200
 
 
+@slow
 def test_scipys_sparse_matrices(device):
     def f(t, y, p, a, b):
         return p * a @ y - b.T.dot(y) + (a - b / 2) @ (y @ b)

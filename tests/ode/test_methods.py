@@ -86,9 +86,9 @@ def stiff_references():
         ("rodas5p", 1e-10, 1e-7, 10_000),
         ("kvaerno3", 1e-8, 1e-4, 100_000),
         ("kvaerno5", 1e-10, 3e-6, 10_000),
-        ("Radau", 1e-8, 1e-7, 10_000),
-        ("BDF", 1e-10, 3e-6, 10_000),
-        ("LSODA", 1e-10, 3e-6, 10_000),
+        pytest.param("Radau", 1e-8, 1e-7, 10_000, marks=pytest.mark.slow),
+        pytest.param("BDF", 1e-10, 3e-6, 10_000, marks=pytest.mark.slow),
+        pytest.param("LSODA", 1e-10, 3e-6, 10_000, marks=pytest.mark.slow),
     ],
 )
 def test_robertson_and_van_der_pol(place, stiff_references, method, rtol, error, steps):
@@ -114,7 +114,13 @@ def arenstorf(t, y, mu):
 
 
 @pytest.mark.parametrize(
-    ("method", "steps"), [("dopri5", 4000), ("vern7", 900), ("vern9", 400), ("DOP853", 600)]
+    ("method", "steps"),
+    [
+        ("dopri5", 4000),
+        ("vern7", 900),
+        ("vern9", 400),
+        pytest.param("DOP853", 600, marks=pytest.mark.slow),
+    ],
 )
 def test_the_arenstorf_orbit_closes(place, method, steps):
     y0, period, mu = [0.994, 0, 0, -2.00158510637908252240537862224], 17.06521656015796, 0.012277471
@@ -132,7 +138,15 @@ def constrained(t, y, p):
     return y[0] + y[1] + y[2] - 1, -slow, -slow + 2 * (slow - fast)
 
 
-@pytest.mark.parametrize("method", ["rosenbrock23", "rodas5p", "Radau", "BDF"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "rosenbrock23",
+        "rodas5p",
+        pytest.param("Radau", marks=pytest.mark.slow),
+        pytest.param("BDF", marks=pytest.mark.slow),
+    ],
+)
 def test_a_singular_mass_matrix(place, stiff_references, method):
     mass = [[0, 0, 0], [1, 0, 0], [1, 2, 0]]
     options = {"rtol": 1e-8, "atol": 1e-12, "t_eval": STIFF_TIMES, "mass": mass, "device": place}

@@ -39,6 +39,7 @@ def follower(t, y, peak):
     return -peak * math.exp(-((t - 5) ** 2)) * (y[0] - y[1]) + y[2], y[2], -y[1]
 
 
+@pytest.mark.slow
 def test_each_trajectory_switches_for_itself(place):
     times, peaks = np.linspace(0, 200, 41), np.array([0, 1e3, 1e9])
     options = {"rtol": 1e-8, "atol": 1e-8, "t_eval": times, "device": place}

@@ -56,9 +56,9 @@ def expected():
         ("rodas5p", np.float32, 3e-4),
         ("kvaerno3", np.float64, 3e-6),
         ("kvaerno5", np.float32, 3e-4),
-        ("Radau", np.float64, 3e-6),
-        ("BDF", np.float32, 1e-3),
-        ("LSODA", np.float64, 3e-5),
+        pytest.param("Radau", np.float64, 3e-6, marks=pytest.mark.slow),
+        pytest.param("BDF", np.float32, 1e-3, marks=pytest.mark.slow),
+        pytest.param("LSODA", np.float64, 3e-5, marks=pytest.mark.slow),
     ],
 )
 def test_a_start_at_or_near_a_singular_point(place, expected, method, dtype, error):
@@ -79,7 +79,9 @@ def filled(inflow, end=5):
     return solve_ivp(tank, (0, end), [0], args=(inflow,), rtol=1e-12, atol=1e-14).y[0, -1]
 
 
-@pytest.mark.parametrize("method", ["rodas4", "kvaerno3", "Radau"])
+@pytest.mark.parametrize(
+    "method", ["rodas4", "kvaerno3", pytest.param("Radau", marks=pytest.mark.slow)]
+)
 def test_fixed_steps(device, method):
     sol = ode.solve(tank, (0, 5), [[0], [1e-200]], 1.0, method=method, dt=0.01, device=device)
     np.testing.assert_allclose(sol.y, filled(1.0), atol=1e-4)

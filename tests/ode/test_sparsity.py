@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import gammaln
 
 import treadle as tr
 from treadle import ode
@@ -122,6 +123,62 @@ def test_the_pattern_has_every_slope_and_no_other(monkeypatch, place):
         args = which, MATRIX, TAILS, HEADS
         found = pattern_of(monkeypatch, place, any_of_them, args)
         np.testing.assert_array_equal(found, sampled(args), err_msg=f"case {which}")
+
+
+def smoothed(y):
+    x = y.copy()
+    while abs(x[0] - x[1]) > 0.02:
+        x[:8] = (x[:8] + np.roll(x[:8], -1)) / 2
+    return x
+
+
+def masked(y):
+    dy = np.roll(y, 3)
+    dy[y > 0.5] += y[y > 0.5] ** 2
+    dy[: int(8 * y[0])] = y[20]
+    return dy
+
+
+def searched(y):
+    dy = np.zeros_like(y)
+    for i in range(0, 56, 8):
+        for j in range(i, i + 8):
+            if y[j] > 0.7:
+                dy[i] = y[j] * y[j + 1]
+                break
+        else:
+            dy[i] = y[63]
+    return dy
+
+
+def swapped(y):
+    a, b = y.copy(), np.roll(y, 1)
+    for _ in range(3):
+        a, b = (b + np.roll(a, 4), a) if y[0] > 0.5 else (a, b)
+    return a
+
+
+KNOTS = np.linspace(0, 1, 9)
+ODDITIES = (
+    *(smoothed, masked, searched, swapped),
+    lambda y: np.sort(y.reshape(16, 4), axis=1).ravel(),
+    lambda y: np.cumsum(y.reshape(8, 8), axis=0).ravel(),
+    lambda y: np.interp(np.roll(y, 2), KNOTS, KNOTS**2) + gammaln(1 + y[::-1]),
+    lambda y: np.interp(np.linspace(0, 1, 64), KNOTS, y[:9]),
+    lambda y: np.abs(np.exp(1j * y) + np.roll(y, 7) * 1j),
+    lambda y: np.einsum("ij,ik->ijk", y[:16].reshape(4, 4), y[48:].reshape(4, 4)).ravel(),
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", ODDITIES)
+def test_no_slope_is_left_out(monkeypatch, function):
+    monkeypatch.setattr(sparsity, "_DENSE_SHARE", 9)
+    found = pattern_of(monkeypatch, "cpu", lambda t, y, p: function(y), ())
+    for y in RNG.random((20, SIZE)):
+        slopes = np.array([function(y + 1e-9 * unit) - function(y) for unit in np.eye(SIZE)]).T
+        assert found[slopes != 0].all()
+    assert found.mean() < 0.3
 
 
 def test_a_matrix_that_changes_in_place(monkeypatch, device):

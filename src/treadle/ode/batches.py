@@ -13,10 +13,9 @@ from treadle.ode import summaries
 from treadle.ode.checks import on_host
 from treadle.ode.features import table_stops
 from treadle.ode.launching import launcher
-from treadle.ode.model import TABLES, Occurrences, Results, Saves, Stepping, Timed
+from treadle.ode.model import NOT_FINITE, TABLES, Occurrences, Results, Saves, Stepping, Timed
 from treadle.ode.problem import Problem
 from treadle.ode.sparsity import may_need_pivoting, with_sparsity
-from treadle.ode.model import NOT_FINITE
 from treadle.ode.trajectory import integrate
 from treadle.runtime.devices import host
 from treadle.runtime.transfer import to
