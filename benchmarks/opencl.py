@@ -12,6 +12,7 @@ from everyday import CASES
 from everyday.cases import Case
 
 import treadle as tr
+from treadle.runtime.devices import find_device
 
 DEVICES = ("opencl", "cuda")
 _SECONDS, _LAUNCHES = 0.004, 2000
@@ -21,6 +22,7 @@ _SAXPY = """kernel void saxpy(global float *y, float a, global const float *x, i
 
 def queued_seconds(run: timing.Run, wait: timing.Run, count: int) -> float:
     """For each of so many launches, from an idle device to an idle device."""
+    run()  # The GPU changes to this back end's context.
     wait()
     start = time.perf_counter()
     for _ in range(count):
@@ -42,12 +44,13 @@ def prepared(case: Case) -> dict[str, timing.Run]:
     return runs
 
 
+def timer(device: str, run: timing.Run) -> partial[float]:
+    seconds = partial(queued_seconds, run, find_device(device).drain)
+    return partial(seconds, int(_SECONDS / seconds(2)) + 1)
+
+
 def timed(name: str, runs: dict[str, timing.Run]) -> tuple[float, float]:
-    timers = {}
-    for device, run in runs.items():
-        seconds = partial(queued_seconds, run, tr.synchronize)
-        timers[device] = partial(seconds, int(_SECONDS / seconds(2)) + 1)
-    own, theirs = timing.medians(timers).values()
+    own, theirs = timing.medians({key: timer(key, run) for key, run in runs.items()}).values()
     print(f"{name:24} {timing.readable(own):>8} {theirs / own:6.2f} times CUDA's speed", flush=True)
     return own, theirs
 

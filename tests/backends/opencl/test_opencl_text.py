@@ -6,10 +6,11 @@ import warnings
 
 import numpy as np
 import pytest
+from assembling import assemble
 from projects import Project
 
 import treadle as tr
-from treadle.backends.opencl import software
+from treadle.backends.opencl import nvidia, software
 
 X = np.zeros(1024, np.float32)
 
@@ -104,3 +105,14 @@ def test_pyopencl_is_imported_only_for_its_devices(tmp_path):
         """,
     )
     assert "treadle[opencl]" in project.run(TREADLE_DEVICE=None)
+
+
+def test_a_clamp_that_nvidias_assembler_gets_wrong_is_hidden_from_it():
+    ptx = b"""
+        .version 7.8\n.target sm_90
+        .address_size 64
+        .entry f() { .reg .b32 %r<5>;
+        min.s32 %r2, %r1, 3; max.s32 %r3, %r2, 0; max.s32 %r4, %r1, 0; ret; }"""
+    corrected = nvidia.corrected(ptx)
+    assert re.findall(rb"max.s32 (%r.)", corrected) == [b"%r4"]
+    assemble(corrected.decode())

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import sys
 
 import numpy as np
@@ -299,6 +300,9 @@ def test_a_store_to_a_read_only_array_is_refused_before_the_kernel_starts():
 
 
 def test_the_last_byte_of_an_array_past_2_gigabytes(device):
+    if device == "opencl" and os.environ.get("TREADLE_OPENCL_PROFILE") == "apple":
+        pytest.skip("no array is so large there")
+
     @tr.kernel
     def mark(data, rows):
         i = tr.index()

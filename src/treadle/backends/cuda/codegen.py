@@ -12,8 +12,8 @@ from typing import Any
 from treadle.backends.cuda import libdevice, ptx
 from treadle.backends.cuda.emitter import GpuEmitter
 from treadle.backends.gpu.passes import own_passes as own_passes
-from treadle.backends.gpu.threads import DEFAULT_THREADS, entry_name, lay_out
 from treadle.backends.gpu.threads import choices as choices
+from treadle.backends.gpu.threads import entry_name, lay_out, row_walking
 from treadle.backends.gpu.threads import schedule as schedule
 from treadle.backends.intrinsics import check_intrinsics
 from treadle.compiler.ir.nodes import (
@@ -21,9 +21,7 @@ from treadle.compiler.ir.nodes import (
     Call,
     Effect,
     Kernel,
-    Load,
     Loop,
-    Store,
 )
 from treadle.compiler.ir.traversal import walk, work
 from treadle.compiler.ir.types import POINTER
@@ -47,7 +45,7 @@ _PLAIN_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
 
 # A kernel whose threads walk along rows is marked too. Left to itself, the assembler would spare
 # registers by waiting for each load, so it is told that two blocks to a multiprocessor will do.
-_WALKS_ROWS, _ROOMY_BLOCKS, _ROOMY_WORK = '"treadle-walks-rows"', 2, 3000
+_WALKS_ROWS, _ROOMY_BLOCKS = '"treadle-walks-rows"', 2
 
 _SUMMING = f"""
 define ptx_kernel void @{SUMMING}(ptr addrspace(1) %array, ptr addrspace(1) %sums, i64 %count) {{
@@ -116,9 +114,7 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
 
 def _attributes(job: Job, kernel: Kernel, threads: int) -> str:
     """The entry point's limits for the assembler, and its marks for `generate`."""
-    statements = list(walk(kernel.region))
-    walks_rows = any(isinstance(s, Load | Store) and s.address.wide for s in statements)
-    is_roomy = threads <= DEFAULT_THREADS and not kernel.buffers and work(statements) <= _ROOMY_WORK
+    walks_rows, is_roomy = row_walking(kernel, threads)
     _, groups = job.options.launch_bounds or (0, _ROOMY_BLOCKS * (walks_rows and is_roomy))
     limits = {"minctasm": groups, "maxntid": threads}
     if job.options.max_registers:  # The assembler ignores it beside a bound on the threads.

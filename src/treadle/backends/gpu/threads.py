@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from treadle.backends.gpu.blocks import short_axes
 from treadle.compiler.ir.nodes import Constant, Kernel, Load, Operand, Region, Store
-from treadle.compiler.ir.traversal import has_loops, walk
+from treadle.compiler.ir.traversal import has_loops, walk, work
 from treadle.compiler.job import Job
 from treadle.compiler.llvm.coarsening import coarsen
 
 DEFAULT_THREADS = 256
 _THREADS = (64, 128, 256, 512, 1024)
+_ROOMY_WORK = 3000
 
 
 class Layout(NamedTuple):
@@ -70,6 +71,14 @@ def lay_out(job: Job, kernel: Kernel, lanes: int) -> Layout:
     order = tuple(axes[extent] for extent in kernel.extents)
     cost = 0 if has_loops(walk(usual)) else 1
     return Layout(kernel, threads, short, axis, items, tile, cost, order)
+
+
+def row_walking(kernel: Kernel, threads: int) -> tuple[bool, bool]:
+    """Whether its threads walk along rows, and whether each may then have many registers."""
+    statements = list(walk(kernel.region))
+    walks = any(isinstance(s, Load | Store) and s.address.wide for s in statements)
+    is_small = not kernel.buffers and work(statements) <= _ROOMY_WORK
+    return walks, is_small and threads <= DEFAULT_THREADS
 
 
 def _usual_part(kernel: Kernel) -> Region:

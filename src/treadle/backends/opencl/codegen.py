@@ -1,5 +1,6 @@
 """The OpenCL target. Where other back ends give LLVM IR and then machine code, it gives C."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,14 +19,20 @@ from treadle.compiler.job import Job, Target
 from treadle.compiler.pipeline import Emitted
 from treadle.errors import CompileError
 from treadle.language.elementary import whole_power
+from treadle.language.elementary.overrides import OVERRIDES
 
 SIMD = False
 
+# OpenCL lets these be out by more than 4 units in the last place.
+_ROUGH = ("erf", "erfc", "atan", "atan2", "tanh")
 
+
+@functools.cache
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
-    """Treadle's own `pow`, which serves where there is no float64, needs no such help."""
-    names = ("pow_float32", "pow_float64")[: 1 + Limits.of(target).float64]
-    return dict.fromkeys(names, whole_power.pow)
+    """Where there is no float64, `routines.py` supplies all of that type's functions."""
+    types = ("float32", "float64")[: 1 + Limits.of(target).float64]
+    own = {key: OVERRIDES[key] for key in (f"{name}_{type}" for name in _ROUGH for type in types)}
+    return own | {f"pow_{type}": whole_power.pow for type in types}
 
 
 def choices(job: Job, kernel: Kernel) -> tuple[int, ...]:
@@ -62,7 +69,8 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
         layout = layout._replace(kernel=kernel)
     entry = Entry(layout, job.geometry, limits, slots, width)
     source = entry.text(name, whole_groups).encode()
-    text = Manifest(entry.buffers, entry.in_memory, steps, outputs).before(source).decode()
+    walks = all(threads.row_walking(layout.kernel, layout.threads))
+    text = Manifest(entry.buffers, entry.in_memory, steps, outputs, walks).before(source).decode()
     failures = tuple(entry.module.failures)
     return Emitted(
         text, failures, name, layout.threads, layout.cost, layout.order, tile=layout.tile

@@ -43,9 +43,8 @@ class ConvergingEmitter(Emitter):
         self._items = math.prod(kernel.group.shape)
         self._shared: set[Statement] = set()
         self._find_shared(kernel.region)
-        self._resumptions = {"failed": 1, "finished": 2}
+        self._resumptions = {"finished": 1}
         self._skipping = ""  # the label after the present run of an item's own statements
-        self._may_fail = False  # in that run
         self._voting: set[Statement] = set()  # the barriers that also decide whether a loop ends
         exchanges = any(_synchronises(statement, _EXCHANGES) for statement in self._shared)
         room = self._items if exchanges else 1
@@ -72,21 +71,15 @@ class ConvergingEmitter(Emitter):
     def leaving(self, label: str) -> str:
         if label not in self._resumptions or not self._skipping:
             return super().leaving(label)
-        self._may_fail |= label == "failed"
         return f"waiting = {self._resumptions[label]}; goto {self._skipping};"
 
     @contextlib.contextmanager
     def _if_active(self) -> Iterator[None]:
-        """A failure is reported before the next barrier, after which it may cause others."""
-        self._skipping, self._may_fail = self.module.fresh("skipped"), False
+        self._skipping = self.module.fresh("skipped")
         with self.braces("if (!waiting)"):
             yield
         self.line(f"{self._skipping}:;")
         self._skipping = ""
-        if self._may_fail:
-            with self.braces(f"if (waiting == {self._resumptions['failed']})"):
-                self.report()
-                self.line(f"waiting = {self._resumptions['finished']};")
 
     def _place(self, name: str = "") -> int:
         name = name or self.module.fresh("place")

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from treadle.backends.opencl import driver
+from treadle.backends.opencl import driver, nvidia
 from treadle.backends.opencl.context import Context
 from treadle.backends.opencl.description import DESCRIPTION, Limits
 from treadle.backends.opencl.manifest import Manifest
@@ -76,7 +76,8 @@ class OpenclDevice(Context, Accelerator):
         try:
             given = ([self.hardware], [code]) if manifest.is_binary else (code.decode(),)
             program = cl._cl._Program(self.context, *given)
-            program._build(options=" ".join(self._options).encode(), devices=[self.hardware])
+            options = self._options + nvidia.options(self.hardware.extensions, manifest.walks_rows)
+            program._build(options=" ".join(options).encode(), devices=[self.hardware])
             return program
         except cl.Error as error:
             log = program and program.get_build_info(self.hardware, cl.program_build_info.LOG)
@@ -95,13 +96,17 @@ class OpenclDevice(Context, Accelerator):
         binary = program.get_info(facts.BINARIES)[
             program.get_info(facts.DEVICES).index(self.hardware)
         ]
-        code = manifest._replace(is_binary=True).before(binary) if binary else generated
-        self._built[code] = program
+        corrected, manifest = nvidia.corrected(binary), manifest._replace(is_binary=True)
+        code = manifest.before(corrected) if binary else generated
+        if corrected == binary:
+            self._built[code] = program
         return code
 
     def load(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> Program:
         from treadle.backends.opencl.program import OpenclProgram
 
+        if code not in self._built and not Manifest.split(code)[0].is_binary:
+            code = self.assemble(code)
         manifest, content = Manifest.split(code)
         built = self._built.pop(code, None) or self._build(manifest, content)
         return OpenclProgram(self, name, geometry, interface, manifest, built)

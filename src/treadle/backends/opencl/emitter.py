@@ -35,11 +35,10 @@ _PATIENCE = 64
 
 
 class Emitter(Writer):
-    """It leaves for the labels `failed`, with a report in `report0` and so on, and `finished`."""
+    """An item that fails reports that, and leaves for the label `finished`."""
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
-        self.reported = 0  # the most words that a report has
         self.partials: dict[Atomic, Value] = {}  # those that an item accumulates by itself
         self._blocks: dict[Label, tuple[str, Sequence[Value]]] = {}
 
@@ -68,10 +67,8 @@ class Emitter(Writer):
                 self.effect(s)
             case Check():
                 with self.braces(f"if (__builtin_expect(!{self.name(s.condition)}, 0))"):
-                    words = self._record(s.failure, s.payload)
-                    self.reported = max(self.reported, len(words))
-                    self.line(" ".join(f"report{n} = {word};" for n, word in enumerate(words)))
-                    self.line(self.leaving("failed"))
+                    self.line(self.module.report(self._record(s.failure, s.payload)))
+                    self.line(self.leaving("finished"))
             case If():
                 self.branch(s)
             case Block():
@@ -131,18 +128,8 @@ class Emitter(Writer):
         number = self.module.failures.setdefault(failure, len(self.module.failures) + 1)
         return [str(number), *(self.c.bits(self.name(each), each.type) for each in payload)]
 
-    def report(self) -> None:
-        with self.braces("if (claim_record(status, reporter))"):
-            for n in range(self.reported):
-                self.line(f"((global any_ulong *)status)[{n}] = report{n};")
-
     def whole(self, ending: Sequence[str], inputs: int = 0) -> str:
         """The function's body. The first `inputs` lines define its inputs."""
-        if self.reported:
-            self.line("goto finished;")
-            self.line("failed:")
-            self.report()
-            self.first_lines += (f"    ulong report{n} = 0;" for n in range(self.reported))
         self.line("finished:;")
         lines = (*self.lines[:inputs], *self.first_lines, *self.lines[inputs:], *ending)
         return "\n".join(("{", *lines, "}"))

@@ -110,7 +110,11 @@ class Entry:
         self._arguments.append(
             f"global const uchar *restrict {name}" if is_constant else f"global uchar *{name}"
         )
-        return f"{'(global uchar *)' * is_constant}{name} + (WORD({position}) & {OFFSET_MASK:#x}UL)"
+        start = (
+            f"{'(global uchar *)' * is_constant}{name} + (WORD({position}) & {OFFSET_MASK:#x}UL)"
+        )
+        # The test also keeps a compiler from adding the offset anew at each access.
+        return f"WORD({position}) ? {start} : 0"
 
     def _unpack(self) -> None:
         kernel, out, module = self._kernel, self._out, self.module
@@ -122,12 +126,14 @@ class Entry:
             if value.type is POINTER or slot.part == "sums":
                 pointer = self._buffer(position, value in constant)
                 out.line(f"global uchar *{module.root(value)} = {pointer};")
-        status = self._buffer(self._position("claim"))
-        out.line(f"global uint *status = (global uint *)({status});")
+        self._whole_buffer("claim", "uint *status")
         out.line(f"ulong reporter = WORD({self._position('kernel')});")
         if any(isinstance(s, Effect) and s.operation == "print" for s in walk(kernel.region)):
-            printout = self._buffer(self._position("printout"))
-            out.line(f"global any_ulong *printout = (global any_ulong *)({printout});")
+            self._whole_buffer("printout", "ulong *printout")
+
+    def _whole_buffer(self, name: str, declaration: str) -> None:
+        self.buffers.append(self._position(name))
+        self._arguments.append(f"global {declaration}")
 
     def _allocate(self) -> None:
         kernel, out, module = self._kernel, self._out, self.module

@@ -28,6 +28,7 @@ class Manifest(NamedTuple):
     in_memory: bool  # whether the words are too many for an argument, and so are in a buffer
     steps: list[list[Any]]  # for `precomputing.py`
     outputs: list[int]  # the steps whose results are words
+    walks_rows: bool  # whether a thread has many loads in flight, and room for the registers
     is_binary: bool = False
 
     def before(self, code: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 
 from treadle.backends.opencl.atomics import Atomics
 from treadle.backends.opencl.description import Limits
@@ -13,6 +14,7 @@ from treadle.compiler.ir.functions import callees
 from treadle.compiler.ir.nodes import (
     Accumulate,
     Atomic,
+    Check,
     Constant,
     Function,
     Kernel,
@@ -26,14 +28,16 @@ from treadle.compiler.passes.spin_loops import find_spin_loops
 
 FAILURE_FLAG = f"status + {FLAGS} + (uint)reporter % {FAILURE_FLAGS}"
 
-_CLAIMING = f"""static bool claim_record(global uint *status, ulong reporter)
-{{
+_REPORTING = f"""static {{attribute}}void {{name}}(global uint *status, ulong reporter, {{words}})
+{{{{
     atomic_xchg({FAILURE_FLAG}, 1u);
     if (atomic_xchg(status + {CLAIM}, 1u))
-        return false;
-    ((global any_ulong *)status)[{RECORD_WORDS - 1}] = reporter;
-    return true;
-}}"""
+        return;
+    global any_ulong *record = (global any_ulong *)status;
+    record[{RECORD_WORDS - 1}] = reporter;{{stores}}
+}}}}"""
+# With more checks than this, their reports would take long to compile in line.
+_MANY_CHECKS = 100
 
 # A driver for a CPU turns barriers into loops over the items. Intel's may then move a load from
 # local memory ahead of those loops, and of the stores in them.
@@ -47,7 +51,7 @@ _SHARED = """#ifdef IS_CPU
 class Module:
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         self.c = Expressions(bool(limits.float64))
-        self.c.functions["claim_record"] = _CLAIMING
+        self._checks = sum(isinstance(statement, Check) for statement in walk(kernel.region))
         self.atomics, self.pointers = Atomics(self.c, bool(limits.atomics64)), Pointers(kernel)
         self.failures: dict[Failure, int] = {}
         self.callees: dict[Function, str] = {}
@@ -84,6 +88,17 @@ class Module:
             if s.address.aligned and s.result.type.size not in shared
             if looked_at.isdisjoint(self.pointers.roots(s.address.pointer))
         }
+
+    def report(self, words: Sequence[str]) -> str:
+        """A statement by which the first item to fail fills in the record."""
+        name, numbers = f"report_{len(words)}", range(len(words))
+        self.c.functions[name] = _REPORTING.format(
+            attribute="__attribute__((noinline)) " * (self._checks > _MANY_CHECKS),
+            name=name,
+            words=", ".join(f"ulong word{n}" for n in numbers),
+            stores="".join(f"\n    record[{n}] = word{n};" for n in numbers),
+        )
+        return f"{name}(status, reporter, {', '.join(words)});"
 
     def fresh(self, hint: str) -> str:
         return f"{hint}{next(self._numbers)}"

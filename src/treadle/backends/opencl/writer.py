@@ -27,6 +27,7 @@ _SPLIT_BYTES = 1 << 20
 _FEW_ENTRIES = 8
 # Compilers limit the nesting of braces, so deeper code does without.
 _DEEPEST = 60
+_UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 _QUALIFIERS = {"local": "SHARED"}
 
 
@@ -98,11 +99,12 @@ class Writer:
         self.first_lines.append("    " + text) if is_fixed else self.line(text)
         return table + position
 
-    def _offset(self, address: Address, type: Type) -> str:
-        """In bytes. Counted in elements, with constants last, it takes the fewest steps."""
+    def _offset(self, address: Address, type: Type) -> tuple[str, int, int]:
+        """A count, its unit, and further bytes. In this form it takes the fewest steps."""
         terms = [*zip(address.indices, address.strides, strict=True)]
         if not address.narrow:
-            return " + ".join(f"(long){self.name(i)} * {self.name(s)}" for i, s in terms) or "0"
+            wide = (f"(long){self.name(index)} * {self.name(stride)}" for index, stride in terms)
+            return " + ".join(wide) or "0", 1, 0
         known = (int(stride.value) for _, stride in terms if isinstance(stride, Constant))
         unit, distance, parts = math.gcd(type.size, *known) if address.aligned else 1, 0, []
         for index, stride in terms:
@@ -114,7 +116,7 @@ class Writer:
                 if abs(further := distance + offset * int(stride.value)) <= _SPLIT_BYTES:
                     index, distance = root, further
             parts.append(f"(int){self.name(index)}" + f" * {step}" * (step != "1"))
-        return f"(long)({' + '.join(parts) or 0}) * {unit}" + f" + {distance}" * bool(distance)
+        return " + ".join(parts) or "0", unit, distance
 
     def _places(
         self, address: Address, type: Type, results: Sequence[Value] = ()
@@ -123,7 +125,7 @@ class Writer:
 
         If there are several, the lines written for each are in a branch of their own.
         """
-        module, offset = self.module, self._offset(address, type)
+        module, (count, unit, distance) = self.module, self._offset(address, type)
         spaces, own = module.pointers.by_space(address.pointer), self.name(address.pointer)
         self.declare(results if len(spaces) != 1 else ())
         for space, roots in spaces.items():
@@ -132,50 +134,61 @@ class Writer:
             base = "".join(f"{test} ? {name} : " for test, name in choices) + module.root(roots[-1])
             branch = self.braces(f"if ({' || '.join(tests)})")
             with branch if len(spaces) > 1 else contextlib.nullcontext():
-                yield space, f"{f'({base})' if roots[1:] else base} + ({offset})"
+                elements = f"({space} {_UNITS[unit]} *)({base}) + ({count})"
+                yield space, f"({space} uchar *)({elements})" + f" + {distance}" * bool(distance)
 
-    def _lanes(self, address: Address, type: Type, count: int, space: str) -> int:
-        """How many neighbouring elements one instruction can move."""
+    def _moves(
+        self, address: Address, type: Type, count: int, results: Sequence[Value] = ()
+    ) -> Iterator[tuple[str, str, range]]:
+        """For each instruction of an access: its space, its place, and the elements that it moves.
+
+        If their alignment is unknown they all come twice, on the two sides of a test.
+        """
         size = min(type.size * count, WIDEST_ACCESS)
-        is_ragged = WIDEST_ACCESS % size or type.size * count % size
-        if count == 1 or is_ragged or space == "private":
-            return 1
-        is_aligned = address.wide or self.module.alignment.of_address(address) >= size
-        return size // type.size if is_aligned else 1
+        is_whole = count > 1 and not (WIDEST_ACCESS % size or type.size * count % size)
+
+        def parts(space: str, place: str, lanes: int) -> Iterator[tuple[str, str, range]]:
+            for first in range(0, count, lanes):
+                at = place + f" + {first * type.size}" * bool(first)
+                yield _QUALIFIERS.get(space, space), at, range(first, first + lanes)
+
+        for space, place in self._places(address, type, results):
+            if space == "private" or not is_whole:
+                yield from parts(space, place, 1)
+            elif address.wide or self.module.alignment.of_address(address) >= size:
+                yield from parts(space, place, size // type.size)
+            else:
+                self.declare(results)
+                with self.braces(f"if ((size_t)({place}) % {size} == 0)"):
+                    yield from parts(space, place, size // type.size)
+                with self.braces("else"):
+                    yield from parts(space, place, 1)
 
     def load(self, load: Load) -> None:
         address, type, results = load.address, load.results[0].type, load.results
         held = self.c.stored(type)
-        for space, place in self._places(address, type, results):
-            kind = _QUALIFIERS.get(space, space)
-            lanes = self._lanes(address, type, len(results), space)
-            for first in range(0, len(results), lanes):
-                at = place + f" + {first * type.size}" * bool(first)
-                if lanes > 1:
-                    vector = self.module.fresh("vector")
-                    self.line(f"{held}{lanes} {vector} = *({kind} any_{held}{lanes} *)({at});")
-                    for lane in range(lanes):
-                        self.assign(results[first + lane], f"{vector}.s{lane:x}")
-                elif address.aligned or type.size == 1:
-                    self.assign(results[first], f"*({kind} any_{held} *)({at})")
-                else:
-                    self.assign(results[first], f"as_{held}(vload{type.size}(0, {at}))")
+        for space, at, part in self._moves(address, type, len(results), results):
+            if len(part) > 1:
+                vector, wide = self.module.fresh("vector"), f"{held}{len(part)}"
+                self.line(f"{wide} {vector} = *({space} any_{wide} *)({at});")
+                for lane, position in enumerate(part):
+                    self.assign(results[position], f"{vector}.s{lane:x}")
+            elif address.aligned or type.size == 1:
+                self.assign(results[part[0]], f"*({space} any_{held} *)({at})")
+            else:
+                self.assign(results[part[0]], f"as_{held}(vload{type.size}(0, {at}))")
 
     def store(self, store: Store) -> None:
         address, type, held = store.address, store.value.type, self.c.stored(store.value.type)
         values = [*map(self.name, (store.value, *store.following))]
-        for space, place in self._places(address, type):
-            kind = _QUALIFIERS.get(space, space)
-            lanes = self._lanes(address, type, len(values), space)
-            for first in range(0, len(values), lanes):
-                at = place + f" + {first * type.size}" * bool(first)
-                if lanes > 1:
-                    parts = ", ".join(f"({held}){value}" for value in values[first : first + lanes])
-                    self.line(f"*({kind} any_{held}{lanes} *)({at}) = ({held}{lanes})({parts});")
-                elif address.aligned or type.size == 1:
-                    self.line(f"*({kind} any_{held} *)({at}) = {values[first]};")
-                else:
-                    self.line(f"vstore{type.size}(as_uchar{type.size}({values[first]}), 0, {at});")
+        for space, at, part in self._moves(address, type, len(values)):
+            if len(part) > 1:
+                lanes, wide = ", ".join(f"({held}){values[n]}" for n in part), f"{held}{len(part)}"
+                self.line(f"*({space} any_{wide} *)({at}) = ({wide})({lanes});")
+            elif address.aligned or type.size == 1:
+                self.line(f"*({space} any_{held} *)({at}) = {values[part[0]]};")
+            else:
+                self.line(f"vstore{type.size}(as_uchar{type.size}({values[part[0]]}), 0, {at});")
 
     def atomic(self, atomic: Atomic, is_unseen: bool) -> None:
         module, address, type = self.module, atomic.address, atomic.result.type
@@ -187,7 +200,7 @@ class Writer:
             how = atomic.operation, type, space, address.aligned
             call = call or module.atomics.update(*how, place, *given)
             if (sums := module.sums.get(address.pointer)) is not None:
-                pair = f"{module.root(sums)} + 2 * ({self._offset(address, type)})"
+                pair = f"{module.root(sums)} + 2 * ({place} - {module.root(address.pointer)})"
                 self.line(f"if ({self.name(sums)})")
                 self.line(f"    add_to_pair((volatile global any_uint *)({pair}), {given[0]});")
                 self.line(f"else {call};")
