@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 
-_CLANG = ("clang", "-x", "cl", "-cl-std=CL1.2", "-Xclang", "-finclude-default-header", "-w")
+_CLANG = ("clang", "-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-include", "opencl-c.h", "-w")
 _COMMANDS = {
     "amd": (*_CLANG, "--target=amdgcn-amd-amdhsa", "-mcpu=gfx1030", "-nogpulib", "-O2", "-c"),
     "intel": ("ocloc", "compile", "-device", "skl", "-options", "-cl-std=CL1.2 -w", "-file"),
