@@ -30,3 +30,16 @@ def _lorenz(t, y, rho):
 robertson = _ensemble(_robertson, diffrax.Kvaerno5(), 1e5, 1e-6, 1e-10)
 lorenz = _ensemble(_lorenz, diffrax.Tsit5(), 1.0, 1e-8, 1e-8)
 on_device = jnp.asarray
+
+
+def lorenz_gradient(rtol, atol, max_steps):
+    """Of the last states' sum of squares, by each rho. Few `max_steps` make its tape quicker."""
+    controller = diffrax.PIDController(rtol=rtol, atol=atol)
+
+    def one(rho):
+        problem = diffrax.ODETerm(_lorenz), diffrax.Tsit5(), 0.0, 1.0, None, jnp.eye(3)[0], rho
+        found = diffrax.diffeqsolve(*problem, stepsize_controller=controller, max_steps=max_steps)
+        return jnp.sum(found.ys[-1] ** 2)
+
+    compiled = jax.jit(jax.vmap(jax.grad(one)))
+    return lambda rhos: compiled(rhos).block_until_ready()

@@ -24,6 +24,8 @@ RESULT_FORMS = Hook()
 COMPILED_FORMULAS, COMPILED_OPERATIONS = Hook(), Hook()
 # The compiled functions behind `tr.grad` and its kin, when Python calls them.
 DERIVATIVES = Hook()
+# What serves compiled code that calls `ode.solve`.
+SOLVES = Hook()
 # Views of other libraries' arrays.
 FOREIGN_ARRAYS = Hook()
 # What kernels see in place of SciPy's interpolators.

@@ -16,6 +16,7 @@ from treadle.hooks import (
     RESULT_FORMS,
     SCIPY_INTERPOLATORS,
     SCIPY_SPLINES,
+    SOLVES,
 )
 
 
@@ -73,6 +74,13 @@ def _derivatives() -> ModuleType:
     from treadle.driver import derivatives
 
     return derivatives
+
+
+@SOLVES.provide
+def _solves() -> ModuleType:
+    from treadle.ode.adjoints import requests
+
+    return requests
 
 
 @FOREIGN_ARRAYS.provide

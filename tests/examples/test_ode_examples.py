@@ -68,3 +68,15 @@ def test_gillespies_algorithm_gives_the_exact_moments(capsys):
     assert protein.var() / 50 == pytest.approx(gillespie.steady_protein(rates)[1], rel=0.08)
     gillespie.main(100)
     assert "steady:  50.0" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_fit_finds_the_truth(tmp_path):
+    pytest.importorskip("torch")
+    import fit_ode
+
+    counts = fit_ode.counted()
+    fitted, losses = fit_ode.fit(counts)
+    assert np.allclose(fitted, fit_ode.TRUTH, rtol=0.15) and losses[-1] < 0.012
+    fit_ode.draw(counts, fitted, losses, tmp_path / "fit.png")
+    assert (tmp_path / "fit.png").stat().st_size > 10_000

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from scipy.integrate import solve_ivp
 
 from treadle import ode
@@ -78,3 +79,17 @@ def test_through_events(place):
         np.testing.assert_allclose(sol.y[row], exact(9.81, end), atol=1e-9)
         expected = differences(lambda g: exact(g[0], end), [9.81])[:, 0]
         np.testing.assert_allclose(sol.dy_dp[row], expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "method", ["rodas4", *(pytest.param(m, marks=pytest.mark.slow) for m in ("radau", "bdf"))]
+)
+def test_sensitivities_meet_the_constraints(method):
+    def f(t, y, p):
+        return -y[1], y[1] - p * y[0]
+
+    options = {"mass": np.diag([1.0, 0]), "t_eval": [0, 1], "sensitivity": ("p", "y0")}
+    sol = ode.solve(f, (0, 1), [1, 7], 2.0, method=method, rtol=1e-8, **options)
+    left = np.exp(-2)
+    assert np.allclose(sol.dy_dp, [[0, 1], [-left, -left]], atol=1e-6)
+    assert np.allclose(sol.dy_dy0, [[[1, 0], [2, 0]], [[left, 0], [2 * left, 0]]], atol=1e-6)

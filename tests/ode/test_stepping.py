@@ -224,7 +224,6 @@ def test_a_right_side_of_the_wrong_length(place):
         (ValueError, '"rk4" takes fixed steps', {"method": "rk4"}),
         (ValueError, '"tsit5" cannot use a mass matrix', {"mass": [[1]]}),
         (ValueError, r"mass must have shape \(1, 1\)", {"mass": [1], "method": "rodas4"}),
-        (ValueError, "not singular", {"mass": [[0]], "method": "rodas4", "sensitivity": "y0"}),
         (ValueError, "mass must have shape", {"y0": np.ones(5000), "mass": 1, "method": "BDF"}),
         (ValueError, "y0 has 2, p has 3. To share", {"y0": np.ones((2, 1)), "p": np.ones(3)}),
         (ValueError, r"y0 must have shape \(states,\)", {"y0": 1.0}),

@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     # For a first derivative: takes the call, which is filled, the wanted arrays in it and the
     # cotangent. It gives their gradients, or None to leave them to the compiler.
     pullback: Callable[..., Sequence[Any] | None] | None = None
+    kind: Any = None  # a subclass of `LibraryCall` that has derivatives of its own
 
 
 class Source(NamedTuple):

@@ -64,7 +64,7 @@ def _joined(call: Call) -> Any:
 
 
 def library_call(entry: Entry) -> Any:
-    result = _joined(call := LibraryCall(entry))
+    result = _joined(call := (entry.kind or LibraryCall)(entry))
     return entry.out if call.stored else result
 
 

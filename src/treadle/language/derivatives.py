@@ -137,11 +137,11 @@ def custom_jvp(function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()
 
 
 @intrinsic
-def beside(primal: Any, other: Any) -> Any:
+def beside(primal: Any, other: Any, is_shared: bool = False) -> Any:
     """Stands for an array that an item differentiates by without a copy. It must only read it.
 
     `other` has its shape, and strides in proportion. `tr.jvp` takes that for its tangent, and a
-    pullback adds to that and gives `None`.
+    pullback adds to that and gives `None`. Other items may add to one that `is_shared`.
     """
 
 

@@ -193,12 +193,13 @@ def integrated(
 ) -> list[int]:
     """Fill in the results, and count the failures of each status. `known` has tables' stops."""
     problem = _with_rows_at(problem, placement) if problem.columns else problem
-    failures = _launch(problem, results, placement, known.get(placement))
+    # With named columns, the next batch may have other tables.
+    stops = known.get(placement) if problem.model.names is None else None
+    failures = _launch(problem, results, placement, stops)
     if failures[TABLES]:
         stops = table_stops(problem, failures[TABLES], placement)
         failures = _launch(problem, results, placement, stops)
-        if problem.model.names is None:  # Otherwise the next batch may have other tables.
-            known[placement] = stops
+        known[placement] = stops
     return failures[:TABLES]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from treadle.driver.kernel import always_compiled, kernel
 from treadle.language.atomics import atomic_add, atomic_max
 from treadle.language.items import extent, index
+from treadle.language.parts import is_among, parts_at
 from treadle.language.values import bitcast, unroll
 from treadle.ode.checks import is_array, on_host
 from treadle.ode.model import Inputs, Model
@@ -52,12 +53,19 @@ def tables_read(system: Any) -> Any:
 
 def _all_samples(model: Model, inputs: Inputs) -> Any:
     system = System(model, parameters(model, inputs, 0), 0)
-    return tuple(samples_of(table, axis) for table, axis in tables_read(system))
+    tables = tuple(samples_of(table, axis) for table, axis in tables_read(system))
+    varied = () if model.variation is None else parts_at((model, system.p), model.variation.places)
+    for samples in tables:
+        samples.varies = is_among(samples.values, varied)
+    return tables
 
 
 def _is_searched(samples: Any) -> Any:
-    """In a table that is far wider than long, it is quicker to stop at every knot."""
-    return samples.columns <= 16 * samples.count
+    """In a table that is far wider than long, it is quicker to stop at every knot.
+
+    A derivative by a table's values bends at every knot, whatever they are.
+    """
+    return samples.columns <= 16 * samples.count and not samples.varies
 
 
 def _mixed(digest: Any, number: Any) -> Any:

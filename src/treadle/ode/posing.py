@@ -91,9 +91,7 @@ def posed(
         if form.is_complex and chosen.name == "platen":
             raise ValueError('"platen" takes no complex states: use "euler"')
     steps = stepping(given, chosen, dt, max_steps, rtol, atol, max_step)
-    mass, constraints = (
-        (None, None) if mass is None else mass_matrix(given, chosen, mass, bool(sensitivity))
-    )
+    mass, constraints = (None, None) if mass is None else mass_matrix(given, chosen, mass)
     saves = None if t_eval is None else timetables.saves(t_eval, clock, inputs.t0, inputs.t1)
     timed = _timed(stops, given) if stops else ()
     if noise is not None and saves is not None:

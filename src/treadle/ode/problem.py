@@ -13,7 +13,7 @@ from treadle.ode.launching import MANY_STATES, MOST_DENSE, MOST_STATES
 from treadle.ode.linear import Diagonal
 from treadle.ode.model import Inputs, Model, Stepping
 
-_DEFAULT_RTOL = {np.float32: 1e-4, np.float64: 1e-6}
+DEFAULT_RTOL = {np.float32: 1e-4, np.float64: 1e-6}
 _DEFAULT_STEPS = 1_000_000
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _NUMBERS = frozenset({type(None), int, float, np.float64})
@@ -132,7 +132,7 @@ def _stepping(
 
 def _tolerances(given: Ensemble, rtol: Any, atol: Any) -> tuple[Any, Any]:
     real, limits = given.real, np.finfo(given.real)
-    rtol = checks.finite(_DEFAULT_RTOL[real] if rtol is None else rtol, "rtol", real)
+    rtol = checks.finite(DEFAULT_RTOL[real] if rtol is None else rtol, "rtol", real)
     atol = rtol / real(1000) if atol is None else checks.finite(atol, "atol", real)
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if tolerance.shape not in ((), (given.size,)):
@@ -152,7 +152,7 @@ def _tolerances(given: Ensemble, rtol: Any, atol: Any) -> tuple[Any, Any]:
     return rtol[()], np.maximum(atol, limits.tiny)
 
 
-def mass_matrix(given: Ensemble, method: methods.Method, mass: Any, sensitive: bool) -> Any:
+def mass_matrix(given: Ensemble, method: methods.Method, mass: Any) -> Any:
     """The `mass` and the `constraints` of a `Model`."""
     if not method.takes_mass:
         able = (f'"{m.name}"' for m in methods.ORDINARY if m.takes_mass)
@@ -174,8 +174,6 @@ def mass_matrix(given: Ensemble, method: methods.Method, mass: Any, sensitive: b
     else:
         matrix = checks.finite(matrix.toarray(), "mass", given.real) if is_sparse else matrix
         both, constraints, kept = _decomposed(matrix)
-    if sensitive and not kept.all():
-        raise ValueError("sensitivities need a mass matrix that is not singular")
     return both, None if kept.all() else constraints
 
 

@@ -5,12 +5,13 @@ derivatives by each parameter and then by each start value. All are under error 
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.language.derivatives import jvp
 from treadle.language.values import unroll
+from treadle.ode import constraints
 from treadle.ode.linear import is_finite
 from treadle.ode.names import Packed
 from treadle.ode.system import System
@@ -20,6 +21,22 @@ _COINCIDING = 4096
 
 def _rows(z: Any) -> Any:
     return unroll(range(1, len(z))) if z.size <= 16 else range(1, len(z))
+
+
+class _Triangular(NamedTuple):
+    """Solves with the Jacobian of the state and its sensitivities. `block` has the state's."""
+
+    system: Any
+    t: Any
+    z: Any
+    block: Any
+
+    def __call__(self, right: Any) -> Any:
+        x, first = np.zeros_like(right), self.block(right[0])
+        x[0] = first
+        for row in _rows(right):
+            x[row] = self.block(right[row] + self.system._coupling(self.t, self.z, row, first))
+        return x
 
 
 class Sensitive(System):
@@ -59,15 +76,7 @@ class Sensitive(System):
     def linearised(self, t: Any, y: Any, rate: Any, shift: Any, control: Any) -> Any:
         """The whole Jacobian is block triangular, with the state's own all down its diagonal."""
         block, is_rough = super().linearised(t, y[0], rate[0], shift, control)
-
-        def solve(right: Any) -> Any:
-            x, first = np.zeros_like(right), block(right[0])
-            x[0] = first
-            for row in _rows(right):
-                x[row] = block(right[row] + self._coupling(t, y, row, first))
-            return x
-
-        return solve, is_rough
+        return _Triangular(self, t, y, block), is_rough
 
     def _coupling(self, t: Any, z: Any, row: Any, change: Any) -> Any:
         """How a change of the state changes a row's rate."""
@@ -81,8 +90,18 @@ class Sensitive(System):
     def act(self, action: Any, t: Any, y: Any) -> Any:
         return self._pushed(lambda t, y, p: self.changed(action, t, y, p), t, y)
 
+    def constrained(self, control: Any, t: Any, y: Any, state: Any) -> Any:
+        """The rows meet constraints that are linear, so one of Newton's steps is enough."""
+        z = y.copy()
+        z[0] = state
+        rate = self.rate(t, z)
+        solve = constraints.linearised(self, control, t, state, rate[0].copy())
+        for row in _rows(z):
+            z[row] += solve(self.model.constraints[1] @ rate[row])
+        return z
+
     def _velocity(self, y: Any, arrival: Any) -> Any:
-        return self.velocity(self.derivatives(arrival.t, y + arrival.lag, self.p))
+        return constraints.velocity_at(self, arrival.t, y + arrival.lag)
 
     def _delays(self, root: Any, t: Any, arrival: Any) -> Any:
         """How an event's time moves in each row's direction."""
@@ -132,6 +151,8 @@ class Sensitive(System):
         jumps = ~(np.abs(after - before) <= slack)
         if not ((old != new).any() and jumps.any()):
             return z
+        if self.model.constraints is not None:
+            raise ValueError("with a singular mass matrix, f may not jump under a derivative")
         before, after = self.velocity(before), self.velocity(np.where(jumps, after, before))
         closing = leaving = low
         for side in range(2):  # In a loop, the right side is compiled once.
@@ -161,12 +182,21 @@ class Sensitive(System):
                 rate, outcomes, _ = jvp(read, point, (None, None, None))[0]
                 return self.velocity(rate), np.where(causes, outcomes, 0)
 
+            def met(wait: Any, crossed: Any, jump: Any, row: Any = row, size: Any = size) -> None:
+                point = t + sign * wait, y + size * z[row] + real(sign * wait) * before
+                self._met(read, point, size, crossed, before, jump)
+
             sides = (before, np.where(causes, old, 0)), (after, np.where(causes, new, 0))
-            count, shift = _parted(sample, sides, size * delay, abs(t) + h)
+            count, shift = _parted(sample, met, sides, size * delay, abs(t) + h)
             agree = not (causes & (np.abs(delays - delay) > 1e-3 * abs(delay))).any()
             gain = shift / size if count > 1 else (before - after) * (delay if agree else math.nan)
+            if count <= 1:
+                self._met(read, early, real(0), causes, before, before - after)
             result[row] = z[row] + real(sign) * gain
         return result if is_finite(result) else z * math.nan
+
+    def _met(self, read: Any, point: Any, size: Any, crossed: Any, before: Any, jump: Any) -> None:
+        """Hears of each switch, at a time and a state, with the parameters moved by `size`."""
 
     def _small_move(self, row: Any, most: Any) -> Any:
         """How far to go in a row's direction, for a difference that keeps half the digits."""
@@ -189,11 +219,12 @@ class Sensitive(System):
         return jvp(lambda same: same, (p,), (np.array(p) + size * tangent,))[1]
 
 
-def _parted(sample: Any, sides: Any, centre: Any, scale: Any) -> Any:
+def _parted(sample: Any, met: Any, sides: Any, centre: Any, scale: Any) -> Any:
     """Switches that coincide may move apart, and then each has its own share of the jump.
 
     `sample(wait)` gives the velocity and the outcomes on a trajectory that has moved a little, and
     meets one of them at `centre`. This gives how many it meets, and what they add to its state.
+    If there are several, `met(wait, crossed, jump)` hears of each.
     """
     (rate, outcomes), (after, new) = sides
     shift, count = np.zeros_like(rate), 0
@@ -216,5 +247,7 @@ def _parted(sample: Any, sides: Any, centre: Any, scale: Any) -> Any:
             else:
                 high, onward, reached = middle, velocity, found
         shift = shift + rate.dtype.type(high) * (rate - onward)
+        if count or (reached != new).any():
+            met(high, reached != outcomes, rate - onward)
         low, rate, outcomes, count = high, onward, reached, count + 1
     return count, shift * math.nan if count == _COINCIDING else shift

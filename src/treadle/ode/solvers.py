@@ -1,8 +1,6 @@
 """The two entry points, which pose a problem, have it solved, and report."""
 
 import os
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +14,9 @@ from treadle.ode.problem import Problem
 from treadle.ode.progress import Progress
 from treadle.ode.scheduling import is_one_batch, solve_here
 from treadle.ode.solution import FailureWarning, Solution, Status
-from treadle.tensor.placement import HOST, Placement, library_call, placement_of, plain_placement
+from treadle.runtime.requests import warn
+from treadle.tensor.placement import HOST, Placement, joins, placement_of, plain_placement
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _IS_INTERPRETED = os.environ.get("TREADLE_INTERPRET") == "1"
 _TROUBLES = {
     Status.TOO_MANY_STEPS: "took too many steps (raise max_steps, or try a stiff method)",
@@ -30,7 +28,13 @@ Sink = Callable[[slice, Solution], object]
 Events = Event | At | Callable[..., Any] | Sequence[Event | At | Callable[..., Any]]
 
 
-@library_call
+def _followed(entry: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    from treadle.ode.adjoints import tracing
+
+    return tracing.entry_of(entry, args, kwargs)
+
+
+@joins(_followed)
 def solve(
     f: Callable[..., Any],
     t_span: Any,
@@ -104,7 +108,7 @@ def _repeated(
     return presenting.solution(problem, results, problem.is_single, sum(failures), None)
 
 
-@library_call
+@joins(_followed)
 def solve_sde(
     f: Callable[..., Any],
     noise: Callable[..., Any],
@@ -275,8 +279,4 @@ def _warn(failures: Any, count: int) -> None:
     causes = [
         f"{failures[status]:,} {text}" for status, text in _TROUBLES.items() if failures[status]
     ]
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    message = f"{sum(failures):,} of {count:,} trajectories failed: {'; '.join(causes)}"
-    warnings.warn(message, FailureWarning, stacklevel=level)
+    warn(f"{sum(failures):,} of {count:,} trajectories failed: {'; '.join(causes)}", FailureWarning)

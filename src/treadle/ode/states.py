@@ -22,7 +22,7 @@ def complex_type(real: Any) -> Any:
     return np.complex64 if real is np.float32 else np.complex128
 
 
-def _viewed(array: Any, dtype: Any) -> Any:
+def viewed(array: Any, dtype: Any) -> Any:
     """The same bytes, with the last axis longer or shorter."""
     if isinstance(array, DeviceArray):
         own: Any = array
@@ -52,11 +52,11 @@ class Form(NamedTuple):
         states = states if states.dtype.kind == "c" else states + 0j
         if states.strides[-1] != states.dtype.itemsize:
             states = states.copy()
-        return _viewed(states, np.float32 if states.dtype.itemsize == 8 else np.float64)
+        return viewed(states, np.float32 if states.dtype.itemsize == 8 else np.float64)
 
     def shown(self, states: Any) -> Any:
         """The reverse of `flat`, for any library's array."""
-        states = _viewed(states, complex_type(self.real)) if self.is_complex else states
+        states = viewed(states, complex_type(self.real)) if self.is_complex else states
         return states.reshape(*states.shape[:-1], *self.shape)
 
     def shown_with_directions(self, array: Any) -> Any:

@@ -27,14 +27,17 @@ def _output(
     row: Any, output: Any, model: Model, inputs: Inputs, results: Results, t_eval: Any
 ) -> Any:
     """A number, or a vector."""
-    p, shape = (
-        as_given(model, parameters(model, inputs, row)),
-        model.size if model.form is None else model.form.shape,
-    )
+    p = as_given(model, parameters(model, inputs, row))
+    return reported(output, model, p, row, t_eval, results.t[row], results.y[row])
+
+
+def reported(output: Any, model: Model, p: Any, row: Any, t_eval: Any, t: Any, y: Any) -> Any:
+    """The same, from a trajectory's last time, and its last state or its saves."""
     if t_eval is None:
-        result = output(results.t[row], vector(results.y[row], shape), p, *model.args)
+        shape = model.size if model.form is None else model.form.shape
+        result = output(t, vector(y, shape), p, *model.args)
     else:
-        result = output(own_times(t_eval, row), results.y[row], p, *model.args)
+        result = output(own_times(t_eval, row), y, p, *model.args)
     if result is None:
         raise TypeError("the output function returns None: it must return its numbers")
     values = np.array([result] if is_number(result) else result).ravel()
@@ -51,13 +54,20 @@ def _apply(
     out[row] = values if results.success[row] else values * math.nan
 
 
-def outputs(problem: Problem, results: Results, placement: Placement) -> Any:
-    """The output function's result for each trajectory of a problem that is on the device."""
+def _given(problem: Problem, results: Results) -> tuple[Any, ...]:
     if problem.model.form is not None:
         results = results._replace(y=problem.model.form.shown(results.y))
-    given = (problem.output, problem.model, problem.inputs, results, problem.t_eval)
-    found = result_type(_output, (0, *given), device=find_device(placement.device))
-    found = np.dtype(found or problem.model.real)
+    return problem.output, problem.model, problem.inputs, results, problem.t_eval
+
+
+def output_type(problem: Problem, results: Results, placement: Placement) -> np.dtype[Any]:
+    given, device = _given(problem, results), find_device(placement.device)
+    return np.dtype(result_type(_output, (0, *given), device=device) or problem.model.real)
+
+
+def outputs(problem: Problem, results: Results, placement: Placement) -> Any:
+    """The output function's result for each trajectory of a problem that is on the device."""
+    given, found = _given(problem, results), output_type(problem, results, placement)
     out = placement.scratch((problem.trajectories, *found.shape), found.base)
     with_fma(_apply, problem.fma).over(problem.trajectories)(out, *given)
     return out

@@ -149,6 +149,14 @@ class System:
         """Apply an action at a set time."""
         return self.changed(action, t, y, self.p)
 
+    def dosed(self, which: Any, place: Any, t: Any, y: Any) -> Any:
+        """Apply that of one of the model's `Timed`, for a place among its times."""
+        return self.act(self.model.timed[which].action_at(place), t, y)
+
+    def constrained(self, control: Any, t: Any, y: Any, state: Any) -> Any:
+        """What is integrated, once its state has moved onto the constraints."""
+        return state
+
     def cross(self, root: Any, t: Any, y: Any, arrival: Any) -> Any:
         """Apply an event's action. `arrival` is for sensitivities."""
         return self.changed(root.action, t, y, self.p)

@@ -82,10 +82,13 @@ def saves(t_eval: Any, clock: Any, t0: Any, t1: Any) -> Saves:
     return Saves(times, slots)
 
 
+def amounts_given(value: Any) -> Any:
+    return checks.on_host(checks.number_array(_padded(value, 0), "amounts"))
+
+
 def amounts_of(value: Any, times: Any) -> Any:
     """One for each time, after an axis for the trajectories if they are not shared."""
-    amounts = checks.on_host(checks.number_array(_padded(value, 0), "amounts"))
-    amounts, count = np.atleast_1d(amounts), times.shape[-1]
+    amounts, count = np.atleast_1d(amounts_given(value)), times.shape[-1]
     axis = min(amounts.ndim - 1, 1)
     if amounts.ndim > 3 or amounts.shape[axis] not in (1, count):
         raise ValueError(

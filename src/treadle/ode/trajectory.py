@@ -126,10 +126,10 @@ def _legs(parts: Parts, now: Progress, end: Any) -> Progress:
         if parts.jumps is not None:
             seen, state, _, h = now.trail
             y = system.switch(parts.jumps, (sign * seen, state), sign * start, y, sign, h)
-        for timed, table, old, new in zip(model.timed, tables, positions, moved, strict=True):
+        for n, timed in enumerate(model.timed):
             if timed.action is not None:
-                for due in range(old, new):
-                    y = system.act(timed.action_at(table.place(due)), sign * now.clock, y)
+                for due in range(positions[n], moved[n]):
+                    y = system.dosed(n, tables[n].place(due), sign * now.clock, y)
         positions = moved
         now = follow(parts, now, y, start, stop, end)
         status = DONE if now.status == RUNNING and now.clock >= end else now.status

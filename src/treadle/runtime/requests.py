@@ -14,7 +14,7 @@ import numpy as np
 from treadle.capture.arrays import DeviceArray
 from treadle.compiler.requests import LEAF, Request, Template
 from treadle.compiler.requests import closure as closure
-from treadle.hooks import COMPILED_FORMULAS
+from treadle.hooks import COMPILED_FORMULAS, SOLVES
 from treadle.runtime import staging
 
 # Makes the value that a template stands for, from its leaves.
@@ -111,6 +111,17 @@ def warn(message: str, category: type[Warning] | None) -> None:
         n for n, frame in frames if not frame.f_globals.get("__name__", "").startswith("treadle.")
     )
     warnings.warn(message, category, stacklevel=next(outside, 1))
+
+
+def partial(function: Any, arguments: Sequence[Any], keywords: Any) -> Any:
+    return functools.partial(function, *arguments, **keywords)
+
+
+def for_solves(name: str, /, *arguments: Any) -> Any:
+    return getattr(SOLVES.load(), name)(*arguments)
+
+
+vars(for_solves)["_result_form"] = functools.partial(for_solves, "result_form")
 
 
 def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:

@@ -1,7 +1,6 @@
 """What every library needs: the device to plan for, and results of the kind that came in."""
 
 import functools
-import os
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -169,10 +168,7 @@ def joined(*entry: Any) -> Any:
 def _as_it_is(entry: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     import inspect
 
-    signature = inspect.signature(entry)
-    named = dict(signature.bind(*args, **kwargs).arguments)
-    if "seed" in signature.parameters and named.get("seed") is None:
-        named["seed"] = int.from_bytes(os.urandom(7))  # A derivative needs the same noise.
+    named = dict(inspect.signature(entry).bind(*args, **kwargs).arguments)
     return entry, (), named, None, {"axis", *(name for name in named if type(named[name]) is bool)}
 
 

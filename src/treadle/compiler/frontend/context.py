@@ -212,6 +212,7 @@ class Context:
         self.handlers: list[Handler] = []  # of the open `try` statements, innermost first
         self.first_reached: dict[int, StaticObject] = {}  # classes and functions, by `id`
         self.avals: dict[int, AbstractValue] = {}
+        self.substitutes: dict[tuple[int, str, Any], AbstractValue] = {}  # see `parts.py`
         self.written: set[int] = set()
         self.self_indexed: set[int] = set()
         self.reduced_number: tuple[int, int] | None = None  # the first such `site`

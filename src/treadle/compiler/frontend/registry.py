@@ -121,6 +121,10 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.derivatives.custom as module
 
             yield module
+        case "treadle.language.parts":
+            import treadle.compiler.frontend.parts as module
+
+            yield module
         case "treadle.language.sparsity":
             import treadle.compiler.frontend.sparsity as module
 

@@ -65,6 +65,8 @@ def follow(
     depth: int = 0,
 ) -> AbstractValue | None:
     """The value one step on from a static object, or None if nothing is there."""
+    if context.substitutes and (id(start.value), step, key) in context.substitutes:
+        return context.substitutes[id(canonical(context, start).value), step, key]
     if start.read is None or (step == "global" and is_library(start.value)):
         value = STEPS[step](start.value, key)
         aval = _from_fingerprint(context, value, fingerprint(value, True), None, binding, depth)

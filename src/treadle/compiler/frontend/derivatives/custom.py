@@ -199,7 +199,7 @@ def _varying(context: Context, varies: dict[AbstractValue, Operand]) -> Iterator
     known = context.open_arrays
     before, known.varying = (
         known.varying,
-        {leaves.ports(leaf)[0]: flag for leaf, flag in varies.items() if leaves.memory_of(leaf)},
+        {leaves.ports(leaf)[0]: flag for leaf, flag in varies.items()},
     )
     try:
         yield

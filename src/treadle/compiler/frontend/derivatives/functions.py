@@ -212,12 +212,17 @@ def _jvp(
     return Tuple((result, _apart(_tangent_of(context, seeds.tangents, result), {})))
 
 
+_NO = literal(False)
+
+
 @handles(derivatives.beside)
-def _beside(context: Context, primal: AbstractValue, other: AbstractValue) -> AbstractValue:
+def _beside(
+    context: Context, primal: AbstractValue, other: AbstractValue, is_shared: AbstractValue = _NO
+) -> AbstractValue:
     arrays = [leaves.memory_of(aval) for aval in (primal, other)]
     if not (arrays[0] and arrays[1] and arrays[0].type_key() == arrays[1].type_key()):
         trees.mismatch(context, primal, other, "tangent")
-    return Compound(trees.BESIDE, (arrays[0], arrays[1]))
+    return Compound(trees.BESIDE, (arrays[0], arrays[1], is_shared))
 
 
 def _inexact(kind: Kind) -> Kind:

@@ -188,7 +188,8 @@ def blank_like(context: Context, leaf: AbstractValue) -> Array:
 
 def relocation(context: Context, pair: Compound) -> Relocation:
     """For `beside`: from an address in the first array to that in the second."""
-    let, (ours, theirs) = context.let, cast(tuple[Array, Array], pair.arguments)
+    let, (ours, theirs) = context.let, cast(tuple[Array, Array], pair.arguments[:2])
+    sharing = "" if cast(Scalar, pair.arguments[2]).known else "owned"
     what = "these arrays must have one shape, and strides in proportion"
     scale = let("floordiv", theirs.strides[-1], ours.strides[-1]) if ours.shape else integer(1)
     for size, own, stride, step in zip(
@@ -201,6 +202,6 @@ def relocation(context: Context, pair: Compound) -> Relocation:
     def moved(builder: Builder, address: Address) -> Address:
         strides = (builder.let("mul", stride, scale) for stride in address.strides)
         terms = (start, *address.indices), (integer(1), *strides)
-        return Address(theirs.pointer, *terms, theirs.aligned, False, "owned")
+        return Address(theirs.pointer, *terms, theirs.aligned, False, sharing)
 
     return moved

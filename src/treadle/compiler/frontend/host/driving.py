@@ -3,6 +3,7 @@
 Treadle's own functions go by their names, since they lie in layers above the compiler.
 """
 
+import functools
 import random
 import sys
 import types
@@ -51,6 +52,12 @@ def handler_for(
         from treadle.compiler.frontend.host import requests
 
         return requests.warn
+    if context.on_host and module == "treadle.ode.solvers" and name in ("solve", "solve_sde"):
+        from treadle.compiler.frontend.host import solves
+
+        return functools.partial(solves.call, function)
+    if module == "treadle.ode.events" and name.endswith("__post_init__"):
+        return lambda context, event: StaticObject(None)  # The solve checks it, in Python.
     is_bound = isinstance(value, types.BuiltinMethodType) and _is_generator(value.__self__)
     if context.host and (is_bound or module == "random" or module.startswith("numpy.random")):
         return _drawing(function, is_bound, arguments)

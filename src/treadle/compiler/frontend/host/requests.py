@@ -23,6 +23,7 @@ from treadle.compiler.frontend.values import (
     Compound,
     Dict,
     List,
+    Partial,
     Record,
     Reference,
     Scalar,
@@ -103,6 +104,9 @@ class Message:
                 return self._add(Leaf.OBJECT, handles.word(context, aval, Word.OBJECT))
             case Closure():
                 parts = (Named("closure"), *closures.parts_of(context, aval).items)
+                return ("method", "__call__", *map(self.template, parts))
+            case Partial(function, bound, keywords):
+                parts = (Named("partial"), function, Tuple(bound), Dict(keywords))
                 return ("method", "__call__", *map(self.template, parts))
             case Compound("range" | "slice" as kind, parts):
                 return ("builtin", kind, *map(self.template, parts))

@@ -106,6 +106,8 @@ class Tracer:
             seeds.append(aval.operand)
         elif isinstance(aval, Vector) and aval.storage:
             seeds.append(aval.storage.pointer)
+        elif isinstance(aval, Array) and self.by_state:
+            seeds.append(aval.pointer)
         elif isinstance(aval, Vector) or (self.by_state and isinstance(aval, Tuple)):
             aval = aval.with_children([self.opaque(item, seeds) for item in aval.children()])
         return aval

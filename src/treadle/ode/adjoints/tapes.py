@@ -1,0 +1,167 @@
+"""Writes a trajectory's steps, actions and jumps on a tape, in the kernel language.
+
+A trajectory whose tape is full is paused, and leaves a checkpoint for the next launch.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.language.derivatives import jvp
+from treadle.language.items import Const
+from treadle.ode.adjoints.variations import Directed, Varied
+from treadle.ode.control import Fixed
+from treadle.ode.legs import Parts
+from treadle.ode.model import DONE, RUNNING
+
+PAUSED = RUNNING - 1
+# The kinds of entry. Events come after their step.
+STEP, DOSE, EVENTS, JUMP, PROJECTION = range(5)
+# The columns of the ledger. The positions are those of the next save.
+ENTRIES, STATUS, FIRST_SAVE, LAST_SAVE = range(4)
+CLOCKS, MARKS = 6, 4
+
+
+class Tape(NamedTuple):
+    """The first three have axes for the trajectory and the entry.
+
+    An entry has a state, and these clocks, and these marks after its kind:
+    `STEP`: those of its `Interval` and of `stepped`; its saves' positions, and its number.
+    `DOSE`: the time; which `Timed`, and the place in it.
+    `EVENTS`: the time, that of the `Arrival`, and the share of the step; the counts.
+    `JUMP`: the time, and how far the leaves are moved; which switch.
+    `PROJECTION`, onto the constraints: the time.
+    Before `EVENTS` lies the arrival's lag, and before `JUMP` the jump over the switch's speed.
+    """
+
+    clocks: Any
+    marks: Any
+    states: Any
+    ledger: Any
+    full: int  # the number of entries at which to pause
+    resumes: bool
+    resumed: Any  # the checkpoints that it starts from
+    paused: Any  # and those that it leaves
+    is_whole: Const  # whether the states include the tangent
+
+
+def _stored(row: Any, at: Any, value: Any) -> Any:
+    """Put the numbers in nested tuples and vectors into a row, and give where they end."""
+    if value is None:
+        return at
+    if isinstance(value, tuple):
+        for item in value:
+            at = _stored(row, at, item)
+        return at
+    if isinstance(value, np.ndarray):
+        row[at : at + value.size] = value.ravel()
+        return at + value.size
+    row[at] = value
+    return at + 1
+
+
+def _loaded(row: Any, at: Any, like: Any) -> Any:
+    if like is None:
+        return None, at
+    if isinstance(like, tuple):
+        items: tuple[Any, ...] = ()
+        for each in like:
+            item, at = _loaded(row, at, each)
+            items = (*items, item)
+        return items if type(like) is tuple else type(like)(*items), at
+    if isinstance(like, np.ndarray):
+        value = np.zeros_like(like)
+        value[...] = row[at : at + like.size].reshape(like.shape)
+        return value, at + like.size
+    return type(like)(row[at]), at + 1
+
+
+class _Resuming(Fixed):
+    """Rounding must not build up over the checkpoints, and add a step."""
+
+    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
+        fresh, status = super().restart(memory, clock, stop, motion)
+        return memory if memory[0] + memory[1] * self.dt == clock else fresh, status
+
+
+class Taping(Varied):
+    """`count` is the number of entries before the step under way, and `extra` of its events."""
+
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.count = self.extra = self.position = 0
+
+    def adapted(self, parts: Parts) -> Parts:
+        parts = super().adapted(parts)
+        return parts if parts.control.adapts else parts._replace(control=_Resuming(self.model))
+
+    def _write(self, entry: Any, clocks: Any, marks: Any, y: Any) -> None:
+        """What does not fit is only counted, and the launch is then repeated with more room."""
+        tape, row = self.model.variation.tape, self.row
+        if entry < tape.states.shape[1]:
+            for n, clock in enumerate(clocks):
+                tape.clocks[row, entry, n] = clock
+            for n, mark in enumerate(marks):
+                tape.marks[row, entry, n] = mark
+            tape.states[row, entry] = y if tape.is_whole or y.ndim == 1 else y[0]
+
+    def entered(self, now: Any, end: Any) -> Any:
+        tape = self.model.variation.tape
+        if tape.resumes:
+            now, self.count = _loaded(tape.resumed[self.row], 0, now)[0], 0
+            if now.status == PAUSED:
+                now = now._replace(status=DONE if now.clock >= end else RUNNING)
+        if now.cursor is not None:
+            self.position = tape.ledger[self.row, FIRST_SAVE] = int(now.cursor[0])
+        return now
+
+    def stepped(self, status: Any, interval: Any, clocks: Any, y: Any, cursor: Any) -> Any:
+        model, marks = self.model, (STEP, self.position, self.position, interval.number)
+        if cursor is not None:
+            marks, self.position = (*marks[:2], cursor[0], interval.number), int(cursor[0])
+        times = (interval.start, interval.end, interval.h, *clocks)
+        self._write(self.count, times, marks, y)
+        self.count, self.extra = self.count + 1 + self.extra, 0
+        # At a clock where doses have been given, going on would give them again.
+        is_full = self.count >= model.variation.tape.full and clocks[2] > clocks[0]
+        return PAUSED if status == RUNNING and is_full else status
+
+    def dosed(self, which: Any, place: Any, t: Any, y: Any) -> Any:
+        self._write(self.count, (t,), (DOSE, which, place), y)
+        self.count += 1
+        return super().dosed(which, place, t, y)
+
+    def constrained(self, control: Any, t: Any, y: Any, state: Any) -> Any:
+        self._write(self.count, (t,), (PROJECTION,), state)
+        self.count += 1
+        self.model.variation.tape.ledger[self.row, ENTRIES] = (
+            self.count
+        )  # It may come after `left`.
+        return super().constrained(control, t, y, state)
+
+    def arrived(self, finder: Any, arrival: Any, curve: Any, clock: Any, counts: Any) -> Any:
+        arrival, entry = super().arrived(finder, arrival, curve, clock, counts), self.count + 1
+        clocks = finder.sign * clock, arrival.t, (clock - curve.start) / (curve.end - curve.start)
+        self._write(entry + self.extra, (), (), arrival.lag)
+        self._write(entry + self.extra + 1, clocks, (EVENTS, *counts), arrival.y)
+        self.extra += 2
+        return arrival
+
+    def left(self, now: Any) -> Any:
+        tape, row = self.model.variation.tape, self.row
+        _stored(tape.paused[row], 0, now)
+        tape.ledger[row, ENTRIES], tape.ledger[row, STATUS] = self.count, now.status
+        tape.ledger[row, LAST_SAVE] = self.position
+        return now._replace(status=DONE if now.status == PAUSED else now.status)
+
+
+class DirectedTaping(Taping, Directed):
+    def _met(self, read: Any, point: Any, size: Any, crossed: Any, before: Any, jump: Any) -> None:
+        moved = (*point, self._moved(size, 1))
+        (_, _, margins), (_, _, closing) = jvp(read, moved, (1, before, None))
+        distances = np.abs(margins / closing)
+        which = np.where(crossed & (distances == distances), distances, math.inf).argmin()
+        self._write(self.count, (), (), jump / closing[which])
+        self._write(self.count + 1, (point[0], size), (JUMP, which), point[1])
+        self.count += 2
