@@ -88,8 +88,10 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
     cls = type(value)
     if cls in _PLAIN or issubclass(cls, DeviceArray | type):
         return None
-    is_tensor = issubclass(cls, getattr(sys.modules.get("torch"), "Tensor", ()))
-    if not is_tensor and (refused := refusal_of(cls)) is not None:
+    if issubclass(cls, getattr(sys.modules.get("torch"), "Tensor", ())):
+        of_tensor: Callable[[Any], Any] = FOREIGN_ARRAYS.load().viewer(cls)
+        return of_tensor
+    if (refused := refusal_of(cls)) is not None:
         return lambda instance: refused
     if issubclass(cls, np.ndarray | np.generic):
         return None
@@ -102,7 +104,7 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return torch_modules.as_plain
     if cls is _CACHED:
         return _WRAPPED
-    for name, (home, function) in _OF_SCIPY.items():
+    for name, (home, function) in _OF_SCIPY.items() if "scipy.interpolate" in sys.modules else ():
         if issubclass(cls, getattr(sys.modules.get("scipy.interpolate"), name, ())):
             convert: Callable[[Any], Any] = getattr(home.load(), function)
             return convert

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from treadle.capture.adapters import adapted
 from treadle.compiler.job import Options
 from treadle.driver.jit import Function
 from treadle.language import derivatives
@@ -65,6 +66,9 @@ class Derivative(Operator):
 
     def __call__(self, *arrays: Any) -> Sequence[Any]:
         count = len(self.wanted if self.stage is Pullback else self.used)
+        # A function that takes NumPy's arrays has a launch stub, and gives NumPy's.
+        views = [*map(adapted, arrays)]
+        arrays = tuple(views) if all(isinstance(x, np.ndarray) for x in views) else arrays
         stage, run = self.compiled(arrays, frozenset(), tuple(range(count)))
         results: Sequence[Any] = run(stage, with_axes(arrays))
         return results

@@ -123,10 +123,25 @@ def _run_under_autograd(key: str, arrays: Sequence[Any]) -> Any:
         return torch.ops.treadle.call.default(key, arrays)
 
 
+def _run_batched(key: str, arrays: Sequence[Any]) -> list[Any]:
+    """Under the older `vmap`, which `is_grads_batched` and `vectorize=True` use."""
+    level = torch._C._vmapmode_increment_nesting() - 1
+    torch._C._vmapmode_decrement_nesting()
+    stacks = [torch._remove_batch_dim(x, level, 1, 0) for x in arrays]
+    if level > 1:
+        raise RuntimeError("this `vmap` cannot be nested around Treadle: use `torch.func.vmap`")
+    rows = [
+        torch.ops.treadle.call.default(key, [x[n % len(x)] for x in stacks])
+        for n in range(max(map(len, stacks)))
+    ]
+    return [torch._add_batch_dim(torch.stack(each), 0, level) for each in zip(*rows, strict=True)]
+
+
 _LIBRARY = torch.library.Library("treadle", "DEF")
 _LIBRARY.define("call(str step, Tensor[] arrays) -> Tensor[]")
 _LIBRARY.impl("call", _run, "CompositeExplicitAutograd")
 _LIBRARY.impl("call", _run_under_autograd, "Autograd")
+_LIBRARY.impl("call", _run_batched, "Batched")
 torch.library.register_fake("treadle::call", _run_on_fakes, lib=_LIBRARY)
 
 
