@@ -80,3 +80,10 @@ def test_a_hessian_vector_product_through_a_formula(device):
     gradient = tr.grad(lambda A, x: np.sum(SOFTMAX(A=A, x=x) ** 2), 1)
     found = tr.jvp(gradient, *tr.to((GIVEN, DIRECTIONS), device))[1]
     np.testing.assert_allclose(tr.to(found, "cpu"), slope(gradient), 1e-6, 1e-8)
+
+
+def test_kernels_of_two_widths_each_transpose_their_own_rows():
+    x, w = RANDOM.random((2, 64, 16), np.float32)
+    distances = tr.formula("y[i,j] = sqrt(sum((f(x[i,k]) - w[j,k])**2))")
+    found = tr.grad(lambda x, w: np.sum(distances(x=x, w=w, f=abs) ** 2))(x, w)
+    np.testing.assert_allclose(found, 2 * (len(w) * x - w.sum(0)), atol=1e-3)

@@ -18,7 +18,7 @@ _ELEMENTS = {1: "i8", 2: "i16", 4: "float", 8: "double"}
 
 def routine(module: Writer, inwards: bool, size: int, lanes: int) -> str:
     """The name of one that takes the buffer, lane 0's row, the rows' pitch, and a column count."""
-    name = f"transpose_{'in' if inwards else 'out'}_{size}"
+    name = f"transpose_{'in' if inwards else 'out'}_{size}x{lanes}"
     header = f"define internal void @{name}({_BUFFER}, {_ROWS}, {_PITCH}, {_COUNT})"
     if writer := module.new_routine(header):
         _Transpose(writer, inwards, size, lanes).write()
