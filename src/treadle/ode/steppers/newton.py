@@ -68,14 +68,14 @@ class Newton:
 
         `done` iterations came before, of `most` in all. `least` bounds the rate of convergence.
         """
-        rate = size / self.size if done else self.contraction
+        rate = size / self.size if done and size else self.contraction
         self.size = size
         if done:
-            self.contraction = max(rate, 0.1 * self.contraction)
+            self.contraction = max(rate, 0.1 * self.contraction) if rate < 1 else type(size)(1)
         bound = max(self.contraction, least)
         if size * bound <= max(1 - bound, 0.25) and (rate < _DIVERGING or size < 0.1 or not done):
             return CONVERGED
-        for _ in range(most - done):
+        for _ in range(most - done if done else 0):
             size *= rate
         has_hope = math.isfinite(size) and (not done or (rate < _DIVERGING and size <= 1 - rate))
         return GOING if has_hope and done + 1 < most else FAILED
