@@ -6,7 +6,7 @@ numbers, and otherwise in a copy of the part of the array that the region can re
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -40,7 +40,7 @@ from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.adjoints import Adjoints
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
-from treadle.compiler.passes.autodiff.gathers import Adjoined, emit_adjoint
+from treadle.compiler.passes.autodiff.scatters import Adjoined, emit_adjoint
 from treadle.compiler.passes.autodiff.host import Extent, refuse
 from treadle.compiler.passes.autodiff.loops import follows_counter
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
@@ -64,6 +64,48 @@ def pull(outer: Reversal, block: Block) -> None:
     writes = (s for s in walk(block.region) if isinstance(s, Store | Atomic))
     if any(s.address.pointer in outer.active and element_type(s).is_float for s in writes):
         _Region(outer, block).pull()
+
+
+class _Shadow:
+    def __init__(self, outer: Reversal, primal: Operand, block: Block) -> None:
+        self._outer, self.primal, self._block = outer, primal, block
+        self.instead: Operand | None = None  # where it is summed for now
+
+    def extent(self) -> Extent:
+        found = self._outer.handles.extent_of(self._outer.builder, self.primal)
+        if found is None:
+            refuse(self._outer.host, self._block.at, "a store to an array from outside")
+        return found
+
+    def pointer(self, is_filled: Operand) -> tuple[Operand, Operand]:
+        if self.instead:
+            return self.instead, FALSE
+        return self._outer.shadow_to_fill(self.primal, is_filled)
+
+    def is_last_use(self) -> Operand:
+        """As for the temporary through which an assignment goes, if its two sides overlap."""
+        outer, builder = self._outer, self._outer.builder
+        leaves = [*outer.pointers.leaves(self.primal)]
+        others = [p for p in leaves if not _is_unwritten(outer, p, self._block)]
+        inner = (outer.pointers.places[outer.pointers.makers[p]] for p in others if p in outer.pointers.makers)
+        here = outer.pointers.places[self._block]
+        if not all(place.arms <= here.arms and {*place.loops} <= {*here.loops} for place in inner):
+            return FALSE
+        return builder.let("not", builder.reduce("or", FALSE, *(builder.let("eq", self.primal, p) for p in others)))
+
+
+def _is_unwritten(outer: Reversal, pointer: Operand, block: Block) -> bool:
+    """Whether it is to a new array, to which a region is the first to store."""
+    host, here = outer.pointers, outer.pointers.places[block]
+    if not host.is_made_by(pointer, ALLOCATE):
+        return False
+    born = host.places[host.makers[pointer]]
+    # The loop of a broadcast, whose turns each fill a column, has the place of its region.
+    is_fill = USERS not in Parallel.of(block).traits
+    if not {*born.loops} >= {loop for loop in here.loops if not (is_fill and _is_only_for(loop, block))}:
+        return False
+    earlier = (target for write, target in host.writes_to(pointer) if born.time < host.places[write].time < here.time)
+    return all(outer.are_apart(target, pointer) for target in earlier)
 
 
 class _Region:
@@ -161,20 +203,17 @@ class _Region:
         if not code.body:
             return
         code, used = self._with_saved(code), set(free_values(code))
-        given = {pointer: outer.shadow(pointer) for pointer, own in shadows.items() if own in used}
-        afterwards = [self._set_apart(pointer, given) for pointer in [*given]]
+        wanted = [pointer for pointer, own in shadows.items() if own in used]
+        given = {pointer: _Shadow(outer, pointer, self._block) for pointer in wanted}
+        afterwards = {pointer: self._set_apart(given[pointer], given) for pointer in wanted}
         traits = (t for t in self._parallel.traits if t in (WHOLE_GROUPS, "alone") or "=" in t)
         opening = replace(self._opening, results=inputs, detail=" ".join(traits))
-        apart = {p for p, finish in zip(given, afterwards, strict=True) if finish}
-        pairs = (pair for pair in itertools.combinations(given, 2) if apart.isdisjoint(pair))
+        pairs = itertools.combinations((p for p in wanted if not afterwards[p]), 2)
         meeting = [(shadows[a], shadows[b]) for a, b in pairs if not self._apart(a, b)]
-        arrays = {
-            shadows[p]: (own, functools.partial(outer.handles.extent_of, self._builder, p))
-            for p, own in given.items()
-        }
+        arrays = {shadows[pointer]: shadow for pointer, shadow in given.items()}
         is_simple = len(self._rerun) <= 1
-        emit_adjoint(around, self._builder, Adjoined(opening, code, arrays, meeting, is_simple))
-        for finish in filter(None, afterwards):
+        emit_adjoint(around, self._builder, Adjoined(opening, code, arrays, meeting, is_simple, outer.lets))
+        for finish in filter(None, afterwards.values()):
             finish()
 
     def _item(self, inner: Reversal, seeds: Sequence[Operand]) -> Region:
@@ -218,21 +257,9 @@ class _Region:
 
     def _first_stores(self, shared: set[Statement]) -> set[Statement]:
         """Those that fill a new array, whose adjoint nothing asks for afterwards."""
-        host, found = self._outer.pointers, set[Statement]()
-        here, is_fill = host.places[self._block], "idempotent" in self._parallel.traits
-        # The loop of a broadcast, whose turns each fill a column, has the place of its region.
-        loops = {loop for loop in here.loops if not (is_fill and _is_only_for(loop, self._block))}
+        found, is_fill = set[Statement](), "idempotent" in self._parallel.traits
         for pointer in self._pointers.outer:
-            base = self._outer.handles.base(pointer)
-            if not host.is_made_by(base, ALLOCATE) or not loops <= {
-                *host.places[host.makers[base]].loops
-            }:
-                continue
-            born = host.places[host.makers[base]].time
-            if any(
-                born < host.places[write].time < here.time and not self._apart(target, base)
-                for write, target in host.writes_to(base)
-            ):
+            if not _is_unwritten(self._outer, self._outer.handles.base(pointer), self._block):
                 continue
             stores = [write for write, _ in self._pointers.writes_to(pointer)]
             if shared.isdisjoint(stores) and (is_fill or self._are_distinct(stores)):
@@ -311,13 +338,13 @@ class _Region:
         return snapshots.copy(builder, pointer, part, unit, _ZERO), builder.let("neg", part.low)
 
     def _set_apart(
-        self, pointer: Operand, given: dict[Operand, Operand]
-    ) -> Callable[[], None] | None:
+        self, shadow: _Shadow, given: Collection[Operand]) -> Callable[[], None] | None:
         """A kernel reads an input as it was before the launch, even where an output overlaps it.
 
         That input's adjoint is then summed elsewhere. It gives what adds that in afterwards.
         """
-        builder, accesses = self._builder, self._through(pointer)
+        builder, pointer = self._builder, shadow.primal
+        accesses = self._through(pointer)
         outputs = {p for _, p in self._pointers.writes_to(pointer) if p in given}
         is_input = all(isinstance(s, Load) for s in accesses) and not self._is_reloaded(pointer)
         described = [*map(View.of, self._parallel.views)]
@@ -328,11 +355,11 @@ class _Region:
         meet = builder.reduce("or", FALSE, *tests)
         extent, real, type = (
             Extent(*views.span(builder, ours)),
-            given[pointer],
+            self._outer.shadow(pointer),
             element_type(accesses[0]),
         )
         (own,) = builder.branch(meet, lambda: (snapshots.zeros(builder, extent),), lambda: (real,))
-        given[pointer] = own
+        shadow.instead = own
 
         def add(index: Value) -> None:
             source, target = (element_at(p, extent.low, index, type.size) for p in (own, real))

@@ -34,7 +34,7 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import free_values, operands, regions, results, substituted
+from treadle.compiler.ir.traversal import definitions, free_values, operands, regions, results, substituted
 from treadle.compiler.ir.types import FLOAT64, POINTER, UINT32, Type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.activity import between, find_users
@@ -132,6 +132,7 @@ class Reversal:
             self.builder, around, setting.instead, self.is_stable, not setting.on_host
         )
         self.scopes: list[Scope] = []
+        self.lets = definitions(self.region) if setting.on_host else {}
         self.are_apart = setting.are_apart  # Host code's also answers for its own pointers.
 
     def _analysed(self, region: Region) -> Pointers:
@@ -163,6 +164,20 @@ class Reversal:
         yield scope
         self.builder.body = body
 
+    def shadow_to_fill(self, pointer: Operand, is_filled: Operand) -> tuple[Operand, Operand]:
+        """As `shadow`, and whether it is new and has been left unset, which `is_filled` allows."""
+        handles, builder = self.handles, self.builder
+        handle = handles.of.get(pointer)
+        key = handle or handles.base(pointer)
+        if is_filled == FALSE or any(key in scope.shadows for scope in self.scopes):
+            return self.shadow(pointer), FALSE
+        if handle:
+            return self._in_cell(pointer, handle, is_filled)
+        if key not in self.scopes[-1].defined:
+            return self.shadow(pointer), FALSE
+        made = self.scopes[-1].shadows[key] = snapshots.zeros(builder, handles.extents[key], is_filled)
+        return made, is_filled
+
     def shadow(self, pointer: Operand) -> Operand:
         """The pointer to an array's adjoint, which is made when it is first asked for."""
         handles, builder = self.handles, self.builder
@@ -177,23 +192,24 @@ class Reversal:
                         self.host, builder.at, "a store to an array from outside", KEEP_IT_INSIDE
                     )
                 scope.shadows[key] = (
-                    self._in_cell(pointer, handle)
+                    self._in_cell(pointer, handle, FALSE)[0]
                     if handle
                     else snapshots.zeros(builder, handles.extents[key])
                 )
         return scope.shadows[key]
 
-    def _in_cell(self, pointer: Operand, cell: Operand) -> Operand:
+    def _in_cell(self, pointer: Operand, cell: Operand, is_filled: Operand) -> tuple[Operand, Operand]:
         builder, place = self.builder, self.handles.cell_word(cell, 0)
 
         def make() -> Sequence[Operand]:
             extent = self.handles.extent_of(builder, pointer)
             assert extent is not None
-            builder.store(place, new := snapshots.zeros(builder, extent))
+            builder.store(place, new := snapshots.zeros(builder, extent, is_filled))
             return (new,)
 
         known = builder.load(place, POINTER)
-        return builder.branch(builder.let("eq", known, NULL), make, lambda: (known,))[0]
+        is_new = builder.let("eq", known, NULL)
+        return builder.branch(is_new, make, lambda: (known,))[0], builder.let("and", is_new, is_filled)
 
     def release(self, pointer: Operand) -> None:
         """Nothing earlier can ask for its adjoint."""

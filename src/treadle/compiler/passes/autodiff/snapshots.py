@@ -15,15 +15,18 @@ from treadle.compiler.passes.host_builder import HostBuilder, element_at
 _ZERO = integer(0)
 
 
-def zeros(builder: HostBuilder, extent: Extent) -> Value:
-    """Memory in which an array's elements have the same offsets. All the threads fill it."""
+def zeros(builder: HostBuilder, extent: Extent, is_left: Operand = FALSE) -> Value:
+    """Memory in which an array's elements have the same offsets.
+
+    All the threads fill it, unless it `is_left` to the caller.
+    """
     let = builder.let
     first, end = (
         let("shr", extent.low, integer(3)),
         let("shr", let("add", room_for(builder, extent), integer(7)), integer(3)),
     )
     pointer, start = builder.allocate(let("mul", end, integer(8))), let("mul", first, integer(8))
-    count = let("max", let("sub", end, first), _ZERO)
+    count = let("select", is_left, _ZERO, let("max", let("sub", end, first), _ZERO))
     builder.for_each(
         count, lambda n: builder.store(element_at(pointer, start, n, 8), constant(FLOAT64, 0))
     )

@@ -1,6 +1,6 @@
 """Interval arithmetic at run time: host code works out where a region's accesses may go."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from treadle.compiler.ir.nodes import (
     Atomic,
@@ -30,14 +30,15 @@ class Spans:
     """It appends to the host's code, which must be ahead of the region."""
 
     def __init__(self, builder: HostBuilder, opening: Effect, body: Region) -> None:
-        self._builder, self.lets = builder, definitions(body)
+        self.builder, self.lets = builder, definitions(body)
         self.inner = set[Operand](opening.results).union(*map(defined_in, body.body))
-        self._extents = dict[Operand, Operand](
+        self.extents = dict[Operand, Operand](
             zip(inputs_of(opening)[0], opening.arguments[1:], strict=True)
         )
         self.loops: dict[Operand, For] = {s.counter: s for s in walk(body) if isinstance(s, For)}
         self._uniform: dict[Operand, bool] = {}
         self._hosted: dict[Operand, Operand] = {}
+        self._numbered: dict[Hashable, Value] = {}
         self._ranges: dict[Operand, Range | None] = {}
 
     def is_uniform(self, value: Operand) -> bool:
@@ -53,9 +54,13 @@ class Spans:
         """The host's copy of such a value."""
         if value in self.inner and value not in self._hosted:
             let = self.lets[value]
-            arguments, own = tuple(map(self.hosted, let.arguments)), Value(value.type)
-            self._builder.body.append(Let(own, let.operation, arguments, let.at, let.rounding))
-            self._hosted[value] = own
+            arguments = tuple(map(self.hosted, let.arguments))
+            key = let.operation, arguments, value.type
+            if key not in self._numbered:
+                own = self._numbered[key] = Value(value.type)
+                self.lets[own] = Let(own, let.operation, arguments, let.at, let.rounding)
+                self.builder.body.append(self.lets[own])
+            self._hosted[value] = self._numbered[key]
         return self._hosted.get(value, value)
 
     def range_of(self, value: Operand) -> Range | None:
@@ -64,11 +69,11 @@ class Spans:
         return self._ranges[value]
 
     def _found(self, value: Operand) -> Range | None:
-        emit = self._builder.let
+        emit = self.builder.let
         if self.is_uniform(value):
             return self.hosted(value), self.hosted(value)
-        if value in self._extents:
-            return _ZERO, emit("sub", self._extents[value], _ONE)
+        if value in self.extents:
+            return _ZERO, emit("sub", self.extents[value], _ONE)
         if (loop := self.loops.get(value)) and isinstance(loop.step, Constant):
             if (start := self.range_of(loop.start)) and (stop := self.range_of(loop.stop)):
                 if loop.step.value > 0:
@@ -92,7 +97,7 @@ class Spans:
         return first and last and self.combined(let.operation, first, last)
 
     def combined(self, operation: str, first: Range, last: Range) -> Range:
-        builder, emit = self._builder, self._builder.let
+        builder, emit = self.builder, self.builder.let
         if operation in ("select", "convert"):
             return emit("min", first[0], last[0]), emit("max", first[1], last[1])
         if operation == "mul":
@@ -103,7 +108,7 @@ class Spans:
 
     def reach(self, accesses: Iterable[Load | Store | Atomic], whole: Extent) -> Extent:
         """The part of an array in which some accesses lie."""
-        builder, lows, highs = self._builder, [], []
+        builder, lows, highs = self.builder, [], []
         for access in accesses:
             total: Range = _ZERO, integer(element_size(access))
             for term in zip(access.address.indices, access.address.strides, strict=True):
