@@ -140,6 +140,22 @@ def test_a_function_may_change_its_object_and_return_a_structure(device):
     agree(ours, theirs, tensor(device, 3), tensor(device, seed=1))
 
 
+def test_what_a_function_leaves_in_its_arguments_has_gradients():
+    @tr.jit
+    def record(x, state, history):
+        state.x = x * x
+        history.append(np.sum(x**3))
+
+    def ours(x):
+        state, history = Oscillator(None, None), [1.0]
+        record(x, state, history)
+        return state.x + history[0] * history[1]
+
+    agree(ours, lambda x: x * x + (x**3).sum(), tensor("cpu", 3))
+    with pytest.raises(TypeError, match="must be a tensor"):
+        tr.jit(lambda x, rows: np.copyto(rows[0], x))(tensor("cpu", 3), [np.zeros(3)] * 2)
+
+
 class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -17,7 +17,7 @@ class Placeholder(Unusable):
 
 
 class Holder(Unusable):
-    """An instance that holds placeholders. Compiled code gets an object of its own in its place."""
+    """An instance, a list or a dict, in whose place compiled code gets one of its own."""
 
     def __init__(self, number: int, instance: object) -> None:
         super().__init__(f"differentiated object {number}", _REMEDY)

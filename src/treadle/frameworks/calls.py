@@ -98,7 +98,9 @@ class Call(Operator):
         move = (
             functools.partial(self._on, first._device) if isinstance(first, DeviceArray) else None
         )
-        return self.skeleton.fill(leaves, self._is_fresh and not self._is_traced, move)
+        is_fresh = self._is_fresh and not self._is_traced
+        changed = [node for node, *_ in self._changes] if replaced else ()
+        return self.skeleton.fill(leaves, is_fresh, move, changed)
 
     def _on(self, device: Any, array: Any) -> Any:
         if array.dtype.kind not in "biufc" or not array.ndim:
@@ -229,7 +231,7 @@ def _form_of(result: Any, changed: list[list[Any]]) -> Skeleton:
 
 
 def _copy(array: Any) -> Any:
-    return array.clone() if hasattr(array, "clone") else array.copy()
+    return array.clone() if hasattr(array, "requires_grad") else adapted(array).copy()
 
 
 def _part(array: Any, layout: Any) -> Any:

@@ -52,7 +52,9 @@ class CompiledCall(Call):
         numbers = {n: _number_of(x) for n, x in enumerate(values) if isinstance(x, np.ndarray)}
         self.reached = {n for n in numbers.values() if n is not None}
         self._read = {id(value) for value in values}
-        if self._survey.calls_python or any(read.found.kind == "container" for read in reads):
+        if self._survey.may_change_objects:
+            self.skeleton.watch()
+        if self._survey.reads_more:
             self.reached, self._read = {*range(len(leaves))}, {*super()._arrays_read()}
         self._reads_of_leaves = {leaf: read for read, leaf in numbers.items()}
         self.stored = {numbers.get(read) for read in self._survey.written}  # type: ignore[misc]
@@ -106,6 +108,8 @@ class CompiledCall(Call):
         stream = found if self._options.is_function else self._stream
         over = Range(over.inline_cache, over.extents, over.group, stream, over.ranges)
         self._dispatcher.with_function(function).launch(over, args, kwargs)
+        if self._survey.has_containers and self._form is None and self.skeleton.is_overwritten:
+            raise no_tensor("an array in a container")
         return found[-1] if found else None
 
     def _callable(self, function: Any) -> Any:

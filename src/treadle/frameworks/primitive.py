@@ -46,13 +46,13 @@ def spec_of(array: Any) -> Spec | Unusable:
 
 
 def _is_inexact(array: Any) -> bool:
-    return bool(array.dtype.kind in "fc")
+    return bool(jax.typeof(array).dtype.kind in "fc")
 
 
 def _run(*arrays: Any, step: _Step) -> list[Any]:
     """Outside `jax.jit`, nothing needs compiling by XLA."""
     results = []
-    for n, found in enumerate(step.operator(*arrays)):
+    for n, found in enumerate(step.operator(*map(jax.numpy.asarray, arrays))):
         is_borrowed = hasattr(found, "__dlpack__") and not isinstance(found, np.ndarray | jax.Array)
         if isinstance(found, int | float | complex):
             found = np.asarray(found)

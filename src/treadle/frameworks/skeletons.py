@@ -31,6 +31,7 @@ _CONTAINERS = (list, dict, collections.OrderedDict)
 # No compiled code looks into these packages' objects for arrays that vary.
 _OPAQUE = frozenset({"torch", "jax", "jaxlib", "numpy", "scipy", "cupy", *sys.stdlib_module_names})
 _ARRAY_CLASSES = (("torch", "Tensor"), ("jax", "Array"), ("jax.core", "Tracer"))
+_UNCHANGING = (tuple, np.ndarray, DeviceArray, types.MethodType, functools.partial)
 _OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__dict__")
 
 # The latest copy of each NumPy array, which calls share for as long as the array stays the same.
@@ -208,6 +209,16 @@ class Skeleton:
         """In how many places it is."""
         return sum(len(self._holders[_Leaf(n)]) for n, x in enumerate(self.leaves) if x is leaf)
 
+    def watch(self) -> None:
+        """From now on build all objects anew, so that any change to one shows."""
+        mutable = (n for n in self._nodes[1:] if not (n.is_code or issubclass(n.cls, _UNCHANGING)))
+        self._always |= self._with_holders([*mutable])
+
+    @property
+    def is_overwritten(self) -> bool:
+        """Whether one of the NumPy arrays that it keeps has been."""
+        return any(isinstance(n.copy, np.ndarray) and _is_stale(n) for n in self._nodes)
+
     def keep(self, arrays: Collection[int]) -> None:
         """Copy those of its other arrays whose `id` is given, so that they may be overwritten."""
         for node in self._nodes:
@@ -235,10 +246,12 @@ class Skeleton:
         leaves: Sequence[Any],
         is_fresh: bool = False,
         move: Callable[[Any], Any] | None = None,
+        changed: Collection[_Node] = (),
     ) -> Filled:
         """It reuses all that needs no change. Nothing has changed if it `is_fresh`.
 
         `move` gives what is to replace each NumPy array that it keeps, such as a copy on a GPU.
+        Compiled code is to have its own of what is `changed`, and of what holds a placeholder.
         """
         stale = (
             [] if is_fresh else [n for n in self._nodes if n not in self._always and _is_stale(n)]
@@ -249,7 +262,8 @@ class Skeleton:
                 arrays[node] = move(arrays.get(node, node.item))
                 stale += [node] * (arrays[node] is not node.item)
         varying = [_Leaf(n) for n, leaf in enumerate(leaves) if isinstance(leaf, Placeholder)]
-        opened = self._with_holders(varying, through_code=False)
+        opened = self._with_holders([*varying, *changed], through_code=False)
+        opened = {node for node in opened if not node.is_plain or node in changed}
         numbers = (
             {node: n for n, node in enumerate(self._nodes) if node in opened} if opened else {}
         )
@@ -314,9 +328,7 @@ class _Builder:
             return _around(node.item, *parts)
         new = _blank(node.item, self._globals(node)) if node.is_code else cls.__new__(cls)
         self._unfilled.append((node, new))
-        return (
-            Holder(self._opened[node], new) if node in self._opened and not node.is_plain else new
-        )
+        return Holder(self._opened[node], new) if node in self._opened else new
 
     def _globals(self, node: _Node) -> dict[str, Any]:
         """A copy would be of no use to the launch stubs, so it is made only if it will differ."""

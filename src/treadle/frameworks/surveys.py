@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,34 +20,25 @@ _KEPT = 16
 _NUMBERS = {Leaf.BOOL: bool, Leaf.INT: int, Leaf.FLOAT: float, Leaf.COMPLEX: complex}
 
 
-class Survey(NamedTuple):
-    reads: Sequence[Read]
-    written: frozenset[int]
-    code: HostCode | None
-    kernel: Any  # its IR
-
-    def _mentions(self, word: str) -> bool:
-        def words(template: Any) -> Iterator[Any]:
-            for part in template:
-                yield from words(part) if isinstance(part, tuple) else (part,)
-
-        return self.code is not None and any(word in words(r.given) for r in self.code.requests)
-
-    @property
-    def draws(self) -> bool:
-        return self._mentions("for_generators")
-
-    @property
-    def calls_python(self) -> bool:
-        """What it hands over may be read there."""
-        return self.code is not None and any(r.answers is not None for r in self.code.requests)
-
-    @property
-    def may_change_objects(self) -> bool:
+class Survey:
+    def __init__(self, reads: Sequence[Read], lowered: Any) -> None:
         from treadle.compiler.ir.traversal import walk
 
+        self.reads, self.written, self.kernel = reads, lowered.written, lowered.kernel
+        self.code: HostCode | None = lowered.host
+        requests = self.code.requests if self.code else ()
+        words = {word for request in requests for word in _words(request.given)}
+        self.draws = "for_generators" in words
+        self.has_containers = any(read.found.kind == "container" for read in reads)
+        # What it hands to Python, or has within containers, is not among its reads.
+        self.reads_more = self.has_containers or any(r.answers is not None for r in requests)
         unboxes = any(getattr(s, "operation", "") == UNBOX for s in walk(self.kernel.region))
-        return unboxes or self._mentions("copier") or bool(self.code and self.code.names)
+        self.may_change_objects = unboxes or "copier" in words or bool(self.code and self.code.names)
+
+
+def _words(template: Any) -> Iterator[Any]:
+    for part in template:
+        yield from _words(part) if isinstance(part, tuple) else (part,)
 
 
 _SURVEYS: weakref.WeakKeyDictionary[Any, tuple[tuple[Any, Survey], ...]]
@@ -77,7 +68,7 @@ def _lowered(request: Request) -> tuple[Survey, list[Any]]:
     target, changing = host().target, set(request.history.changing)
     given = request.job(target), backend_for(target), request.roots, request.names, changing
     lowered, recorder = lower_job(*given, False)
-    return Survey(recorder.reads, lowered.written, lowered.host, lowered.kernel), recorder.values
+    return Survey(recorder.reads, lowered), recorder.values
 
 
 class _UnknownError(Exception):

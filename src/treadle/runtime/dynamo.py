@@ -25,7 +25,7 @@ def keep_out() -> None:
 def _tell(dynamo: Any) -> None:
     dynamo.trace_rules.add("treadle")
     # With a version of PyTorch that lacks what this needs, each call is a graph break.
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(AttributeError, ImportError, TypeError):
         DYNAMO.load()
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import cast
 
+from treadle.capture.fingerprints import entry_name
 from treadle.capture.placeholders import Holder, Placeholder
 from treadle.compiler.frontend import attributes, calls, static_objects
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import NONE, AbstractValue, Record, StaticObject
+from treadle.compiler.frontend.values import NONE, AbstractValue, Dict, List, Record, StaticObject
 from treadle.language.placeholders import substituting
 
 
@@ -27,14 +28,24 @@ class _Substitution:
         if isinstance(value, Placeholder):
             return self._arrays[value.number]
         if value.number not in self._objects:
-            held = static_objects.follow(context, found, "field", "instance", "launch")
+            own = context.recorder.read(cast(int, found.read), "field", "instance", False)
             # Within a cycle, it is met again as an object from outside.
-            self._objects[value.number] = instance = cast(StaticObject, held)
-            cls = static_objects.class_of(context, instance)
-            names = static_objects.ask(context, instance, "own fields").split()
-            fields = {n: attributes.own_field(context, instance, cls, n) or NONE for n in names}
-            self._objects[value.number] = Record(cls, fields)
+            self._objects[value.number] = outside = StaticObject(value.instance, own)
+            self._objects[value.number] = _copy_of(context, outside)
         return self._objects[value.number]
+
+
+def _copy_of(context: Context, outside: StaticObject) -> AbstractValue:
+    def part(step: str, key: object) -> AbstractValue:
+        return static_objects.follow(context, outside, step, key, "launch") or NONE
+
+    if isinstance(outside.value, list):
+        return List(tuple(part("item", n) for n in range(len(outside.value))))
+    if isinstance(outside.value, dict):
+        return Dict({key: part("entry", entry_name(key)) for key in outside.value})
+    cls = static_objects.class_of(context, outside)
+    names = static_objects.ask(context, outside, "own fields").split()
+    return Record(cls, {n: attributes.own_field(context, outside, cls, n) or NONE for n in names})
 
 
 @handles(substituting)

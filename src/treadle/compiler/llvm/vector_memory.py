@@ -99,7 +99,7 @@ class VectorMemory:
         ]
         type = "void" if stored else vector_type(place.element, self.lanes)
         kind = "scatter" if stored else "gather"
-        name = f"{kind}.{place.element}.{offsets.element}.{place.alignment}"
+        name = f"{kind}.{place.element}.{offsets.element}.{place.alignment}.{self.lanes}"
         header = f"define internal {type} @{name}({', '.join(map(str, parameters))})"
         if inner := w.new_routine(header):
             masks = Masks(
