@@ -111,7 +111,9 @@ def main():
             for ours, theirs in zip(gradients, runs[peer](), strict=True):
                 theirs = theirs.numpy() if peer == "Warp" else np.asarray(theirs)
                 np.testing.assert_allclose(ours, theirs, atol=1e-8 * np.abs(ours).max())
-        times = timing.medians({label: functools.partial(seconds, run) for label, run in runs.items()})
+        times = timing.medians(
+            {label: functools.partial(seconds, run) for label, run in runs.items()}
+        )
         alone = ", one thread" * (thread_count() == 1 and not timing.ON_GPU)
         for peer in (label for label in times if label != "own"):
             timing.record(f"Gradient: {name}{alone}", times["own"], peer, times[peer])

@@ -21,7 +21,9 @@ def tensor(device, *shape, seed=0, dtype=torch.float64):
 
 
 def check(function, *inputs, twice=False):
-    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=twice, check_batched_grad=twice, nondet_tol=1e-10)
+    assert torch.autograd.gradcheck(
+        function, inputs, check_forward_ad=twice, check_batched_grad=twice, nondet_tol=1e-10
+    )
     assert not twice or torch.autograd.gradgradcheck(function, inputs, nondet_tol=1e-10)
 
 

@@ -33,7 +33,9 @@ class Survey:
         # What it hands to Python, or has within containers, is not among its reads.
         self.reads_more = self.has_containers or any(r.answers is not None for r in requests)
         unboxes = any(getattr(s, "operation", "") == UNBOX for s in walk(self.kernel.region))
-        self.may_change_objects = unboxes or "copier" in words or bool(self.code and self.code.names)
+        self.may_change_objects = (
+            unboxes or "copier" in words or bool(self.code and self.code.names)
+        )
 
 
 def _words(template: Any) -> Iterator[Any]:
