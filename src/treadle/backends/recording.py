@@ -49,6 +49,11 @@ class RecordingAccelerator(_RecordingHost):
         self._array_class = array_class if recording.targets_of(kind) else np.ndarray
         self._arrays: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
 
+    def is_present(self) -> bool:
+        """So "auto" is of a kind that has targets, if any has."""
+        has_targets = self.recording.targets_of
+        return bool(has_targets(self.kind)) or not any(map(has_targets, ACCELERATORS))
+
     def holds(self, array: Any) -> bool:
         while array is not None and id(array) not in self._arrays:
             array = getattr(array, "base", None)

@@ -178,3 +178,12 @@ def test_auto_follows_the_environment_and_a_fork_is_refused(opencl, tmp_path):
         """,
     )
     assert project.run(TREADLE_DEVICE=opencl.name).split() == [opencl.name, "True"]
+
+
+@pytest.mark.slow
+def test_a_bundle_holds_the_operators_of_arrays_on_auto(opencl, tmp_path):
+    project = Project(tmp_path)
+    project.write("main.py", 'print(float((tr.full(9, 2, np.float32, device="auto") * 2).sum()))')
+    project.treadle("precompile", "main.py", "--target", "opencl:apple", "-o", "app.bundle")
+    strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
+    assert project.run(TREADLE_DEVICE=opencl.name, **strict) == "36.0"

@@ -6,8 +6,7 @@ pairs, the two change places. A subscript that wraps or is clamped stays a scatt
 """
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 from treadle.compiler.ir.nodes import (
@@ -15,9 +14,7 @@ from treadle.compiler.ir.nodes import (
     Address,
     Atomic,
     Effect,
-    For,
     If,
-    Load,
     Loop,
     Operand,
     Region,
@@ -35,7 +32,7 @@ from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.repeats import as_repeat, repeat
 from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subscripts, stride_of
 from treadle.compiler.passes.host_builder import HostBuilder
-from treadle.compiler.passes.polynomials import ZERO, Polynomial, evaluated
+from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.requests import ITEMS
 
 _ZERO, _ONE = integer(0), integer(1)
@@ -60,7 +57,12 @@ class Gathers:
     """Needs `structured` code. `lets` go to the host's code, which `builder` is appending."""
 
     def __init__(
-        self, around: Surroundings, builder: HostBuilder, subscripts: Subscripts, code: Region, pointers: Pointers
+        self,
+        around: Surroundings,
+        builder: HostBuilder,
+        subscripts: Subscripts,
+        code: Region,
+        pointers: Pointers,
     ) -> None:
         self._around, self._builder, self._subscripts = around, builder, subscripts
         self._code, self._pointers, self._spans = code, pointers, subscripts.spans
@@ -90,7 +92,9 @@ class Gathers:
             sign, named = terms[own,], named | dict.fromkeys(moving)
             solved.append((axis, own, sign, guess.form - Polynomial.of(own) * sign))
         chosen = {each[1] for each in solved}
-        summed = tuple(each for each in {**dict.fromkeys(subscripts.indices), **named} if each not in chosen)
+        summed = tuple(
+            each for each in {**dict.fromkeys(subscripts.indices), **named} if each not in chosen
+        )
         if not solved or not all(map(self._span, named)):
             return None
         if chosen <= {*subscripts.indices} and not {*subscripts.indices}.isdisjoint(summed):
@@ -103,16 +107,27 @@ class Gathers:
         given.update(source.summed)
         zeros = {s: constant(s.result.type, 0) for s in scatters}
 
-        def add(first: Mapping[Atomic, Operand], more: Mapping[Atomic, Operand]) -> dict[Atomic, Operand]:
-            return {**more, **{s: builder.let("add", n, more[s]) if s in more else n for s, n in first.items()}}
+        def add(
+            first: Mapping[Atomic, Operand], more: Mapping[Atomic, Operand]
+        ) -> dict[Atomic, Operand]:
+            return {
+                **more,
+                **{s: builder.let("add", n, more[s]) if s in more else n for s, n in first.items()},
+            }
 
         def run(region: Region) -> dict[Atomic, Operand]:
             totals: dict[Atomic, Operand] = {}
             for s in region.body:
-                own = [each for each in walk(Region((s,), None)) if each in zeros] if regions(s) else []
+                own = (
+                    [each for each in walk(Region((s,), None)) if each in zeros]
+                    if regions(s)
+                    else []
+                )
                 builder.at = s.at
                 if isinstance(s, Atomic) and s in zeros:
-                    totals[s] = builder.let("select", self.is_as_guessed(builder, layout, s), s.arguments[0], zeros[s])
+                    totals[s] = builder.let(
+                        "select", self.is_as_guessed(builder, layout, s), s.arguments[0], zeros[s]
+                    )
                 elif isinstance(s, If) and own:
                     totals = add(totals, through_branch(s, cast(list[Atomic], own)))
                 elif own:
@@ -128,7 +143,9 @@ class Gathers:
 
             then, otherwise = (builder.nested(functools.partial(arm, r)) for r in regions(branch))
             names = {s: Value(s.result.type) for s in own}
-            builder.body.append(If((*branch.results, *names.values()), branch.condition, then, otherwise, branch.at))
+            builder.body.append(
+                If((*branch.results, *names.values()), branch.condition, then, otherwise, branch.at)
+            )
             return dict(names.items())
 
         def through_loop(block: Statement, own: Sequence[Atomic]) -> dict[Atomic, Operand]:
@@ -136,7 +153,9 @@ class Gathers:
             assert loop is not None
             if loop.counter in given and loop.leaves is None:
                 return run(loop.body)  # Its variables and results are now undefined.
-            more = [(Value(zero.type), Value(zero.type), zero) for zero in map(zeros.__getitem__, own)]
+            more = [
+                (Value(zero.type), Value(zero.type), zero) for zero in map(zeros.__getitem__, own)
+            ]
 
             def body() -> Sequence[Operand]:
                 found = add(dict(zip(own, (each[1] for each in more), strict=True)), run(loop.body))
@@ -157,7 +176,9 @@ class Gathers:
 
     def is_as_guessed(self, builder: HostBuilder, layout: Layout, scatter: Atomic) -> Operand:
         tests, subscripts = [], self._subscripts
-        for value in dict.fromkeys(v for form in layout.subscripts[scatter].values() for m in form.terms for v in m):
+        for value in dict.fromkeys(
+            v for form in layout.subscripts[scatter].values() for m in form.terms for v in m
+        ):
             if (guess := subscripts.guess(value)) and not guess.is_exact:
                 tests.append(builder.let("eq", value, evaluated(guess.form, builder.let)))
         return builder.reduce("and", TRUE, *tests)
@@ -173,28 +194,50 @@ class Gathers:
         """One region for sources with the same axes. If the array `is_new`, it has no contents yet."""
         builder, let = self._builder, self._builder.let
         axes = sorted(parts[0][0].axes, key=lambda axis: (len(axis[1]), axis[0]), reverse=True)
-        items, counts = [Value(INT64) for _ in axes], [self._subscripts.count(box[axis]) for axis in axes]
+        items, counts = (
+            [Value(INT64) for _ in axes],
+            [self._subscripts.count(box[axis]) for axis in axes],
+        )
 
         def item() -> None:
-            place = {axis: let("add", index, box[axis][0]) for axis, index in zip(axes, items, strict=True)}
+            place = {
+                axis: let("add", index, box[axis][0])
+                for axis, index in zip(axes, items, strict=True)
+            }
             totals: dict[Polynomial, Operand] = {}
             for source, scatters, terms in parts:
                 for scatter, term in zip(scatters, self._sum(source, terms, place), strict=True):
                     own = layout.subscripts[scatter].items()
-                    fixed = sum((form * stride_of(a) for a, form in own if a not in place), layout.base)
+                    fixed = sum(
+                        (form * stride_of(a) for a, form in own if a not in place), layout.base
+                    )
                     totals[fixed] = let("add", totals[fixed], term) if fixed in totals else term
             for fixed, total in totals.items():
                 strides = (evaluated(stride_of(axis), let) for axis in axes)
                 aligned = parts[0][1][0].address.aligned
-                address = Address(pointer, (evaluated(fixed, let), *place.values()), (_ONE, *strides), aligned, False)
+                address = Address(
+                    pointer,
+                    (evaluated(fixed, let), *place.values()),
+                    (_ONE, *strides),
+                    aligned,
+                    False,
+                )
                 add_plainly(builder, address, total, is_new)
 
         body = builder.collected(item)
         is_long = any(isinstance(s, Loop) for s in walk(Region(body, ())))
-        opening = Effect(tuple(items), ITEMS, (integer(_LOOPS_WORK if is_long else 1), *counts), builder.at, "restricted")
+        opening = Effect(
+            tuple(items),
+            ITEMS,
+            (integer(_LOOPS_WORK if is_long else 1), *counts),
+            builder.at,
+            "restricted",
+        )
         builder.region(opening, Region(body, ()))
 
-    def _sum(self, source: Source, terms: Region, place: Mapping[Axis, Operand]) -> Sequence[Operand]:
+    def _sum(
+        self, source: Source, terms: Region, place: Mapping[Axis, Operand]
+    ) -> Sequence[Operand]:
         """Over the items and iterations that add to one element."""
         builder, let = self._builder, self._builder.let
         zeros = [constant(each.type, 0) for each in terms.yields or ()]
@@ -214,23 +257,33 @@ class Gathers:
 
             return builder.branch(builder.reduce("and", *tests), inside, lambda: zeros)
 
-        def over(left: Sequence[Value], known: dict[Operand, Operand], totals: Sequence[Operand] | None) -> Sequence[Operand]:
+        def over(
+            left: Sequence[Value], known: dict[Operand, Operand], totals: Sequence[Operand] | None
+        ) -> Sequence[Operand]:
             if not left:
                 found = one(known)
-                return found if totals is None else [let("add", *pair) for pair in zip(totals, found, strict=True)]
+                return (
+                    found
+                    if totals is None
+                    else [let("add", *pair) for pair in zip(totals, found, strict=True)]
+                )
             span, first = cast(tuple[Operand, Operand], self._span(left[0])), totals or zeros
 
             def turn(counter: Value, values: Sequence[Operand]) -> Sequence[Operand]:
                 return over(left[1:], known | {left[0]: counter}, values)
 
-            return builder.branch(let("lt", *span), lambda: repeat(builder, span, first, turn), lambda: first)
+            return builder.branch(
+                let("lt", *span), lambda: repeat(builder, span, first, turn), lambda: first
+            )
 
         return over(source.summed, {}, None)
 
 
 def add_plainly(builder: HostBuilder, address: Address, term: Operand, is_new: Operand) -> None:
     (total,) = builder.branch(
-        is_new, lambda: (term,), lambda: (builder.let("add", builder.load(address, term.type), term),)
+        is_new,
+        lambda: (term,),
+        lambda: (builder.let("add", builder.load(address, term.type), term),),
     )
     builder.store(address, total)
 

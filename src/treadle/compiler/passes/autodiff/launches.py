@@ -4,7 +4,6 @@ What the original reads, and something overwrites, is saved for it: by each item
 numbers, and otherwise in a copy of the part of the array that the region can reach.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -40,11 +39,11 @@ from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.adjoints import Adjoints
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
-from treadle.compiler.passes.autodiff.scatters import Adjoined, emit_adjoint
 from treadle.compiler.passes.autodiff.host import Extent, refuse
 from treadle.compiler.passes.autodiff.loops import follows_counter
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
 from treadle.compiler.passes.autodiff.reverse_mode import Reversal, Setting
+from treadle.compiler.passes.autodiff.scatters import Adjoined, emit_adjoint
 from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.updates import Parallel, is_beside, summed
@@ -87,11 +86,17 @@ class _Shadow:
         outer, builder = self._outer, self._outer.builder
         leaves = [*outer.pointers.leaves(self.primal)]
         others = [p for p in leaves if not _is_unwritten(outer, p, self._block)]
-        inner = (outer.pointers.places[outer.pointers.makers[p]] for p in others if p in outer.pointers.makers)
+        inner = (
+            outer.pointers.places[outer.pointers.makers[p]]
+            for p in others
+            if p in outer.pointers.makers
+        )
         here = outer.pointers.places[self._block]
         if not all(place.arms <= here.arms and {*place.loops} <= {*here.loops} for place in inner):
             return FALSE
-        return builder.let("not", builder.reduce("or", FALSE, *(builder.let("eq", self.primal, p) for p in others)))
+        return builder.let(
+            "not", builder.reduce("or", FALSE, *(builder.let("eq", self.primal, p) for p in others))
+        )
 
 
 def _is_unwritten(outer: Reversal, pointer: Operand, block: Block) -> bool:
@@ -102,9 +107,15 @@ def _is_unwritten(outer: Reversal, pointer: Operand, block: Block) -> bool:
     born = host.places[host.makers[pointer]]
     # The loop of a broadcast, whose turns each fill a column, has the place of its region.
     is_fill = USERS not in Parallel.of(block).traits
-    if not {*born.loops} >= {loop for loop in here.loops if not (is_fill and _is_only_for(loop, block))}:
+    if not {*born.loops} >= {
+        loop for loop in here.loops if not (is_fill and _is_only_for(loop, block))
+    }:
         return False
-    earlier = (target for write, target in host.writes_to(pointer) if born.time < host.places[write].time < here.time)
+    earlier = (
+        target
+        for write, target in host.writes_to(pointer)
+        if born.time < host.places[write].time < here.time
+    )
     return all(outer.are_apart(target, pointer) for target in earlier)
 
 
@@ -212,7 +223,9 @@ class _Region:
         meeting = [(shadows[a], shadows[b]) for a, b in pairs if not self._apart(a, b)]
         arrays = {shadows[pointer]: shadow for pointer, shadow in given.items()}
         is_simple = len(self._rerun) <= 1
-        emit_adjoint(around, self._builder, Adjoined(opening, code, arrays, meeting, is_simple, outer.lets))
+        emit_adjoint(
+            around, self._builder, Adjoined(opening, code, arrays, meeting, is_simple, outer.lets)
+        )
         for finish in filter(None, afterwards.values()):
             finish()
 
@@ -337,8 +350,7 @@ class _Region:
         unit = snapshots.unit_of(outer.pointers, pointer)
         return snapshots.copy(builder, pointer, part, unit, _ZERO), builder.let("neg", part.low)
 
-    def _set_apart(
-        self, shadow: _Shadow, given: Collection[Operand]) -> Callable[[], None] | None:
+    def _set_apart(self, shadow: _Shadow, given: Collection[Operand]) -> Callable[[], None] | None:
         """A kernel reads an input as it was before the launch, even where an output overlaps it.
 
         That input's adjoint is then summed elsewhere. It gives what adds that in afterwards.

@@ -34,7 +34,14 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import definitions, free_values, operands, regions, results, substituted
+from treadle.compiler.ir.traversal import (
+    definitions,
+    free_values,
+    operands,
+    regions,
+    results,
+    substituted,
+)
 from treadle.compiler.ir.types import FLOAT64, POINTER, UINT32, Type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.activity import between, find_users
@@ -175,7 +182,9 @@ class Reversal:
             return self._in_cell(pointer, handle, is_filled)
         if key not in self.scopes[-1].defined:
             return self.shadow(pointer), FALSE
-        made = self.scopes[-1].shadows[key] = snapshots.zeros(builder, handles.extents[key], is_filled)
+        made = self.scopes[-1].shadows[key] = snapshots.zeros(
+            builder, handles.extents[key], is_filled
+        )
         return made, is_filled
 
     def shadow(self, pointer: Operand) -> Operand:
@@ -198,7 +207,9 @@ class Reversal:
                 )
         return scope.shadows[key]
 
-    def _in_cell(self, pointer: Operand, cell: Operand, is_filled: Operand) -> tuple[Operand, Operand]:
+    def _in_cell(
+        self, pointer: Operand, cell: Operand, is_filled: Operand
+    ) -> tuple[Operand, Operand]:
         builder, place = self.builder, self.handles.cell_word(cell, 0)
 
         def make() -> Sequence[Operand]:
@@ -209,7 +220,9 @@ class Reversal:
 
         known = builder.load(place, POINTER)
         is_new = builder.let("eq", known, NULL)
-        return builder.branch(is_new, make, lambda: (known,))[0], builder.let("and", is_new, is_filled)
+        return builder.branch(is_new, make, lambda: (known,))[0], builder.let(
+            "and", is_new, is_filled
+        )
 
     def release(self, pointer: Operand) -> None:
         """Nothing earlier can ask for its adjoint."""

@@ -92,10 +92,14 @@ class _Launches:
         self._pointers = Pointers(code, own, lambda *pair: pair not in self._meeting)
         self._spans = Spans(builder, opening, code)
         indices, self._group = inputs_of(opening)
-        self._subscripts = Subscripts(self._spans, indices, adjoined.host_lets, joined_operands(code))
+        self._subscripts = Subscripts(
+            self._spans, indices, adjoined.host_lets, joined_operands(code)
+        )
         self._gathers = Gathers(around, builder, self._subscripts, code, self._pointers)
         accesses = [s for s in self._pointers.places if isinstance(s, Load | Store | Atomic)]
-        self._accesses = {p: [s for s in accesses if s.address.pointer is p] for p in adjoined.shadows}
+        self._accesses = {
+            p: [s for s in accesses if s.address.pointer is p] for p in adjoined.shadows
+        }
         self._tests: list[Operand] = []
         self._instead: dict[Statement, Callable[[], Sequence[Statement]]] = {}
         self._gathered: list[_Gather] = []
@@ -119,22 +123,37 @@ class _Launches:
         if left and not any(isinstance(s, Atomic) for s in others):
             self._keep_own(pointer, layout, left, is_alone=not others and left == scatters)
 
-    def _keep_own(self, pointer: Operand, layout: Layout, scatters: Sequence[Atomic], is_alone: bool) -> None:
+    def _keep_own(
+        self, pointer: Operand, layout: Layout, scatters: Sequence[Atomic], is_alone: bool
+    ) -> None:
         subscripts, builder = self._subscripts, self._builder
         is_edged = any(s in self._instead and self._instead[s]() for s in layout.subscripts)
-        if is_edged or not subscripts.are_own(layout, scatters) or not (box := subscripts.box(layout, scatters, False)):
+        if (
+            is_edged
+            or not subscripts.are_own(layout, scatters)
+            or not (box := subscripts.box(layout, scatters, False))
+        ):
             return
         self._tests.append(subscripts.is_injective(layout, box))
         places = [self._pointers.places[s] for s in scatters]
         forms = [tuple(layout.subscripts[s].get(axis) for axis in layout.axes) for s in scatters]
         if is_alone and not any(p.loops or p.arms for p in places) and _differ(forms):
-            self._fills[pointer] = self._covers(pointer, layout, box, builder.reduce("mul", integer(len(scatters)), *self._adjoined.opening.arguments[1:]))
+            self._fills[pointer] = self._covers(
+                pointer,
+                layout,
+                box,
+                builder.reduce(
+                    "mul", integer(len(scatters)), *self._adjoined.opening.arguments[1:]
+                ),
+            )
         for s in scatters:
             self._instead[s] = functools.partial(self._plain, s)
 
     def _plain(self, s: Atomic) -> Sequence[Statement]:
         builder = self._builder
-        return builder.collected(lambda: add_plainly(builder, s.address, s.arguments[0], self._is_new[s.address.pointer]))
+        return builder.collected(
+            lambda: add_plainly(builder, s.address, s.arguments[0], self._is_new[s.address.pointer])
+        )
 
     def _covers(self, pointer: Operand, layout: Layout, box: Box, count: Operand) -> Operand:
         """Whether so many different elements of a box are all that the array has."""
@@ -153,9 +172,16 @@ class _Launches:
             if source := gathers.source_of(layout, scatter):
                 by_source[source].append(scatter)
         terms = {source: gathers.terms(source, own, layout) for source, own in by_source.items()}
-        parts = [(source, by_source[source], code) for source, code in terms.items() if code and self._reads_safely(code)]
+        parts = [
+            (source, by_source[source], code)
+            for source, code in terms.items()
+            if code and self._reads_safely(code)
+        ]
         parts = self._but_for_own(layout, parts, len(scatters))
-        if sum(work(walk(code)) for *_, code in parts) > _MOST_REPEATS * work(walk(self._code)) + _SPARE_WORK:
+        if (
+            sum(work(walk(code)) for *_, code in parts)
+            > _MOST_REPEATS * work(walk(self._code)) + _SPARE_WORK
+        ):
             return scatters
         for axes in dict.fromkeys(source.axes for source, *_ in parts):
             own = [part for part in parts if part[0].axes == axes]
@@ -163,7 +189,9 @@ class _Launches:
             if box := subscripts.box(layout, moved_out, True):
                 self._add_gather(_Gather(pointer, layout, box, own), moved_out)
         if any(s in self._instead for s in scatters):
-            self._taken += [p for p in self._rivals(pointer) if self._is_read(p) and p not in self._taken]
+            self._taken += [
+                p for p in self._rivals(pointer) if self._is_read(p) and p not in self._taken
+            ]
         return [s for s in scatters if s not in self._instead]
 
     def _but_for_own(
@@ -172,23 +200,44 @@ class _Launches:
         """A costly term for an item's own element stays with what else the item computes."""
         builder = HostBuilder(self._around.host.sites)
         every = [s for _, scatters, _ in parts for s in scatters]
-        if len(every) < count or any(self._gathers.is_as_guessed(builder, layout, s) != TRUE for s in every):
+        if len(every) < count or any(
+            self._gathers.is_as_guessed(builder, layout, s) != TRUE for s in every
+        ):
             return parts
         own = [part for part in parts if self._subscripts.are_own(layout, part[1])]
         costliest = max(own, key=lambda part: work(walk(part[2])), default=None)
-        is_costly = costliest and any(isinstance(s, Let) and s.operation in COSTLY for s in walk(costliest[2]))
+        is_costly = costliest and any(
+            isinstance(s, Let) and s.operation in COSTLY for s in walk(costliest[2])
+        )
         return [part for part in parts if not (is_costly and part is costliest)]
 
     def _add_gather(self, gather: _Gather, scatters: Sequence[Atomic]) -> None:
         subscripts, let, (pointer, layout, box, _) = self._subscripts, self._builder.let, gather
-        (low, high), (start, end) = subscripts.reach(layout, box), self._adjoined.shadows[pointer].extent()
-        self._tests += subscripts.is_injective(layout, box), let("le", start, low), let("le", high, end)
+        (low, high), (start, end) = (
+            subscripts.reach(layout, box),
+            self._adjoined.shadows[pointer].extent(),
+        )
+        self._tests += (
+            subscripts.is_injective(layout, box),
+            let("le", start, low),
+            let("le", high, end),
+        )
         axes = gather.parts[0][0].axes
-        forms = {tuple(layout.subscripts[s].get(a) for a in layout.axes if a not in axes) for s in scatters}
+        forms = {
+            tuple(layout.subscripts[s].get(a) for a in layout.axes if a not in axes)
+            for s in scatters
+        }
         is_first = all(each.pointer is not pointer for each in self._gathered)
-        if is_first and self._rivals(pointer) == [pointer] and not self._is_read(pointer) and _differ([*forms]):
+        if (
+            is_first
+            and self._rivals(pointer) == [pointer]
+            and not self._is_read(pointer)
+            and _differ([*forms])
+        ):
             counts = (subscripts.count(box[axis]) for axis in axes)
-            self._fills[pointer] = self._covers(pointer, layout, box, self._builder.reduce("mul", integer(len(forms)), *counts))
+            self._fills[pointer] = self._covers(
+                pointer, layout, box, self._builder.reduce("mul", integer(len(forms)), *counts)
+            )
         self._gathered.append(gather)
         for scatter in scatters:
             self._instead[scatter] = functools.partial(self._at_edges, layout, scatter)
@@ -210,19 +259,25 @@ class _Launches:
         for write, _ in self._pointers.writes_to(load.address.pointer):
             there = places[write]
             is_apart = isinstance(write, Store) and is_beside(write, load)
-            if {*here.loops} & {*there.loops} or (there.time < here.time and not (is_apart or here.excludes(there))):
+            if {*here.loops} & {*there.loops} or (
+                there.time < here.time and not (is_apart or here.excludes(there))
+            ):
                 return False
         return True
 
     def _reads_safely(self, terms: Region) -> bool:
         """Whether all that it loads is as it was when the region began."""
         loaded = {s.address.pointer for s in walk(terms) if isinstance(s, Load)}
-        loads = (s for s in self._pointers.places if isinstance(s, Load) and s.address.pointer in loaded)
+        loads = (
+            s for s in self._pointers.places if isinstance(s, Load) and s.address.pointer in loaded
+        )
         swaps = (s for s in self._pointers.places if type(s) is Atomic)
         return all(map(self._is_as_at_start, loads)) and not any(swaps)
 
     def _may_take(self, rivals: Sequence[Operand]) -> bool:
-        reads = (s for p in rivals for s in self._accesses[p] if not isinstance(s, Accumulate | Store))
+        reads = (
+            s for p in rivals for s in self._accesses[p] if not isinstance(s, Accumulate | Store)
+        )
         return all(isinstance(s, Load) and self._is_as_at_start(s) for s in reads)
 
     def emit(self) -> None:
@@ -240,38 +295,74 @@ class _Launches:
         """Cotangents whose array may be one that is added to are read from a copy, and zeroed first."""
         builder, let, names = self._builder, self._builder.let, self._names
         zeroing = [s for p in self._taken for s in self._accesses[p] if isinstance(s, Store)]
-        pairs = [(p, r) for p in self._taken for r in self._rivals(p) if any(g.pointer is r for g in self._gathered)]
-        is_shared = builder.reduce("or", FALSE, *(TRUE if a is b else let("eq", names[a], names[b]) for a, b in pairs))
-        copies = {p: builder.branch(is_shared, functools.partial(self._copy, p), lambda p=p: (names[p], _ZERO)) for p in self._taken}  # type: ignore[misc]
+        pairs = [
+            (p, r)
+            for p in self._taken
+            for r in self._rivals(p)
+            if any(g.pointer is r for g in self._gathered)
+        ]
+        is_shared = builder.reduce(
+            "or", FALSE, *(TRUE if a is b else let("eq", names[a], names[b]) for a, b in pairs)
+        )
+        copies = {
+            p: builder.branch(
+                is_shared, functools.partial(self._copy, p), lambda p=p: (names[p], _ZERO)
+            )
+            for p in self._taken
+        }  # type: ignore[misc]
 
         def from_copies(code: Region) -> Region:
             for pointer, (copy, shift) in copies.items():
                 marked = Value(POINTER)
-                code = rewritten(code, lambda s, p=pointer, m=marked: (replace(s, address=s.address._replace(pointer=m)),) if isinstance(s, Load) and s.address.pointer is p else None)  # type: ignore[misc]
+                code = rewritten(
+                    code,
+                    lambda s, p=pointer, m=marked: (
+                        (replace(s, address=s.address._replace(pointer=m)),)
+                        if isinstance(s, Load) and s.address.pointer is p
+                        else None
+                    ),
+                )  # type: ignore[misc]
                 code = moved(code, marked, copy, shift)
             return code
 
         def zero() -> None:
-            writes = (s for s in self._pointers.places if isinstance(s, Store | Atomic) and self._pointers.is_outside(s.address.pointer))
+            writes = (
+                s
+                for s in self._pointers.places
+                if isinstance(s, Store | Atomic) and self._pointers.is_outside(s.address.pointer)
+            )
             others = {*writes} - {*zeroing}
             self._launch(rewritten(self._code, lambda s: () if s in others else None))
 
         builder.when(is_shared, zero)
         for pointer, layout, box, parts in self._gathered:
-            own = [(source, scatters, substituted(from_copies(code), names)) for source, scatters, code in parts]
+            own = [
+                (source, scatters, substituted(from_copies(code), names))
+                for source, scatters, code in parts
+            ]
             self._gathers.emit(names[pointer], layout, box, own, self._is_new.pop(pointer, FALSE))
         instead = self._instead | dict.fromkeys(zeroing, tuple)
-        self._launch(from_copies(rewritten(self._code, lambda s: instead[s]() if s in instead else None)))
-        is_spent = builder.reduce("and", TRUE, *(self._adjoined.shadows[p].is_last_use() for p in self._taken))
+        self._launch(
+            from_copies(rewritten(self._code, lambda s: instead[s]() if s in instead else None))
+        )
+        is_spent = builder.reduce(
+            "and", TRUE, *(self._adjoined.shadows[p].is_last_use() for p in self._taken)
+        )
         builder.when(let("not", let("or", is_shared, is_spent)), zero)
         return ()
 
     def _copy(self, pointer: Operand) -> tuple[Operand, Operand]:
         builder, loads = self._builder, [s for s in self._accesses[pointer] if isinstance(s, Load)]
         spans = Spans(builder, self._adjoined.opening, self._code)
-        part = spans.reach(loads, self._adjoined.shadows[pointer].extent()) if loads else Extent(_ZERO, _ZERO)
+        part = (
+            spans.reach(loads, self._adjoined.shadows[pointer].extent())
+            if loads
+            else Extent(_ZERO, _ZERO)
+        )
         unit = element_type(self._accesses[pointer][0])
-        return snapshots.copy(builder, self._names[pointer], part, unit, _ZERO), builder.let("neg", part.low)
+        return snapshots.copy(builder, self._names[pointer], part, unit, _ZERO), builder.let(
+            "neg", part.low
+        )
 
     def _launch(self, code: Region, traits: Sequence[str] = ()) -> tuple[()]:
         around, builder, adjoined = self._around, self._builder, self._adjoined
@@ -279,9 +370,15 @@ class _Launches:
         if not any(isinstance(s, Store | Atomic) for s in walk(code)):
             return ()
         used = set(uses(code))
-        is_restricted = adjoined.is_simple and not any(used.issuperset(pair) for pair in self._meeting) and used.isdisjoint(self._taken)
+        is_restricted = (
+            adjoined.is_simple
+            and not any(used.issuperset(pair) for pair in self._meeting)
+            and used.isdisjoint(self._taken)
+        )
         summed = {s.address.pointer for s in walk(code) if isinstance(s, Accumulate)}
-        spanned = [p for p in adjoined.shadows if p in summed and not around.is_offloaded and is_restricted]
+        spanned = [
+            p for p in adjoined.shadows if p in summed and not around.is_offloaded and is_restricted
+        ]
         spans = [Effect((), SPAN, (p, *adjoined.shadows[p].extent()), builder.at) for p in spanned]
         inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
         names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))
@@ -294,7 +391,9 @@ class _Launches:
 def _differ(forms: Sequence[tuple[Polynomial | None, ...]]) -> bool:
     """Whether any two of some subscripts differ by a constant along some axis."""
 
-    def are_apart(first: tuple[Polynomial | None, ...], second: tuple[Polynomial | None, ...]) -> bool:
+    def are_apart(
+        first: tuple[Polynomial | None, ...], second: tuple[Polynomial | None, ...]
+    ) -> bool:
         pairs = zip(first, second, strict=True)
         return any(((a or ZERO) - (b or ZERO)).constant for a, b in pairs)
 

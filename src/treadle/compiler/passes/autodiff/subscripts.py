@@ -98,14 +98,20 @@ class Subscripts:
             return Guess(Polynomial.of(value), True)
         let, options = self.spans.lets.get(value), self._joins.get(value, ())
         if let and let.operation in ("normalise_index", "mod", "urem", "min", "max", "select"):
-            options = let.arguments[:1] if let.operation[:3] in ("nor", "mod", "ure") else let.arguments[-2:]
+            options = (
+                let.arguments[:1]
+                if let.operation[:3] in ("nor", "mod", "ure")
+                else let.arguments[-2:]
+            )
         guesses = [self.guessed(self._form(o)) for o in options if not self.spans.is_uniform(o)]
         if not guesses or None in guesses:
             return None
         form, is_exact = min(filter(None, guesses), key=lambda each: len(each.form.terms))
         rises = all(factor >= 0 for factor in form.terms.values())
         is_plain = rises and all(map(self._is_natural, form.variables))
-        return Guess(form, bool(let and let.operation == "normalise_index" and is_exact and is_plain))
+        return Guess(
+            form, bool(let and let.operation == "normalise_index" and is_exact and is_plain)
+        )
 
     def guessed(self, form: Polynomial) -> Guess | None:
         total, is_exact = ZERO, True
@@ -129,17 +135,23 @@ class Subscripts:
         self._strides = {self.spans.hosted(each) for each in strides if self.spans.is_uniform(each)}
         forms = {s: self._address(s) for s in accesses}
         first, sizes = forms[accesses[0]].terms, {*map(element_size, accesses)}
-        shared = (t for t in first.items() if all(f.terms.get(t[0]) == t[1] for f in forms.values()))
+        shared = (
+            t for t in first.items() if all(f.terms.get(t[0]) == t[1] for f in forms.values())
+        )
         base = Polynomial(term for term in shared if not any(map(self.varies, term[0])))
         found: dict[Access, dict[Axis, Polynomial]] = {s: {} for s in accesses}
         fixed = []
-        for s, (monomial, factor) in ((s, t) for s in forms for t in (forms[s] - base).terms.items()):
+        for s, (monomial, factor) in (
+            (s, t) for s in forms for t in (forms[s] - base).terms.items()
+        ):
             moving = tuple(filter(self.varies, monomial))
             if len(moving) > 1 or len(sizes) > 1:
                 return None
             if moving:
                 axis = abs(factor), tuple(each for each in monomial if each not in moving)
-                found[s][axis] = found[s].get(axis, ZERO) + Polynomial([(moving, factor // axis[0])])
+                found[s][axis] = found[s].get(axis, ZERO) + Polynomial(
+                    [(moving, factor // axis[0])]
+                )
             else:
                 fixed.append((s, monomial, factor))
         layout = Layout(base, found, min(sizes))
@@ -178,7 +190,11 @@ class Subscripts:
                 own, guess = spans.range_of(value), self.guess(value)
                 if guess and (as_guessed or guess.is_exact) and guess.form != Polynomial.of(value):
                     other = self.range_of(guess.form)
-                    both = own and other and (let("max", own[0], other[0]), let("min", own[1], other[1]))
+                    both = (
+                        own
+                        and other
+                        and (let("max", own[0], other[0]), let("min", own[1], other[1]))
+                    )
                     own = both or own or other
                 if own is None:
                     return None
@@ -196,7 +212,9 @@ class Subscripts:
         return found
 
     def count(self, span: Range) -> Operand:
-        return self._let("max", self._let("add", self._let("sub", span[1], span[0]), _ONE), integer(0))
+        return self._let(
+            "max", self._let("add", self._let("sub", span[1], span[0]), _ONE), integer(0)
+        )
 
     def is_injective(self, layout: Layout, box: Box) -> Operand:
         """Whether, of any two axes, one lies within a step of the other."""
@@ -206,7 +224,9 @@ class Subscripts:
         for step, count in zip(steps, counts, strict=True):
             tests.append(let("or", let("le", integer(layout.size), step), let("le", count, _ONE)))
         for pair in itertools.combinations(zip(steps, counts, strict=True), 2):
-            nested = (let("le", let("mul", *inner), outer[0]) for inner, outer in (pair, pair[::-1]))
+            nested = (
+                let("le", let("mul", *inner), outer[0]) for inner, outer in (pair, pair[::-1])
+            )
             tests.append(reduce("or", FALSE, *nested, *(let("le", n, _ONE) for _, n in pair)))
         return reduce("and", TRUE, *tests)
 
@@ -215,7 +235,9 @@ class Subscripts:
         total: Range = start, self._let("add", start, integer(layout.size))
         for axis, span in box.items():
             stride = evaluated(stride_of(axis), self._let)
-            total = self.spans.combined("add", total, self.spans.combined("mul", span, (stride, stride)))
+            total = self.spans.combined(
+                "add", total, self.spans.combined("mul", span, (stride, stride))
+            )
         return Extent(*total)
 
     def are_own(self, layout: Layout, accesses: Sequence[Access]) -> bool:
