@@ -21,10 +21,9 @@ from treadle import ode
 from treadle.ode import sparsity
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from stiff_problems import PROBLEMS, REACTIONS
+from stiff_problems import PROBLEMS, REACTIONS, hires
 
 RTOL = 1e-6
-_HIRES = numba.njit(PROBLEMS["HIRES"].f)
 
 
 def brusselator(t, y, alpha):
@@ -73,11 +72,6 @@ PLEIADES = np.array([
 # fmt: on
 CONSTANTS = np.array([constant for constant, _, _ in REACTIONS])
 TAKEN, MADE = (np.array([(*r[n], 0, 0)[:3] for r in REACTIONS]) - 1 for n in (1, 2))
-
-
-def hires(t, y, p):
-    """SciPy takes an array sooner than a tuple."""
-    return np.array(_HIRES(t, y, p))
 
 
 def pollution(t, y, p):

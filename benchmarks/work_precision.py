@@ -26,7 +26,7 @@ COLOURS = {"Treadle": "#1f6fb4", "SciPy": "#d9730d", "diffrax": "#3a9a4a"}
 
 
 def jax_hires(t, y, p):
-    return jnp.stack(PROBLEMS["HIRES"].f(t, y, p))
+    return jnp.stack(hires(t, y, p))
 
 
 def jax_pleiades(t, y, p):

@@ -137,7 +137,9 @@ class History(Adaptive):
 def step(tableau: Any, system: Any, interval: Interval, y: Any, rate: Any, control: Any) -> Step:
     guess, slope, shift, constant = control.predicted(interval.h)
     newton, rates, jacobians, factorisations = control.newton, 0, 0, 0
-    goal = max(control.real(_NEWTON_GOAL), control.rounding())
+    # What a constraint is left with is never damped, and the differences would magnify it.
+    goal = _NEWTON_GOAL if system.model.constraints is None else _NEWTON_GOAL / 10
+    goal = max(control.real(goal), control.rounding())
     while True:
         rest, change, before = np.zeros_like(y), np.empty_like(y), np.empty_like(y)
         outcome, done = GOING, 0
