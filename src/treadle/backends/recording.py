@@ -47,12 +47,12 @@ class RecordingAccelerator(_RecordingHost):
         self.kind, self.name, self.description = kind, f"{kind}:0", description_of(kind)
         # Without a target of this kind, the kernels of an array's methods are not wanted.
         self._array_class = array_class if recording.targets_of(kind) else np.ndarray
+        wanted = [*filter(recording.targets_of, ACCELERATORS)]
+        self._is_automatic = kind in wanted or not wanted
         self._arrays: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
 
     def is_present(self) -> bool:
-        """So "auto" is of a kind that has targets, if any has."""
-        has_targets = self.recording.targets_of
-        return bool(has_targets(self.kind)) or not any(map(has_targets, ACCELERATORS))
+        return self._is_automatic
 
     def holds(self, array: Any) -> bool:
         while array is not None and id(array) not in self._arrays:
