@@ -95,6 +95,16 @@ def test_a_formula_has_the_gradient_of_a_spline(device):
     np.testing.assert_allclose(found["f"], wanted, 1e-6, 1e-7)
 
 
+def test_a_hole_spoils_only_the_gradients_that_it_touches(device):
+    def total(image, y, x):
+        return np.sum(Interpolator(image, outside=2.0, boundary="grid-constant")(y, x))
+
+    image, y, x = np.array([[1.0, 3.0], [np.nan, 5.0]]), np.zeros(2), np.array([0.25, 1.5])
+    found = tr.to(tr.value_and_grad(total, (0, 2))(*tr.to((image, y, x), device)), "cpu")
+    assert found[0] == 4 and found[1][0].tolist() == [[0.75, 0.75], [0, 0]]
+    assert found[1][1].tolist() == [2, -1]
+
+
 def test_bad_knots_are_refused_as_it_runs():
     build = tr.jit(lambda values, knots: Interpolator(values, knots)(0.5))
     assert build(VALUES, UNEVEN) == pytest.approx(np.interp(0.5, UNEVEN, VALUES))

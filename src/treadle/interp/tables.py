@@ -12,6 +12,7 @@ from treadle.interp.bases import Lanczos, Linear, Single, Step
 from treadle.interp.evaluation import Interpolant, nan_at, spread
 from treadle.language.atomics import atomic_add
 from treadle.language.items import Const, unchecked
+from treadle.language.slopes import constant, is_pulled_back, sloped
 from treadle.language.values import unroll, vector
 
 # Past this many loads, the outer axes become loops, so that compile time stays bounded.
@@ -63,14 +64,15 @@ class Table(Interpolant):
         zero = spread(type(sum([weights[0] for _, weights, _ in stencils], like))(0), shape)
         width = min(math.prod(shape), 16)
         if not self._may_have_holes():
-            result = _contract(entry, operator.mul, stencils, (), zero, width)
-        elif _loads(stencils) * width > _RECOMPUTED_LOADS:
-            result = _contract(entry, weighted, stencils, (), zero, width)
-        else:
-            result = _contract(entry, operator.mul, stencils, (), zero, width)
-            if np.isnan(result).any() if shape else result != result:
-                result = _contract(entry, weighted, stencils, (), zero, width)
-        return result
+            return _contract(entry, operator.mul, stencils, (), zero, width)
+        if not (is_pulled_back() and table.dtype.kind == "f" and len(shape) == 0):
+            return _around_holes(entry, stencils, zero, width)
+        # The table's gradient takes a path of its own, which need not read it to look for holes.
+        result = _around_holes(lambda index: constant(entry(index)), stencils, zero, width)
+        fixed = tuple(
+            (at, tuple(constant(w) for w in weights), None) for at, weights, _ in stencils
+        )
+        return sloped(result, 1, result + _contract(entry, operator.mul, fixed, (), zero, width))
 
     def _may_have_holes(self) -> bool:
         """Whether a knot must be kept from a NaN or an infinity beside it. Splines have none."""
@@ -140,6 +142,15 @@ class Table(Interpolant):
 
 def _loads(stencils: Terms) -> int:
     return len(stencils[0][0]) * _loads(stencils[1:]) if stencils else 1
+
+
+def _around_holes(entry: Any, stencils: Terms, zero: Any, width: int) -> Any:
+    if _loads(stencils) * width > _RECOMPUTED_LOADS:
+        return _contract(entry, weighted, stencils, (), zero, width)
+    result = _contract(entry, operator.mul, stencils, (), zero, width)
+    if np.isnan(result).any() if isinstance(result, np.ndarray) else result != result:
+        result = _contract(entry, weighted, stencils, (), zero, width)
+    return result
 
 
 def _contract(entry: Any, times: Any, stencils: Terms, index: Any, zero: Any, width: int) -> Any:

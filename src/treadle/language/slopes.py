@@ -20,6 +20,11 @@ def sloped(value: Any, slope: Any, x: Any) -> Any:
     return value
 
 
+def is_pulled_back() -> bool:
+    """Whether the code around is differentiated just once, and that in reverse mode."""
+    return False
+
+
 def length(squares: Any) -> Any:
     """The root of a sum of squares, whose derivative at the origin is that of `hypot`."""
     return np.sqrt(squares)

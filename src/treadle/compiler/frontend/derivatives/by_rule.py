@@ -7,7 +7,7 @@ from typing import cast
 from treadle.compiler.frontend import arithmetic, calls, groups, promotion
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import rules
-from treadle.compiler.frontend.values import AbstractValue, Scalar, StaticObject, Tuple
+from treadle.compiler.frontend.values import AbstractValue, Scalar, StaticObject, Tuple, literal
 from treadle.compiler.ir.nodes import Block, Effect, Let, Operand, Region, Statement, Value, integer
 from treadle.compiler.ir.traversal import with_regions
 from treadle.compiler.passes.autodiff.activity import FROZEN, SLOPED
@@ -20,7 +20,7 @@ from treadle.compiler.passes.autodiff.markers import (
     without_rule,
 )
 from treadle.compiler.requests import REQUEST
-from treadle.language.slopes import SLOPES
+from treadle.language.slopes import SLOPES, is_pulled_back
 
 
 def marked(context: Context, operation: str, number: Scalar, *others: Operand) -> Scalar:
@@ -39,6 +39,8 @@ def call_by_rule(
 ) -> AbstractValue | None:
     """Inline a routine together with its derivatives, if it has a rule for them."""
     rule: Callable[..., object]
+    if function is is_pulled_back:
+        return literal(context.derivative_modes == ("reverse",))
     if function in rules.HOLOMORPHIC:
         rule, given = rules.holomorphic, (StaticObject(rules.HOLOMORPHIC[function]), *arguments)
     elif function in rules.JACOBIANS or function in SLOPES:
