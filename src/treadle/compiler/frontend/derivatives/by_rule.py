@@ -19,7 +19,7 @@ from treadle.compiler.passes.autodiff.markers import (
     opening,
     without_rule,
 )
-from treadle.compiler.requests import REQUEST
+from treadle.compiler.requests import REQUEST, SPAN
 from treadle.language.slopes import SLOPES, is_pulled_back
 
 
@@ -93,6 +93,8 @@ def spelled_out(
             if isinstance(statement, Effect) and depth == 1:
                 _spell_effect(context, statement)
                 continue
+            if isinstance(statement, Effect) and statement.operation == SPAN:
+                continue  # It says too little once an outer derivative has rewritten its region.
             if (rule := opening(statement, RULE)) and rule.detail == str(depth):
                 body += without_rule(cast(Block, statement))
                 continue
