@@ -224,6 +224,8 @@ def test_a_graph_does_not_outlive_its_tensors():
     def double(state):
         state.x[tr.index()] *= 2
 
+    for _ in range(3):  # Compiling leaves cycles, which only the collector frees.
+        double.over(3)(Oscillator(tensor("cpu", 3).clone(), None))
     state = Oscillator(tensor("cpu", 3).clone(), None)
     gc.disable()
     try:
