@@ -265,6 +265,13 @@ def test_a_library_has_derivatives_of_each_mode_and_order(device, name):
     check(LIBRARIES[name], tensor(device, 2, 5), tensor(device, 5, seed=1), twice=True)
 
 
+def test_a_list_stands_for_an_array():
+    def ours(y):
+        return tr.elementwise(lambda a, b: a * b)(Interpolator(y)([0.5, 1.0]), [2.0, 3.0])
+
+    agree(ours, lambda y: torch.stack([y[0] + y[1], 3 * y[1]]), tensor("cpu", 2))
+
+
 def test_a_formula_reaches_what_its_function_has_captured(device):
     def ours(x, w):
         return tr.compute("y[i] = f(x[i])", f=lambda value: w[1] * value**2, x=x)

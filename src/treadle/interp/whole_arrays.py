@@ -46,7 +46,12 @@ def _interpolated_form(interpolant: Any, given: tuple[Any, ...], order: int) -> 
 vars(_interpolated)["_result_form"] = _interpolated_form
 
 
-@joins(lambda _, *arguments: (_interpolated, arguments, {}, None, {2}))
+def _entry(_: Any, interpolant: Any, given: tuple[Any, ...], order: int) -> tuple[Any, ...]:
+    given = tuple(list(each) if isinstance(each, tuple | range) else each for each in given)
+    return _interpolated, (interpolant, given, order), {}, None, {2}
+
+
+@joins(_entry)
 def evaluate(interpolant: Any, given: tuple[Any, ...], order: int) -> Any:
     """Values, or derivatives of an order. Plain numbers give a result on the host."""
     ndim, value_shape = interpolant._ndim, interpolant._value_shape

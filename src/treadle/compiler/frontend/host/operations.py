@@ -32,6 +32,7 @@ from treadle.compiler.frontend.values import (
     Method,
     Number,
     Partial,
+    Reference,
     Stack,
     StaticObject,
     Tuple,
@@ -126,6 +127,13 @@ def _strong(context: Context, aval: AbstractValue) -> Number:
     return elements.cast(context, number, (elements.kind_of(number)[0], False))
 
 
+def _as_grid(context: Context, aval: AbstractValue) -> AbstractValue:
+    """A list stands for an array."""
+    if isinstance(aval, Reference) and aval.kind == "list":
+        return operators.for_numpy(context, aval)
+    return vectors.operand(context, aval) if isinstance(aval, List | Stack) else aval
+
+
 def _mapped(
     context: Context,
     compute: Callable[..., AbstractValue],
@@ -137,7 +145,7 @@ def _mapped(
 
     It may give a tuple, or a vector whose `leading` axes go before those of the arrays.
     """
-    grids = [vectors.operand(context, a) if isinstance(a, List | Stack) else a for a in operands]
+    grids = [_as_grid(context, each) for each in operands]
     sizes = vectors.broadcast(context, [*grids, *others])
     sample, trial = None, list[Statement]()
     with context.appending_to(trial):
@@ -280,6 +288,7 @@ def _interpolate(
         point = tuple(items.get(context, point[0], key) for key in keys)
     point = tuple(elements.unwrapped(context, each) for each in point)
     is_one = cls == "Grid" and len(point) == 1
+    point = point if is_one else tuple(_as_grid(context, each) for each in point)
     if is_one or not any(map(vectors.sizes_of, point)):
         return _for_host(context, compute(*point)) if context.on_host else compute(*point)
     moves_axes = isinstance(table, StaticObject) and static_objects.ask(
