@@ -55,8 +55,16 @@ from treadle.compiler.requests import (
     numbers_of,
 )
 
-# What a kernel's numbers are taken to be near. Of its other numbers nothing is assumed.
 _TYPICAL = {"extent": 1000, "stride": 8000}
+_FEW = 16
+
+
+def _typical(parameter: Parameter) -> int | None:
+    """What a launched kernel's number is taken to be near. A size is known by its bounds."""
+    low, high = parameter.bounds or (INT64.least, INT64.greatest)
+    if parameter.slot.part != "value" or low < -_FEW:
+        return _TYPICAL.get(parameter.slot.part)
+    return low if high <= _FEW else _TYPICAL["extent"] if high.bit_length() == 31 else None
 
 
 def _with_effects(kernel: Kernel, change: Callable[[Effect], Sequence[Effect]]) -> Kernel:
@@ -156,8 +164,8 @@ class HostPipeline:
         failures = (s.failure for s in walk(kernel.region) if isinstance(s, Check))
         key = (show(kernel), *region.traits, *failures)
         if (number := self._numbers.setdefault(key, len(self.launched))) == len(self.launched):
-            known = (p for p in kernel.parameters if p.slot.part in _TYPICAL)
-            typical: dict[Operand, int] = {p.value: _TYPICAL[p.slot.part] for p in known}
+            known = ((p.value, _typical(p)) for p in kernel.parameters)
+            typical: dict[Operand, int] = {value: n for value, n in known if n is not None}
             has_heap = allocates(kernel)
             lanes = int(("alone" in region.traits or has_heap) and self._backend.SIMD)
             self._jobs.append(self._job_for(kernel, region.traits))

@@ -254,6 +254,10 @@ class Context:
         return len(self.derivative_modes)
 
     @property
+    def is_reversed(self) -> bool:
+        return any(mode != "forward" for mode in self.derivative_modes)
+
+    @property
     def is_in_users_code(self) -> bool:
         """Or in a library routine that it has called."""
         return not all(frame.library for frame in self.frames)

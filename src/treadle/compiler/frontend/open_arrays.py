@@ -102,6 +102,7 @@ class OpenArrays:
     places: list[Value] = field(default_factory=list)  # an index at which to compare expressions
     # For broadcasting: what a size is the greatest of, and where an index lies or came from.
     size_keys: dict[Operand, frozenset[Hashable]] = field(default_factory=dict)
+    factors: set[Operand] = field(default_factory=set)
     runs: dict[Operand, Run] = field(default_factory=dict)
     unstretched: dict[Operand, Operand] = field(default_factory=dict)
     on_fold: Callable[..., AbstractValue] | None = None  # see `host/split_reductions.py`

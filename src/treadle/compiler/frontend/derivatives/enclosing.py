@@ -57,7 +57,7 @@ class Enclosure:
         self.own, self.born = context.buffers[:0], next(serial_numbers)
         # The arrays that it is differentiated by, each with the one that it may be a copy of.
         self.seeds: dict[Operand, tuple[Array, Array]] = {}
-        self.temporary: set[Operand] = set()
+        self.temporary, self.factors = set[Operand](), context.open_arrays.factors
         self._arrays: dict[Operand, list[Array]] = {}
         self._extents: dict[Operand, Extent] = {}
         self._origins: dict[Operand, tuple[Operand, Extent]] = {}

@@ -114,6 +114,7 @@ def stretched(context: Context, grid: AbstractValue, sizes: Shape) -> AbstractVa
             factors.append(integer(0))
         else:
             factors.append(let("convert", let("ne", size, _ONE), type=INT64))
+            context.open_arrays.factors.add(factors[-1])
     if all(factor == _ONE for factor in factors):
         return grid
 
@@ -139,7 +140,8 @@ def open_run(
 ) -> tuple[Operand, Run]:
     """The index that is so far into a run. The caller must heed the factors that it collects."""
     index, run = context.let("add", start, offset), Run(start, offset, opening.serial, {})
-    if not context.job.is_offloaded and isinstance(index, Value) and index is not offset:
+    has_versions = context.job.is_offloaded or context.is_reversed  # See `autodiff/versions.py`.
+    if not has_versions and isinstance(index, Value) and index is not offset:
         context.open_arrays.runs[index] = run
     return index, run
 

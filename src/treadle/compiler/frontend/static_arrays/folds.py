@@ -26,11 +26,16 @@ from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple, literal
 from treadle.compiler.ir.nodes import (
     FALSE,
+    TOTAL,
     TRUE,
+    Accumulate,
+    Address,
     Constant,
     Let,
+    Load,
     Operand,
     Statement,
+    Store,
     Value,
     integer,
 )
@@ -88,6 +93,11 @@ class Fold:
         return Fold(self.context, self.operation, type)
 
     @property
+    def has_plain_adjoint(self) -> bool:
+        """Whether reverse mode will see this sum. Blocks would hide that its terms lie apart."""
+        return self.context.is_reversed and self.operation == "add" and self.type.kind in "fc"
+
+    @property
     def start(self) -> AbstractValue:
         type = self.type
         least, most = (-math.inf, math.inf) if type.is_float else (type.least, type.greatest)
@@ -137,6 +147,12 @@ class Fold:
     def by_blocks(self, firsts: Sequence[Operand], sizes: Sequence[Operand], item: Item) -> Number:
         """Over the part of a shape that starts at `firsts`. The result has the wide type."""
         context, let, wide = self.context, self.context.let, self.wide
+        if self.has_plain_adjoint:
+
+            def shifted(index: Index) -> AbstractValue:
+                return item(tuple(map(functools.partial(let, "add"), firsts, index)))
+
+            return Fold(context, "add", wide.type, "fast").in_order(sizes, shifted)
         reordered = Fold(context, self.operation, self._block_type, "fast")
         is_short = self._may_stop or (self.operation == "add" and self.type.kind in "fc")
         bits, factors, position = Value(INT64), dict[Operand, None](), len(context.body)
@@ -283,6 +299,8 @@ def _folded(
     def few() -> AbstractValue:
         return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
 
+    if way.has_plain_adjoint:
+        return flow.choose(context, is_few, few, lambda: _as_total(wide, sizes, item))
     if context.job.is_offloaded:
         from treadle.compiler.frontend.host import split_reductions
 
@@ -293,6 +311,25 @@ def _folded(
         return wide.in_order((chunks.count,), way.in_chunks(chunks, item))
 
     return flow.choose(context, is_few, few, many)
+
+
+def _as_total(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
+    """A sum with an item for each term, as its adjoint then has too."""
+    context, count = way.context, 1 + (way.type.kind == "c")
+    pointer = memory.allocate(context, (integer(count),), FLOAT64).pointer
+    words = [Address(pointer, (integer(n),), (integer(8),), True, True) for n in range(count)]
+    context.body += (Store(word, constant(FLOAT64, 0), context.at) for word in words)
+
+    def add(index: Index) -> None:
+        term = dtypes.as_type(context, item(index), way.type)
+        for word, part in zip(words, term.children() if count > 1 else (term,), strict=True):
+            place, given = word._replace(sharing=TOTAL), (cast(Scalar, part).operand,)
+            context.body.append(Accumulate(Value(FLOAT64), "add", place, given, context.at))
+
+    loops.for_each(context, sizes, add, "restricted")
+    context.body += (loads := [Load((Value(FLOAT64),), word, context.at) for word in words])
+    parts = [Scalar(load.results[0]) for load in loads]
+    return Complex(*parts) if count > 1 else parts[0]
 
 
 def position_of(context: Context, name: str, sizes: tuple[Operand, ...], item: Item) -> Number:

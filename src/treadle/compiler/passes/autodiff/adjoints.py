@@ -18,6 +18,9 @@ from treadle.compiler.passes.autodiff.host import Host, refuse
 from treadle.compiler.passes.autodiff.linearisation import LinearEdge, Linearisation
 from treadle.compiler.passes.host_builder import HostBuilder
 
+# The `rounding` of a select that cleans a product.
+GUARD = "guard"
+
 
 class Adjoint(NamedTuple):
     """Without `alive`, it is alive unless it is zero."""
@@ -59,8 +62,17 @@ class Transposer:
         let, (value, alive, is_dirty) = self._builder.let, adjoint
         if not is_dirty or alive is None or alive == TRUE:
             return value
-        stays = let("or", alive, let("finite", value)) if self._is_nested else alive
-        return let("select", stays, value, constant(value.type, 0))
+        zero = constant(value.type, 0)
+        if self._is_nested or isinstance(alive, Constant):
+            return let(
+                "select",
+                let("or", alive, let("finite", value)) if self._is_nested else alive,
+                value,
+                zero,
+            )
+        guard = Let(Value(value.type), "select", (alive, value, zero), self._builder.at, GUARD)
+        self._builder.body.append(guard)
+        return guard.result
 
     def add(self, adjoints: Adjoints, key: Hashable, new: Adjoint) -> None:
         if isinstance(new.value, Constant) and new.value.value == 0:
@@ -116,12 +128,19 @@ class Transposer:
         host, hazards, result = self._host, self._hazards, let.result
         linear = Linearisation(host, let, hazards.names[result])
         varying = [n for n, source in enumerate(sources(let)) if source in self._active]
+        if let.operation == "mul" and let.arguments[0] is let.arguments[1]:
+            doubled = self.compute("add", adjoint.value, adjoint.value)
+            varying, adjoint = varying[:1], adjoint._replace(value=doubled)
         host.at = let.at
         with host.appending_to(self._builder.body):
             edges = [linear.edge(n, self._has_zeros(let, n)) for n in varying]
             divisor = linear.divisor()
         if divisor is not None:
-            quotient = self.compute("divide", adjoint.value, divisor)
+            is_reciprocal = let.operation == "divide" and let.arguments[0] == constant(
+                result.type, 1
+            )
+            step = ("mul", result) if is_reciprocal else ("divide", divisor)
+            quotient = self.compute(step[0], adjoint.value, step[1])
             adjoint = self._through(adjoint, divisor)._replace(value=quotient)
         for edge in edges:
             term = self._through(adjoint, edge.slope)

@@ -7,7 +7,7 @@ pairs, the two change places. A subscript that wraps or is clamped stays a scatt
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 from treadle.compiler.ir.nodes import (
     TRUE,
@@ -31,6 +31,7 @@ from treadle.compiler.passes.autodiff.host import Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.repeats import as_repeat, repeat
 from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subscripts, stride_of
+from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.requests import ITEMS
@@ -51,6 +52,23 @@ class Source(NamedTuple):
     @property
     def axes(self) -> frozenset[Axis]:
         return frozenset(each[0] for each in self.solved)
+
+
+Part: TypeAlias = tuple[Source, Sequence[Atomic], Region]  # with the `terms` of those scatters
+
+
+class Target(NamedTuple):
+    pointer: Operand
+    layout: Layout
+    axes: Mapping[Axis, Axis]  # its own, for each of the gather's
+
+
+class Gather(NamedTuple):
+    """One region, whose sources have the same axes."""
+
+    targets: Sequence[Target]
+    box: Box
+    parts: Sequence[Part]
 
 
 class Gathers:
@@ -183,57 +201,58 @@ class Gathers:
                 tests.append(builder.let("eq", value, evaluated(guess.form, builder.let)))
         return builder.reduce("and", TRUE, *tests)
 
-    def emit(
-        self,
-        pointer: Operand,
-        layout: Layout,
-        box: Box,
-        parts: Sequence[tuple[Source, Sequence[Atomic], Region]],
-        is_new: Operand,
-    ) -> None:
-        """One region for sources with the same axes. If the array `is_new`, it has no contents yet."""
-        builder, let = self._builder, self._builder.let
+    def merged(self, first: Gather, second: Gather) -> tuple[Gather, Operand]:
+        """For two with one part each, from the same items. Also whether their boxes are alike."""
+        (source, ours, _), (other, theirs, _) = first.parts[0], second.parts[0]
+        by_variable = {variable: axis for axis, variable, *_ in other.solved}
+        axes = {axis: by_variable[variable] for axis, variable, *_ in source.solved}
+        targets = (*first.targets, second.targets[0]._replace(axes=axes))
+        every = {s: own for target in targets for s, own in target.layout.subscripts.items()}
+        scatters, layout = (*ours, *theirs), targets[0].layout._replace(subscripts=every)
+        part = source, scatters, cast(Region, self.terms(source, scatters, layout))
+        ends = (zip(first.box[a], second.box[b], strict=True) for a, b in axes.items())
+        tests = (self._builder.let("eq", *pair) for pairs in ends for pair in pairs)
+        return Gather(targets, first.box, (part,)), self._builder.reduce("and", TRUE, *tests)
+
+    def emit(self, gather: Gather, arrays: Mapping[Operand, tuple[Operand, Operand]]) -> None:
+        """For each target, `arrays` has the host's pointer, and whether it has no contents yet."""
+        builder, let, (targets, box, parts) = self._builder, self._builder.let, gather
         axes = sorted(parts[0][0].axes, key=lambda axis: (len(axis[1]), axis[0]), reverse=True)
-        items, counts = (
-            [Value(INT64) for _ in axes],
-            [self._subscripts.count(box[axis]) for axis in axes],
-        )
+        items, counts = [Value(INT64) for _ in axes], [self._subscripts.count(box[a]) for a in axes]
 
         def item() -> None:
-            place = {
-                axis: let("add", index, box[axis][0])
-                for axis, index in zip(axes, items, strict=True)
-            }
-            totals: dict[Polynomial, Operand] = {}
-            for source, scatters, terms in parts:
-                for scatter, term in zip(scatters, self._sum(source, terms, place), strict=True):
-                    own = layout.subscripts[scatter].items()
-                    fixed = sum(
-                        (form * stride_of(a) for a, form in own if a not in place), layout.base
-                    )
-                    totals[fixed] = let("add", totals[fixed], term) if fixed in totals else term
-            for fixed, total in totals.items():
-                strides = (evaluated(stride_of(axis), let) for axis in axes)
-                aligned = parts[0][1][0].address.aligned
-                address = Address(
-                    pointer,
-                    (evaluated(fixed, let), *place.values()),
-                    (_ONE, *strides),
-                    aligned,
-                    False,
-                )
-                add_plainly(builder, address, total, is_new)
+            place = {a: let("add", index, box[a][0]) for a, index in zip(axes, items, strict=True)}
+            terms: dict[Atomic, Operand] = {}
+            for source, scatters, code in parts:
+                terms |= zip(scatters, self._sum(source, code, place), strict=True)
+            for target in targets:
+                own = {target.axes[axis]: index for axis, index in place.items()}
+                self._add(target.layout, own, terms, *arrays[target.pointer])
 
-        body = builder.collected(item)
-        is_long = any(isinstance(s, Loop) for s in walk(Region(body, ())))
-        opening = Effect(
-            tuple(items),
-            ITEMS,
-            (integer(_LOOPS_WORK if is_long else 1), *counts),
-            builder.at,
-            "restricted",
-        )
-        builder.region(opening, Region(body, ()))
+        body = unguarded_first(self._around, Region(builder.collected(item), ()))
+        cost = integer(_LOOPS_WORK if any(isinstance(s, Loop) for s in walk(body)) else 1)
+        builder.region(Effect(tuple(items), ITEMS, (cost, *counts), builder.at, "restricted"), body)
+
+    def _add(
+        self,
+        layout: Layout,
+        place: Mapping[Axis, Operand],
+        terms: Mapping[Atomic, Operand],
+        pointer: Operand,
+        is_new: Operand,
+    ) -> None:
+        let, totals = self._builder.let, dict[Polynomial, Operand]()
+        scatters = [s for s in terms if s in layout.subscripts]
+        for s in scatters:
+            others = (f * stride_of(a) for a, f in layout.subscripts[s].items() if a not in place)
+            fixed = sum(others, layout.base)
+            totals[fixed] = let("add", totals[fixed], terms[s]) if fixed in totals else terms[s]
+        strides = (_ONE, *(evaluated(stride_of(axis), let) for axis in place))
+        sums = {}
+        for fixed, total in totals.items():
+            indices = (evaluated(fixed, let), *place.values())
+            sums[Address(pointer, indices, strides, scatters[0].address.aligned, False)] = total
+        add_plainly(self._builder, sums, is_new)
 
     def _sum(
         self, source: Source, terms: Region, place: Mapping[Axis, Operand]
@@ -242,50 +261,45 @@ class Gathers:
         builder, let = self._builder, self._builder.let
         zeros = [constant(each.type, 0) for each in terms.yields or ()]
 
-        def one(known: dict[Operand, Operand]) -> Sequence[Operand]:
-            tests = []
-            for axis, variable, sign, rest in source.solved:
-                ends = place[axis], evaluated(rest, let, lambda v: known.get(v, v))
-                start, stop = cast(tuple[Operand, Operand], self._span(variable))
-                known[variable] = let("sub", *ends[::sign])
-                tests += let("le", start, known[variable]), let("lt", known[variable], stop)
-
-            def inside() -> Sequence[Operand]:
-                own = duplicate(terms, known)
-                builder.body += own.body
-                return own.yields or ()
-
-            return builder.branch(builder.reduce("and", *tests), inside, lambda: zeros)
-
         def over(
             left: Sequence[Value], known: dict[Operand, Operand], totals: Sequence[Operand] | None
         ) -> Sequence[Operand]:
-            if not left:
-                found = one(known)
-                return (
-                    found
-                    if totals is None
-                    else [let("add", *pair) for pair in zip(totals, found, strict=True)]
-                )
-            span, first = cast(tuple[Operand, Operand], self._span(left[0])), totals or zeros
+            tests, known, first = [], dict(known), totals or zeros
+            for axis, variable, sign, rest in source.solved:
+                if variable not in known and {*left}.isdisjoint(rest.variables):
+                    ends = place[axis], evaluated(rest, let, lambda v: known.get(v, v))
+                    start, stop = cast(tuple[Operand, Operand], self._span(variable))
+                    known[variable] = let("sub", *ends[::sign])
+                    tests += let("le", start, known[variable]), let("lt", known[variable], stop)
 
             def turn(counter: Value, values: Sequence[Operand]) -> Sequence[Operand]:
                 return over(left[1:], known | {left[0]: counter}, values)
 
+            def inside() -> Sequence[Operand]:
+                if left:
+                    return repeat(builder, span, first, turn)
+                own = duplicate(terms, known)
+                builder.body += own.body
+                found = own.yields or ()
+                return [*map(functools.partial(let, "add"), totals, found)] if totals else found
+
+            span = cast(tuple[Operand, Operand], self._span(left[0])) if left else (_ZERO, _ONE)
             return builder.branch(
-                let("lt", *span), lambda: repeat(builder, span, first, turn), lambda: first
+                builder.reduce("and", let("lt", *span), *tests), inside, lambda: first
             )
 
         return over(source.summed, {}, None)
 
 
-def add_plainly(builder: HostBuilder, address: Address, term: Operand, is_new: Operand) -> None:
-    (total,) = builder.branch(
-        is_new,
-        lambda: (term,),
-        lambda: (builder.let("add", builder.load(address, term.type), term),),
-    )
-    builder.store(address, total)
+def add_plainly(builder: HostBuilder, terms: Mapping[Address, Operand], is_new: Operand) -> None:
+    """To different elements. If the array `is_new`, it has no contents yet."""
+
+    def sums() -> Sequence[Operand]:
+        old = [builder.load(address, term.type) for address, term in terms.items()]
+        return [*map(functools.partial(builder.let, "add"), old, terms.values())]
+
+    for pair in zip(terms, builder.branch(is_new, lambda: [*terms.values()], sums), strict=True):
+        builder.store(*pair)
 
 
 def _without_writes(region: Region, pointers: Pointers) -> Region:

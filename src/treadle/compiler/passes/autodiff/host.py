@@ -60,6 +60,7 @@ class Surroundings(Protocol):
     is_kept: bool  # whether a reverse sweep may run again, or after other code
     own: list[Buffer]  # those that the code has made
     temporary: set[Operand]  # those of them that get new contents each time that they are made
+    factors: set[Operand]  # by which broadcasting multiplies indices
     growing: set[Operand]  # counts that a `while` loop may raise only so far
 
     def extent_of(self, pointer: Operand) -> Extent | None:

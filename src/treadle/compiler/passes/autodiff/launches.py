@@ -47,6 +47,7 @@ from treadle.compiler.passes.autodiff.scatters import Adjoined, emit_adjoint
 from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.updates import Parallel, is_beside, summed
+from treadle.compiler.passes.autodiff.versions import STRETCHED
 from treadle.compiler.passes.host_builder import element_at
 from treadle.compiler.passes.parallel_regions import inputs_of
 from treadle.compiler.passes.races import views
@@ -217,7 +218,9 @@ class _Region:
         wanted = [pointer for pointer, own in shadows.items() if own in used]
         given = {pointer: _Shadow(outer, pointer, self._block) for pointer in wanted}
         afterwards = {pointer: self._set_apart(given[pointer], given) for pointer in wanted}
-        traits = (t for t in self._parallel.traits if t in (WHOLE_GROUPS, "alone") or "=" in t)
+        traits = (
+            t for t in self._parallel.traits if t in (WHOLE_GROUPS, STRETCHED, "alone") or "=" in t
+        )
         opening = replace(self._opening, results=inputs, detail=" ".join(traits))
         pairs = itertools.combinations((p for p in wanted if not afterwards[p]), 2)
         meeting = [(shadows[a], shadows[b]) for a, b in pairs if not self._apart(a, b)]

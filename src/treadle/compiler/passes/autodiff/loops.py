@@ -68,7 +68,8 @@ def _local_memory(reversal: Reversal, block: Block, loop: Repeat) -> set[Operand
     for s, place in pointers.places.items():
         if isinstance(s, Load | Store | Atomic) and node not in place.loops:
             local -= pointers.roots(s.address.pointer)
-    for pointer in (v for v in (*loop.carried, *loop.results) if v.type == POINTER):
+    lasting = (*loop.carried, *loop.results, *reversal.outputs)
+    for pointer in (v for v in lasting if v.type == POINTER):
         local -= pointers.roots(pointer)
     local |= {handle for pointer, handle in reversal.handles.of.items() if pointer in local}
     used = {*free_values(loop.body)} | {

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import Effect, Operand, Region, Statement, Value
 from treadle.compiler.ir.types import POINTER
-from treadle.compiler.passes.autodiff import launches, loops, updates
+from treadle.compiler.passes.autodiff import launches, loops, updates, versions
 from treadle.compiler.passes.autodiff.adjoints import Adjoint, Adjoints
 from treadle.compiler.passes.autodiff.handles import NULL
 from treadle.compiler.passes.autodiff.host import Relocation, Surroundings
@@ -47,6 +47,7 @@ def transpose(
     written = {root for _, pointer in pointers.writes for root in pointers.roots(pointer)}
     if on_host:
         region = updates.in_order_where_needed(around, region, inputs.seeds, outputs)
+        region = versions.apart_from_stretching(around, region, around.factors)
     region = structured(region, {buffer.capacity for buffer in around.own if buffer.capacity})
     if shared := {
         buffer.pointer for buffer in around.own if buffer.space == "shared" and not on_host

@@ -119,7 +119,8 @@ class Reversal:
         self.host, self.builder = around.host, HostBuilder(around.host.sites)
         pointers = self._analysed(region)
         users = find_users(region, pointers)
-        self.active = between(users, *ends)
+        self.outputs = [*ends[1]]
+        self.active = between(users, ends[0], self.outputs)
         refuse_what_is_lost(around, pointers, self.active)
         numbers = {
             v: [u for u in each if u.type != POINTER]

@@ -43,7 +43,8 @@ def _cosine(y: Any, side: Any, other: Any) -> Any:
 
 
 def slope_of_length(y: Any, *operands: Any) -> Any:
-    return _at_origin(y) if y == 0 else 0.5 / y
+    slope = 0.5 * (1 / y)  # The code often has this reciprocal already.
+    return _at_origin(y) if y == 0 else slope
 
 
 def _by_base(y: Any, a: Any, b: Any) -> Any:
@@ -68,7 +69,7 @@ PARTIALS: dict[str, tuple[Callable[..., Any], ...]] = {
     "abs": (lambda y, x: copysign(1, x),),
     "copysign": (lambda y, a, b: copysign(1, a) * copysign(1, b),),
     "nextafter": (lambda y, a, b: 1,),
-    "sqrt": (lambda y, x: 0.5 / abs(y),),
+    "sqrt": (lambda y, x: 0.5 * abs(1 / y),),
     "length": (slope_of_length,),
     "cbrt": (lambda y, x: 1 / (3 * y * y),),
     "sin": (lambda y, x: math.cos(x),),

@@ -7,7 +7,7 @@ store, and others may become gathers. Host code tests what that needs, or else r
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -32,13 +32,21 @@ from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
-from treadle.compiler.passes.autodiff.gathers import Gathers, Source, add_plainly
+from treadle.compiler.passes.autodiff.gathers import (
+    Gather,
+    Gathers,
+    Part,
+    Source,
+    Target,
+    add_plainly,
+)
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.subscripts import Access, Box, Layout, Subscripts
 from treadle.compiler.passes.autodiff.updates import is_beside
+from treadle.compiler.passes.autodiff.versions import STRETCHED, never_wrapped, unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.parallel_regions import inputs_of
 from treadle.compiler.passes.polynomials import ZERO, Polynomial
@@ -71,13 +79,6 @@ class Adjoined(NamedTuple):
     host_lets: Mapping[Operand, Let]
 
 
-class _Gather(NamedTuple):
-    pointer: Operand
-    layout: Layout
-    box: Box
-    parts: list[tuple[Source, Sequence[Atomic], Region]]
-
-
 def emit_adjoint(around: Surroundings, builder: HostBuilder, adjoined: Adjoined) -> None:
     _Launches(around, builder, adjoined).emit()
 
@@ -93,7 +94,11 @@ class _Launches:
         self._spans = Spans(builder, opening, code)
         indices, self._group = inputs_of(opening)
         self._subscripts = Subscripts(
-            self._spans, indices, adjoined.host_lets, joined_operands(code)
+            self._spans,
+            indices,
+            adjoined.host_lets,
+            joined_operands(code),
+            never_wrapped(around, opening, code),
         )
         self._gathers = Gathers(around, builder, self._subscripts, code, self._pointers)
         accesses = [s for s in self._pointers.places if isinstance(s, Load | Store | Atomic)]
@@ -102,7 +107,7 @@ class _Launches:
         }
         self._tests: list[Operand] = []
         self._instead: dict[Statement, Callable[[], Sequence[Statement]]] = {}
-        self._gathered: list[_Gather] = []
+        self._gathered: list[Gather] = []
         self._taken: list[Operand] = []  # whose cotangents are read from a copy, if they must be
         self._fills: dict[Operand, Operand] = {}  # whether every element is stored to, just once
         self._is_new: dict[Operand, Operand] = defaultdict(lambda: FALSE)
@@ -152,7 +157,9 @@ class _Launches:
     def _plain(self, s: Atomic) -> Sequence[Statement]:
         builder = self._builder
         return builder.collected(
-            lambda: add_plainly(builder, s.address, s.arguments[0], self._is_new[s.address.pointer])
+            lambda: add_plainly(
+                builder, {s.address: s.arguments[0]}, self._is_new[s.address.pointer]
+            )
         )
 
     def _covers(self, pointer: Operand, layout: Layout, box: Box, count: Operand) -> Operand:
@@ -187,16 +194,17 @@ class _Launches:
             own = [part for part in parts if part[0].axes == axes]
             moved_out = [s for _, each, _ in own for s in each]
             if box := subscripts.box(layout, moved_out, True):
-                self._add_gather(_Gather(pointer, layout, box, own), moved_out)
+                self._add_gather(
+                    Gather([Target(pointer, layout, {axis: axis for axis in axes})], box, own),
+                    moved_out,
+                )
         if any(s in self._instead for s in scatters):
             self._taken += [
                 p for p in self._rivals(pointer) if self._is_read(p) and p not in self._taken
             ]
         return [s for s in scatters if s not in self._instead]
 
-    def _but_for_own(
-        self, layout: Layout, parts: list[tuple[Source, Sequence[Atomic], Region]], count: int
-    ) -> list[tuple[Source, Sequence[Atomic], Region]]:
+    def _but_for_own(self, layout: Layout, parts: list[Part], count: int) -> list[Part]:
         """A costly term for an item's own element stays with what else the item computes."""
         builder = HostBuilder(self._around.host.sites)
         every = [s for _, scatters, _ in parts for s in scatters]
@@ -211,8 +219,9 @@ class _Launches:
         )
         return [part for part in parts if not (is_costly and part is costliest)]
 
-    def _add_gather(self, gather: _Gather, scatters: Sequence[Atomic]) -> None:
-        subscripts, let, (pointer, layout, box, _) = self._subscripts, self._builder.let, gather
+    def _add_gather(self, gather: Gather, scatters: Sequence[Atomic]) -> None:
+        subscripts, let, box = self._subscripts, self._builder.let, gather.box
+        pointer, layout, _ = gather.targets[0]
         (low, high), (start, end) = (
             subscripts.reach(layout, box),
             self._adjoined.shadows[pointer].extent(),
@@ -227,7 +236,7 @@ class _Launches:
             tuple(layout.subscripts[s].get(a) for a in layout.axes if a not in axes)
             for s in scatters
         }
-        is_first = all(each.pointer is not pointer for each in self._gathered)
+        is_first = not self._count_gathers(pointer)
         if (
             is_first
             and self._rivals(pointer) == [pointer]
@@ -241,6 +250,26 @@ class _Launches:
         self._gathered.append(gather)
         for scatter in scatters:
             self._instead[scatter] = functools.partial(self._at_edges, layout, scatter)
+
+    def _count_gathers(self, pointer: Operand) -> int:
+        return sum(each.pointer is pointer for gather in self._gathered for each in gather.targets)
+
+    def _merge_gathers(self) -> None:
+        """Those to different arrays from the same items share their work."""
+        found: dict[Hashable, Gather] = {}
+        for number, gather in enumerate(self._gathered):
+            pointer, (source, *_) = gather.targets[0].pointer, gather.parts[0]
+            is_alone = len(gather.parts) == 1 == self._count_gathers(pointer)
+            key: Hashable = frozenset(each[1:] for each in source.solved), source.summed
+            first = found.get(key := key if is_alone else number)
+            if first is None:
+                found[key] = gather
+            elif any(each.pointer in self._rivals(pointer) for each in first.targets):
+                found[number] = gather
+            else:
+                found[key], are_alike = self._gathers.merged(first, gather)
+                self._tests.append(are_alike)
+        self._gathered = [*found.values()]
 
     def _at_edges(self, layout: Layout, scatter: Atomic) -> Sequence[Statement]:
         builder = HostBuilder(self._around.host.sites)
@@ -282,25 +311,22 @@ class _Launches:
 
     def emit(self) -> None:
         builder, shadows = self._builder, self._adjoined.shadows
-        for pointer in shadows if self._group is None else ():
+        is_plain = self._group is None and STRETCHED not in str(self._adjoined.opening.detail)
+        for pointer in shadows if is_plain else ():
             self._plan(pointer)
+        self._merge_gathers()
         holds, self._names = builder.reduce("and", TRUE, *self._tests), dict[Operand, Operand]()
         for pointer, shadow in shadows.items():
             is_filled = builder.let("and", holds, self._fills.get(pointer, FALSE))
             self._names[pointer], self._is_new[pointer] = shadow.pointer(is_filled)
-        slowly = ("alone",) * bool(self._instead)
+        slowly = ("alone",) * (bool(self._instead) and not self._around.is_offloaded)
         builder.branch(holds, self._quickly, lambda: self._launch(self._code, slowly))
 
     def _quickly(self) -> tuple[()]:
         """Cotangents whose array may be one that is added to are read from a copy, and zeroed first."""
         builder, let, names = self._builder, self._builder.let, self._names
         zeroing = [s for p in self._taken for s in self._accesses[p] if isinstance(s, Store)]
-        pairs = [
-            (p, r)
-            for p in self._taken
-            for r in self._rivals(p)
-            if any(g.pointer is r for g in self._gathered)
-        ]
+        pairs = [(p, r) for p in self._taken for r in self._rivals(p) if self._count_gathers(r)]
         is_shared = builder.reduce(
             "or", FALSE, *(TRUE if a is b else let("eq", names[a], names[b]) for a, b in pairs)
         )
@@ -335,12 +361,11 @@ class _Launches:
             self._launch(rewritten(self._code, lambda s: () if s in others else None))
 
         builder.when(is_shared, zero)
-        for pointer, layout, box, parts in self._gathered:
-            own = [
-                (source, scatters, substituted(from_copies(code), names))
-                for source, scatters, code in parts
-            ]
-            self._gathers.emit(names[pointer], layout, box, own, self._is_new.pop(pointer, FALSE))
+        for gather in self._gathered:
+            parts = [(*part[:2], substituted(from_copies(part[2]), names)) for part in gather.parts]
+            pointers = (target.pointer for target in gather.targets)
+            arrays = {p: (names[p], self._is_new.pop(p, FALSE)) for p in pointers}
+            self._gathers.emit(gather._replace(parts=parts), arrays)
         instead = self._instead | dict.fromkeys(zeroing, tuple)
         self._launch(
             from_copies(rewritten(self._code, lambda s: instead[s]() if s in instead else None))
@@ -369,16 +394,15 @@ class _Launches:
         code = pruned(around, code, self._pointers.own)
         if not any(isinstance(s, Store | Atomic) for s in walk(code)):
             return ()
-        used = set(uses(code))
+        code, used = unguarded_first(around, code), set(uses(code))
         is_restricted = (
             adjoined.is_simple
             and not any(used.issuperset(pair) for pair in self._meeting)
             and used.isdisjoint(self._taken)
         )
         summed = {s.address.pointer for s in walk(code) if isinstance(s, Accumulate)}
-        spanned = [
-            p for p in adjoined.shadows if p in summed and not around.is_offloaded and is_restricted
-        ]
+        is_final = not (around.is_offloaded or around.outer_modes)
+        spanned = [p for p in adjoined.shadows if p in summed and is_final and is_restricted]
         spans = [Effect((), SPAN, (p, *adjoined.shadows[p].extent()), builder.at) for p in spanned]
         inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
         names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))

@@ -164,7 +164,8 @@ class _Structurer:
         new = Let(result, let.operation, arguments, let.at, let.rounding)
         if result in self._pinned or (result.type == POINTER and let.operation != "convert"):
             return self._emit(new)
-        key = let.operation, arguments, result.type, let.rounding
+        is_quotient = let.operation == "divide" and let.rounding in ("written", "library")
+        key = let.operation, arguments, result.type, "exact" if is_quotient else let.rounding
         if known := _folded(let, arguments) or self._known.get(key):
             return self._bind((result,), (known,), let.at)
         depth = self._depths[result] = max(self._depths.get(each, 0) for each in arguments)

@@ -6,7 +6,7 @@ code tests that different ones give different elements.
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from treadle.compiler.ir.nodes import (
@@ -63,9 +63,11 @@ class Subscripts:
         indices: Sequence[Value],
         host_lets: Mapping[Operand, Let],
         joins: Mapping[Operand, Sequence[Operand]],
+        unwrapped: Collection[Operand],
     ) -> None:
         self.spans, self.indices, self._host_lets, self._joins = spans, indices, host_lets, joins
         self._let, self._strides = spans.builder.let, set[Operand]()
+        self._unwrapped = unwrapped
         self._guesses: dict[Value, Guess | None] = {}
 
     def varies(self, value: Operand) -> bool:
@@ -107,11 +109,7 @@ class Subscripts:
         if not guesses or None in guesses:
             return None
         form, is_exact = min(filter(None, guesses), key=lambda each: len(each.form.terms))
-        rises = all(factor >= 0 for factor in form.terms.values())
-        is_plain = rises and all(map(self._is_natural, form.variables))
-        return Guess(
-            form, bool(let and let.operation == "normalise_index" and is_exact and is_plain)
-        )
+        return Guess(form, is_exact and value in self._unwrapped)
 
     def guessed(self, form: Polynomial) -> Guess | None:
         total, is_exact = ZERO, True
@@ -123,11 +121,6 @@ class Subscripts:
                 term, is_exact = term * found.form, is_exact and found.is_exact
             total += term
         return Guess(total, is_exact)
-
-    def _is_natural(self, value: Value) -> bool:
-        if loop := self.spans.loops.get(value):
-            return all(isinstance(n, Constant) and n.value >= 0 for n in (loop.start, loop.step))
-        return value in self.indices
 
     def layout(self, accesses: Sequence[Access]) -> Layout | None:
         """None if a product has two factors that vary, or if elements differ in size."""

@@ -250,6 +250,13 @@ def _needs_order(
     return USERS in parallel.traits and _has_shared_update(around, parallel, own, spaces)
 
 
+def unmarked(s: Statement) -> Sequence[Statement] | None:
+    """For `rewritten`, if other passes are to see the code."""
+    if isinstance(s, Let) and s.operation in (FROZEN, SLOPED):
+        return (Let(s.result, "convert", s.arguments[:1], s.at),)
+    return without_rule(s) if isinstance(s, Block) and opening(s, RULE) else None
+
+
 def _has_shared_update(
     around: Surroundings, parallel: Parallel, own: Pointers, spaces: dict[Operand, str]
 ) -> bool:
@@ -263,11 +270,6 @@ def _has_shared_update(
     )
     if not any(own.meet(first, second) for first in stored for second in loaded):
         return False
-
-    def unmarked(s: Statement) -> Sequence[Statement] | None:
-        if isinstance(s, Let) and s.operation in (FROZEN, SLOPED):
-            return (Let(s.result, "convert", s.arguments[:1], s.at),)
-        return without_rule(s) if isinstance(s, Block) and opening(s, RULE) else None
 
     sites, views = around.host.sites, [*map(View.of, parallel.views)]
     region = UsersRegion(

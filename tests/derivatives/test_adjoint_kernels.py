@@ -1,0 +1,81 @@
+"""What the adjoints of parallel regions become, and that each form gives the right gradient."""
+
+import math
+
+import numpy as np
+import pytest
+from differences import has_right_gradient
+
+import treadle as tr
+
+RANDOM = np.random.default_rng(0)
+
+
+def weighted(a, b):
+    return np.sum(np.sin(a * b) * a)
+
+
+@pytest.mark.parametrize("shape", [(70, 80), (1, 80), (1, 1)])
+def test_broadcasting_that_only_the_run_shows(device, shape):
+    a, b = RANDOM.random((70, 80)), RANDOM.random(shape)
+    by_a, by_b = tr.to(tr.grad(weighted, (0, 1))(*tr.to((a, b), device)), "cpu")
+    np.testing.assert_allclose(by_a, np.cos(a * b) * a * b + np.sin(a * b))
+    stretched = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    np.testing.assert_allclose(by_b, (np.cos(a * b) * a * a).sum(stretched, keepdims=True))
+
+
+@tr.kernel
+def potentials(out, x, charge):
+    i = tr.index()
+    total = 0.0
+    for j in range(len(x)):
+        distance = math.sqrt((x[i] - x[j]) ** 2)
+        total += np.where(i != j, charge[j] / distance, 0.0)
+    out[i] = total
+
+
+def energy(x, charge):
+    out = np.empty_like(x)
+    potentials.over(len(x))(out, x, charge)
+    return np.sum(out * charge)
+
+
+def test_a_pair_that_is_left_out_gives_no_nan(device):
+    x, charge = np.arange(9.0) ** 1.5, RANDOM.random(9)
+    by_x, by_charge = tr.to(tr.grad(energy, (0, 1))(*tr.to((x, charge), device)), "cpu")
+    apart = x[:, None] - x + np.diag(np.full(9, np.inf))
+    np.testing.assert_allclose(by_x, -2 * charge * (np.sign(apart) / apart**2 @ charge))
+    np.testing.assert_allclose(by_charge, 2 * (1 / abs(apart)) @ charge)
+
+
+@tr.kernel
+def smooth(out, u):
+    i = tr.index()
+    left = u[i - 1] if i > 0 else 0.0
+    out[i] = left * u[i] + u[i - 2] ** 2 + u[min(i + 1, len(u) - 1)] ** 3
+
+
+def smoothed(u):
+    out = np.empty_like(u)
+    smooth.over(len(u))(out, u)
+    return np.sum(np.sin(out))
+
+
+def test_guarded_wrapped_and_clamped_neighbours(device):
+    has_right_gradient(device, smoothed, RANDOM.random(37))
+
+
+def upwind(y):
+    rate = -2 * y
+    rate[1:] += y[:-1]
+    return rate
+
+
+def test_a_long_vector_that_is_returned(run):
+    @tr.kernel
+    def pull(out, y, cotangent):
+        out[:] = tr.vjp(upwind, tr.vector(y, 20).copy())[1](tr.vector(cotangent, 20))[0]
+
+    y, cotangent, out = RANDOM.random((3, 20))
+    out, *_ = run(pull.over(1), out, y, cotangent)
+    np.testing.assert_allclose(out, [upwind(unit) @ cotangent for unit in np.eye(20)])
