@@ -29,6 +29,7 @@ SCRIPTS = (
     "kernels",
     "accumulations",
     "programs",
+    "gradients",
     "scaling",
     "latency",
     "compile_times",

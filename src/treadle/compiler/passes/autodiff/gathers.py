@@ -147,9 +147,9 @@ class Gathers:
                         "select", self.is_as_guessed(builder, layout, s), s.arguments[0], zeros[s]
                     )
                 elif isinstance(s, If) and own:
-                    totals = add(totals, through_branch(s, cast(list[Atomic], own)))
+                    totals = add(totals, through_branch(s, own))
                 elif own:
-                    totals = add(totals, through_loop(s, cast(list[Atomic], own)))
+                    totals = add(totals, through_loop(s, own))
                 else:
                     builder.body += _without_writes(Region((s,), ()), self._pointers).body
             return totals
@@ -264,7 +264,7 @@ class Gathers:
         def over(
             left: Sequence[Value], known: dict[Operand, Operand], totals: Sequence[Operand] | None
         ) -> Sequence[Operand]:
-            tests, known, first = [], dict(known), totals or zeros
+            tests, known, first = list[Operand](), dict(known), totals or zeros
             for axis, variable, sign, rest in source.solved:
                 if variable not in known and {*left}.isdisjoint(rest.variables):
                     ends = place[axis], evaluated(rest, let, lambda v: known.get(v, v))

@@ -37,13 +37,14 @@ from treadle.compiler.ir.traversal import (
 from treadle.compiler.ir.types import FLOAT64, INT64, POINTER
 from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.autodiff import snapshots
+from treadle.compiler.passes.autodiff.adjoint_regions import emit_adjoint
 from treadle.compiler.passes.autodiff.adjoints import Adjoints
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
 from treadle.compiler.passes.autodiff.host import Extent, refuse
 from treadle.compiler.passes.autodiff.loops import follows_counter
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
 from treadle.compiler.passes.autodiff.reverse_mode import Reversal, Setting
-from treadle.compiler.passes.autodiff.scatters import Adjoined, emit_adjoint
+from treadle.compiler.passes.autodiff.scatters import Adjoined
 from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.updates import Parallel, is_beside, summed

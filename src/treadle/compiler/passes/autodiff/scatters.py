@@ -1,14 +1,13 @@
-"""Launches the adjoint of a region, with as few atomics as it can.
+"""Plans how the adjoint of a region can do with few atomics.
 
 Each load has become an `Accumulate`. One to an element that is the item's own becomes a load and a
-store, and others may become gathers. Host code tests what that needs, or else runs the atomics.
+store, and others may become gathers. Host code must test what that needs.
 """
 
 import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from treadle.compiler.ir.nodes import (
@@ -23,15 +22,11 @@ from treadle.compiler.ir.nodes import (
     Region,
     Statement,
     Store,
-    Value,
     integer,
 )
 from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import joined_operands, substituted, uses, walk, work
-from treadle.compiler.ir.types import INT64, POINTER
-from treadle.compiler.passes.addresses import element_type
-from treadle.compiler.passes.autodiff import snapshots
-from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
+from treadle.compiler.ir.traversal import joined_operands, walk, work
+from treadle.compiler.passes.autodiff.copying import pruned
 from treadle.compiler.passes.autodiff.gathers import (
     Gather,
     Gathers,
@@ -46,16 +41,14 @@ from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.subscripts import Access, Box, Layout, Subscripts
 from treadle.compiler.passes.autodiff.updates import is_beside
-from treadle.compiler.passes.autodiff.versions import STRETCHED, never_wrapped, unguarded_first
+from treadle.compiler.passes.autodiff.versions import STRETCHED, never_wrapped
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.parallel_regions import inputs_of
 from treadle.compiler.passes.polynomials import ZERO, Polynomial
-from treadle.compiler.passes.races.shadows import moved, only_uses
-from treadle.compiler.requests import SPAN
+from treadle.compiler.passes.races.shadows import only_uses
 
 # Gathers may do so many times the work of the scatters' item, and so much more.
 _MOST_REPEATS, _SPARE_WORK = 6, 400
-_ZERO = integer(0)
 
 
 class Shadow(Protocol):
@@ -79,20 +72,18 @@ class Adjoined(NamedTuple):
     host_lets: Mapping[Operand, Let]
 
 
-def emit_adjoint(around: Surroundings, builder: HostBuilder, adjoined: Adjoined) -> None:
-    _Launches(around, builder, adjoined).emit()
+class Plan:
+    """It appends to the host's code, ahead of the region."""
 
-
-class _Launches:
     def __init__(self, around: Surroundings, builder: HostBuilder, adjoined: Adjoined) -> None:
         self._around, self._builder, self._adjoined = around, builder, adjoined
         opening, pinned = adjoined.opening, {b.capacity for b in around.own if b.capacity}
-        self._code = code = pruned(around, structured(adjoined.code, pinned))
-        self._meeting = {*adjoined.meeting, *(pair[::-1] for pair in adjoined.meeting)}
+        self.code = code = pruned(around, structured(adjoined.code, pinned))
+        self.meeting = {*adjoined.meeting, *(pair[::-1] for pair in adjoined.meeting)}
         own = {buffer.pointer for buffer in around.own}
-        self._pointers = Pointers(code, own, lambda *pair: pair not in self._meeting)
+        self.pointers = Pointers(code, own, lambda *pair: pair not in self.meeting)
         self._spans = Spans(builder, opening, code)
-        indices, self._group = inputs_of(opening)
+        indices, group = inputs_of(opening)
         self._subscripts = Subscripts(
             self._spans,
             indices,
@@ -100,27 +91,32 @@ class _Launches:
             joined_operands(code),
             never_wrapped(around, opening, code),
         )
-        self._gathers = Gathers(around, builder, self._subscripts, code, self._pointers)
-        accesses = [s for s in self._pointers.places if isinstance(s, Load | Store | Atomic)]
-        self._accesses = {
+        self.gathers = Gathers(around, builder, self._subscripts, code, self.pointers)
+        accesses = [s for s in self.pointers.places if isinstance(s, Load | Store | Atomic)]
+        self.accesses = {
             p: [s for s in accesses if s.address.pointer is p] for p in adjoined.shadows
         }
         self._tests: list[Operand] = []
-        self._instead: dict[Statement, Callable[[], Sequence[Statement]]] = {}
-        self._gathered: list[Gather] = []
-        self._taken: list[Operand] = []  # whose cotangents are read from a copy, if they must be
-        self._fills: dict[Operand, Operand] = {}  # whether every element is stored to, just once
-        self._is_new: dict[Operand, Operand] = defaultdict(lambda: FALSE)
+        self.instead: dict[Statement, Callable[[], Sequence[Statement]]] = {}
+        self.gathered: list[Gather] = []
+        self.taken: list[Operand] = []  # whose cotangents are read from a copy, if they must be
+        self.fills: dict[Operand, Operand] = {}  # whether every element is stored to, just once
+        self.is_new: dict[Operand, Operand] = defaultdict(lambda: FALSE)
+        is_plain = group is None and STRETCHED not in str(opening.detail)
+        for pointer in adjoined.shadows if is_plain else ():
+            self._plan(pointer)
+        self._merge_gathers()
+        self.holds = builder.reduce("and", TRUE, *self._tests)
 
-    def _rivals(self, pointer: Operand) -> list[Operand]:
-        return [p for p in self._accesses if p is pointer or (p, pointer) in self._meeting]
+    def rivals(self, pointer: Operand) -> list[Operand]:
+        return [p for p in self.accesses if p is pointer or (p, pointer) in self.meeting]
 
     def _plan(self, pointer: Operand) -> None:
-        scatters = [s for s in self._accesses[pointer] if isinstance(s, Accumulate)]
-        rivals = self._rivals(pointer)
-        if not scatters or not all(only_uses(self._code, each, bool) for each in rivals):
+        scatters = [s for s in self.accesses[pointer] if isinstance(s, Accumulate)]
+        rivals = self.rivals(pointer)
+        if not scatters or not all(only_uses(self.code, each, bool) for each in rivals):
             return
-        others = [s for p in rivals for s in self._accesses[p] if s not in scatters]
+        others = [s for p in rivals for s in self.accesses[p] if s not in scatters]
         if not (layout := self._subscripts.layout(scatters)):
             return
         left = self._without_gathers(pointer, layout, scatters, others)
@@ -132,7 +128,7 @@ class _Launches:
         self, pointer: Operand, layout: Layout, scatters: Sequence[Atomic], is_alone: bool
     ) -> None:
         subscripts, builder = self._subscripts, self._builder
-        is_edged = any(s in self._instead and self._instead[s]() for s in layout.subscripts)
+        is_edged = any(s in self.instead and self.instead[s]() for s in layout.subscripts)
         if (
             is_edged
             or not subscripts.are_own(layout, scatters)
@@ -140,10 +136,10 @@ class _Launches:
         ):
             return
         self._tests.append(subscripts.is_injective(layout, box))
-        places = [self._pointers.places[s] for s in scatters]
+        places = [self.pointers.places[s] for s in scatters]
         forms = [tuple(layout.subscripts[s].get(axis) for axis in layout.axes) for s in scatters]
         if is_alone and not any(p.loops or p.arms for p in places) and _differ(forms):
-            self._fills[pointer] = self._covers(
+            self.fills[pointer] = self._covers(
                 pointer,
                 layout,
                 box,
@@ -152,13 +148,13 @@ class _Launches:
                 ),
             )
         for s in scatters:
-            self._instead[s] = functools.partial(self._plain, s)
+            self.instead[s] = functools.partial(self._plain, s)
 
     def _plain(self, s: Atomic) -> Sequence[Statement]:
         builder = self._builder
         return builder.collected(
             lambda: add_plainly(
-                builder, {s.address: s.arguments[0]}, self._is_new[s.address.pointer]
+                builder, {s.address: s.arguments[0]}, self.is_new[s.address.pointer]
             )
         )
 
@@ -171,15 +167,15 @@ class _Launches:
         self, pointer: Operand, layout: Layout, scatters: list[Accumulate], others: Sequence[Access]
     ) -> Sequence[Atomic]:
         """Plans the gathers, and gives the scatters that are left."""
-        subscripts, gathers = self._subscripts, self._gathers
-        if subscripts.are_own(layout, scatters) or not self._may_take(self._rivals(pointer)):
+        subscripts, gathers = self._subscripts, self.gathers
+        if subscripts.are_own(layout, scatters) or not self._may_take(self.rivals(pointer)):
             return scatters
         by_source: dict[Source, list[Atomic]] = defaultdict(list)
         for scatter in scatters:
             if source := gathers.source_of(layout, scatter):
                 by_source[source].append(scatter)
         terms = {source: gathers.terms(source, own, layout) for source, own in by_source.items()}
-        parts = [
+        parts: list[Part] = [
             (source, by_source[source], code)
             for source, code in terms.items()
             if code and self._reads_safely(code)
@@ -187,7 +183,7 @@ class _Launches:
         parts = self._but_for_own(layout, parts, len(scatters))
         if (
             sum(work(walk(code)) for *_, code in parts)
-            > _MOST_REPEATS * work(walk(self._code)) + _SPARE_WORK
+            > _MOST_REPEATS * work(walk(self.code)) + _SPARE_WORK
         ):
             return scatters
         for axes in dict.fromkeys(source.axes for source, *_ in parts):
@@ -198,18 +194,18 @@ class _Launches:
                     Gather([Target(pointer, layout, {axis: axis for axis in axes})], box, own),
                     moved_out,
                 )
-        if any(s in self._instead for s in scatters):
-            self._taken += [
-                p for p in self._rivals(pointer) if self._is_read(p) and p not in self._taken
+        if any(s in self.instead for s in scatters):
+            self.taken += [
+                p for p in self.rivals(pointer) if self._is_read(p) and p not in self.taken
             ]
-        return [s for s in scatters if s not in self._instead]
+        return [s for s in scatters if s not in self.instead]
 
     def _but_for_own(self, layout: Layout, parts: list[Part], count: int) -> list[Part]:
         """A costly term for an item's own element stays with what else the item computes."""
         builder = HostBuilder(self._around.host.sites)
         every = [s for _, scatters, _ in parts for s in scatters]
         if len(every) < count or any(
-            self._gathers.is_as_guessed(builder, layout, s) != TRUE for s in every
+            self.gathers.is_as_guessed(builder, layout, s) != TRUE for s in every
         ):
             return parts
         own = [part for part in parts if self._subscripts.are_own(layout, part[1])]
@@ -236,56 +232,56 @@ class _Launches:
             tuple(layout.subscripts[s].get(a) for a in layout.axes if a not in axes)
             for s in scatters
         }
-        is_first = not self._count_gathers(pointer)
+        is_first = not self.count_gathers(pointer)
         if (
             is_first
-            and self._rivals(pointer) == [pointer]
+            and self.rivals(pointer) == [pointer]
             and not self._is_read(pointer)
             and _differ([*forms])
         ):
             counts = (subscripts.count(box[axis]) for axis in axes)
-            self._fills[pointer] = self._covers(
+            self.fills[pointer] = self._covers(
                 pointer, layout, box, self._builder.reduce("mul", integer(len(forms)), *counts)
             )
-        self._gathered.append(gather)
+        self.gathered.append(gather)
         for scatter in scatters:
-            self._instead[scatter] = functools.partial(self._at_edges, layout, scatter)
+            self.instead[scatter] = functools.partial(self._at_edges, layout, scatter)
 
-    def _count_gathers(self, pointer: Operand) -> int:
-        return sum(each.pointer is pointer for gather in self._gathered for each in gather.targets)
+    def count_gathers(self, pointer: Operand) -> int:
+        return sum(each.pointer is pointer for gather in self.gathered for each in gather.targets)
 
     def _merge_gathers(self) -> None:
         """Those to different arrays from the same items share their work."""
         found: dict[Hashable, Gather] = {}
-        for number, gather in enumerate(self._gathered):
+        for number, gather in enumerate(self.gathered):
             pointer, (source, *_) = gather.targets[0].pointer, gather.parts[0]
-            is_alone = len(gather.parts) == 1 == self._count_gathers(pointer)
+            is_alone = len(gather.parts) == 1 == self.count_gathers(pointer)
             key: Hashable = frozenset(each[1:] for each in source.solved), source.summed
             first = found.get(key := key if is_alone else number)
             if first is None:
                 found[key] = gather
-            elif any(each.pointer in self._rivals(pointer) for each in first.targets):
+            elif any(each.pointer in self.rivals(pointer) for each in first.targets):
                 found[number] = gather
             else:
-                found[key], are_alike = self._gathers.merged(first, gather)
+                found[key], are_alike = self.gathers.merged(first, gather)
                 self._tests.append(are_alike)
-        self._gathered = [*found.values()]
+        self.gathered = [*found.values()]
 
     def _at_edges(self, layout: Layout, scatter: Atomic) -> Sequence[Statement]:
         builder = HostBuilder(self._around.host.sites)
         builder.at = scatter.at
-        is_elsewhere = builder.let("not", self._gathers.is_as_guessed(builder, layout, scatter))
+        is_elsewhere = builder.let("not", self.gathers.is_as_guessed(builder, layout, scatter))
         builder.when(is_elsewhere, lambda: builder.body.append(scatter))
         return builder.body
 
     def _is_read(self, pointer: Operand) -> bool:
-        return any(not isinstance(s, Accumulate) for s in self._accesses[pointer])
+        return any(not isinstance(s, Accumulate) for s in self.accesses[pointer])
 
     def _is_as_at_start(self, load: Statement) -> bool:
         """Whether its item cannot have changed the element."""
         assert isinstance(load, Load)
-        places, here = self._pointers.places, self._pointers.places[load]
-        for write, _ in self._pointers.writes_to(load.address.pointer):
+        places, here = self.pointers.places, self.pointers.places[load]
+        for write, _ in self.pointers.writes_to(load.address.pointer):
             there = places[write]
             is_apart = isinstance(write, Store) and is_beside(write, load)
             if {*here.loops} & {*there.loops} or (
@@ -298,118 +294,16 @@ class _Launches:
         """Whether all that it loads is as it was when the region began."""
         loaded = {s.address.pointer for s in walk(terms) if isinstance(s, Load)}
         loads = (
-            s for s in self._pointers.places if isinstance(s, Load) and s.address.pointer in loaded
+            s for s in self.pointers.places if isinstance(s, Load) and s.address.pointer in loaded
         )
-        swaps = (s for s in self._pointers.places if type(s) is Atomic)
+        swaps = (s for s in self.pointers.places if type(s) is Atomic)
         return all(map(self._is_as_at_start, loads)) and not any(swaps)
 
     def _may_take(self, rivals: Sequence[Operand]) -> bool:
         reads = (
-            s for p in rivals for s in self._accesses[p] if not isinstance(s, Accumulate | Store)
+            s for p in rivals for s in self.accesses[p] if not isinstance(s, Accumulate | Store)
         )
         return all(isinstance(s, Load) and self._is_as_at_start(s) for s in reads)
-
-    def emit(self) -> None:
-        builder, shadows = self._builder, self._adjoined.shadows
-        is_plain = self._group is None and STRETCHED not in str(self._adjoined.opening.detail)
-        for pointer in shadows if is_plain else ():
-            self._plan(pointer)
-        self._merge_gathers()
-        holds, self._names = builder.reduce("and", TRUE, *self._tests), dict[Operand, Operand]()
-        for pointer, shadow in shadows.items():
-            is_filled = builder.let("and", holds, self._fills.get(pointer, FALSE))
-            self._names[pointer], self._is_new[pointer] = shadow.pointer(is_filled)
-        slowly = ("alone",) * (bool(self._instead) and not self._around.is_offloaded)
-        builder.branch(holds, self._quickly, lambda: self._launch(self._code, slowly))
-
-    def _quickly(self) -> tuple[()]:
-        """Cotangents whose array may be one that is added to are read from a copy, and zeroed first."""
-        builder, let, names = self._builder, self._builder.let, self._names
-        zeroing = [s for p in self._taken for s in self._accesses[p] if isinstance(s, Store)]
-        pairs = [(p, r) for p in self._taken for r in self._rivals(p) if self._count_gathers(r)]
-        is_shared = builder.reduce(
-            "or", FALSE, *(TRUE if a is b else let("eq", names[a], names[b]) for a, b in pairs)
-        )
-        copies = {
-            p: builder.branch(
-                is_shared, functools.partial(self._copy, p), lambda p=p: (names[p], _ZERO)
-            )
-            for p in self._taken
-        }  # type: ignore[misc]
-
-        def from_copies(code: Region) -> Region:
-            for pointer, (copy, shift) in copies.items():
-                marked = Value(POINTER)
-                code = rewritten(
-                    code,
-                    lambda s, p=pointer, m=marked: (
-                        (replace(s, address=s.address._replace(pointer=m)),)
-                        if isinstance(s, Load) and s.address.pointer is p
-                        else None
-                    ),
-                )  # type: ignore[misc]
-                code = moved(code, marked, copy, shift)
-            return code
-
-        def zero() -> None:
-            writes = (
-                s
-                for s in self._pointers.places
-                if isinstance(s, Store | Atomic) and self._pointers.is_outside(s.address.pointer)
-            )
-            others = {*writes} - {*zeroing}
-            self._launch(rewritten(self._code, lambda s: () if s in others else None))
-
-        builder.when(is_shared, zero)
-        for gather in self._gathered:
-            parts = [(*part[:2], substituted(from_copies(part[2]), names)) for part in gather.parts]
-            pointers = (target.pointer for target in gather.targets)
-            arrays = {p: (names[p], self._is_new.pop(p, FALSE)) for p in pointers}
-            self._gathers.emit(gather._replace(parts=parts), arrays)
-        instead = self._instead | dict.fromkeys(zeroing, tuple)
-        self._launch(
-            from_copies(rewritten(self._code, lambda s: instead[s]() if s in instead else None))
-        )
-        is_spent = builder.reduce(
-            "and", TRUE, *(self._adjoined.shadows[p].is_last_use() for p in self._taken)
-        )
-        builder.when(let("not", let("or", is_shared, is_spent)), zero)
-        return ()
-
-    def _copy(self, pointer: Operand) -> tuple[Operand, Operand]:
-        builder, loads = self._builder, [s for s in self._accesses[pointer] if isinstance(s, Load)]
-        spans = Spans(builder, self._adjoined.opening, self._code)
-        part = (
-            spans.reach(loads, self._adjoined.shadows[pointer].extent())
-            if loads
-            else Extent(_ZERO, _ZERO)
-        )
-        unit = element_type(self._accesses[pointer][0])
-        return snapshots.copy(builder, self._names[pointer], part, unit, _ZERO), builder.let(
-            "neg", part.low
-        )
-
-    def _launch(self, code: Region, traits: Sequence[str] = ()) -> tuple[()]:
-        around, builder, adjoined = self._around, self._builder, self._adjoined
-        code = pruned(around, code, self._pointers.own)
-        if not any(isinstance(s, Store | Atomic) for s in walk(code)):
-            return ()
-        code, used = unguarded_first(around, code), set(uses(code))
-        is_restricted = (
-            adjoined.is_simple
-            and not any(used.issuperset(pair) for pair in self._meeting)
-            and used.isdisjoint(self._taken)
-        )
-        summed = {s.address.pointer for s in walk(code) if isinstance(s, Accumulate)}
-        is_final = not (around.is_offloaded or around.outer_modes)
-        spanned = [p for p in adjoined.shadows if p in summed and is_final and is_restricted]
-        spans = [Effect((), SPAN, (p, *adjoined.shadows[p].extent()), builder.at) for p in spanned]
-        inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
-        names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))
-        detail = " ".join((str(adjoined.opening.detail), *traits, *["restricted"] * is_restricted))
-        body = cloned(around, Region((*spans, *code.body), ()), names)
-        builder.region(replace(adjoined.opening, results=inputs, detail=detail), body)
-        return ()
 
 
 def _differ(forms: Sequence[tuple[Polynomial | None, ...]]) -> bool:

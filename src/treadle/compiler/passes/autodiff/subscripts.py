@@ -134,9 +134,8 @@ class Subscripts:
         base = Polynomial(term for term in shared if not any(map(self.varies, term[0])))
         found: dict[Access, dict[Axis, Polynomial]] = {s: {} for s in accesses}
         fixed = []
-        for s, (monomial, factor) in (
-            (s, t) for s in forms for t in (forms[s] - base).terms.items()
-        ):
+        terms = [(each, *term) for each in forms for term in (forms[each] - base).terms.items()]
+        for s, monomial, factor in terms:
             moving = tuple(filter(self.varies, monomial))
             if len(moving) > 1 or len(sizes) > 1:
                 return None

@@ -100,7 +100,7 @@ def never_wrapped(around: Surroundings, items: Effect, code: Region) -> set[Oper
 
 
 def unguarded_first(around: Surroundings, code: Region) -> Region:
-    """Guards only keep infinities and NaN out of sums, so a loop needs them only if it gives some."""
+    """Guards keep infinities and NaN out of sums, so a loop needs them only if it gives some."""
 
     def change(s: Statement) -> Sequence[Statement] | None:
         inside = [*walk(s.region)] if isinstance(s, Block) else ()
