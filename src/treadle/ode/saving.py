@@ -43,12 +43,15 @@ def store(model: Model, results: Results, place: Any, y: Any) -> None:
 class Saver:
     """A cursor is the position of the next save, and its clock."""
 
-    def __init__(self, model: Any, results: Results, row: Any, sign: Any) -> None:
+    def __init__(self, model: Any, results: Any, row: Any, sign: Any) -> None:
         self.model, self.results, self.row = model, results, row
         self.timetable = Timetable(model.saves.times, sign)
 
     def _place(self, position: Any) -> Any:
         return self.row, self.model.saves.slots[self.timetable.place(position)]
+
+    def put(self, position: Any, y: Any) -> None:
+        store(self.model, self.results, self._place(position), y)
 
     def begin(self, clock: Any, y: Any) -> Any:
         first = self.timetable.first_from(clock)
@@ -58,7 +61,7 @@ class Saver:
     def save(self, cursor: Any, until: Any, curve: Any) -> Any:
         position, clock = cursor
         while clock <= until and position < len(self.timetable.times):
-            store(self.model, self.results, self._place(position), curve(clock))
+            self.put(position, curve(clock))
             position += 1
             clock = self.timetable.clock(position)
         return position, clock
@@ -70,4 +73,4 @@ class Saver:
 
     def blank(self, first: Any, last: Any, y: Any) -> None:
         for position in range(first, last):
-            store(self.model, self.results, self._place(position), y * math.nan)
+            self.put(position, y * math.nan)

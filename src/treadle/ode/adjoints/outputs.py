@@ -35,7 +35,7 @@ def push(
 ) -> None:
     system, row = _system(model, inputs), index()
     point, along = (results.t[row], results.y[row]), (tangents.t[row], tangents.y[row])
-    found = system.pushed(lambda t, y, p: _output(system.at(p), t_eval, t, y), point, along)
+    found = system.pushed(lambda t, y, p: _output(system.at(p), t_eval, t, y), point, along)[1]
     out[row] = found if results.success[row] else found * math.nan
 
 

@@ -58,7 +58,7 @@ class Reel:
         )
         self._entry = sum(math.prod(own) * dtype.itemsize for own, dtype in self._columns)
         self._width = 3 * model.size + 8 * len(model.roots) + 32  # of a checkpoint
-        self._others = 2 * bytes_each(problem) + 16 * self._width + sums
+        self._others = 3 * bytes_each(problem._replace(t_eval=None, columns=())) + 16 * self._width + sums
         self._budget = GPU_BYTES if place.is_gpu else THREAD_BYTES * host().threads
         self._busy = _GPU_ITEMS if place.is_gpu else _ITEMS_PER_THREAD * host().threads
         self._slack, self._longest = 8 + 2 * len(model.roots), 0
@@ -125,7 +125,7 @@ class Reel:
     def reverse(self, problem: Problem, given: Sweep) -> None:
         """Sweep a batch from its end to its start."""
         count, total = problem.trajectories, 0
-        results = allocated(problem, count, self._place.scratch)
+        results = allocated(problem._replace(t_eval=None), count, self._place.scratch)
         parts = [_Part(max(self._budget // (count * self._entry) - self._slack, 1), None)]
         while True:
             taped, ledger = self._record(problem, results, parts[-1])

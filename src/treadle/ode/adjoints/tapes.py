@@ -11,9 +11,10 @@ import numpy as np
 from treadle.language.derivatives import jvp
 from treadle.language.items import Const
 from treadle.ode.adjoints.variations import Directed, Varied
-from treadle.ode.control import Fixed
+from treadle.ode.control import Adaptive, Fixed
 from treadle.ode.legs import Parts
 from treadle.ode.model import DONE, RUNNING
+from treadle.ode.saving import Saver
 
 PAUSED = RUNNING - 1
 # The kinds of entry. Events come after their step.
@@ -21,6 +22,7 @@ STEP, DOSE, EVENTS, JUMP, PROJECTION = range(5)
 # The columns of the ledger. The positions are those of the next save.
 ENTRIES, STATUS, FIRST_SAVE, LAST_SAVE = range(4)
 CLOCKS, MARKS = 6, 4
+_LEAD = 900.0**2
 
 
 class Tape(NamedTuple):
@@ -85,6 +87,27 @@ class _Resuming(Fixed):
         return memory if memory[0] + memory[1] * self.dt == clock else fresh, status
 
 
+class _Guarding(Adaptive):
+    """The tangent is there for where the state's error says little, as it does at rest.
+
+    A tangent's error is commonly some times the state's, and steps are not shortened for that.
+    It counts in full only at 900 times the state's, and not at all below 30 times.
+    """
+
+    def mean_square(self, error: Any, y: Any, other: Any) -> Any:
+        state = super().mean_square(error[0], y[0], other[0])
+        tangent = super().mean_square(error[1], y[1], other[1])
+        weighed = tangent * (tangent / (_LEAD * state)) if tangent < _LEAD * state else tangent
+        return state if state > weighed or state != state else weighed
+
+
+class _Passing(Saver):
+    """The saves have been stored by the solve itself."""
+
+    def put(self, position: Any, y: Any) -> None:
+        pass
+
+
 class Taping(Varied):
     """`count` is the number of entries before the step under way, and `extra` of its events."""
 
@@ -93,8 +116,18 @@ class Taping(Varied):
         self.count = self.extra = self.position = 0
 
     def adapted(self, parts: Parts) -> Parts:
-        parts = super().adapted(parts)
-        return parts if parts.control.adapts else parts._replace(control=_Resuming(self.model))
+        parts, model = super().adapted(parts), self.model
+        if parts.saver is not None:
+            parts = parts._replace(saver=_Passing(model, None, self.row, parts.sign))
+        if parts.control.adapts:
+            is_whole, power = model.variation.tape.is_whole, parts.method.error_power
+            return parts if is_whole else parts._replace(control=_Guarding(self, power))
+        if parts.jumps is None and not model.variation.tape.is_whole:  # A tangent would do nothing.
+            plain = Taping(model, self.given, self.number, self.is_steep)
+            parts = parts._replace(system=plain)
+            if parts.finder is not None:
+                parts.finder.system = plain
+        return parts._replace(control=_Resuming(model))
 
     def _write(self, entry: Any, clocks: Any, marks: Any, y: Any) -> None:
         """What does not fit is only counted, and the launch is then repeated with more room."""

@@ -96,14 +96,14 @@ class Varied(System):
         return vector(own, leaf.shape).astype(value.dtype) if leaf.shape else own
 
     def pushed(self, function: Any, point: Any, along: Any) -> Any:
-        """The derivative of `function(*point, p)`, along those tangents and the leaves' own."""
+        """`function(*point, p)`, and its derivative along those tangents and the leaves' own."""
         found = [*zip(self.model.variation.leaves, self.p, self.directions, strict=True)]
         p = tuple(beside(x, d) if leaf.in_memory and d is not None else x for leaf, x, d in found)
         tangents = tuple(None if leaf.in_memory else d for leaf, _, d in found)
-        return jvp(function, (*point, p), (*along, tangents))[1]
+        return jvp(function, (*point, p), (*along, tangents))
 
     def _along(self, function: Any, t: Any, y: Any, dt: Any, dy: Any, row: Any) -> Any:
-        return self.pushed(function, (t, y), (dt, dy))
+        return self.pushed(function, (t, y), (dt, dy))[1]
 
     def _movable(self) -> Any:
         found = zip(self.model.variation.leaves, self.p, self.directions, strict=True)
@@ -157,6 +157,12 @@ class Directed(Varied, Sensitive):
             z[1] = direction[self.row] if direction.ndim == 2 else direction
         return z
 
+    def _pushed(self, function: Any, t: Any, z: Any) -> Any:
+        """Both rows come from one evaluation."""
+        result = np.empty_like(z)
+        result[0], result[1] = self.pushed(function, (t, z[0]), (None, z[1]))
+        return result
+
     def _small_move(self, row: Any, most: Any) -> Any:
         real = self.model.real
         along = square = real(0)
@@ -195,7 +201,7 @@ class Directed(Varied, Sensitive):
                 return method.step(tableau, plain, interval, y, rate, control).y
 
             state = np.zeros_like(z)
-            state[0], state[1] = advanced(z[0], system.p), system.pushed(advanced, (z[0],), (z[1],))
+            state[0], state[1] = system.pushed(advanced, (z[0],), (z[1],))
             return Step(state, 0 * state, None, None)
 
         return parts._replace(method=method._replace(step=step))
