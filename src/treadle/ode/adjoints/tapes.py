@@ -95,8 +95,11 @@ class _Guarding(Adaptive):
     """
 
     def mean_square(self, error: Any, y: Any, other: Any) -> Any:
-        state = super().mean_square(error[0], y[0], other[0])
-        tangent = super().mean_square(error[1], y[1], other[1])
+        own, others = y[0].copy(), other[0].copy()
+        state = super().mean_square(error[0], own, others)
+        # It is relative to the whole tangent, whose size is arbitrary, in the state's units.
+        size = super().mean_square(self.rtol * other[1], own, others)
+        tangent = super().mean_square(error[1], own, others) / max(size, 1)
         weighed = tangent * (tangent / (_LEAD * state)) if tangent < _LEAD * state else tangent
         return state if state > weighed or state != state else weighed
 
