@@ -42,12 +42,12 @@ def _waiting(function, *arguments):
 def _against_a_solve(name, f, end, weights, y0):
     """The gradient is checked along one direction, by a difference of SciPy's solutions."""
     rng = np.random.default_rng(1)
-    along, few = [rng.normal(size=w.shape) * abs(w).mean() for w in weights], y0.reshape(-1, 10)[:2]
+    along, few = [rng.normal(size=w.shape) * abs(w).mean() for w in weights], y0[:2] if y0.ndim == 2 else y0
 
     def by_scipy(step):
         moved = None, *(w + step * d for w, d in zip(weights, along, strict=True))
         options = {"args": moved, "t_eval": TIMES * (end / 10), "rtol": 1e-12, "atol": 1e-13}
-        return sum(np.sum(solve_ivp(f, (0, end), y, "DOP853", **options).y ** 2) for y in few)
+        return sum(np.sum(solve_ivp(f, (0, end), y, "DOP853", **options).y ** 2) for y in few.reshape(-1, 10))
 
     both = tr.value_and_grad(_loss, 2)
     found = tr.to(both(f, end, *tr.to((weights, few), timing.DEVICE))[1], "cpu")
@@ -61,20 +61,24 @@ def _against_a_solve(name, f, end, weights, y0):
     timing.record(f"ODE gradient: {name}", seconds["gradient"], "a solve", seconds["solve"])
 
 
-def parameters():
-    """Ten states and 21 saves, with weights that all trajectories share."""
-    rng, count = np.random.default_rng(0), 2**14 if timing.ON_GPU else 2**10
-    skew = rng.normal(size=(10, 10))
+def _ten_states(size, f, weights):
+    """With 21 saves, and weights that all trajectories share."""
+    count = 2**14 if timing.ON_GPU else 2**10
+    y0 = np.random.default_rng(2).uniform(0.8, 1.2, (count, 10))
+    _against_a_solve(f"{size} parameters, {count:,} trajectories", f, 10.0, weights, y0)
+    if not timing.ON_GPU:
+        _against_a_solve(f"{size} parameters, one trajectory", f, 30.0, weights, y0[0])
+
+
+def species():
+    skew = np.random.default_rng(0).normal(size=(10, 10))
     interaction = skew - skew.T - 0.01 * np.eye(10)
-    models = (
-        ("110", community, (-interaction.sum(axis=1), interaction)),
-        ("2,000", network, (rng.normal(size=(100, 10)) / 3, rng.normal(size=(10, 100)) / 10)),
-    )
-    for size, f, weights in models:
-        y0 = rng.uniform(0.8, 1.2, (count, 10))
-        _against_a_solve(f"{size} parameters, {count:,} trajectories", f, 10.0, weights, y0)
-        if not timing.ON_GPU:
-            _against_a_solve(f"{size} parameters, one trajectory", f, 30.0, weights, y0[0])
+    _ten_states("110", community, (-interaction.sum(axis=1), interaction))
+
+
+def neural():
+    inner, outer = np.random.default_rng(0).normal(size=(2, 100, 10))
+    _ten_states("2,000", network, (inner / 3, outer.T.copy() / 10))
 
 
 def _squares(rhos, start):
@@ -100,4 +104,4 @@ def diffrax(count=2**16):
 
 
 if __name__ == "__main__":
-    timing.run_chosen([parameters, diffrax], [parameters, diffrax])
+    timing.run_chosen([species, neural, diffrax], [species, neural, diffrax])

@@ -38,6 +38,7 @@ SCRIPTS = (
     "interpolation",
     "library_gradients",
     "ensembles",
+    "ode_gradients",
     "single_trajectories",
     "raw_modules",
     "opencl",

@@ -50,8 +50,8 @@ class Saver:
     def _place(self, position: Any) -> Any:
         return self.row, self.model.saves.slots[self.timetable.place(position)]
 
-    def put(self, position: Any, y: Any) -> None:
-        store(self.model, self.results, self._place(position), y)
+    def put(self, position: Any, curve: Any, clock: Any) -> None:
+        store(self.model, self.results, self._place(position), curve(clock))
 
     def begin(self, clock: Any, y: Any) -> Any:
         first = self.timetable.first_from(clock)
@@ -61,7 +61,7 @@ class Saver:
     def save(self, cursor: Any, until: Any, curve: Any) -> Any:
         position, clock = cursor
         while clock <= until and position < len(self.timetable.times):
-            self.put(position, curve(clock))
+            self.put(position, curve, clock)
             position += 1
             clock = self.timetable.clock(position)
         return position, clock
@@ -73,4 +73,4 @@ class Saver:
 
     def blank(self, first: Any, last: Any, y: Any) -> None:
         for position in range(first, last):
-            self.put(position, y * math.nan)
+            store(self.model, self.results, self._place(position), y * math.nan)

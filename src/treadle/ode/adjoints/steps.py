@@ -4,12 +4,13 @@ Each takes the cotangents of the step's result and of its dense output's coeffic
 that of the state at its start.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from treadle.language.derivatives import jvp, vjp
-from treadle.language.values import unroll
+from treadle.language.values import unroll, vector
+from treadle.language.groups import private
 from treadle.ode.linear import is_finite
 from treadle.ode.steppers.stages import Interval
 from treadle.ode.tableaus import Explicit, Rosenbrock
@@ -18,13 +19,35 @@ from treadle.ode.tableaus import Explicit, Rosenbrock
 _WRITTEN_OUT, _WRITTEN_STAGES = 8, 7
 
 
-class Cotangents(NamedTuple):
-    """Those of a `Curve`. Without dense output there are no `coefficients`."""
+class Cotangents:
+    """Those of a `Curve`. Without dense output there are no `coefficients`.
 
-    first: Any
-    last: Any
-    coefficients: Any
-    is_dense: Any  # whether they may be other than zero
+    Those count only while it `is_dense`, so that most steps need not clear them.
+    """
+
+    def __init__(self, degree: Any, like: Any) -> None:
+        self.first, self.last, self.is_dense = np.zeros_like(like), np.zeros_like(like), False
+        self.coefficients = None if degree is None else _room(degree, like)
+
+    def clear(self) -> None:
+        self.first[...], self.last[...], self.is_dense = 0, 0, False
+
+    def add(self, x: Any, cotangent: Any) -> None:
+        """That of the state at a share of the step."""
+        if self.coefficients is None or x == 1:
+            self.last += cotangent
+            return
+        weight = x = cotangent.dtype.type(x)
+        for n in unroll(range(len(self.coefficients))):
+            earlier = np.where(self.is_dense, self.coefficients[n], 0)
+            self.coefficients[n] = earlier + weight * cotangent
+            weight = weight * (2 * x - 1)
+        self.first += cotangent
+        self.is_dense = True
+
+
+def _room(count: int, like: Any) -> Any:
+    return private((count, *like.shape), like.dtype)
 
 
 def transposed(parts: Any, products: Any, interval: Interval, y: Any, after: Cotangents) -> Any:
@@ -59,28 +82,27 @@ def _explicit(tableau: Explicit, products: Any, interval: Interval, y: Any, afte
     count, h = len(rows), interval.h
     a, c = _flat(rows, count), (0.0, *tableau.c)
     used = count if after.is_dense else result
-    points, rates = np.zeros((count, *y.shape), y.dtype), np.zeros((count, *y.shape), y.dtype)
+    points, rates = _room(count, y), _room(count, y)
     for i in _stages(y, count, count):
         if i < used:
             move = np.zeros_like(y)
             for j in _stages(y, count, i):
                 move += a[i * count + j] * rates[j]
-            points[i] = y + h * move
+            points[i] = point = y + h * move
             if i + 1 < used:
-                rates[i] = products.system.rate(interval.at(c[i]), points[i].copy())
-    pulled, total = np.zeros((count, *y.shape), y.dtype), after.last.copy()
+                rates[i] = products.system.rate(interval.at(c[i]), point)
+    pulled, total = rates, after.last.copy()
     pulled[result] = after.last
     for i in _stages(y, count, count - 1, -1, -1):
         if i < used:
             weight = np.zeros_like(y)
             for j in _stages(y, count, i + 1, count):
-                weight += a[j * count + i] * pulled[j]
+                if j < used or j == result:
+                    weight += a[j * count + i] * pulled[j]
             weight = h * _from_dense(tableau, count, i, weight, after)
-            t = interval.at(c[i])
-            part = products.pulled(
-                lambda system, y, t=t: system.rate(t, y), points[i].copy(), weight
-            )
-            pulled[i] += part
+            t, point = interval.at(c[i]), vector(points[i], y.shape)
+            part = products.pulled(lambda system, y, t=t: system.rate(t, y), point, weight)
+            pulled[i] = part + after.last if i == result else part
             total += part
     return total
 
@@ -145,4 +167,5 @@ def _stochastic(parts: Any, products: Any, interval: Interval, y: Any, after: An
 
     if after.coefficients is None:
         return products.pulled(advanced, y, after.last)
-    return products.pulled(advanced, y, after.last + after.coefficients[0]) - after.coefficients[0]
+    chord = np.where(after.is_dense, vector(after.coefficients[0], y.shape), 0)
+    return products.pulled(advanced, y, after.last + chord) - chord

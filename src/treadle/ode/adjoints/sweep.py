@@ -101,54 +101,35 @@ def _is_spoilt(parts: Any, cotangents: Results, ledger: Any) -> Any:
     return found
 
 
-def _nothing(parts: Any, like: Any) -> Cotangents:
-    is_dense = parts.saver is not None or parts.finder is not None or parts.jumps is not None
-    shape = (parts.method.degree, *like.shape)
-    coefficients = np.zeros(shape, like.dtype) if is_dense else None
-    return Cotangents(np.zeros_like(like), np.zeros_like(like), coefficients, False)
-
-
-def _with_point(curve: Cotangents, x: Any, cotangent: Any) -> Cotangents:
-    """Add the cotangent of the state at a share of the step."""
-    first, last, coefficients, is_dense = curve
-    if coefficients is None or x == 1:
-        return Cotangents(first, last + cotangent, coefficients, is_dense)
-    weight = x = cotangent.dtype.type(x)
-    for n in unroll(range(len(coefficients))):
-        coefficients[n] += weight * cotangent
-        weight = weight * (2 * x - 1)
-    return Cotangents(first + cotangent, last, coefficients, True)
-
-
 def _back(parts: Any, products: Products, cotangents: Results, adjoint: Any, entry: Any) -> Any:
     system, model = parts.system, parts.system.model
     tape, row = model.variation.tape, system.row
     acts = any([timed.action is not None for timed in model.timed])  # noqa: C419
     has_kinds = acts or not (parts.finder is parts.jumps is model.constraints is None)
-    waiting = None if parts.finder is None else _nothing(parts, adjoint)
+    is_dense = not (parts.saver is parts.finder is parts.jumps is None)
+    curve = Cotangents(parts.method.degree if is_dense else None, adjoint)
     while entry > 0:
         entry -= 1
         clocks, marks = tape.clocks[row, entry], tape.marks[row, entry]
         y, kind = _state(model, tape.states[row, entry]), marks[0] if has_kinds else STEP
         if kind == STEP:
-            curve = _nothing(parts, adjoint) if waiting is None else waiting
-            curve = _with_saves(parts, cotangents, curve, clocks, marks, adjoint)
+            _add_saves(parts, cotangents, curve, clocks, marks, adjoint)
             start, end = clocks[0], clocks[1]
             interval = Interval(start, end, model.real(clocks[2]), int(marks[3]), end)
             adjoint = steps.transposed(parts, products, interval, y, curve)
-            waiting = None if parts.finder is None else _nothing(parts, adjoint)
+            curve.clear()
         elif model.constraints is not None and kind == PROJECTION:
             adjoint = through_projection(products, parts.control, clocks[0], y, adjoint)
         elif acts and kind == DOSE:
             adjoint = _through_dose(products, clocks[0], y, marks, adjoint)
-        elif waiting is not None and kind == EVENTS:
+        elif parts.finder is not None and kind == EVENTS:
             entry -= 1
             lag = _state(model, tape.states[row, entry])
             arrival, counts = Arrival(y, clocks[1], system.state(lag)), marks[1:]
             ends, zeros = interrupts(model.roots, counts), np.zeros_like(adjoint)
             after, adjoint = (adjoint, zeros) if ends else (zeros, adjoint)
             before = through_events(products, clocks[0], arrival, counts, after, cotangents)
-            waiting = _with_point(waiting, clocks[2], before)
+            curve.add(clocks[2], before)
         elif parts.jumps is not None and not tape.is_whole and kind == JUMP:
             entry -= 1
             weight = -np.dot(adjoint, _state(model, tape.states[row, entry]))
@@ -157,19 +138,16 @@ def _back(parts: Any, products: Products, cotangents: Results, adjoint: Any, ent
     return adjoint
 
 
-def _with_saves(
+def _add_saves(
     parts: Any, cotangents: Results, curve: Cotangents, clocks: Any, marks: Any, adjoint: Any
-) -> Cotangents:
+) -> None:
     """Add the cotangents of a step's saves, and of the state that it reached."""
-    if curve.coefficients is None:
-        return _with_point(curve, 1, adjoint)
     start, end, reached, saver = clocks[3], clocks[4], clocks[5], parts.saver
     for position in range(marks[1], marks[2]) if saver is not None else ():
         x = (min(saver.timetable.clock(position), reached) - start) / (end - start)
-        curve = _with_point(
-            curve, x, _cotangent(parts.system, cotangents.y[saver._place(position)])
-        )
-    return _with_point(curve, (reached - start) / (end - start), adjoint)
+        curve.add(x, _cotangent(parts.system, cotangents.y[saver._place(position)]))
+    is_whole = parts.finder is None and parts.jumps is None
+    curve.add(1 if is_whole else (reached - start) / (end - start), adjoint)
 
 
 def _through_dose(products: Products, t: Any, y: Any, marks: Any, adjoint: Any) -> Any:

@@ -15,6 +15,7 @@ from treadle.ode.control import Adaptive, Fixed
 from treadle.ode.legs import Parts
 from treadle.ode.model import DONE, RUNNING
 from treadle.ode.saving import Saver
+from treadle.ode.tableaus import Explicit
 
 PAUSED = RUNNING - 1
 # The kinds of entry. Events come after their step.
@@ -107,7 +108,10 @@ class _Guarding(Adaptive):
 class _Passing(Saver):
     """The saves have been stored by the solve itself."""
 
-    def put(self, position: Any, y: Any) -> None:
+    def put(self, position: Any, curve: Any, clock: Any) -> None:
+        pass
+
+    def blank(self, first: Any, last: Any, y: Any) -> None:
         pass
 
 
@@ -122,6 +126,10 @@ class Taping(Varied):
         parts, model = super().adapted(parts), self.model
         if parts.saver is not None:
             parts = parts._replace(saver=_Passing(model, None, self.row, parts.sign))
+        tableau = parts.method.tableau
+        is_judged = parts.control.adapts and not (isinstance(tableau, Explicit) and not tableau.extra)
+        if parts.finder is None and parts.jumps is None and not is_judged:  # No curve is needed.
+            parts = parts._replace(method=parts.method._replace(dense=lambda *_: ()))
         if parts.control.adapts:
             is_whole, power = model.variation.tape.is_whole, parts.method.error_power
             return parts if is_whole else parts._replace(control=_Guarding(self, power))
