@@ -42,12 +42,18 @@ def _waiting(function, *arguments):
 def _against_a_solve(name, f, end, weights, y0):
     """The gradient is checked along one direction, by a difference of SciPy's solutions."""
     rng = np.random.default_rng(1)
-    along, few = [rng.normal(size=w.shape) * abs(w).mean() for w in weights], y0[:2] if y0.ndim == 2 else y0
+    along, few = (
+        [rng.normal(size=w.shape) * abs(w).mean() for w in weights],
+        y0[:2] if y0.ndim == 2 else y0,
+    )
 
     def by_scipy(step):
         moved = None, *(w + step * d for w, d in zip(weights, along, strict=True))
         options = {"args": moved, "t_eval": TIMES * (end / 10), "rtol": 1e-12, "atol": 1e-13}
-        return sum(np.sum(solve_ivp(f, (0, end), y, "DOP853", **options).y ** 2) for y in few.reshape(-1, 10))
+        return sum(
+            np.sum(solve_ivp(f, (0, end), y, "DOP853", **options).y ** 2)
+            for y in few.reshape(-1, 10)
+        )
 
     both = tr.value_and_grad(_loss, 2)
     found = tr.to(both(f, end, *tr.to((weights, few), timing.DEVICE))[1], "cpu")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from treadle.language.derivatives import jvp, vjp
-from treadle.language.values import unroll, vector
 from treadle.language.groups import private
+from treadle.language.values import unroll, vector
 from treadle.ode.linear import is_finite
 from treadle.ode.steppers.stages import Interval
 from treadle.ode.tableaus import Explicit, Rosenbrock

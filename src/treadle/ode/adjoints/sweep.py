@@ -7,7 +7,7 @@ import numpy as np
 
 from treadle.driver.kernel import kernel
 from treadle.language.items import index
-from treadle.language.values import unroll, vector
+from treadle.language.values import vector
 from treadle.ode.adjoints import steps
 from treadle.ode.adjoints.crossings import (
     interrupts,

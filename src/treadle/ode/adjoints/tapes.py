@@ -127,7 +127,9 @@ class Taping(Varied):
         if parts.saver is not None:
             parts = parts._replace(saver=_Passing(model, None, self.row, parts.sign))
         tableau = parts.method.tableau
-        is_judged = parts.control.adapts and not (isinstance(tableau, Explicit) and not tableau.extra)
+        is_judged = parts.control.adapts and not (
+            isinstance(tableau, Explicit) and not tableau.extra
+        )
         if parts.finder is None and parts.jumps is None and not is_judged:  # No curve is needed.
             parts = parts._replace(method=parts.method._replace(dense=lambda *_: ()))
         if parts.control.adapts:
