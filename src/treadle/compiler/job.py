@@ -59,6 +59,10 @@ class Target(NamedTuple):
     def description(self) -> Description:
         return description_of(self.device) if self.device in KINDS else _INTERPRETER
 
+    def lacks(self, feature: str) -> bool:
+        """Whether all devices of its kind do, or its own features say so."""
+        return feature in self.description.lacks or f"{feature}=0" in self.features.split(",")
+
     @property
     def capability(self) -> int:
         """Of a GPU: 90 for "sm_90"."""

@@ -8,6 +8,7 @@ import pytest
 import scipy.special
 
 import treadle as tr
+from treadle.backends.opencl import software
 from treadle.language.primitives import operation
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -142,3 +143,21 @@ def test_fastmath_leaves_arrays_of_float64_alone(apple):
     n = np.arange(1, 51)
     np.testing.assert_allclose(tr.to(single, "cpu"), np.where(n % 3, 1 / n, n**0.5).cumsum(), 1e-6)
     np.testing.assert_allclose(tr.to(double, "cpu"), np.arange(50.0) / 3, 1e-15)
+
+
+def sums(x, z, large):
+    return x.sum(), x.reshape(-1, 4).mean(axis=0), x @ x, z.sum(), large.sum()
+
+
+def test_sums_of_float32_are_accurate_without_float64(apple, monkeypatch):
+    costs = []
+    monkeypatch.setattr(
+        software, "_warn", lambda kernel: costs.extend(software._costs(kernel.region))
+    )
+    x = np.full(1 << 22, 0.1, np.float32)
+    z, large = x[:5000] * np.complex64(1 + 3j), x[:5000].copy()
+    large[77] = np.inf
+    found = tr.to(tr.jit(sums)(*tr.to((x, z, large), apple)), "cpu")
+    for own, exact in zip(found, sums(x.astype(float), z.astype(complex), large), strict=True):
+        np.testing.assert_allclose(own, exact, 4e-7)
+    assert not costs

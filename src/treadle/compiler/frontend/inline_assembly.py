@@ -39,7 +39,7 @@ def _emit(context: Context, effect: Effect) -> AbstractValue:
 def _inline_ptx(
     context: Context, template: AbstractValue, dtype: AbstractValue, *operands: AbstractValue
 ) -> AbstractValue:
-    if "inline_ptx" in context.job.target.description.lacks:
+    if context.job.target.lacks("inline_ptx"):
         context.fail(
             "`tr.inline_ptx` runs only on a GPU",
             'Use it in a function marked `@tr.overload(helper, target="cuda")`.',

@@ -90,6 +90,10 @@ class Fold:
         """That for partial results."""
         wider = {FLOAT32: FLOAT64, elements.COMPLEX64: elements.COMPLEX128}
         type = wider.get(self.type, self.type) if self.operation == "add" else self.type
+        if type != self.type and self.context.job.target.lacks("float64"):
+            from treadle.compiler.frontend.static_arrays.compensation import CompensatedSum
+
+            return CompensatedSum(self.context, self.operation, self.type)
         return Fold(self.context, self.operation, type)
 
     @property

@@ -1,0 +1,47 @@
+"""Long sums of float32 or complex64 for a device without float64, by Knuth's TwoSum."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+from treadle.compiler.frontend.static_arrays import dtypes
+from treadle.compiler.frontend.static_arrays.folds import Fold
+from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple
+from treadle.compiler.ir.nodes import Constant, Let, Operand, Value
+from treadle.compiler.ir.types import FLOAT32
+
+_ZERO = Constant(FLOAT32, 0.0)
+
+
+class CompensatedSum(Fold):
+    """For each part of a number, its state has the total and what rounding has taken from that."""
+
+    @property
+    def start(self) -> AbstractValue:
+        return Tuple((Scalar(_ZERO),) * (4 if self.type.kind == "c" else 2))
+
+    def _exact(self, operation: str, *given: Operand) -> Operand:
+        self.context.emit(let := Let(Value(FLOAT32), operation, given, self.context.at, "exact"))
+        return let.result
+
+    def step(self, state: AbstractValue, term: AbstractValue) -> AbstractValue:
+        number, exact = dtypes.as_type(self.context, term, self.type), self._exact
+        parts, found = cast(Sequence[Scalar], number.children() or (number,)), list[Operand]()
+        for (old, lost), part in zip(_pairs(state), parts, strict=True):
+            new = exact("add", old, part.operand)
+            added = exact("sub", new, old)
+            errors = exact("sub", old, exact("sub", new, added)), exact("sub", part.operand, added)
+            found += new, exact("add", lost, exact("add", *errors))
+        return Tuple(tuple(map(Scalar, found)))
+
+    def result(self, state: AbstractValue) -> Number:
+        let, parts = self.context.let, []
+        for total, lost in _pairs(state):
+            is_finite = let("lt", let("abs", lost), Constant(FLOAT32, math.inf))
+            parts.append(Scalar(self._exact("add", total, let("select", is_finite, lost, _ZERO))))
+        return Complex(*parts) if len(parts) > 1 else parts[0]
+
+
+def _pairs(state: AbstractValue) -> list[tuple[Operand, Operand]]:
+    numbers = [cast(Scalar, each).operand for each in state.children()]
+    return [*zip(numbers[::2], numbers[1::2], strict=True)]
