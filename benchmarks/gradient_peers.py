@@ -79,13 +79,13 @@ def _warp_kernels():
         new_x[i, j] = here + dt * speed
 
     @wp.kernel
-    def stencil(new: plane, u: plane, diffusivity: plane):
+    def stencil(out: plane, u: plane, diffusivity: plane):
         i, j = wp.tid()
         if i > 0 and j > 0 and i + 1 < u.shape[0] and j + 1 < u.shape[1]:
             around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
-            new[i, j] = u[i, j] + diffusivity[i, j] * (around - real(4) * u[i, j])
+            out[i, j] = u[i, j] + diffusivity[i, j] * (around - real(4) * u[i, j])
         else:
-            new[i, j] = u[i, j]
+            out[i, j] = u[i, j]
 
     @wp.kernel
     def attract(total: points, x: points, mass: line, softening: real):

@@ -11,6 +11,7 @@ from typing import cast
 
 from treadle.compiler.ir.nodes import (
     FALSE,
+    TRUE,
     Accumulate,
     Address,
     Atomic,
@@ -86,19 +87,19 @@ class _Shadow:
     def is_last_use(self) -> Operand:
         """As for the temporary through which an assignment goes, if its two sides overlap."""
         outer, builder = self._outer, self._outer.builder
-        leaves = [*outer.pointers.leaves(self.primal)]
+        pointers, cells = outer.pointers, outer.handles.of
+        leaves = pointers.leaves(self.primal)
         others = [p for p in leaves if not _is_unwritten(outer, p, self._block)]
-        inner = (
-            outer.pointers.places[outer.pointers.makers[p]]
-            for p in others
-            if p in outer.pointers.makers
+        born = (pointers.places[pointers.makers[p]] for p in others if p in pointers.makers)
+        here = pointers.places[self._block]
+        are_near = all(
+            place.arms <= here.arms and {*place.loops} <= {*here.loops} for place in born
         )
-        here = outer.pointers.places[self._block]
-        if not all(place.arms <= here.arms and {*place.loops} <= {*here.loops} for place in inner):
+        if not are_near or (others and not all(p in cells for p in (self.primal, *others))):
             return FALSE
-        return builder.let(
-            "not", builder.reduce("or", FALSE, *(builder.let("eq", self.primal, p) for p in others))
-        )
+        # To compare the arrays' own pointers would keep them alive.
+        tests = (builder.let("ne", cells[self.primal], cells[p]) for p in others)
+        return builder.reduce("and", TRUE, *tests)
 
 
 def _is_unwritten(outer: Reversal, pointer: Operand, block: Block) -> bool:
