@@ -5,6 +5,7 @@
 Programs have consecutive seeds, so `--programs 1 --seed N` repeats the failure of seed N. Those of
 `--generator numbers` test arithmetic and control flow, those of `sharing` test items that share
 memory, and those of `state` test mutation, aliasing and generators. By default they take turns.
+Those of `item-gradients` and `host-gradients` test derivatives, in kernels and of whole functions.
 """
 
 import argparse
@@ -21,17 +22,19 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from fuzz import compare, programs, serial, sharing, state  # noqa: E402
+from fuzz import compare, gradients, programs, serial, sharing, smooth, state  # noqa: E402
 from fuzz.compare import NOT_RUN, PASSED, Verdict, nearest_width  # noqa: E402
 from fuzz.shrink import report, shrink  # noqa: E402
 
 _PATIENCE = 30  # seconds for one program
 _GENERATORS = {"numbers": (programs,), "sharing": (sharing,), "state": (state,)}
 _GENERATORS["all"] = (programs, sharing, state)
+_GENERATORS |= {"item-gradients": (smooth.items,), "host-gradients": (smooth.hosts,)}
 _CHECKS = {
     programs.Program: compare.check,
     sharing.Program: serial.check,
     state.Program: state.check,
+    smooth.Program: gradients.check,
 }
 
 
@@ -151,6 +154,7 @@ def main():
     parser.add_argument("--generator", default="all", choices=_GENERATORS)
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda", "opencl"))
     parser.add_argument("--lanes", type=int, default=0, help="of a CPU vector, if not the default")
+    parser.add_argument("--interpret", action="store_true", help="evaluate IR: for item-gradients")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
@@ -165,7 +169,7 @@ def main():
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(workers)) as threads:
         os.environ.update(TREADLE_CACHE_DIR=cache, TREADLE_VERIFY="1", OPENBLAS_NUM_THREADS="1")
         os.environ.setdefault("TREADLE_THREADS", "2")
-        os.environ.pop("TREADLE_INTERPRET", None)
+        os.environ["TREADLE_INTERPRET"] = str(int(options.interpret))
         try:
             list(threads.map(campaign.explore, workers))
             elapsed, failures = time.monotonic() - began, campaign.chosen_failures()
@@ -175,12 +179,13 @@ def main():
             campaign.deadline = 0
             for worker in workers:
                 worker.stop()
-    if failures:
-        print("failing seeds:", *(seed for seed, _ in failures[:100]))
+    for status in dict.fromkeys(verdict.status for _, verdict in failures):
+        print(f"{status}: seeds", *[seed for seed, its in failures if its.status == status][:100])
     passed = sum(campaign.counts[status] for status in PASSED)
     print(f"outcomes: {dict(campaign.counts.most_common())}")
+    place = "in the interpreter" if options.interpret else f"compiled on {options.device}"
     print(
-        f"{passed} distinct programs compiled, ran on {options.device} and matched CPython "
+        f"{passed} distinct programs ran {place} and matched CPython "
         f"in {elapsed:.0f} s; {len(failures)} failed"
     )
     return 1 if failures or not passed else 0

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from fuzz import serial, sharing, state
+from fuzz import gradients, serial, sharing, smooth, state
 from fuzz.compare import NOT_RUN, check, nearest_width
 from fuzz.programs import generate
 from fuzz.shrink import report, shrink
@@ -86,3 +86,13 @@ def test_generated_programs_with_aliases_and_generators_match_cpython(device):
     verdicts = {program.seed: state.check(program, device) for program in shorter}
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict.failed} == {}
     assert sum(verdict.status == "agreed" for verdict in verdicts.values()) >= 3
+
+
+@pytest.mark.parametrize(
+    ("generator", "number"),
+    [*((smooth.items, n) for n in (1, 9, 16)), *((smooth.hosts, n) for n in (0, 2))],
+)
+def test_generated_functions_have_the_derivatives_of_finite_differences(device, generator, number):
+    program = generator.generate(number)
+    verdict = gradients.check(program, device)
+    assert verdict.status == "agreed", report(program, verdict)
