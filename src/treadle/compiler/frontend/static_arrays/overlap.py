@@ -13,7 +13,7 @@ from treadle.compiler.frontend import flow, sizes
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.static_arrays import memory, scratch, vectors
 from treadle.compiler.frontend.values import AbstractValue, Array, Compound, Scalar, Vector, is_none
-from treadle.compiler.ir.nodes import FALSE, TRUE, Address, Operand, integer
+from treadle.compiler.ir.nodes import FALSE, TRUE, Address, Operand, Value, integer
 from treadle.registry import KINDS
 
 
@@ -119,8 +119,12 @@ def _is_other_memory(context: Context, first: Array, second: Array) -> bool:
     if first.pointer is second.pointer or first.origins & second.origins:
         return False
     pointers = {first.pointer, second.pointer}
-    own = {buffer.pointer for buffer in context.buffers} | context.open_arrays.chosen
-    return any(map(context.is_input, pointers)) or pointers <= own
+    buffers = {buffer.pointer for buffer in context.buffers}
+    if items := context.host and context.host.items:  # An item's own is none of the host's.
+        older = {p for p in pointers if isinstance(p, Value) and p.serial < items.opening}
+        if older and not buffers.isdisjoint(pointers - older):
+            return True
+    return any(map(context.is_input, pointers)) or pointers <= buffers | context.open_arrays.chosen
 
 
 def span(context: Context, view: Array) -> tuple[Operand, Operand]:

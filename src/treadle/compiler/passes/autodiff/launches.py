@@ -141,17 +141,6 @@ class _Region:
     def _through(self, pointer: Operand) -> list[Load | Store | Atomic]:
         return [s for s in self._accesses if pointer in self._pointers.roots(s.address.pointer)]
 
-    def _is_reloaded(self, pointer: Operand) -> bool:
-        """Whether an item may read through it what it has written."""
-        places = self._pointers.places
-        writes = [places[write] for write, _ in self._pointers.writes_to(pointer)]
-        reads = (places[s] for s in self._through(pointer) if isinstance(s, Load))
-        return any(
-            write.time < read.time or (read.loops and read.loops[0] in write.loops)
-            for read in reads
-            for write in writes
-        )
-
     def _choose_what_to_save(self) -> None:
         pointers = self._pointers
         for pointer in pointers.outer:
@@ -160,7 +149,7 @@ class _Region:
             ]
             if not loads or not self._outer.is_overwritten(self._block, pointer):
                 continue
-            is_reloaded = self._is_reloaded(pointer)
+            is_reloaded = self._pointers.is_reloaded(pointer)
             is_plain = all(
                 not pointers.places[s].loops and s.address.pointer is pointer for s in loads
             )
@@ -224,7 +213,8 @@ class _Region:
             t for t in self._parallel.traits if t in (WHOLE_GROUPS, STRETCHED, "alone") or "=" in t
         )
         opening = replace(self._opening, results=inputs, detail=" ".join(traits))
-        pairs = itertools.combinations((p for p in wanted if not afterwards[p]), 2)
+        apart = {(p, out) for p in wanted if afterwards[p] for out in written}
+        pairs = (p for p in itertools.combinations(wanted, 2) if apart.isdisjoint((p, p[::-1])))
         meeting = [(shadows[a], shadows[b]) for a, b in pairs if not self._apart(a, b)]
         arrays = {shadows[pointer]: shadow for pointer, shadow in given.items()}
         is_simple = len(self._rerun) <= 1
@@ -363,7 +353,7 @@ class _Region:
         builder, pointer = self._builder, shadow.primal
         accesses = self._through(pointer)
         outputs = {p for _, p in self._pointers.writes_to(pointer) if p in given}
-        is_input = all(isinstance(s, Load) for s in accesses) and not self._is_reloaded(pointer)
+        is_input = all(isinstance(s, Load) for s in accesses) and not self._pointers.is_reloaded(pointer)
         described = [*map(View.of, self._parallel.views)]
         ours = [view for view in described if view.pointer is pointer]
         if not (KERNEL in self._parallel.traits and outputs and is_input and ours):

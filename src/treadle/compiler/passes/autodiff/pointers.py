@@ -154,6 +154,18 @@ class Pointers:
             self._meeting[pointer] = [write for write in self.writes if met[write[1]]]
         return self._meeting[pointer]
 
+    def is_reloaded(self, pointer: Operand) -> bool:
+        """Whether the code may read through it what it has written."""
+        writes = [self.places[write] for write, _ in self.writes_to(pointer)]
+        loads = (s for s in self.places if isinstance(s, Load))
+        reads = (self.places[s] for s in loads if pointer in self.roots(s.address.pointer))
+        return any(
+            (write.time < read.time and not write.excludes(read))
+            or (read.loops and read.loops[0] in write.loops)
+            for read in reads
+            for write in writes
+        )
+
     def is_written_in(self, loop: Statement, pointer: Operand) -> bool:
         return any(loop in self.places[write].loops for write, _ in self.writes_to(pointer))
 

@@ -6,6 +6,7 @@ has any other shared update runs in order, where an atomic is a load and a store
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from treadle.compiler.ir.nodes import (
@@ -22,12 +23,15 @@ from treadle.compiler.ir.nodes import (
     Statement,
     Store,
     Value,
+    integer,
 )
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.traversal import definitions, free_values, regions, uses, walk
+from treadle.compiler.ir.types import UINT8
+from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.activity import FROZEN, SLOPED, between, find_users
 from treadle.compiler.passes.autodiff.copying import pruned, rewritten
-from treadle.compiler.passes.autodiff.host import Surroundings, refuse
+from treadle.compiler.passes.autodiff.host import Extent, Surroundings, refuse
 from treadle.compiler.passes.autodiff.markers import (
     DERIVED,
     EXCHANGE,
@@ -44,7 +48,8 @@ from treadle.compiler.passes.integers.legalise import legalise_integers
 from treadle.compiler.passes.parallel_regions import as_nest, inputs_of
 from treadle.compiler.passes.races.regions import UsersRegion
 from treadle.compiler.passes.races.resolve import Launch, resolve_races
-from treadle.compiler.passes.races.views import View, overlap
+from treadle.compiler.passes.races.shadows import moved, only_uses
+from treadle.compiler.passes.races.views import View, overlap, span
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.requests import ITEMS, KERNEL, USERS, VIEW
 
@@ -178,38 +183,53 @@ def in_order_where_needed(
         body = summed(around, body, are_apart) if USERS in parallel.traits else body
         if not _needs_order(around, parallel._replace(body=body), pointers, active, are_apart):
             return (s,)
+        builder = HostBuilder(around.host.sites)
+        builder.at = s.at
+        if KERNEL in parallel.traits:
+            inner = Pointers(body, pointers.own, are_apart)
+            if copied := _with_inputs_copied(builder, parallel, inner):
+                region = Region((parallel.opening, *copied.body), copied.yields)
+                return (*builder.body, *(change(replace(s, region=region)) or ()))
         if inputs_of(parallel.opening)[1] is not None:
             remedy = (
                 "With groups, items may share only sums: `+=` or `tr.atomic_add`, with no result."
             )
             refuse(around.host, s.at, "the updates that this kernel's items share", remedy)
-        builder = HostBuilder(around.host.sites)
-        builder.at = s.at
-        if KERNEL in parallel.traits:
-            _require_apart(builder, parallel, pointers, are_apart)
         return (*builder.body, as_nest(parallel.opening, rewritten(parallel.body, change)))
 
     return rewritten(region, change)
 
 
-def _require_apart(
-    builder: HostBuilder,
-    parallel: Parallel,
-    pointers: Pointers,
-    are_apart: Callable[[Operand, Operand], bool],
-) -> None:
-    written = {s.address.pointer for s in walk(parallel.body) if isinstance(s, Store | Atomic)}
-    used = set(free_values(parallel.body))
-    views = [view for view in map(View.of, parallel.views) if view.pointer in used]
-    for ours in (view for view in views if view.pointer in written):
-        for theirs in views:
-            if theirs.pointer is not ours.pointer and not are_apart(ours.pointer, theirs.pointer):
-                message = (
-                    f"cannot differentiate a launch whose `{ours.name}` overlaps another array"
-                )
-                builder.check(
-                    builder.let("not", overlap(builder, [ours], [theirs])), "ValueError", message
-                )
+def _with_inputs_copied(builder: HostBuilder, parallel: Parallel, inner: Pointers) -> Region | None:
+    """A kernel reads an input as it was before the launch, even where an output overlaps it.
+
+    It gives the views and the body, if there is such an input.
+    """
+    let, body, views = builder.let, parallel.body, [*map(View.of, parallel.views)]
+    written = {root for _, pointer in inner.writes for root in inner.roots(pointer)}
+    copies: dict[Operand, tuple[Operand, Operand]] = {}
+    for pointer in (p for p in inner.outer if p not in written and inner.writes_to(p)):
+        ours = [view for view in views if view.pointer is pointer]
+        if not ours or inner.is_reloaded(pointer):
+            continue
+        unit = snapshots.unit_of(inner, pointer)
+        if only_uses(body, pointer, bool) and (unit != UINT8 or ours[0].item_size == integer(1)):
+            low, high = span(builder, ours)
+            high = let("select", overlap(builder, ours, ours), high, low)  # It may be empty.
+            copy = snapshots.copy(builder, pointer, Extent(low, high), unit, integer(0))
+            copies[pointer] = copy, let("neg", low)
+            body = moved(body, pointer, *copies[pointer])
+            continue
+        for out in (view for view in views if view.pointer in written):
+            message = f"cannot differentiate a launch whose `{out.name}` overlaps another array"
+            builder.check(let("not", overlap(builder, [out], ours)), "ValueError", message)
+
+    def of_copy(view: Effect) -> Effect:
+        pointer, size, offset, *axes = view.arguments
+        copy, shift = copies.get(pointer, (pointer, integer(0)))
+        return replace(view, arguments=(copy, size, let("add", offset, shift), *axes))
+
+    return Region((*map(of_copy, parallel.views), *body.body), body.yields) if copies else None
 
 
 def _needs_order(

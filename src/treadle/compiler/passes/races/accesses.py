@@ -54,6 +54,7 @@ class Access:
     deciders: tuple[Operand, ...]  # the conditions that decide which do
     loops: tuple[Loop, ...]
     time: int  # its place in the program's order
+    arms: frozenset[tuple[If, bool]]  # those that an item must take to get there
     phase: Phase = frozenset()
 
     @property
@@ -73,7 +74,9 @@ class Access:
 
     def may_follow(self, other: "Access") -> bool:
         """Whether one item may get here after `other`."""
-        return other.time < self.time or bool(self.loops and self.loops[:1] == other.loops[:1])
+        if self.loops and self.loops[:1] == other.loops[:1]:
+            return True
+        return other.time < self.time and all((s, not t) not in other.arms for s, t in self.arms)
 
 
 class Effected(NamedTuple):
@@ -96,6 +99,7 @@ class Flow:
         self.shared = {b.pointer for b in kernel.buffers if b.space == "shared"}
         self._clock = itertools.count()
         self._exits: dict[Label, list[Operand]] = {}  # what decides the jumps to each open block
+        self._arms = frozenset[tuple[If, bool]]()
         self._scan(kernel.region, (), (), ())
         if kernel.group is not None:
             self._by_statement = {access.statement: access for access in self.accesses}
@@ -122,7 +126,9 @@ class Flow:
         conditions: tuple[Operand, ...],
         loops: tuple[Loop, ...],
     ) -> None:
+        arms = self._arms
         for statement in region.body:
+            self._arms = arms
             if isinstance(statement, Let):
                 self.sources[statement.result] += statement.arguments
                 continue
@@ -141,11 +147,13 @@ class Flow:
                 case If(joined, condition, then, otherwise):
                     for truth, arm in ((True, then), (False, otherwise)):
                         learnt = (*facts, *self._implied(condition, truth))
+                        self._arms = arms | {(statement, truth)}
                         self._scan(arm, learnt, (*conditions, condition), loops)
                     for value in joined:
                         self.sources[value] += (*self.joins[value], condition)
                     if (then.yields is None) != (otherwise.yields is None):
                         facts = (*facts, *self._implied(condition, otherwise.yields is None))
+                        arms |= {(statement, otherwise.yields is None)}
                 case Block(joined, label, inner):
                     self._exits[label] = []
                     self._scan(inner, facts, conditions, loops)
@@ -173,8 +181,8 @@ class Flow:
         for buffer in arrays & self.private if not isinstance(statement, Load) else ():
             self.sources[buffer] += (*operands(statement), *deciders)  # It stands for its contents.
         if arrays := arrays - self.private:
-            access = Access(statement, arrays, facts, deciders, loops, next(self._clock))
-            self.accesses.append(access)
+            when = loops, next(self._clock), self._arms
+            self.accesses.append(Access(statement, arrays, facts, deciders, *when))
 
     def _implied(self, condition: Operand, truth: bool) -> list[Fact]:
         facts: list[Fact] = []

@@ -140,7 +140,8 @@ class _Resolver:
             unowned = [store for store in stores if store.address.sharing != "owned"]
             stored += [target] * any(isinstance(store.statement, Store) for store in unowned)
             for other in sorted(reads.keys() - {target}):
-                follows = unowned and any(a.may_follow(unowned[0]) for a in reads[other])
+                later = (a for a in reads[other] if a.loops or unowned[0].time < a.time)
+                follows = unowned and any(a.may_follow(s) for a in later for s in unowned)
                 if follows or (unowned and other in written):
                     reloaded.append((target, other))
                 if self.is_alike(target, other, False):

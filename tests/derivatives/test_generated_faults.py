@@ -1,0 +1,119 @@
+"""Faults in derivatives that generated functions have found."""
+
+import math
+
+import numpy as np
+import pytest
+from differences import direction_like, dot, slope
+
+import treadle as tr
+
+_RNG = np.random.default_rng(0)
+_CELLS = _RNG.integers(0, 9, 9)
+
+
+def sample(*shape):
+    return _RNG.uniform(0.5, 1.5, shape)
+
+
+def agrees(device, function, plain, *arguments):
+    """With finite differences of the same in plain NumPy, in both modes."""
+    direction = direction_like(arguments)
+    wanted = slope(plain, arguments, direction)
+
+    def fresh():
+        return tr.to(tuple(map(np.copy, arguments)), device)
+
+    value, gradient = tr.to(tr.value_and_grad(function)(*fresh()), "cpu")
+    assert value == pytest.approx(plain(*map(np.copy, arguments)))
+    assert dot(gradient, direction[0]) == pytest.approx(wanted)
+    assert tr.jvp(function, fresh(), tr.to(direction, device))[1] == pytest.approx(wanted)
+
+
+@tr.kernel
+def deposit(out, a):
+    i = tr.index()
+    out[_CELLS[i]] += a[i - 1] * a[i]
+
+
+@tr.kernel
+def damp(out, a):
+    i = tr.index()
+    out[_CELLS[i]] *= math.cos(a[i])
+
+
+@pytest.mark.slow
+def test_shared_updates_of_an_array_that_is_also_an_input(device):
+    def function(x):
+        deposit.over(9)(x, x[::-1])
+        damp.over(9)(x, x)
+        return x @ x
+
+    def plain(x):
+        np.add.at(x, _CELLS, np.roll(x[::-1], 1) * x[::-1])
+        np.multiply.at(x, _CELLS, np.cos(x))
+        return x @ x
+
+    agrees(device, function, plain, sample(9))
+
+
+@tr.kernel
+def with_edges(out, a):
+    i = tr.index()
+    if i == 0:
+        out[i] = 0.5
+        return
+    if i == len(a) - 1:
+        out[i] = a[i - 1]
+    else:
+        out[i] = a[i - 1] * a[i + 1]
+
+
+def test_a_stencil_with_edges_onto_its_input(device):
+    def function(x):
+        with_edges(x, x)
+        return x @ x
+
+    agrees(
+        device, function, lambda x: 0.25 + x[-2] ** 2 + np.sum((x[:-2] * x[2:]) ** 2), sample(40)
+    )
+
+
+@tr.kernel
+def through_scratch(out, a):
+    i = tr.index()
+    own = a[i - 1].copy()
+    own *= a[i]
+    out[i, 1:] += np.sin(out[i, :-1] * own[1:])
+
+
+@pytest.mark.slow
+def test_scratch_arrays_in_a_launch_onto_its_input(device):
+    def function(a):
+        through_scratch.over(len(a))(a[::-1], a[::-1])
+        return np.sum(a * a)
+
+    def plain(a):
+        a = a[::-1]
+        a[:, 1:] += np.sin(a[:, :-1] * (np.roll(a, 1, 0) * a)[:, 1:])
+        return np.sum(a * a)
+
+    agrees(device, function, plain, sample(5, 30))
+
+
+@tr.kernel
+def mirrored(out, a, b):
+    i = tr.index()
+    out[i] = a[i] * b[-1 - i]
+
+
+@pytest.mark.slow
+def test_two_inputs_that_are_one_array_lose_no_term(device):
+    def function(x, y):
+        target = y if len(x) > 5 else x
+        mirrored(target, x, x)
+        return target.sum()
+
+    x = sample(400_000)
+    found = tr.grad(function)(*tr.to((x, 0 * x), device))
+    np.testing.assert_allclose(tr.to(found, "cpu"), 2 * x[::-1])
