@@ -248,6 +248,7 @@ _GRID = {
     "work": """t = {e} ¦ t = {e0} * {e0} + {e0}
         ¦ t = 0.0;for h in range(m):;    t += a[{i}, h] * a[h % n, {j}] / m
         ¦ t = {e0};for h in range(n):;    t += a[h, j] * b[h] / n
+       
         ¦ t = 0.0;for g in range(-1, 2):;    for h in range(-1, 2):;        t += a[{near}] * {e0} / 9
         """,
     "near": """(i + g) % n, (j + h) % m ¦ min(max(i + g, 0), n - 1), min(max(j + h, 0), m - 1)
@@ -311,3 +312,15 @@ def decaying(x, count):
         yield x
         x = 0.9 * math.sin(x)""",
 }
+OF_GRADIENTS = (
+    """\
+def f(x, y, v, n, m):
+    by_x, by_y, by_v = tr.grad(inner, (0, 1, 2))(x, y, v, n, m)
+    return by_x * y + math.sin(by_y) + by_v @ v
+""",
+    """\
+def f(x, y, A, B, w, c, k, steps):
+    by_x, by_A, by_c = tr.grad(inner, (0, 2, 5))(x, y, A, B, w, c, k, steps)
+    return by_x @ y + np.sin(by_A).sum() + by_c * c
+""",
+)

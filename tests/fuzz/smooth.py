@@ -14,6 +14,7 @@ class Program(NamedTuple):
     seed: int
     source: str
     size: int
+    order: int = 1
     extent: tuple = ()
     parameters: tuple = ()
 
@@ -135,3 +136,13 @@ class hosts:
         topics = random.sample(forms.HOST_TOPICS, random.choice((1, 1, 2)))
         writer = _Writer(random, [forms.HOST, *topics], forms.HOST_VARIABLES, [])
         return Program(seed, writer.source("x, y, A, B, w, c, k, steps", random.randint(1, 4)), 0)
+
+
+class curvatures:
+    """Functions of the gradients of those others."""
+
+    @staticmethod
+    def generate(seed):
+        program = (items, hosts)[seed % 2].generate(seed)
+        source = program.source.replace("def f(", "def inner(")
+        return program._replace(source=source + forms.OF_GRADIENTS[seed % 2], order=2)
