@@ -248,8 +248,7 @@ _GRID = {
     "work": """t = {e} ¦ t = {e0} * {e0} + {e0}
         ¦ t = 0.0;for h in range(m):;    t += a[{i}, h] * a[h % n, {j}] / m
         ¦ t = {e0};for h in range(n):;    t += a[h, j] * b[h] / n
-       
-        ¦ t = 0.0;for g in range(-1, 2):;    for h in range(-1, 2):;        t += a[{near}] * {e0} / 9
+        ¦ t = c;for g in range(-1, 2):;    for h in range(-1, 2):;        t += a[{near}] * {e0} / 9
         """,
     "near": """(i + g) % n, (j + h) % m ¦ min(max(i + g, 0), n - 1), min(max(j + h, 0), m - 1)
         ¦ i - abs(g), h""",
