@@ -84,6 +84,17 @@ def settled(monkeypatch):
     return settle
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A device that was asked for may have no library for NumPy's heavy routines."""
+    try:
+        return (yield)
+    except tr.DeviceError as error:
+        if ASKED and "has no version of" in str(error):
+            pytest.skip(str(error))
+        raise
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("whole_gpu") and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("needs the GPU to itself: run `pytest -m whole_gpu` without -n")

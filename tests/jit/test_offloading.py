@@ -178,8 +178,6 @@ def test_products(agrees, shapes, monkeypatch):
 def test_heavy_routines(agrees, place):
     if place == "cuda" and HAS_CUDA:
         pytest.importorskip("cupy")
-    if place.startswith("opencl"):
-        pytest.skip("OpenCL has no libraries")
 
     def solve(a, b):
         lower = np.linalg.cholesky(a)

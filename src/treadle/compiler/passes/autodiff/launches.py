@@ -353,7 +353,9 @@ class _Region:
         builder, pointer = self._builder, shadow.primal
         accesses = self._through(pointer)
         outputs = {p for _, p in self._pointers.writes_to(pointer) if p in given}
-        is_input = all(isinstance(s, Load) for s in accesses) and not self._pointers.is_reloaded(pointer)
+        is_input = all(isinstance(s, Load) for s in accesses) and not self._pointers.is_reloaded(
+            pointer
+        )
         described = [*map(View.of, self._parallel.views)]
         ours = [view for view in described if view.pointer is pointer]
         if not (KERNEL in self._parallel.traits and outputs and is_input and ours):
