@@ -117,3 +117,54 @@ def test_two_inputs_that_are_one_array_lose_no_term(device):
     x = sample(400_000)
     found = tr.grad(function)(*tr.to((x, 0 * x), device))
     np.testing.assert_allclose(tr.to(found, "cpu"), 2 * x[::-1])
+
+
+def mixed(x, size, turns):
+    own = np.arange(size) * x
+    for _ in range(turns):
+        own[1:] = np.sin(own[1:] * own[:-1] + x)
+    return own.sum()
+
+
+@tr.kernel
+def slopes(out, counts, size):
+    out[tr.index()] = tr.grad(mixed)(0.3, size, counts[tr.index()])
+
+
+def test_a_tape_in_a_loop_whose_length_is_data(device):
+    counts, out = np.array([0, 1, 7, 900]), tr.zeros(4, device=device)
+    slopes(out, tr.to(counts, device), 5)
+    wanted = [slope(mixed, (0.3, 5, n), (1.0, 0, 0)) for n in counts]
+    np.testing.assert_allclose(tr.to(out, "cpu"), wanted, rtol=1e-6)
+    with pytest.raises(MemoryError):
+        slopes(out, tr.to(counts * 9, device), 5)
+        tr.synchronize()
+
+
+def bent(x, v):
+    p, q = v.copy(), v * x
+    if x > 0:
+        q[0] += math.tanh(p[-1])
+    return np.sin(p).sum() + q @ q
+
+
+def along_itself(x, v):
+    return tr.grad(bent, 1)(x, v) @ v
+
+
+@tr.kernel
+def in_both_modes(out, x, rows):
+    i = tr.index()
+    out[i, 0] = tr.grad(along_itself)(x, tr.vector(rows[i], 20))
+    v = tr.vector(rows[i], 20)
+    out[i, 1], out[i, 2] = tr.jvp(along_itself, (x, v), (1.0, 0 * v))
+
+
+def test_the_adjoint_of_a_large_vector_has_memory_of_its_own(device):
+    def plain(x, v):
+        return slope(bent, (x, v), (0.0, v), 1e-4)
+
+    rows, out = sample(1, 20), tr.zeros((1, 3), device=device)
+    in_both_modes.over(1)(out, 0.7, tr.to(rows, device))
+    change = slope(plain, (0.7, rows[0]), (1.0, 0 * rows[0]), 1e-4)
+    np.testing.assert_allclose(tr.to(out, "cpu")[0], [change, plain(0.7, rows[0]), change], 1e-5)

@@ -48,8 +48,9 @@ from treadle.compiler.passes.simplify import simplify
 
 # How many items interleave their elements. Each back end puts its own number in its place.
 COPIES = Slot(-1, "copies", 0, "int64", (("number", 1),))
-# An array that grows by concatenation in a `while` loop has room for so many of its turns.
-GROWING_TURNS = 1024
+# An array or a tape that grows in a loop with no bound has room for so many of its turns, and for
+# so many of a `for` loop within such another.
+GROWING_TURNS, _INNER_TURNS = 1024, 32
 
 # What a length is at most, and the start and the stop of its slice, if that has a step of 1.
 Window: TypeAlias = tuple[Operand, Operand | None, Operand | None]
@@ -183,7 +184,7 @@ class _Bounds:
     def __init__(
         self, kernel: Kernel, windows: Mapping[Operand, Window], joined: Collection[Operand]
     ) -> None:
-        self.joined = joined
+        self.joined, self._is_host = joined, kernel.is_host
         self.lets, self.windows = definitions(kernel.region), windows
         self.slots: dict[Operand, Slot] = {p.value: p.slot for p in kernel.parameters}
         # For a value that lies among others, those.
@@ -286,13 +287,19 @@ class _Bounds:
             gain = self.of(self._terms(let := self.lets[value])[1])
             gain = self.step("neg", gain) if let.operation == "sub" else gain
             gain = self.step("either", self.number(0), gain)
+            turns = GROWING_TURNS if value in self.joined else math.inf
+            # Host code has better ways: it measures the size, or has a heap.
+            room, may_guess = turns, value in self.joined and not self._is_host
             for loop in self.loops.get(value, ()):
                 if not members.isdisjoint(loop.carried):
                     if isinstance(loop, For):
                         span = self.step("sub", self.of(loop.stop), self.of(loop.start))
+                        span = self.step("abs", span)
+                        if may_guess and not capacities.is_bounded(tuple(self.steps)):
+                            span, room = self.number(room), _INNER_TURNS
                     else:
-                        span = self.number(GROWING_TURNS if value in self.joined else math.inf)
-                    gain = self.step("mul", gain, self.step("abs", span))
+                        span = self.number(turns)
+                    gain = self.step("mul", gain, span)
             total = self.step("add", total, gain)
         return total
 

@@ -31,7 +31,7 @@ def colour_stack(
     conflicts = _BufferLiveness(lifetime_starts, vectors).conflicts_in(kernel.region)
     groups: list[list[Buffer]] = []
     for buffer in sorted(kernel.buffers, key=lambda each: -each.size):
-        if buffer.pointer not in conflicts:
+        if buffer.pointer not in conflicts or buffer.pointer not in vectors:
             continue
         # A CPU interleaves the elements of its items, which do not all run in step. Buffers of
         # one element size give each item the same bytes.
