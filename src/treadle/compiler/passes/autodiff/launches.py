@@ -11,7 +11,6 @@ from typing import cast
 
 from treadle.compiler.ir.nodes import (
     FALSE,
-    TRUE,
     Accumulate,
     Address,
     Atomic,
@@ -98,8 +97,8 @@ class _Shadow:
         if not are_near or (others and not all(p in cells for p in (self.primal, *others))):
             return FALSE
         # To compare the arrays' own pointers would keep them alive.
-        tests = (builder.let("ne", cells[self.primal], cells[p]) for p in others)
-        return builder.reduce("and", TRUE, *tests)
+        tests = (builder.let("eq", cells[self.primal], cells[p]) for p in others)
+        return builder.let("not", builder.reduce("or", FALSE, *tests))
 
 
 def _is_unwritten(outer: Reversal, pointer: Operand, block: Block) -> bool:
