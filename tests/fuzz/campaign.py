@@ -6,7 +6,7 @@ Programs have consecutive seeds, so `--programs 1 --seed N` repeats the failure 
 `--generator numbers` test arithmetic and control flow, those of `sharing` test items that share
 memory, and those of `state` test mutation, aliasing and generators. By default they take turns.
 Those of `item-gradients` and `host-gradients` test derivatives, in kernels and of whole functions,
-and those of `second-derivatives` nest them.
+those of `call-gradients` through NumPy's functions, and those of `second-derivatives` nest them.
 """
 
 import argparse
@@ -31,7 +31,7 @@ _PATIENCE = 30  # seconds for one program
 _GENERATORS = {"numbers": (programs,), "sharing": (sharing,), "state": (state,)}
 _GENERATORS["all"] = (programs, sharing, state)
 _GENERATORS |= {"item-gradients": (smooth.items,), "host-gradients": (smooth.hosts,)}
-_GENERATORS["second-derivatives"] = (smooth.curvatures,)
+_GENERATORS |= {"second-derivatives": (smooth.curvatures,), "call-gradients": (smooth.numpy_calls,)}
 _CHECKS = {
     programs.Program: compare.check,
     sharing.Program: serial.check,

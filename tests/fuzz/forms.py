@@ -323,3 +323,23 @@ def f(x, y, A, B, w, c, k, steps):
     return by_x @ y + np.sin(by_A).sum() + by_c * c
 """,
 )
+# What the calls in `calls.py` take, and a number that depends on all the floats in a result.
+OPERANDS = {
+    "F": "np.asfortranarray(A * B)",
+    "S": "A[:5, :5] + 3 * np.eye(5)",
+    "T": "np.stack((A, B, A * B))",
+    "s": "np.sort(x)",
+    "j": "k % 5",
+    "m": "y > 0",
+    "M": "B > 0",
+    "n": "len(k) // len(x) + 1",
+}
+WEIGHT = """\
+def weight(result):
+    if result is None:
+        return 0.0
+    if isinstance(result, (tuple, list)):
+        return sum(weight(part) for part in result)
+    flat = np.ravel(result)
+    return np.sin(flat.real + 0.5 * flat.imag + np.arange(len(flat))).sum()
+"""

@@ -1,10 +1,11 @@
 """Generates functions of floats that are smooth in pieces, for `gradients.py` to differentiate."""
 
+import ast
 import re
 from random import Random
 from typing import NamedTuple
 
-from fuzz import forms
+from fuzz import calls, forms
 from fuzz.programs import HEADER, indented
 
 
@@ -146,3 +147,21 @@ class curvatures:
         program = (items, hosts)[seed % 2].generate(seed)
         source = program.source.replace("def f(", "def inner(")
         return program._replace(source=source + forms.OF_GRADIENTS[seed % 2], order=2)
+
+
+class numpy_calls:
+    """One of the calls in `calls.py`, and two of them once each has had its turn."""
+
+    @staticmethod
+    def generate(seed):
+        every, lines = calls.calls_for("cpu"), []
+        for call in [every[seed]] if seed < len(every) else Random(seed).sample(every, 2):
+            if isinstance(ast.parse(call).body[0], ast.Expr):
+                lines.append(f"total += weight({call})")
+            else:
+                lines.append(call)
+            lines += [f"total += weight({name})" for name in _mentioned("xABFST", [call])[:1]]
+        first = [f"{name} = {forms.OPERANDS[name]}" for name in _mentioned(forms.OPERANDS, lines)]
+        body = indented([*first, "total = 0.0", *lines, "return total"])
+        main = ["def f(x, y, A, B, w, c, k, steps):", *body, ""]
+        return Program(seed, "\n".join([calls.IMPORTS, HEADER, forms.WEIGHT, *main]), 0)
