@@ -146,6 +146,11 @@ def beside(primal: Any, other: Any, is_shared: bool = False) -> Any:
 
 
 @intrinsic
+def without_guards(function: Callable[[], Any]) -> Any:
+    """`function()`, whose pullbacks are quicker, and may give NaN where zero meets infinity."""
+
+
+@intrinsic
 def varies(x: Any) -> Any:
     """In a rule, for a number or an array among the arguments: whether its derivative is wanted."""
 

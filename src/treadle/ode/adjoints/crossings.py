@@ -60,7 +60,7 @@ def through_events(
                 y, ended = varied.halt(root, t + delay, moved(y, delay), late), True
         return total + np.sum(after * y)
 
-    return products.pulled(weighed, arrival.y, system.model.real(1))
+    return products.pulled(weighed, arrival.y, system.model.real(1), is_rare=True)
 
 
 def interrupts(roots: Any, counts: Any) -> Any:
@@ -77,7 +77,7 @@ def through_jump(products: Any, t: Any, y: Any, p: Any, which: Any, weight: Any)
     def margin(system: Any, y: Any) -> Any:
         return Switches(system, True).with_rate(t, y, system.p)[2][which]
 
-    return products.pulled(margin, y, weight, p)
+    return products.pulled(margin, y, weight, p, is_rare=True)
 
 
 def through_projection(products: Any, control: Any, t: Any, y: Any, after: Any) -> Any:

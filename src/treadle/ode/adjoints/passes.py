@@ -156,7 +156,25 @@ def gradients(
     place: Placement,
     along: Directions | None = None,
 ) -> Gradients:
-    """Of the results weighed by the cotangents, or with `along` of their tangents weighed so."""
+    """Of the results weighed by the cotangents, or with `along` of their tangents weighed so.
+
+    Guards only replace what is not finite, so the first try goes without them.
+    """
+    is_guarded = along is not None or any(leaf.is_large for leaf in varying.leaves)
+    given = problem, varying, cotangents, place, along
+    found = _gradients(*given, is_guarded) or _gradients(*given, True)
+    assert found is not None
+    return found
+
+
+def _gradients(
+    problem: Problem,
+    varying: Varying,
+    cotangents: Results,
+    place: Placement,
+    along: Directions | None,
+    is_guarded: bool,
+) -> Gradients | None:
     given, problem = problem, _transposable(problem)
     count, is_whole = problem.trajectories, along is not None
     model, stepping = problem.model, problem.model.stepping
@@ -177,13 +195,16 @@ def gradients(
         cotangents = _before_output(varied, _solved(given, place), cotangents, sums, place)
     adjoints = place.zeros((count, *shape), np.dtype(model.real))
     reel, rows = Reel(problem, shape, sums.bytes_each, place), slice(0, 0)
+    doubtful = place.zeros((1,), np.dtype(np.int32))
     while rows.stop < count:
         rows = slice(rows.stop, min(rows.stop + reel.batch(), count))
         weights = cotangents.map(operator.itemgetter(rows))
         with sums.of(rows) as own:
             part = _varied(problem, varying, along, rows, kind=kind)
-            reel.reverse(part, Sweep(weights, adjoints[rows], own, True, True))
+            reel.reverse(part, Sweep(weights, adjoints[rows], own, is_guarded, doubtful, True, True))
     reel.put_back()
+    if on_host(doubtful)[0]:
+        return None
     lost = np.isnan(on_host(adjoints)).reshape(count, -1).any(axis=1).sum() if reel.fails else 0
     return Gradients(sums.finished(), adjoints[:, 0] if is_whole else adjoints, int(lost))
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.ode import methods
+from treadle.ode.tableaus import Explicit
 from treadle.ode.adjoints.sweep import Sweep, sweep
 from treadle.ode.adjoints.tapes import CLOCKS, ENTRIES, MARKS, PAUSED, STATUS, Tape
 from treadle.ode.adjoints.variations import Directed, Varied
@@ -28,6 +30,8 @@ THREAD_BYTES, GPU_BYTES = 1 << 24, 1 << 30
 _ITEMS_PER_THREAD, _GPU_ITEMS = 16, 1 << 15
 # A batch is not made so large that each has fewer entries than this.
 _FEWEST = 64
+# With so many parameters for each state, to read a rate is quicker than to compute it again.
+_COSTLY = 16
 _BYTE, _COUNT, _DOUBLE = map(np.dtype, (np.uint8, np.int32, np.float64))
 
 # The host's last tape. To map fresh pages would take as long as to fill them.
@@ -39,6 +43,15 @@ class _Part(NamedTuple):
 
     full: int
     resumed: Any
+
+
+def _rates(problem: Problem, shape: tuple[int, ...], sums: int) -> list[tuple[Any, Any]]:
+    """A column for the stages' rates, if a right side of so many numbers costs more than that."""
+    model, real = problem.model, np.dtype(problem.model.real)
+    tableau = methods.named(model.stepping.method).tableau
+    is_costly = sums // real.itemsize + model.p_size >= _COSTLY * model.size
+    is_kept = is_costly and isinstance(tableau, Explicit) and len(shape) == 1
+    return [((len(tableau.a), *shape), real)] if is_kept else []
 
 
 class Reel:
@@ -54,6 +67,7 @@ class Reel:
         self._columns = (
             ((CLOCKS,), np.dtype(model.clock)),
             (shape, np.dtype(model.real)),
+            *_rates(problem, shape, sums),
             ((max(MARKS, 1 + len(model.roots)),), _COUNT),
         )
         self._entry = sum(math.prod(own) * dtype.itemsize for own, dtype in self._columns)
@@ -111,9 +125,10 @@ class Reel:
         ledger, paused = self._place.zeros((count, 4), _COUNT), self._checkpoints(count)
         resumed = part.resumed if resumes else self._checkpoints(count)
         while True:
-            clocks, states, marks = self._room(count, part.full + self._slack)
+            clocks, states, *kept, marks = self._room(count, part.full + self._slack)
+            rates = kept[0] if kept else None
             tape = Tape(
-                clocks, marks, states, ledger, part.full, resumes, resumed, paused, self._is_whole
+                clocks, marks, states, rates, ledger, part.full, resumes, resumed, paused, self._is_whole
             )
             taped = problem._replace(
                 model=model._replace(variation=model.variation._replace(tape=tape))

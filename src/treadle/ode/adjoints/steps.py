@@ -50,10 +50,11 @@ def _room(count: int, like: Any) -> Any:
     return private((count, *like.shape), like.dtype)
 
 
-def transposed(parts: Any, products: Any, interval: Interval, y: Any, after: Cotangents) -> Any:
+def transposed(parts: Any, products: Any, interval: Interval, y: Any, after: Cotangents, known: Any) -> Any:
+    """`known` has the rates of an explicit step's stages up to its result, or is None."""
     tableau = parts.method.tableau
     if isinstance(tableau, Explicit):
-        return after.first + _explicit(tableau, products, interval, y, after)
+        return after.first + _explicit(tableau, products, interval, y, after, known)
     take = _rosenbrock if isinstance(tableau, Rosenbrock) else _stochastic
     return after.first + take(parts, products, interval, y, after)
 
@@ -76,7 +77,7 @@ def _from_dense(tableau: Any, count: int, stage: Any, total: Any, after: Cotange
     return total
 
 
-def _explicit(tableau: Explicit, products: Any, interval: Interval, y: Any, after: Any) -> Any:
+def _explicit(tableau: Explicit, products: Any, interval: Interval, y: Any, after: Any, known: Any) -> Any:
     rows, result = ((), *tableau.a, *tableau.extra), len(tableau.a)
     rows = rows[: result + 1] if after.coefficients is None else rows
     count, h = len(rows), interval.h
@@ -89,7 +90,9 @@ def _explicit(tableau: Explicit, products: Any, interval: Interval, y: Any, afte
             for j in _stages(y, count, i):
                 move += a[i * count + j] * rates[j]
             points[i] = point = y + h * move
-            if i + 1 < used:
+            if known is not None and i < result:
+                rates[i] = known[i]
+            elif (known is None or count > result + 1) and i + 1 < used:
                 rates[i] = products.system.rate(interval.at(c[i]), point)
     pulled, total = rates, after.last.copy()
     pulled[result] = after.last

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.driver.kernel import kernel
-from treadle.language.items import index
+from treadle.language.items import Const, index
 from treadle.language.values import vector
 from treadle.ode.adjoints import steps
 from treadle.ode.adjoints.crossings import (
@@ -28,6 +28,7 @@ from treadle.ode.adjoints.tapes import (
     STATUS,
     STEP,
 )
+from treadle.ode.linear import is_finite
 from treadle.ode.model import EVENT, Inputs, Model, Results
 from treadle.ode.roots import Arrival
 from treadle.ode.rows import own_model, parameters
@@ -42,6 +43,8 @@ class Sweep(NamedTuple):
     cotangents: Results
     adjoints: Any  # the cotangent of what is integrated, where this part of the tape ends or starts
     gradients: Any
+    is_guarded: Const  # whether a zero cancels an infinity
+    doubtful: Any  # a flag that is set if it may have been needed
     has_end: bool  # whether this part is the last of the trajectories
     has_start: bool
 
@@ -59,7 +62,7 @@ def sweep(model: Model, inputs: Inputs, given: Sweep, first: int) -> None:
         raise ValueError(
             "a solve has no second derivatives where f branches on the state or on what varies"
         )
-    products, spoilt = Products(system, given.gradients), model.real(0)
+    products, spoilt = Products(system, given.gradients, given.is_guarded), model.real(0)
     adjoint = _state(model, given.adjoints[row])
     if given.has_end:
         spoilt = model.real(math.nan if _is_spoilt(parts, given.cotangents, ledger) else 0)
@@ -76,6 +79,9 @@ def sweep(model: Model, inputs: Inputs, given: Sweep, first: int) -> None:
             t, y = tape.clocks[row, 0, 0], _state(model, tape.states[row, 0])
             adjoint = through_projection(products, parts.control, t, y, adjoint)
     given.adjoints[row] = adjoint
+    if not (given.is_guarded or spoilt != 0):
+        if not (is_finite(adjoint) and products.are_finite()):
+            given.doubtful[0] = 1
     products.finish(spoilt)
 
 
@@ -115,8 +121,9 @@ def _back(parts: Any, products: Products, cotangents: Results, adjoint: Any, ent
         if kind == STEP:
             _add_saves(parts, cotangents, curve, clocks, marks, adjoint)
             start, end = clocks[0], clocks[1]
+            known = None if tape.rates is None else tape.rates[row, entry]
             interval = Interval(start, end, model.real(clocks[2]), int(marks[3]), end)
-            adjoint = steps.transposed(parts, products, interval, y, curve)
+            adjoint = steps.transposed(parts, products, interval, y, curve, known)
             curve.clear()
         elif model.constraints is not None and kind == PROJECTION:
             adjoint = through_projection(products, parts.control, clocks[0], y, adjoint)

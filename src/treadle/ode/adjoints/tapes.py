@@ -15,6 +15,8 @@ from treadle.ode.control import Adaptive, Fixed
 from treadle.ode.legs import Parts
 from treadle.ode.model import DONE, RUNNING
 from treadle.ode.saving import Saver
+from treadle.language.values import unroll
+from treadle.ode.steppers import explicit
 from treadle.ode.tableaus import Explicit
 
 PAUSED = RUNNING - 1
@@ -27,7 +29,7 @@ _LEAD = 900.0**2
 
 
 class Tape(NamedTuple):
-    """The first three have axes for the trajectory and the entry.
+    """The first four have axes for the trajectory and the entry.
 
     An entry has a state, and these clocks, and these marks after its kind:
     `STEP`: those of its `Interval` and of `stepped`; its saves' positions, and its number.
@@ -41,6 +43,7 @@ class Tape(NamedTuple):
     clocks: Any
     marks: Any
     states: Any
+    rates: Any  # those of a step's stages up to its result, if the right side is worth saving
     ledger: Any
     full: int  # the number of entries at which to pause
     resumes: bool
@@ -88,6 +91,15 @@ class _Resuming(Fixed):
         return memory if memory[0] + memory[1] * self.dt == clock else fresh, status
 
 
+def _keeping_rates(tableau: Explicit, system: Any, *given: Any) -> Any:
+    """An explicit step. If it is rejected, the next try takes its place on the tape."""
+    step, rates = explicit.step(tableau, system, *given), system.model.variation.tape.rates
+    if system.count < rates.shape[1]:
+        for n in unroll(range(len(tableau.a))):
+            rates[system.row, system.count, n] = system.state(step.stages[n])
+    return step
+
+
 class _Guarding(Adaptive):
     """The tangent is there for where the state's error says little, as it does at rest.
 
@@ -96,11 +108,11 @@ class _Guarding(Adaptive):
     """
 
     def mean_square(self, error: Any, y: Any, other: Any) -> Any:
-        own, others = y[0].copy(), other[0].copy()
-        state = super().mean_square(error[0], own, others)
-        # It is relative to the whole tangent, whose size is arbitrary, in the state's units.
-        size = super().mean_square(self.rtol * other[1], own, others)
-        tangent = super().mean_square(error[1], own, others) / max(size, 1)
+        first, second = np.abs(y[0]), np.abs(other[0])
+        weights = 1 / (self.atol + self.rtol * np.where(first > second, first, second))
+        rows = error[0] * weights, error[1] * weights, self.rtol * other[1] * weights
+        state, tangent, size = (np.dot(row, row) * (1 / len(row)) for row in rows)
+        tangent = tangent / max(size, 1)  # The tangent's size is arbitrary.
         weighed = tangent * (tangent / (_LEAD * state)) if tangent < _LEAD * state else tangent
         return state if state > weighed or state != state else weighed
 
@@ -132,6 +144,8 @@ class Taping(Varied):
         )
         if parts.finder is None and parts.jumps is None and not is_judged:  # No curve is needed.
             parts = parts._replace(method=parts.method._replace(dense=lambda *_: ()))
+        if model.variation.tape.rates is not None:
+            parts = parts._replace(method=parts.method._replace(step=_keeping_rates))
         if parts.control.adapts:
             is_whole, power = model.variation.tape.is_whole, parts.method.error_power
             return parts if is_whole else parts._replace(control=_Guarding(self, power))

@@ -159,9 +159,7 @@ class Directed(Varied, Sensitive):
 
     def _pushed(self, function: Any, t: Any, z: Any) -> Any:
         """Both rows come from one evaluation."""
-        result = np.empty_like(z)
-        result[0], result[1] = self.pushed(function, (t, z[0]), (None, z[1]))
-        return result
+        return np.array(self.pushed(function, (t, z[0]), (None, z[1])))
 
     def _small_move(self, row: Any, most: Any) -> Any:
         real = self.model.real

@@ -45,6 +45,7 @@ from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import BOOL
 from treadle.compiler.passes.autodiff.activity import FROZEN
 from treadle.compiler.passes.autodiff.markers import DERIVED, RULE
+from treadle.compiler.passes.autodiff.versions import unguarded
 from treadle.language import derivatives
 
 # The first takes the arguments, and gives the result and residuals. The second takes those and the
@@ -397,3 +398,12 @@ def with_rules(
     return with_rule(
         context, varying, lambda given: (calls.call(context, itself, every(given)), given), linear
     )
+
+
+@handles(derivatives.without_guards)
+def _without_guards(context: Context, function: AbstractValue) -> AbstractValue:
+    start = len(context.body)
+    with context.in_place():
+        result = calls.call(context, function, ())
+    context.body[start:] = unguarded(Region(context.body[start:], ())).body
+    return result

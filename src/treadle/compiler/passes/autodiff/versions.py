@@ -109,7 +109,7 @@ def unguarded_first(around: Surroundings, code: Region) -> Region:
         if any(isinstance(each, Store | Atomic | Effect) for each in inside):
             return None
         builder, whole = HostBuilder(around.host.sites), Region((s,), s.results)
-        builder.at, quick = s.at, duplicate(pruned(around, _unguarded(whole)), {})
+        builder.at, quick = s.at, duplicate(pruned(around, unguarded(whole)), {})
         tests = (builder.let("finite", each) for each in quick.yields or () if each.type.is_float)
         holds = builder.reduce("and", TRUE, *tests)
         choice = If(s.results, holds, Region((), quick.yields), duplicate(whole, {}), s.at)
@@ -122,7 +122,7 @@ def _is_guard(statement: Statement) -> bool:
     return isinstance(statement, Let) and statement.rounding == GUARD
 
 
-def _unguarded(code: Region) -> Region:
+def unguarded(code: Region) -> Region:
     """The products that were guarded may then fuse with sums."""
     lets = definitions(code)
     products = (let.arguments[1] for let in lets.values() if _is_guard(let))
