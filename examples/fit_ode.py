@@ -71,6 +71,7 @@ def main(path="fit_ode.png"):
     counts = counted()
     fitted, losses = fit(counts)
     draw(counts, fitted, losses, path)
+    np.set_printoptions(suppress=True)
     print(
         f"fitted {fitted.round(3)} in {len(losses)} gradients, for a truth of {TRUTH}; see {path}"
     )

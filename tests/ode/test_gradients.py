@@ -80,6 +80,7 @@ def test_every_method(method, place):
     check(*saved(method, rtol=1e-9), place=place, tolerance=1e-4, forward=True)
 
 
+@slow
 def test_a_stiff_problem_at_rest(place):
     """The state asks for no short steps, but its gradient does."""
 
@@ -459,3 +460,32 @@ def test_jax():
     found = jax.jit(jax.grad(loss, (0, 1, 2)))(*map(jax.numpy.asarray, arguments))
     for own, wanted in zip(found, differences(exact, *arguments), strict=True):
         np.testing.assert_allclose(own, wanted, atol=2e-3 * abs(wanted).max())
+
+
+@slow
+@pytest.mark.parametrize("method", ["tsit5", "vern7"])
+def test_a_list_of_a_networks_layers(method, place):
+    """It has enough weights for the stages' rates to be kept."""
+
+    def net(t, y, p, layers):
+        for weights in layers[:-1]:
+            y = np.tanh(weights @ y)
+        return layers[-1] @ y
+
+    def loss(first, second):
+        sol = ode.solve(net, (0, 1), [1, 0.5], None, ([first, second],), method, 1e-8, t_eval=TIMES)
+        return np.sum(sol.y**2)
+
+    def exact(*layers):
+        return np.sum(by_scipy(net, 1, [1, 0.5], None, layers, times=TIMES) ** 2)
+
+    first, second = np.random.default_rng(0).normal(size=(2, 9, 2))
+    check(loss, exact, first, second.T / 3, place=place)
+
+
+@slow
+def test_an_infinite_slope_that_the_loss_does_not_use():
+    def loss(y0):
+        return ode.solve(lambda t, y, p: (-y[0], 0.0, np.sqrt(y[1])), (0, 1), [y0, 0, 0]).y[0]
+
+    assert tr.grad(loss)(2.0) == pytest.approx(np.exp(-1), rel=1e-5)

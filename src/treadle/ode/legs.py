@@ -198,7 +198,7 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
                 cursor = saver.save(cursor, reached, curve)
             elif saver is not None:
                 cursor = saver.save_before_action(cursor, reached, curve)
-        status = system.stepped(status, interval, (clock, plan.end, reached), y, cursor)
+        status = system.stepped(status, interval, (clock, plan.end, reached), y, step, cursor)
         if control.adapts:
             memory = control.accept(memory, plan, interval, step)
         clock, y, rate, steps = reached, state, step.rate, steps + 1

@@ -171,7 +171,9 @@ class System:
         """The progress with which the steps begin."""
         return now
 
-    def stepped(self, status: Any, interval: Any, clocks: Any, y: Any, cursor: Any) -> Any:
+    def stepped(
+        self, status: Any, interval: Any, clocks: Any, y: Any, step: Any, cursor: Any
+    ) -> Any:
         """The status after a step from `y`. `clocks` are its start, its end, and its reach."""
         return status
 

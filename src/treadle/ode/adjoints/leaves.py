@@ -208,7 +208,17 @@ class Leaves:
         values = tuple(self._laid_out(target.value) for target in self.targets)
         leaves = tuple(map(self._leaf, self.targets, values))
         places = json.dumps([target.paths for target in self.targets])
-        return Varying(places, leaves, values, self.start and self._laid_out(self.start.value))
+        if self.start is None:
+            return Varying(places, leaves, values, None, None)
+        start, moving = self._laid_out(self.start.value), None
+        if self.start.members[0][1]:
+            marked = np.zeros(self.start.shape, bool)
+            for _, index in self.start.members:
+                marked[index] = True
+            moving = self._laid_out(
+                marked.repeat(start.size // marked.size).reshape(start.shape), start
+            )
+        return Varying(places, leaves, values, start, moving)
 
     def _leaf(self, target: _Target, value: Any) -> Leaf:
         if target.is_unpicked:

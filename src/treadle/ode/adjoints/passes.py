@@ -20,7 +20,7 @@ from treadle.ode.adjoints.tapes import (
 )
 from treadle.ode.adjoints.variations import Leaf, Reporting, Variation
 from treadle.ode.batches import allocated, integrated
-from treadle.ode.checks import on_host
+from treadle.ode.checks import GREATEST_COUNT, on_host
 from treadle.ode.model import Results
 from treadle.ode.problem import DEFAULT_RTOL, Problem
 from treadle.ode.states import viewed
@@ -40,6 +40,7 @@ class Varying(NamedTuple):
     leaves: tuple[Leaf, ...]
     values: tuple[Any, ...]
     start: Any  # `y0` as an array, if that varies
+    moving: Any  # if it is a list, then 1 for each element that does, and 0 for the rest
 
 
 class Directions(NamedTuple):
@@ -129,16 +130,17 @@ def _random(value: Any, floor: float, place: Placement) -> Any:
 
 
 def _transposable(problem: Problem) -> Problem:
-    """With a method whose steps can be transposed one by one."""
+    """With a method whose steps can be transposed one by one, and room for more of them."""
     model, stepping = problem.model, problem.model.stepping
-    if model.noise is not None or isinstance(
-        methods.named(stepping.method).tableau, Explicit | Rosenbrock
-    ):
-        return problem
-    if stepping.rtol is None:  # The longest step that another method can take may be too long.
-        rtol = model.real(DEFAULT_RTOL[model.real])
-        stepping = stepping._replace(rtol=rtol, atol=rtol / 1000, max_step=stepping.dt, dt=None)
-    return problem._replace(model=model._replace(stepping=stepping._replace(method=_STIFF)))
+    tableau = methods.named(stepping.method).tableau
+    if model.noise is None and not isinstance(tableau, Explicit | Rosenbrock):
+        stepping = stepping._replace(method=_STIFF)
+        if stepping.rtol is None:  # A step that suits another method may be too long.
+            rtol = model.real(DEFAULT_RTOL[model.real])
+            stepping = stepping._replace(rtol=rtol, atol=rtol / 1000, max_step=stepping.dt, dt=None)
+    if stepping.rtol is not None:
+        stepping = stepping._replace(max_steps=min(4 * stepping.max_steps + 10_000, GREATEST_COUNT))
+    return problem._replace(model=model._replace(stepping=stepping))
 
 
 class Gradients(NamedTuple):
@@ -184,6 +186,7 @@ def _gradients(
     elif along is None:
         floor = 0.0 if stepping.rtol is None else _smallest_state(stepping)
         start = None if varying.start is None else _random(varying.start, floor, place)
+        start = start if varying.moving is None else start * varying.moving
         along = Directions([_random(value, 0.0, place) for value in varying.values], start)
     sums, shape = _Sums(varying, place), (2, model.size) if is_whole else (model.size,)
     if is_whole and not (problem.output is model.constraints is None):
@@ -201,7 +204,9 @@ def _gradients(
         weights = cotangents.map(operator.itemgetter(rows))
         with sums.of(rows) as own:
             part = _varied(problem, varying, along, rows, kind=kind)
-            reel.reverse(part, Sweep(weights, adjoints[rows], own, is_guarded, doubtful, True, True))
+            reel.reverse(
+                part, Sweep(weights, adjoints[rows], own, is_guarded, doubtful, True, True)
+            )
     reel.put_back()
     if on_host(doubtful)[0]:
         return None

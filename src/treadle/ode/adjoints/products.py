@@ -18,7 +18,9 @@ class Products:
         found = zip(self.leaves, system.p, gradients, strict=True)
         self.sums = tuple(whole if leaf.is_large else _zeros(leaf, x) for leaf, x, whole in found)
 
-    def pulled(self, function: Any, y: Any, cotangent: Any, p: Any = None, is_rare: bool = False) -> Any:
+    def pulled(
+        self, function: Any, y: Any, cotangent: Any, p: Any = None, is_rare: bool = False
+    ) -> Any:
         """The gradient of `function(system, y)` by `y`. That by the leaves goes into the sums."""
         system = self.system
         own = system.p if p is None else tuple(map(_in_memory, self.leaves, p))

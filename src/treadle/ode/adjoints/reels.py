@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.ode import methods
-from treadle.ode.tableaus import Explicit
 from treadle.ode.adjoints.sweep import Sweep, sweep
 from treadle.ode.adjoints.tapes import CLOCKS, ENTRIES, MARKS, PAUSED, STATUS, Tape
 from treadle.ode.adjoints.variations import Directed, Varied
@@ -21,6 +20,7 @@ from treadle.ode.model import EVENT, Results
 from treadle.ode.problem import Problem
 from treadle.ode.sparsity import with_sparsity
 from treadle.ode.states import viewed
+from treadle.ode.tableaus import Explicit
 from treadle.runtime.devices import host
 from treadle.tensor.placement import Placement
 
@@ -128,7 +128,16 @@ class Reel:
             clocks, states, *kept, marks = self._room(count, part.full + self._slack)
             rates = kept[0] if kept else None
             tape = Tape(
-                clocks, marks, states, rates, ledger, part.full, resumes, resumed, paused, self._is_whole
+                clocks,
+                marks,
+                states,
+                rates,
+                ledger,
+                part.full,
+                resumes,
+                resumed,
+                paused,
+                self._is_whole,
             )
             taped = problem._replace(
                 model=model._replace(variation=model.variation._replace(tape=tape))

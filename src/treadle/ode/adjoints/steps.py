@@ -50,7 +50,9 @@ def _room(count: int, like: Any) -> Any:
     return private((count, *like.shape), like.dtype)
 
 
-def transposed(parts: Any, products: Any, interval: Interval, y: Any, after: Cotangents, known: Any) -> Any:
+def transposed(
+    parts: Any, products: Any, interval: Interval, y: Any, after: Cotangents, known: Any
+) -> Any:
     """`known` has the rates of an explicit step's stages up to its result, or is None."""
     tableau = parts.method.tableau
     if isinstance(tableau, Explicit):
@@ -77,7 +79,9 @@ def _from_dense(tableau: Any, count: int, stage: Any, total: Any, after: Cotange
     return total
 
 
-def _explicit(tableau: Explicit, products: Any, interval: Interval, y: Any, after: Any, known: Any) -> Any:
+def _explicit(
+    tableau: Explicit, products: Any, interval: Interval, y: Any, after: Any, known: Any
+) -> Any:
     rows, result = ((), *tableau.a, *tableau.extra), len(tableau.a)
     rows = rows[: result + 1] if after.coefficients is None else rows
     count, h = len(rows), interval.h

@@ -10,13 +10,13 @@ import numpy as np
 
 from treadle.language.derivatives import jvp
 from treadle.language.items import Const
+from treadle.language.values import unroll
+from treadle.ode import methods
 from treadle.ode.adjoints.variations import Directed, Varied
 from treadle.ode.control import Adaptive, Fixed
 from treadle.ode.legs import Parts
 from treadle.ode.model import DONE, RUNNING
 from treadle.ode.saving import Saver
-from treadle.language.values import unroll
-from treadle.ode.steppers import explicit
 from treadle.ode.tableaus import Explicit
 
 PAUSED = RUNNING - 1
@@ -91,15 +91,6 @@ class _Resuming(Fixed):
         return memory if memory[0] + memory[1] * self.dt == clock else fresh, status
 
 
-def _keeping_rates(tableau: Explicit, system: Any, *given: Any) -> Any:
-    """An explicit step. If it is rejected, the next try takes its place on the tape."""
-    step, rates = explicit.step(tableau, system, *given), system.model.variation.tape.rates
-    if system.count < rates.shape[1]:
-        for n in unroll(range(len(tableau.a))):
-            rates[system.row, system.count, n] = system.state(step.stages[n])
-    return step
-
-
 class _Guarding(Adaptive):
     """The tangent is there for where the state's error says little, as it does at rest.
 
@@ -144,8 +135,6 @@ class Taping(Varied):
         )
         if parts.finder is None and parts.jumps is None and not is_judged:  # No curve is needed.
             parts = parts._replace(method=parts.method._replace(dense=lambda *_: ()))
-        if model.variation.tape.rates is not None:
-            parts = parts._replace(method=parts.method._replace(step=_keeping_rates))
         if parts.control.adapts:
             is_whole, power = model.variation.tape.is_whole, parts.method.error_power
             return parts if is_whole else parts._replace(control=_Guarding(self, power))
@@ -176,12 +165,17 @@ class Taping(Varied):
             self.position = tape.ledger[self.row, FIRST_SAVE] = int(now.cursor[0])
         return now
 
-    def stepped(self, status: Any, interval: Any, clocks: Any, y: Any, cursor: Any) -> Any:
+    def stepped(
+        self, status: Any, interval: Any, clocks: Any, y: Any, step: Any, cursor: Any
+    ) -> Any:
         model, marks = self.model, (STEP, self.position, self.position, interval.number)
         if cursor is not None:
             marks, self.position = (*marks[:2], cursor[0], interval.number), int(cursor[0])
         times = (interval.start, interval.end, interval.h, *clocks)
         self._write(self.count, times, marks, y)
+        if (rates := model.variation.tape.rates) is not None and self.count < rates.shape[1]:
+            for n in unroll(range(len(methods.named(model.stepping.method).tableau.a))):
+                rates[self.row, self.count, n] = self.state(step.stages[n])
         self.count, self.extra = self.count + 1 + self.extra, 0
         # At a clock where doses have been given, going on would give them again.
         is_full = self.count >= model.variation.tape.full and clocks[2] > clocks[0]
