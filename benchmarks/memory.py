@@ -1,4 +1,4 @@
-"""Shows that a launch allocates nothing that grows with its range, and that dropped kernels go."""
+"""Shows that neither a launch nor a dropped kernel holds memory, and how much a gradient does."""
 
 import os
 import resource
@@ -63,5 +63,27 @@ def dropped_kernels() -> None:
     print(f"peak resident MiB after each 250 kernels: {peaks}")
 
 
+def diffused(conductivity, u, steps):
+    for _ in range(steps):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        u[1:-1, 1:-1] += conductivity * (around - 4 * u[1:-1, 1:-1])
+    return np.sum(u**2)
+
+
+def checkpoints() -> None:
+    """The host's memory for a gradient. It must come first, while the process's peak is low."""
+    rng, gradient = np.random.default_rng(0), tr.grad(diffused)
+    conductivity, start = 0.1 + 0.1 * rng.random((254, 254)), rng.random((256, 256))
+    value = tr.jit(diffused)
+    gradient(conductivity, start.copy(), 1), value(conductivity, start.copy(), 1)
+    resident = peak_resident()
+    for steps in (250, 1000, 4000, 16000):
+        found = gradient(conductivity, start.copy(), steps).sum()
+        states = (peak_resident() - resident) * 1024 / start.nbytes
+        near = [value(conductivity + h, start.copy(), steps) for h in (1e-6, -1e-6)]
+        assert np.isclose(found, (near[0] - near[1]) / 2e-6, rtol=1e-3)
+        print(f"{steps:>6,} steps: {states:,.0f} states, {states / steps**0.5:.1f} times the root")
+
+
 if __name__ == "__main__":
-    timing.run_chosen([dropped_kernels, launches], [dropped_kernels, launches])
+    timing.run_chosen([checkpoints, dropped_kernels, launches], [dropped_kernels, launches])

@@ -7,6 +7,12 @@ import numpy as np
 
 import treadle as tr
 
+_RNG = np.random.default_rng(0)
+
+
+def sample(*shape):
+    return _RNG.uniform(0.5, 1.5, shape)
+
 
 def leaves(tree):
     """The floats and the arrays of floats in a structure."""

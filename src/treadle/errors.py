@@ -18,6 +18,7 @@ class ErrorCode(enum.Enum):
 
     UNSUPPORTED = enum.auto()  # Python that the compiler does not take
     NOT_A_VECTOR = enum.auto()  # one number is used as a vector
+    NO_RULE = enum.auto()  # a function with its own derivative lacks one for this mode
     # The rest are part of what the language means, so the interpreter refuses them too.
     MUTATION = enum.auto()
     KERNEL_RESULT = enum.auto()

@@ -49,7 +49,7 @@ def expression(x, y):
     return np.sum(np.sin(x) * y**2 / (1 + x))
 
 
-@case(sample(7, 40), sample(40), sample(7, 1), 0.3, quick=True)
+@case(sample(7, 40), sample(40), sample(7, 1), 0.3)
 def broadcasts(a, row, column, scale):
     b = np.exp(scale * a * row + column)
     return (b / b.sum(axis=1, keepdims=True)).max(axis=0).sum() + a.mean() * scale
@@ -195,7 +195,7 @@ def orbit(out, start, rate, steps):
     out[i] = x
 
 
-@case(sample(19), 2.0, 1100, quick=True)
+@case(sample(19), 2.0, 1100)
 def long_loops_in_items(start, rate, steps):
     out = np.empty_like(start)
     orbit(out, start, rate, steps)
@@ -215,7 +215,7 @@ def tridiagonal(x, diagonal, right):
     x[i] = d
 
 
-@case(sample(11, 40) + 3, sample(11, 40), quick=True)
+@case(sample(11, 40) + 3, sample(11, 40))
 def private_memory(diagonal, right):
     x = np.empty_like(right)
     tridiagonal.over(len(x))(x, diagonal, right)
@@ -258,7 +258,7 @@ def tiled(out, x):
     out[i] = total * tr.group_sum(x[i]) + tr.group_scan(total) + tr.group_max(x[i])
 
 
-@case(sample(96), quick=True)
+@case(sample(96))
 def groups(x):
     out = np.empty_like(x)
     tiled.over(len(x), group=32)(out, x)
@@ -277,17 +277,19 @@ def pairs(x):
     return energy * nearest
 
 
-CASES.append(pytest.param(lambda x: pairs(x), (sample(25, 3),), id="prange"))
+CASES.append(
+    pytest.param(lambda x: pairs(x), (sample(25, 3),), id="prange", marks=pytest.mark.slow)
+)
 
 
-@case(sample(30) + 1j * sample(30), 0.3 + 0.2j, quick=True)
+@case(sample(30) + 1j * sample(30), 0.3 + 0.2j)
 def complex_numbers(z, w):
     for _ in range(3):
         z = np.exp(1j * abs(z) ** 2 * w) * z.conj()
     return np.sum(z * w).real + np.abs(z).sum()
 
 
-@case(sample(20), 6, quick=True)
+@case(sample(20), 6)
 def containers(x, steps):
     states, losses, table = [x], [], {}
     for n in range(steps):
@@ -326,7 +328,6 @@ class Model:
 @case(
     Model([sample(4, 4), sample(4, 4)], Point(0.3, sample(4)), 2),
     {"gain": 1.5, "bias": sample(4)},
-    quick=True,
 )
 def structures(model, settings):
     h = model.origin.y * model.origin.x

@@ -29,7 +29,7 @@ def energy(x, stiffness):
     return np.sum(stiffness * (x[1:] - x[:-1]) ** 4) + np.sum(np.cos(x))
 
 
-@case(sample(40), 0.8, quick=True)
+@case(sample(40), 0.8)
 def loss_on_forces(x, stiffness):
     v = np.zeros_like(x)
     for _ in range(10):
@@ -69,7 +69,7 @@ def forces(out, x, depth):
     out[i] = tr.grad(well)(tr.vector(x[i], 3), depth)
 
 
-@case(sample(9, 3), 0.3, quick=True)
+@case(sample(9, 3), 0.3)
 def gradients_in_a_kernel(x, depth):
     out = np.empty_like(x)
     forces.over(len(x))(out, x, depth)
@@ -131,15 +131,32 @@ def solves(a, b, large):
     )
 
 
-@case(sample(5, 5) + 3 * np.diag(np.arange(1, 6)), sample(6, 4))
-def factorises(a, b):
-    values, v = np.linalg.eigh(a)
-    u, s, vh = np.linalg.svd(b, full_matrices=False)
-    q, r = np.linalg.qr(b)
-    total = (
-        np.sum(v**2 * values * a) + np.sum((u @ vh) * b**2) + s[0] + np.sum(q**2 * b) + np.sum(r**4)
-    )
-    return total + np.sum(np.linalg.cholesky(a) ** 3) + np.linalg.eigvalsh(a)[1] ** 2
+@case(sample(2, 4, 4) + 0.3j * sample(2, 4, 4) + 3 * np.diag(np.arange(1, 5)))
+def hermitian_factors(a):
+    values, v = np.linalg.eigh(a, "U")
+    total = np.sum(np.abs(v) ** 2 * values[:, None] * a.real) + np.linalg.eigvalsh(a)[0, 1] ** 2
+    return total + np.sum(np.linalg.cholesky(a) ** 3 + 1j * np.linalg.cholesky(a, upper=True)).real
+
+
+@case(sample(3, 3) + 1j * sample(3, 3))
+def determinants(a):
+    sign, size = np.linalg.slogdet(a)
+    return (sign * (1 + 2j) + np.linalg.det(a) * (2 - 1j)).real + size
+
+
+def polar_factor(a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return np.sum((u @ vh) * a**2).real + s[0]
+
+
+case(sample(5, 3) + 1j * sample(5, 3))(polar_factor)
+case(sample(3, 5) + 1j * sample(3, 5))(polar_factor)
+
+
+@case(sample(5, 3) + 1j * sample(5, 3))
+def orthogonalises(a):
+    q, r = np.linalg.qr(a)
+    return (np.sum(q**2 * a) + np.sum(r**4) + np.sum(np.linalg.pinv(a).T * a**2)).real
 
 
 @case(sample(6, 4), sample(6))
@@ -160,6 +177,7 @@ def test_both_modes_give_finite_differences(device, function, arguments):
     has_right_gradient(device, function, *arguments, forward=True)
 
 
+@pytest.mark.slow
 def test_a_rule_for_reverse_mode_sees_arguments_as_they_were(device):
     has_right_gradient(device, through_roots, sample(20), 3.0)
     with pytest.raises(tr.CompileError, match="no rule for forward mode"):
@@ -222,6 +240,7 @@ def test_a_pullback_outlasts_changes_and_runs_many_times(device):
     np.testing.assert_allclose(tr.to(found, "cpu"), wanted)
 
 
+@pytest.mark.slow
 def test_a_pullback_in_python(device):
     x, table = sample(20), sample(20)
     cotangent, direction = direction_like(model(x.copy(), table)), direction_like((x, table), 1)
@@ -236,8 +255,7 @@ def test_a_pullback_in_python(device):
 
 
 def test_a_pullback_in_python_notices_that_its_function_has_changed():
-    rng = np.random.default_rng(0)
-    _, pullback = tr.vjp(lambda x: x * rng.random(), 1.0)
+    _, pullback = tr.vjp(lambda x: x * np.random.random(), 1.0)
     with pytest.raises(RuntimeError, match="another result"):
         pullback(1.0)
 

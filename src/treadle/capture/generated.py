@@ -89,6 +89,11 @@ def generated_digest(function: types.FunctionType) -> str | None:
     return None
 
 
+def is_hidden(file: str, function: str) -> bool:
+    """Whether it is a generated function with a private name. Errors leave those out."""
+    return file.startswith(_PREFIX) and function.startswith("_")
+
+
 def is_made_by_python(function: types.FunctionType) -> bool:
     """Whether a function is one of those written for a dataclass or a named tuple."""
     module = str(function.__globals__.get("__name__"))

@@ -2,6 +2,7 @@
 
 import os
 
+from treadle.capture.generated import is_hidden
 from treadle.capture.notebooks import cell_name
 from treadle.capture.source import line_of
 from treadle.compiler.ir.nodes import Position
@@ -30,7 +31,8 @@ def compile_error(
             f"Your call at {_place(chain[0])} goes into an installed package, which may not be "
             "written for kernels. Work that out before the launch, and pass the arrays or numbers."
         )
-    lines = [cause, f"  {_place(chain[0], 'File ')}", *_excerpt(chain[0])]
+    chain = [position for position in chain if not is_hidden(position.file, position.function)]
+    lines = [cause, f"  {_place(chain[0], 'File ')}", *_excerpt(chain[0])] if chain else [cause]
     callers = [f"  called from {_place(caller)}" for caller in chain[1:]]
     if len(callers) > _CALLERS_SHOWN:
         hidden = len(callers) - _CALLERS_SHOWN + 1

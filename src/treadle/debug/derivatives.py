@@ -42,6 +42,12 @@ def differentiated(function: Any, *others: Any) -> Any:
     return call(language.differentiated, function, *others)
 
 
+def jacobian(function: Any, x: Any = None, *, argnums: int = 0) -> Any:
+    if x is None:
+        return language.Jacobian(function, argnums)
+    return call(language.jacobian, function, x)
+
+
 def vjp(function: Any, *primals: Any, has_aux: bool = False) -> Any:
     """Its pullback runs the function again."""
     saved = copy.deepcopy(primals)

@@ -16,7 +16,7 @@ from treadle.debug.scheduler import Item
 from treadle.debug.state import current
 from treadle.errors import CompileError
 from treadle.language import atomics, primitives, values
-from treadle.language.derivatives import jacobian, jvp
+from treadle.language.derivatives import jvp
 from treadle.language.groups import SUBGROUP_SIZE
 
 _add = functools.partial(operations.binary, "add")
@@ -153,7 +153,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "subgroup_all": lambda condition: all(_votes("all", condition)),
     "unroll": lambda iterable: tuple(operations.iterate(iterable)),
     "jvp": functools.partial(derivatives.call, jvp),
-    "jacobian": functools.partial(derivatives.call, jacobian),
+    "jacobian": derivatives.jacobian,
     "vjp": derivatives.vjp,
     "differentiated": derivatives.differentiated,
     "stop_gradient": lambda x: x,

@@ -1,7 +1,6 @@
 """Derivatives that Python asks for. Each is a `tr.jit` function that takes the user's function."""
 
 import ast
-import copy
 import functools
 import re
 import types
@@ -9,13 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.capture.generated import function_from
-from treadle.capture.objects import reachable
 from treadle.compiler.job import Options
 from treadle.driver.jit import Function
 from treadle.driver.kernel import options_from
-from treadle.driver.wrappers import Wrapper
+from treadle.driver.snapshots import snapshot
 from treadle.language import derivatives
-from treadle.runtime.transfer import arrays_in
 
 # Each takes the function first. `settings` is compiled in.
 _BODIES = {
@@ -28,28 +25,48 @@ _BODIES = {
 
 
 def _innermost(function: Any) -> Any:
-    while isinstance(function, derivatives.Gradient | derivatives.Custom | functools.partial):
-        function = function.func if isinstance(function, functools.partial) else function._function
+    if isinstance(function, functools.partial):
+        return _innermost(
+            function.args[0] if function.func is derivatives.between else function.func
+        )
+    if isinstance(function, derivatives.Gradient | derivatives.Jacobian | derivatives.Custom):
+        return _innermost(function._function)
     return function.__func__ if isinstance(function, types.MethodType) else function
+
+
+def _named(kind: str, function: Any) -> tuple[str, object]:
+    """A name for what is generated around a function, which errors leave out, and its code."""
+    inner = _innermost(function)
+    code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
+    name = f"{code.co_qualname}_{code.co_firstlineno}" if code else type(inner).__qualname__
+    return re.sub(r"[^0-9A-Za-z]+", "_", f"_{kind}_of_{name}"), code
+
+
+def _generated(name: str, text: str, **bindings: Any) -> types.FunctionType:
+    definition = ast.parse(f"def {name}{text}").body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    return function_from(definition, bindings)
+
+
+def as_function(derivative: Any) -> types.FunctionType:
+    """A plain function that calls it, for `tr.jit(tr.grad(f))`."""
+    text = "(*args, **kwargs): return function(*args, **kwargs)"
+    return _generated(_named("call", derivative)[0], text, function=derivative)
 
 
 def _compiled(kind: str, function: Any, settings: Any = None) -> Callable[..., Any]:
     """A lambda that is made again and again has one, and one entry in the cache."""
     inner = _innermost(function)
     options = inner._dispatcher.options if isinstance(inner, Function) else None
-    code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
-    name = f"{code.co_qualname}_{code.co_firstlineno}" if code else type(inner).__qualname__
-    return _function(kind, name, code, settings, repr(settings), options)
+    return _function(kind, *_named(kind, function), settings, repr(settings), options)
 
 
 @functools.lru_cache(maxsize=1024)
 def _function(
     kind: str, name: str, _code: object, settings: Any, _spelled: str, options: Options | None
 ) -> Callable[..., Any]:
-    definition = ast.parse(f"def derivative(function, args, more): return {_BODIES[kind]}").body[0]
-    assert isinstance(definition, ast.FunctionDef)
-    definition.name = re.sub(r"[^0-9A-Za-z]+", "_", f"{kind}_of_{name}")
-    made = function_from(definition, {"d": derivatives, "settings": settings})
+    text = f"(function, args, more): return {_BODIES[kind]}"
+    made = _generated(name, text, d=derivatives, settings=settings)
     plain = options_from(True, False, None, None, None)._replace(is_function=True)
     compiled: Function[..., Any] = Function(made, options or plain)
     compiled._dispatcher._interpreted = False  # Python itself cannot differentiate.
@@ -73,24 +90,16 @@ def jacobian(function: Any, x: Any) -> Any:
 
 
 def vjp(function: Any, primals: tuple[Any, ...], has_aux: bool) -> tuple[Any, ...]:
-    """The pullback runs the function again, on copies of the arguments as they were."""
+    """The pullback runs the function again, on a copy of all that it could reach, as that was."""
     __tracebackhide__ = True
-    saved = _copy(primals)
+    saved = snapshot((function, primals))
     result = _compiled("value", function)(function, primals, None)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("with `has_aux`, the function must return a pair")
-    first = _copy(result[0] if has_aux else result)
+    first = snapshot(result[0] if has_aux else result)
 
     def pullback(cotangent: Any) -> Any:
         __tracebackhide__ = True
-        return _compiled("vjp", function, bool(has_aux))(function, _copy(saved), (cotangent, first))
+        return _compiled("vjp", function, bool(has_aux))(*snapshot(saved), (cotangent, first))
 
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
-
-
-def _copy(given: Any) -> Any:
-    """Each array stays of its own kind."""
-    arrays = (array for array, _ in arrays_in(given))
-    made = {id(a): a.clone() if hasattr(a, "clone") else a.copy() for a in arrays}
-    kernels = {id(each): each for each in reachable(given) if isinstance(each, Wrapper)}
-    return copy.deepcopy(given, made | kernels)

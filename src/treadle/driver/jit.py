@@ -10,6 +10,8 @@ from treadle.compiler.job import Options
 from treadle.driver.dispatcher import Compilation, Dispatcher, Range, _Call, no_stub
 from treadle.driver.kernel import options_from
 from treadle.driver.wrappers import Wrapper
+from treadle.hooks import DERIVATIVES
+from treadle.language.derivatives import Custom, Gradient, Jacobian
 from treadle.language.intrinsic import Jitted
 from treadle.runtime import lending
 from treadle.runtime.devices import require_device_name
@@ -49,7 +51,10 @@ class Function(Wrapper, Jitted, Generic[P, R]):
     _dispatching = _FunctionDispatcher
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
-        self._wrap(function, options, "tr.jit", "Give options by keyword.")
+        is_derived = isinstance(function, Gradient | Jacobian | Custom | functools.partial)
+        self._derived = function if is_derived else None
+        plain = DERIVATIVES.load().as_function(function) if is_derived else function
+        self._wrap(plain, options, "tr.jit", "Give options by keyword.")
         self._stubs = self._dispatcher.inline_cache(None)
         self._entry: Callable[..., Any] = self._dispatch
         self._entered: object = no_stub
@@ -77,6 +82,11 @@ class Function(Wrapper, Jitted, Generic[P, R]):
     def _become(self, new: Wrapper) -> None:
         super()._become(new)
         self._entry, self._entered = self._dispatch, no_stub
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._derived is None:
+            return super().__reduce__()
+        return Function, (self._derived, self._dispatcher.options)
 
     def __repr__(self) -> str:
         return f"<treadle function {self.__qualname__}>"

@@ -3,6 +3,10 @@
 # mypy: disable-error-code="empty-body"
 
 import functools
+import numbers
+import operator
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,14 +25,39 @@ def jvp(
     Both tuples have one entry for each argument. An argument is constant if it is an integer, or
     if its tangent is `None`.
     """
+    __tracebackhide__ = True
+    _require_function(function, "jvp")
     found: tuple[Any, Any] = DERIVATIVES.load().jvp(function, primals, tangents)
     return found
 
 
 @portable
-def jacobian(function: Callable[[Any], Any], x: Any) -> Any:
-    """The derivative of `function(x)` by a number, a tuple or a vector. Rows are outputs."""
+def jacobian(function: Callable[..., Any], x: Any = None, *, argnums: int = 0) -> Any:
+    """The derivative of `function(x)` by a number, a tuple or an array. Rows are outputs.
+
+    Without `x`, it is a function that takes all of the arguments, and differentiates by one.
+    """
+    __tracebackhide__ = True
+    _require_function(function, "jacobian")
+    if x is None:
+        return Jacobian(function, argnums)
     return DERIVATIVES.load().jacobian(function, x)
+
+
+class Jacobian:
+    """What `tr.jacobian` gives for a function alone."""
+
+    def __init__(self, function: Any, argnums: int) -> None:
+        self._function, self.argnums = function, operator.index(argnums)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        x, others = args[self.argnums], (args[: self.argnums], args[self.argnums :][1:])
+        return jacobian(functools.partial(between, self._function, *others, **kwargs), x)
+
+
+def between(function: Any, before: Any, after: Any, x: Any, /, **kwargs: Any) -> Any:
+    return function(*before, x, *after, **kwargs)
 
 
 @portable
@@ -38,6 +67,8 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
     It gives a tuple with that of each argument. With `has_aux`, the function returns a pair, whose
     second is not differentiated and comes third here.
     """
+    __tracebackhide__ = True
+    _require_function(function, "vjp")
     found: tuple[Any, ...] = DERIVATIVES.load().vjp(function, primals, has_aux)
     return found
 
@@ -49,6 +80,9 @@ class Gradient:
         _require_function(function, "value_and_grad" if has_value else "grad")
         self._function, self.has_aux, self.has_value = function, bool(has_aux), has_value
         self.argnums = tuple(argnums) if isinstance(argnums, list) else argnums
+        listed = self.argnums if isinstance(self.argnums, tuple) else (argnums,)
+        if not all(isinstance(each, numbers.Integral) for each in listed):
+            raise TypeError(f"`argnums` must be an integer or a tuple of them, not {argnums!r}")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -119,6 +153,17 @@ class Custom:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function."""
         return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name if it has taken that of its function."""
+        path, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        found: Any = functools.reduce(
+            lambda part, name: getattr(part, name, None), path.split("."), module
+        )
+        return path if found is self else super().__reduce_ex__(protocol)
 
 
 def custom_vjp(function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> Custom:

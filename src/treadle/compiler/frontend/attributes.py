@@ -48,6 +48,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import FALSE, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.language import values
+from treadle.language.derivatives import Custom
 from treadle.language.intrinsic import Jitted
 
 
@@ -364,7 +365,7 @@ def _bind(
         return function if isinstance(value, staticmethod) else Partial(function, (cls,), {})
     if instance is None or not hasattr(type(value), "__get__"):
         return member
-    if isinstance(value, types.FunctionType | Jitted) or value in (
+    if isinstance(value, types.FunctionType | Jitted | Custom) or value in (
         object.__init__,
         object.__setattr__,
     ):
@@ -414,6 +415,8 @@ def special_method(context: Context, instance: AbstractValue, name: str) -> Abst
         return Partial(
             Method(copies.compare_fields), (StaticObject(_COMPARISONS[name]), instance), {}
         )
-    if isinstance(value, types.FunctionType | Jitted | staticmethod | classmethod | Partial):
+    if isinstance(
+        value, types.FunctionType | Jitted | Custom | staticmethod | classmethod | Partial
+    ):
         return _as_method(context, member, instance, cls, name, cls)
     return None

@@ -115,6 +115,9 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.derivatives.functions as module
 
             yield module
+            import treadle.compiler.frontend.derivatives.jacobians as module
+
+            yield module
             import treadle.compiler.frontend.derivatives.pullbacks as module
 
             yield module

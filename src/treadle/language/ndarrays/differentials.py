@@ -1,8 +1,8 @@
 """The derivatives of the routines that host code leaves to a library.
 
 A rule takes the routine, its result and its arrays, then their tangents or the result's cotangent,
-and then its other arguments. Without a `vjp`, the `jvp` is transposed. Most follow M. Giles, "An
-extended collection of matrix derivative results" (2008).
+and then its other arguments. Most follow M. Giles, "An extended
+collection of matrix derivative results" (2008).
 """
 
 from collections.abc import Callable
@@ -16,7 +16,8 @@ from treadle.language.derivatives import undifferentiated, varies
 class Rule(NamedTuple):
     arity: int  # how many of the first arguments may vary
     jvp: Callable[..., Any]
-    vjp: Callable[..., Any] | None = None
+    vjp: Callable[..., Any]
+    skipped: int = 0  # how many options come before those arguments
 
 
 def _turned(a: Any) -> Any:
@@ -75,17 +76,38 @@ def _diagonal(a: Any) -> Any:
     return np.diagonal(a, 0, -2, -1)
 
 
-def _determinant(_: Any, y: Any, a: Any, da: Any) -> Any:
-    """By the cofactors, which a singular matrix has too."""
+def _cofactors(a: Any) -> Any:
+    """A singular matrix has them too."""
     u, s, vh = np.linalg.svd(a)
     others = np.where(np.eye(a.shape[-1], dtype=np.bool_), 1, s[..., None, :]).prod(axis=-1)
-    phase = np.linalg.det(u @ vh)
-    return phase * (others * _diagonal(_adjoint(u) @ da @ _adjoint(vh))).sum(axis=-1)
+    return _for_each(np.linalg.det(u @ vh)) * np.conj(_weighted(u, others, vh))
+
+
+def _for_each(number: Any) -> Any:
+    """One for each matrix of a stack."""
+    return number[..., None, None] if np.ndim(number) else number
+
+
+def _weighted(left: Any, weights: Any, right: Any) -> Any:
+    return (left * weights[..., None, :]) @ right
+
+
+def _determinant(_: Any, y: Any, a: Any, da: Any) -> Any:
+    return (_cofactors(a) * da).sum(axis=(-2, -1))
+
+
+def _determinant_back(_: Any, y: Any, a: Any, g: Any) -> Any:
+    return (_cofactors(a) * _for_each(g),)
 
 
 def _log_determinant(_: Any, y: Any, a: Any, da: Any) -> Any:
     change = (_turned(np.linalg.inv(a)) * da).sum(axis=(-2, -1))
     return y[0] * (change - change.real), change.real
+
+
+def _log_determinant_back(_: Any, y: Any, a: Any, g: Any) -> Any:
+    turn = g[0] * y[0]
+    return (_turned(np.linalg.inv(a)) * _for_each(g[1] + (turn - turn.real)),)
 
 
 def _hermitian(a: Any, is_upper: Any) -> Any:
@@ -94,11 +116,28 @@ def _hermitian(a: Any, is_upper: Any) -> Any:
     return half + _adjoint(half) + np.tril(np.triu(a)).real
 
 
+def _hermitian_back(g: Any, is_upper: Any) -> Any:
+    both = g + _adjoint(g)
+    return (np.triu(both, 1) if is_upper else np.tril(both, -1)) + np.tril(np.triu(g)).real
+
+
 def _cholesky(_: Any, y: Any, a: Any, da: Any, upper: Any = False) -> Any:
     low = _adjoint(y) if upper else y
     inner = np.linalg.solve(low, _adjoint(np.linalg.solve(low, _hermitian(da, upper))))
     change = low @ (np.tril(inner) - np.tril(np.triu(inner)) / 2)
     return _adjoint(change) if upper else change
+
+
+def _cholesky_back(_: Any, y: Any, a: Any, g: Any, upper: Any = False) -> Any:
+    high, given = (np.conj(y), _adjoint(g)) if upper else (_turned(y), g)
+    inner, inverse = high @ given, np.linalg.inv(high)
+    whole = inverse @ (np.tril(inner) - np.tril(np.triu(inner)) / 2) @ _adjoint(inverse)
+    return (_hermitian_back(whole, upper),)
+
+
+def _times(factor: Any, g: Any) -> Any:
+    """What has no cotangent gives nothing, though values that coincide make its factor infinite."""
+    return np.where((g == 0) & ~np.isfinite(factor), 0, factor * g)
 
 
 def _gaps(values: Any) -> Any:
@@ -112,6 +151,21 @@ def _eigenvalues(_: Any, y: Any, a: Any, da: Any, UPLO: Any = "L") -> Any:  # no
     return (np.conj(v) * (_hermitian(da, UPLO == "U") @ v)).sum(axis=-2).real
 
 
+def _eigenvalues_back(_: Any, y: Any, a: Any, g: Any, UPLO: Any = "L") -> Any:  # noqa: N803
+    v = np.linalg.eigh(a, UPLO)[1]
+    return (_hermitian_back(_weighted(np.conj(v), g, _turned(v)), UPLO == "U"),)
+
+
+def _eigenpairs_back(_: Any, y: Any, a: Any, g: Any, UPLO: Any = "L") -> Any:  # noqa: N803
+    v = y[1]
+    inner = _times(_gaps(y[0]), _turned(v) @ g[1]) + _as_diagonal(g[0])
+    return (_hermitian_back(np.conj(v) @ inner @ _turned(v), UPLO == "U"),)
+
+
+def _as_diagonal(values: Any) -> Any:
+    return np.where(np.eye(values.shape[-1], dtype=np.bool_), values[..., None, :], 0)
+
+
 def _eigenpairs(_: Any, y: Any, a: Any, da: Any, UPLO: Any = "L") -> Any:  # noqa: N803
     inner = _adjoint(y[1]) @ _hermitian(da, UPLO == "U") @ y[1]
     return _diagonal(inner).real, y[1] @ (_gaps(y[0]) * inner)
@@ -122,13 +176,41 @@ def _singular_values(_: Any, y: Any, a: Any, da: Any) -> Any:
     return (np.conj(u) * (da @ _adjoint(vh))).sum(axis=-2).real
 
 
+def _singular_values_back(_: Any, y: Any, a: Any, g: Any) -> Any:
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    return (np.conj(_weighted(u, g, vh)),)
+
+
+def _require_thin(a: Any, full_matrices: Any) -> None:
+    if full_matrices and a.shape[-1] != a.shape[-2]:
+        raise ValueError("the derivative of `svd` needs a square matrix, or `full_matrices=False`")
+
+
+def _svd_back(
+    routine: Any, y: Any, a: Any, g: Any, full_matrices: Any = True, compute_uv: Any = True
+) -> Any:
+    if not compute_uv:
+        return _singular_values_back(routine, y, a, g)
+    _require_thin(a, full_matrices)
+    u, s, vh, gaps = np.conj(y[0]), y[1][..., None, :], np.conj(y[2]), _gaps(y[1] ** 2)
+    p, q = _adjoint(u) @ g[0], g[2] @ _adjoint(vh)
+    left, right = _times(gaps, p - _adjoint(p)), _times(gaps, _adjoint(q) - q)
+    phase = _times(0.5 / s, np.tril(np.triu(p - _adjoint(p))))
+    first = u @ (left * s + _turned(s) * right + phase + _as_diagonal(g[1]))
+    if a.shape[-2] > a.shape[-1]:
+        first += _times(1 / s, g[0] - u @ p)
+    whole = first @ vh
+    if a.shape[-1] > a.shape[-2]:
+        whole += u @ _times(1 / _turned(s), g[2] - q @ vh)
+    return (whole,)
+
+
 def _svd(
     routine: Any, y: Any, a: Any, da: Any, full_matrices: Any = True, compute_uv: Any = True
 ) -> Any:
     if not compute_uv:
         return _singular_values(routine, y, a, da)
-    if full_matrices and a.shape[-1] != a.shape[-2]:
-        raise ValueError("the derivative of `svd` needs a square matrix, or `full_matrices=False`")
+    _require_thin(a, full_matrices)
     u, s, v = y[0], y[1][..., None, :], _adjoint(y[2])
     inner, gaps = _adjoint(u) @ da @ v, _gaps(y[1] ** 2)
     phase = np.tril(np.triu(inner - _adjoint(inner))) / (2 * s)
@@ -141,11 +223,22 @@ def _svd(
     return du, _diagonal(inner).real, _adjoint(dv)
 
 
-def _qr(_: Any, y: Any, a: Any, da: Any, mode: Any = "reduced") -> Any:
+def _require_reduced(a: Any, mode: Any) -> None:
     if mode != "reduced" or a.shape[-2] < a.shape[-1]:
         raise ValueError(
             "the derivative of `qr` needs the reduced mode, and no more columns than rows"
         )
+
+
+def _qr_back(_: Any, y: Any, a: Any, g: Any, mode: Any = "reduced") -> Any:
+    _require_reduced(a, mode)
+    q, r = np.conj(y[0]), np.conj(y[1])
+    inner = _hermitian(r @ _adjoint(g[1]) - _adjoint(g[0]) @ q, False)
+    return (_adjoint(np.linalg.solve(r, _adjoint(g[0] + q @ inner))),)
+
+
+def _qr(_: Any, y: Any, a: Any, da: Any, mode: Any = "reduced") -> Any:
+    _require_reduced(a, mode)
     q, r = y
     scaled = _turned(np.linalg.solve(_turned(r), _turned(da)))
     inner = _adjoint(q) @ scaled
@@ -158,6 +251,12 @@ def _pseudoinverse(_: Any, y: Any, a: Any, da: Any, *options: Any, **named: Any)
     """For a rank that stays as it is."""
     left, right = y @ _adjoint(y) @ _adjoint(da), _adjoint(da) @ _adjoint(y) @ y
     return -y @ da @ y + left - left @ a @ y + right - y @ a @ right
+
+
+def _pseudoinverse_back(_: Any, y: Any, a: Any, g: Any, *options: Any, **named: Any) -> Any:
+    given = _turned(g)
+    left, right = given @ (y @ _adjoint(y)), _adjoint(y) @ (y @ given)
+    return (np.conj(left - a @ (y @ left) + right - right @ (y @ a)) - _turned(y @ given @ y),)
 
 
 def _linear(routine: Any, y: Any, a: Any, da: Any, *options: Any, **named: Any) -> Any:
@@ -263,33 +362,41 @@ def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
     return x, squares[: len(residuals)], rank, np.linalg.svdvals(a)
 
 
+def _polyfit(x: Any, y: Any, deg: Any) -> Any:
+    powers = np.asarray(x)[:, None] ** np.arange(deg, -1, -1)
+    scale = np.sqrt((powers * powers).sum(axis=0))
+    return (np.linalg.lstsq(powers / scale, np.asarray(y))[0].T / scale).T
+
+
 def name_of(routine: Any) -> str:
     """SciPy's transforms take NumPy's first arguments, and share its rules."""
     module, name = str(getattr(routine, "__module__", "numpy")), getattr(routine, "__name__", "")
-    return str(name) if module.startswith(("numpy", "scipy.fft")) else f"scipy.{name}"
+    is_shared = module.startswith(("numpy", "scipy.fft"))
+    return str(name) if is_shared else ".".join((*module.split(".")[:2], name))
 
 
 RULES = {
     "matmul": Rule(2, _product, _product_back),
     "solve": Rule(2, _solve, _solve_back),
-    **dict.fromkeys(("inv", "scipy.inv"), Rule(1, _inverse, _inverse_back)),
-    **dict.fromkeys(("det", "scipy.det"), Rule(1, _determinant)),
-    "slogdet": Rule(1, _log_determinant),
-    "cholesky": Rule(1, _cholesky),
-    "eigvalsh": Rule(1, _eigenvalues),
-    "eigh": Rule(1, _eigenpairs),
-    "svdvals": Rule(1, _singular_values),
-    "svd": Rule(1, _svd),
-    "qr": Rule(1, _qr),
-    "pinv": Rule(1, _pseudoinverse),
+    **dict.fromkeys(("inv", "scipy.linalg.inv"), Rule(1, _inverse, _inverse_back)),
+    **dict.fromkeys(("det", "scipy.linalg.det"), Rule(1, _determinant, _determinant_back)),
+    "slogdet": Rule(1, _log_determinant, _log_determinant_back),
+    "cholesky": Rule(1, _cholesky, _cholesky_back),
+    "eigvalsh": Rule(1, _eigenvalues, _eigenvalues_back),
+    "eigh": Rule(1, _eigenpairs, _eigenpairs_back),
+    "svdvals": Rule(1, _singular_values, _singular_values_back),
+    "svd": Rule(1, _svd, _svd_back),
+    "qr": Rule(1, _qr, _qr_back),
+    "pinv": Rule(1, _pseudoinverse, _pseudoinverse_back),
     **dict.fromkeys(("fft", "ifft"), Rule(1, _linear, _fft_back)),
     "rfft": Rule(1, _linear, _rfft_back),
     "irfft": Rule(1, _linear, _irfft_back),
 }
-# These are written in terms of what has a derivative.
+# These are written in terms of what has a derivative. One gives `None` for options that it lacks.
 EQUIVALENTS: dict[str, Callable[..., Any]] = {
     **{"fftn": _fftn, "ifftn": _ifftn, "rfftn": _rfftn, "irfftn": _irfftn},
     "sort": _sort,
+    "polyfit": _polyfit,
     "matrix_power": _matrix_power,
     "lstsq": _least_squares,
 }

@@ -6,7 +6,7 @@ through capture as in a kernel. If the function changes it, it keeps the new par
 also stores them in a *mirror* on the heap, from which Python takes them.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, cast
 
@@ -28,7 +28,7 @@ from treadle.compiler.frontend.host import memory, requests
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
 from treadle.compiler.frontend.promotion import kind_of
 from treadle.compiler.frontend.signatures import descendants
-from treadle.compiler.frontend.static_objects import Binding
+from treadle.compiler.frontend.static_objects import TUPLE_LIMIT, Binding
 from treadle.compiler.frontend.values import (
     NONE,
     UNSET,
@@ -332,16 +332,31 @@ def take(context: Context) -> None:
         calls.routine(context, table_routines.index_all, Reference("list", pointer, form))
 
 
-def close_short(context: Context, error: CompileError) -> None:
-    """After an error, start again if knowing some lengths might help. Else raise the first."""
-    inference, recorder = forms.inference_of(context), context.recorder
-    short = {
+def close(context: Context, owners: Sequence[AbstractValue]) -> None:
+    """Start again with the lengths of these known, if any is a list or a dict from Python."""
+    pointers = {owner.pointer for owner in owners if isinstance(owner, Reference)}
+    copied, inference = given_of(context).copied, forms.inference_of(context)
+    reads = {n for n in _closable(context, TUPLE_LIMIT) if copied[n].pointer in pointers}
+    if reads - inference.closed:
+        inference.closed |= reads
+        inference.abandon()
+        raise MustBeInMemory(set())
+
+
+def _closable(context: Context, limit: int) -> set[int]:
+    recorder = context.recorder
+    return {
         read
         for read, owner in given_of(context).copied.items()
         if recorder.reads[read].found[0] == "container" and owner.kind in ("list", "dict")
-        if type(recorder.values[read]) in (list, dict) and len(recorder.values[read]) <= _CLOSABLE
+        if type(recorder.values[read]) in (list, dict) and len(recorder.values[read]) <= limit
     }
+
+
+def close_short(context: Context, error: CompileError) -> None:
+    """After an error, start again if knowing some lengths might help. Else raise the first."""
+    inference, short = forms.inference_of(context), _closable(context, _CLOSABLE)
     if inference.first_error or not short:
         raise inference.first_error or error
-    inference.first_error, inference.closed = error, short
+    inference.first_error, inference.closed = error, inference.closed | short
     inference.abandon()

@@ -14,6 +14,7 @@ from treadle.compiler.passes.autodiff.activity import FROZEN, SLOPED
 from treadle.compiler.passes.autodiff.markers import (
     EXCHANGE,
     EXTENT,
+    REINTERPRETS,
     RULE,
     WRITES,
     opening,
@@ -125,5 +126,5 @@ def _spell_effect(context: Context, effect: Effect) -> None:
         context.at = effect.at
         moved = groups.exchanged(context, *effect.arguments)
         context.emit(Let(effect.results[0], "convert", (moved,), effect.at))
-    elif effect.operation not in (EXTENT, WRITES):
+    elif effect.operation not in (EXTENT, REINTERPRETS, WRITES):
         context.body.append(replace(effect, detail="") if effect.operation == REQUEST else effect)

@@ -46,6 +46,7 @@ from treadle.compiler.ir.types import BOOL
 from treadle.compiler.passes.autodiff.activity import FROZEN
 from treadle.compiler.passes.autodiff.markers import DERIVED, RULE
 from treadle.compiler.passes.autodiff.versions import unguarded
+from treadle.errors import ErrorCode
 from treadle.language import derivatives
 
 # The first takes the arguments, and gives the result and residuals. The second takes those and the
@@ -393,7 +394,11 @@ def with_rules(
             if not is_reverse
             else "Call its `defvjp` or `defjvp` first."
         )
-        context.fail(f"this function has no rule for {context.derivative_modes[-1]} mode", remedy)
+        context.fail(
+            f"this function has no rule for {context.derivative_modes[-1]} mode",
+            remedy,
+            ErrorCode.NO_RULE,
+        )
     linear = pulled if is_reverse else pushed
     return with_rule(
         context, varying, lambda given: (calls.call(context, itself, every(given)), given), linear

@@ -12,6 +12,7 @@ from treadle.compiler.frontend.static_arrays import overlap, scratch
 from treadle.compiler.frontend.values import AbstractValue, Array
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
+    FALSE,
     Address,
     Effect,
     Kernel,
@@ -23,7 +24,7 @@ from treadle.compiler.ir.nodes import (
     serial_numbers,
 )
 from treadle.compiler.ir.traversal import free_values
-from treadle.compiler.ir.types import POINTER, Type
+from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.job import Geometry
 from treadle.compiler.passes.autodiff.host import Extent, Host
 from treadle.compiler.passes.autodiff.markers import EXTENT
@@ -58,6 +59,7 @@ class Enclosure:
         # The arrays that it is differentiated by, each with the one that it may be a copy of.
         self.seeds: dict[Operand, tuple[Array, Array]] = {}
         self.temporary, self.factors = set[Operand](), context.open_arrays.factors
+        self._snapshots = [*context.heap.values()]
         self._arrays: dict[Operand, list[Array]] = {}
         self._extents: dict[Operand, Extent] = {}
         self._origins: dict[Operand, tuple[Operand, Extent]] = {}
@@ -109,7 +111,10 @@ class Enclosure:
         """Find the arrays that some pointers from outside are those of."""
         context = self.context
         roots = (*held, *context.avals.values(), *heap.roots(context)) if pointers else ()
-        for part in (p for aval in roots for p in descendants(heap.current(context, aval))):
+        # The function may have taken an array out of an object, so earlier snapshots count too.
+        earlier = (*roots, *self._snapshots) if pointers else ()
+        now = (heap.current(context, aval) for aval in roots)
+        for part in (p for aval in dict.fromkeys((*now, *earlier)) for p in descendants(aval)):
             if isinstance(part, Array) and part.pointer in pointers:
                 known = self._arrays.setdefault(part.pointer, [])
                 known += [part] * (part not in known)
@@ -140,11 +145,15 @@ class Enclosure:
     def origin_of(self, pointer: Operand) -> tuple[Operand, Extent] | None:
         return self._origins.get(pointer)
 
+    def _originals(self, pointer: Operand) -> list[Array]:
+        return [self.seeds[pointer][1]] if pointer in self.seeds else self._arrays.get(pointer, [])
+
+    def interleave(self, builder: Builder, first: Operand, second: Operand) -> Operand:
+        ours, theirs = self._originals(first), self._originals(second)
+        return _interleave(builder, *ours, *theirs) if len(ours) == len(theirs) == 1 else FALSE
+
     def are_apart(self, first: Operand, second: Operand) -> bool:
-        ours, theirs = (
-            [self.seeds[p][1]] if p in self.seeds else self._arrays.get(p, [])
-            for p in (first, second)
-        )
+        ours, theirs = self._originals(first), self._originals(second)
         if not (ours and theirs):  # A container, or a vector, is no array.
             buffers = {buffer.pointer for buffer in self.context.buffers}
             return bool(ours or theirs) or not buffers.isdisjoint((first, second))
@@ -176,6 +185,27 @@ class Enclosure:
             tuple(context.buffers),
         )
         return Kernel("", *given, region)
+
+
+def _interleave(builder: Builder, first: Array, second: Array) -> Operand:
+    """Whether their bytes differ modulo one of the first's strides."""
+    let, zero = builder.let, integer(0)
+
+    def columns(array: Array, period: Operand) -> tuple[Operand, Operand]:
+        start = let("add", let("address", array.pointer, type=INT64), array.offset)
+        width: Operand = integer(array.dtype.size)
+        for size, stride in zip(array.shape, array.strides, strict=True):
+            step = let("mod", stride, period)
+            width = let("add", width, let("mul", let("sub", size, integer(1)), step))
+        return start, width
+
+    def holds(stride: Operand) -> Operand:
+        period = builder.reduce("max", stride, let("sub", zero, stride), integer(1))
+        (start, width), (other, own) = columns(first, period), columns(second, period)
+        gap = let("mod", let("sub", other, start), period)
+        return let("and", let("le", width, gap), let("le", let("add", gap, own), period))
+
+    return builder.reduce("or", FALSE, *map(holds, first.strides))
 
 
 def _operands_of(aval: AbstractValue) -> Iterator[Operand]:

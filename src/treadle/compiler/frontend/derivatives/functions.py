@@ -1,19 +1,17 @@
-"""`tr.jvp` and `tr.jacobian`: what their arguments and results are made of."""
+"""`tr.jvp`, and the options that the other derivatives share."""
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
-from treadle.compiler.frontend import calls, elements, heap, operators
+from treadle.compiler.frontend import calls, elements, heap, operators, static_objects
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import leaves, parts, trees
 from treadle.compiler.frontend.derivatives.enclosing import Enclosure
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.signatures import descendants
-from treadle.compiler.frontend.static_arrays import memory, vectors
+from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
@@ -22,14 +20,13 @@ from treadle.compiler.frontend.values import (
     Complex,
     Compound,
     Dict,
-    Method,
     Mutable,
-    Number,
     Partial,
     Record,
     Reference,
     Scalar,
     Stack,
+    StaticObject,
     TaggedUnion,
     Tuple,
     Vector,
@@ -37,9 +34,8 @@ from treadle.compiler.frontend.values import (
     literal,
     new_identity,
 )
-from treadle.compiler.ir.nodes import Constant, Operand, integer
+from treadle.compiler.ir.nodes import Constant, Operand
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.promotion import Kind, floating
 from treadle.compiler.passes.autodiff.chain_rule import Tangents
 from treadle.compiler.passes.autodiff.forward_mode import differentiate
 from treadle.compiler.passes.autodiff.host import Relocation
@@ -47,7 +43,23 @@ from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.language import derivatives
 
 
-class _Seeds:
+def positions(context: Context, argnums: Sequence[AbstractValue], count: int) -> list[int]:
+    chosen = [operators.known_integer(context, each, "`argnums`") for each in argnums]
+    if not all(-count <= n < count for n in chosen):
+        given = "1 argument is" if count == 1 else f"{count} arguments are"
+        context.fail(f"`argnums` has {max(chosen, key=abs)}, but {given} given by position")
+    return [n % count for n in chosen]
+
+
+def settings_of(context: Context, made: AbstractValue, *names: str) -> list[AbstractValue]:
+    """The function of a derivative that Python, or the interpreter, has made, and its options."""
+    if isinstance(made, Record):
+        return [made.fields[name] for name in ("_function", *names)]
+    follow = functools.partial(static_objects.follow, context, cast(StaticObject, made), "field")
+    return [each or NONE for each in (follow("_function", "launch"), *map(follow, names))]
+
+
+class Seeds:
     """The tangents of one derivative: of its arguments at first, and then of all its values."""
 
     def __init__(self, context: Context) -> None:
@@ -144,7 +156,7 @@ def _by_value(context: Context, aval: AbstractValue) -> AbstractValue:
     return aval
 
 
-def _tangent_of(
+def tangent_of(
     context: Context, tangents: Tangents, aval: AbstractValue, direction: int = 0
 ) -> AbstractValue:
     if isinstance(aval, Scalar):
@@ -164,14 +176,14 @@ def _tangent_of(
             zero = elements.cast(context, literal(0), vectors.kind_of(aval))
             return vectors.build(context, aval.shape, lambda _: zero)
         aval = replace(aval, storage=replace(aval.storage, pointer=shadow))
-    parts = [_tangent_of(context, tangents, part, direction) for part in aval.children()]
+    parts = [tangent_of(context, tangents, part, direction) for part in aval.children()]
     return aval.with_children([aval.tag, *parts[1:]] if isinstance(aval, TaggedUnion) else parts)
 
 
-def _apart(aval: AbstractValue, renamed: dict[int, frozenset[int]]) -> AbstractValue:
+def apart(aval: AbstractValue, renamed: dict[int, frozenset[int]]) -> AbstractValue:
     """Tangents share memory with each other as their values do, but not with those values."""
     if not isinstance(aval, Vector | Array):
-        aval = aval.with_children([_apart(part, renamed) for part in aval.children()])
+        aval = aval.with_children([apart(part, renamed) for part in aval.children()])
     if not isinstance(aval, Mutable):
         return aval
     identities = (renamed.setdefault(old, new_identity()) for old in aval.identities)
@@ -179,7 +191,7 @@ def _apart(aval: AbstractValue, renamed: dict[int, frozenset[int]]) -> AbstractV
 
 
 @handles(derivatives.jvp)
-def _jvp(
+def jvp(
     context: Context, function: AbstractValue, primals: AbstractValue, tangents: AbstractValue
 ) -> AbstractValue:
     if not isinstance(primals, Tuple) or not isinstance(tangents, Tuple):
@@ -190,7 +202,7 @@ def _jvp(
     if len(primals.items) != len(tangents.items):
         counts = f"{len(primals.items)} argument(s) and {len(tangents.items)} tangent(s)"
         context.fail(f"`tr.jvp` got {counts}", "The tangent of a constant is `None`.")
-    seeds = _Seeds(context)
+    seeds = Seeds(context)
     pairs = zip(primals.items, tangents.items, strict=True)
     whole = Tuple(
         tuple(
@@ -209,7 +221,7 @@ def _jvp(
         return _by_value(context, calls.call(context, function, arguments))
 
     result = seeds.run(call, function, given)
-    return Tuple((result, _apart(_tangent_of(context, seeds.tangents, result), {})))
+    return Tuple((result, apart(tangent_of(context, seeds.tangents, result), {})))
 
 
 _NO = literal(False)
@@ -223,101 +235,3 @@ def _beside(
     if not (arrays[0] and arrays[1] and arrays[0].type_key() == arrays[1].type_key()):
         trees.mismatch(context, primal, other, "tangent")
     return Compound(trees.BESIDE, (arrays[0], arrays[1], is_shared))
-
-
-def _inexact(kind: Kind) -> Kind:
-    return kind if kind[0].kind in "fc" else floating(kind)
-
-
-def _outputs(context: Context, function: AbstractValue, x: AbstractValue) -> AbstractValue:
-    """`function(x)` as one number or vector."""
-    result = vectors.operand(context, calls.call(context, function, (x,)))
-    if isinstance(result, Vector | Array):
-        kind = vectors.kind_of(result)
-        fits = isinstance(result, Vector) and kind == _inexact(kind)
-        return result if fits else vectors.copy(context, result, _inexact(kind))
-    number = elements.number(context, result, "the result that `tr.jacobian` differentiates")
-    return elements.cast(context, number, _inexact(elements.kind_of(number)))
-
-
-@handles(derivatives.jacobian)
-def _jacobian(context: Context, function: AbstractValue, x: AbstractValue) -> AbstractValue:
-    x = operators.usable(context, x)
-    if isinstance(x, Vector | Array):
-        x = vectors.copy(context, vectors.operand(context, x), _inexact(vectors.kind_of(x)))
-    if isinstance(x, Vector) and x.storage:
-        return _by_columns(context, function, x)
-    seeds = _Seeds(context)
-
-    def seeded(direction: int, aval: AbstractValue) -> AbstractValue:
-        number: Number = elements.number(context, aval, "what `tr.jacobian` differentiates by")
-        number = elements.cast(context, number, _inexact(elements.kind_of(number)))
-        return seeds.add(number, literal(1), direction)
-
-    if isinstance(x, Vector | Tuple):
-        shape = x.shape if isinstance(x, Vector) else (len(x.items),)
-        vectors.require_shape(context, shape)
-        argument = x.with_children(list(itertools.starmap(seeded, enumerate(x.items))))
-    else:
-        shape, argument = (), seeded(0, x)
-    result = seeds.run(lambda: _outputs(context, function, argument), function)
-    columns = [_tangent_of(context, seeds.tangents, result, n) for n in range(math.prod(shape))]
-    if not shape:
-        return _apart(columns[0], {})
-    if isinstance(result, Vector) and result.storage:
-        matrix = _Matrix(context, shape)
-        for index, column in zip(itertools.product(*map(range, shape)), columns, strict=True):
-            matrix.set_column(tuple(map(integer, index)), column)
-        return matrix.lifetime.vector()
-    rows = zip(*(c.items if isinstance(c, Vector) else (c,) for c in columns), strict=True)
-    numbers = [number for row in rows for number in row]
-    return vectors.from_numbers(context, (*vectors.known_shape(context, result), *shape), numbers)
-
-
-class _Matrix:
-    """A Jacobian in private memory, whose shape and type its first column tells."""
-
-    def __init__(self, context: Context, inputs: tuple[int, ...]) -> None:
-        self.context, self.inputs, self.lifetime = context, inputs, memory.LifetimeMarker(context)
-
-    def set_column(self, index: Sequence[Operand], column: AbstractValue) -> None:
-        context = self.context
-        assert isinstance(column, Vector | Scalar | Complex)
-        kind = vectors.kind_of(column) if isinstance(column, Vector) else elements.kind_of(column)
-        storage = self.lifetime.storage((*vectors.known_shape(context, column), *self.inputs), kind)
-
-        def store(row: vectors.Index, _: AbstractValue) -> AbstractValue:
-            memory.store(context, storage, (*row, *index), vectors.element(context, column, row))
-            return NONE
-
-        vectors.repeat(context, vectors.sizes_of(column), store)
-
-
-def _each(count: int, step: Any) -> None:
-    for position in range(count):
-        step(position)
-
-
-def _by_columns(context: Context, function: AbstractValue, x: Vector) -> AbstractValue:
-    """One directional derivative for each element of a large vector, in a loop."""
-    matrix, let = _Matrix(context, x.shape), context.let
-
-    def column(context: Context, position: Scalar) -> AbstractValue:
-        index: list[Operand] = []
-        rest = position.operand
-        for size in map(integer, reversed(x.shape[1:])):
-            index, rest = [let("urem", rest, size), *index], let("udiv", rest, size)
-        index.insert(0, rest)
-
-        def unit(other: vectors.Index) -> AbstractValue:
-            equal = (let("eq", a, b) for a, b in zip(index, other, strict=True))
-            return Scalar(functools.reduce(functools.partial(let, "and"), equal))
-
-        seeds = _Seeds(context)
-        argument = seeds.add(x, vectors.build(context, x.shape, unit))
-        result = seeds.run(lambda: _outputs(context, function, argument), function)
-        matrix.set_column(index, _tangent_of(context, seeds.tangents, result))
-        return NONE
-
-    calls.routine(context, _each, literal(math.prod(x.shape)), Method(column))
-    return matrix.lifetime.vector()

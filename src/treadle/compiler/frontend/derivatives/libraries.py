@@ -1,14 +1,23 @@
 """Host code's calls of heavy routines under a derivative, by rules in the kernel language."""
 
-import functools
+import inspect
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from treadle.compiler.frontend import calls
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import custom, trees
 from treadle.compiler.frontend.static_arrays import vectors
-from treadle.compiler.frontend.values import AbstractValue, StaticObject, Tuple
+from treadle.compiler.frontend.values import AbstractValue, StaticObject, Tuple, is_none
 from treadle.language.ndarrays import differentials
+
+
+def _fits(routine: Any, arguments: Sequence[object], keywords: Mapping[str, object]) -> bool:
+    try:
+        inspect.signature(routine).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def by_rule(
@@ -19,37 +28,40 @@ def by_rule(
 ) -> AbstractValue | None:
     """None if the routine has no rule, so that only a constant may be passed to it."""
     name = differentials.name_of(function.value)
-    if other := differentials.EQUIVALENTS.get(name):
-        return calls.call_function(context, StaticObject(other), arguments, keywords)
-    rule = differentials.RULES.get(name)
-    if rule is None or len(arguments) < rule.arity:
+    tables: Any = differentials
+    if name.startswith("scipy.") and name not in differentials.RULES:
+        from treadle.language.ndarrays import scipy_differentials
+
+        tables = scipy_differentials
+    if (other := tables.EQUIVALENTS.get(name)) and _fits(other, arguments, keywords):
+        found = calls.call_function(context, StaticObject(other), arguments, keywords)
+        return None if is_none(found) else found
+    rule = tables.RULES.get(name)
+    if rule is None or len(arguments) < rule.skipped + rule.arity:
         return None
+    ahead, arguments = arguments[: rule.skipped], arguments[rule.skipped :]
+    # SciPy only allows itself to overwrite, and the rule needs the arguments as they were.
+    keywords = {key: aval for key, aval in keywords.items() if not key.startswith("overwrite_")}
     given = Tuple(tuple(vectors.operand(context, aval) for aval in arguments[: rule.arity]))
     if not any(map(trees.is_leaf, given.items)):
         return None
-    if context.derivative_modes[-1] == "transpose" and not rule.vjp:
-        with custom.outside_innermost(context):
-            return calls.call(context, function, arguments, keywords)
     options = tuple(arguments[rule.arity :])
 
     def forward(frozen: AbstractValue) -> tuple[AbstractValue, AbstractValue]:
-        result = calls.call(context, function, (*frozen.children(), *options), keywords)
+        result = calls.call(context, function, (*ahead, *frozen.children(), *options), keywords)
         return result, Tuple((function, result, *frozen.children()))
 
     def apply(
         routine: object, known: AbstractValue, change: Sequence[AbstractValue]
     ) -> AbstractValue:
-        avals = (*known.children(), *change, *options)
+        avals = (*known.children(), *change, *ahead, *options)
         return calls.call_function(context, StaticObject(routine), avals, keywords)
 
     def pushed(known: AbstractValue, tangents: AbstractValue) -> AbstractValue:
         return apply(rule.jvp, known, tangents.children())
 
     def pulled(known: AbstractValue, cotangent: AbstractValue) -> AbstractValue:
-        if rule.vjp:
-            return apply(rule.vjp, known, (cotangent,))
-        with context.holding(known):
-            return custom.transposed(context, functools.partial(pushed, known), given, cotangent)
+        return apply(rule.vjp, known, (cotangent,))
 
     is_reverse = context.derivative_modes[-1] != "forward"
     return custom.with_rule(context, given, forward, pulled if is_reverse else pushed)

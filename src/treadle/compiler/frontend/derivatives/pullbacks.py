@@ -7,10 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, heap, operators, static_objects
+from treadle.compiler.frontend import calls, heap, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import leaves, parts, trees
 from treadle.compiler.frontend.derivatives.enclosing import Enclosure
+from treadle.compiler.frontend.derivatives.functions import positions, settings_of
 from treadle.compiler.frontend.open_arrays import MustBeInMemory
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import memory, vectors
@@ -277,12 +278,7 @@ def _differentiated(
 ) -> AbstractValue:
     given, is_pair = [*args.children()], _flag(context, has_aux)
     listed = argnums.items if isinstance(argnums, Tuple) else (argnums,)
-    chosen = [operators.known_integer(context, each, "`argnums`") for each in listed]
-    if not all(-len(given) <= n < len(given) for n in chosen):
-        context.fail(
-            f"`argnums` has {max(chosen, key=abs)}, but there are {len(given)} positional arguments"
-        )
-    chosen = [n % len(given) for n in chosen]
+    chosen = positions(context, listed, len(given))
     places = [*dict.fromkeys(chosen)]
     named = {
         str(text_of(name)): aval for name, aval in (pair.children() for pair in kwargs.children())
@@ -340,16 +336,10 @@ handles(derivatives.value_and_grad)(functools.partial(_made, True))
 
 @handles(derivatives.Gradient.__call__)
 def _call_gradient(
-    context: Context, made: StaticObject, /, *args: AbstractValue, **kwargs: AbstractValue
+    context: Context, made: AbstractValue, /, *args: AbstractValue, **kwargs: AbstractValue
 ) -> AbstractValue:
-    function = static_objects.follow(context, made, "field", "_function", "launch")
-    options = (
-        static_objects.follow(context, made, "field", n)
-        for n in ("argnums", "has_aux", "has_value")
-    )
-    return _called(
-        context, Tuple(tuple(each or NONE for each in (function, *options))), *args, **kwargs
-    )
+    settings = settings_of(context, made, "argnums", "has_aux", "has_value")
+    return _called(context, Tuple(tuple(settings)), *args, **kwargs)
 
 
 @handles(derivatives.require_same)

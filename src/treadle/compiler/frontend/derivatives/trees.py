@@ -49,12 +49,20 @@ def as_record(context: Context, instance: StaticObject) -> AbstractValue:
     return copies.as_record(context, instance)
 
 
+def _close(context: Context, avals: Sequence[AbstractValue]) -> None:
+    if context.host and any(isinstance(aval, Reference) for aval in avals):
+        from treadle.compiler.frontend.containers import arguments
+
+        arguments.close(context, avals)
+
+
 def opened(context: Context, aval: AbstractValue, depth: int = 0) -> AbstractValue:
     """A structure in which every leaf can be reached by `children`."""
     aval = heap.current(context, aval)
     if depth > _DEEPEST:
         context.fail(f"cannot differentiate a structure that is nested more than {_DEEPEST} deep")
     if isinstance(aval, Reference | Stack | TaggedUnion):
+        _close(context, (aval,))
         context.fail(
             f"a derivative cannot take or give {aval.describe()}",
             "Make an array of it, with `np.array` or `np.stack`."
@@ -68,6 +76,7 @@ def opened(context: Context, aval: AbstractValue, depth: int = 0) -> AbstractVal
     whole = as_record(context, aval) if isinstance(aval, StaticObject) else aval
     if not isinstance(whole, _BRANCHES):
         return aval
+    _close(context, whole.children())  # all at once, since each time the front end starts again
     parts = [opened(context, part, depth + 1) for part in whole.children()]
     whole = whole.with_children(parts)
     return whole if any(True for _ in leaves(whole)) or not isinstance(aval, StaticObject) else aval
@@ -120,6 +129,7 @@ def matching(
         return [NONE] * count
     if is_leaf(tree):
         return [given]
+    _close(context, (given,))
     parts: Sequence[AbstractValue] = ()
     if isinstance(tree, Tuple) and isinstance(given, Tuple | Vector | Array | Reference | Stack):
         parts = (
@@ -171,5 +181,5 @@ def shaped_like(
     ) != len(sizes):
         mismatch(context, leaf, given, role)
     for size, own in zip(sizes, vectors.sizes_of(grid), strict=True):
-        vectors.require_equal(context, size, own, f"a {role} does not fit its vector")
+        vectors.require_equal(context, size, own, f"a {role} has the wrong shape")
     return grid

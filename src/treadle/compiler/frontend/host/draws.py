@@ -21,6 +21,7 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     Compound,
+    Method,
     Scalar,
     StaticObject,
     Tuple,
@@ -32,7 +33,7 @@ from treadle.compiler.ir.nodes import integer
 from treadle.compiler.ir.promotion import PYTHON_FLOAT, PYTHON_INT, Kind
 from treadle.compiler.ir.traversal import add_let
 from treadle.compiler.ir.types import BOOL, INT64
-from treadle.language import draws
+from treadle.language import draws, reparametrised
 
 _Avals: TypeAlias = Sequence[AbstractValue]
 _Named: TypeAlias = Mapping[str, AbstractValue]
@@ -91,7 +92,13 @@ def call(
     if name == "seed":
         _ask(context, rng, name, given, named, ())
         return NONE
-    if rng.kind == "Random":
+    is_pythons = rng.kind == "Random"
+    forms = reparametrised.PYTHONS if is_pythons else reparametrised.FORMS
+    if context.derivative_order and name in forms:
+        (form, standard), drawn_by = forms[name], _of_python if is_pythons else _distribution
+        draw = Method(lambda context, *own, **more: drawn_by(context, rng, standard, own, more))
+        return calls.call(context, StaticObject(form), (draw, *given), named)
+    if is_pythons:
         return _of_python(context, rng, name, given, named)
     if name in ("rand", "randn"):
         given = (Tuple(given),) if given else ()

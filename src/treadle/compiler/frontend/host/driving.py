@@ -42,9 +42,7 @@ def handler_for(
                 "Move the shared code to a plain function, which both can call.",
             )
         return kernels.over if name == "Kernel.over" else kernels.call
-    if module.startswith(("treadle.tensor.", "treadle.interp.", "treadle.runtime.devices")) or (
-        module == "treadle.language.derivatives"
-    ):
+    if module.startswith(("treadle.tensor.", "treadle.interp.", "treadle.runtime.devices")):
         from treadle.compiler.frontend.host import operations
 
         return operations.handler_for(context, function, name)

@@ -1,4 +1,4 @@
-"""Treadle's libraries in a `tr.jit` function: operations, formulas, interpolators and derivatives.
+"""Treadle's libraries in a `tr.jit` function: operations, formulas and interpolators.
 
 What works on each element by itself is compiled in. What plans from the sizes is a request.
 """
@@ -16,7 +16,6 @@ from treadle.compiler.frontend import (
     elements,
     items,
     operators,
-    registry,
     static_objects,
 )
 from treadle.compiler.frontend.context import Context, Unreachable
@@ -61,7 +60,6 @@ def handler_for(context: Context, function: StaticObject, name: str) -> Handler 
     handlers: dict[str, Callable[..., AbstractValue]] = {
         **dict.fromkeys(("zeros", "empty", "full"), _create),
         **dict.fromkeys(("reduce", "scan", "compute", "Formula.__call__"), _planned),
-        "jacobian": _differentiate,
         "elementwise": _elementwise,
         "elementwise.<locals>.on_arrays": _on_arrays,
         "formula": _formula,
@@ -112,14 +110,6 @@ def _for_host(context: Context, aval: AbstractValue) -> AbstractValue:
     if isinstance(aval, Tuple):
         return rebuilt(aval, [_for_host(context, part) for part in aval.items])
     return aval
-
-
-def _differentiate(
-    function: StaticObject, context: Context, /, *given: AbstractValue, **named: AbstractValue
-) -> AbstractValue:
-    with context.in_region():
-        found = cast(Handler, registry.handler_for(function.value))(context, *given, **named)
-    return _for_host(context, found)
 
 
 def _strong(context: Context, aval: AbstractValue) -> Number:

@@ -238,7 +238,8 @@ class Message:
         module, name = str(getattr(value, "__module__", "numpy")), getattr(value, "__name__", "")
         if module.startswith("treadle.tensor."):  # Its public name imports it.
             module = "treadle"
-        if is_versioned(module) and getattr(sys.modules.get(module), name, None) is value:
+        is_named = is_versioned(module) or module.startswith("scipy.")  # A derivative calls SciPy.
+        if is_named and getattr(sys.modules.get(module), name, None) is value:
             return ("library", module, name)
         self._context.fail(f"{found.describe()} cannot be handed to Python")
 

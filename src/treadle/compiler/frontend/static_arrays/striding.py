@@ -14,8 +14,9 @@ from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import broadcasting, layouts, scratch, vectors
 from treadle.compiler.frontend.static_arrays.layouts import Order
 from treadle.compiler.frontend.values import NONE, AbstractValue, Array, Tuple, is_none
-from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Operand, integer
+from treadle.compiler.ir.nodes import FALSE, TRUE, Constant, Effect, Operand, integer
 from treadle.compiler.ir.types import INT64
+from treadle.compiler.passes.autodiff.markers import REINTERPRETS
 
 _ZERO, _ONE = integer(0), integer(1)
 _FEWEST_LANES = 8
@@ -155,6 +156,10 @@ def viewed(context: Context, array: Array, /, dtype: AbstractValue = NONE) -> Ab
     let, type = context.let, array.dtype if is_none(dtype) else builtins.dtype_of(context, dtype)
     is_finer = elements.part_type(type).size <= elements.part_type(array.dtype).size
     view = replace(array, dtype=type, aligned=array.aligned and is_finer and type.kind != "V")
+    if context.derivative_order and not context.frame.library:
+        parts = {elements.part_type(each) for each in (type, array.dtype)}
+        if len(parts) > 1 and not any(part.kind == "V" for part in parts):
+            context.emit(Effect((), REINTERPRETS, (array.pointer,), context.at))
     if type.size == array.dtype.size:
         return view
     if not array.shape:

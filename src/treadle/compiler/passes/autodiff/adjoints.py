@@ -14,7 +14,7 @@ from treadle.compiler.ir.operations import constant, fold
 from treadle.compiler.passes.autodiff import rules
 from treadle.compiler.passes.autodiff.activity import sources
 from treadle.compiler.passes.autodiff.hazards import Hazards
-from treadle.compiler.passes.autodiff.host import Host, refuse
+from treadle.compiler.passes.autodiff.host import Host
 from treadle.compiler.passes.autodiff.linearisation import LinearEdge, Linearisation
 from treadle.compiler.passes.host_builder import HostBuilder
 
@@ -109,8 +109,6 @@ class Transposer:
             )
             self._choose(adjoints, options[0], adjoint, test)
             self._choose(adjoints, options[1], adjoint, emit("not", test))
-        elif name == "bitcast":
-            refuse(self._host, let.at, "the bits of a number", "Use arithmetic, or `math.frexp`.")
         else:
             self._combine(let, adjoint, adjoints)
         self._rounding = "written"

@@ -47,7 +47,7 @@ from treadle.compiler.passes.autodiff.copying import cloned
 from treadle.compiler.passes.autodiff.hazards import Hazards
 from treadle.compiler.passes.autodiff.host import Extent, Host, Relocation, Surroundings, refuse
 from treadle.compiler.passes.autodiff.markers import EXCHANGE, EXTENT, RULE, opening, without_rule
-from treadle.compiler.passes.autodiff.outside import Outside, refuse_what_is_lost
+from treadle.compiler.passes.autodiff.outside import Outside, refuse_bits, refuse_what_is_lost
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
 from treadle.compiler.requests import ALLOCATE, CREATE, VIEW
 
@@ -123,6 +123,7 @@ class _Rewriter(Threader):
         self._pointers = Pointers(region, self._own, around.are_apart)
         users = find_users(region, self._pointers if host.on_host else None)
         self.tangents, self.active = tangents, find_activity(users, tangents)
+        refuse_bits(around, region, self.active)
         if host.on_host:
             wanted = between(users, tangents, outputs)
             self.active = {value: each for value, each in self.active.items() if value in wanted}
@@ -164,8 +165,6 @@ class _Rewriter(Threader):
             elif isinstance(s, Effect) and s.operation in ("ptx", "intrinsic"):
                 name = "inline PTX" if s.operation == "ptx" else "an LLVM intrinsic"
                 refuse(self.host, s.at, name, "Write it with `math` functions.")
-            elif isinstance(s, Let) and s.operation == "bitcast":
-                refuse(self.host, s.at, "the bits of a number", "Use arithmetic, or `math.frexp`.")
 
     def _add_memory(self) -> None:
         host, around, builder = self.host, self.around, self.builder

@@ -69,6 +69,9 @@ class Surroundings(Protocol):
     def origin_of(self, pointer: Operand) -> tuple[Operand, Extent] | None:
         """The same, but for the array that it may be a copy of."""
 
+    def interleave(self, builder: Builder, first: Operand, second: Operand) -> Operand:
+        """Whether two arrays from outside keep to different columns of some matrix."""
+
     def are_apart(self, first: Operand, second: Operand) -> bool:
         """Whether two pointers from outside are sure to lead to different arrays."""
 

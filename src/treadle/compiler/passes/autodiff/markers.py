@@ -10,6 +10,8 @@ from treadle.compiler.requests import ITEMS
 EXTENT = "extent"
 # The pointers through which the request before it has written.
 WRITES = "writes"
+# A pointer whose memory is also seen as numbers of another type.
+REINTERPRETS = "reinterprets"
 # A shuffle of a float, whose bits are not yet taken apart.
 EXCHANGE = "exchange"
 # It opens a `Block` that holds a function's own derivative, and whose results are what it yields:

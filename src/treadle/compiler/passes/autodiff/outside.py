@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Collection
 
-from treadle.compiler.ir.nodes import FALSE, Effect, Operand, Store, integer
+from treadle.compiler.ir.nodes import FALSE, Effect, Let, Operand, Region, Store, integer
+from treadle.compiler.ir.traversal import walk
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.autodiff.activity import overlapping
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings, refuse
-from treadle.compiler.passes.autodiff.markers import EXCHANGE, EXTENT, RULE, WRITES, opening
+from treadle.compiler.passes.autodiff.markers import (
+    EXCHANGE,
+    EXTENT,
+    REINTERPRETS,
+    RULE,
+    WRITES,
+    opening,
+)
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.requests import REQUEST
@@ -20,6 +28,16 @@ _BACKWARDS = (
     "Pass a copy of it"
 )
 _OWN_RULE = "Give it a derivative with `tr.custom_vjp`, or use `tr.stop_gradient` on its arguments."
+
+
+def refuse_bits(around: Surroundings, region: Region, varying: Collection[Operand]) -> None:
+    """Integers carry no derivative, so nothing shows whether the result depends on these."""
+    for s in walk(region):
+        if isinstance(s, Effect) and s.operation == REINTERPRETS and s.arguments[0] in varying:
+            remedy = "Use `astype`, or take the view of `tr.stop_gradient(x)`."
+            refuse(around.host, s.at, "the bits of an array", remedy)
+        if isinstance(s, Let) and s.operation == "bitcast" and s.arguments[0] in varying:
+            refuse(around.host, s.at, "the bits of a number", "Use arithmetic, or `math.frexp`.")
 
 
 def refuse_what_is_lost(
@@ -37,8 +55,8 @@ def refuse_what_is_lost(
             if any(each in active for each in s.arguments) and any(
                 each in active for each in given
             ):
-                if s.operation in (REQUEST, WRITES):
-                    refuse(host, s.at, asked or "this call of a library", _OWN_RULE)
+                if s.operation in (REQUEST, WRITES) and asked:
+                    refuse(host, s.at, asked, _OWN_RULE)
                 if s.operation in ("ptx", "intrinsic"):
                     name = "inline PTX" if s.operation == "ptx" else "an LLVM intrinsic"
                     refuse(host, s.at, name, "Write it with `math` functions.")
@@ -66,9 +84,8 @@ class Outside:
         self._written = [p for p in pointers.outer if p in roots and around.extent_of(p)]
         for first, second in self._pairs:
             meet = self._meet(around.origin_of(first), around.origin_of(second))
-            self._require(
-                builder.let("or", builder.let("not", meet), builder.let("eq", first, second))
-            )
+            others = builder.let("eq", first, second), around.interleave(builder, first, second)
+            self._require(builder.reduce("or", builder.let("not", meet), *others))
 
     def _require(self, holds: Operand) -> None:
         self._builder.check(holds, "ValueError", _OVERLAP)

@@ -38,6 +38,7 @@ from treadle.compiler.ir.traversal import (
     definitions,
     free_values,
     operands,
+    reachable,
     regions,
     results,
     substituted,
@@ -51,7 +52,7 @@ from treadle.compiler.passes.autodiff.handles import NULL, Handles
 from treadle.compiler.passes.autodiff.hazards import Hazards
 from treadle.compiler.passes.autodiff.host import Relocation, Surroundings, refuse
 from treadle.compiler.passes.autodiff.markers import EXCHANGE, EXTENT, RULE, opening
-from treadle.compiler.passes.autodiff.outside import refuse_what_is_lost
+from treadle.compiler.passes.autodiff.outside import refuse_bits, refuse_what_is_lost
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
 from treadle.compiler.passes.autodiff.repeats import Repeat, as_repeat, repeat
 from treadle.compiler.passes.autodiff.structure import is_guard
@@ -121,6 +122,7 @@ class Reversal:
         users = find_users(region, pointers)
         self.outputs = [*ends[1]]
         self.active = between(users, ends[0], self.outputs)
+        refuse_bits(around, region, reachable(ends[0], users))
         refuse_what_is_lost(around, pointers, self.active)
         numbers = {
             v: [u for u in each if u.type != POINTER]

@@ -1,0 +1,256 @@
+"""The derivatives of SciPy's routines, in the forms of `differentials.py`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from treadle.language.derivatives import stop_gradient, varies
+from treadle.language.ndarrays.differentials import Rule, _adjoint, _hermitian, _turned
+
+
+def _triangle(a: Any, lower: Any, unit_diagonal: Any) -> Any:
+    return np.tril(a, -int(unit_diagonal)) if lower else np.triu(a, int(unit_diagonal))
+
+
+def _is_plain(trans: Any) -> Any:
+    return trans == "N" if isinstance(trans, str) else trans == 0
+
+
+def _conjugates(trans: Any) -> Any:
+    return trans == "C" if isinstance(trans, str) else trans == 2
+
+
+def _substitution(
+    _: Any, x: Any, a: Any, b: Any, da: Any, db: Any,
+    trans: Any = 0, lower: Any = False, unit_diagonal: Any = False, *options: Any, **named: Any,
+) -> Any:  # fmt: skip
+    change = _triangle(da, lower, unit_diagonal)
+    if not _is_plain(trans):
+        change = _adjoint(change) if _conjugates(trans) else _turned(change)
+    return linalg.solve_triangular(a, db - change @ x, trans, lower, unit_diagonal, False, False)
+
+
+def _substitution_back(
+    _: Any, x: Any, a: Any, b: Any, g: Any,
+    trans: Any = 0, lower: Any = False, unit_diagonal: Any = False, *options: Any, **named: Any,
+) -> Any:  # fmt: skip
+    own = np.conj(a) if _conjugates(trans) else a
+    by_b = linalg.solve_triangular(
+        own, g, int(_is_plain(trans)), lower, unit_diagonal, False, False
+    )
+
+    def by_a() -> Any:
+        whole = -(by_b[:, None] * x if x.ndim == 1 else by_b @ _turned(x))
+        if not _is_plain(trans):
+            whole = _adjoint(whole) if _conjugates(trans) else _turned(whole)
+        return _triangle(whole, lower, unit_diagonal)
+
+    return by_a, by_b
+
+
+def _band(row: Any, upper: Any, n: Any) -> Any:
+    """The rows and the columns of a matrix that one row of its banded form holds."""
+    shift = row - upper
+    return slice(max(shift, 0), max(n + shift, 0)), slice(max(-shift, 0), max(n - shift, 0))
+
+
+def _banded(
+    routine: Any, x: Any, ab: Any, b: Any, dab: Any, db: Any, bands: Any, **named: Any
+) -> Any:
+    rest = db + np.zeros_like(x)
+    for row in range(len(ab)):
+        rows, columns = _band(row, bands[1], len(x))
+        rest[rows] -= (dab[row, columns] * x[columns].T).T
+    return routine(bands, ab, rest)
+
+
+def _banded_back(routine: Any, x: Any, ab: Any, b: Any, g: Any, bands: Any, **named: Any) -> Any:
+    turned, by_ab = np.zeros_like(ab), np.zeros(ab.shape, x.dtype)
+    for row in range(len(ab)):
+        rows, columns = _band(row, bands[1], len(x))
+        turned[-1 - row, rows] = ab[row, columns]
+    by_b = routine((bands[1], bands[0]), turned, g)
+    for row in range(len(ab)):
+        rows, columns = _band(row, bands[1], len(x))
+        terms = by_b[rows] * x[columns]
+        by_ab[row, columns] = -terms.sum(axis=1) if x.ndim > 1 else -terms
+    return by_ab, by_b
+
+
+def _exponential(_: Any, y: Any, a: Any, da: Any) -> Any:
+    """It is a corner of the exponential of a block matrix, whose norm `da` must not govern."""
+    n, size = a.shape[-1], stop_gradient(np.abs(da).sum())
+    scale = size if size > 0 else size + 1
+    blocks = np.zeros((*a.shape[:-2], 2 * n, 2 * n), y.dtype)
+    blocks[..., :n, :n], blocks[..., n:, n:], blocks[..., :n, n:] = a, a, da / scale
+    return linalg.expm(blocks)[..., :n, n:] * scale
+
+
+def _exponential_back(routine: Any, y: Any, a: Any, g: Any) -> Any:
+    return (_exponential(routine, y, _turned(a), g),)
+
+
+def _bilinear(
+    routine: Any, y: Any, a: Any, b: Any, da: Any, db: Any, *rest: Any, **named: Any
+) -> Any:
+    total = np.zeros_like(y)
+    if varies(a):
+        total += routine(da, b, *rest, **named)
+    if varies(b):
+        total += routine(a, db, *rest, **named)
+    return total
+
+
+def _as_full(g: Any, a: Any, b: Any) -> Any:
+    """Every mode gives the middle of the full convolution."""
+    shape = tuple([m + n - 1 for m, n in zip(a.shape, b.shape, strict=True)])
+    whole, sizes = np.zeros(shape, g.dtype), zip(shape, g.shape, strict=True)
+    whole[tuple([slice((n - own) // 2, (n + own) // 2) for n, own in sizes])] = g
+    return whole
+
+
+def _convolution_back(
+    routine: Any, y: Any, a: Any, b: Any, g: Any, mode: Any = "full", method: Any = "auto"
+) -> Any:
+    whole = _as_full(g, a, b)
+    return lambda: routine(whole, np.flip(b), "valid"), lambda: routine(whole, np.flip(a), "valid")
+
+
+def _convolution_2d_back(
+    routine: Any, y: Any, a: Any, b: Any, g: Any, mode: Any = "full", boundary: Any = "fill"
+) -> Any:
+    if boundary != "fill" and g.size:
+        raise ValueError("the derivative of `convolve2d` needs `boundary='fill'`. Use `np.pad`.")
+    return _convolution_back(routine, y, a, b, g)
+
+
+def _convolution_2d(
+    routine: Any,
+    y: Any,
+    a: Any,
+    b: Any,
+    da: Any,
+    db: Any,
+    mode: Any = "full",
+    boundary: Any = "fill",
+) -> Any:
+    """A `fillvalue` would not be linear."""
+    return _bilinear(routine, y, a, b, da, db, mode, boundary)
+
+
+def _correlation_back(
+    routine: Any, y: Any, a: Any, b: Any, g: Any, mode: Any = "full", method: Any = "auto"
+) -> Any:
+    whole = _as_full(g, a, b)
+    return (
+        lambda: routine(whole, np.flip(b), "valid"),
+        lambda: np.conj(np.flip(routine(whole, np.conj(a), "valid"))),
+    )
+
+
+def _fourier_convolution_back(
+    routine: Any, y: Any, a: Any, b: Any, g: Any, mode: Any = "full"
+) -> Any:
+    return _convolution_back(routine, y, a, b, g)
+
+
+def _blur(routine: Any, y: Any, a: Any, da: Any, sigma: Any, **named: Any) -> Any:
+    return routine(da, sigma, **(named | {"cval": 0.0}))
+
+
+def _blur_back(routine: Any, y: Any, a: Any, g: Any, sigma: Any, **named: Any) -> Any:
+    """With these edges, its matrix is symmetric."""
+    is_symmetric = named.get("mode", "reflect") in ("reflect", "constant", "wrap")
+    if g.size and ("order" in named or not is_symmetric):
+        raise ValueError(
+            "the gradient of a Gaussian filter needs the mode 'reflect', 'constant' or 'wrap', and "
+            "no `order`"
+        )
+    return (_blur(routine, y, a, g, sigma, **named),)
+
+
+def _cholesky(
+    a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
+) -> Any:
+    return np.linalg.cholesky(a) if lower else _adjoint(np.linalg.cholesky(_adjoint(a)))
+
+
+def _cho_factor(
+    a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
+) -> Any:
+    return _cholesky(a, lower), lower
+
+
+def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+    c, lower = c_and_lower
+    half = linalg.solve_triangular(c, b, 0 if lower else 2, lower)
+    return linalg.solve_triangular(c, half, 2 if lower else 0, lower)
+
+
+def _solve(
+    a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assume_a: Any = None
+) -> Any:
+    if assume_a in (None, "gen", "general"):
+        return np.linalg.solve(a, b)
+    if assume_a in ("pos", "positive definite", "her", "hermitian"):
+        return np.linalg.solve(_hermitian(a, not lower), b)
+    if assume_a in ("sym", "symmetric"):
+        return np.linalg.solve(_triangle(a, lower, False) + _turned(_triangle(a, lower, True)), b)
+    return None
+
+
+def _eigh(a: Any, *, lower: Any = True, eigvals_only: Any = False, check_finite: Any = True) -> Any:
+    own = _hermitian(a, not lower)
+    return np.linalg.eigvalsh(own) if eigvals_only else np.linalg.eigh(own)[:]
+
+
+def _eigvalsh(a: Any, *, lower: Any = True, check_finite: Any = True) -> Any:
+    return _eigh(a, lower=lower, eigvals_only=True)
+
+
+def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    return np.linalg.svd(a, full_matrices)[:] if compute_uv else np.linalg.svdvals(a)
+
+
+def _measured(difference: Any, metric: Any) -> Any:
+    if metric == "euclidean":
+        return np.linalg.norm(difference, axis=-1)
+    if metric == "sqeuclidean":
+        return (difference * difference).sum(axis=-1)
+    return np.abs(difference).sum(axis=-1) if metric == "cityblock" else None
+
+
+def _cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:  # noqa: N803
+    return _measured(np.asarray(XA, np.float64)[:, None] - np.asarray(XB), metric)
+
+
+def _pdist(X: Any, metric: Any = "euclidean") -> Any:  # noqa: N803
+    points, (first, second) = np.asarray(X, np.float64), np.triu_indices(len(X), 1)
+    return _measured(points[first] - points[second], metric)
+
+
+RULES = {
+    "scipy.linalg.solve_triangular": Rule(2, _substitution, _substitution_back),
+    "scipy.linalg.solve_banded": Rule(2, _banded, _banded_back, skipped=1),
+    "scipy.linalg.expm": Rule(1, _exponential, _exponential_back),
+    "scipy.signal.convolve": Rule(2, _bilinear, _convolution_back),
+    "scipy.signal.fftconvolve": Rule(2, _bilinear, _fourier_convolution_back),
+    "scipy.signal.convolve2d": Rule(2, _convolution_2d, _convolution_2d_back),
+    "scipy.signal.correlate": Rule(2, _bilinear, _correlation_back),
+    "scipy.ndimage.gaussian_filter": Rule(1, _blur, _blur_back),
+    "scipy.ndimage.gaussian_filter1d": Rule(1, _blur, _blur_back),
+}
+EQUIVALENTS: dict[str, Callable[..., Any]] = {
+    "scipy.linalg.cholesky": _cholesky,
+    "scipy.linalg.cho_factor": _cho_factor,
+    "scipy.linalg.cho_solve": _cho_solve,
+    "scipy.linalg.solve": _solve,
+    "scipy.linalg.eigh": _eigh,
+    "scipy.linalg.eigvalsh": _eigvalsh,
+    "scipy.linalg.svd": _svd,
+    "scipy.linalg.svdvals": lambda a: np.linalg.svdvals(a),
+    "scipy.spatial.cdist": _cdist,
+    "scipy.spatial.pdist": _pdist,
+}
