@@ -25,6 +25,7 @@ from treadle.compiler.requests import THREADS
 # The multiplications from which BLAS is worth a request, and a call for each matrix of a stack.
 _IN_ALL, _WITH_VECTOR, _FOR_EACH = 1 << 13, 1 << 20, 1 << 9
 _ON_A_DEVICE = 1 << 25  # Its own loop makes so many while a request is served.
+_ON_ALL_THREADS = 1 << 25  # with a vector
 _BLAS_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
@@ -79,8 +80,8 @@ def multiply(
     """`a @ b`, for arrays of one type.
 
     With a vector, memory sets the pace, and a loop can compute the matrix as it goes. BLAS wins
-    only on a matrix beyond the caches, and only on one thread, since its threads go on spinning
-    against ours.
+    only on a matrix beyond the caches. Its threads go on spinning against ours, so with several
+    the matrix must be huge.
     """
     ranks = len(a.shape), len(b.shape)
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
@@ -110,6 +111,7 @@ def multiply(
     if matrix is not None:
         (threads,) = memory.call_runtime(context, THREADS, (), (INT64,))
         is_large = context.let("and", is_large, context.let("eq", threads, integer(1)))
+        is_large = context.let("or", is_large, _is_large(context, stack, each, _ON_ALL_THREADS))
     found = _either(context, is_large, lambda: (a, b), (sizes, a.dtype), (lambda out: out, by_loop))
     return memory.packed(context, found.pointer, sizes, a.dtype)
 
