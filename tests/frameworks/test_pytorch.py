@@ -1,5 +1,6 @@
 """Calls under autograd and its transforms, against finite differences and PyTorch itself."""
 
+import concurrent.futures
 import dataclasses
 import gc
 import math
@@ -66,6 +67,16 @@ def test_the_transforms_of_torch_func(device):
         lambda f: func.jacrev(f, (0, 1))(x, rate),
     ):
         torch.testing.assert_close(transform(advanced), transform(by_pytorch))
+
+
+def test_batched_gradients_on_another_thread():
+    x = tensor("cpu", 3)
+    y, cotangents = advanced(x, x[0].detach()), torch.eye(3, dtype=x.dtype)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        batch = torch._add_batch_dim(cotangents, 0, 2)
+        (found,) = pool.submit(torch.autograd.grad, y, x, batch).result()
+    wanted = torch.autograd.functional.jacobian(lambda own: by_pytorch(own, x[0].detach()), x)
+    torch.testing.assert_close(torch._remove_batch_dim(found, 2, 3, 0), wanted)
 
 
 def test_two_buffers_may_take_turns(device):

@@ -125,10 +125,11 @@ def _run_under_autograd(key: str, arrays: Sequence[Any]) -> Any:
 
 def _run_batched(key: str, arrays: Sequence[Any]) -> list[Any]:
     """Under the older `vmap`, which `is_grads_batched` and `vectorize=True` use."""
-    level = torch._C._vmapmode_increment_nesting() - 1
-    torch._C._vmapmode_decrement_nesting()
-    stacks = [torch._remove_batch_dim(x, level, 1, 0) for x in arrays]
-    if level > 1:
+    for level in range(1, 64):  # A GPU's backward pass runs on a thread that does not know it.
+        stacks = [torch._remove_batch_dim(x, level, 1, 0) for x in arrays]
+        if not any(map(torch._C._functorch.is_legacy_batchedtensor, stacks)):
+            break
+    else:
         raise RuntimeError("this `vmap` cannot be nested around Treadle: use `torch.func.vmap`")
     rows = [
         torch.ops.treadle.call.default(key, [x[n % len(x)] for x in stacks])
