@@ -40,6 +40,24 @@ def spring_mesh(stiffness, x):
     return np.sum(v**2)
 
 
+@tr.kernel
+def diffuse(new, u, diffusivity):
+    i, j = tr.index()
+    if 0 < i < u.shape[0] - 1 and 0 < j < u.shape[1] - 1:
+        around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+        new[i, j] = u[i, j] + diffusivity[i, j] * (around - 4 * u[i, j])
+    else:
+        new[i, j] = u[i, j]
+
+
+def stencil_kernel(diffusivity, u):
+    for _ in range(_STEPS):
+        new = np.empty_like(u)
+        diffuse.over(u.shape)(new, u, diffusivity)
+        u = new
+    return np.sum(u**2)
+
+
 def stencil(diffusivity, start):
     u = start.copy()
     for _ in range(_STEPS):
@@ -75,7 +93,8 @@ def workloads():
     mesh, grid, bodies = (1024, 2048, 16384) if timing.ON_GPU else (128, 256, 1024)
     flat = np.stack([*np.indices((mesh, mesh)), np.zeros((mesh, mesh))], axis=-1)
     yield spring_mesh, 50 + rng.random((mesh, mesh)), flat + 0.1 * rng.random(flat.shape)
-    yield stencil, 0.1 + 0.1 * rng.random((grid, grid)), rng.random((grid, grid))
+    for form in (stencil, stencil_kernel):
+        yield form, 0.1 + 0.1 * rng.random((grid, grid)), rng.random((grid, grid))
     yield n_body, rng.random(bodies) / bodies, rng.random((bodies, 3))
 
 
@@ -107,7 +126,7 @@ def main():
         value, gradients = tr.to(both(), "cpu")
         assert np.isclose(runs["Value alone"](), value)
         for peer, make in peers().items():
-            runs[peer] = make(function.__name__, *given)
+            runs[peer] = make(function.__name__.removesuffix("_kernel"), *given)
             for ours, theirs in zip(gradients, runs[peer](), strict=True):
                 theirs = theirs.numpy() if peer == "Warp" else np.asarray(theirs)
                 np.testing.assert_allclose(ours, theirs, atol=1e-8 * np.abs(ours).max())

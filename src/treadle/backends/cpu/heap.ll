@@ -308,6 +308,26 @@ done:
   ret void
 }
 
+@largest_freed = internal global ptr null
+
+; Arrays that are held, as on a tape, die together, and glibc would hand their pages back, only to
+; fault them in again. It keeps twice the largest mapping that it has freed, up to one of 32 MB.
+define internal void @keep_freed_pages(i64 %size) nounwind {
+entry:
+  %before = load volatile ptr, ptr @largest_freed
+  %first = icmp eq ptr %before, null
+  %large = icmp ugt i64 %size, 65536
+  %due = and i1 %first, %large
+  br i1 %due, label %map, label %done
+map:
+  %memory = call ptr @malloc(i64 33000000)
+  store volatile ptr %memory, ptr @largest_freed
+  call void @free(ptr %memory)
+  br label %done
+done:
+  ret void
+}
+
 ; words: the pointer to an array, which is about to be stored in memory
 define i32 @treadle_pin(ptr %state, ptr %words, i64 %count) nounwind {
 entry:
@@ -324,6 +344,7 @@ move:
   %moved = call i1 @hold(ptr %state, ptr %pointer, i64 %size, ptr %memory, ptr %owner, i64 0)
   br i1 %moved, label %remove, label %done
 remove:
+  call void @keep_freed_pages(i64 %size)
   call void @pay(ptr %state, i64 %size)
   call void @add_to_word(ptr %state, i64 5, i64 -1)
   %left = call i64 @word(ptr %state, i64 5)
