@@ -19,17 +19,23 @@ MANY_STATES, _MUCH_MEMORY = 100, 200_000
 _VECTORS, _MATRICES = 60, 6
 # Trajectories end at different times, and a small group gives its place to the next one sooner.
 _GPU_GROUP = 64
+# The warps for a multiprocessor to hold. Of 8 to 32, none was quicker for 200 states on an H200.
+_WARP, _WARPS = 32, 12
 
 
-def sharing_loops(function: Any, model: Model, fma: bool | None = None) -> Kernel[...]:
+def sharing_loops(
+    function: Any, model: Model, fma: bool | None = None, threads: int = 0
+) -> Kernel[...]:
     """A kernel with the option `shares_loops`."""
     longest_list = 1 << model.size.bit_length() if model.size > MANY_STATES else 0
-    return _variant(function, fma, True, longest_list)
+    return _variant(function, fma, True, longest_list, threads)
 
 
 @functools.cache
-def _variant(function: Any, fma: bool | None, shares: bool, longest_list: int) -> Kernel[...]:
-    options = options_from(True, False, fma, None, None)
+def _variant(
+    function: Any, fma: bool | None, shares: bool, longest_list: int = 0, threads: int = 0
+) -> Kernel[...]:
+    options = options_from(True, False, fma, None, (_WARP, _WARPS) if threads == _WARP else None)
     options = options._replace(shares_loops=shares, longest_list=longest_list)
     return Kernel(inspect.unwrap(function), options)
 
@@ -49,7 +55,7 @@ def _is_large(model: Model) -> bool:
 
 def group_size(model: Model, is_gpu: bool) -> int:
     """The threads that would share a trajectory: a warp, unless there is work for several."""
-    return 0 if not is_gpu else 32 if model.size < 1024 else 128
+    return 0 if not is_gpu else _WARP if model.size < 1024 else 128
 
 
 def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> Any:
@@ -61,8 +67,10 @@ def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> A
     if model.size <= ALWAYS_DENSE:
         is_alone &= not is_gpu
     if is_alone or (model.size + model.by_p > 8 and _is_large(model)):
-        shared = sharing_loops(kernel, model, problem.fma)
-        return over(shared, problem.trajectories, group_size(model, is_gpu))
-    return _variant(kernel, problem.fma, False, 0).over(
+        threads = group_size(model, is_gpu)
+        return over(
+            sharing_loops(kernel, model, problem.fma, threads), problem.trajectories, threads
+        )
+    return _variant(kernel, problem.fma, False).over(
         problem.trajectories, _GPU_GROUP if is_gpu else None
     )
