@@ -168,3 +168,22 @@ def test_the_adjoint_of_a_large_vector_has_memory_of_its_own(device):
     in_both_modes.over(1)(out, 0.7, tr.to(rows, device))
     change = slope(plain, (0.7, rows[0]), (1.0, 0 * rows[0]), 1e-4)
     np.testing.assert_allclose(tr.to(out, "cpu")[0], [change, plain(0.7, rows[0]), change], 1e-5)
+
+
+@tr.kernel
+def relax_odd(u):
+    i = tr.index()
+    if i % 2 and i + 1 < len(u):
+        u[i] = math.sin(u[i] * u[i - 1] + u[i + 1])
+
+
+def test_a_red_black_sweep_in_place(device):
+    def function(u):
+        relax_odd(u)
+        return u @ u
+
+    def plain(u):
+        u[1::2] = np.sin(u[1::2] * u[:-1:2] + u[2::2])
+        return u @ u
+
+    agrees(device, function, plain, sample(41))

@@ -231,7 +231,10 @@ _LINE = {
         ¦ if 2 * i + 1 < n:;    out[2 * i] {+=} t;    out[2 * i + 1] {+=} t * t
         ¦ tr.atomic_add(out, k[i], {t}) ¦ out[k[i]] = max(out[k[i]], t) ¦ out[k[i]] *= math.cos(t)
         ¦ if {test}:;    out[i] = {t};else:;    out[i] {+=} math.sin({e} * t)
+        ¦ if i % 2 and i + 1 < n:;    out[i] {+=} math.sin({odd} * {odd} + {odd} * t)
+        ¦ if i % 2 and i + 1 < n:;    out[i] = (out[i - 1] + {odd} * t + out[i + 1]) / 3
         ¦ if {test}:;    out[i] = {e0};elif {test}:;    out[i] = {t}""",
+    "odd": "out[i] ¦ out[i - 1] ¦ out[i + 1] ¦ out[0] ¦ out[k[i] // 2 * 2] ¦ t",
     "j0": "k[i] ¦ 0 ¦ i // 2 ¦ min(i + 1, n - 1) ¦ i % 3",
     "t": "np.tanh(t) ¦ t * 0.5",
     "fold": """total += t / n ¦ total = max(total, t) ¦ total *= 1 + np.tanh(t) / n
@@ -252,9 +255,12 @@ _GRID = {
         """,
     "near": """(i + g) % n, (j + h) % m ¦ min(max(i + g, 0), n - 1), min(max(j + h, 0), m - 1)
         ¦ i - abs(g), h""",
-    "store": """out[i, j] = {t} ¦ out[i, j] {+=} {t} ¦ out[i, j] = math.sin(out[i, j] * t)
+    "store": """if {red}:;    out[i, j] {+=} math.sin({black} * t + {black} - {black})
+        ¦ out[i, j] = {t} ¦ out[i, j] {+=} {t} ¦ out[i, j] = math.sin(out[i, j] * t)
         ¦ out[{i}, {j}] += t / n ¦ if {test}:;    out[i, j] {+=} {t}
         ¦ out[-1 - i, j - 1] {+=} {t}""",
+    "red": "(i + j) % 2 and 0 < i < n - 1 and 0 < j < m - 1",
+    "black": "out[i - 1, j] ¦ out[i + 1, j] ¦ out[i, j - 1] ¦ out[i, j + 1] ¦ out[i, j]",
     "t": _LINE["t"],
 }
 _ROWS = {

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import os
+import re
 import types
 from unittest import mock
 
@@ -141,6 +142,27 @@ def _races(f, arguments):
     return False
 
 
+def _arguments(rng, n, m, length, steps):
+    arrays = (rng.uniform(-1, 1, shape) for shape in (n, n, (n, m), (n, m), length))
+    return (*arrays, rng.uniform(-1, 1), rng.integers(0, n, n), steps)
+
+
+def _check_in_threads(program, f, device):
+    """One mode against the other, at a size for which a race in an adjoint would show."""
+    n = 700 if re.search(r"for [jh] in|None\] - ", program.source) else 40_000
+    arguments = _arguments(np.random.default_rng(program.seed), n, 5, n, 2)
+    direction = direction_like(arguments)
+    ours, others, tangents = (
+        tr.to(copy.deepcopy(a), device) for a in (arguments, arguments, direction)
+    )
+    gradient = tr.to(tr.value_and_grad(f, tuple(range(6)))(*ours)[1], "cpu")
+    reverse, forward = dot(gradient, direction), tr.jvp(f, others, (*tangents[:6], None, None))[1]
+    scale = 1 + dot(*(mapped(np.abs, each) for each in (gradient, direction)))
+    if abs(reverse - forward) > 1e-8 * scale:
+        return Verdict("the modes differ", f"reverse {reverse}, forward {forward}; {n} rows")
+    return Verdict("agreed")
+
+
 def _check_host(program, namespace, device):
     rng, plain, f = (
         np.random.default_rng(program.seed),
@@ -148,9 +170,8 @@ def _check_host(program, namespace, device):
         namespace["f"],
     )
     verdicts = []
-    for n, m, length, steps in _SIZES:
-        arrays = (rng.uniform(-1, 1, shape) for shape in (n, n, (n, m), (n, m), length))
-        arguments = (*arrays, rng.uniform(-1, 1), rng.integers(0, n, n), steps)
+    for sizes in _SIZES:
+        arguments = _arguments(rng, *sizes)
         direction = direction_like(arguments, program.seed)
         if not (wanted := _differences(plain, arguments, direction)):
             continue
@@ -168,7 +189,9 @@ def _check_host(program, namespace, device):
         changed = zip(leaves(tr.to((ours, others), "cpu")), leaves(theirs) * 2, strict=True)
         if not (verdict.failed or all(np.allclose(*pair, 1e-7, 1e-7) for pair in changed)):
             verdict = Verdict("wrong arguments afterwards")
-        verdicts.append(verdict._replace(detail=f"{verdict.detail}; sizes {n, m, length, steps}"))
+        verdicts.append(verdict._replace(detail=f"{verdict.detail}; sizes {sizes}"))
+    if _overall(verdicts).status == "agreed" and "total += weight(" not in program.source:
+        verdicts.append(_check_in_threads(program, f, device))
     return _overall(verdicts)
 
 

@@ -76,8 +76,8 @@ class _Launches:
             arrays = {p: (names[p], plan.is_new.pop(p, FALSE)) for p in pointers}
             plan.gathers.emit(gather._replace(parts=parts), arrays)
         instead = plan.instead | dict.fromkeys(zeroing, tuple)
-        rest = rewritten(plan.code, lambda s: instead[s]() if s in instead else None)
-        self._launch(from_copies(rest))
+        rest = from_copies(plan.code)  # The loads of plain sums, which come next, see the array.
+        self._launch(rewritten(rest, lambda s: instead[s]() if s in instead else None))
         lasts = (self._adjoined.shadows[pointer].is_last_use() for pointer in plan.taken)
         builder.when(let("not", let("or", is_shared, builder.reduce("and", TRUE, *lasts))), zero)
         return ()
