@@ -145,7 +145,7 @@ def summed(n=2**13):
 
     alphas, y0 = np.linspace(0.01, 0.03, n), brusselator_start(200)
     run = partial(ode.solve, brusselator, (0, 10), y0, method="BDF", atol=1e-6)
-    expected = run(_sample(alphas), rtol=1e-10, atol=1e-10).y
+    expected = run(_sample(alphas).copy(), rtol=1e-10, atol=1e-10).y
     name = f"ODE: GPU and CPU, {n:,} Brusselators"
     devices = {"pair": ["cuda", "cpu"], "GPU": "cuda", "CPU": "cpu"}
     pair, on_gpu, on_cpu = _on_devices(name, partial(run, alphas), devices, expected)

@@ -141,14 +141,15 @@ def test_ctrl_c_stops_the_handing_out(together):
     assert not [thread for thread in threading.enumerate() if "treadle-ode" in thread.name]
 
 
-def simulated(queue, speeds):
-    """The seconds that lanes of these speeds take."""
+def simulated(queue, speeds, latency=0):
+    """The seconds that lanes of these speeds take. No batch on a GPU is quicker than `latency`."""
     now, ends, taken = 0.0, {}, []
     while ends or queue.taken < queue.count:
         for lane in queue.lanes:
             if lane not in ends and (rows := queue.take(lane, now)):
-                ends[lane] = now + len(rows) / speeds[lane]
-                lane.done, lane.busy = lane.done + len(rows), lane.busy + len(rows) / speeds[lane]
+                seconds = max(len(rows) / speeds[lane], latency * lane.placement.is_gpu)
+                ends[lane] = now + seconds
+                lane.done, lane.busy = lane.done + len(rows), lane.busy + seconds
                 taken.append(rows)
         lane = min(ends, key=ends.get)
         now, lane.speed = ends.pop(lane), speeds[lane]
@@ -178,6 +179,19 @@ def test_a_repeated_solve_uses_the_cpu_only_if_it_pays(cpu_speed, drag, seconds)
         history.note(queue, now)
     assert now <= 1.001 * seconds
     assert cpu_speed < 3e7 or now <= 1.03 * count / (1e8 + cpu_speed)
+
+
+@pytest.mark.parametrize("drift", [0.9, 1, 1.1])
+def test_a_gpu_is_not_given_the_last_few_long_trajectories(drift):
+    history = History()
+    for call in range(8):
+        gpu, cpu = Lane(Placement("cuda:0"), 4096, 2**24), Lane(HOST, 32, 2**24)
+        queue, speeds = (
+            Queue(8192, history.lanes([gpu, cpu])),
+            {gpu: 6e4, cpu: 1e4 * drift ** (call % 2)},
+        )
+        history.note(queue, now := simulated(queue, speeds, 0.015))
+    assert now <= 1.03 * 8192 / sum(speeds.values())
 
 
 BUNDLED = """

@@ -68,11 +68,24 @@ class Queue:
                 left = work / speed
         return left
 
+    def _is_left_to_a_cpu(self, now: float) -> bool:
+        """However few trajectories a GPU gets, it needs the time of one, on a slow thread."""
+        gpus = [lane for lane in self.lanes if lane.placement.is_gpu and lane.speed]
+        few = min((min(lane.least, lane.most) / 4 for lane in gpus), default=0)
+        latency = few and few / sum(lane.speed for lane in gpus)
+        return any(
+            max(lane.free - now, 0) + (self.count - self.taken) / lane.speed < latency
+            for lane in self.lanes
+            if lane.done and not lane.placement.is_gpu
+        )
+
     def take(self, lane: Lane, elapsed: float) -> range:
         """The lane's next batch, which is empty if there is nothing for it now."""
         lane.free, size = elapsed, float(lane.least)
         left, helps = self._time_left(elapsed), self.helps_gpu(lane)
-        if lane.speed:
+        if self._is_left_to_a_cpu(elapsed):
+            size = self.count * helps
+        elif lane.speed:
             share = lane.speed * left
             # A CPU's speed may be only a guess, so it starts small.
             grown = _GROWTH * lane.size or (0 if helps else math.inf)
