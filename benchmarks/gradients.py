@@ -133,9 +133,8 @@ def main():
         times = timing.medians(
             {label: functools.partial(seconds, run) for label, run in runs.items()}
         )
-        alone = ", one thread" * (thread_count() == 1 and not timing.ON_GPU)
         for peer in (label for label in times if label != "own"):
-            timing.record(f"Gradient: {name}{alone}", times["own"], peer, times[peer])
+            timing.record(f"Gradient: {name}", times["own"], peer, times[peer])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from treadle.compiler.ir.nodes import (
     Block,
     Effect,
     Load,
-    Loop,
     Operand,
     Region,
     Statement,
@@ -107,11 +106,7 @@ def _is_unwritten(outer: Reversal, pointer: Operand, block: Block) -> bool:
     if not host.is_made_by(pointer, ALLOCATE):
         return False
     born = host.places[host.makers[pointer]]
-    # The loop of a broadcast, whose turns each fill a column, has the place of its region.
-    is_fill = USERS not in Parallel.of(block).traits
-    if not {*born.loops} >= {
-        loop for loop in here.loops if not (is_fill and _is_only_for(loop, block))
-    }:
+    if not {*born.loops} >= {*here.loops}:
         return False
     earlier = (
         target
@@ -377,9 +372,3 @@ class _Region:
 
         count = builder.let("udiv", builder.let("sub", *extent[::-1]), integer(type.size))
         return lambda: builder.when(meet, lambda: builder.for_each(count, add))
-
-
-def _is_only_for(loop: Statement, block: Block) -> bool:
-    assert isinstance(loop, Loop)
-    others = [s for s in loop.region.body if isinstance(s, Block | Effect | Store)]
-    return loop.at == block.at and others == [block]

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
     FALSE,
     TOTAL,
@@ -39,6 +38,7 @@ from treadle.compiler.ir.types import BOOL, INT64, POINTER
 from treadle.compiler.job import Inequality, Sites, Slot
 from treadle.compiler.passes.check_subgroups import check_subgroups
 from treadle.compiler.passes.dce import eliminate_dead_statements
+from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.parallel_regions import Outliner, opening_of
 from treadle.compiler.passes.races import views
 from treadle.compiler.passes.races.accesses import Flow
@@ -77,7 +77,7 @@ def resolve_launches(host: Kernel, call: Call, sites: Sites, requests: list[Requ
 class _Host:
     def __init__(self, host: Kernel, call: Call, sites: Sites, requests: list[Request]) -> None:
         self.kernel, self.call, self.sites = host, call, sites
-        self.builder, self.lets = Builder(sites), definitions(host.region)
+        self.builder, self.lets = HostBuilder(sites), definitions(host.region)
         self.origins, self.outliner = Origins(host, call.are_apart), Outliner(host)
         self.vetting, self.buffers = Vetting(host, self.builder, requests), [*host.buffers]
         asked = (s for s in walk(host.region) if isinstance(s, Effect) and s.operation == REQUEST)

@@ -9,15 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
     Accumulate,
     Address,
     Atomic,
-    Block,
-    Effect,
     Group,
-    Label,
     Load,
     Operand,
     Region,
@@ -27,18 +23,14 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.traversal import has_loops, uses, walk, with_regions
-from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, POINTER, UINT8, Type
+from treadle.compiler.ir.types import FLOAT32, FLOAT64, UINT8, Type
 from treadle.compiler.job import CLAIM_BYTES, CLAIMING_GROUPS
+from treadle.compiler.passes.host_builder import HostBuilder, element_at
 from treadle.compiler.passes.races.views import View, span
-from treadle.compiler.requests import ALLOCATE, ITEMS
 
 # Sums are kept for so many terms in all, or for so many to each element. An item that adds in a
 # loop counts as that many.
 _MANY_TERMS, _CROWD = 1 << 22, 64
-
-
-def _at(pointer: Operand, start: Operand, index: Operand, size: int) -> Address:
-    return Address(pointer, (start, index), (integer(1), integer(size)), True, False)
 
 
 def shifted(address: Address, pointer: Operand, shift: Operand) -> Address:
@@ -64,48 +56,29 @@ def only_uses(region: Region, pointer: Operand, kinds: Callable[[object], bool])
 
 
 class Shadows:
-    def __init__(self, builder: Builder, is_offloaded: bool) -> None:
+    def __init__(self, builder: HostBuilder, is_offloaded: bool) -> None:
         self._builder, self._is_offloaded = builder, is_offloaded
 
-    def _for_each(self, count: Operand, step: Callable[[Value], object]) -> tuple[()]:
-        builder, index = self._builder, Value(INT64)
-        opening = Effect((index,), ITEMS, (integer(1), count), builder.at, "restricted")
-        body = builder.nested(lambda: (step(index), ())[1])
-        builder.body.append(Block((), Label(), Region((opening, *body.body), ()), builder.at))
-        return ()
-
-    def _load(self, address: Address, type: Type) -> Operand:
-        self._builder.body.append(load := Load((Value(type),), address, self._builder.at))
-        return load.results[0]
-
-    def _store(self, address: Address, value: Operand) -> None:
-        self._builder.body.append(Store(address, value, self._builder.at))
-
-    def _allocate(self, size: Operand, zeroed: bool = False) -> Value:
-        builder, pointer = self._builder, Value(POINTER)
-        failure = builder.failure("MemoryError", "no room for an array of ", size, " bytes")
-        builder.body.append(
-            Effect((pointer,), ALLOCATE, (size, integer(zeroed + 0)), builder.at, failure)
-        )
-        return pointer
-
     def zeros(self, words: Operand) -> Value:
-        pointer = self._allocate(
+        pointer = self._builder.allocate(
             self._builder.let("mul", words, integer(8)), not self._is_offloaded
         )
         if self._is_offloaded:
-            self._for_each(words, lambda n: self._store(_at(pointer, integer(0), n, 8), integer(0)))
+            self._builder.for_each(
+                words,
+                lambda n: self._builder.store(element_at(pointer, integer(0), n, 8), integer(0)),
+            )
         return pointer
 
     def copy(self, views: Sequence[View]) -> tuple[Operand, Operand]:
         low, high = span(self._builder, views)
-        new = self._allocate(size := self._builder.let("sub", high, low))
+        new = self._builder.allocate(size := self._builder.let("sub", high, low))
 
         def step(index: Value) -> None:
-            byte = self._load(_at(views[0].pointer, low, index, 1), UINT8)
-            self._store(_at(new, integer(0), index, 1), byte)
+            byte = self._builder.load(element_at(views[0].pointer, low, index, 1), UINT8)
+            self._builder.store(element_at(new, integer(0), index, 1), byte)
 
-        self._for_each(size, step)
+        self._builder.for_each(size, step)
         return new, self._builder.let("neg", low)
 
     def claims(self, views: Sequence[View], granule: int) -> tuple[Operand, Operand]:
@@ -146,7 +119,7 @@ class Shadows:
             "le", let("min", let("mul", count, integer(_CROWD)), integer(_MANY_TERMS)), terms
         )
         (sums,) = builder.branch(
-            is_crowded, lambda: [self.zeros(count)], lambda: [self._allocate(integer(8))]
+            is_crowded, lambda: [self.zeros(count)], lambda: [self._builder.allocate(integer(8))]
         )
         shift = let("mul", low, integer(-2))
 
@@ -174,7 +147,7 @@ class Shadows:
             return builder.nested(build)
 
         def total(index: Value) -> Operand:
-            return self._load(_at(sums, integer(0), index, 8), FLOAT64)
+            return self._builder.load(element_at(sums, integer(0), index, 8), FLOAT64)
 
         add_back = functools.partial(self.add_back, pointer, low, count, FLOAT32, total)
         return rewrite(body), lambda: builder.branch(is_crowded, add_back)
@@ -191,16 +164,16 @@ class Shadows:
         builder, let = self._builder, self._builder.let
 
         def step(index: Value) -> None:
-            term, place = total(index), _at(pointer, low, index, type.size)
+            term, place = total(index), element_at(pointer, low, index, type.size)
 
             def add() -> tuple[()]:
-                old = let("convert", self._load(place, type), type=term.type)
-                self._store(place, let("convert", let("add", old, term), type=type))
+                old = let("convert", self._builder.load(place, type), type=term.type)
+                self._builder.store(place, let("convert", let("add", old, term), type=type))
                 return ()
 
             builder.branch(let("ne", term, constant(term.type, 0)), add)
 
-        return self._for_each(count, step)
+        return self._builder.for_each(count, step)
 
 
 def _is_narrow_sum(access: object) -> bool:
