@@ -138,7 +138,7 @@ def _settled(trial: Trial, working: list[Reading]) -> Reading:
     rivals = [each for each in working[1:] if each.axes == first.axes]
     if rivals and first.columns:
         label = {leaf.path: leaf.name for leaf in names.leaves(trial.p)}
-        one, other = ([label[path] for path in each.columns] for each in (first, rivals[0]))
+        one, other = ([label[path] for path in way.columns] for way in (first, rivals[0]))
         raise ValueError(f"which fields of p sweep is not clear: pass sweep={one} or sweep={other}")
     if not (others and first.is_complex and trial.y0.shape[0] == trial.y0.shape[1]):
         return first
