@@ -79,3 +79,15 @@ def test_a_long_vector_that_is_returned(run):
     y, cotangent, out = RANDOM.random((3, 20))
     out, *_ = run(pull.over(1), out, y, cotangent)
     np.testing.assert_allclose(out, [upwind(unit) @ cotangent for unit in np.eye(20)])
+
+
+def test_a_bare_pullback_keeps_the_checks_of_the_function(device):
+    def picked(x, where):
+        return x[where] * 2
+
+    pull = tr.jit(lambda x, where, cotangent: tr.vjp(lambda x: picked(x, where), x)[1](cotangent))
+    x, cotangent = tr.to((np.ones(4), np.ones(3)), device)
+    (gradient,) = pull(x, tr.to(np.array([0, 3, 3]), device), cotangent)
+    assert tr.to(gradient, "cpu").tolist() == [2, 0, 0, 4]
+    with pytest.raises(IndexError):
+        tr.to(pull(x, tr.to(np.array([0, 4, 3]), device), cotangent), "cpu")

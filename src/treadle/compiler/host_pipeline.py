@@ -38,6 +38,7 @@ from treadle.compiler.passes.parallel_regions import (
 )
 from treadle.compiler.passes.ranges import find_ranges
 from treadle.compiler.passes.roots import add_roots, allocates
+from treadle.compiler.passes.scratch import drop_dead_stores
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.small_launches import inline_small_launches
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
@@ -107,7 +108,7 @@ class HostPipeline:
         """The host code. A launch has its iterations, its extents, and its kernel's parameters."""
         simd, values = self._backend.SIMD, self._recorder.values
         whole = rewrite_callees(self._lowered.kernel, lambda k: optimise(self._legalised(k), simd))
-        host, outlined = outline_regions(self._without_races(whole, occasion))
+        host, outlined = outline_regions(drop_dead_stores(self._without_races(whole, occasion)))
         host = eliminate_dead_statements(self._legalised(host))
         if outlined:  # A test that is sure to pass may guard a launch, which then needs no kernel.
             host = run_passes(host, eliminate_bounds_checks, simplify, eliminate_dead_statements)

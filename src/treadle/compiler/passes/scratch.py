@@ -5,7 +5,7 @@ once. So most are never read, and `drop_unread` removes their loops. `reserve` b
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from treadle.compiler import capacities
@@ -45,6 +45,7 @@ from treadle.compiler.job import Sites, Slot
 from treadle.compiler.passes.addresses import difference
 from treadle.compiler.passes.parallel_regions import opening_of
 from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.requests import ALLOCATE
 
 # How many items interleave their elements. Each back end puts its own number in its place.
 COPIES = Slot(-1, "copies", 0, "int64", (("number", 1),))
@@ -84,13 +85,41 @@ def with_copies(kernel: Kernel, copies: int) -> Kernel:
     return kernel
 
 
+def _pointer_sources(region: Region) -> dict[Operand, list[Operand]]:
+    lets = (let for let in definitions(region).values() if let.result.type == POINTER)
+    return joined_operands(region) | {let.result: list(let.arguments) for let in lets}
+
+
+def _read_through(region: Region) -> Iterator[Operand]:
+    for statement in walk(region):
+        if isinstance(statement, Load | Atomic):
+            yield statement.address.pointer
+        elif isinstance(statement, Call | Effect):
+            yield from (each for each in statement.arguments if each.type == POINTER)
+        elif isinstance(statement, Store) and statement.value.type == POINTER:
+            yield statement.value
+        elif isinstance(statement, Let) and statement.result.type.is_integer:
+            yield from (each for each in statement.arguments if each.type == POINTER)
+
+
+def drop_dead_stores(host: Kernel) -> Kernel:
+    """Those to new arrays that nothing reads, as in the forward sweep of a bare pullback."""
+    effects = (s for s in walk(host.region) if isinstance(s, Effect))
+    made = {s.results[0] for s in effects if s.operation == ALLOCATE}
+    unread = made - reachable(_read_through(host.region), _pointer_sources(host.region))
+
+    def pruned(region: Region) -> Region:
+        kept = (
+            s for s in region.body if not (isinstance(s, Store) and s.address.pointer in unread)
+        )
+        return Region([with_regions(s, pruned) for s in kept], region.yields)
+
+    return host._replace(region=pruned(host.region)) if unread else host
+
+
 def drop_unread(kernel: Kernel, fills: Collection[Label]) -> Kernel:
     """Remove those of the blocks `fills` whose stores and results nothing else reads."""
-    sources = joined_operands(kernel.region) | {
-        value: list(let.arguments)
-        for value, let in definitions(kernel.region).items()
-        if value.type == POINTER
-    }
+    sources = _pointer_sources(kernel.region)
     unread = {s.label: s for s in walk(kernel.region) if isinstance(s, Block) and s.label in fills}
     made = {result for block in unread.values() for result in block.results}
 
@@ -100,16 +129,8 @@ def drop_unread(kernel: Kernel, fills: Collection[Label]) -> Kernel:
 
     def read_in(region: Region) -> set[Operand]:
         """The pointers that it may load through, and the numbers and results that it uses."""
-        pointers: list[Operand] = []
-        for statement in walk(region):
-            if isinstance(statement, Load | Atomic):
-                pointers.append(statement.address.pointer)
-            elif isinstance(statement, Call | Effect):
-                pointers += (each for each in statement.arguments if each.type == POINTER)
-            elif isinstance(statement, Store) and statement.value.type == POINTER:
-                pointers.append(statement.value)
         used = (each for each in uses(region) if each.type != POINTER or each in made)
-        return reachable(pointers, sources).union(used)
+        return reachable(_read_through(region), sources).union(used)
 
     gives = {
         label: {
