@@ -125,7 +125,7 @@ class ConvergingEmitter(Emitter):
     def _shared_loop(self, loop: Loop) -> None:
         self.assign_all(loop.carried, loop.initial)
         first = next(filter(_synchronises, loop.region.body), None)
-        with self.braces("for (;;)"):
+        with self.braces("LOOP"):
             if loop in self.module.spin_loops:
                 with self._if_active():
                     self.look_for_failures(loop)

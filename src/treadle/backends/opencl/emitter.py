@@ -112,7 +112,7 @@ class Emitter(Writer):
         count = iterations_to_unroll(loop) or iterations_at_once(loop)
         if count and loop.region.yields and loop.at is not NOWHERE:
             self.line(f"#pragma unroll {count}")
-        with self.braces("for (;;)"):
+        with self.braces("LOOP"):
             self.look_for_failures(loop)
             self.region(loop.region, loop.carried)
 

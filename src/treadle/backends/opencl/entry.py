@@ -97,7 +97,7 @@ class Entry:
         shape = f"__attribute__((reqd_work_group_size({self._layout.threads}, 1, 1)))\n"
         listed = ",\n    ".join((first, *self._arguments))
         word = "launch->" if self.in_memory else "given."
-        header = f"{shape * (self._geometry.group is not None)}kernel void {name}({listed})"
+        header = f"{shape * (self._geometry.group is not None)}SCALAR kernel void {name}({listed})"
         return f"#define WORD(n) {word}words[n]\n\n{header}"
 
     def _position(self, name: str) -> int:

@@ -46,6 +46,14 @@ _SHARED = """#ifdef IS_CPU
 #else
 #define SHARED local
 #endif"""
+# It also miscompiles some loops over private arrays if it vectorises, along them or across items.
+_SCALAR = """#if defined(IS_CPU) && defined(cl_intel_vec_len_hint)
+#define SCALAR __attribute__((intel_vec_len_hint(1)))
+#define LOOP _Pragma("clang loop vectorize(disable)") for (;;)
+#else
+#define SCALAR
+#define LOOP for (;;)
+#endif"""
 
 
 class Module:
@@ -126,6 +134,7 @@ class Module:
                 *(f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions),
                 "#pragma OPENCL FP_CONTRACT OFF",
                 *[_SHARED] * ("SHARED" in text),
+                _SCALAR,
                 *(f"typedef {name} __attribute__((may_alias)) any_{name};" for name in types),
                 f"\n{text}\n",
             )
