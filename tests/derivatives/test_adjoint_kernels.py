@@ -91,3 +91,11 @@ def test_a_bare_pullback_keeps_the_checks_of_the_function(device):
     assert tr.to(gradient, "cpu").tolist() == [2, 0, 0, 4]
     with pytest.raises(IndexError):
         tr.to(pull(x, tr.to(np.array([0, 4, 3]), device), cotangent), "cpu")
+
+
+def test_long_float32_sums_in_a_gradient(device):
+    x = np.full((2**21, 2), 0.1, np.float32)
+    given = tr.to((np.ones(2, np.float32), np.float32(1), x), device)
+    gradient = tr.grad(lambda w, scale, x: np.sum(np.abs(w * x * scale)), (0, 1))(*given)
+    by_w, by_scale = tr.to(gradient, "cpu")
+    np.testing.assert_allclose([*by_w, by_scale / 2], 0.1 * 2**21, rtol=1e-5)

@@ -27,7 +27,7 @@ from treadle.compiler.passes.autodiff.scatters import Adjoined, Plan
 from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
-from treadle.compiler.passes.races.shadows import moved
+from treadle.compiler.passes.races.shadows import Shadows, moved
 from treadle.compiler.requests import SPAN
 
 _ZERO = integer(0)
@@ -104,14 +104,24 @@ class _Launches:
         may_meet = any(map(used.issuperset, plan.meeting)) or not used.isdisjoint(plan.taken)
         is_restricted = adjoined.is_simple and not may_meet
         summed = {s.address.pointer for s in walk(code) if isinstance(s, Accumulate)}
-        is_final = not (around.is_offloaded or around.outer_modes)
-        spanned = [p for p in adjoined.shadows if p in summed and is_final and is_restricted]
-        spans = [Effect((), SPAN, (p, *adjoined.shadows[p].extent()), builder.at) for p in spanned]
+        spans, afterwards = [], []
+        is_final = is_restricted and not around.outer_modes
+        for pointer in (p for p in adjoined.shadows if p in summed and is_final):
+            ends = adjoined.shadows[pointer].extent()
+            if around.is_offloaded:
+                code = substituted(code, {pointer: (array := self._names[pointer])})
+                extents = adjoined.opening.arguments[1:]
+                code, add_back = Shadows(builder, True).with_sums(code, array, ends, extents)
+                afterwards.append(add_back)
+            else:
+                spans.append(Effect((), SPAN, (pointer, *ends), builder.at))
         inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
         names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))
         detail = " ".join((str(adjoined.opening.detail), *traits, *["restricted"] * is_restricted))
         body = cloned(around, Region((*spans, *code.body), ()), names)
         builder.region(replace(adjoined.opening, results=inputs, detail=detail), body)
+        for add_back in afterwards:
+            add_back()
         return ()
 
 

@@ -301,12 +301,15 @@ class _Launch:
         summed = dict.fromkeys(a.pointer for a in atomics if a.sharing != TOTAL)
         spans, afterwards = [], []
         for own in (region.views[p] for p in summed if p in region.views and self.is_restricted):
-            body, add_back = self.host.shadows.with_sums(body, own, self.opening.arguments[1:])
+            pointer, ends, extents = (
+                own[0].pointer,
+                views.span(builder, own),
+                self.opening.arguments[1:],
+            )
+            body, add_back = self.host.shadows.with_sums(body, pointer, ends, extents)
             afterwards.append(add_back)
             if not self.host.call.is_offloaded:
-                spans.append(
-                    Effect((), SPAN, (own[0].pointer, *views.span(builder, own)), builder.at)
-                )
+                spans.append(Effect((), SPAN, (pointer, *ends), builder.at))
         traits = [str(self.opening.detail), *["restricted"] * self.is_restricted]
         traits += ["alone"] * self._has_few_long_items()
         traits += ["idempotent"] * (self.is_restricted and _is_idempotent(kernel, self.flow))

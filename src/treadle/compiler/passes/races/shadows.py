@@ -102,16 +102,19 @@ class Shadows:
         ), integer(0)
 
     def with_sums(
-        self, body: Region, views: Sequence[View], extents: Sequence[Operand]
+        self,
+        body: Region,
+        pointer: Operand,
+        ends: tuple[Operand, Operand],
+        extents: Sequence[Operand],
     ) -> tuple[Region, Callable[[], object]]:
         """Where many float32 terms meet in an element, an accelerator adds them in float64.
 
         It gives the new region, and what is to emit the addition of the sums to the array.
         """
-        builder, let, pointer = self._builder, self._builder.let, views[0].pointer
+        builder, let, (low, high) = self._builder, self._builder.let, ends
         if not (self._is_offloaded and only_uses(body, pointer, _is_narrow_sum)):
             return body, tuple
-        low, high = span(builder, views)
         count = let("udiv", let("sub", high, low), integer(4))
         each = integer(_CROWD if has_loops(walk(body)) else 1)
         terms = builder.reduce("mul", each, *extents)
