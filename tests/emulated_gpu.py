@@ -9,7 +9,12 @@ import functools
 import math
 
 import numpy as np
+import pytest
+from assembling import assemble_each_kernel
+from hardware import HAS_CUDA, KINDS
+from porting import TARGETS
 
+import treadle as tr
 from treadle.backends.cpu import description
 from treadle.backends.cpu.program import CpuProgram, _Runner
 from treadle.backends.cuda.stub_arrays import GpuArrayReader
@@ -165,3 +170,14 @@ def emulating():
         finally:
             devices.OPENED.remove(GPU)
             GPU.failure = None
+
+
+@pytest.fixture(params=KINDS)
+def place(request, monkeypatch):
+    """A device's name. Without a GPU, "cuda" is emulated, and its kernels are built for sm_90."""
+    is_emulated = request.param == "cuda" and not HAS_CUDA
+    if is_emulated and TARGETS != "host":
+        assemble_each_kernel(monkeypatch)
+    with emulating() if is_emulated else contextlib.nullcontext():
+        yield request.param
+        tr.synchronize()

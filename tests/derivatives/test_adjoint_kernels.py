@@ -16,9 +16,9 @@ def weighted(a, b):
 
 
 @pytest.mark.parametrize("shape", [(70, 80), (1, 80), (1, 1)])
-def test_broadcasting_that_only_the_run_shows(device, shape):
+def test_broadcasting_that_only_the_run_shows(place, shape):
     a, b = RANDOM.random((70, 80)), RANDOM.random(shape)
-    by_a, by_b = tr.to(tr.grad(weighted, (0, 1))(*tr.to((a, b), device)), "cpu")
+    by_a, by_b = tr.to(tr.grad(weighted, (0, 1))(*tr.to((a, b), place)), "cpu")
     np.testing.assert_allclose(by_a, np.cos(a * b) * a * b + np.sin(a * b))
     stretched = tuple(axis for axis, size in enumerate(shape) if size == 1)
     np.testing.assert_allclose(by_b, (np.cos(a * b) * a * a).sum(stretched, keepdims=True))
@@ -40,9 +40,9 @@ def energy(x, charge):
     return np.sum(out * charge)
 
 
-def test_a_pair_that_is_left_out_gives_no_nan(device):
+def test_a_pair_that_is_left_out_gives_no_nan(place):
     x, charge = np.arange(9.0) ** 1.5, RANDOM.random(9)
-    by_x, by_charge = tr.to(tr.grad(energy, (0, 1))(*tr.to((x, charge), device)), "cpu")
+    by_x, by_charge = tr.to(tr.grad(energy, (0, 1))(*tr.to((x, charge), place)), "cpu")
     apart = x[:, None] - x + np.diag(np.full(9, np.inf))
     np.testing.assert_allclose(by_x, -2 * charge * (np.sign(apart) / apart**2 @ charge))
     np.testing.assert_allclose(by_charge, 2 * (1 / abs(apart)) @ charge)
@@ -61,8 +61,8 @@ def smoothed(u):
     return np.sum(np.sin(out))
 
 
-def test_guarded_wrapped_and_clamped_neighbours(device):
-    has_right_gradient(device, smoothed, RANDOM.random(37))
+def test_guarded_wrapped_and_clamped_neighbours(place):
+    has_right_gradient(place, smoothed, RANDOM.random(37))
 
 
 def upwind(y):
@@ -81,21 +81,21 @@ def test_a_long_vector_that_is_returned(run):
     np.testing.assert_allclose(out, [upwind(unit) @ cotangent for unit in np.eye(20)])
 
 
-def test_a_bare_pullback_keeps_the_checks_of_the_function(device):
+def test_a_bare_pullback_keeps_the_checks_of_the_function(place):
     def picked(x, where):
         return x[where] * 2
 
     pull = tr.jit(lambda x, where, cotangent: tr.vjp(lambda x: picked(x, where), x)[1](cotangent))
-    x, cotangent = tr.to((np.ones(4), np.ones(3)), device)
-    (gradient,) = pull(x, tr.to(np.array([0, 3, 3]), device), cotangent)
+    x, cotangent = tr.to((np.ones(4), np.ones(3)), place)
+    (gradient,) = pull(x, tr.to(np.array([0, 3, 3]), place), cotangent)
     assert tr.to(gradient, "cpu").tolist() == [2, 0, 0, 4]
     with pytest.raises(IndexError):
-        tr.to(pull(x, tr.to(np.array([0, 4, 3]), device), cotangent), "cpu")
+        tr.to(pull(x, tr.to(np.array([0, 4, 3]), place), cotangent), "cpu")
 
 
-def test_long_float32_sums_in_a_gradient(device):
+def test_long_float32_sums_in_a_gradient(place):
     x = np.full((2**21, 2), 0.1, np.float32)
-    given = tr.to((np.ones(2, np.float32), np.float32(1), x), device)
+    given = tr.to((np.ones(2, np.float32), np.float32(1), x), place)
     gradient = tr.grad(lambda w, scale, x: np.sum(np.abs(w * x * scale)), (0, 1))(*given)
     by_w, by_scale = tr.to(gradient, "cpu")
     np.testing.assert_allclose([*by_w, by_scale / 2], 0.1 * 2**21, rtol=1e-5)

@@ -1,0 +1,1 @@
+from emulated_gpu import place  # noqa: F401
