@@ -318,7 +318,8 @@ def growth(y0, drift, volatility, method="euler"):
     )
 
 
-@pytest.mark.parametrize("method", ["euler", pytest.param("platen", marks=slow)])
+@slow
+@pytest.mark.parametrize("method", ["euler", "platen"])
 def test_stochastic_paths(method, place, monkeypatch):
     """Checkpoints must not change the noise."""
     monkeypatch.setattr(reels, "THREAD_BYTES", 1 << 10)

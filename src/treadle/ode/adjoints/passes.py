@@ -204,9 +204,8 @@ def _gradients(
         weights = cotangents.map(operator.itemgetter(rows))
         with sums.of(rows) as own:
             part = _varied(problem, varying, along, rows, kind=kind)
-            reel.reverse(
-                part, Sweep(weights, adjoints[rows], own, is_guarded, doubtful, True, True)
-            )
+            task = Sweep(weights, adjoints[rows], own, is_guarded, doubtful, True, True)
+            reel.reverse(part, task, rows.stop == count)
     reel.put_back()
     if on_host(doubtful)[0]:
         return None

@@ -11,12 +11,12 @@ import numpy as np
 
 from treadle.ode import methods
 from treadle.ode.adjoints.sweep import Sweep, sweep
-from treadle.ode.adjoints.tapes import CLOCKS, ENTRIES, MARKS, PAUSED, STATUS, Tape
+from treadle.ode.adjoints.tapes import CLOCKS, ENTRIES, MARKS, Tape
 from treadle.ode.adjoints.variations import Directed, Varied
 from treadle.ode.batches import allocated, bytes_each, integrated
 from treadle.ode.checks import on_host
 from treadle.ode.launching import launcher
-from treadle.ode.model import EVENT, Results
+from treadle.ode.model import Results
 from treadle.ode.problem import Problem
 from treadle.ode.sparsity import with_sparsity
 from treadle.ode.states import viewed
@@ -119,49 +119,41 @@ class Reel:
             return self._place.scratch((self._width, count), _DOUBLE).T
         return self._place.scratch((count, self._width), _DOUBLE)
 
-    def _record(self, problem: Problem, results: Results, part: _Part) -> tuple[Problem, Any]:
-        """The problem with that stretch on its tape, and the ledger."""
-        count, model, resumes = problem.trajectories, problem.model, part.resumed is not None
-        ledger, paused = self._place.zeros((count, 4), _COUNT), self._checkpoints(count)
-        resumed = part.resumed if resumes else self._checkpoints(count)
+    def _record(self, problem: Problem, results: Results, part: _Part) -> tuple[Problem, bool]:
+        """The problem with that stretch on its tape, and whether there is more."""
+        count, model, place = problem.trajectories, problem.model, self._place
+        ledger, resumes = place.zeros((count, 4), _COUNT), part.resumed is not None
+        ends = part.resumed if resumes else self._checkpoints(count), self._checkpoints(count)
         while True:
             clocks, states, *kept, marks = self._room(count, part.full + self._slack)
-            rates = kept[0] if kept else None
-            tape = Tape(
-                clocks,
-                marks,
-                states,
-                rates,
-                ledger,
-                part.full,
-                resumes,
-                resumed,
-                paused,
-                self._is_whole,
-            )
-            taped = problem._replace(
-                model=model._replace(variation=model.variation._replace(tape=tape))
-            )
-            integrated(taped, results, self._place, self._stops)
-            found = on_host(ledger)
-            if (needed := int(found[:, ENTRIES].max())) <= part.full + self._slack:
-                return taped, found
+            rates, flags = kept[0] if kept else None, place.zeros((2,), _COUNT)
+            columns = clocks, marks, states, rates, ledger, flags
+            tape = Tape(*columns, part.full, resumes, *ends, self._is_whole)
+            variation = model.variation._replace(tape=tape)
+            taped = problem._replace(model=model._replace(variation=variation))
+            self.fails |= any(integrated(taped, results, place, self._stops))
+            is_paused, needed = on_host(flags).tolist()
+            if not needed:
+                return taped, bool(is_paused)
             self._slack = 2 * (needed - part.full)
 
-    def reverse(self, problem: Problem, given: Sweep) -> None:
+    def reverse(self, problem: Problem, given: Sweep, is_last: bool) -> None:
         """Sweep a batch from its end to its start."""
-        count, total = problem.trajectories, 0
+        count = problem.trajectories
         results = allocated(problem._replace(t_eval=None), count, self._place.scratch)
         parts = [_Part(max(self._budget // (count * self._entry) - self._slack, 1), None)]
         while True:
-            taped, ledger = self._record(problem, results, parts[-1])
-            total += int(ledger[:, ENTRIES].max())
-            if PAUSED not in ledger[:, STATUS]:
+            taped, is_paused = self._record(problem, results, parts[-1])
+            tape = taped.model.variation.tape
+            if not is_paused:
                 break
             kept = len(parts) * 8 * self._width // self._entry
-            parts.append(_Part(max(parts[0].full, kept), taped.model.variation.tape.paused))
-        self._longest = max(self._longest, total)
-        self.fails |= bool((ledger[:, STATUS] > EVENT).any())
+            parts.append(_Part(max(parts[0].full, kept), tape.paused))
+        if not is_last:
+            earlier = sum(part.full for part in parts[:-1])
+            self._longest = max(
+                self._longest, earlier + int(on_host(tape.ledger)[:, ENTRIES].max())
+            )
         has_end, kind = True, Directed if self._is_whole else Varied
         while parts:
             part = parts.pop()

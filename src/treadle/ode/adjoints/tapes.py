@@ -45,6 +45,7 @@ class Tape(NamedTuple):
     states: Any
     rates: Any  # those of a step's stages up to its result, if the right side is worth saving
     ledger: Any
+    flags: Any  # whether some trajectory is paused, and the entries of one that has too many
     full: int  # the number of entries at which to pause
     resumes: bool
     resumed: Any  # the checkpoints that it starts from
@@ -99,6 +100,8 @@ class _Guarding(Adaptive):
     """
 
     def mean_square(self, error: Any, y: Any, other: Any) -> Any:
+        if y.ndim == 1:  # The state alone is being moved onto the constraints.
+            return super().mean_square(error, y, other)
         first, second = np.abs(y[0]), np.abs(other[0])
         weights = 1 / (self.atol + self.rtol * np.where(first > second, first, second))
         rows = error[0] * weights, error[1] * weights, self.rtol * other[1] * weights
@@ -155,6 +158,12 @@ class Taping(Varied):
                 tape.marks[row, entry, n] = mark
             tape.states[row, entry] = y if tape.is_whole or y.ndim == 1 else y[0]
 
+    def _count_in(self) -> None:
+        tape = self.model.variation.tape
+        tape.ledger[self.row, ENTRIES] = self.count
+        if self.count > tape.states.shape[1]:
+            tape.flags[1] = self.count
+
     def entered(self, now: Any, end: Any) -> Any:
         tape = self.model.variation.tape
         if tape.resumes:
@@ -189,9 +198,7 @@ class Taping(Varied):
     def constrained(self, control: Any, t: Any, y: Any, state: Any) -> Any:
         self._write(self.count, (t,), (PROJECTION,), state)
         self.count += 1
-        self.model.variation.tape.ledger[self.row, ENTRIES] = (
-            self.count
-        )  # It may come after `left`.
+        self._count_in()  # It may come after `left`.
         return super().constrained(control, t, y, state)
 
     def arrived(self, finder: Any, arrival: Any, curve: Any, clock: Any, counts: Any) -> Any:
@@ -205,8 +212,10 @@ class Taping(Varied):
     def left(self, now: Any) -> Any:
         tape, row = self.model.variation.tape, self.row
         _stored(tape.paused[row], 0, now)
-        tape.ledger[row, ENTRIES], tape.ledger[row, STATUS] = self.count, now.status
-        tape.ledger[row, LAST_SAVE] = self.position
+        tape.ledger[row, STATUS], tape.ledger[row, LAST_SAVE] = now.status, self.position
+        self._count_in()
+        if now.status == PAUSED:
+            tape.flags[0] = 1
         return now._replace(status=DONE if now.status == PAUSED else now.status)
 
 
