@@ -187,3 +187,19 @@ def test_a_red_black_sweep_in_place(device):
         return u @ u
 
     agrees(device, function, plain, sample(41))
+
+
+_PARTICLE = np.dtype([("mass", "f8"), ("alive", "?"), ("name", "S3"), ("speed", "f8", 2)])
+
+
+@pytest.mark.slow
+def test_whole_records_carry_derivatives(device):
+    def function(x):
+        old = np.zeros(len(x), _PARTICLE)
+        old["mass"], old["alive"], old["speed"][:, 1] = x, x > 0.8, x * x
+        new = old.copy()
+        new[1:] = new[:-1]
+        new[new["alive"]] = old[_CELLS][new["alive"]]
+        return np.sum(new["speed"] ** 2) + new["mass"] @ x
+
+    agrees(device, function, function, sample(9))
