@@ -203,3 +203,27 @@ def test_whole_records_carry_derivatives(device):
         return np.sum(new["speed"] ** 2) + new["mass"] @ x
 
     agrees(device, function, function, sample(9))
+
+
+@tr.kernel
+def recurrence(out, a):
+    i, mean = tr.index(), 0.0
+    for row in range(len(a)):
+        mean += math.sin(a[row, 1]) / len(a)
+    for j in range(1, out.shape[1]):
+        out[i, j] = math.sin(out[i, j - 1] * mean)
+
+
+@pytest.mark.slow
+def test_items_that_run_again_read_their_input_as_it_was(device):
+    def function(a):
+        recurrence.over(len(a))(a, a)
+        return np.sum(a * a)
+
+    def plain(a):
+        mean = np.sin(a[:, 1]).mean()
+        for j in range(1, a.shape[1]):
+            a[:, j] = np.sin(a[:, j - 1] * mean)
+        return np.sum(a * a)
+
+    agrees(device, function, plain, sample(70, 6))

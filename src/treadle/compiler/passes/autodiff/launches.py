@@ -135,6 +135,11 @@ class _Region:
     def _through(self, pointer: Operand) -> list[Load | Store | Atomic]:
         return [s for s in self._accesses if pointer in self._pointers.roots(s.address.pointer)]
 
+    def _is_input(self, pointer: Operand) -> bool:
+        """Whether items only read through it, and only what was there before the region."""
+        is_read_only = all(isinstance(s, Load) for s in self._through(pointer))
+        return is_read_only and not self._pointers.is_reloaded(pointer)
+
     def _choose_what_to_save(self) -> None:
         pointers = self._pointers
         for pointer in pointers.outer:
@@ -150,9 +155,8 @@ class _Region:
             if is_plain and (len(loads) <= _FEW_LOADS or is_reloaded):
                 self._caches |= {s: replace(s, address=self._cache_for(s)) for s in loads}
             elif is_reloaded:
-                self._rerun += [
-                    p for p in pointers.outer if pointers.meet(p, pointer) and p not in self._rerun
-                ]
+                rivals = [p for p in pointers.outer if pointers.meet(p, pointer)]
+                self._rerun += [p for p in rivals if not (p in self._rerun or self._is_input(p))]
             else:
                 self._copied.append(pointer)
         self._copied = [pointer for pointer in self._copied if pointer not in self._rerun]
@@ -290,13 +294,14 @@ class _Region:
         if not (caches or copied or rerun):
             return code
         parts = [p for p in copied if only_uses(code, p, bool)]
-        whole = [p for p in (*copied, *rerun) if p not in parts]
+        whole = [p for p in copied if p not in parts]
         described: list[Effect] = []
 
         def save() -> Sequence[Operand]:
             described.extend(self._make_cache(own.address) for own in caches.values())
             spans = Spans(builder, self._opening, self._body)
-            return (*outer.copies(whole), *(v for p in parts for v in self._copy_part(spans, p)))
+            made = (*outer.copies(whole), *outer.copies(rerun))  # The two must not share one.
+            return (*made, *(v for p in parts for v in self._copy_part(spans, p)))
 
         ahead = builder.nested(save)
         body = self._parallel.body
@@ -314,7 +319,7 @@ class _Region:
             s.results[0] for s in walk(ahead) if isinstance(s, Effect) and s.operation == ALLOCATE
         )
         given = iter(ahead.yields or ())
-        names = {pointer: next(given) for pointer in whole}
+        names = {pointer: next(given) for pointer in (*whole, *rerun)}
         if rerun and outer.around.is_kept:
             names |= zip(rerun, outer.copies(rerun, [names[p] for p in rerun]), strict=True)
         for pointer in parts:
@@ -347,9 +352,7 @@ class _Region:
         builder, pointer = self._builder, shadow.primal
         accesses = self._through(pointer)
         outputs = {p for _, p in self._pointers.writes_to(pointer) if p in given}
-        is_input = all(isinstance(s, Load) for s in accesses) and not self._pointers.is_reloaded(
-            pointer
-        )
+        is_input = self._is_input(pointer)
         described = [*map(View.of, self._parallel.views)]
         ours = [view for view in described if view.pointer is pointer]
         if not (KERNEL in self._parallel.traits and outputs and is_input and ours):
