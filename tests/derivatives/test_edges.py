@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from differences import sample
+from differences import has_right_gradient, sample
 from scipy import linalg
 
 import treadle as tr
@@ -120,6 +120,22 @@ def test_negative_strides():
     close(tr.grad(doubles, 1)(a.copy()[::-1], b), 2 * a[::-1])
     with pytest.raises(ValueError, match="negative strides"):
         tr.grad(lambda b, out: np.multiply(b, b, out=out).sum())(b, a[::-1])
+
+
+@tr.kernel
+def climb(height, x):
+    i = tr.index()
+    while height[i] < 500:
+        height[i] += 1 + 0.001 * math.sin(height[i] * x[i])
+
+
+def test_a_loop_that_ends_by_what_it_stores(device):
+    def final(x):
+        height = np.zeros_like(x)
+        climb(height, x)
+        return height.sum()
+
+    has_right_gradient(device, final, X / 100, rtol=1e-4)
 
 
 @dataclasses.dataclass

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 from differences import has_right_gradient, sample, slope
-from scipy import linalg, ndimage, optimize, signal
+from scipy import fft, linalg, ndimage, optimize, signal
 from scipy.spatial import distance
 
 import treadle as tr
@@ -272,6 +272,17 @@ def blurs(a, b):
     return np.sum(ndimage.gaussian_filter(a, 1.5) ** 2 * line)
 
 
+def filters(a, b):
+    image = ndimage.convolve(a, a[:2, :3]) + ndimage.laplace(a, mode="nearest")
+    line = ndimage.correlate(b, [1, 2, -1, 3], mode="constant", cval=2.0)
+    return np.sum(image * line * signal.convolve2d(a, a[:3, :2], "same", boundary="wrap"))
+
+
+def cosines(a, b):
+    total = np.sum(fft.dctn(a, norm="ortho") ** 3) + np.sum(fft.idst(b, 3, norm="ortho") ** 3)
+    return total + np.abs(fft.rfft(x=b, workers=1)).sum()
+
+
 def distances(a, b):
     total = distance.cdist(a, a).sum() + distance.pdist(a * b, "sqeuclidean").std()
     return total + distance.cdist(np.eye(2), np.eye(2), "cosine").sum()
@@ -292,6 +303,8 @@ def polynomials(a, b):
         propagator,
         convolutions,
         blurs,
+        filters,
+        cosines,
         distances,
         polynomials,
     ],

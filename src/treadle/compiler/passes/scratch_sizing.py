@@ -26,6 +26,7 @@ from treadle.compiler.ir.nodes import (
     Label,
     Let,
     Load,
+    Loop,
     Operand,
     Region,
     Statement,
@@ -167,10 +168,20 @@ class _Sizer:
         return region
 
     def _is_stale(self, sliced: Region, body: Region) -> bool:
-        """Whether it would load what the original has first stored to an item's own memory."""
+        """Whether it would load what the original has first stored."""
         buffers: Sequence[Buffer] = self._host.buffers
         sources = joined_operands(body) | {v: [*s.arguments] for v, s in definitions(body).items()}
         pointers = {v: given for v, given in sources.items() if v.type == POINTER}
         loaded = [s.address.pointer for s in walk(sliced) if isinstance(s, Load)]
         loaded += (a for s in walk(sliced) if isinstance(s, Call) for a in s.arguments)
-        return not reachable(loaded, pointers).isdisjoint(buffer.pointer for buffer in buffers)
+        if not reachable(loaded, pointers).isdisjoint(buffer.pointer for buffer in buffers):
+            return True
+        kept, written = {s.results for s in walk(sliced) if isinstance(s, Load)}, set[Operand]()
+        for s in walk(body):
+            for inner in walk(Region((s,), None)) if isinstance(s, Loop) else (s,):
+                if isinstance(inner, Store | Atomic):
+                    written |= reachable([inner.address.pointer], pointers)
+            if isinstance(s, Load) and s.results in kept:
+                if not written.isdisjoint(reachable([s.address.pointer], pointers)):
+                    return True
+        return False

@@ -295,6 +295,13 @@ def _irfft_back(
     return (_fitted(np.moveaxis(half, -1, axis), a.shape[axis], axis),)
 
 
+def _cosine_back(routine: Any, y: Any, a: Any, g: Any, type: Any = 2, **named: Any) -> Any:
+    """The transpose of an orthonormal transform is its inverse, which is of the other type."""
+    if g.size and (named.get("norm") != "ortho" or g.shape != a.shape or "orthogonalize" in named):
+        raise ValueError("the gradient of this transform needs `norm='ortho'`, and no new length")
+    return (routine(g, 5 - type if 2 <= type <= 3 else type, **named),)
+
+
 def _along_each(routine: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
     if len(axes) == 0:
         return a
@@ -371,7 +378,7 @@ def _polyfit(x: Any, y: Any, deg: Any) -> Any:
 def name_of(routine: Any) -> str:
     """SciPy's transforms take NumPy's first arguments, and share its rules."""
     module, name = str(getattr(routine, "__module__", "numpy")), getattr(routine, "__name__", "")
-    is_shared = module.startswith(("numpy", "scipy.fft"))
+    is_shared = module.startswith(("numpy", "scipy.fft."))
     return str(name) if is_shared else ".".join((*module.split(".")[:2], name))
 
 
@@ -389,6 +396,11 @@ RULES = {
     "qr": Rule(1, _qr, _qr_back),
     "pinv": Rule(1, _pseudoinverse, _pseudoinverse_back),
     **dict.fromkeys(("fft", "ifft"), Rule(1, _linear, _fft_back)),
+    **{
+        f"{inverse}{name}": Rule(1, _linear, _cosine_back)
+        for name in ("dct", "dst", "dctn", "dstn")
+        for inverse in ("", "i")
+    },
     "rfft": Rule(1, _linear, _rfft_back),
     "irfft": Rule(1, _linear, _irfft_back),
 }

@@ -121,8 +121,6 @@ def _convolution_back(
 def _convolution_2d_back(
     routine: Any, y: Any, a: Any, b: Any, g: Any, mode: Any = "full", boundary: Any = "fill"
 ) -> Any:
-    if boundary != "fill" and g.size:
-        raise ValueError("the derivative of `convolve2d` needs `boundary='fill'`. Use `np.pad`.")
     return _convolution_back(routine, y, a, b, g)
 
 
@@ -214,6 +212,50 @@ def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     return np.linalg.svd(a, full_matrices)[:] if compute_uv else np.linalg.svdvals(a)
 
 
+_EDGES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
+
+
+def _slid(padded: Any, weights: Any) -> Any:
+    """The correlation, where the weights lie wholly within."""
+    shape = tuple([m - n + 1 for m, n in zip(padded.shape, weights.shape, strict=True)])
+    total = np.zeros(shape, np.result_type(padded, weights))
+    for at in np.ndindex(weights.shape):
+        window = tuple([slice(k, k + n) for k, n in zip(at, shape, strict=True)])
+        total += weights[at] * padded[window]
+    return total
+
+
+def _filtered(x: Any, weights: Any, shift: Any, mode: Any, cval: Any) -> Any:
+    if not np.issubdtype(x.dtype, np.floating) or not (mode in _EDGES or mode == "constant"):
+        return None
+    widths = tuple([((n - shift) // 2, (n - 1 + shift) // 2) for n in weights.shape])
+    if mode == "constant":
+        return _slid(np.pad(x, widths, constant_values=cval), weights).astype(x.dtype)
+    return _slid(np.pad(x, widths, _EDGES[mode]), weights).astype(x.dtype)
+
+
+def _correlate(input: Any, weights: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+    return _filtered(input, np.asarray(weights), 0, mode, cval)
+
+
+def _convolve(input: Any, weights: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+    return _filtered(input, np.flip(np.asarray(weights)), 1, mode, cval)
+
+
+def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+    offsets = np.abs(np.indices((3,) * input.ndim) - 1).sum(axis=0)
+    return _filtered(input, (offsets == 1) - 2.0 * input.ndim * (offsets == 0), 0, mode, cval)
+
+
+def _convolve_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
+    if boundary in ("fill", "pad") or mode == "valid":
+        return None
+    weights = np.flip(np.asarray(in2))
+    widths = [(n // 2, (n - 1) // 2) if mode == "same" else (n - 1, n - 1) for n in weights.shape]
+    edge = "wrap" if boundary in ("wrap", "circular") else "symmetric"
+    return _slid(np.pad(in1, tuple(widths), edge), weights)
+
+
 def _measured(difference: Any, metric: Any) -> Any:
     if metric == "euclidean":
         return np.linalg.norm(difference, axis=-1)
@@ -251,6 +293,10 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "scipy.linalg.eigvalsh": _eigvalsh,
     "scipy.linalg.svd": _svd,
     "scipy.linalg.svdvals": lambda a: np.linalg.svdvals(a),
+    "scipy.signal.convolve2d": _convolve_2d,
+    "scipy.ndimage.convolve": _convolve,
+    "scipy.ndimage.correlate": _correlate,
+    "scipy.ndimage.laplace": _laplace,
     "scipy.spatial.cdist": _cdist,
     "scipy.spatial.pdist": _pdist,
 }

@@ -33,15 +33,19 @@ def by_rule(
         from treadle.language.ndarrays import scipy_differentials
 
         tables = scipy_differentials
+    # SciPy only allows itself to overwrite, and a rule needs the arguments as they were.
+    keywords = {k: aval for k, aval in keywords.items() if not k.startswith(("overwrite", "workers"))}
     if (other := tables.EQUIVALENTS.get(name)) and _fits(other, arguments, keywords):
         found = calls.call_function(context, StaticObject(other), arguments, keywords)
-        return None if is_none(found) else found
+        if not is_none(found):
+            return found
     rule = tables.RULES.get(name)
+    if rule and keywords and len(arguments) < rule.skipped + rule.arity:
+        names = [*inspect.signature(function.value).parameters][: rule.skipped + rule.arity]
+        arguments = (*arguments, *(keywords.pop(k) for k in names[len(arguments) :] if k in keywords))
     if rule is None or len(arguments) < rule.skipped + rule.arity:
         return None
     ahead, arguments = arguments[: rule.skipped], arguments[rule.skipped :]
-    # SciPy only allows itself to overwrite, and the rule needs the arguments as they were.
-    keywords = {key: aval for key, aval in keywords.items() if not key.startswith("overwrite_")}
     given = Tuple(tuple(vectors.operand(context, aval) for aval in arguments[: rule.arity]))
     if not any(map(trees.is_leaf, given.items)):
         return None
