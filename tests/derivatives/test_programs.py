@@ -324,3 +324,24 @@ def test_a_blur_is_not_differentiated_where_its_rule_would_be_wrong():
     with pytest.raises(ValueError, match="needs the mode"):
         tr.grad(edge)(x := sample(9))
     assert tr.jvp(edge, (x,), (x**2,))[1] == pytest.approx(slope(edge, (x,), (x**2,)))
+
+
+@tr.kernel
+def shift(x):
+    x[tr.index()] *= SHIFT[tr.index()]
+
+
+def test_a_pullback_repeats_no_effect_and_keeps_its_kernels_globals(monkeypatch):
+    monkeypatch.setitem(globals(), "SHIFT", np.arange(3.0))
+    log, calls = [], np.zeros(1)
+
+    def launches(x):
+        shift(x)
+        calls[0] += 1
+        log.append(1)
+        return x.sum()
+
+    _, pullback = tr.vjp(launches, np.zeros(3))
+    SHIFT[:] = 9
+    close([pullback(1.0)[0], pullback(1.0)[0]], [np.arange(3)] * 2)
+    assert calls[0] == 1 and log == [1]

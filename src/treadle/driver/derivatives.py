@@ -1,17 +1,23 @@
 """Derivatives that Python asks for. Each is a `tr.jit` function that takes the user's function."""
 
 import ast
+import collections
+import copy
 import functools
 import re
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from treadle.capture.arrays import DeviceArray
 from treadle.capture.generated import function_from
 from treadle.compiler.job import Options
 from treadle.driver.jit import Function
 from treadle.driver.kernel import options_from
-from treadle.driver.snapshots import snapshot
+from treadle.driver.skeletons import Skeleton, array_classes
 from treadle.language import derivatives
 
 # Each takes the function first. `settings` is compiled in.
@@ -22,6 +28,12 @@ _BODIES = {
     "value": "function(*args)",
     "vjp": "d.pulled_back(function, args, settings, *more)",
 }
+
+# The classes with a state of their own, of modules that may not have been imported.
+_COPIED = (
+    *(("numpy.random", name) for name in ("Generator", "RandomState")),
+    *(("random", "Random"), ("collections", "Counter"), ("cupy", "ndarray")),
+)
 
 
 def _innermost(function: Any) -> Any:
@@ -92,14 +104,32 @@ def jacobian(function: Any, x: Any) -> Any:
 def vjp(function: Any, primals: tuple[Any, ...], has_aux: bool) -> tuple[Any, ...]:
     """The pullback runs the function again, on a copy of all that it could reach, as that was."""
     __tracebackhide__ = True
-    saved = snapshot((function, primals))
+    saved = _frozen((function, primals))
     result = _compiled("value", function)(function, primals, None)
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("with `has_aux`, the function must return a pair")
-    first = snapshot(result[0] if has_aux else result)
+    first = _frozen(result[0] if has_aux else result)
 
     def pullback(cotangent: Any) -> Any:
         __tracebackhide__ = True
-        return _compiled("vjp", function, bool(has_aux))(*snapshot(saved), (cotangent, first))
+        return _compiled("vjp", function, bool(has_aux))(*saved(), (cotangent, first()))
 
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+
+
+def _frozen(root: Any) -> Callable[[], Any]:
+    """Each call of this gives a new copy of it as it is now, with all that its functions reach."""
+    others = (getattr(sys.modules.get(module), name, None) for module, name in _COPIED)
+    classes = (np.ndarray, DeviceArray, set, collections.deque, collections.defaultdict)
+    skeleton = Skeleton(root, (*classes, *array_classes(), *filter(None, others)))
+    skeleton.watch()
+    saved = [*map(_copy, skeleton.leaves)]
+    skeleton.release()
+    return lambda: skeleton.fill([*map(_copy, saved)]).root
+
+
+def _copy(leaf: Any) -> Any:
+    """An array stays of its own kind."""
+    if not hasattr(leaf, "shape"):
+        return copy.deepcopy(leaf)
+    return leaf.clone() if hasattr(leaf, "clone") else leaf.copy()

@@ -14,9 +14,9 @@ from treadle.capture.arrays import ARRAYS, DeviceArray, Unusable, stand_in
 from treadle.capture.fingerprints import code_digest
 from treadle.capture.placeholders import Placeholder
 from treadle.compiler.job import Options
+from treadle.driver.skeletons import Filled, Path, Skeleton, array_classes, set_parts
 from treadle.frameworks import operators
 from treadle.frameworks.operators import Operator, Positions, Spec, UntraceableError
-from treadle.frameworks.skeletons import Filled, Path, Skeleton, array_classes, set_parts
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 _UNREAD = Unusable("an array that the call itself does not read", "Make the call read it.")

@@ -17,10 +17,10 @@ from treadle.capture.steps import STEPS
 from treadle.compiler.job import Options
 from treadle.driver.dispatcher import Dispatcher, Range
 from treadle.driver.kernel import Launch
+from treadle.driver.skeletons import Filled
 from treadle.frameworks import operators, surveys
 from treadle.frameworks.calls import NUMBERS, Call, no_tensor
 from treadle.frameworks.operators import Spec, UntraceableError
-from treadle.frameworks.skeletons import Filled
 from treadle.runtime import layouts
 
 _APART = 1 << 44  # the distance between the addresses of two arrays that have no memory

@@ -11,8 +11,8 @@ import numpy as np
 
 from treadle.capture.adapters import converted
 from treadle.driver.kernel import Launch
+from treadle.driver.skeletons import Skeleton, parts_of, set_parts
 from treadle.driver.wrappers import Wrapper
-from treadle.frameworks.skeletons import Skeleton, parts_of, set_parts
 from treadle.runtime import tensors
 
 torch: Any = importlib.import_module("torch")

@@ -9,10 +9,10 @@ from typing import Any
 
 from treadle.capture.arrays import Unusable
 from treadle.driver.dispatcher import Dispatcher, Range
+from treadle.driver.skeletons import Skeleton
 from treadle.frameworks.calls import Call, Entry, LibraryCall
 from treadle.frameworks.compiled_calls import CompiledCall
 from treadle.frameworks.operators import Operator
-from treadle.frameworks.skeletons import Skeleton
 from treadle.runtime import tensors
 
 

@@ -212,7 +212,12 @@ def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     return np.linalg.svd(a, full_matrices)[:] if compute_uv else np.linalg.svdvals(a)
 
 
-_EDGES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
+_EDGES: dict[str, Any] = {
+    "reflect": "symmetric",
+    "mirror": "reflect",
+    "nearest": "edge",
+    "wrap": "wrap",
+}
 
 
 def _slid(padded: Any, weights: Any) -> Any:
@@ -252,7 +257,7 @@ def _convolve_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill")
         return None
     weights = np.flip(np.asarray(in2))
     widths = [(n // 2, (n - 1) // 2) if mode == "same" else (n - 1, n - 1) for n in weights.shape]
-    edge = "wrap" if boundary in ("wrap", "circular") else "symmetric"
+    edge: Any = "wrap" if boundary in ("wrap", "circular") else "symmetric"
     return _slid(np.pad(in1, tuple(widths), edge), weights)
 
 

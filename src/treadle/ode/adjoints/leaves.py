@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS
-from treadle.frameworks.skeletons import parts_of
+from treadle.driver.skeletons import parts_of
 from treadle.language.intrinsic import Jitted
 from treadle.ode import checks, timetables
 from treadle.ode.adjoints.passes import Directions, Gradients, Varying, conjugated, summed

@@ -147,7 +147,7 @@ def _is_spline(value: Any) -> bool:
 
 def _pullback(call: Any, wanted: list[Any], cotangent: Any) -> list[Any] | None:
     """The planner's gradients, if each array is an argument or has a callable's adjoint."""
-    from treadle.frameworks.skeletons import Skeleton
+    from treadle.driver.skeletons import Skeleton
     from treadle.tensor.adjoints import UnplannedError
     from treadle.tensor.notation.gradients import adjoint_array
 

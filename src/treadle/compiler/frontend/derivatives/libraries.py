@@ -34,7 +34,9 @@ def by_rule(
 
         tables = scipy_differentials
     # SciPy only allows itself to overwrite, and a rule needs the arguments as they were.
-    keywords = {k: aval for k, aval in keywords.items() if not k.startswith(("overwrite", "workers"))}
+    keywords = {
+        k: aval for k, aval in keywords.items() if not k.startswith(("overwrite", "workers"))
+    }
     if (other := tables.EQUIVALENTS.get(name)) and _fits(other, arguments, keywords):
         found = calls.call_function(context, StaticObject(other), arguments, keywords)
         if not is_none(found):
@@ -42,7 +44,10 @@ def by_rule(
     rule = tables.RULES.get(name)
     if rule and keywords and len(arguments) < rule.skipped + rule.arity:
         names = [*inspect.signature(function.value).parameters][: rule.skipped + rule.arity]
-        arguments = (*arguments, *(keywords.pop(k) for k in names[len(arguments) :] if k in keywords))
+        arguments = (
+            *arguments,
+            *(keywords.pop(k) for k in names[len(arguments) :] if k in keywords),
+        )
     if rule is None or len(arguments) < rule.skipped + rule.arity:
         return None
     ahead, arguments = arguments[: rule.skipped], arguments[rule.skipped :]
