@@ -11,6 +11,7 @@ from typing import Any
 
 from treadle.backends.cuda import libdevice, ptx
 from treadle.backends.cuda.emitter import GpuEmitter
+from treadle.backends.gpu.clamps import with_hidden_clamps
 from treadle.backends.gpu.passes import own_passes as own_passes
 from treadle.backends.gpu.threads import choices as choices
 from treadle.backends.gpu.threads import entry_name, lay_out, row_walking
@@ -241,7 +242,7 @@ def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     libraries = [libdevice.extract(name, job.target) for name in needed]
     passes = _PLAIN_PASSES if _PLAIN in llvm and not libraries else None
     generated = toolchain.generate(job.target, llvm, passes, True, libraries)
-    generated = ptx.with_reductions(ptx.with_explicit_truncations(generated))
+    generated = ptx.with_reductions(ptx.with_explicit_truncations(with_hidden_clamps(generated)))
     if _WALKS_ROWS in llvm and job.target.capability >= 80:
         generated = ptx.with_prefetching(generated)
     return ptx.with_room_for_parameters(generated)
