@@ -1,6 +1,7 @@
 """Runs behaviour tests on every device present, and assembles their kernels if no GPU is."""
 
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -86,11 +87,11 @@ def settled(monkeypatch):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A device that was asked for may have no library for NumPy's heavy routines."""
+    """A device that was asked for may have small groups, or no library for heavy routines."""
     try:
         return (yield)
-    except tr.DeviceError as error:
-        if ASKED and "has no version of" in str(error):
+    except (tr.DeviceError, tr.CompileError) as error:
+        if ASKED and re.search("has no version of|groups of .* device's limit", str(error)):
             pytest.skip(str(error))
         raise
 

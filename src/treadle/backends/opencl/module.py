@@ -40,11 +40,14 @@ _REPORTING = f"""static {{attribute}}void {{name}}(global uint *status, ulong re
 _MANY_CHECKS = 100
 
 # A driver for a CPU turns barriers into loops over the items. Intel's may then move a load from
-# local memory ahead of those loops, and of the stores in them.
-_SHARED = """#ifdef IS_CPU
+# local memory ahead of those loops, and of the stores in them. Its optimiser of loops may also
+# read garbage from a private array.
+_SPACES = """#ifdef IS_CPU
 #define SHARED volatile local
+#define PRIVATE volatile private
 #else
 #define SHARED local
+#define PRIVATE private
 #endif"""
 # It also miscompiles some loops over private arrays if it vectorises, along them or across items.
 _SCALAR = """#if defined(IS_CPU) && defined(cl_intel_vec_len_hint)
@@ -133,7 +136,7 @@ class Module:
             (
                 *(f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions),
                 "#pragma OPENCL FP_CONTRACT OFF",
-                *[_SHARED] * ("SHARED" in text),
+                _SPACES,
                 _SCALAR,
                 *(f"typedef {name} __attribute__((may_alias)) any_{name};" for name in types),
                 f"\n{text}\n",

@@ -28,7 +28,7 @@ _FEW_ENTRIES = 8
 # Compilers limit the nesting of braces, so deeper code does without.
 _DEEPEST = 60
 _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
-_QUALIFIERS = {"local": "SHARED"}
+_QUALIFIERS = {"local": "SHARED", "private": "PRIVATE"}
 
 
 class Writer:
