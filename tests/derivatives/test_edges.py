@@ -92,6 +92,7 @@ def doubles(a, b):
     return np.sum(a * b)
 
 
+@pytest.mark.slow
 def test_arguments_that_are_one_array_vary_apart_unless_one_is_written(device):
     x = tr.to(X.copy(), device)
     close(tr.to(tr.grad(lambda a, b: np.sum(a * a * b), (0, 1))(x, x), "cpu"), [2 * X**2, X**2])

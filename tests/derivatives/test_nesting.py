@@ -108,7 +108,7 @@ def soften(out, x):
     out[tr.index()] = softplus(x[tr.index()])
 
 
-@case(sample(20), 0.4, quick=True)
+@case(sample(20), 0.4)
 def own_forward_rule(x, y):
     out = np.empty_like(x)
     soften(out, x * y)
@@ -201,6 +201,7 @@ def test_a_rule_and_a_stop_replace_the_true_derivative(device):
     np.testing.assert_allclose(tr.to(tr.grad(loss)(tr.to(x, device)), "cpu"), wanted)
 
 
+@pytest.mark.slow
 def test_a_hessian_times_a_vector(device):
     x, v = sample(30), sample(30)
     gradient = tr.grad(evolved)
@@ -233,6 +234,7 @@ def jacobian_by_rows(x, table):
     return rows
 
 
+@pytest.mark.slow
 def test_a_pullback_outlasts_changes_and_runs_many_times(device):
     x, table = sample(20), sample(20)
     wanted = np.diag(np.cos(x * table) * table**2) + 2 * x * table**2
