@@ -42,6 +42,7 @@ from treadle.compiler.ir.traversal import (
     regions,
     results,
     substituted,
+    walk,
 )
 from treadle.compiler.ir.types import FLOAT64, POINTER, UINT32, Type
 from treadle.compiler.passes.autodiff import snapshots
@@ -131,8 +132,12 @@ class Reversal:
         }
         hazards = Hazards(region, numbers, self.active, self.host.derivative_order > 0)
         self.transposer = Transposer(self.host, self.builder, hazards, self.active)
+        moved = {*setting.elsewhere}  # A derivative within gives these other names.
+        for let in walk(region) if moved else ():
+            if isinstance(let, Let) and let.operation == "convert" and let.arguments[0] in moved:
+                moved.add(let.result)
         self.handles = Handles(
-            around, pointers, self.active - {*setting.elsewhere}, setting.shadows, setting.on_host
+            around, pointers, self.active - moved, setting.shadows, setting.on_host
         )
         self.region = self.handles.threaded(region)
         self.pointers = self._analysed(self.region)
