@@ -180,7 +180,7 @@ def _check_host(program, namespace, device):
         try:
             value, gradient = tr.to(tr.value_and_grad(f, tuple(range(6)))(*ours), "cpu")
         except _REFUSALS as error:
-            if "data race" in str(error) and _races(f, others):
+            if re.search("data race|overlaps", str(error)) and _races(f, others):
                 return Verdict("refused as stated", str(error))
             raise
         again, tangent = tr.to(tr.jvp(f, others, (*tangents[:6], None, None)), "cpu")

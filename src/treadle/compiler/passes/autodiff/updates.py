@@ -210,10 +210,11 @@ def _with_inputs_copied(builder: HostBuilder, parallel: Parallel, inner: Pointer
     copies: dict[Operand, tuple[Operand, Operand]] = {}
     for pointer in (p for p in inner.outer if p not in written and inner.writes_to(p)):
         ours = [view for view in views if view.pointer is pointer]
-        if not ours or inner.is_reloaded(pointer):
+        if not ours:
             continue
         unit = snapshots.unit_of(inner, pointer)
-        if only_uses(body, pointer, bool) and (unit != UINT8 or ours[0].item_size == integer(1)):
+        is_uniform = unit != UINT8 or ours[0].item_size == integer(1)
+        if is_uniform and only_uses(body, pointer, bool) and not inner.is_reloaded(pointer):
             low, high = span(builder, ours)
             high = let("select", overlap(builder, ours, ours), high, low)  # It may be empty.
             copy = snapshots.copy(builder, pointer, Extent(low, high), unit, integer(0))
