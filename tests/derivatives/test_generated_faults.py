@@ -227,3 +227,18 @@ def test_items_that_run_again_read_their_input_as_it_was(device):
         return np.sum(a * a)
 
     agrees(device, function, plain, sample(70, 6))
+
+
+@tr.kernel
+def last_column(out, a):
+    i = tr.index()
+    out[i] = a[i, 2] * a[i - 1, -1]
+
+
+def test_two_subscripts_that_are_one_column(device):
+    def function(a):
+        out = np.empty(len(a))
+        last_column(out, a)
+        return out @ out
+
+    agrees(device, function, lambda a: np.sum((a[:, 2] * np.roll(a[:, 2], 1)) ** 2), sample(9, 3))

@@ -6,6 +6,7 @@ pairs, the two change places. A subscript that wraps or is clamped stays a scatt
 """
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
@@ -252,7 +253,10 @@ class Gathers:
         for fixed, total in totals.items():
             indices = (evaluated(fixed, let), *place.values())
             sums[Address(pointer, indices, strides, scatters[0].address.aligned, False)] = total
-        add_plainly(self._builder, sums, is_new)
+        # Two that differ by one of the host's numbers may be the same, as `a[4]` and `a[-1]` may.
+        are_apart = all((a - b).constant for a, b in itertools.combinations(totals, 2))
+        for batch in [sums] if are_apart else ({address: term} for address, term in sums.items()):
+            add_plainly(self._builder, batch, is_new)
 
     def _sum(
         self, source: Source, terms: Region, place: Mapping[Axis, Operand]
