@@ -77,7 +77,6 @@ def test_serial_loops_are_one_kernel():
 
 
 def test_the_arithmetic_around_a_short_sum_shares_its_last_kernel(agrees):
-    @tr.jit
     def substitute(a, x):
         for i in range(len(x)):
             old = x[i - 1]
@@ -87,7 +86,7 @@ def test_the_arithmetic_around_a_short_sum_shares_its_last_kernel(agrees):
     agrees(substitute, *system(100))
     with emulating() as gpu:
         given, before = tr.to(system(100), "cuda"), gpu.launches
-        substitute(*given)
+        tr.jit(substitute)(*given)
         assert gpu.launches - before <= 4 * 100
 
 

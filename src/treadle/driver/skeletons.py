@@ -188,8 +188,11 @@ class Skeleton:
         return {part for part in found if isinstance(part, _Node)}
 
     def _add(self, item: Any, classes: tuple[type, ...], path: Path) -> _Leaf | _Node | None:
-        seen = converted(item)
-        if isinstance(seen, classes):
+        try:
+            is_leaf = isinstance(seen := converted(item), classes)
+        except Exception:  # Compiled code that reads it will meet this again.
+            return None
+        if is_leaf:
             self.leaves.append(seen)
             self.paths.append(path)
             return _Leaf(len(self.leaves) - 1)

@@ -3,6 +3,7 @@
 Products go to the device's BLAS. CuPy reaches NVIDIA's other libraries.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -44,6 +45,8 @@ def call(
         own = getattr(own, step, None)
     if own is None:
         raise DeviceError(missing)
+    if function is np.linalg.cholesky:
+        own = functools.partial(_cholesky, own)
 
     def lent(value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -53,6 +56,13 @@ def call(
     with cupy.cuda.Device(device.dlpack_device()[1]), cupyx.errstate(linalg="raise"):
         found = own(*lent(tuple(arguments)), **{key: lent(v) for key, v in keywords.items()})
         return [*map(adapted, found)] if isinstance(found, tuple | list) else adapted(found)
+
+
+def _cholesky(lower: Callable[[Any], Any], a: Any, upper: bool = False) -> Any:
+    """CuPy's has no `upper`."""
+    if not upper:
+        return lower(a)
+    return lower(a.conj().swapaxes(-1, -2)).conj().swapaxes(-1, -2).copy(order="C")
 
 
 def _multiply(device: Accelerator, a: Any, b: Any, out: Any) -> bool:
