@@ -71,6 +71,14 @@ def test_a_start_at_or_near_a_singular_point(place, expected, method, dtype, err
     assert (sol.steps + sol.rejected).max() < 600
 
 
+def test_a_lag_that_the_clock_cannot_resolve_is_no_failure(place, expected):
+    options = {"method": "rodas5p", "dt": 1.0, "t_eval": 1 + TIMES, "device": place}
+    which, y0 = (np.array(column, np.float32) for column in zip(*CASES))
+    for rtol in np.linspace(1e-4, 1.3e-4, 8).tolist():
+        sol = ode.solve(singular, (1, 6), y0, which, (1.0,), rtol=rtol, **options)
+        np.testing.assert_allclose(sol.y, expected, atol=4e-4)
+
+
 def tank(t, y, inflow):
     return inflow - np.sqrt(y)
 

@@ -163,12 +163,12 @@ class Adaptive:
         h = min(100 * trial, self.real(exp2((math.log2(0.01) - fastest) / self.power)))
         return h if h > 0 else trial
 
-    def _shortest(self, clock: Any) -> Any:
+    def shortest(self, clock: Any) -> Any:
         limits = np.finfo(self.real)
         return 2 * np.finfo(self.clock).eps * abs(clock) + limits.tiny / limits.eps
 
     def plan(self, memory: Any, clock: Any, stop: Any) -> Plan:
-        h, shortest = memory[0], self._shortest(clock)
+        h, shortest = memory[0], self.shortest(clock)
         if self.stepping.max_step is not None:
             h = min(h, self.stepping.max_step)
         end = clock + max(h, shortest)
@@ -189,7 +189,7 @@ class Adaptive:
             h = max(h, memory[0]) if plan.arrives else h
             return (h, max(error, _LEAST_ERROR)), True, RUNNING
         status = RUNNING
-        if min(plan.h, memory[0]) <= self._shortest(clock):
+        if min(plan.h, memory[0]) <= self.shortest(clock):
             status = STEP_UNDERFLOW if is_finite(step.error) else NOT_FINITE
         # Rounding the clock must not undo the shrinking.
         return (min(h, 0.9 * memory[0]), memory[1]), False, status

@@ -255,7 +255,8 @@ def _attempt(
     if control.adapts and parts.has_regimes and method.is_stiff:
         curve = _curve(parts, clock, plan, interval, y, step)
         damp = control.damp if method.is_multistep else step.damp
-        step = step.revised(release_error(system, interval, step, curve, damp), 1)
+        error = release_error(system, interval, step, curve, damp, control.shortest(clock))
+        step = step.revised(error, 1)
     return interval, step
 
 

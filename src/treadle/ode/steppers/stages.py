@@ -87,17 +87,21 @@ def dense_error(system: Any, interval: Interval, step: Step, curve: Curve) -> An
     return worst
 
 
-def release_error(system: Any, interval: Interval, step: Step, curve: Curve, damp: Any) -> Any:
+def release_error(
+    system: Any, interval: Interval, step: Step, curve: Curve, damp: Any, shortest: Any
+) -> Any:
     """The step's error, or for a state that stopped being stiff within it, how far that may lag.
 
     An earlier Jacobian holds such a state still, and damps its error with it. Newton's
     correction at the end shows that: it is as small as for a stiff state, and leaves the defect.
+    A lag of the `shortest` step cannot be helped.
     """
     slope = system.times_mass(curve.with_slope(step.y.dtype.type(1))[1]) * (1 / interval.h)
     defect = system.rate(interval.end, step.y) - slope
     change = damp(defect)
     left = defect + jvp(lambda y: system.rate(interval.end, y), (step.y,), (change,))[1]
-    lag, error = np.abs(system.velocity(defect) * (interval.h / 2)), np.abs(step.error)
+    late = step.y.dtype.type(max(abs(interval.h) / 2 - shortest, 0))
+    lag, error = np.abs(system.velocity(defect) * late), np.abs(step.error)
     is_free = (np.abs(left) > 0.5 * np.abs(defect)) & (np.abs(change) < 0.02 * lag)
     return np.where(is_free & (lag > error), lag, error)
 
