@@ -69,6 +69,7 @@ def with_edges(out, a):
         out[i] = a[i - 1] * a[i + 1]
 
 
+@pytest.mark.slow
 def test_a_stencil_with_edges_onto_its_input(device):
     def function(x):
         with_edges(x, x)
@@ -131,6 +132,7 @@ def slopes(out, counts, size):
     out[tr.index()] = tr.grad(mixed)(0.3, size, counts[tr.index()])
 
 
+@pytest.mark.slow
 def test_a_tape_in_a_loop_whose_length_is_data(device):
     counts, out = np.array([0, 1, 7, 900]), tr.zeros(4, device=device)
     slopes(out, tr.to(counts, device), 5)

@@ -133,10 +133,12 @@ def _check_items(program, namespace, device):
     return _overall([_compare(w, found[:2], g, found[2], d) for w, found, g, d in rows])
 
 
-def _races(f, arguments):
+def _races(f, device):
     """Whether `tr.jit` itself refuses a launch in it, whose input overlaps its output."""
+    compiled, rng = tr.jit(f), np.random.default_rng(0)
     try:
-        tr.jit(f)(*arguments)
+        for sizes in _SIZES:  # The first length of a short row is compiled in, and later ones not.
+            compiled(*tr.to(_arguments(rng, *sizes), device))
     except _REFUSALS as error:
         return "data race" in str(error)
     return False
@@ -180,7 +182,7 @@ def _check_host(program, namespace, device):
         try:
             value, gradient = tr.to(tr.value_and_grad(f, tuple(range(6)))(*ours), "cpu")
         except _REFUSALS as error:
-            if re.search("data race|overlaps", str(error)) and _races(f, others):
+            if re.search("data race|overlaps", str(error)) and _races(f, device):
                 return Verdict("refused as stated", str(error))
             raise
         again, tangent = tr.to(tr.jvp(f, others, (*tangents[:6], None, None)), "cpu")
