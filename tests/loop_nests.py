@@ -419,7 +419,7 @@ def check_seed(seed, monkeypatch, device="cpu"):
             monkeypatch.setattr(scheduling, "schedule", scheduled_for_a_gpu)
         return check(generate(seed), device.split()[-1])
     if lanes := (0, 0, 0, 1, 1, 4, 8, 16, 32)[seed % 9] * (seed < SERIAL):
-        monkeypatch.setattr(widths, "default_width", lambda kernel, simd: lanes)
+        monkeypatch.setattr(widths, "default_width", lambda *_: lanes)
     if seed % 5 == 0:  # LLVM makes up for what this processor may lack.
         monkeypatch.setattr(entry, "simd_of", lambda target: Simd(512, True, seed % 10 == 0))
     return check(generate(seed))

@@ -28,7 +28,7 @@ def steps(x, count):
 
 @pytest.mark.parametrize("lanes", [1, 8, 32])
 def test_lanes_diverge_around_a_function_that_reads_it(monkeypatch, lanes):
-    monkeypatch.setattr(widths, "default_width", lambda kernel, simd: lanes)
+    monkeypatch.setattr(widths, "default_width", lambda *_: lanes)
     for name in ("_SMALL_KERNEL", "_GROWTH", "_GROWTH_IN_LOOPS"):
         monkeypatch.setattr(inline, name, -(10**6))
 

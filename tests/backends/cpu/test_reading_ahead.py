@@ -27,7 +27,7 @@ def before_a_guard_page(array):
 @pytest.fixture(params=[0, 1, 8])
 def lanes(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(widths, "default_width", lambda kernel, simd: request.param)
+        monkeypatch.setattr(widths, "default_width", lambda *_: request.param)
 
 
 def test_a_short_row_is_not_read_as_far_as_a_long_one(lanes):

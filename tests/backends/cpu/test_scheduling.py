@@ -140,7 +140,7 @@ def test_the_last_vector_of_a_row_does_not_repeat_an_update_in_place():
 
 @pytest.mark.parametrize("first", [0.0, -0.0, np.nan])
 def test_a_maximum_along_a_row_keeps_the_first_of_equal_zeros(first, monkeypatch):
-    monkeypatch.setattr(widths, "default_width", lambda kernel, simd: 1)
+    monkeypatch.setattr(widths, "default_width", lambda *_: 1)
 
     @tr.kernel
     def greatest(out, x):
