@@ -42,7 +42,7 @@ def _load(source, name):
 
 def nearest_width(lanes):
     """Stands in for `widths.default_width`."""
-    return lambda kernel, _: min(possible_widths(kernel), key=lambda width: abs(width - lanes))
+    return lambda kernel, *_: min(possible_widths(kernel), key=lambda width: abs(width - lanes))
 
 
 def check(program, device):
