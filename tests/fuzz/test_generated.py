@@ -36,6 +36,7 @@ def test_generated_kernels_match_cpython(device, batch):
     matches()
 
 
+@pytest.mark.slow
 def test_few_generated_kernels_end_in_an_error():
     statuses = Counter(check(generate(seed), "cpu").status for seed in range(1000, 1040))
     assert statuses["agreed"] >= 34, statuses
@@ -73,6 +74,7 @@ def test_kernels_whose_helpers_stay_out_of_line_match_too(device, monkeypatch):
     assert sum(verdict.status == "agreed" for verdict in verdicts) > 6
 
 
+@pytest.mark.slow
 def test_kernels_that_are_split_into_functions_match_too(device, monkeypatch):
     monkeypatch.setattr("treadle.compiler.passes.outline._HUGE_KERNEL", 0)
     monkeypatch.setattr("treadle.compiler.passes.outline._PIECE", 10)

@@ -43,6 +43,7 @@ def test_the_adjoint_of_the_radon_formula_is_back_projection(device, random):
         (("nearest", "next"), 0.0),
     ],
 )
+@pytest.mark.slow
 def test_the_adjoint_identity_on_descending_axes(device, random, kind, outside):
     axes = (np.array([3, 2.5, 1, 0.2, 0]), np.linspace(2, 0, 6))
     values, weights = random.random((5, 6)), random.standard_normal(300)
@@ -55,6 +56,7 @@ def test_the_adjoint_identity_on_descending_axes(device, random, kind, outside):
     assert_allclose(gradients["f"].ravel(), matrix @ weights, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_a_spline_gives_gradients_for_the_coordinates_and_the_values(device, random):
     axes, values = (np.array([0, 0.2, 1, 2.5, 3]), np.arange(6.0)), random.random((5, 6))
     weights, y, x = random.uniform(0, 3, (3, 50))

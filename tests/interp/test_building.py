@@ -67,6 +67,7 @@ def test_periodic_splines_and_lanczos_which_must_keep_their_form(device):
     np.testing.assert_allclose(found[1], differences(lambda x: loss(free, x, POINTS), ends), 1e-6)
 
 
+@pytest.mark.slow
 def test_an_interpolator_as_the_argument_has_a_gradient_by_what_it_was_made_from(device):
     def loss(image, points):
         return np.sum(image(points, 0.9 * points) ** 2)

@@ -162,6 +162,7 @@ def test_in_the_interpreter_too(kernel, run):
 FORCING = interpolate.make_interp_spline(X, Y)
 
 
+@pytest.mark.slow
 def test_forcing_in_an_ode(device):
     line, smooth = interp1d(X, Y), UnivariateSpline(X, Y, s=1)
 

@@ -104,6 +104,7 @@ def complex_inverses(z):
 
 
 @pytest.mark.parametrize("f", [complex_growth, complex_circular, complex_inverses])
+@pytest.mark.slow
 def test_complex_functions_on_and_off_the_real_axis(run, f):
     check_two_orders(run, f, np.array([0.5 + 0j, -0.4 + 0.7j]))
 

@@ -356,6 +356,7 @@ def smooth_results(m):
     return np.concatenate([part.ravel() for part in (*parts, np.linalg.qr(m).R ** 2)])
 
 
+@pytest.mark.slow
 def test_factorisations_have_derivatives_even_at_a_diagonal_matrix(run):
     def slopes(out, points, direction):
         i = tr.index()
@@ -377,6 +378,7 @@ def assert_solves_as_scipy(device, f, y0, p, method):
     np.testing.assert_allclose(np.reshape(tr.to(y, "cpu"), (-1, len(y0)))[-1], wanted[:, -1], 1e-5)
 
 
+@pytest.mark.slow
 def test_a_stiff_right_side_may_use_them(device):
     def f(t, y, p):
         rate = p * np.diff(np.pad(y, 1), 2) + np.subtract.outer(y, y).mean(0) - np.flip(y)

@@ -511,6 +511,7 @@ MASKS = (
 
 
 @pytest.mark.parametrize("n", [4, 20])
+@pytest.mark.slow
 def test_arithmetic_on_masks_gives_masks(kernel, run, n):
     def work(i, out, x):
         for k, mask in enumerate(MASKS):

@@ -77,6 +77,7 @@ def test_an_action_on_a_constrained_state_runs_once_for_each_root(place):
 @pytest.mark.parametrize(
     "place", ["cpu", pytest.param("cuda", marks=pytest.mark.whole_gpu)][: 1 + HAS_CUDA]
 )
+@pytest.mark.slow
 def test_a_hundred_states_fit(place):
     def chain(t, y, p):
         return np.arange(100) % 2 * np.sqrt(np.roll(y, 1) + 1) - y

@@ -126,6 +126,7 @@ def test_events_that_coincide_where_the_first_moves_the_state_away(place):
     np.testing.assert_allclose(sol.dy_dp, [0, 1.5], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_tables_that_jump_and_a_dense_one_that_does_not(place):
     knots = np.linspace(-1, 4, 50_001)
 

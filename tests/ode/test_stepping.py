@@ -169,6 +169,7 @@ def test_the_interpreter_stops_at_tables_and_can_be_debugged(interpreted, monkey
     assert sol.y[0] == pytest.approx(10) and calls
 
 
+@pytest.mark.slow
 def test_the_interpreter_follows_jumps_events_and_constraints(interpreted):
     options = {"rtol": 1e-3, "dt": 2.0}
     sol = ode.solve(lambda t, y, p: float(t < p), (0, 2), [0], 0.98, sensitivity="p", **options)

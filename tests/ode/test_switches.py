@@ -97,6 +97,7 @@ class Weather:
         return self.rain(hours / 24)
 
 
+@pytest.mark.slow
 def test_a_table_is_found_wherever_it_is_kept():
     """The global keeps this on the CPU. Each pulse is at another time."""
     closed, weather = interpolate.PchipInterpolator(DAYS, np.roll(RAIN, 5)), Weather(GLOBAL)
@@ -117,6 +118,7 @@ def test_a_table_is_found_wherever_it_is_kept():
     np.testing.assert_allclose(sol.y, 10, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_table_in_a_condition_and_one_that_also_reads_the_state(device):
     field = Interpolator(np.outer([1, 2, 3], RAIN))
 

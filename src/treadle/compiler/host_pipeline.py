@@ -51,6 +51,7 @@ from treadle.compiler.requests import (
     OFFLOAD,
     PIN,
     REGISTERS,
+    STENCIL,
     USERS,
     Offload,
     numbers_of,
@@ -60,10 +61,10 @@ _TYPICAL = {"extent": 1000, "stride": 8000}
 _FEW = 16
 
 
-def _typical(parameter: Parameter) -> int | None:
-    """What a launched kernel's number is taken to be near. A size is known by its bounds."""
+def _typical(parameter: Parameter, is_stencil: bool) -> int | None:
+    """What a launched kernel's number is taken to be near. A stencil's bounds tell its sizes."""
     low, high = parameter.bounds or (INT64.least, INT64.greatest)
-    if parameter.slot.part != "value" or low < -_FEW:
+    if not is_stencil or parameter.slot.part != "value" or low < -_FEW:
         return _TYPICAL.get(parameter.slot.part)
     return low if high <= _FEW else _TYPICAL["extent"] if high.bit_length() == 31 else None
 
@@ -165,7 +166,7 @@ class HostPipeline:
         failures = (s.failure for s in walk(kernel.region) if isinstance(s, Check))
         key = (show(kernel), *region.traits, *failures)
         if (number := self._numbers.setdefault(key, len(self.launched))) == len(self.launched):
-            known = ((p.value, _typical(p)) for p in kernel.parameters)
+            known = ((p.value, _typical(p, STENCIL in region.traits)) for p in kernel.parameters)
             typical: dict[Operand, int] = {value: n for value, n in known if n is not None}
             has_heap = allocates(kernel)
             lanes = int(("alone" in region.traits or has_heap) and self._backend.SIMD)

@@ -89,6 +89,8 @@ IN_ORDER = "ordered"  # Its items may race unseen, so they run one after another
 # These follow it. The first describes an array that a user's region may reach, by its pointer, item
 # size, offset, shape and strides. The second bounds the offsets of one that it accumulates in.
 VIEW, SPAN = "view", "span"
+# The trait of a region whose integers are small offsets, or sizes near those of its range.
+STENCIL = "stencil"
 
 
 def numbered_trait(name: str, numbers: tuple[int, ...]) -> str:

@@ -121,9 +121,9 @@ def an_assignment_to_a_global(x):
     COUNTER = 1
 
 
-@fault("`histogramdd`")
+@fault("`frombuffer`")
 def a_whole_array_function(x):
-    np.histogramdd(x)  # here
+    np.frombuffer(x)  # here
 
 
 @fault("argument")

@@ -101,6 +101,7 @@ def test_narrow_elements_keep_their_order(call):
     assert_same(result, composed(x, 0)[:, -1])
 
 
+@pytest.mark.slow
 def test_a_scan_carries_every_type_from_part_to_part(call):
     def latest(first, second):
         return second if second[0] else first

@@ -35,7 +35,7 @@ from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subsc
 from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
-from treadle.compiler.requests import ITEMS
+from treadle.compiler.requests import ITEMS, STENCIL
 
 _ZERO, _ONE = integer(0), integer(1)
 _LOOPS_WORK = 1024  # what the loops of an item are taken to make
@@ -231,8 +231,10 @@ class Gathers:
                 self._add(target.layout, own, terms, *arrays[target.pointer])
 
         body = unguarded_first(self._around, Region(builder.collected(item), ()))
-        cost = integer(_LOOPS_WORK if any(isinstance(s, Loop) for s in walk(body)) else 1)
-        builder.region(Effect(tuple(items), ITEMS, (cost, *counts), builder.at, "restricted"), body)
+        is_long = any(isinstance(s, Loop) for s in walk(body))
+        cost, traits = (_LOOPS_WORK, "restricted") if is_long else (1, f"restricted {STENCIL}")
+        opening = Effect(tuple(items), ITEMS, (integer(cost), *counts), builder.at, traits)
+        builder.region(opening, body)
 
     def _add(
         self,
