@@ -392,7 +392,7 @@ def check(nest, device="cpu"):
         assert found == expected, f"{shown}\n{nest.source}"
 
 
-def scheduled_for_a_gpu(kernel, simd, typical, lanes):
+def scheduled_for_a_gpu(kernel, simd, typical, lanes, is_across=False):
     """So that a CPU can try the GPU's passes, one item at a time."""
     kernel = scheduling.interleave_private_memory(kernel, 1)
     kernel = simplify(

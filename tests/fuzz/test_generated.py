@@ -13,7 +13,9 @@ from hypothesis import HealthCheck, Phase, assume, given, seed, settings, strate
 from treadle.backends.cpu import widths
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize(
+    "batch", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))]
+)
 def test_generated_kernels_match_cpython(device, batch):
     # A smaller seed is not a simpler program, so the program's text is what gets shrunk.
     @seed(batch)
