@@ -44,6 +44,7 @@ from treadle.compiler.passes.small_launches import inline_small_launches
 from treadle.compiler.passes.specialisation import Occasion, typical_numbers
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, run_passes, verified
 from treadle.compiler.requests import (
+    ALONE,
     BOUNDS,
     COLLECT,
     HOLD,
@@ -169,7 +170,7 @@ class HostPipeline:
             known = ((p.value, _typical(p, STENCIL in region.traits)) for p in kernel.parameters)
             typical: dict[Operand, int] = {value: n for value, n in known if n is not None}
             has_heap = allocates(kernel)
-            lanes = int(("alone" in region.traits or has_heap) and self._backend.SIMD)
+            lanes = int((ALONE in region.traits or has_heap) and self._backend.SIMD)
             self._jobs.append(self._job_for(kernel, region.traits))
             done = _finished(self._backend, self._jobs[-1], kernel, typical, lanes)
             self.launched.append(add_roots(done) if has_heap else done)

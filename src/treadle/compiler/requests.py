@@ -91,6 +91,8 @@ IN_ORDER = "ordered"  # Its items may race unseen, so they run one after another
 VIEW, SPAN = "view", "span"
 # The trait of a region whose integers are small offsets, or sizes near those of its range.
 STENCIL = "stencil"
+# That of one whose items are few and long, so that the lanes go along their loops.
+ALONE = "alone"
 
 
 def numbered_trait(name: str, numbers: tuple[int, ...]) -> str:

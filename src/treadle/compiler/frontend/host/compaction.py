@@ -19,6 +19,7 @@ from treadle.compiler.frontend.values import AbstractValue, Array, Scalar, Tuple
 from treadle.compiler.ir.nodes import Block, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import INT64, UINT32, Type
+from treadle.compiler.requests import ALONE
 from treadle.language.ndarrays import scans
 
 _BITS, _SHIFT = integer(32), integer(5)
@@ -66,7 +67,7 @@ def ranked(context: Context, mask: Mask) -> Mask:
             store(context, starts, (following,), Scalar(_count(context, word.operand)))
 
         store(context, starts, (integer(0),), literal(0))
-        loops.for_each(context, shape, pack, f"restricted {loops.ALONE}")
+        loops.for_each(context, shape, pack, f"restricted {ALONE}")
         calls.routine(context, scans.add_up, starts)
         total = let("max", _loaded(context, starts, (count,)), integer(0))
         return Tuple(tuple(map(Scalar, (words.pointer, starts.pointer, total))))
@@ -116,7 +117,7 @@ def for_each_selected(
 
     if context.job.is_offloaded:
         return loops.for_each(context, mask.shape, by_element)
-    return loops.for_each(context, words.shape, by_word, loops.ALONE)
+    return loops.for_each(context, words.shape, by_word, ALONE)
 
 
 def packed(

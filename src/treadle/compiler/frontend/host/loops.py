@@ -27,8 +27,6 @@ from treadle.compiler.requests import ITEMS
 
 # What a region's items have no part in: no array that they write overlaps another, nor is it read.
 APART = "restricted idempotent"
-# That its items are few and long, so that the lanes go along their loops.
-ALONE = "alone"
 _UNKNOWN_LOOP = 16  # iterations
 
 

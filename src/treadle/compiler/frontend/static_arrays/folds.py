@@ -50,6 +50,7 @@ from treadle.compiler.ir.types import (
     UINT64,
     Type,
 )
+from treadle.compiler.requests import ALONE
 
 Item: TypeAlias = Callable[[Index], AbstractValue]
 
@@ -203,7 +204,7 @@ class Fold:
 
         array = memory.allocate(self.context, (chunks.count,), self.wide.type)
         source = scratch.computing(array, chunk)
-        stores.write(self.context, array, source, f"restricted {loops.ALONE}")
+        stores.write(self.context, array, source, f"restricted {ALONE}")
         return functools.partial(vectors.element, self.context, array)
 
 

@@ -47,6 +47,7 @@ from treadle.compiler.frontend.values import (
     text_of,
 )
 from treadle.compiler.ir.nodes import Constant, integer
+from treadle.compiler.requests import ALONE
 from treadle.language.ndarrays import (
     basis,
     bit_packing,
@@ -299,7 +300,7 @@ def _in_parallel(
         folds.note_loop(context, inner)
         calls.call(context, step, (_numbers(index),))
 
-    loops.for_each(context, own, item, loops.ALONE if alone.known else "")
+    loops.for_each(context, own, item, ALONE if alone.known else "")
     return NONE
 
 

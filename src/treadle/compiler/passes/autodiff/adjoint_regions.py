@@ -28,7 +28,7 @@ from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.races.shadows import Shadows, moved
-from treadle.compiler.requests import SPAN
+from treadle.compiler.requests import ALONE, SPAN
 
 _ZERO = integer(0)
 
@@ -47,7 +47,7 @@ class _Launches:
         for pointer, shadow in self._adjoined.shadows.items():
             is_filled = builder.let("and", plan.holds, plan.fills.get(pointer, FALSE))
             self._names[pointer], plan.is_new[pointer] = shadow.pointer(is_filled)
-        slowly = ("alone",) * (bool(plan.instead) and not self._around.is_offloaded)
+        slowly = (ALONE,) * (bool(plan.instead) and not self._around.is_offloaded)
         builder.branch(plan.holds, self._as_planned, lambda: self._launch(plan.code, slowly))
 
     def _as_planned(self) -> tuple[()]:

@@ -53,7 +53,7 @@ from treadle.compiler.passes.parallel_regions import inputs_of
 from treadle.compiler.passes.races import views
 from treadle.compiler.passes.races.shadows import moved, only_uses
 from treadle.compiler.passes.races.views import View
-from treadle.compiler.requests import ALLOCATE, KERNEL, USERS, VIEW, WHOLE_GROUPS
+from treadle.compiler.requests import ALLOCATE, ALONE, KERNEL, USERS, VIEW, WHOLE_GROUPS
 
 # An item saves up to so many of its loads from one array.
 _FEW_LOADS = 3
@@ -208,7 +208,7 @@ class _Region:
         given = {pointer: _Shadow(outer, pointer, self._block) for pointer in wanted}
         afterwards = {pointer: self._set_apart(given[pointer], given) for pointer in wanted}
         traits = (
-            t for t in self._parallel.traits if t in (WHOLE_GROUPS, STRETCHED, "alone") or "=" in t
+            t for t in self._parallel.traits if t in (WHOLE_GROUPS, STRETCHED, ALONE) or "=" in t
         )
         opening = replace(self._opening, results=inputs, detail=" ".join(traits))
         apart = {(p, out) for p in wanted if afterwards[p] for out in written}

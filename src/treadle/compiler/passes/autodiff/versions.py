@@ -103,10 +103,9 @@ def unguarded_first(around: Surroundings, code: Region) -> Region:
     """Guards keep infinities and NaN out of sums, so a loop needs them only if it gives some."""
 
     def change(s: Statement) -> Sequence[Statement] | None:
-        inside = [*walk(s.region)] if isinstance(s, Block) else ()
-        if not (isinstance(s, Block) and any(map(_is_guard, inside))):
+        if not isinstance(s, Block) or not any(map(_is_guard, walk(s.region))):
             return None
-        if any(isinstance(each, Store | Atomic | Effect) for each in inside):
+        if any(isinstance(each, Store | Atomic | Effect) for each in walk(s.region)):
             return None
         builder, whole = HostBuilder(around.host.sites), Region((s,), s.results)
         builder.at, quick = s.at, duplicate(pruned(around, unguarded(whole)), {})

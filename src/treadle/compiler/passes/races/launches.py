@@ -50,7 +50,17 @@ from treadle.compiler.passes.races.shadows import Shadows, moved, only_uses
 from treadle.compiler.passes.races.vetting import Vetting
 from treadle.compiler.passes.races.views import Origins, View
 from treadle.compiler.passes.simplify import simplify
-from treadle.compiler.requests import HOLDS, IN_ORDER, KERNEL, REQUEST, SPAN, USERS, VIEW, Request
+from treadle.compiler.requests import (
+    ALONE,
+    HOLDS,
+    IN_ORDER,
+    KERNEL,
+    REQUEST,
+    SPAN,
+    USERS,
+    VIEW,
+    Request,
+)
 
 # What a size is taken to be, in choosing what a proof may assume.
 _SIZE = 1000
@@ -311,7 +321,7 @@ class _Launch:
             if not self.host.call.is_offloaded:
                 spans.append(Effect((), SPAN, (pointer, *ends), builder.at))
         traits = [str(self.opening.detail), *["restricted"] * self.is_restricted]
-        traits += ["alone"] * self._has_few_long_items()
+        traits += [ALONE] * self._has_few_long_items()
         traits += ["idempotent"] * (self.is_restricted and _is_idempotent(kernel, self.flow))
         opening = replace(self.opening, detail=" ".join(traits))
         self.host.emit_region(opening, Region((*spans, *body.body), body.yields))
