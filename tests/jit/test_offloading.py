@@ -1,11 +1,15 @@
 """Functions whose arrays are on an accelerator: what stays there, and when the host waits."""
 
 import ctypes
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from agreeing import assert_same
+import scipy.fft
+import scipy.linalg
+import scipy.ndimage
+from agreeing import agrees_on, assert_same
 from emulated_gpu import emulating
 from hardware import HAS_CUDA
 
@@ -185,6 +189,49 @@ def test_heavy_routines(agrees, place):
     agrees(solve, *system(20), rtol=1e-9)
     failure = agrees(lambda a: np.linalg.cholesky(-a), system(20)[0])
     assert isinstance(failure, np.linalg.LinAlgError)
+
+
+def test_options_that_cupy_lacks(monkeypatch):
+    """Its routines are played by NumPy's, with CuPy's parameters."""
+    from treadle.tensor.operations import namesakes
+
+    linalg = SimpleNamespace(
+        cholesky=lambda a: np.linalg.cholesky(a),
+        pinv=lambda a, rcond=1e-15: np.linalg.pinv(a, rcond),
+        matrix_rank=lambda M, tol=None: np.linalg.matrix_rank(M, tol),  # noqa: N803
+        svd=lambda a, full_matrices=True, compute_uv=True: np.linalg.svd(a, True, compute_uv),
+        eigh=lambda a: np.linalg.eigh(a),
+    )
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(linalg=linalg))
+    a = np.diag([9.0, 4.0, 1e-3]) + np.diag([1.0, 0.01], -1)
+    for function, arguments, keywords in [
+        (np.linalg.cholesky, (a.T,), {"upper": True}),
+        (np.linalg.cholesky, (a,), {"upper": False}),
+        (np.linalg.pinv, (a,), {"hermitian": True, "rtol": 0.01}),
+        (np.linalg.matrix_rank, (), {"A": a, "rtol": 0.01}),
+        (np.linalg.svd, (a, True, False, True), {}),
+    ]:
+        found = namesakes.call(function, arguments, keywords)
+        np.testing.assert_allclose(found, function(*arguments, **keywords), atol=1e-12)
+    with pytest.raises(namesakes.LackingError, match="`eigh` that takes `UPLO=`"):
+        namesakes.call(np.linalg.eigh, (a, "U"), {})
+
+
+def test_options_and_scipy_on_a_gpu():
+    pytest.importorskip("cupy")
+    if not HAS_CUDA:
+        pytest.skip("needs a GPU")
+
+    def routines(a, b):
+        rank = np.linalg.matrix_rank(a, rtol=0.5, hermitian=True)
+        inverse = np.linalg.pinv(a, hermitian=True, rtol=1e-9)
+        lower = scipy.linalg.solve_triangular(a, b, lower=True, check_finite=False)
+        others = scipy.linalg.solve(a, b), scipy.fft.dct(b), scipy.ndimage.uniform_filter(a, 3)
+        return np.linalg.cholesky(a, upper=True), rank, inverse, lower, others
+
+    agrees_on("cuda", routines, *system(20), rtol=1e-9)
+    with pytest.raises(tr.DeviceError, match="`solve` that takes `assume_a=`"):
+        agrees_on("cuda", lambda a, b: scipy.linalg.solve(a, b, assume_a="pos"), *system(20))
 
 
 class FakeDriver:

@@ -3,7 +3,6 @@
 Products go to the device's BLAS. CuPy reaches NVIDIA's other libraries.
 """
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,7 @@ from treadle.capture.arrays import DeviceArray
 from treadle.errors import DeviceError
 from treadle.runtime.devices import Accelerator
 from treadle.tensor.blas import Matrices
-
-_PACKAGES = ("numpy.linalg", "numpy.fft", "numpy")
+from treadle.tensor.operations import namesakes
 
 
 def call(
@@ -27,9 +25,8 @@ def call(
     if function is np.matmul:
         return _multiply(device, *arguments, **keywords)
     name = function.__name__
-    missing = f"{device.name} has no version of `{name}`.\nRun this part on the CPU."
     if not device.description.blas:  # Its kind has no libraries.
-        raise DeviceError(missing)
+        raise _missing(device, f"`{name}`")
     try:
         import cupy
         import cupyx
@@ -38,15 +35,6 @@ def call(
             f"`{name}` on {device.name} needs NVIDIA's libraries, which Treadle reaches through "
             "CuPy.\nInstall the `cuda-libraries` extra, or run this part on the CPU."
         ) from None
-    module = getattr(function, "__module__", "numpy")
-    package = next((p for p in _PACKAGES if f"{module}.".startswith(f"{p}.")), None)
-    own: Any = package and cupy
-    for step in (*(package or "").split(".")[1:], name):
-        own = getattr(own, step, None)
-    if own is None:
-        raise DeviceError(missing)
-    if function is np.linalg.cholesky:
-        own = functools.partial(_cholesky, own)
 
     def lent(value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -54,15 +42,16 @@ def call(
         return cupy.from_dlpack(value) if isinstance(value, DeviceArray) else value
 
     with cupy.cuda.Device(device.dlpack_device()[1]), cupyx.errstate(linalg="raise"):
-        found = own(*lent(tuple(arguments)), **{key: lent(v) for key, v in keywords.items()})
+        named = {key: lent(value) for key, value in keywords.items()}
+        try:
+            found = namesakes.call(function, lent(tuple(arguments)), named)
+        except namesakes.LackingError as lack:
+            raise _missing(device, str(lack)) from None
         return [*map(adapted, found)] if isinstance(found, tuple | list) else adapted(found)
 
 
-def _cholesky(lower: Callable[[Any], Any], a: Any, upper: bool = False) -> Any:
-    """CuPy's has no `upper`."""
-    if not upper:
-        return lower(a)
-    return lower(a.conj().swapaxes(-1, -2)).conj().swapaxes(-1, -2).copy(order="C")
+def _missing(device: Accelerator, routine: str) -> DeviceError:
+    return DeviceError(f"{device.name} has no version of {routine}.\nRun this part on the CPU.")
 
 
 def _multiply(device: Accelerator, a: Any, b: Any, out: Any) -> bool:
