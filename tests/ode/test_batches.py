@@ -141,28 +141,51 @@ def test_ctrl_c_stops_the_handing_out(together):
     assert not [thread for thread in threading.enumerate() if "treadle-ode" in thread.name]
 
 
-def simulated(queue, speeds, latency=0):
-    """The seconds that lanes of these speeds take. No batch on a GPU is quicker than `latency`."""
-    now, ends, taken = 0.0, {}, []
-    while ends or queue.taken < queue.count:
+GPU = Placement("cuda:0")
+
+
+def simulated(queue, speeds, latency=0, in_turn=True):
+    """The seconds that devices of these speeds take. No batch on a GPU is quicker than `latency`.
+
+    A device works on its batches in turn, or on all of them side by side.
+    """
+    now, work, earliest, taken = 0.0, {}, {}, []
+    while work or queue.taken < queue.count:
         for lane in queue.lanes:
-            if lane not in ends and (rows := queue.take(lane, now)):
-                seconds = max(len(rows) / speeds[lane], latency * lane.placement.is_gpu)
-                ends[lane] = now + seconds
-                lane.done, lane.busy = lane.done + len(rows), lane.busy + seconds
+            if lane not in work and (rows := queue.take(lane, now)):
+                work[lane], earliest[lane] = len(rows), now + latency * lane.placement.is_gpu
                 taken.append(rows)
-        lane = min(ends, key=ends.get)
-        now, lane.speed = ends.pop(lane), speeds[lane]
+        rates = {}
+        for place, speed in speeds.items():
+            own = [x for x in work if x.placement == place and work[x] > 1e-3]
+            rates |= (
+                dict.fromkeys(own[:1], speed) if in_turn else {x: speed / len(own) for x in own}
+            )
+        step = min(
+            work[x] / rates[x] if x in rates else earliest[x] - now
+            for x in work
+            if x in rates or work[x] <= 1e-3
+        )
+        now += step
+        for lane in [*work]:
+            work[lane] -= step * rates.get(lane, 0)
+            if work[lane] <= 1e-3 and now >= earliest[lane] - 1e-12:
+                del work[lane]
+                queue.finish(lane, now)
     assert [rows.start for rows in taken] + [queue.count] == [0] + [rows.stop for rows in taken]
     return now
 
 
+def pair(on_gpu, on_cpu):
+    return [Lane(GPU, on_gpu, 2**24) for _ in range(3)] + [Lane(HOST, on_cpu, 2**24)]
+
+
+@pytest.mark.parametrize("in_turn", [True, False])
 @pytest.mark.parametrize("cpu_speed", [1e4, 1e6, 3e7, 1e8])
 @pytest.mark.parametrize("count", [10**6, 10**7, 10**9])
-def test_a_slow_device_never_holds_up_a_fast_one(cpu_speed, count):
+def test_a_slow_device_never_holds_up_a_fast_one(cpu_speed, count, in_turn):
     """With a simulated clock, and devices that need no fraction to be told their share."""
-    speeds = {Lane(Placement("cuda:0"), 2**17, 2**24): 1e8, Lane(HOST, 16, 2**24): cpu_speed}
-    now = simulated(Queue(count, list(speeds)), speeds)
+    now = simulated(Queue(count, pair(2**17, 16)), {GPU: 1e8, HOST: cpu_speed}, 0, in_turn)
     assert now <= 1.02 * count / 1e8
     assert now <= 1.02 * count / (1e8 + cpu_speed) + 0.1
 
@@ -173,24 +196,23 @@ def test_a_repeated_solve_uses_the_cpu_only_if_it_pays(cpu_speed, drag, seconds)
     """`drag` is what is left of the GPU's speed beside the CPU."""
     history, count = History(), int(seconds * 1e8)
     for _ in range(8):
-        gpu, cpu = Lane(Placement("cuda:0"), 2**17, 2**24), Lane(HOST, 1024, 2**24)
-        queue = Queue(count, history.lanes([gpu, cpu]))
-        now = simulated(queue, {gpu: 1e8 * drag ** (cpu in queue.lanes), cpu: cpu_speed})
+        queue = history.queue(count, pair(2**17, 1024))
+        now = simulated(queue, {GPU: 1e8 * drag ** len(queue.helpers), HOST: cpu_speed})
         history.note(queue, now)
     assert now <= 1.001 * seconds
     assert cpu_speed < 3e7 or now <= 1.03 * count / (1e8 + cpu_speed)
 
 
+@pytest.mark.parametrize("in_turn", [True, False])
 @pytest.mark.parametrize("drift", [0.9, 1, 1.1])
-def test_a_gpu_is_not_given_the_last_few_long_trajectories(drift):
+def test_a_gpu_is_not_given_the_last_few_long_trajectories(drift, in_turn):
     history = History()
     for call in range(8):
-        gpu, cpu = Lane(Placement("cuda:0"), 4096, 2**24), Lane(HOST, 32, 2**24)
         queue, speeds = (
-            Queue(8192, history.lanes([gpu, cpu])),
-            {gpu: 6e4, cpu: 1e4 * drift ** (call % 2)},
+            history.queue(8192, pair(4096, 32)),
+            {GPU: 6e4, HOST: 1e4 * drift ** (call % 2)},
         )
-        history.note(queue, now := simulated(queue, speeds, 0.015))
+        history.note(queue, now := simulated(queue, speeds, 0.015, in_turn))
     assert now <= 1.03 * 8192 / sum(speeds.values())
 
 

@@ -13,7 +13,16 @@ from treadle.ode import summaries
 from treadle.ode.checks import on_host
 from treadle.ode.features import table_stops
 from treadle.ode.launching import launcher
-from treadle.ode.model import NOT_FINITE, TABLES, Occurrences, Results, Saves, Stepping, Timed
+from treadle.ode.model import (
+    NOT_FINITE,
+    TABLES,
+    Model,
+    Occurrences,
+    Results,
+    Saves,
+    Stepping,
+    Timed,
+)
 from treadle.ode.problem import Problem
 from treadle.ode.sparsity import may_need_pivoting, with_sparsity
 from treadle.ode.trajectory import integrate
@@ -57,6 +66,13 @@ def bytes_each(problem: Problem) -> int:
     return int(sum(sizes))
 
 
+class Found(NamedTuple):
+    """Fields of a `Model` that the first batch on a device finds, and the others take from it."""
+
+    sparsity: Any
+    table_stops: Any
+
+
 class Finished(NamedTuple):
     """What is left of a batch once its rows are in place. `results` is for a sink, on the host."""
 
@@ -81,7 +97,7 @@ class Gathering:
         self.placement, self.keeps, self.sink, self.summarises = placement, keeps, sink, summarises
         self._count, self._lock = problem.trajectories, threading.Lock()
         self.failures = np.zeros(TABLES, np.int64)
-        self.table_stops: dict[Placement, Any] = {}  # from the first batch that needs them
+        self.known: dict[Placement, Found] = {}
         self.moments: Any = None
         self.results: Results | None = None
         if keeps and problem.output is None:
@@ -167,9 +183,7 @@ def prepared(problem: Problem, placement: Placement) -> Any:
     return launcher(integrate, problem, problem.model, placement.is_gpu)
 
 
-def _launch(problem: Problem, results: Results, placement: Placement, stops: Any) -> list[int]:
-    model = problem.model if stops is None else problem.model._replace(table_stops=stops)
-    model = with_sparsity(model, problem.inputs, placement)
+def _launch(problem: Problem, model: Model, results: Results, placement: Placement) -> list[int]:
     while True:
         flags = placement.zeros(*FLAGS)
         launch = launcher(integrate, problem, model, placement.is_gpu)
@@ -189,18 +203,21 @@ def counted(flags: list[int], results: Results) -> list[int]:
 
 
 def integrated(
-    problem: Problem, results: Results, placement: Placement, known: dict[Placement, Any]
+    problem: Problem, results: Results, placement: Placement, known: dict[Placement, Found]
 ) -> list[int]:
-    """Fill in the results, and count the failures of each status. `known` has tables' stops."""
+    """Fill in the results, and count the failures of each status."""
     problem = _with_rows_at(problem, placement) if problem.columns else problem
+    model, found = problem.model, known.get(placement)
     # With named columns, the next batch may have other tables.
-    stops = known.get(placement) if problem.model.names is None else None
-    failures = _launch(problem, results, placement, stops)
-    if failures[TABLES]:
-        stops = table_stops(problem, failures[TABLES], placement)
-        failures = _launch(problem, results, placement, stops)
-        known[placement] = stops
-    return failures[:TABLES]
+    if found is None or model.names is not None:
+        found = Found(with_sparsity(model, problem.inputs, placement).sparsity, None)
+    while True:
+        if found.sparsity is not None or found.table_stops is not None:
+            known[placement], model = found, model._replace(**found._asdict())
+        failures = _launch(problem, model, results, placement)
+        if not failures[TABLES]:
+            return failures[:TABLES]
+        found = found._replace(table_stops=table_stops(problem, failures[TABLES], placement))
 
 
 @always_compiled
@@ -229,7 +246,7 @@ def solve_batch(
     problem = _with_rows_at(problem, placement)
     direct = into.keeps and problem.output is None and into.placement.device == placement.device
     results = into.rows(start, stop) if direct else allocated(problem, count, placement.scratch)
-    failures = integrated(problem, results, placement, into.table_stops)
+    failures = integrated(problem, results, placement, into.known)
     if problem.output is not None or into.sink is not None:
         results = with_last(problem, results, any(failures))
     if problem.output is not None:

@@ -15,7 +15,8 @@ from treadle.ode.model import NOT_FINITE, RUNNING, TOO_MANY_STEPS
 from treadle.ode.steppers.stages import Curve, Interval, Step, dense_error, release_error
 from treadle.ode.tableaus import Explicit
 
-_SPRINT = 16
+# A sprint's block has so many steps, or so many times that.
+_SPRINT, _LONG_SPRINT = 16, 8
 # How many steps ahead a switch in time is looked for.
 _FORESIGHT = 64
 # A step that meets a switch within this share of its length has not yet been spoilt by it there.
@@ -288,19 +289,24 @@ def _sprint(parts: Parts, here: Any, stop: Any, save: Any) -> Any:
     """
     system, method, control, sign = parts.system, parts.method, parts.control, parts.sign
     clock, start, y, rate, steps, (origin, count) = here
-    while steps + _SPRINT <= system.model.stepping.max_steps:
-        last = control.plan((origin, count + (_SPRINT - 1)), clock, stop)
-        if last.arrives or last.end >= save:
-            break
-        begin, state, slope = start, y, rate
-        for n in range(_SPRINT):
-            end = origin + (count + (n + 1)) * control.dt
-            h = system.model.real(sign * control.dt)
-            interval = Interval(sign * begin, sign * end, h, steps + n, sign * end)
-            step = method.step(method.tableau, system, interval, state, slope, control)
-            begin, state, slope = end, step.y, step.rate
-        if not is_finite(state):
-            break
-        clock, start, y, rate = last.end, last.end, state, slope
-        steps, count = steps + _SPRINT, count + _SPRINT
+    for is_short in range(2):
+        rounds = 1 if is_short else _LONG_SPRINT
+        length = rounds * _SPRINT
+        while steps + length <= system.model.stepping.max_steps:
+            last = control.plan((origin, count + (length - 1)), clock, stop)
+            if last.arrives or last.end >= save:
+                break
+            begin, state, slope, taken = start, y, rate, count
+            for _ in range(rounds):
+                for n in range(_SPRINT):
+                    end = origin + (taken + (n + 1)) * control.dt
+                    h = system.model.real(sign * control.dt)
+                    interval = Interval(sign * begin, sign * end, h, None, sign * end)
+                    step = method.step(method.tableau, system, interval, state, slope, control)
+                    begin, state, slope = end, step.y, step.rate
+                taken += _SPRINT
+            if not is_finite(state):
+                break
+            clock, start, y, rate = last.end, last.end, state, slope
+            steps, count = steps + length, taken
     return clock, start, y, rate, steps, (origin, count)

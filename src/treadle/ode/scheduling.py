@@ -2,8 +2,9 @@
 
 import contextlib
 import math
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from treadle.tensor.placement import HOST, Placement
 # Batches this long keep Ctrl-C and the progress bar prompt, and cost next to nothing to start.
 _SECONDS = 0.1
 _GROWTH = 16
+# A speed is that of about so many seconds.
+_MEMORY = 0.4
 _CPU_BYTES, _GPU_BYTES = 1 << 26, 1 << 29
 # A GPU needs about a million trajectories to stay full until near the end of a launch.
 _RESIDENT_ITEMS, _STREAMED_ITEMS, _ITEMS_PER_THREAD = 1 << 20, 1 << 17, 64
@@ -34,72 +37,115 @@ _BRIEF_SECONDS = 0.004
 _TRIALS, _REMEMBERED = 3, 64
 
 
+@dataclass
+class Pace:
+    """A device's speed, which its batches under way share, in turn or side by side.
+
+    It has finished `done` trajectories in the `busy` seconds up to `since`, and has more `pending`.
+    """
+
+    speed: float = 0.0
+    done: float = 0.0
+    busy: float = 0.0
+    since: float = 0.0
+    pending: int = 0
+
+    def give(self, count: int, now: float) -> None:
+        self.busy += now - self.since if self.pending else 0
+        self.since, self.pending = now, self.pending + count
+
+    def finish(self, count: int, now: float, is_typical: bool) -> None:
+        self.give(-count, now)
+        if not is_typical:
+            self.done = self.busy = 0
+            return
+        self.done, self.busy = self.done + count, max(self.busy, 1e-6)
+        # Any part of what is pending may have been done too.
+        least, most = self.done / self.busy, (self.done + self.pending) / self.busy
+        self.speed = min(max(self.speed or (least + most) / 2, least), most)
+        if self.busy > _MEMORY:  # Trajectories may grow harder along a sweep.
+            self.done, self.busy = self.done / 2, self.busy / 2
+
+    def wait(self, now: float) -> float:
+        """Until it has nothing left to do."""
+        if not (self.pending and self.speed):
+            return 0
+        return max((self.done + self.pending) / self.speed - self.busy - (now - self.since), 0)
+
+
 @dataclass(eq=False)
 class Lane:
-    """Takes one batch at a time. `least` and `most` bound their sizes, and `free` is its end."""
+    """Takes one batch at a time. `least` and `most` bound their sizes."""
 
     placement: Placement
     least: int
     most: int
     size: int = 0
-    speed: float = 0.0
-    free: float = 0.0
     stream: Any = None
-    done: int = 0
-    busy: float = 0.0
 
 
 class Queue:
-    """The trajectories that no lane has taken yet."""
+    """The trajectories that no lane has taken yet. Times are in seconds from the start."""
 
-    def __init__(self, count: int, lanes: Sequence[Lane]) -> None:
-        self.count, self.lanes, self.taken = count, lanes, 0
+    def __init__(
+        self, count: int, lanes: Sequence[Lane], speeds: Mapping[Placement, float] | None = None
+    ) -> None:
+        self.count, self.lanes, self.taken, self.is_typical = count, lanes, 0, True
+        self.paces = {x.placement: Pace((speeds or {}).get(x.placement, 0)) for x in lanes}
+        self.gpus = [pace for place, pace in self.paces.items() if place.is_gpu]
+        self.helpers = [self.paces[x.placement] for x in lanes if self.helps_gpu(x)]
 
     def helps_gpu(self, lane: Lane) -> bool:
-        return not lane.placement.is_gpu and any(other.placement.is_gpu for other in self.lanes)
+        return bool(self.gpus) and not lane.placement.is_gpu
 
     def _time_left(self, now: float) -> float:
-        """Until the lanes of known speed would end together, after their batches under way."""
+        """Until the devices of known speed would end together, after their batches under way."""
         work, speed, left = float(self.count - self.taken), 0.0, math.inf
-        for lane in sorted(self.lanes, key=lambda lane: lane.free):
-            wait = max(lane.free - now, 0)
-            if lane.speed and wait < left:
-                work, speed = work + lane.speed * wait, speed + lane.speed
+        for wait, own in sorted((pace.wait(now), pace.speed) for pace in self.paces.values()):
+            if own and wait < left:
+                work, speed = work + own * wait, speed + own
                 left = work / speed
         return left
 
     def _is_left_to_a_cpu(self, now: float) -> bool:
         """However few trajectories a GPU gets, it needs the time of one, on a slow thread."""
-        gpus = [lane for lane in self.lanes if lane.placement.is_gpu and lane.speed]
-        few = min((min(lane.least, lane.most) / 4 for lane in gpus), default=0)
-        latency = few and few / sum(lane.speed for lane in gpus)
-        return any(
-            max(lane.free - now, 0) + (self.count - self.taken) / lane.speed < latency
-            for lane in self.lanes
-            if lane.done and not lane.placement.is_gpu
+        few = min((min(x.least, x.most) / 4 for x in self.lanes if x.placement.is_gpu), default=0)
+        speed = max((pace.speed for pace in self.gpus), default=0)
+        return speed > 0 and any(
+            pace.wait(now) + (self.count - self.taken) / pace.speed < few / speed
+            for pace in self.helpers
+            if pace.done
         )
 
-    def take(self, lane: Lane, elapsed: float) -> range:
+    def take(self, lane: Lane, now: float) -> range:
         """The lane's next batch, which is empty if there is nothing for it now."""
-        lane.free, size = elapsed, float(lane.least)
-        left, helps = self._time_left(elapsed), self.helps_gpu(lane)
-        if self._is_left_to_a_cpu(elapsed):
+        pace, size = self.paces[lane.placement], float(lane.least)
+        left, helps = self._time_left(now), self.helps_gpu(lane)
+        if self._is_left_to_a_cpu(now):
             size = self.count * helps
-        elif lane.speed:
-            share = lane.speed * left
+        elif pace.speed:
+            share = pace.speed * (left - pace.wait(now))
+            twins = sum(other.placement == lane.placement for other in self.lanes)
             # A CPU's speed may be only a guess, so it starts small.
             grown = _GROWTH * lane.size or (0 if helps else math.inf)
-            size = max(min(lane.speed * _SECONDS, share / 2, grown), size)
+            size = max(min(min(pace.speed * _SECONDS, share / 2) / twins, grown), size)
             if helps and size > 0.8 * share:
                 return range(0)  # It might end after the GPUs.
-            if not helps and any(self.helps_gpu(other) and other.speed for other in self.lanes):
-                size = min(size, max(share, min(lane.least / 8, self.count / 64)))
-        elif helps and (elapsed < _HEAD_START or left < _HEAD_START):
+            if not helps and any(helper.speed for helper in self.helpers):
+                # It leaves some of its share until the speeds are better known.
+                share *= 0.6 if share > lane.least / 4 else 1
+                size = min(size, max(share, min(lane.least / 8, self.count / 64)) * (share > 0))
+        elif helps and (now < _HEAD_START or left < _HEAD_START):
             return range(0)
         lane.size = min(math.ceil(size), lane.most, self.count - self.taken)
-        lane.free += lane.size / lane.speed if lane.speed else 0
+        pace.give(lane.size, now)
         self.taken += lane.size
         return range(self.taken - lane.size, self.taken)
+
+    def finish(self, lane: Lane, now: float, is_typical: bool = True) -> None:
+        """A batch that had to compile or load a kernel says nothing of the speed."""
+        self.paces[lane.placement].finish(lane.size, now, is_typical)
+        self.is_typical &= is_typical
 
 
 class History:
@@ -121,27 +167,24 @@ class History:
             return True
         return len(self.alone) == _TRIALS and min(self.helped) < (1 - _GAIN) * min(self.alone)
 
-    def lanes(self, lanes: Sequence[Lane]) -> list[Lane]:
-        """Those that are worth using, with their speeds."""
+    def queue(self, count: int, lanes: Sequence[Lane]) -> Queue:
+        """With the lanes that are worth using, and their speeds."""
         if self.speeds and not self._cpu_pays():
-            return [lane for lane in lanes if lane.placement.is_gpu]
-        for lane in lanes:
-            guess = 0 if lane.placement.is_gpu else _GUESSED_SHARE * sum(self.speeds.values())
-            twins = sum(other.placement == lane.placement for other in lanes)
-            lane.speed = self.speeds.get(lane.placement, guess) / twins
-        return list(lanes)
+            return Queue(count, [lane for lane in lanes if lane.placement.is_gpu])
+        guess = _GUESSED_SHARE * sum(self.speeds.values())
+        guesses = {lane.placement: guess for lane in lanes if not lane.placement.is_gpu}
+        return Queue(count, lanes, guesses | self.speeds)
 
     def note(self, queue: Queue, seconds: float) -> None:
-        helpers = [lane for lane in queue.lanes if queue.helps_gpu(lane)]
-        if sum(lane.done for lane in queue.lanes) == queue.count:  # Else it had to compile.
-            times = self.helped if any(lane.speed for lane in helpers) else self.alone
+        if queue.is_typical:
+            times = self.helped if any(pace.speed for pace in queue.helpers) else self.alone
             times[:] = [*times, seconds][-_TRIALS:]
-        for place in {lane.placement for lane in queue.lanes if lane.done}:
-            own = [lane for lane in queue.lanes if lane.placement == place]
-            self.speeds[place] = sum(lane.done for lane in own) / max(lane.busy for lane in own)
+        self.speeds |= {place: pace.speed for place, pace in queue.paces.items() if pace.done}
 
 
 _HISTORIES: dict[object, History] = {}
+# By device. Memory that a lane has freed is reused only on the same stream.
+_SPARE_STREAMS: dict[str, list[Any]] = {}
 
 
 def _history(problem: Problem, *circumstances: object) -> History:
@@ -196,25 +239,27 @@ def solve_here(
     """Solve all of a problem. `moves` allows the user's shared arrays to be copied to a device."""
     queue = Queue(problem.trajectories, _lanes(problem, placements, into, batch))
     history, began = None, time.perf_counter()
-    if any(map(queue.helps_gpu, queue.lanes)) and not host().recording:
+    if queue.helpers and not host().recording:
         history = _history(problem, *placements, into.keeps, into.placement, batch)
-        queue.lanes = history.lanes(queue.lanes)
+        queue = history.queue(queue.count, queue.lanes)
     ready: dict[Placement, Problem] = {}
+    lock = threading.Lock()
 
-    def prepare(lane: Lane) -> None:
-        if lane.placement not in ready:
+    def take(lane: Lane) -> range:
+        with lock:
+            rows = queue.take(lane, time.perf_counter() - began)
+        if lane.placement not in ready and (rows or not queue.count):
             ready[lane.placement] = settled(problem, lane.placement.device, moves)
+        return rows
 
     def run(lane: Lane, rows: range) -> Finished:
-        start, compiled = time.perf_counter(), stats()
+        compiled = stats()
         with lane.stream or contextlib.nullcontext():
             finished = solve_batch(
                 ready[lane.placement], rows.start, rows.stop, lane.placement, into
             )
-        seconds = max(time.perf_counter() - start, 1e-6)
-        if stats() == compiled:  # Compiling or loading a kernel says nothing of the speed.
-            lane.done, lane.busy = lane.done + len(rows), lane.busy + seconds
-            lane.speed = len(rows) / seconds
+        with lock:
+            queue.finish(lane, time.perf_counter() - began, stats() == compiled)
         return finished
 
     def finish(finished: Finished) -> None:
@@ -222,40 +267,46 @@ def solve_here(
         advance(finished.stop - finished.start)
 
     lane = queue.lanes[0]
-    is_shared = lane.speed > 0 or queue.count > min(lane.least, lane.most)
+    is_shared = queue.paces[lane.placement].speed > 0 or queue.count > min(lane.least, lane.most)
     if len(queue.lanes) > 1 and is_shared:
         # Each of a GPU's lanes keeps a core busy, which the CPU's kernels must not compete for.
         feeders = sum(lane.placement.is_gpu for lane in queue.lanes)
-        with host().sparing(feeders) if feeders < len(queue.lanes) else contextlib.nullcontext():
-            _in_threads(queue, prepare, run, finish)
+        with host().sparing(feeders) if queue.helpers else contextlib.nullcontext():
+            _in_threads(queue, take, run, finish)
     else:
-        prepare(lane)
-        finish(run(lane, queue.take(lane, 0)))  # Even an empty one, which gives the shapes.
-        while rows := queue.take(lane, 0):
+        finish(run(lane, take(lane)))  # Even an empty one, which gives the shapes.
+        while rows := take(lane):
             finish(run(lane, rows))
     if history is not None:
         history.note(queue, time.perf_counter() - began)
 
 
+def _stream(device: str) -> Any:
+    try:
+        return _SPARE_STREAMS[device].pop()
+    except LookupError:
+        return find_device(device).new_queue()
+
+
 def _in_threads(
     queue: Queue,
-    prepare: Callable[[Lane], None],
+    take: Callable[[Lane], range],
     run: Callable[[Lane, range], Finished],
     finish: Callable[[Finished], None],
 ) -> None:
     """An exception or Ctrl-C stops the handing out, and then waits for the batches under way."""
     from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-    began = time.perf_counter()
     running: dict[Future[Finished], Lane] = {}
     with ThreadPoolExecutor(len(queue.lanes), "treadle-ode") as threads:
         while running or queue.taken < queue.count:
             for lane in queue.lanes:
-                if lane not in running.values():
-                    if rows := queue.take(lane, time.perf_counter() - began):
-                        prepare(lane)
-                        lane.stream = lane.stream or find_device(lane.placement.device).new_queue()
-                        running[threads.submit(run, lane, rows)] = lane
+                if lane not in running.values() and (rows := take(lane)):
+                    lane.stream = lane.stream or _stream(lane.placement.device)
+                    running[threads.submit(run, lane, rows)] = lane
             for future in wait(running, _HEAD_START, FIRST_COMPLETED).done:
                 del running[future]
                 finish(future.result())
+    for lane in reversed(queue.lanes):
+        if lane.stream is not None:
+            _SPARE_STREAMS.setdefault(lane.placement.device, []).append(lane.stream)

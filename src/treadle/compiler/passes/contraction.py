@@ -2,9 +2,11 @@
 
 A fused product is not rounded, so `h * h - b * b` would be noise where `h == b`. Only three sorts
 of sum are safe enough: an accumulation in a loop, a sum of squares, and Treadle's own arithmetic.
+Only in that last sort, two constant factors of a product become one.
 """
 
-from treadle.compiler.ir.nodes import Kernel, Let, Loop, Operand, Region, Statement
+from treadle.compiler.ir.nodes import Constant, Kernel, Let, Loop, Operand, Region, Statement
+from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.traversal import (
     definitions,
     joined_operands,
@@ -15,6 +17,7 @@ from treadle.compiler.ir.traversal import (
 )
 
 _UNDECIDED = ("written", "library")
+_USERS = ("mul", "written")
 
 
 def contract(kernel: Kernel) -> Kernel:
@@ -56,12 +59,28 @@ def contract(kernel: Kernel) -> Kernel:
         for statement in region.body:
             if isinstance(statement, Let) and statement in chosen:
                 product, other = statement.arguments[:: -1 if chosen[statement] else 1]
-                arguments = (*lets[product].arguments, other)
+                factors = lets[product].arguments
+                if statement.rounding == lets[product].rounding == "library":
+                    factors = _with_one_constant(factors, lets)
+                arguments = (*factors, other)
                 statement = Let(statement.result, "multiply_add", arguments, statement.at)
             body.append(with_regions(statement, rewrite))
         return Region(body, region.yields)
 
     return kernel._replace(region=rewrite(kernel.region)) if chosen else kernel
+
+
+def _with_one_constant(
+    factors: tuple[Operand, ...], lets: dict[Operand, Let]
+) -> tuple[Operand, ...]:
+    """A library's weight takes in the constant factor of a user's term, as in `10 * (y - x)`."""
+    for weight, term in (factors, factors[::-1]):
+        inner = lets.get(term)
+        if isinstance(weight, Constant) and inner and (inner.operation, inner.rounding) == _USERS:
+            for factor, rest in (inner.arguments, inner.arguments[::-1]):
+                if isinstance(factor, Constant) and 1e-30 < abs(weight.value * factor.value) < 1e30:
+                    return constant(weight.type, weight.value * factor.value), rest
+    return factors
 
 
 def _accumulators(region: Region, lets: dict[Operand, Let]) -> set[Operand]:

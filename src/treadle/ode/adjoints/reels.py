@@ -13,12 +13,11 @@ from treadle.ode import methods
 from treadle.ode.adjoints.sweep import Sweep, sweep
 from treadle.ode.adjoints.tapes import CLOCKS, ENTRIES, MARKS, Tape
 from treadle.ode.adjoints.variations import Directed, Varied
-from treadle.ode.batches import allocated, bytes_each, integrated
+from treadle.ode.batches import Found, allocated, bytes_each, integrated
 from treadle.ode.checks import on_host
 from treadle.ode.launching import launcher
 from treadle.ode.model import Results
 from treadle.ode.problem import Problem
-from treadle.ode.sparsity import with_sparsity
 from treadle.ode.states import viewed
 from treadle.ode.tableaus import Explicit
 from treadle.runtime.devices import host
@@ -78,7 +77,7 @@ class Reel:
         self._budget = GPU_BYTES if place.is_gpu else THREAD_BYTES * host().threads
         self._busy = _GPU_ITEMS if place.is_gpu else _ITEMS_PER_THREAD * host().threads
         self._slack, self._longest = 8 + 2 * len(model.roots), 0
-        self._is_whole, self._stops = len(shape) == 2, dict[Placement, Any]()
+        self._is_whole, self._known = len(shape) == 2, dict[Placement, Found]()
         self._memory: Any = None
 
     def batch(self) -> int:
@@ -131,7 +130,7 @@ class Reel:
             tape = Tape(*columns, part.full, resumes, *ends, self._is_whole)
             variation = model.variation._replace(tape=tape)
             taped = problem._replace(model=model._replace(variation=variation))
-            self.fails |= any(integrated(taped, results, place, self._stops))
+            self.fails |= any(integrated(taped, results, place, self._known))
             is_paused, needed = on_host(flags).tolist()
             if not needed:
                 return taped, bool(is_paused)
@@ -159,10 +158,8 @@ class Reel:
             part = parts.pop()
             taped = taped if has_end else self._record(problem, results, part)[0]
             variation = taped.model.variation._replace(kind=kind)
-            model = taped.model._replace(
-                variation=variation, table_stops=self._stops.get(self._place)
-            )
+            found = self._known.get(self._place, Found(None, None))
+            model = taped.model._replace(variation=variation, **found._asdict())
             own = given._replace(has_end=has_end, has_start=not parts)
-            model = with_sparsity(model, taped.inputs, self._place)
             launcher(sweep, taped, model, self._place.is_gpu)(model, taped.inputs, own, taped.first)
             has_end = False
