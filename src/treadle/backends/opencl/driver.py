@@ -109,4 +109,5 @@ def build_options(device: Any) -> list[str]:
     rounds = device.single_fp_config & api().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     exact = ["-cl-fp32-correctly-rounded-divide-sqrt", "-DROUNDS_DIVISION"]
     kind = ["-DIS_CPU"] * bool(device.type & api().device_type.CPU)
-    return ["-cl-std=CL1.2", "-w", *kind, *exact * bool(rounds)]
+    asked = os.environ.get("PYOPENCL_BUILD_OPTIONS", "").split()
+    return ["-cl-std=CL1.2", "-w", *kind, *exact * bool(rounds), *asked]
