@@ -7,7 +7,7 @@ _ROOMY = "-cl-nv-maxrregcount=128"
 
 
 def options(extensions: str, walks_rows: bool) -> list[str]:
-    return [_ROOMY] * (walks_rows and "cl_nv_compiler_options" in extensions)
+    return ["-DIS_NVIDIA", *[_ROOMY] * walks_rows] * ("cl_nv_compiler_options" in extensions)
 
 
 def corrected(binary: bytes) -> bytes:

@@ -31,6 +31,11 @@ _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 _QUALIFIERS = {"local": "SHARED", "private": "PRIVATE"}
 
 
+def _moved(held: str, size: int, lanes: int) -> str:
+    """The type in which so many elements move. Compilers split a vector of more than four."""
+    return f"uint{lanes * size // 4}" if lanes > 4 else f"{held}{lanes}"
+
+
 class Writer:
     def __init__(self, module: Module) -> None:
         self.module, self.c, self.name = module, module.c, module.name
@@ -170,7 +175,8 @@ class Writer:
         for space, at, part in self._moves(address, type, len(results), results):
             if len(part) > 1:
                 vector, wide = self.module.fresh("vector"), f"{held}{len(part)}"
-                self.line(f"{wide} {vector} = *({space} any_{wide} *)({at});")
+                moved = _moved(held, type.size, len(part))
+                self.line(f"{wide} {vector} = as_{wide}(*({space} any_{moved} *)({at}));")
                 for lane, position in enumerate(part):
                     self.assign(results[position], f"{vector}.s{lane:x}")
             elif address.aligned or type.size == 1:
@@ -184,7 +190,8 @@ class Writer:
         for space, at, part in self._moves(address, type, len(values)):
             if len(part) > 1:
                 lanes, wide = ", ".join(f"({held}){values[n]}" for n in part), f"{held}{len(part)}"
-                self.line(f"*({space} any_{wide} *)({at}) = ({wide})({lanes});")
+                moved = _moved(held, type.size, len(part))
+                self.line(f"*({space} any_{moved} *)({at}) = as_{moved}(({wide})({lanes}));")
             elif address.aligned or type.size == 1:
                 self.line(f"*({space} any_{held} *)({at}) = {values[part[0]]};")
             else:
