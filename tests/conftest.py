@@ -25,6 +25,8 @@ import treadle as tr  # noqa: E402
 from treadle.cuda.launch import Function  # noqa: E402
 from treadle.driver.dispatcher import Dispatcher  # noqa: E402
 
+_BEYOND_THE_DEVICE = "has no version of|groups of .* device's limit|atomics are limited to 32 bits"
+
 if ASKED:
     sys.meta_path.insert(0, Absent())
 if NAMED:
@@ -87,11 +89,11 @@ def settled(monkeypatch):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A device that was asked for may have small groups, or no library for heavy routines."""
+    """A device that was asked for may have small groups or atomics, or lack a heavy routine."""
     try:
         return (yield)
     except (tr.DeviceError, tr.CompileError) as error:
-        if ASKED and re.search("has no version of|groups of .* device's limit", str(error)):
+        if ASKED and re.search(_BEYOND_THE_DEVICE, str(error)):
             pytest.skip(str(error))
         raise
 

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import treadle as tr
+from treadle.runtime.devices import find_device
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
@@ -174,12 +175,13 @@ def _accumulate(bins: Any, totals: Any, tickets: Any, counter: Any) -> None:
 def atomics(device: str) -> Pairs:
     i, types = np.arange(_ITEMS), (np.int32, np.int64, np.float32, np.float64)
     bins = tuple(np.zeros(5, dtype) for dtype in (np.uint8, np.int16, *types))
-    given = bins, tuple(np.zeros(1, dtype) for dtype in types), 0 * i, np.array([2**32 - 9])
+    first = np.int32(9) if find_device(device).target.lacks("atomics64") else np.int64(2**32 - 9)
+    given = bins, tuple(np.zeros(1, dtype) for dtype in types), 0 * i, np.array([first])
     bins, totals, tickets, _ = _launched(device, _accumulate, *given)
     counts = np.bincount(i % 5, i % 3).astype(np.int64)
     yield from ((each, counts.astype(each.dtype)) for each in bins)
     yield from ((each, [i.sum()]) for each in totals)
-    yield np.sort(tickets), i + (2**32 - 9)
+    yield np.sort(tickets), i + first
 
 
 def _overrun(out: Any, x: Any) -> None:

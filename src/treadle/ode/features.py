@@ -173,7 +173,7 @@ def table_stops(problem: Problem, tables: int, placement: Placement) -> Any:
     if stops is None or placement.records:
         lengths = on_host(measures)[:, 0].astype(np.int64)
         found = placement.scratch((2 * int(lengths.sum()) + 1, 2), np.dtype(float))
-        count = zeros(1, np.int64, device=device)
+        count = zeros(1, np.int32, device=device)
         search = _search.over((tables, 2 << int(lengths.max()).bit_length()))
         search(found, count, measures, rtol, model, problem.inputs)
         intervals = on_host(found[: int(on_host(count)[0]) + 1])[:-1]

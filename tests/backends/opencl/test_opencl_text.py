@@ -82,6 +82,30 @@ def test_a_limit_is_named():
             text_of(*given, group=group)
 
 
+@pytest.mark.filterwarnings("ignore:this line computes in float64")
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_a_64_bit_atomic_is_refused_unless_it_only_accumulates(dtype):
+    def ticket(x, counter):
+        x[tr.index()] = tr.atomic_add(counter, 0, 1)
+
+    def claim(x, counter):
+        tr.atomic_cas(counter, 0, 0, tr.index())
+
+    def bump(counter):
+        return tr.atomic_max(counter, 0, tr.index())
+
+    def accumulate(x, counter):
+        tr.atomic_add(counter, 1, 1), bump(counter)
+
+    counter = np.zeros(2, dtype)
+    for function in (ticket, claim):
+        assert "atom_" in text_of(function, X, counter, target="opencl:generic")
+        assert "atomic_" in text_of(function, X, counter.astype(np.int32))
+        with pytest.raises(tr.CompileError, match="limited to 32 bits(.|\n)*tr.atomic_"):
+            text_of(function, X, counter)
+    assert not re.search(r"\batom_", text_of(accumulate, X, counter))
+
+
 def test_the_environment_says_what_auto_stands_for(monkeypatch):
     monkeypatch.setenv("TREADLE_DEVICE", "cpu")
     assert type(tr.zeros(1, device="auto")) is np.ndarray

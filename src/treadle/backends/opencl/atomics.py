@@ -1,7 +1,7 @@
 """Atomics of every type, from the few on whole words that OpenCL has.
 
 Where there is no instruction, an update is a compare-and-swap loop on the word around its element.
-One that spans several words takes a lock, chosen by its address.
+An accumulation that spans several words takes a lock, chosen by its address.
 """
 
 import textwrap

@@ -16,6 +16,7 @@ from treadle.compiler.ir.functions import rewrite_callees
 from treadle.compiler.ir.nodes import Kernel, Operand, Value
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import Job, Target
+from treadle.compiler.passes.check_atomics import check_atomics
 from treadle.compiler.pipeline import Emitted
 from treadle.errors import CompileError
 from treadle.language.elementary import whole_power
@@ -56,6 +57,8 @@ def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:
             f"`{kernel.name}` is launched in groups of {math.prod(group):,} items, and this OpenCL "
             f"device's limit is {limits.group_items:,}.\nGive a smaller `group`."
         )
+    if not limits.atomics64:
+        check_atomics(kernel)
     steps: list[list[Any]] = []
     outputs: list[int] = []
     if not limits.float64:

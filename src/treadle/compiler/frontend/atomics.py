@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Address, Atomic, Value
 from treadle.compiler.ir.types import TYPES
+from treadle.compiler.passes.check_atomics import beyond_32_bits
 from treadle.language import atomics
 
 # The kinds of element that each operation takes.
@@ -47,6 +48,8 @@ def _update(
         context.fail(f"{name} takes an array of {allowed}, not {array.describe()}")
     if not array.aligned:
         context.fail(f"{name} needs an aligned array", "Pass a copy of it.")
+    if operation in ("swap", "cas") and type.size == 8 and context.job.target.lacks("atomics64"):
+        raise beyond_32_bits(operation, type, context.at)
     address = subscripts.locate(context, array, index, "the array")
     if not isinstance(address, Address):
         if not any(isinstance(value, Vector | Array) for value in values):
