@@ -77,6 +77,9 @@ class EmulatedGpu(devices.Accelerator):
         architecture, _, *rest = host_target().triple.split("-")
         return host_target()._replace(triple="-".join((architecture, "emulated", *rest)))
 
+    def free_bytes(self):
+        return 1 << 33
+
     def is_present(self):
         return True
 

@@ -16,7 +16,8 @@ slow = pytest.mark.slow
 def checkpointed(monkeypatch, tmp_path):
     """The loops that get checkpoints. What is compiled here stays out of the common cache."""
     made, emit = [], checkpoints.Checkpointed.emit
-    monkeypatch.setattr(checkpoints, "BUDGETS", (1, 1))
+    monkeypatch.setattr(checkpoints, "BUDGET", 1)
+    monkeypatch.setattr(checkpoints, "SHARE", 1 << 60)
     monkeypatch.setattr(checkpoints.Checkpointed, "emit", lambda *a: made.append(1) or emit(*a))
     monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
     return made

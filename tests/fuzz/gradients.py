@@ -1,5 +1,6 @@
 """Checks reverse against forward mode, and both against finite differences of CPython's results."""
 
+import contextlib
 import copy
 import itertools
 import os
@@ -199,7 +200,6 @@ def _check_host(program, namespace, device):
 
 def check(program, device):
     """Half of the programs checkpoint their loops as often as they can."""
-    with mock.patch.object(
-        checkpoints, "BUDGETS", (8, 8) if program.seed // 8 % 2 else checkpoints.BUDGETS
-    ):
+    scant = mock.patch.multiple(checkpoints, BUDGET=8, SHARE=1 << 60)
+    with scant if program.seed // 8 % 2 else contextlib.nullcontext():
         return judge(_check_items if program.size else _check_host, program, device)

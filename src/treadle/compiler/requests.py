@@ -20,6 +20,7 @@ ALLOCATE, COLLECT, PIN, LAUNCH, REQUEST = "allocate", "collect", "pin", "launch"
 # Where the arrays are on an accelerator, each of the first four becomes an `OFFLOAD`, and so does a
 # `FETCH`, which waits, and gives the words at a pointer and an offset. See `Offload`.
 OFFLOAD, FETCH = "offload", "fetch"
+ROOM = "room"  # So does this, which gives how many bytes of the device's memory are free.
 # Those for containers, which lie in the host's memory on every device: see `backends/cpu/heap.ll`.
 CREATE, RESERVE, MOVE, REHASH, HOLD = "create", "reserve", "move", "rehash", "hold"
 UNBOX = "unbox"
@@ -149,6 +150,7 @@ class Offload(enum.IntEnum):
     PIN = 2
     LAUNCH = 3
     FETCH = 4
+    ROOM = 5
 
 
 class Request(NamedTuple):

@@ -88,6 +88,10 @@ class Accelerator(Device):
     """A device whose arrays are `tr.Array`s. The host reaches their elements only by copies."""
 
     @abstractmethod
+    def free_bytes(self) -> int:
+        """How much more of its memory could be allocated now."""
+
+    @abstractmethod
     def send(self, array: DeviceArray, host: HostArray, wait: bool) -> None:
         """Copy all the bytes that an array spans from a C-ordered host array."""
 

@@ -157,6 +157,8 @@ class Session:
             pointer, start, size = words
             scalars = self._blocks[pointer][start : start + size] if size else None
             return self._queue.fetch(scalars)
+        if action == Offload.ROOM:
+            return struct.pack("=Q", self._device.free_bytes())
         answer = b""
         if action == Offload.PIN:
             answer = self._pin(words[0])

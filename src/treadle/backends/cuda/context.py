@@ -86,6 +86,9 @@ class Context:
         with self._current:
             return driver.call(function, *arguments)
 
+    def free_bytes(self) -> int:
+        return int(self.call("cuMemGetInfo")[0])
+
     def synchronize(self) -> None:
         """Wait for all work, and raise the exception of a kernel that has failed."""
         with self._settling, self.current():

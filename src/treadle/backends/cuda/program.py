@@ -68,7 +68,7 @@ class CudaProgram(GridProgram):
         return faults.claim, faults.record, printout, self._number(faults, values)
 
     def _free_bytes(self) -> int:
-        return int(self._gpu.call("cuMemGetInfo")[0])
+        return self._gpu.free_bytes()
 
     def start(
         self, values: list[Any], extents: tuple[int, ...], stream: object, shadows: "Shadows"

@@ -56,6 +56,9 @@ class OpenclDevice(Context, Accelerator):
     def target(self) -> Target:
         return self._target
 
+    def free_bytes(self) -> int:
+        return self.pool.total - self.pool.used
+
     @cached_property
     def tools(self) -> object:
         own = self.hardware

@@ -22,6 +22,7 @@ from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
+from treadle.compiler.passes.autodiff.gather_regions import GatherRegion
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings
 from treadle.compiler.passes.autodiff.scatters import Adjoined, Plan
 from treadle.compiler.passes.autodiff.spans import Spans
@@ -74,7 +75,8 @@ class _Launches:
             parts = [(*part[:2], substituted(from_copies(part[2]), names)) for part in gather.parts]
             pointers = (target.pointer for target in gather.targets)
             arrays = {p: (names[p], plan.is_new.pop(p, FALSE)) for p in pointers}
-            plan.gathers.emit(gather._replace(parts=parts), arrays)
+            gather = gather._replace(parts=parts)
+            GatherRegion(self._around, builder, plan.gathers, gather, arrays).emit()
         instead = plan.instead | dict.fromkeys(zeroing, tuple)
         rest = from_copies(plan.code)  # The loads of plain sums, which come next, see the array.
         self._launch(rewritten(rest, lambda s: instead[s]() if s in instead else None))

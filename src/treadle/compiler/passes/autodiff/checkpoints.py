@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
+    Address,
     Atomic,
     Block,
     Effect,
@@ -31,10 +32,11 @@ from treadle.compiler.passes.autodiff.repeats import Repeat, repeat
 from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
 from treadle.compiler.passes.autodiff.tapes import HeapTape, run_backward
 from treadle.compiler.passes.host_builder import Records, word_of
-from treadle.compiler.requests import NATIVE, REQUEST, Contents
+from treadle.compiler.requests import NATIVE, REQUEST, ROOM, Contents
 
-# The bytes that a tape may always have, on a CPU and on an accelerator.
-BUDGETS = 1 << 22, 1 << 29
+# The bytes that a tape may always have. A CPU runs a loop again about as soon as it could fetch a
+# longer one from beyond its caches. An accelerator gives a share of its free memory.
+BUDGET, SHARE = 1 << 22, 16
 _ZERO, _ONE = integer(0), integer(1)
 _DIFFERS = "a loop that is being differentiated gave arrays of other sizes when it ran again"
 
@@ -168,11 +170,23 @@ class Checkpointed(HeapTape):
             zip(changed, snapshots.copies(self._builder, pointers, arrays), strict=True)
         )
 
+    def _word(self, meter: Value, number: int) -> Address:
+        return word_of(meter, number, f"meter {self._around.depth}")
+
+    def _new_meter(self) -> Value:
+        """It holds the bytes on the tapes, and then their budget."""
+        builder, meter = self._builder, self._builder.create(2, Contents.NUMBERS)
+        budget: Operand = integer(BUDGET)
+        if self._around.is_offloaded:
+            builder.body.append(Effect((free := Value(INT64),), ROOM, (), builder.at))
+            budget = builder.let("udiv", free, integer(SHARE))
+        builder.store(self._word(meter, 1), budget)
+        return meter
+
     def emit(self, sweep: Sweep, loop: Repeat) -> None:
         builder, let, outer = self._builder, self._builder.let, sweep.meter
-        meter = sweep.meter = outer or builder.create(1, Contents.NUMBERS)
-        place = word_of(meter, 0, f"meter {self._around.depth}")
-        budget = integer(BUDGETS[self._around.is_offloaded])
+        meter = sweep.meter = outer or self._new_meter()
+        place, budget = self._word(meter, 0), builder.load(self._word(meter, 1), INT64)
         self._points.create(self.points)
         self.records.create(self.tape)
         first = self._size(dict(zip(loop.carried, loop.initial, strict=True)))

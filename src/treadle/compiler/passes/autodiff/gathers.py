@@ -38,7 +38,6 @@ from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.requests import ITEMS, STENCIL
 
 _ZERO, _ONE = integer(0), integer(1)
-_LOOPS_WORK = 1024  # what the loops of an item are taken to make
 
 
 class Source(NamedTuple):
@@ -83,10 +82,10 @@ class Gathers:
         code: Region,
         pointers: Pointers,
     ) -> None:
-        self._around, self._builder, self._subscripts = around, builder, subscripts
+        self._around, self._builder, self.subscripts = around, builder, subscripts
         self._code, self._pointers, self._spans = code, pointers, subscripts.spans
 
-    def _span(self, variable: Value) -> tuple[Operand, Operand] | None:
+    def span(self, variable: Value) -> tuple[Operand, Operand] | None:
         """The range of an index or of a counter, if that is the same for all items."""
         loop, spans = self._spans.loops.get(variable), self._spans
         if loop is None:
@@ -96,7 +95,7 @@ class Gathers:
 
     def source_of(self, layout: Layout, scatter: Atomic) -> Source | None:
         """None if it must stay a scatter, or if many items would only be summed in one."""
-        subscripts, solved, named = self._subscripts, [], dict[Value, None]()
+        subscripts, solved, named = self.subscripts, [], dict[Value, None]()
         for axis, form in layout.subscripts[scatter].items():
             if (guess := subscripts.guessed(form)) is None:
                 return None
@@ -114,7 +113,7 @@ class Gathers:
         summed = tuple(
             each for each in {**dict.fromkeys(subscripts.indices), **named} if each not in chosen
         )
-        if not solved or not all(map(self._span, named)):
+        if not solved or not all(map(self.span, named)):
             return None
         if chosen <= {*subscripts.indices} and not {*subscripts.indices}.isdisjoint(summed):
             return None
@@ -189,12 +188,12 @@ class Gathers:
         defined = {v for s in walk(whole) for v in (*results(s), *getattr(s, "carried", ()))}
         lost = (self._spans.inner & {*uses(whole)}) - defined - given
         has_effects = any(isinstance(s, Store | Atomic | Effect) for s in walk(whole))
-        has_counters = not given <= {*self._subscripts.indices}
+        has_counters = not given <= {*self.subscripts.indices}
         is_local = {*uses(whole)}.isdisjoint(self._pointers.own)
         return None if lost or has_effects or (loops and has_counters) or not is_local else whole
 
     def is_as_guessed(self, builder: HostBuilder, layout: Layout, scatter: Atomic) -> Operand:
-        tests, subscripts = [], self._subscripts
+        tests, subscripts = [], self.subscripts
         for value in dict.fromkeys(
             v for form in layout.subscripts[scatter].values() for m in form.terms for v in m
         ):
@@ -214,98 +213,6 @@ class Gathers:
         ends = (zip(first.box[a], second.box[b], strict=True) for a, b in axes.items())
         tests = (self._builder.let("eq", *pair) for pairs in ends for pair in pairs)
         return Gather(targets, first.box, (part,)), self._builder.reduce("and", TRUE, *tests)
-
-    def emit(self, gather: Gather, arrays: Mapping[Operand, tuple[Operand, Operand]]) -> None:
-        """For each target, `arrays` has the host's pointer, and whether it has no contents yet."""
-        builder, let, (targets, box, parts) = self._builder, self._builder.let, gather
-        axes = sorted(parts[0][0].axes, key=lambda axis: (len(axis[1]), axis[0]), reverse=True)
-        items, counts = [Value(INT64) for _ in axes], [self._subscripts.count(box[a]) for a in axes]
-
-        def item() -> None:
-            place = {a: let("add", index, box[a][0]) for a, index in zip(axes, items, strict=True)}
-            terms: dict[Atomic, Operand] = {}
-            for source, scatters, code in parts:
-                terms |= zip(scatters, self._sum(source, code, place), strict=True)
-            for target in targets:
-                own = {target.axes[axis]: index for axis, index in place.items()}
-                self._add(target.layout, own, terms, *arrays[target.pointer])
-
-        body = unguarded_first(self._around, Region(builder.collected(item), ()))
-        is_long = any(isinstance(s, Loop) for s in walk(body))
-        cost, traits = (_LOOPS_WORK, "restricted") if is_long else (1, f"restricted {STENCIL}")
-        opening = Effect(tuple(items), ITEMS, (integer(cost), *counts), builder.at, traits)
-        builder.region(opening, body)
-
-    def _add(
-        self,
-        layout: Layout,
-        place: Mapping[Axis, Operand],
-        terms: Mapping[Atomic, Operand],
-        pointer: Operand,
-        is_new: Operand,
-    ) -> None:
-        let, totals = self._builder.let, dict[Polynomial, Operand]()
-        scatters = [s for s in terms if s in layout.subscripts]
-        for s in scatters:
-            others = (f * stride_of(a) for a, f in layout.subscripts[s].items() if a not in place)
-            fixed = sum(others, layout.base)
-            totals[fixed] = let("add", totals[fixed], terms[s]) if fixed in totals else terms[s]
-        strides = (_ONE, *(evaluated(stride_of(axis), let) for axis in place))
-        sums = {}
-        for fixed, total in totals.items():
-            indices = (evaluated(fixed, let), *place.values())
-            sums[Address(pointer, indices, strides, scatters[0].address.aligned, False)] = total
-        # Two that differ by one of the host's numbers may be the same, as `a[4]` and `a[-1]` may.
-        are_apart = all((a - b).constant for a, b in itertools.combinations(totals, 2))
-        for batch in [sums] if are_apart else ({address: term} for address, term in sums.items()):
-            add_plainly(self._builder, batch, is_new)
-
-    def _sum(
-        self, source: Source, terms: Region, place: Mapping[Axis, Operand]
-    ) -> Sequence[Operand]:
-        """Over the items and iterations that add to one element."""
-        builder, let = self._builder, self._builder.let
-        zeros = [constant(each.type, 0) for each in terms.yields or ()]
-
-        def over(
-            left: Sequence[Value], known: dict[Operand, Operand], totals: Sequence[Operand] | None
-        ) -> Sequence[Operand]:
-            tests, known, first = list[Operand](), dict(known), totals or zeros
-            for axis, variable, sign, rest in source.solved:
-                if variable not in known and {*left}.isdisjoint(rest.variables):
-                    ends = place[axis], evaluated(rest, let, lambda v: known.get(v, v))
-                    start, stop = cast(tuple[Operand, Operand], self._span(variable))
-                    known[variable] = let("sub", *ends[::sign])
-                    tests += let("le", start, known[variable]), let("lt", known[variable], stop)
-
-            def turn(counter: Value, values: Sequence[Operand]) -> Sequence[Operand]:
-                return over(left[1:], known | {left[0]: counter}, values)
-
-            def inside() -> Sequence[Operand]:
-                if left:
-                    return repeat(builder, span, first, turn)
-                own = duplicate(terms, known)
-                builder.body += own.body
-                found = own.yields or ()
-                return [*map(functools.partial(let, "add"), totals, found)] if totals else found
-
-            span = cast(tuple[Operand, Operand], self._span(left[0])) if left else (_ZERO, _ONE)
-            return builder.branch(
-                builder.reduce("and", let("lt", *span), *tests), inside, lambda: first
-            )
-
-        return over(source.summed, {}, None)
-
-
-def add_plainly(builder: HostBuilder, terms: Mapping[Address, Operand], is_new: Operand) -> None:
-    """To different elements. If the array `is_new`, it has no contents yet."""
-
-    def sums() -> Sequence[Operand]:
-        old = [builder.load(address, term.type) for address, term in terms.items()]
-        return [*map(functools.partial(builder.let, "add"), old, terms.values())]
-
-    for pair in zip(terms, builder.branch(is_new, lambda: [*terms.values()], sums), strict=True):
-        builder.store(*pair)
 
 
 def _without_writes(region: Region, pointers: Pointers) -> Region:

@@ -27,14 +27,8 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import joined_operands, walk, work
 from treadle.compiler.passes.autodiff.copying import pruned
-from treadle.compiler.passes.autodiff.gathers import (
-    Gather,
-    Gathers,
-    Part,
-    Source,
-    Target,
-    add_plainly,
-)
+from treadle.compiler.passes.autodiff.gather_regions import add_plainly
+from treadle.compiler.passes.autodiff.gathers import Gather, Gathers, Part, Source, Target
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.spans import Spans
