@@ -4,6 +4,7 @@ import copy
 import dataclasses
 
 import numpy as np
+import pytest
 
 import treadle as tr
 
@@ -12,6 +13,18 @@ _RNG = np.random.default_rng(0)
 
 def sample(*shape):
     return _RNG.uniform(0.5, 1.5, shape)
+
+
+class Cases(list):
+    """Functions with their arguments, as parameters of a test. Only `quick` ones are not slow."""
+
+    def add(self, *arguments, quick=False):
+        def decorate(function):
+            marks = () if quick else pytest.mark.slow
+            self.append(pytest.param(function, arguments, id=function.__name__, marks=marks))
+            return function
+
+        return decorate
 
 
 def leaves(tree):

@@ -99,3 +99,26 @@ def test_long_float32_sums_in_a_gradient(place):
     gradient = tr.grad(lambda w, scale, x: np.sum(np.abs(w * x * scale)), (0, 1))(*given)
     by_w, by_scale = tr.to(gradient, "cpu")
     np.testing.assert_allclose([*by_w, by_scale / 2], 0.1 * 2**21, rtol=1e-5)
+
+
+def correlated(weights, image):
+    out = np.zeros((len(image) - len(weights) + 1, image.shape[1] - weights.shape[1] + 1))
+    for i in tr.prange(len(out)):
+        for j in range(out.shape[1]):
+            for a in range(len(weights)):
+                for b in range(weights.shape[1]):
+                    out[i, j] += weights[a, b] * image[i + a, j + b]
+    return np.sum(out**2) / 2
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (18, 70), (1, 1), (0, 2)])
+def test_few_weights_that_every_item_reads(place, shape):
+    """Their sums are split into pieces."""
+    weights, image = RANDOM.random(shape), RANDOM.random((90, 80))
+    found = tr.to(tr.grad(correlated, (0, 1))(*tr.to((weights, image), place)), "cpu")
+    windows = np.lib.stride_tricks.sliding_window_view(image, shape)
+    out, by_image = np.einsum("ijab,ab->ij", windows, weights), np.zeros_like(image)
+    for a, b in np.ndindex(shape):
+        by_image[a : a + len(out), b : b + out.shape[1]] += weights[a, b] * out
+    np.testing.assert_allclose(found[0], np.einsum("ijab,ij->ab", windows, out))
+    np.testing.assert_allclose(found[1], by_image)

@@ -6,25 +6,12 @@ import math
 
 import numpy as np
 import pytest
-from differences import has_right_gradient
+from differences import Cases, has_right_gradient, sample
 
 import treadle as tr
 
-CASES = []
-_RNG = np.random.default_rng(0)
-
-
-def sample(*shape):
-    return _RNG.uniform(0.5, 1.5, shape)
-
-
-def case(*arguments, quick=False):
-    def add(function):
-        marks = () if quick else pytest.mark.slow
-        CASES.append(pytest.param(function, arguments, id=function.__name__, marks=marks))
-        return function
-
-    return add
+CASES, RANDOM = Cases(), np.random.default_rng(0)
+case = CASES.add
 
 
 @case(0.7, 1.3, quick=True)
@@ -147,7 +134,7 @@ def gather(out, grid, cells):
     out[i] = grid[cells[i]] * grid[cells[i] - 1]
 
 
-@case(sample(60), sample(60), _RNG.integers(0, 8, 30), quick=True)
+@case(sample(60), sample(60), RANDOM.integers(0, 8, 30), quick=True)
 def scatters_and_gathers(x, weights, cells):
     grid, out = np.zeros(8), np.empty(len(cells))
     deposit.over(len(x))(grid, x, weights)
@@ -155,7 +142,7 @@ def scatters_and_gathers(x, weights, cells):
     return np.sum(out * grid[cells])
 
 
-@case(sample(40), _RNG.integers(0, 40, 60), sample(60), 0.4)
+@case(sample(40), RANDOM.integers(0, 40, 60), sample(60), 0.4)
 def repeated_indices(a, where, values, one):
     b, c = a * 2, a.copy()
     b[where] = values
@@ -363,6 +350,22 @@ def elimination(a):
             a[i, k] /= a[k, k]
         a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
     return np.sum(np.log(np.diag(a))) + a[-1, 3]
+
+
+@case(sample(4), sample(4)[::-2], sample(1), quick=True)
+def short_states(p, y, z):
+    def rate(y):
+        return np.array([p[0] * y[0] - p[1] * y[0] * y[1], p[2] * y[0] * y[1] - p[3] * y[1]])
+
+    loss, path = 0.0, np.zeros((12, 2))
+    for n in range(12):
+        for _ in range(n):
+            slope = rate(y)
+            y = y + 0.01 * rate(y + 0.005 * slope)
+            z = np.sin(z * np.array([y[1], 0.5]))
+            loss += (y[0] - 1) ** 2
+        path[n] = y
+    return loss + np.sum(path**2) + z.sum() + slope[0]
 
 
 @pytest.mark.parametrize(("function", "arguments"), CASES)

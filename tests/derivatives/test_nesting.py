@@ -4,25 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from differences import direction_like, dot, has_right_gradient, slope
+from differences import Cases, direction_like, dot, has_right_gradient, sample, slope
 
 import treadle as tr
 
-CASES = []
-_RNG = np.random.default_rng(0)
-
-
-def sample(*shape):
-    return _RNG.uniform(0.5, 1.5, shape)
-
-
-def case(*arguments, quick=False):
-    def add(function):
-        marks = () if quick else pytest.mark.slow
-        CASES.append(pytest.param(function, arguments, id=function.__name__, marks=marks))
-        return function
-
-    return add
+CASES = Cases()
+case = CASES.add
 
 
 def energy(x, stiffness):

@@ -185,6 +185,16 @@ HOST_TOPICS = (
         "view": "z.imag ¦ states[-1]",
         "vector": "abs(z + 0.1) ¦ (z * z).real ¦ states[0]",
     },
+    {
+        "simple": """{q} = {pair} ¦ {q} = {pair} ¦ {q} = np.sin({q} + {pair} * {e0}) ¦ q, r = r, q
+            ¦ {q}[1] {+=} {squashed} ¦ {v}[:2] {+=} np.sin({q}) ¦ {q} = {q} ¦ {q} = {v}[{two}]
+            ¦ for {new1} in range({count}):;    {q1} = np.cos({q1} * {pair});    t += {q1}[0]
+            ¦ for {new1} in range(12):;    r = {pair};    q = np.sin(q[::-1] + r * {q}[0])""",
+        "q": "q ¦ r",
+        "two": ":2 ¦ 3:1:-1",
+        "pair": "np.array([{e0}, {e0}]) ¦ np.sin(np.array([{q}[1], {e0}]) * {q}[0])",
+        "scalar": "{q}[0] ¦ {q}[-1] ¦ {q} @ {q}",
+    },
 )
 HOST_VARIABLES = {
     "x": (None, "np.sin(x + np.arange(len(x))).sum()"),
@@ -194,6 +204,8 @@ HOST_VARIABLES = {
     "B": (None, "(B * B).sum()"),
     "t": ("0.5", "t"),
     "p": ("x * y", "p @ p"),
+    "q": ("np.array([c, 0.3])", "np.sin(q).sum()"),
+    "r": ("y[:2]", "r[0] * r[1]"),
     "z": ("x + 1j * y", "(z * z).imag.sum()"),
     "states": ("[y * c]", "sum(np.sin(state).sum() for state in states)"),
 }
@@ -221,6 +233,8 @@ _LINE = {
         ¦ t = {e0};for j in {others}:;    t = math.sin(t) + {term}
         ¦ t = 0.0;for j in {others}:;    t += {term};    if {a}[j] > 0.8:;        break
         ¦ t = {e0};for j in range(3):;    if i + j < n:;        t += {a}[i + j] * {a}[j]
+        ¦ t = 0.0;for j in range(n // 3):;    if i + j < n:;        t += {a}[i + j] * {a}[j] / n
+        ¦ t = c;for j in range(-n // 4, n // 4):;    t += {a}[j + n // 4] * {e0} / n
         ¦ t = {a}[max(i - 1, 0) : i + 2].sum() * {e0}
         ¦ t = {e0};for j in {others}:;    t = max(t, {a}[{jj}])""",
     "store": """out[i] = {t} ¦ out[i] {+=} {t} ¦ out[i] = math.sin(out[i] * t)
@@ -251,8 +265,10 @@ _GRID = {
     "work": """t = {e} ¦ t = {e0} * {e0} + {e0}
         ¦ t = 0.0;for h in range(m):;    t += a[{i}, h] * a[h % n, {j}] / m
         ¦ t = {e0};for h in range(n):;    t += a[h, j] * b[h] / n
+        ¦ t = c;for g in range(n // 2):;    for h in range(m - 3):;        t += a[g, h] * {far} / n
         ¦ t = c;for g in range(-1, 2):;    for h in range(-1, 2):;        t += a[{near}] * {e0} / 9
         """,
+    "far": "a[i // 2 + g, j % 3 + h] ¦ a[min(i + g, n - 1), h + 1] ¦ a[i - g, j - h] ¦ a[g, j]",
     "near": """(i + g) % n, (j + h) % m ¦ min(max(i + g, 0), n - 1), min(max(j + h, 0), m - 1)
         ¦ i - abs(g), h""",
     "store": """if {red}:;    out[i, j] {+=} math.sin({black} * t + {black} - {black})
@@ -274,6 +290,7 @@ _ROWS = {
         ¦ for j in range(m):;    out[i, j] {+=} np.tanh(out[i, j - 1] * t[j])
         ¦ out[i, :3] = np.cross(out[i, :3], t[:3])
         ¦ out[i, 0], out[i, 1] = out[i, 1] * t[0], out[i, 0]
+        ¦ for j in range(m):;    for h in range(m):;        out[i, j] += b[h] * a[i, j - h] / m
         ¦ out[i, k[i] % m] {+=} t[1];out[i, 1] *= t[2]""",
 }
 _ALONG = "(out, a, b, c, k):;i, n = tr.index(), len(a);{work};"

@@ -13,7 +13,7 @@ from differences import direction_like, dot, leaves, mapped
 from fuzz.compare import Verdict, judge
 
 import treadle as tr
-from treadle.compiler.passes.autodiff import checkpoints
+from treadle.compiler.passes.autodiff import checkpoints, gather_regions
 
 _ITEMS, _STEP = 19, 1e-5
 _REFUSALS = tr.CompileError, RuntimeError, ValueError
@@ -199,7 +199,9 @@ def _check_host(program, namespace, device):
 
 
 def check(program, device):
-    """Half of the programs checkpoint their loops as often as they can."""
-    scant = mock.patch.multiple(checkpoints, BUDGET=8, SHARE=1 << 60)
-    with scant if program.seed // 8 % 2 else contextlib.nullcontext():
+    """Half of the programs checkpoint their loops, and split their sums, as often as they can."""
+    with contextlib.ExitStack() as patches:
+        if program.seed // 8 % 2:
+            patches.enter_context(mock.patch.multiple(checkpoints, BUDGET=8, SHARE=1 << 60))
+            patches.enter_context(mock.patch.object(gather_regions, "_LEAST_TERMS", 1))
         return judge(_check_items if program.size else _check_host, program, device)

@@ -10,6 +10,7 @@ from treadle.compiler.frontend.entry import Lowered
 from treadle.compiler.ir.functions import rewrite_callees
 from treadle.compiler.ir.nodes import (
     Check,
+    Constant,
     Effect,
     Kernel,
     Operand,
@@ -20,7 +21,7 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.printer import show
-from treadle.compiler.ir.traversal import walk, with_regions
+from treadle.compiler.ir.traversal import has_loops, walk, with_regions
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import NATIVE_SESSION, Geometry, Interface, Job, Sharing, Slot
 from treadle.compiler.passes.addresses import on_heap
@@ -41,7 +42,7 @@ from treadle.compiler.passes.roots import add_roots, allocates
 from treadle.compiler.passes.scratch import drop_dead_stores
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.small_launches import inline_small_launches
-from treadle.compiler.passes.specialisation import Occasion, typical_numbers
+from treadle.compiler.passes.specialisation import Occasion, expected_numbers, typical_numbers
 from treadle.compiler.pipeline import Backend, Emitted, HostBackend, optimise, run_passes, verified
 from treadle.compiler.requests import (
     ALONE,
@@ -68,6 +69,12 @@ def _typical(parameter: Parameter, is_stencil: bool) -> int | None:
     if not is_stencil or parameter.slot.part != "value" or low < -_FEW:
         return _TYPICAL.get(parameter.slot.part)
     return low if high <= _FEW else _TYPICAL["extent"] if high.bit_length() == 31 else None
+
+
+def _sums_few(kernel: Kernel, region: Outlined, typical: Mapping[Operand, int]) -> bool:
+    """Whether a gather's rows are too short for a vector, so that its sums should fill one."""
+    is_short = typical.get(kernel.extents[-1], _FEW) < _FEW // 2
+    return STENCIL in region.traits and is_short and has_loops(walk(kernel.region))
 
 
 def _with_effects(kernel: Kernel, change: Callable[[Effect], Sequence[Effect]]) -> Kernel:
@@ -119,7 +126,8 @@ class HostPipeline:
             host = verified(offload(host, outlined, own))
         elif (inlined := inline_small_launches(host, outlined)) is not host:
             host = self._legalised(inlined)
-        link = functools.partial(self._linked, host, outlined, find_ranges(host).defined)
+        expected = expected_numbers(host, occasion, values) if outlined else {}
+        link = functools.partial(self._linked, host, outlined, find_ranges(host).defined, expected)
         host, sharing = self._apart(_with_effects(host, lambda effect: [link(effect)]), occasion)
         typical = typical_numbers(host, occasion, values)
         host = add_roots(_finished(self._host_backend, self._host_job, host, typical, 1))
@@ -155,6 +163,7 @@ class HostPipeline:
         host: Kernel,
         outlined: Sequence[Outlined],
         ranges: Mapping[Operand, Interval],
+        expected: Mapping[Operand, Constant],
         launch: Effect,
     ) -> Effect:
         """Compile a launch's kernel, unless one like it has been."""
@@ -169,8 +178,12 @@ class HostPipeline:
         if (number := self._numbers.setdefault(key, len(self.launched))) == len(self.launched):
             known = ((p.value, _typical(p, STENCIL in region.traits)) for p in kernel.parameters)
             typical: dict[Operand, int] = {value: n for value, n in known if n is not None}
+            if {USERS, STENCIL} & {*region.traits}:
+                pairs = zip(kernel.parameters, map(expected.get, given), strict=True)
+                typical |= {p.value: int(n.value) for p, n in pairs if n and p.value.type == INT64}
             has_heap = allocates(kernel)
-            lanes = int((ALONE in region.traits or has_heap) and self._backend.SIMD)
+            is_alone = ALONE in region.traits or has_heap or _sums_few(kernel, region, typical)
+            lanes = int(is_alone and self._backend.SIMD)
             self._jobs.append(self._job_for(kernel, region.traits))
             done = _finished(self._backend, self._jobs[-1], kernel, typical, lanes)
             self.launched.append(add_roots(done) if has_heap else done)

@@ -16,6 +16,7 @@ from treadle.compiler.ir.nodes import (
     Effect,
     For,
     Kernel,
+    Let,
     Load,
     Loop,
     Operand,
@@ -24,10 +25,13 @@ from treadle.compiler.ir.nodes import (
     Value,
     integer,
 )
+from treadle.compiler.ir.operations import fold
 from treadle.compiler.ir.traversal import (
     definitions,
+    joined_operands,
     reachable,
     regions,
+    replaced,
     substituted,
     uses,
     walk,
@@ -42,6 +46,8 @@ _FEW_ITEMS = 8
 # A launch is large from this many iterations of its innermost loop, or items if it has none. Less
 # will do for a kernel's first launch, which has to be compiled for anyway.
 _LARGE, _LARGE_AT_FIRST = 1 << 18, 1 << 12
+_FORESEEN = {"add", "sub", "neg", "mul", "floordiv", "udiv", "shr", "min", "max", "convert"}
+_FORESEEN |= {"select", "lt", "le", "eq", "ne", "and", "or", "not"}
 _DEEPEST = 4  # loops of a nest that count
 _UNKNOWN_LOOP = 16  # iterations
 _MOST_STATEMENTS, _TYPICAL_SIZE = 1500, 1000
@@ -141,6 +147,39 @@ def typical_numbers(
             number = max(number, _TYPICAL_SIZE) if is_trial and is_size else number
             typical[value] = min(number, bounds[1]) if bounds else number
     return typical
+
+
+def expected_numbers(
+    host: Kernel, occasion: Occasion | None, values: Sequence[Any]
+) -> dict[Operand, Constant]:
+    """What host code's integers come to in this call, as far as its arguments alone decide them.
+
+    A trial tells nothing.
+    """
+    given = [p for p in host.parameters if p.slot.part in ("shape", "value") and p.slot.read >= 0]
+    known: dict[Operand, Constant] = {
+        p.value: Constant(p.value.type, int(p.slot.number(values, ())))
+        for p in (given if occasion else ())
+        if p.value.type.is_integer
+    }
+    if all(number.value <= 2 * SHORT_AXIS for number in known.values()):
+        return {}
+    lets = definitions(host.region)
+    steps = (
+        (v, lets.get(each)) for v, given in joined_operands(host.region).items() for each in given
+    )
+    moving = {value for value, step in steps if step and value in step.arguments}
+    for s in walk(host.region):
+        if isinstance(s, Let) and not s.result.type.is_float and s.operation in _FORESEEN:
+            arguments = replaced(s.arguments, known)
+            if all(isinstance(each, Constant) for each in arguments):
+                found = fold(s.operation, arguments, s.result.type)
+                known |= {s.result: found} if isinstance(found, Constant) else {}
+        elif isinstance(s, Loop):
+            # A variable that is handed the size of a new array most likely keeps its first.
+            pairs = zip(s.carried, s.initial, strict=True)
+            known |= {v: known[first] for v, first in pairs if first in known and v not in moving}
+    return known
 
 
 def _with_short_axes(

@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
-from treadle.compiler.ir.nodes import Address, Atomic, Effect, Loop, Operand, Region, Value, integer
+from treadle.compiler.ir.nodes import Address, Atomic, Effect, Operand, Region, Value, integer
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import duplicate, walk
+from treadle.compiler.ir.traversal import duplicate, has_loops, walk
 from treadle.compiler.ir.types import INT64
-from treadle.compiler.passes.autodiff.gathers import Gather, Gathers, Source
+from treadle.compiler.passes.autodiff.gathers import Gather, Gathers, Source, plus
 from treadle.compiler.passes.autodiff.host import Surroundings
 from treadle.compiler.passes.autodiff.repeats import repeat
 from treadle.compiler.passes.autodiff.subscripts import Axis, Layout, stride_of
@@ -43,7 +43,7 @@ class GatherRegion:
     ) -> None:
         self._around, self._builder, self._gather, self._arrays = around, builder, gather, arrays
         self._span = cast(Callable[[Value], Span], gathers.span)
-        axes = gather.parts[0][0].axes
+        self._varies, axes = gathers.subscripts.varies, gather.parts[0][0].axes
         self._axes = sorted(axes, key=lambda axis: (len(axis[1]), axis[0]), reverse=True)
         self._counts = [gathers.subscripts.count(gather.box[axis]) for axis in self._axes]
         self._scatters = [s for _, scatters, _ in gather.parts for s in scatters]
@@ -55,7 +55,10 @@ class GatherRegion:
         pieces, strides = self._pieces(), list[Operand]((integer(8),))
         for count in (*counts[::-1], pieces):
             strides.insert(0, let("mul", strides[0], count))
-        is_whole, size = let("eq", pieces, _ONE), let("mul", strides[0], integer(len(self._scatters)))
+        is_whole, size = (
+            let("eq", pieces, _ONE),
+            let("mul", strides[0], integer(len(self._scatters))),
+        )
         partials = builder.allocate(let("select", is_whole, integer(8), size))
 
         def places(indices: Sequence[Operand]) -> list[Address]:
@@ -84,9 +87,10 @@ class GatherRegion:
     def _pieces(self) -> Operand:
         """Each is some of the values of the first variable that its sum runs over."""
         builder, let, limits = self._builder, self._builder.let, []
-        for source in (source for source, *_ in self._gather.parts if source.summed):
+        for source, _, code in (part for part in self._gather.parts if part[0].summed):
             lengths = [let("max", let("sub", *self._span(v)[::-1]), _ZERO) for v in source.summed]
-            worthwhile = let("udiv", builder.reduce("mul", *lengths), integer(_LEAST_TERMS))
+            least = 1 if has_loops(walk(code)) else _LEAST_TERMS
+            worthwhile = let("udiv", builder.reduce("mul", *lengths), integer(least))
             limits.append(let("min", lengths[0], worthwhile))
         elements = let("max", builder.reduce("mul", *self._counts), _ONE)
         wanted = let("udiv", integer(_ENOUGH_ITEMS[self._around.is_offloaded]), elements)
@@ -97,9 +101,10 @@ class GatherRegion:
         builder, indices = self._builder, [Value(INT64) for _ in extents]
         code = Region(builder.collected(lambda: (item(indices), None)[1]), ())
         body = unguarded_first(self._around, code)
-        is_long = any(isinstance(s, Loop) for s in walk(body))
-        cost, traits = (_LOOPS_WORK, "restricted") if is_long else (1, f"restricted {STENCIL}")
-        builder.region(Effect((*indices,), ITEMS, (integer(cost), *extents), builder.at, traits), body)
+        cost, traits = _LOOPS_WORK if has_loops(walk(body)) else 1, f"restricted {STENCIL}"
+        builder.region(
+            Effect((*indices,), ITEMS, (integer(cost), *extents), builder.at, traits), body
+        )
 
     def _place(self, items: Sequence[Value]) -> dict[Axis, Operand]:
         pairs, box = zip(self._axes, items, strict=True), self._gather.box
@@ -141,6 +146,10 @@ class GatherRegion:
         for batch in [sums] if are_apart else ({address: term} for address, term in sums.items()):
             add_plainly(self._builder, batch, is_new)
 
+    def _is_sole(self, rest: Polynomial) -> bool:
+        """Whether just one variable's values make up the box along its axis."""
+        return len(self._gather.parts) == 1 and not any(map(self._varies, rest.variables))
+
     def _share(self, span: Span, number: Operand, pieces: Operand) -> Span:
         let, (start, stop) = self._builder.let, span
         length = let("max", let("sub", stop, start), _ZERO)
@@ -164,7 +173,10 @@ class GatherRegion:
                     ends = place[axis], evaluated(rest, let, lambda v: known.get(v, v))
                     start, stop = self._span(variable)
                     known[variable] = let("sub", *ends[::sign])
-                    tests += let("le", start, known[variable]), let("lt", known[variable], stop)
+                    if self._is_sole(rest):
+                        tests.append(let("lt", start, stop))
+                    else:
+                        tests += let("le", start, known[variable]), let("lt", known[variable], stop)
 
             def turn(counter: Value, values: Sequence[Operand]) -> Sequence[Operand]:
                 return over(left[1:], known | {left[0]: counter}, values)
@@ -175,7 +187,7 @@ class GatherRegion:
                 own = duplicate(terms, known)
                 builder.body += own.body
                 found = own.yields or ()
-                return [*map(functools.partial(let, "add"), totals, found)] if totals else found
+                return [*map(functools.partial(plus, builder), totals, found)] if totals else found
 
             span = self._span(left[0]) if left else (_ZERO, _ONE)
             span = self._share(span, *piece) if piece and not totals else span

@@ -6,16 +6,16 @@ pairs, the two change places. A subscript that wraps or is clamped stays a scatt
 """
 
 import functools
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from treadle.compiler.ir.nodes import (
+    FALSE,
     TRUE,
-    Address,
     Atomic,
     Effect,
     If,
+    Let,
     Loop,
     Operand,
     Region,
@@ -25,17 +25,14 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import duplicate, regions, results, uses, walk
-from treadle.compiler.ir.types import INT64
+from treadle.compiler.ir.traversal import regions, results, uses, walk
 from treadle.compiler.passes.autodiff.copying import pruned, rewritten
 from treadle.compiler.passes.autodiff.host import Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
-from treadle.compiler.passes.autodiff.repeats import as_repeat, repeat
-from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subscripts, stride_of
-from treadle.compiler.passes.autodiff.versions import unguarded_first
+from treadle.compiler.passes.autodiff.repeats import as_repeat
+from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subscripts
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
-from treadle.compiler.requests import ITEMS, STENCIL
 
 _ZERO, _ONE = integer(0), integer(1)
 
@@ -124,13 +121,14 @@ class Gathers:
         builder, given = HostBuilder(self._around.host.sites), {each[1] for each in source.solved}
         given.update(source.summed)
         zeros = {s: constant(s.result.type, 0) for s in scatters}
+        entered, summing = self._entry_tests(given), set[Value]()
 
         def add(
             first: Mapping[Atomic, Operand], more: Mapping[Atomic, Operand]
         ) -> dict[Atomic, Operand]:
             return {
                 **more,
-                **{s: builder.let("add", n, more[s]) if s in more else n for s, n in first.items()},
+                **{s: plus(builder, n, more[s]) if s in more else n for s, n in first.items()},
             }
 
         def run(region: Region) -> dict[Atomic, Operand]:
@@ -150,6 +148,10 @@ class Gathers:
                     totals = add(totals, through_branch(s, own))
                 elif own:
                     totals = add(totals, through_loop(s, own))
+                elif isinstance(s, Let) and (known := entered.get((s.operation, *s.arguments))):
+                    builder.name(s.result, known)
+                elif isinstance(s, Let) and self.subscripts.is_unwrapped(s):
+                    builder.name(s.result, s.arguments[0])
                 else:
                     builder.body += _without_writes(Region((s,), ()), self._pointers).body
             return totals
@@ -171,6 +173,7 @@ class Gathers:
             assert loop is not None
             if loop.counter in given and loop.leaves is None:
                 return run(loop.body)  # Its variables and results are now undefined.
+            summing.add(loop.counter)
             more = [
                 (Value(zero.type), Value(zero.type), zero) for zero in map(zeros.__getitem__, own)
             ]
@@ -184,13 +187,25 @@ class Gathers:
 
         whole = builder.nested(lambda: [*map(run(self._code).__getitem__, scatters)])
         whole = pruned(self._around, whole, self._pointers.own)
-        loops = [s for s in walk(whole) if isinstance(s, Loop)]
+        # Any other loop would run again for each turn of those that are gone.
+        loops = [s for s in walk(whole) if isinstance(s, Loop) and summing.isdisjoint(s.carried)]
         defined = {v for s in walk(whole) for v in (*results(s), *getattr(s, "carried", ()))}
         lost = (self._spans.inner & {*uses(whole)}) - defined - given
         has_effects = any(isinstance(s, Store | Atomic | Effect) for s in walk(whole))
         has_counters = not given <= {*self.subscripts.indices}
         is_local = {*uses(whole)}.isdisjoint(self._pointers.own)
         return None if lost or has_effects or (loops and has_counters) or not is_local else whole
+
+    def _entry_tests(self, counters: Collection[Value]) -> dict[tuple[object, ...], Operand]:
+        """How the tests come out that decide whether some loops run at all, if they do."""
+        found: dict[tuple[object, ...], Operand] = {}
+        for loop in filter(None, map(self._spans.loops.get, counters)):
+            ends, length = [(loop.start, loop.stop)], self._spans.lets.get(loop.stop)
+            if length and length.operation == "sub" and loop.start == _ZERO:
+                ends.append((length.arguments[1], length.arguments[0]))
+            for start, stop in ends:
+                found |= {("lt", start, stop): TRUE, ("le", stop, start): FALSE}
+        return found
 
     def is_as_guessed(self, builder: HostBuilder, layout: Layout, scatter: Atomic) -> Operand:
         tests, subscripts = [], self.subscripts
@@ -213,6 +228,12 @@ class Gathers:
         ends = (zip(first.box[a], second.box[b], strict=True) for a, b in axes.items())
         tests = (self._builder.let("eq", *pair) for pairs in ends for pair in pairs)
         return Gather(targets, first.box, (part,)), self._builder.reduce("and", TRUE, *tests)
+
+
+def plus(builder: HostBuilder, total: Operand, term: Operand) -> Value:
+    """The terms of an adjoint have no order, so lanes may share them."""
+    builder.body.append(Let(new := Value(total.type), "add", (total, term), builder.at, "fast"))
+    return new
 
 
 def _without_writes(region: Region, pointers: Pointers) -> Region:

@@ -11,6 +11,7 @@ from treadle.compiler.passes.autodiff.handles import NULL
 from treadle.compiler.passes.autodiff.host import Relocation, Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers, never_equal
 from treadle.compiler.passes.autodiff.reverse_mode import Constructs, Reversal, Setting
+from treadle.compiler.passes.autodiff.small_arrays import with_elements_apart
 from treadle.compiler.passes.autodiff.structure import structured
 
 # It marks the place in a template at which cotangents are added to the adjoints that it takes.
@@ -49,6 +50,7 @@ def transpose(
         region = updates.in_order_where_needed(around, region, inputs.seeds, outputs)
         region = versions.apart_from_stretching(around, region, around.factors)
     region = structured(region, {buffer.capacity for buffer in around.own if buffer.capacity})
+    region = with_elements_apart(around, region) if on_host else region
     if shared := {
         buffer.pointer for buffer in around.own if buffer.space == "shared" and not on_host
     }:

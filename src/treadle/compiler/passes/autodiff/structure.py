@@ -76,7 +76,7 @@ def is_guard(statement: Statement) -> bool:
     return isinstance(statement, Check)
 
 
-def _folded(let: Let, arguments: tuple[Operand, ...]) -> Operand | None:
+def folded(let: Let, arguments: tuple[Operand, ...]) -> Operand | None:
     if let.operation not in OPERATIONS:
         return None
     if let.rounding == "unbounded":
@@ -166,7 +166,7 @@ class _Structurer:
             return self._emit(new)
         is_quotient = let.operation == "divide" and let.rounding in ("written", "library")
         key = let.operation, arguments, result.type, "exact" if is_quotient else let.rounding
-        if known := _folded(let, arguments) or self._known.get(key):
+        if known := folded(let, arguments) or self._known.get(key):
             return self._bind((result,), (known,), let.at)
         depth = self._depths[result] = max(self._depths.get(each, 0) for each in arguments)
         body, table = (*self._around, (self.body, self._known))[depth]
@@ -266,7 +266,7 @@ class _Structurer:
             )
             for s in loop.region.body:
                 if isinstance(s, Let):
-                    known[s.result] = _folded(s, replaced(s.arguments, known)) or s.result
+                    known[s.result] = folded(s, replaced(s.arguments, known)) or s.result
                 elif isinstance(s, If) and isinstance(test := known.get(s.condition), Constant):
                     if (s.then if test.value else s.otherwise).yields is None:
                         return count

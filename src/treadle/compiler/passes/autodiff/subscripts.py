@@ -30,7 +30,7 @@ from treadle.compiler.passes.polynomials import ZERO, Monomial, Polynomial, eval
 Access: TypeAlias = Load | Store | Atomic
 Axis: TypeAlias = tuple[int, Monomial]  # its stride, as a positive number times some of the host's
 Box: TypeAlias = Mapping[Axis, Range]
-_ONE = integer(1)
+_ONE, _SMALL = integer(1), 1 << 16
 
 
 class Guess(NamedTuple):
@@ -109,7 +109,29 @@ class Subscripts:
         if not guesses or None in guesses:
             return None
         form, is_exact = min(filter(None, guesses), key=lambda each: len(each.form.terms))
-        return Guess(form, is_exact and value in self._unwrapped)
+        is_index = let is not None and let.operation == "normalise_index"
+        return Guess(
+            form, is_exact and (value in self._unwrapped or (is_index and self._rises(form)))
+        )
+
+    def _rises(self, form: Polynomial) -> bool:
+        """Whether it sums indices and rising counters. No run would last until that overflows."""
+
+        def is_natural(value: Value) -> bool:
+            loop = self.spans.loops.get(value)
+            if not (loop and isinstance(loop.start, Constant) and loop.step == _ONE):
+                return value in self.indices
+            return 0 <= loop.start.value < _SMALL
+
+        terms = form.terms.items()
+        return all(0 <= n < _SMALL and len(m) < 2 and all(map(is_natural, m)) for m, n in terms)
+
+    def is_unwrapped(self, let: Let) -> bool:
+        """Whether it is an index that never counts from the end."""
+        guess = self.guess(let.result) if let.operation == "normalise_index" else None
+        return let.result in self._unwrapped or (
+            self.varies(let.result) and bool(guess and guess.is_exact)
+        )
 
     def guessed(self, form: Polynomial) -> Guess | None:
         total, is_exact = ZERO, True
