@@ -1,4 +1,8 @@
-"""Plain updates from many items, beside the same kernels with atomics written by hand."""
+"""Plain updates from many items, beside the same kernels with atomics written by hand.
+
+They are `+=` and `max` of float32, and `v[p] += 1; x[p] += v[p]` for a permutation. A CPU has 2²⁴
+items, and a GPU 2²⁶.
+"""
 
 from functools import partial
 

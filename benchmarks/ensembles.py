@@ -2,6 +2,13 @@
 
 Treadle's time is that of the whole `solve` call. Where steps adapt, its tolerance is the
 loosest, in steps of 20%, at which its error is no greater than the peer's.
+
+- Lorenz: 1,000 float32 steps, or float64 to the peer's error at tolerances of 1e-8. A CPU has 2¹⁶
+  trajectories, and a GPU 2²⁰. The first solve is timed once.
+- Robertson: 2¹⁶ stiff trajectories, to t = 10⁵.
+- Tiny: a repeated call with two states, by processor time.
+- GPU and CPU: inputs and results are on the host, after eight calls in which the pair measures its
+  speeds.
 """
 
 import importlib

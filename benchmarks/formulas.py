@@ -1,4 +1,7 @@
-"""Index notation beside its peers."""
+"""Index notation beside its peers.
+
+`s = X[i,j] * log(X[j,i])` is on 4,096², and the correlation, with `clamp`, on 2,048².
+"""
 
 import timeit
 from functools import partial

@@ -1,6 +1,11 @@
 """A value with its gradient, beside the value alone, and beside JAX and Warp's tape.
 
 With `TREADLE_THREADS=1` times are processor times. Warp's CPU has one thread, and so should JAX.
+
+The gradient is by both arguments, in float64. On a CPU and a GPU, the workloads are 100 steps of a
+spring mesh (128², 1,024²), 100 of a diffusion as NumPy in place and as a kernel (256², 2,048²), and
+10 of all-pairs gravity (1,024 and 16,384 bodies). JAX uses `scan`, and Warp's arrays are made
+beforehand.
 """
 
 import functools

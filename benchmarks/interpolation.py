@@ -1,4 +1,8 @@
-"""`Interpolator` beside inline code, SciPy and CuPy."""
+"""`Interpolator` beside inline code, SciPy and CuPy.
+
+Random points lie in a grid of 128³ whose coefficients are ready: 4 million on a CPU, and 2²⁶ on a
+GPU. On uneven knots there are 10⁶ sorted points, and 20,000 single calls from Python.
+"""
 
 import tracemalloc
 from functools import partial

@@ -1,4 +1,20 @@
-"""Kernels beside Numba or CUDA C++, and beside themselves with other options."""
+"""Kernels beside Numba or CUDA C++, and beside themselves with other options.
+
+Numba has float32 literals, and CUDA C++ is `baselines/kernels.cu`. Sizes are for a CPU, then a GPU:
+
+- Radon: n angles, offsets and samples a ray, through a callable object. 512; 1,024, against blocks
+  of 128 x 1.
+- Mandelbrot: at most 256 iterations, on 2,048².
+- Triad: `a = b + s * c`. 2²⁶; 2²⁸.
+- Black-Scholes: 4 million calls.
+- Tiled matrix product, with shared memory. 1,024²; 4,096².
+- Histogram, with shared memory. 2²⁶ bytes; 2²⁸.
+- N-body: all pairs. 2¹³ bodies; 2¹⁷.
+- Stencil: seven points. 256³; 512³.
+- Sparse product: compressed rows of 1 to 32 entries. 2²⁰ rows; 2²².
+- Ray marching: three shapes, at most 128 steps. 1,024²; 4,096².
+- Deposition: unsorted particles onto 512² cells. 2²³ particles; 2²⁴.
+"""
 
 import statistics
 from functools import partial, update_wrapper

@@ -1,4 +1,9 @@
-"""The time to a first kernel, to the next, and for a launch."""
+"""The time to a first kernel, to the next, and for a launch.
+
+The first kernel is a whole process that imports, runs saxpy on 1,024 floats and checks it; cold is
+with an empty cache. The next is another saxpy in that process. A launch has three arrays, and its
+time is the mean of 20,000.
+"""
 
 import importlib
 import itertools

@@ -5,6 +5,9 @@ NPBench (github.com/spcl/npbench). With `TREADLE_THREADS=1` times are processor 
 should be given one thread too. With more, Numba's time is the better of serial and parallel.
 
 Each program has a process. Those compile side by side, on preset S, and then are timed in turn.
+
+A time is the median of up to seven calls, and a first call has a new process and an empty cache.
+Numba has its default options. For the recorded run of preset M, it had 25 s to compile.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""The value and gradient of an ODE's loss, beside the solve alone and beside diffrax."""
+"""The value and gradient of an ODE's loss, beside the solve alone and beside diffrax.
+
+The loss is on 21 saves of 10 states, by shared weights, for one trajectory or 2¹⁰ (2¹⁴ on a GPU).
+Lorenz has 2¹⁶ trajectories and is differentiated by each `rho`, at tolerances of 1e-6, beside
+diffrax with `max_steps=128`.
+"""
 
 import os
 from functools import partial

@@ -1,5 +1,7 @@
 """The OpenCL back end on an NVIDIA GPU: the everyday kernels beside the CUDA back end's, and the
 time of a launch beside PyOpenCL's own. It runs only with `--gpu`.
+
+Times are wall times of queued launches, as medians of five. The launch is saxpy on 256 floats.
 """
 
 import statistics

@@ -1,4 +1,8 @@
-"""Array operations beside their peers."""
+"""Array operations beside their peers.
+
+Arrays are 8,192² on a CPU, and 16,384² on a GPU. A sum in order has a function that is not known to
+commute.
+"""
 
 import operator
 from functools import partial

@@ -1,4 +1,8 @@
-"""Programs written the natural way, beside Numba and beside the same code written out by hand."""
+"""Programs written the natural way, beside Numba and beside the same code written out by hand.
+
+The path tracer and the lattice-Boltzmann flow are those of `examples/`. Objects, lists and
+generators have 2¹⁸ items on a CPU, and 2²² on a GPU.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""CUDA C++ modules beside CuPy's."""
+"""CUDA C++ modules beside CuPy's.
+
+It loads 96 instances of a quantum gate's template (medians of eight), runs the 420 gates of
+`examples/quantum.py` on 2²⁸ amplitudes in Python and in C++, and launches a `RawKernel` with three
+arrays of 1,024 floats.
+"""
 
 import importlib
 import os

@@ -1,6 +1,8 @@
 """Serial programs under `tr.jit` and `numba.njit`: the first call, and later ones.
 
 `python benchmarks/serial_programs.py [name ...]`. Times are processor times, on one thread.
+
+They are in `tests/serial_cases.py`, and are in the styles of Numba's users.
 """
 
 import os

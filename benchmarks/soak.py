@@ -1,6 +1,9 @@
 """Eight threads mix CPU kernels, GPU kernels, PyTorch and garbage collection.
 
 `python benchmarks/soak.py [seconds]` checks every result, and prints memory use as it goes.
+
+A GPU's memory follows the most streams that were ever alive at once: the driver keeps 0.55 MiB for
+each, and reuses it.
 """
 
 import gc

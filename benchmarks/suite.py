@@ -1,6 +1,11 @@
 """The everyday kernels beside the same loops in Numba, on as many threads, or in CUDA C++.
 
 With `TREADLE_THREADS=1` Numba is serial, and times are processor times, as a shared machine needs.
+
+They are in `everyday/`: linear algebra, statistics of rows, stencils, image filters, dynamic
+programming, searching, sorting, hashing, particles, lattices, trees and Monte Carlo. Numba has
+`fastmath` only where Treadle does, and results are checked against Numba's. A GPU gets larger
+sizes, against `baselines/everyday.cu`.
 """
 
 import statistics

@@ -1,6 +1,8 @@
 """Times contenders against each other: interleaved, in one process, as medians.
 
 A script measures the CPU, or with `--gpu` the GPU. Other arguments name the workloads to run.
+
+On a CPU each timing follows a pause and 3 ms of calls, which wake the threads.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Prints the greatest error of each math function, for the tables in docs/math.md."""
+"""Prints the greatest error of each math function, for the table in docs/math.md.
+
+Functions of one argument also get every 251st float32. The special functions were measured with
+`--count 100000`, and the K functions with `--count 30000`.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,9 @@
-"""`treadle cache`: lists, measures or clears the cache."""
+"""`treadle cache`: lists, measures or clears the cache.
+
+With `--json`, `list` gives each entry's `label`, `bytes`, `used` (Unix time) and `path`;
+`info` gives `folder`, `entries`, `bytes`, `limit` and `problems`; and `clear` gives `entries`,
+`bytes` and the number of files that `failed` to go.
+"""
 
 import argparse
 import os

@@ -1,4 +1,9 @@
-"""`treadle doctor`: examines the installation, and says how to mend what is broken."""
+"""`treadle doctor`: examines the installation, and says how to mend what is broken.
+
+`--json` gives `ok`, the `devices` that work, and `checks`, each with `name`, `status`, `detail`,
+`remedy` and `facts`. A status is "ok", "absent" (for a part that only GPUs need), "warning" or
+"failed". LLVM, the driver and each launch have their own process, so a crash or a hang is reported.
+"""
 
 import argparse
 import importlib.metadata

@@ -1,4 +1,18 @@
-"""`treadle show`: runs a script, and reports on the code of each kernel that it launches."""
+"""`treadle show`: runs a script, and reports on the code of each kernel that it launches.
+
+`--json` gives a list with an object for each variant and target. It has `kernel`, `arguments`,
+`file`, `line` and `target`, and then either `error` or these:
+
+- `lanes`: the items in a CPU vector, or null for a GPU.
+- `lines`: each with `file`, `line`, `function`, `source`, `lanes` and `findings`. A finding has a
+  `kind`, `when` it applies, and for `libm` the `function`.
+- `resources`, for a GPU: `registers`, `spill_store_bytes`, `spill_load_bytes`, `local_bytes`,
+  `shared_bytes` and their `source`, which is ptxas or the driver. If null, `no_resources` says why.
+- `ir`, `llvm` and `asm`, if they were asked for.
+
+The exit status is the script's if that fails. It is 1 if no kernel was launched, if a `--kernel`
+was not, or if one does not compile for a target.
+"""
 
 import argparse
 import inspect

@@ -44,7 +44,14 @@ class RawModule:
     """CUDA C++ `code`, or the cubin or PTX file at `path`. Nothing is compiled until it is needed.
 
     The parameters are those of `cupy.RawModule`. Template instances need not be listed in
-    `name_expressions`.
+    `name_expressions`. `backend="nvcc"` runs `$NVCC` or `nvcc`, and finds only `extern "C"`
+    kernels. `-dc` links the device runtime. A GPU that is newer than the compiler gets PTX,
+    which does not work with `-dc`. `jitify=True` compiles as C++17 or later; it leaves host headers
+    such as `<vector>` empty, and leaves out with a warning any header that is not found.
+
+    Only the sizes of parameters are known for a kernel from `path`, in C++03, or `extern "C"` in a
+    namespace. A Python number then becomes the C number of that size, and the driver needs CUDA
+    12.4. With NVRTC 12, a source that names a header by a macro is neither cached nor bundled.
     """
 
     __module__ = "treadle.cuda"

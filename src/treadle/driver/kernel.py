@@ -65,7 +65,8 @@ class Launch(Generic[P]):
         """Time this launch with each number of CPU lanes or shape of GPU group, and keep the best.
 
         It runs on duplicates, so the arrays do not change. Later launches with arguments of the
-        same types use the result, in other processes too.
+        same types use the result, in other processes too, unless they were bound earlier or come
+        from a bundle. The default stays unless another form is 3% faster.
         """
         dispatcher = self._dispatcher
         arguments = dispatcher.bind(self._range, args, kwargs)

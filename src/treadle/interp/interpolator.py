@@ -36,6 +36,12 @@ class Interpolator(Table):
     boundary "grid-constant" blends the edges into a number that `outside` gives.
 
     Kinds that solve for no coefficients use `values` in place, on whichever device it is.
+
+    Knots may rise or fall. Even ones are looked up in constant time, and others through an index of
+    16 bytes a knot. An axis may have one point; otherwise a not-a-knot spline needs three if it is
+    quadratic, and four if cubic. "nearest" takes the lower sample at a tie. Past its ends "lanczos"
+    repeats the end sample, unless `boundary` is "reflect" or "periodic". A coordinate is inside to
+    within 16 epsilons of float64, or 4 of float32, times the knots' size, and 1/64 cell at most.
     """
 
     __module__ = "treadle.interp"

@@ -43,7 +43,7 @@ def shared(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 @intrinsic
 def private(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array of this item's own, of a constant shape, with unspecified contents."""
+    """An uninitialised array of this item's own, of any size that the launch's numbers bound."""
 
 
 @intrinsic

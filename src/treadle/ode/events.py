@@ -11,7 +11,12 @@ from treadle.ode.checks import require_function, whole
 
 @dataclass(frozen=True)
 class Event:
-    """Happens where `condition(t, y, p, *args)` crosses zero."""
+    """Happens where `condition(t, y, p, *args)` crosses zero.
+
+    The condition is sampled on dense output as closely as its curvature needs, and at least four
+    times a step. Only a smooth spike on a straight condition can be missed, which `max_step`
+    prevents. An action gets the state just short of the root, so a ball stays above its floor.
+    """
 
     condition: Callable[..., Any]
     """A function of `(t, y, p, *args)` that returns a number."""

@@ -68,7 +68,36 @@ def solve(
 
     `dt` with no tolerance means fixed steps. The result holds the states at the end, or at
     `t_eval`, in the precision of `y0` and where the inputs lay. Each trajectory has its own status.
-    `fma` is as for `tr.kernel`.
+    `fma` is as for `tr.kernel`, and False also keeps the solver's own arithmetic from fusing.
+
+    Times. `t_span` may be an `(n, 2)` array. `t_eval` may be in any order, and is read from dense
+    output. A time outside a shared span is a ValueError, and one outside a trajectory's own span
+    saves NaN. `f` is never called outside the span or across a stop. Times for each trajectory
+    are a list of lists, or an `(n, m)` array that is padded with NaN.
+
+    A float32 solve keeps its times in float64 if the span lies over 16 of its lengths from zero,
+    if each trajectory has its own span and no shared end is zero, or if rounding would change the
+    gap between two stops by over 1e-5 of it. `t` and the floats of `p` then reach `f` as Python
+    floats, and the solution's times are float64, unless the spans were float32 arrays. In a
+    `tr.jit` function they are always float64.
+
+    Steps. A step's error is the root mean square of its parts over `atol + rtol * abs(y)`, and
+    `rtol` is at least four times the machine epsilon. The stiff methods, "DOP853" and Verner's
+    hold dense output to that too, so `t_eval` and events can shorten their steps, though not those
+    of "BDF" and "LSODA". `max_steps` counts rejected steps and stops; its default is a million,
+    plus what fixed steps need. Fixed steps end at switches in `f` only if there are sensitivities.
+
+    Stiff methods. Jacobians come from autodiff, with a secant for a slope that is not finite.
+    Where `f` is NaN, a state within `atol` below zero is taken as zero. "Radau", "BDF" and "LSODA"
+    keep a Jacobian for up to 50 steps. "BDF" starts again at order 1 after each stop and action.
+
+    Shapes. A 3-D `y0` is a matrix for each trajectory. A 2-D one is a vector for each, unless only
+    the whole works with `f`, or it is a density matrix; `state_shape` settles it. Tolerances may
+    have the state's shape, and `mass` acts on its elements in C order. A `tr.jit` function settles
+    this, and which fields of `p` sweep, when it is compiled.
+
+    Sensitivities have the same tolerances as the states. Those by a complex number are along the
+    real axis; see also `Solution.dy_dy0_imag`. A trajectory fails where they do not exist.
     """
     key = None
     is_plain = events is t_stops is sensitivity is mass is output is None
@@ -140,6 +169,8 @@ def solve_sde(
 
     `noise` returns a number for each state, or a matrix with a column for each Wiener process.
     A `seed` gives each trajectory the same noise on any device, however the work is split.
+    Time runs forward. Steps stop at `t_eval`, since interpolating would lose variance. "euler" has
+    strong order 1/2 and weak order 1; "platen" has weak order 2, for `4 d + 1` calls of `noise`.
     `fma` is as for `tr.kernel`.
     """
     checks.require_function(noise, "noise")

@@ -1,4 +1,21 @@
-"""Reads and writes the bytes of a bundle. `docs/deployment.md` describes the format."""
+"""Reads and writes the bytes of a bundle.
+
+The first line is `treadle-bundle 1`, and the second the 16-byte BLAKE2b hash of all that follows,
+in hexadecimal. The third is the manifest, as JSON. The rest is object files, cubins and PTX, end
+to end, into which each `code` below points with a list of `[offset, size]`. The manifest has:
+
+- `release`: the version of Treadle that built it.
+- `requires`: what its user must share. `compiler` is a hash of Treadle's sources, `numpy` the major
+  version, and `assertions` false under `python -O`.
+- `kernels`: by function name, entries of `job`, `interface` and `code`. The first two are the
+  fields of `Job` and `Interface`, which only the same compiler reads.
+- `pieces`: by `kind/name`, entries of `target` and `code`, for the runtime and for CUDA C++.
+- `bytecode`: the hashes of each function's bytecode and text, which spare reading its source under
+  the same Python.
+
+A kernel that mixes Python's reals and complex numbers, or calls a `partial` that a class holds,
+means something else from Python 3.14, and so needs a bundle for each side of that version.
+"""
 
 import hashlib
 import json

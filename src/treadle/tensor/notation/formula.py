@@ -24,7 +24,30 @@ _Plan = TypeVar("_Plan")
 
 
 class Formula:
-    """A formula in index notation. Call it with its arrays, numbers and functions by name."""
+    """A formula in index notation. Call it with its arrays, numbers and functions by name.
+
+    Functions. sqrt, cbrt, exp, exp2, expm1, log, log2, log10, log1p, sin, cos, tan and their `h`
+    and `a` forms, atan2, hypot, erf, erfc, gamma, lgamma, abs, sign, copysign, floor, ceil, trunc,
+    round, isnan, isinf, isfinite, real, imag, conj, max, min, where, len, and the conversions int,
+    float, float32, float64, complex64 and complex128. A name that is passed hides one of these.
+    Only the chosen side of a condition is computed. A passed output may be narrower than the right
+    side, but not of a lower kind, such as integers for floats.
+
+    Ranges. A name in a subscript is an index, unless it is passed as a number. Its range is the
+    `range` passed for it, which can have no step; or that of the axes which it subscripts alone;
+    narrowed to what keeps linear subscripts in bounds, whatever condition is around them; or else
+    the whole axis of its `wrap`, `clamp` or `pad`. On the left, `pad` drops what falls outside.
+
+    Reducers. Over no elements, `mean` is NaN, and `max`, `min`, `argmax` and `argmin` raise. NaN
+    wins an extreme, as in NumPy. Integer sums widen as in `np.sum`. A float scatter gathers in
+    double precision if its output is float16, or if it has over 512 terms for each element or 2**24
+    in all. A tiled contraction adds up to 16,384 terms in order. `fma=False` also avoids BLAS.
+
+    Limits, each a ValueError. 10,000 characters; a depth of 100, with local names written out;
+    5,000 operations; 64 nested conditions and loops; 20,000 statements in a generated kernel; 1,000
+    branches and reducers under a gradient; 2**60 for an index; 2**62 points in a nest of loops;
+    4,096 bits in an integer made of literals. Names cannot start with an underscore.
+    """
 
     __module__ = "treadle"
 
@@ -104,7 +127,12 @@ class Formula:
     ) -> dict[str, Any]:
         """The gradient of `sum(cotangent * output)` for each of `names`, by name.
 
-        The default is every float array, float, and callable that has an adjoint.
+        The default is every float array, float, and callable that has an adjoint. The entry
+        for a passed output is for its old contents. Of equal extremes, the first takes all.
+
+        An interpolator has an adjoint. So has an object whose `adjoint_of` names the attribute that
+        holds its array, and whose `add_adjoint(gradient, cotangent, *arguments)` adds, by
+        `tr.atomic_add`, `cotangent` times the derivative of its call by each element of that array.
         """
         wanted = None if names is None else (names,) if isinstance(names, str) else tuple(names)
         if starts_a_trace():
