@@ -1,4 +1,4 @@
-"""Runs the benchmarks that this machine allows, and writes the manual's table and chart.
+"""Runs the benchmarks that this machine allows, and writes the manual's table and charts.
 
 `python benchmarks/report.py [script ...]` runs all the scripts, or those named. Rows that were not
 measured, such as a GPU's on a machine without one, stay as they are.
@@ -22,6 +22,20 @@ from treadle.runtime.native.processors import host_target
 
 HERE = Path(__file__).parent
 PAGE, CHART = (HERE.parent / "docs" / f"performance.{kind}" for kind in ("md", "svg"))
+SUMMARY = PAGE.with_name("speed.svg")
+# The README's bars: a label, how the row's machine starts, its suite, and its peer.
+HEADLINES = (
+    ("NumPy programs, 1 core", "CPU, 1 x", "NPBench", "NumPy"),
+    ("NumPy programs, 1 core", "CPU, 1 x", "NPBench", "Numba"),
+    ("NumPy programs, 16 cores", "CPU, 16 x", "NPBench", "NumPy"),
+    ("NumPy programs, 16 cores", "CPU, 16 x", "NPBench", "Numba"),
+    ("serial programs, 1 core", "CPU, 1 x", "serial programs", "Numba"),
+    ("kernels, 1 core", "CPU, 1 x", "everyday kernels", "Numba"),
+    ("kernels, 16 cores", "CPU, 16 x", "everyday kernels", "Numba"),
+    ("NumPy programs, GPU", "GPU", "NPBench", "CuPy"),
+    ("kernels, GPU", "GPU", "everyday kernels", "CUDA C++"),
+)
+COLOURS = {"CPU": "#2a6f97", "GPU": "#4c956c", "slower": "#c8553d"}
 SCRIPTS = (
     "suite",
     "functions",
@@ -106,28 +120,70 @@ def with_rows(page: str, measured: list[Row]) -> str:
     return _TABLE.sub(lambda _: HEAD + "".join(f"| {' | '.join(r)} |\n" for r in ordered), page)
 
 
-def draw(rows: list[Row]) -> None:
-    """One bar for each workload, against its fastest peer."""
-    from matplotlib import figure, rc_context
+def headlines(rows: list[Row]) -> list[tuple[str, Row, Row | None]]:
+    """The label of each of the README's bars, its latest mean, and the worst case of that run."""
+    found = []
+    for label, machine, suite, peer in HEADLINES:
+        same = [row for row in rows if row.machine.startswith(machine) and row.peer == peer]
+        means = [row for row in same if re.match(rf"Geometric mean of \d+ {suite}", row.workload)]
+        if not means:
+            raise SystemExit(f"{PAGE} has no mean of {suite} against {peer} on {machine}")
+        worst = means[-1].workload.replace("Geometric mean", "Worst")
+        found.append((label, means[-1], next((r for r in same if r.workload == worst), None)))
+    return found
 
-    chart = figure.Figure(figsize=(13, 9), layout="constrained")
-    for axes, device in zip(chart.subplots(1, 2), ("CPU", "GPU"), strict=True):
-        least: dict[str, Row] = {}
-        for row in rows:
-            if row.device == device and not row.peer.endswith(("=False`", "=True`")):
-                pair = (row, least.get(row.workload, row))
-                least[row.workload] = min(pair, key=lambda each: float(each.speed_up))
-        labels = [f"{row.workload} / {row.peer}".replace("`", "") for row in least.values()]
-        ratios = [float(row.speed_up) for row in least.values()]
-        colours = ["#2a6f97" if ratio >= 1 else "#c8553d" for ratio in ratios]
+
+def draw(rows: list[Row]) -> None:
+    from matplotlib import rc_context
+
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "treadle"}):
+        for path, chart in (CHART, _all_workloads(rows)), (SUMMARY, _summary(rows)):
+            chart.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def _summary(rows: list[Row]):
+    from matplotlib.figure import Figure
+
+    chart = Figure(figsize=(8.5, 3.3), layout="constrained")
+    axes, labels = chart.subplots(), []
+    for place, (label, mean, worst) in enumerate(headlines(rows)):
+        count = re.search(r"\d+", mean.workload)[0]
+        labels.append(f"{count} {label}, against {mean.peer}")
+        bars = axes.barh(place, float(mean.speed_up), 0.7, color=COLOURS[mean.device])
+        least = f" (worst case {worst.speed_up})" if worst else ""
+        axes.bar_label(bars, [mean.speed_up + least], padding=3, fontsize=9)
+    axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_xlabel("Times as fast (geometric mean)")
+    axes.set(xlim=(0, 1.4 * axes.get_xlim()[1]), ylim=(len(labels) - 0.4, -0.6))
+    axes.tick_params(labelsize=9, left=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return chart
+
+
+def _all_workloads(rows: list[Row]):
+    """One bar for each workload, against its fastest peer."""
+    from matplotlib.figure import Figure
+
+    least: dict[str, dict[str, Row]] = {"CPU": {}, "GPU": {}}
+    for row in rows:
+        if not row.peer.endswith(("=False`", "=True`", "Value alone", "a solve")):
+            pair = (row, least[row.device].get(row.workload, row))
+            least[row.device][row.workload] = min(pair, key=lambda each: float(each.speed_up))
+    counts = [len(chosen) for chosen in least.values()]
+    chart = Figure(figsize=(9, 1.5 + 0.15 * sum(counts)), layout="constrained")
+    for axes, device in zip(chart.subplots(2, height_ratios=counts), least, strict=True):
+        chosen = least[device].values()
+        labels = [f"{row.workload} / {row.peer}".replace("`", "") for row in chosen]
+        ratios = [float(row.speed_up) for row in chosen]
+        colours = [COLOURS[device if ratio >= 1 else "slower"] for ratio in ratios]
         bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
-        axes.bar_label(bars, [row.speed_up for row in least.values()], padding=2, fontsize=8)
+        axes.bar_label(bars, [row.speed_up for row in chosen], padding=2, fontsize=8)
         axes.axvline(1, color="black", linewidth=0.6)
-        axes.set(title=device, xscale="log", xlim=(0.1, 9000), ylim=(len(labels), -1))
+        axes.set(title=device, xscale="log", xlim=(0.05, 9000), ylim=(len(labels), -1))
         axes.set_xlabel("Speed-up over the fastest peer")
         axes.tick_params(labelsize=8)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "treadle"}):
-        chart.savefig(CHART, metadata={"Date": None, "Creator": None})
+    return chart
 
 
 def main() -> None:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import report
 
 import treadle as tr
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LANGUAGE = (ROOT / "docs/language.md").read_text(encoding="utf-8")
+NUMBERS = (ROOT / "docs/numbers.md").read_text(encoding="utf-8")
 
 
 def python_in(page):
@@ -48,13 +49,20 @@ def test_links_lead_somewhere():
         return {re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings}
 
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         prose = re.sub("```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_readme_chart_shows_the_recorded_figures():
+    chart = report.SUMMARY.read_text(encoding="utf-8")
+    for _, mean, worst in report.headlines(report.rows_in(report.PAGE.read_text(encoding="utf-8"))):
+        least = f" (worst case {worst.speed_up})" if worst else ""
+        assert f">{mean.speed_up}{least}<" in chart
 
 
 @tr.kernel
@@ -71,7 +79,7 @@ def test_the_departures_from_cpython(tmp_path, capsys):
             return type(error).__name__
         return capsys.readouterr().out.strip()
 
-    rows = re.findall(r"\| `([^`]+)` \| `([^`]+)` \| `([^`]+)` \|$", LANGUAGE, re.MULTILINE)
+    rows = re.findall(r"\| `([^`]+)` \| `([^`]+)` \| `([^`]+)` \|$", NUMBERS, re.MULTILINE)
     lines = (f"    lambda: {example},\n" for example, _, _ in rows)
     script = f"import math\nimport numpy as np\nALL = [\n{''.join(lines)}]"
     functions = run_as_file(tmp_path / "table.py", script)["ALL"]
@@ -90,7 +98,7 @@ def check_sums(cases):
 
 def test_the_table_of_promotions():
     types = np.sctypeDict | {"int": int, "float": float}
-    lines = LANGUAGE[LANGUAGE.index("| `+` |") :].partition("\n\n")[0].splitlines()
+    lines = NUMBERS[NUMBERS.index("| `+` |") :].partition("\n\n")[0].splitlines()
     head, _, *rows = ([cell.strip(" *") for cell in line.split("|")[1:-1]] for line in lines)
     cases = tuple(
         (types[row[0]](1), types[head[column]](1), types[row[column]])
@@ -101,12 +109,13 @@ def test_the_table_of_promotions():
     check_sums.over(1)(cases)
 
 
-VALUES = (ROOT / "docs/values.md").read_text(encoding="utf-8")
+ARRAYS = (ROOT / "docs/arrays.md").read_text(encoding="utf-8")
 DIFFERENCES = re.findall(
     r"`([^`]*)` \| ([^|]*) \| ([^|]*) \|$",
-    VALUES.partition("### Differences from NumPy")[2].partition("###")[0],
+    ARRAYS.split("## Differences from NumPy")[1].partition("\n## ")[0],
     re.MULTILINE,
 )
+assert DIFFERENCES
 
 
 @tr.kernel
