@@ -100,15 +100,27 @@ def _collatz(n: int) -> int:
     return max(recent) + steps
 
 
-def _count_steps(out: Any) -> None:
+def _tabulate(out: Any, function: Any) -> None:
     i: Any = tr.index()
-    out[i] = _collatz(i + 1)
+    out[i] = function(i + 1)
 
 
 @_trial
 def loops(device: str) -> Pairs:
     expected = [_collatz(n + 1) for n in range(_ITEMS)]
-    yield _launched(device, _count_steps, np.zeros(_ITEMS, np.int32))[0], expected
+    yield _launched(device, _tabulate, np.zeros(_ITEMS, np.int32), _collatz)[0], expected
+
+
+def _grown(n: int) -> int:
+    """The list's length and `k` are two counters that keep step, and a copy follows their loop."""
+    numbers = [k for k in range(n % 3 + 1)]  # noqa: C416
+    return sum(numbers)
+
+
+@_trial
+def lists(device: str) -> Pairs:
+    expected = [_grown(n + 1) for n in range(_ITEMS)]
+    yield _launched(device, _tabulate, np.zeros(_ITEMS, np.int64), _grown)[0], expected
 
 
 def _swap_fields(records: Any) -> None:

@@ -40,19 +40,17 @@ _REPORTING = f"""static {{attribute}}void {{name}}(global uint *status, ulong re
 _MANY_CHECKS = 100
 
 # A driver for a CPU turns barriers into loops over the items. Intel's may then move a load from
-# local memory ahead of those loops, and of the stores in them. Its optimiser of loops may also
-# read garbage from a private array.
-_SPACES = """#ifdef IS_CPU
+# local memory ahead of those loops, and of the stores in them.
+_SHARED = """#ifdef IS_CPU
 #define SHARED volatile local
-#define PRIVATE volatile private
 #else
 #define SHARED local
-#define PRIVATE private
 #endif"""
-# It also miscompiles some loops over private arrays if it vectorises, along them or across items.
+# Its loop optimiser may drop the first value of one of two counters that keep step, but it leaves
+# alone a loop with a volatile store. Vectorising across items is turned off as a precaution.
 _SCALAR = """#if defined(IS_CPU) && defined(cl_intel_vec_len_hint)
 #define SCALAR __attribute__((intel_vec_len_hint(1)))
-#define LOOP _Pragma("clang loop vectorize(disable)") for (;;)
+#define LOOP for (volatile int turn;; turn = 0)
 #else
 #define SCALAR
 #define LOOP for (;;)
@@ -136,7 +134,7 @@ class Module:
             (
                 *(f"#pragma OPENCL EXTENSION {name} : enable" for name in extensions),
                 "#pragma OPENCL FP_CONTRACT OFF",
-                _SPACES,
+                _SHARED,
                 _SCALAR,
                 *(f"typedef {name} __attribute__((may_alias)) any_{name};" for name in types),
                 f"\n{text}\n",

@@ -28,7 +28,6 @@ _FEW_ENTRIES = 8
 # Compilers limit the nesting of braces, so deeper code does without.
 _DEEPEST = 60
 _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
-_QUALIFIERS = {"local": "SHARED", "private": "PRIVATE"}
 
 
 def _moved(held: str, size: int, lanes: int) -> str:
@@ -155,7 +154,7 @@ class Writer:
         def parts(space: str, place: str, lanes: int) -> Iterator[tuple[str, str, range]]:
             for first in range(0, count, lanes):
                 at = place + f" + {first * type.size}" * bool(first)
-                yield _QUALIFIERS.get(space, space), at, range(first, first + lanes)
+                yield "SHARED" if space == "local" else space, at, range(first, first + lanes)
 
         for space, place in self._places(address, type, results):
             if space == "private" or not is_whole:
