@@ -32,7 +32,12 @@ class _RecordingHost(Cpu):
         return self
 
     def owner_of(self, array: HostArray) -> devices.Device:
-        return next((each for each in self.accelerators if each.holds(array)), self)
+        """While kernels are traced for one kind of accelerator, it has the arrays of all."""
+        holder = next((each for each in self.accelerators if each.holds(array)), None)
+        if holder is None or self.recording is None:
+            return self
+        kind = self.recording.meant_for.get()
+        return next((each for each in self.accelerators if each.kind == kind), holder)
 
     def upload(self, host: HostArray) -> Any:
         """It may be a view of a placeholder, whose later changes must not show."""

@@ -38,7 +38,8 @@ def test_many_arrays_through_python_and_natively(device, settled, kernel, count)
     out, fields = tr.to((out, fields), device)
     kernel(out, fields)
     np.testing.assert_allclose(tr.to(out, "cpu"), expected)
-    if kernel is total:  # A GPU launch that carries a table has no stub.
+    # A GPU launch has no stub if it carries a table, or if OpenCL has no room for its parameters.
+    if kernel is total and not device.startswith("opencl"):
         settled(lambda: kernel(out, fields))
     kernel(out, (*fields[:-1], tr.zeros((2, 2, 2), device=device)))
     assert (tr.to(out, "cpu") < expected).all()

@@ -2,7 +2,7 @@
 
 import json
 
-from hardware import HAS_CUDA
+from hardware import DEVICES
 from projects import Project
 
 PROGRAM = """
@@ -38,7 +38,7 @@ def test_a_bundle_has_the_kernels_for_other_sizes(tmp_path, device):
 
 
 OPERATORS = """
-x = tr.to(np.arange(6, dtype=np.float32).reshape(2, 3), "cuda")
+x = tr.to(np.arange(6, dtype=np.float32).reshape(2, 3), os.environ.get("ON", "cuda"))
 x += np.float32(2) * x
 x[:, 0] = 1
 print(int(x[0, 1] + 1), tr.to((np.float32(4) < x).sum(), "cpu"))
@@ -48,12 +48,12 @@ print(int(x[0, 1] + 1), tr.to((np.float32(4) < x).sum(), "cpu"))
 def test_a_bundle_has_the_operators_of_gpu_arrays(tmp_path):
     project = Project(tmp_path)
     project.write("main.py", OPERATORS)
-    arguments = "--target", "cuda:sm_75", "-o", "app.bundle", "--json", "main.py"
-    built = [
-        each["kernel"] for each in json.loads(project.treadle("precompile", *arguments))["kernels"]
-    ]
-    assert built.count("elementwise") == 4 and {"_copy", "reduce"} < set(built)
+    arguments = "--target", "cuda:sm_75,opencl:apple", "-o", "app.bundle", "--json", "main.py"
+    kernels = json.loads(project.treadle("precompile", *arguments))["kernels"]
+    for kind in ("cuda", "opencl"):
+        built = [each["kernel"] for each in kernels if each["target"].startswith(kind)]
+        assert built.count("elementwise") == 4 and {"_copy", "reduce"} < set(built)
     assert project.errors == "4 3\n"
-    if HAS_CUDA:
-        strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
+    for device in {*DEVICES} - {"cpu"}:
+        strict = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1", "ON": device}
         assert project.run(TREADLE_CACHE_DIR=str(tmp_path / "empty"), **strict) == "4 3"

@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
+from treadle.registry import ACCELERATORS
 from treadle.runtime.array import Array
 from treadle.runtime.devices import device_of
 from treadle.tensor.operations.copying import record_assignment
 from treadle.tensor.operations.operators import operate
+from treadle.tensor.placement import starts_a_trace
 
 _ARITHMETIC = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
@@ -33,8 +34,7 @@ class Placeholder(np.ndarray[Any, Any]):
         # A NumPy number on the left comes here. It would give way to a `tr.Array`.
         if isinstance(inputs[0], np.generic) and ufunc in _ARITHMETIC.values() and not keywords:
             if method == "__call__" and _is_held(self):
-                with _for_its_device(self):
-                    return operate(ufunc, inputs)
+                return _traced(self, lambda: operate(ufunc, inputs))
         if "out" in keywords:
             keywords["out"] = tuple(map(_plain, keywords["out"]))
         if "where" in keywords:
@@ -51,8 +51,7 @@ class Placeholder(np.ndarray[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         part = self[key]
         if _is_held(part):
-            with _for_its_device(part):
-                record_assignment(part, value)
+            _traced(part, lambda: record_assignment(part, value))
         super().__setitem__(key, value)
 
     def copy(self, order: Any = "C") -> Any:
@@ -83,10 +82,20 @@ def _is_held(array: Any) -> bool:
     return not device_of(array).description.is_host
 
 
-def _for_its_device(array: Placeholder) -> AbstractContextManager[None]:
+def _traced(array: Placeholder, operation: Callable[[], Any]) -> Any:
+    """It runs once for each kind of accelerator. All but the last change to `array` are undone."""
     device = device_of(array)
-    assert device.recording is not None
-    return device.recording.only_for(device.kind)
+    recording = device.recording
+    assert recording is not None
+    for kind in filter(recording.targets_of, ACCELERATORS if starts_a_trace() else ()):
+        if kind != device.kind:
+            before = _plain(array).copy()
+            with recording.only_for(kind):
+                operation()
+            if array.flags.writeable:
+                _plain(array)[...] = before
+    with recording.only_for(device.kind):
+        return operation()
 
 
 def _plain(value: Any) -> Any:
@@ -110,8 +119,7 @@ def _recorded(name: str) -> Callable[..., Any]:
             return on_host(self, *args, **keywords)
         if not _is_held(self):
             return on_host(self, *args, **keywords)
-        with _for_its_device(self):
-            return on_device(self, *map(_as_operand, args), **keywords)
+        return _traced(self, lambda: on_device(self, *map(_as_operand, args), **keywords))
 
     return method
 
