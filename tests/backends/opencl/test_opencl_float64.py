@@ -161,3 +161,16 @@ def test_sums_of_float32_are_accurate_without_float64(apple, monkeypatch):
     for own, exact in zip(found, sums(x.astype(float), z.astype(complex), large), strict=True):
         np.testing.assert_allclose(own, exact, 4e-7)
     assert not costs
+
+
+def loss(w, x):
+    return (np.tanh(x @ w) ** 2).mean() + 3 * (w * w).sum()
+
+
+def test_sums_of_float32_have_their_gradients_without_float64(apple):
+    random = np.random.default_rng(0)
+    w, x = random.random(50, np.float32) / 50, random.random((70, 50), np.float32)
+    value, gradient = tr.to(tr.value_and_grad(loss)(*tr.to((w, x), apple)), "cpu")
+    y = np.tanh(x @ w.astype(float))
+    np.testing.assert_allclose(value, loss(w.astype(float), x), 1e-6)
+    np.testing.assert_allclose(gradient, (2 * y * (1 - y * y)) @ x / len(x) + 6 * w, 1e-5)

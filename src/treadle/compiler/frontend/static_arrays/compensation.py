@@ -4,11 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
+from treadle.compiler.frontend import calls
 from treadle.compiler.frontend.static_arrays import dtypes
 from treadle.compiler.frontend.static_arrays.folds import Fold
-from treadle.compiler.frontend.values import AbstractValue, Complex, Number, Scalar, Tuple
+from treadle.compiler.frontend.values import (
+    AbstractValue,
+    Complex,
+    Number,
+    Scalar,
+    StaticObject,
+    Tuple,
+)
 from treadle.compiler.ir.nodes import Constant, Let, Operand, Value
 from treadle.compiler.ir.types import FLOAT32
+from treadle.language.derivatives import stop_gradient
 
 _ZERO = Constant(FLOAT32, 0.0)
 
@@ -24,6 +33,11 @@ class CompensatedSum(Fold):
         self.context.emit(let := Let(Value(FLOAT32), operation, given, self.context.at, "exact"))
         return let.result
 
+    def _without_derivative(self, error: Operand) -> Operand:
+        """The derivative is then that of a plain sum."""
+        stopped = calls.call(self.context, StaticObject(stop_gradient), (Scalar(error),))
+        return cast(Scalar, stopped).operand
+
     def step(self, state: AbstractValue, term: AbstractValue) -> AbstractValue:
         number, exact = dtypes.as_type(self.context, term, self.type), self._exact
         parts, found = cast(Sequence[Scalar], number.children() or (number,)), list[Operand]()
@@ -31,7 +45,7 @@ class CompensatedSum(Fold):
             new = exact("add", old, part.operand)
             added = exact("sub", new, old)
             errors = exact("sub", old, exact("sub", new, added)), exact("sub", part.operand, added)
-            found += new, exact("add", lost, exact("add", *errors))
+            found += new, exact("add", lost, self._without_derivative(exact("add", *errors)))
         return Tuple(tuple(map(Scalar, found)))
 
     def result(self, state: AbstractValue) -> Number:

@@ -59,6 +59,7 @@ EMPTY = "zero-size array to reduction operation which has no identity"
 _SHORT_BITS, _LONG_BITS = 10, 14
 # Host code adds up to so many terms itself. More go to chunks, of which there are at most so many.
 _FEW, _CHUNK_BITS, _MOST_CHUNKS = 32, 13, 256
+_WIDER = {FLOAT32: FLOAT64, elements.COMPLEX64: elements.COMPLEX128}
 
 
 class Fold:
@@ -89,8 +90,7 @@ class Fold:
     @property
     def wide(self) -> "Fold":
         """That for partial results."""
-        wider = {FLOAT32: FLOAT64, elements.COMPLEX64: elements.COMPLEX128}
-        type = wider.get(self.type, self.type) if self.operation == "add" else self.type
+        type = _WIDER.get(self.type, self.type) if self.operation == "add" else self.type
         if type != self.type and self.context.job.target.lacks("float64"):
             from treadle.compiler.frontend.static_arrays.compensation import CompensatedSum
 
@@ -157,7 +157,7 @@ class Fold:
             def shifted(index: Index) -> AbstractValue:
                 return item(tuple(map(functools.partial(let, "add"), firsts, index)))
 
-            return Fold(context, "add", wide.type, "fast").in_order(sizes, shifted)
+            return type(wide)(context, "add", wide.type, "fast").in_order(sizes, shifted)
         reordered = Fold(context, self.operation, self._block_type, "fast")
         is_short = self._may_stop or (self.operation == "add" and self.type.kind in "fc")
         bits, factors, position = Value(INT64), dict[Operand, None](), len(context.body)
@@ -305,6 +305,7 @@ def _folded(
         return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
 
     if way.has_plain_adjoint:
+        wide = Fold(context, "add", _WIDER.get(way.type, way.type))  # Items cannot compensate it.
         return flow.choose(context, is_few, few, lambda: _as_total(wide, sizes, item))
     if context.job.is_offloaded:
         from treadle.compiler.frontend.host import split_reductions
