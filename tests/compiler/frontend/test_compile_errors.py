@@ -45,6 +45,21 @@ def a_float_as_an_index(x):
     x[tr.index() / 2] = 1  # here
 
 
+@tr.kernel
+def clear(x):
+    x[tr.index()] = 0
+
+
+@fault("cannot launch a kernel")
+def a_launch(x):
+    clear(x)  # here
+
+
+@fault("cannot launch a kernel")
+def a_launch_over_a_range(x):
+    clear.over(1)(x)  # here
+
+
 @fault("cannot return a value")
 def a_returned_value(x):
     return x[0]  # here

@@ -126,6 +126,8 @@ def call(
                     return found
                 return _built_in(context, f"`{value.__name__}`", known, arguments, keywords)
             if isinstance(value, types.FunctionType) and value.__module__ != "random":
+                if value.__module__ == "treadle.driver.kernel" and not context.host:
+                    context.fail("a kernel cannot launch a kernel", remedies.for_callee(value))
                 if not static_objects.is_library(value) or value.__module__.startswith("treadle."):
                     return call_function(
                         context, _overloaded(context, function), arguments, keywords
