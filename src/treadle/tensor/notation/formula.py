@@ -128,7 +128,8 @@ class Formula:
         """The gradient of `sum(cotangent * output)` for each of `names`, by name.
 
         The default is every float array, float, and callable that has an adjoint. The entry
-        for a passed output is for its old contents. Of equal extremes, the first takes all.
+        for a passed output is for its old contents. Of equal extremes, the first takes all. In a
+        contraction such as a matrix product, NaN and infinity spread as they do in BLAS.
 
         An interpolator has an adjoint. So has an object whose `adjoint_of` names the attribute that
         holds its array, and whose `add_adjoint(gradient, cotangent, *arguments)` adds, by
