@@ -122,3 +122,24 @@ def test_few_weights_that_every_item_reads(place, shape):
         by_image[a : a + len(out), b : b + out.shape[1]] += weights[a, b] * out
     np.testing.assert_allclose(found[0], np.einsum("ijab,ij->ab", windows, out))
     np.testing.assert_allclose(found[1], by_image)
+
+
+@tr.kernel
+def swing(x, v, clock, gravity):
+    i = tr.index()
+    while clock[i] < 1:
+        for _ in range(i % 3 + 1):
+            v[i] -= 1e-3 * gravity * math.sin(x[i])
+        x[i] += 1e-3 * v[i]
+        clock[i] += 1 / (999.5 + 40 * i)
+
+
+def test_a_long_loop_that_ends_by_what_it_stores(device):
+    def swung(x, v, gravity):
+        swing.over(len(x))(x, v, np.zeros(len(x)), gravity)
+        return x @ v
+
+    x, v, step = *RANDOM.random((2, 20)), 1e-6
+    gradient = tr.to(tr.grad(swung, 2)(*tr.to((x.copy(), v.copy()), device), 1.5), "cpu")
+    above, below = (swung(x.copy(), v.copy(), 1.5 + change) for change in (step, -step))
+    np.testing.assert_allclose(gradient, (above - below) / (2 * step), rtol=1e-6)

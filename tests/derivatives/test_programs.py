@@ -292,10 +292,54 @@ def polynomials(a, b):
     return np.sum(np.polyfit(b + np.arange(5), a[0], 2) ** 2)
 
 
+def modes(a, b):
+    values, vectors = np.linalg.eig(a - a.T * b)
+    real = np.linalg.eig(a + a.T + np.outer(b, b**2) / 9)
+    total = (np.sum(vectors**3 * (values + 1j)) + np.sum(real.eigenvectors**3 * real[0])).real
+    return total + np.abs(np.linalg.eigvals(a + 1j * b)).max() + linalg.eigvals(a).real.max()
+
+
+def complex_modes(a, b):
+    values, vectors = linalg.eig(a + 1j * a.T * b)
+    return np.sum(vectors**3 * values).imag + linalg.sqrtm(a - 6 * np.diag(b)).sum().imag
+
+
+def pencils(a, b):
+    values, vectors = linalg.eigh(a + a.T, a @ a.T + np.diag(b))
+    return (
+        np.sum(vectors**3 * values) + np.sum(linalg.sqrtm(a).real ** 3) + linalg.pinv(a[1:]).sum()
+    )
+
+
+def factors(a, b):
+    lu = linalg.lu_factor(a[::-1] * b)
+    total = np.sum(lu[0] ** 3) + linalg.lu_solve(lu, b) @ b + np.sum(linalg.lu_solve(lu, a, 1) ** 2)
+    return total + np.linalg.cond(a) + np.linalg.cond(a, 1)
+
+
+def patterns(a, b):
+    square = linalg.toeplitz(b) * linalg.circulant(a[0]) * a
+    return np.sum(square**2) + linalg.toeplitz(b, a[1, :3]).std() + linalg.block_diag(a, b).std()
+
+
+def signals(a, b):
+    same = signal.correlate2d(a, a[:2, :3], "same") * signal.correlate2d(a, a[1:], "same", "symm")
+    total = np.sum(same * b) + signal.correlate2d(a, a[:2, 1:], "valid").std()
+    total += signal.correlate2d(a[:2, 1:], a, "valid")[0, 1] ** 2
+    return total + np.sum(signal.lfilter(b[:2], [4, b[2], b[3]], a, 0) ** 2 * b)
+
+
+def resamples(a, b):
+    places = np.array([b * 3.3 - 2.5, a[0, ::-1] * b])
+    outside = ndimage.map_coordinates(a, places, order=1, cval=2.0)
+    return np.sum(outside * ndimage.map_coordinates(a.T, places, order=1, mode="nearest") ** 2)
+
+
 @slow
 @pytest.mark.parametrize(
     "function",
     [
+        *(modes, complex_modes, pencils, factors, patterns, signals, resamples),
         triangles,
         bands,
         likelihood,

@@ -254,6 +254,11 @@ class Context:
         return len(self.derivative_modes)
 
     @property
+    def pulls_back(self) -> bool:
+        """Whether the innermost derivative is in reverse mode."""
+        return self.derivative_modes[-1] != "forward"
+
+    @property
     def is_reversed(self) -> bool:
         return any(mode != "forward" for mode in self.derivative_modes)
 

@@ -18,6 +18,7 @@ class Rule(NamedTuple):
     jvp: Callable[..., Any]
     vjp: Callable[..., Any]
     skipped: int = 0  # how many options come before those arguments
+    may_be_real: bool = False  # whether it gives real arrays where it can, and else complex ones
 
 
 def _turned(a: Any) -> Any:
@@ -169,6 +170,28 @@ def _as_diagonal(values: Any) -> Any:
 def _eigenpairs(_: Any, y: Any, a: Any, da: Any, UPLO: Any = "L") -> Any:  # noqa: N803
     inner = _adjoint(y[1]) @ _hermitian(da, UPLO == "U") @ y[1]
     return _diagonal(inner).real, y[1] @ (_gaps(y[0]) * inner)
+
+
+def _pivots(v: Any) -> Any:
+    """LAPACK makes the largest component of each eigenvector real. One over that, and else zero."""
+    rows = np.arange(v.shape[-1])[:, None]
+    return np.where(rows == np.argmax(np.abs(v), axis=-2)[..., None, :], 1 / v.real, 0)
+
+
+def _eig(_: Any, y: Any, a: Any, da: Any) -> Any:
+    v = y[1]
+    inner = np.linalg.solve(v, da @ v)
+    free = v @ _times(_gaps(y[0]), inner)
+    scale = ((np.conj(v) * free).real + 1j * _pivots(v) * free.imag).sum(axis=-2, keepdims=True)
+    return _diagonal(inner), free - v * scale
+
+
+def _eig_back(_: Any, y: Any, a: Any, g: Any) -> Any:
+    v = y[1]
+    along = (g[1] * v).sum(axis=-2, keepdims=True)
+    free = g[1] - along.real * np.conj(v) - 1j * along.imag * _pivots(v)
+    inner = _times(_gaps(y[0]), _turned(v) @ free) + _as_diagonal(g[0])
+    return (np.linalg.solve(_turned(v), inner @ _turned(v)),)
 
 
 def _singular_values(_: Any, y: Any, a: Any, da: Any) -> Any:
@@ -369,6 +392,13 @@ def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
     return x, squares[: len(residuals)], rank, np.linalg.svdvals(a)
 
 
+def _condition(x: Any, p: Any = None) -> Any:
+    if p is None or p == 2 or p == -2:
+        s = np.linalg.svdvals(x)
+        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    return np.linalg.norm(x, p) * np.linalg.norm(np.linalg.inv(x), p) if x.ndim == 2 else None
+
+
 def _polyfit(x: Any, y: Any, deg: Any) -> Any:
     powers = np.asarray(x)[:, None] ** np.arange(deg, -1, -1)
     scale = np.sqrt((powers * powers).sum(axis=0))
@@ -391,6 +421,7 @@ RULES = {
     "cholesky": Rule(1, _cholesky, _cholesky_back),
     "eigvalsh": Rule(1, _eigenvalues, _eigenvalues_back),
     "eigh": Rule(1, _eigenpairs, _eigenpairs_back),
+    "eig": Rule(1, _eig, _eig_back, may_be_real=True),
     "svdvals": Rule(1, _singular_values, _singular_values_back),
     "svd": Rule(1, _svd, _svd_back),
     "qr": Rule(1, _qr, _qr_back),
@@ -409,6 +440,8 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     **{"fftn": _fftn, "ifftn": _ifftn, "rfftn": _rfftn, "irfftn": _irfftn},
     "sort": _sort,
     "polyfit": _polyfit,
+    "eigvals": lambda a: np.linalg.eig(a)[0],
+    "cond": _condition,
     "matrix_power": _matrix_power,
     "lstsq": _least_squares,
 }

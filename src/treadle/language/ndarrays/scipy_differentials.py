@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from treadle.language.derivatives import stop_gradient, varies
+from treadle.language.derivatives import stop_gradient, undifferentiated, varies
 from treadle.language.ndarrays.differentials import Rule, _adjoint, _hermitian, _turned
 
 
@@ -90,6 +90,35 @@ def _exponential(_: Any, y: Any, a: Any, da: Any) -> Any:
 
 def _exponential_back(routine: Any, y: Any, a: Any, g: Any) -> Any:
     return (_exponential(routine, y, _turned(a), g),)
+
+
+def _root(_: Any, y: Any, a: Any, da: Any) -> Any:
+    return linalg.solve_sylvester(y, y, da + np.zeros_like(y))
+
+
+def _root_back(routine: Any, y: Any, a: Any, g: Any) -> Any:
+    return (_root(routine, _turned(y), a, g),)
+
+
+def _row_order(pivots: Any) -> Any:
+    order = np.arange(len(pivots))
+    for row, other in enumerate(pivots):
+        order[row], order[other] = order[other], order[row]
+    return order
+
+
+def _lu(_: Any, y: Any, a: Any, da: Any, **named: Any) -> Any:
+    lu, low = y[0], np.tril(y[0], -1) + np.eye(len(a), dtype=y[0].dtype)
+    left = linalg.solve_triangular(lu, da[_row_order(y[1])], 0, True, True)
+    inner = _turned(linalg.solve_triangular(lu, _turned(left), 1))
+    return low @ np.tril(inner, -1) + np.triu(inner) @ np.triu(lu), None
+
+
+def _lu_back(_: Any, y: Any, a: Any, g: Any, **named: Any) -> Any:
+    lu, low = y[0], np.tril(y[0], -1) + np.eye(len(a), dtype=y[0].dtype)
+    inner = np.tril(_turned(low) @ g[0], -1) + np.triu(g[0] @ _turned(np.triu(lu)))
+    right = _turned(linalg.solve_triangular(lu, _turned(inner)))
+    return (linalg.solve_triangular(lu, right, 1, True, True)[np.argsort(_row_order(y[1]))],)
 
 
 def _bilinear(
@@ -199,13 +228,64 @@ def _solve(
     return None
 
 
-def _eigh(a: Any, *, lower: Any = True, eigvals_only: Any = False, check_finite: Any = True) -> Any:
+def _lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, check_finite: Any = True) -> Any:
+    lu, order = lu_and_piv[0], _row_order(lu_and_piv[1])
+    if trans == 0:
+        half = linalg.solve_triangular(lu, np.asarray(b)[order], 0, True, True)
+        return linalg.solve_triangular(lu, half)
+    half = linalg.solve_triangular(lu, b, trans)
+    return linalg.solve_triangular(lu, half, trans, True, True)[np.argsort(order)]
+
+
+def _eig(a: Any) -> Any:
+    values, vectors = np.linalg.eig(a)
+    return values + 0j, vectors
+
+
+def _eigh(
+    a: Any, b: Any = None, *, lower: Any = True, eigvals_only: Any = False, check_finite: Any = True
+) -> Any:
     own = _hermitian(a, not lower)
-    return np.linalg.eigvalsh(own) if eigvals_only else np.linalg.eigh(own)[:]
+    if b is None:
+        return np.linalg.eigvalsh(own) if eigvals_only else np.linalg.eigh(own)[:]
+    if not (lower or eigvals_only):
+        return None  # SciPy's vectors then have other signs.
+    metric = _hermitian(b, not lower)
+    inverse = np.linalg.inv(np.linalg.cholesky(metric))
+    reduced = inverse @ own @ _adjoint(inverse)
+    if eigvals_only:
+        return np.linalg.eigvalsh(reduced)
+    values, vectors = np.linalg.eigh(reduced)
+    # Each vector takes the sign, or the phase, that SciPy gives it.
+    found, theirs = _adjoint(inverse) @ vectors, undifferentiated(linalg.eigh, own, metric)[1]
+    overlap = stop_gradient((np.conj(found) * (metric @ theirs)).sum(axis=-2))
+    return values, found * np.where(overlap == 0, 1, overlap / np.abs(overlap))
 
 
-def _eigvalsh(a: Any, *, lower: Any = True, check_finite: Any = True) -> Any:
-    return _eigh(a, lower=lower, eigvals_only=True)
+def _eigvalsh(a: Any, b: Any = None, *, lower: Any = True, check_finite: Any = True) -> Any:
+    return _eigh(a, b, lower=lower, eigvals_only=True)
+
+
+def _toeplitz(c: Any, r: Any = None) -> Any:
+    column = np.ravel(c)
+    row = np.conj(column) if r is None else np.ravel(r)
+    lags = np.arange(len(column))[:, None] - np.arange(len(row))
+    return np.concatenate((row[:0:-1], column))[lags + len(row) - 1] if np.ndim(c) == 1 else None
+
+
+def _circulant(c: Any) -> Any:
+    places = np.arange(len(c))
+    return np.asarray(c)[places[:, None] - places] if np.ndim(c) == 1 else None
+
+
+def _block_diagonal(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(each) for each in arrs]
+    shape = sum([len(each) for each in blocks]), sum([each.shape[1] for each in blocks])
+    whole, i, j = np.zeros(shape, np.result_type(*blocks)), 0, 0
+    for block in blocks:
+        whole[i : i + len(block), j : j + block.shape[1]] = block
+        i, j = i + len(block), j + block.shape[1]
+    return whole
 
 
 def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
@@ -261,6 +341,60 @@ def _convolve_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill")
     return _slid(np.pad(in1, tuple(widths), edge), weights)
 
 
+def _correlate_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
+    weights = np.conj(np.asarray(in2))
+    if mode == "valid":
+        if weights.size > np.size(in1):
+            return np.flip(_slid(weights, np.asarray(in1))).copy()
+        return _slid(np.asarray(in1), weights)
+    widths = [((n - 1) // 2, n // 2) if mode == "same" else (n - 1, n - 1) for n in weights.shape]
+    edge: Any = "wrap" if boundary in ("wrap", "circular") else "symmetric"
+    return _slid(
+        np.pad(in1, tuple(widths), "constant" if boundary in ("fill", "pad") else edge), weights
+    )
+
+
+def _recursive_filter(b: Any, a: Any, x: Any, axis: Any = -1) -> Any:
+    top, bottom, given = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(np.asarray(x), axis, 0)
+    out = np.zeros(given.shape, np.result_type(top, bottom, given, np.float32))
+    for n in range(len(given)):
+        for k in range(min(len(top), n + 1)):
+            out[n] += top[k] * given[n - k]
+        for k in range(1, min(len(bottom), n + 1)):
+            out[n] -= bottom[k] * out[n - k]
+        out[n] /= bottom[0]
+    return np.moveaxis(out, 0, axis)
+
+
+def _blended(image: Any, places: Any, corner: Any) -> Any:
+    """Linear interpolation along the axes that the `corner` does not yet fix."""
+    axis = len(corner)
+    if axis == image.ndim:
+        return image[corner]
+    last = image.shape[axis] - 1
+    place = np.where(places[axis] < 0, 0, np.where(places[axis] > last, last, places[axis]))
+    low = np.minimum(place.astype(np.int64), max(last - 1, 0))
+    below, above = (_blended(image, places, (*corner, n)) for n in (low, np.minimum(low + 1, last)))
+    return below + (place - low) * (above - below)
+
+
+def _resampled(
+    input: Any, coordinates: Any, *, order: Any = 3, mode: Any = "constant", cval: Any = 0.0,
+    prefilter: Any = True,
+) -> Any:  # fmt: skip
+    if not np.issubdtype(input.dtype, np.inexact) or mode not in ("constant", "nearest"):
+        return None
+    if order != 1:
+        raise ValueError(
+            "the derivative of `map_coordinates` needs `order=1`; `treadle.interp` has splines"
+        )
+    places = np.asarray(coordinates, np.float64)
+    found = _blended(input, places, ())
+    for axis in range(input.ndim if mode == "constant" else 0):
+        found = np.where((places[axis] < 0) | (places[axis] > input.shape[axis] - 1), cval, found)
+    return found.astype(input.dtype)
+
+
 def _measured(difference: Any, metric: Any) -> Any:
     if metric == "euclidean":
         return np.linalg.norm(difference, axis=-1)
@@ -282,6 +416,8 @@ RULES = {
     "scipy.linalg.solve_triangular": Rule(2, _substitution, _substitution_back),
     "scipy.linalg.solve_banded": Rule(2, _banded, _banded_back, skipped=1),
     "scipy.linalg.expm": Rule(1, _exponential, _exponential_back),
+    "scipy.linalg.sqrtm": Rule(1, _root, _root_back, may_be_real=True),
+    "scipy.linalg.lu_factor": Rule(1, _lu, _lu_back),
     "scipy.signal.convolve": Rule(2, _bilinear, _convolution_back),
     "scipy.signal.fftconvolve": Rule(2, _bilinear, _fourier_convolution_back),
     "scipy.signal.convolve2d": Rule(2, _convolution_2d, _convolution_2d_back),
@@ -294,11 +430,21 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "scipy.linalg.cho_factor": _cho_factor,
     "scipy.linalg.cho_solve": _cho_solve,
     "scipy.linalg.solve": _solve,
+    "scipy.linalg.lu_solve": _lu_solve,
+    "scipy.linalg.eig": _eig,
+    "scipy.linalg.eigvals": lambda a: np.linalg.eig(a)[0] + 0j,
+    "scipy.linalg.pinv": lambda a: np.linalg.pinv(a, max(a.shape) * np.finfo(a.dtype).eps),
     "scipy.linalg.eigh": _eigh,
     "scipy.linalg.eigvalsh": _eigvalsh,
+    "scipy.linalg.toeplitz": _toeplitz,
+    "scipy.linalg.circulant": _circulant,
+    "scipy.linalg.block_diag": _block_diagonal,
     "scipy.linalg.svd": _svd,
     "scipy.linalg.svdvals": lambda a: np.linalg.svdvals(a),
     "scipy.signal.convolve2d": _convolve_2d,
+    "scipy.signal.correlate2d": _correlate_2d,
+    "scipy.signal.lfilter": _recursive_filter,
+    "scipy.ndimage.map_coordinates": _resampled,
     "scipy.ndimage.convolve": _convolve,
     "scipy.ndimage.correlate": _correlate,
     "scipy.ndimage.laplace": _laplace,

@@ -120,7 +120,7 @@ def with_rule(
 ) -> AbstractValue:
     """The result of `forward`, whose derivative in the innermost mode `linear` gives."""
     is_reverse, depth, at = (
-        context.derivative_modes[-1] != "forward",
+        context.pulls_back,
         context.derivative_order,
         context.at,
     )
@@ -362,7 +362,7 @@ def with_rules(
 ) -> AbstractValue:
     """`functions` are those of a `Custom`. Calling `itself` comes back here."""
     _, fwd, bwd, jvp = functions
-    is_reverse, ahead = context.derivative_modes[-1] != "forward", [args[n] for n in fixed]
+    is_reverse, ahead = context.pulls_back, [args[n] for n in fixed]
 
     def every(given: AbstractValue) -> list[AbstractValue]:
         others = iter(given.children())

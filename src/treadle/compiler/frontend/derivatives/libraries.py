@@ -2,9 +2,12 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from treadle.compiler.frontend import calls
+import numpy as np
+
+from treadle.compiler.frontend import calls, flow, operators
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import custom, trees
 from treadle.compiler.frontend.static_arrays import vectors
@@ -18,6 +21,24 @@ def _fits(routine: Any, arguments: Sequence[object], keywords: Mapping[str, obje
     except TypeError:
         return False
     return True
+
+
+def _each(context: Context, routine: Any, result: AbstractValue) -> AbstractValue:
+    if not isinstance(result, Tuple):
+        return calls.routine(context, routine, result)
+    return replace(result, items=tuple(_each(context, routine, part) for part in result.items))
+
+
+def _as_complex(x: Any) -> Any:
+    return x + 0j
+
+
+def _as_real(x: Any) -> Any:
+    return x.real
+
+
+def _is_real(result: Any, argument: Any) -> Any:
+    return not np.iscomplexobj(argument) and not result.imag.any()
 
 
 def by_rule(
@@ -58,6 +79,8 @@ def by_rule(
 
     def forward(frozen: AbstractValue) -> tuple[AbstractValue, AbstractValue]:
         result = calls.call(context, function, (*ahead, *frozen.children(), *options), keywords)
+        if rule.may_be_real:
+            result = _each(context, _as_complex, result)
         return result, Tuple((function, result, *frozen.children()))
 
     def apply(
@@ -72,5 +95,9 @@ def by_rule(
     def pulled(known: AbstractValue, cotangent: AbstractValue) -> AbstractValue:
         return apply(rule.vjp, known, (cotangent,))
 
-    is_reverse = context.derivative_modes[-1] != "forward"
-    return custom.with_rule(context, given, forward, pulled if is_reverse else pushed)
+    found = custom.with_rule(context, given, forward, pulled if context.pulls_back else pushed)
+    if rule.may_be_real:
+        first = found.items[0] if isinstance(found, Tuple) else found
+        is_real = operators.truth(context, calls.routine(context, _is_real, first, *given.items))
+        return flow.choose(context, is_real, lambda: _each(context, _as_real, found), lambda: found)
+    return found

@@ -99,7 +99,7 @@ class _Solve:
             return self._requested(inputs.children(), orders)
         from treadle.compiler.frontend.derivatives.custom import with_rule
 
-        is_reverse = context.derivative_modes[-1] != "forward"
+        is_reverse = context.pulls_back
 
         def linear(given: AbstractValue, more: AbstractValue) -> AbstractValue:
             flags = tuple(calls.call(context, StaticObject(varies), (x,)) for x in given.children())

@@ -35,13 +35,14 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.ir.types import FLOAT64, INT64, POINTER
 from treadle.compiler.passes.addresses import element_type
-from treadle.compiler.passes.autodiff import snapshots
+from treadle.compiler.passes.autodiff import snapshots, turns
 from treadle.compiler.passes.autodiff.adjoint_regions import emit_adjoint
 from treadle.compiler.passes.autodiff.adjoints import Adjoints
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
 from treadle.compiler.passes.autodiff.host import Extent, refuse
 from treadle.compiler.passes.autodiff.loops import follows_counter
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
+from treadle.compiler.passes.autodiff.repeats import as_repeat
 from treadle.compiler.passes.autodiff.reverse_mode import Reversal, Setting
 from treadle.compiler.passes.autodiff.scatters import Adjoined
 from treadle.compiler.passes.autodiff.spans import Spans
@@ -131,6 +132,7 @@ class _Region:
         self._caches: dict[Load, Load] = {}  # for a load, what reads its saved value
         self._copied: list[Operand] = []
         self._rerun: list[Operand] = []  # the arrays in copies of which the items store again
+        self._most_turns = Value(INT64)
 
     def _through(self, pointer: Operand) -> list[Load | Store | Atomic]:
         return [s for s in self._accesses if pointer in self._pointers.roots(s.address.pointer)]
@@ -192,6 +194,7 @@ class _Region:
             instead,
             self._first_stores(shared),
             shared,
+            self._most_turns if self._rerun and self._has_open_loops() else None,
         )
         written = [
             root for s in stores for root in pointers.roots(s.address.pointer) if root in shadows
@@ -221,6 +224,15 @@ class _Region:
         )
         for finish in filter(None, afterwards.values()):
             finish()
+
+    def _has_open_loops(self) -> bool:
+        """Whether host code cannot tell how long one is."""
+        spans, loops = (
+            Spans(self._builder, self._opening, self._body),
+            map(as_repeat, walk(self._body)),
+        )
+        ends = (end for loop in loops if loop for end in (loop.start, loop.stop))
+        return any(end is None or not spans.is_uniform(end) for end in ends)
 
     def _item(self, inner: Reversal, seeds: Sequence[Operand]) -> Region:
         builder = inner.builder
@@ -291,30 +303,40 @@ class _Region:
         caches = {load: own for load, own in self._caches.items() if own.address.pointer in used}
         copied = [pointer for pointer in self._copied if pointer in used]
         rerun = self._rerun * (not used.isdisjoint(self._rerun))
-        if not (caches or copied or rerun):
+        is_counted = self._most_turns in used
+        if not (caches or copied or rerun or is_counted):
             return code
         parts = [p for p in copied if only_uses(code, p, bool)]
         whole = [p for p in copied if p not in parts]
-        described: list[Effect] = []
+        described, tallies = list[Effect](), list[Address]()
 
         def save() -> Sequence[Operand]:
             described.extend(self._make_cache(own.address) for own in caches.values())
+            tallies.extend(turns.new_tally(builder) for _ in range(is_counted))
             spans = Spans(builder, self._opening, self._body)
             made = (*outer.copies(whole), *outer.copies(rerun))  # The two must not share one.
             return (*made, *(v for p in parts for v in self._copy_part(spans, p)))
 
         ahead = builder.nested(save)
         body = self._parallel.body
-        if caches:
+        if caches or is_counted:
             stores: dict[Statement, Sequence[Statement]] = {
                 s: (s, Store(own.address, own.results[0], s.at)) for s, own in caches.items()
             }
             body = rewritten(self._primal, stores.get)
+        counted = [Load((self._most_turns,), tally, self._block.at) for tally in tallies]
+        for tally in tallies:
+            group = inputs_of(self._opening)[1]
+            body = turns.counting(outer.around, body, tally, group and group.shape)
         inner = Region(
             (self._opening, *self._parallel.views, *described * self._is_users, *body.body), ()
         )
-        outer.sweep.primals[self._block] = (*ahead.body, replace(self._block, region=inner))
-        outer.sweep.extra[self._block] += (v for s in ahead.body for v in results(s))
+        outer.sweep.primals[self._block] = (
+            *ahead.body,
+            replace(self._block, region=inner),
+            *counted,
+        )
+        outer.sweep.extra[self._block] += (v for s in (*ahead.body, *counted) for v in results(s))
         outer.sweep.held.update(
             s.results[0] for s in walk(ahead) if isinstance(s, Effect) and s.operation == ALLOCATE
         )

@@ -109,7 +109,8 @@ def pull(
     elif saved:
         around_it = _loops_of_sweep(reversal)
         make = functools.partial(_slots, reversal, saved)
-        tape = PrivateTape(around, make, _bound(reversal, [*around_it, loop]), reversal.dropped)
+        bound = _bound(reversal, [*around_it, loop]) or reversal.setting.most_turns
+        tape = PrivateTape(around, make, bound, reversal.dropped)
         sweep.plans[block] = tape
         sweep.counted.add(tape)
         sweep.extra[block].append(tape.end)

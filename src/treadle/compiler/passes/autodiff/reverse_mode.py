@@ -75,6 +75,7 @@ class Setting(NamedTuple):
     instead: Mapping[Statement, Sequence[Statement]] = {}  # as in `Sweep`
     first_stores: Collection[Statement] = ()  # nothing earlier has written their elements
     shared_stores: Collection[Statement] = ()  # other items may store to the same
+    most_turns: Value | None = None  # of an item's loops, if its launch has to count them
 
 
 class Constructs(NamedTuple):

@@ -10,6 +10,7 @@ from treadle.compiler.passes.autodiff.repeats import Repeat, repeat
 from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
 from treadle.compiler.passes.host_builder import HostBuilder, Records
 
+_LONGER = "a loop that is being differentiated made more iterations when it ran again"
 Reader = Callable[[Operand], Sequence[Operand]]  # gives the record of an iteration, by its number
 
 
@@ -107,18 +108,19 @@ class Slots(NamedTuple):
 class PrivateTape:
     """An item's. It holds the records of all the times that the item enters the loop.
 
-    `bound` is how many those are at most, if that is a constant.
+    `bound` is how many those are at most, if that is a constant or host code knows it.
     """
 
     def __init__(
         self,
         around: Surroundings,
         make_slots: Callable[[int | Value], Slots],
-        bound: int | None,
+        bound: int | Value | None,
         dropped: Collection[Statement],
     ) -> None:
         self._around, self._count, self.end = around, Value(INT64), Value(INT64)
-        self.slots, self._dropped = make_slots(bound or self._count), dropped
+        self.slots = make_slots(bound if isinstance(bound, int) else self._count)
+        self._bound, self._dropped = bound, dropped
 
     def read(self, first: Operand, number: Operand) -> list[Operand]:
         return self.slots.read(self.slots.builder.let("add", first, number))
@@ -129,7 +131,9 @@ class PrivateTape:
         def body() -> Sequence[Operand]:
             sweep.emit(loop.body.body, self._dropped)
             self._around.growing.add(following := builder.let("add", cursor, integer(1)))
-            builder.name(self._count, following)
+            if isinstance(self._bound, Value):
+                builder.check(builder.let("le", following, self._bound), "RuntimeError", _LONGER)
+            builder.name(self._count, self._bound if isinstance(self._bound, Value) else following)
             self.slots.write(cursor, self.slots.values)
             return (following,)
 
