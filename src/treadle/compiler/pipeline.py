@@ -88,6 +88,7 @@ def optimise(
     kernel: Kernel, simd: bool, schedule: Pass = lambda kernel: kernel, is_users: bool = False
 ) -> Kernel:
     """Run the other passes. Products are fused first, so that no later pass changes a result."""
+    narrow: Pass = functools.partial(reduce_bit_widths, simd=simd)
     return run_passes(
         kernel,
         *(contract, *([_threaded] if simd else []), hoist_invariants, simplify),
@@ -96,7 +97,7 @@ def optimise(
         *(schedule, functools.partial(version_bounds_checks, simd=simd), simplify),
         *([coalesce_accesses, reduce_gather_offsets] if simd else []),
         *(
-            reduce_bit_widths,
+            narrow,
             *([convert_branches] if simd else []),
             simplify,
             eliminate_dead_code,

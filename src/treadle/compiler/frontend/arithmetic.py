@@ -10,7 +10,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.number_unification import is_held_by
 from treadle.compiler.frontend.promotion import as_variant, cast, convert, kind_of, plain, wrapped
 from treadle.compiler.frontend.values import AbstractValue, Scalar, literal
-from treadle.compiler.ir.nodes import Operand
+from treadle.compiler.ir.nodes import Call, Let, Operand
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS, constant
 from treadle.compiler.ir.promotion import (
     PYTHON_FLOAT,
@@ -139,7 +139,17 @@ def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Sca
     if override is None or override is context.frame.function.value:  # It has given up.
         return apply(context, name, kind, *converted)
     aval = calls.routine(context, override, *(Scalar(number.operand) for number in converted))
-    return cast(context, elements.real(context, aval, name), kind)
+    result = elements.real(context, aval, name)
+    if context.host and not context.job.is_offloaded and name != "tanh":  # That one is quicker.
+        call, given = (
+            context.body and context.body[-1],
+            tuple(number.operand for number in converted),
+        )
+        if isinstance(call, Call) and call.results == call.function.region.yields == (
+            result.operand,
+        ):
+            context.host.twins[call.function] = Let(call.results[0], name, given, context.at)
+    return cast(context, result, kind)
 
 
 def unary(context: Context, symbol: str, number: Scalar) -> AbstractValue | None:

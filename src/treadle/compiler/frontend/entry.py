@@ -141,7 +141,12 @@ def lower(
         checked=job.options.checks and not context.has_unchecked,
         is_host=context.host is not None,
     )
-    kernel = inline(kernel, context.sites)
+    bodies = {}
+    if context.host and context.host.twins:
+        from treadle.compiler.passes.scalar_math import library_bodies
+
+        bodies = library_bodies(region, context.host.twins)
+    kernel = inline(kernel, context.sites, bodies)
     lifetimes.refuse_carried_shared(kernel)
     if arrays.fills or any(buffer.capacity for buffer in kernel.buffers):
         from treadle.compiler.passes.scratch import UnboundedError, drop_unread, reserve

@@ -151,7 +151,7 @@ def _stored_integer(context: Context, number: Scalar, type: Type) -> Operand:
         return wrapped(context, number, type)
     if variant is not None:
         inside = within(context, number.operand, type)
-        _check_overflow(context, let("or", variant.where, inside), *_does_not_fit(type))
+        _check_overflow(context, let("or", inside, variant.where), *_does_not_fit(type))
     value = wrapped(context, number, type)
     if type.bits <= own.bits:
         return value

@@ -6,6 +6,7 @@ moving a statement afterwards could take it away from the facts that made it saf
 
 from dataclasses import replace
 
+from treadle.compiler.ir.loops import loops_in
 from treadle.compiler.ir.nodes import (
     NOWHERE,
     Address,
@@ -28,10 +29,11 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.operations import COMPARISONS, constant
-from treadle.compiler.ir.traversal import add_let, operands, with_operands
+from treadle.compiler.ir.traversal import add_let, operands, uses, walk, with_operands
 from treadle.compiler.ir.types import BOOL, INT32, INT64, UINT32, UINT64
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.ranges import find_ranges
+from treadle.compiler.passes.uniformity import analyse_uniformity
 
 # Short of 2**31, so that the switched-off lanes beside a narrowed value do not wrap either.
 _LIMIT = 2**31 - 2**20
@@ -42,11 +44,28 @@ _ORDERED = frozenset(
     {"lt", "le", "eq", "ne", "in_bounds", "normalise_index", "min", "max", "abs"}
     | {"floordiv", "mod", "udiv", "urem", "shl", "shr"}
 )
+_NARROW_ALONE = frozenset({"floordiv", "mod", "udiv", "urem", "convert"})
 
 
-def reduce_bit_widths(kernel: Kernel) -> Kernel:
-    """Run `simplify` afterwards, to cancel each widening that is narrowed again."""
-    return kernel._replace(region=_Narrower(kernel).region(kernel.region, ()))
+def reduce_bit_widths(kernel: Kernel, simd: bool = False) -> Kernel:
+    """Run `simplify` afterwards, to cancel each widening that is narrowed again.
+
+    Where a CPU runs one item at a time, a loop without lanes stays wide, as its addresses are.
+    """
+    is_alone = simd and (kernel.mapping.width == 1 or not kernel.mapping.across_items)
+    wide = _in_scalar_loops(kernel) if is_alone else set()
+    return kernel._replace(region=_Narrower(kernel, wide).region(kernel.region, ()))
+
+
+def _in_scalar_loops(kernel: Kernel) -> set[Statement]:
+    """But for divisions and roundings, which are quicker in 32 bits."""
+    strides = analyse_uniformity(kernel).strides if kernel.mapping.width > 1 else {}
+    varying = {value for value, stride in strides.items() if stride != 0}
+    found: set[Statement] = set()
+    for loop in loops_in(kernel.region):
+        if loop not in found and varying.isdisjoint(uses(loop.region)):
+            found.update((loop, *walk(loop.region)))
+    return {s for s in found if type(s) is not Let or s.operation not in _NARROW_ALONE}
 
 
 def _fits(interval: Interval | None) -> bool:
@@ -70,8 +89,8 @@ def _widened(wide: Value, small: Value, interval: Interval, at: Position) -> lis
 
 
 class _Narrower:
-    def __init__(self, kernel: Kernel) -> None:
-        self.ranges = find_ranges(kernel)
+    def __init__(self, kernel: Kernel, wide: set[Statement]) -> None:
+        self.wide, self.ranges = wide, find_ranges(kernel)
         self.extended: set[Operand] = set()  # each uint64 that was made from an int32
         self.modular: dict[Operand, Let] = {}  # those that stay wide
         self.halves: dict[Operand, Operand] = {}  # of those that are now made by widening one
@@ -100,10 +119,12 @@ class _Narrower:
             self.low(operand) if value.type == INT32 else operand for operand, value in pairs
         )
 
-    def replacements(self, values: tuple[Value, ...]) -> tuple[tuple[Value, ...], list[Statement]]:
+    def replacements(
+        self, values: tuple[Value, ...], of: Statement
+    ) -> tuple[tuple[Value, ...], list[Statement]]:
         """Narrow stand-ins for those values that fit, and the statements that widen them again."""
         new, widening = list(values), list[Statement]()
-        for position, value in enumerate(values):
+        for position, value in enumerate(() if of in self.wide else values):
             if value.type is INT64 and (known := self.ranges.defined.get(value)):
                 if _fits(known) or _is_word(known):
                     new[position] = small = Value(INT32)
@@ -118,7 +139,9 @@ class _Narrower:
             self.at = statement.at
             if type(statement) is not Let:
                 self.statement(statement)
-            elif statement.arguments[-1].type.is_float and statement.result.type is not INT64:
+            elif statement in self.wide or (
+                statement.arguments[-1].type.is_float and statement.result.type is not INT64
+            ):
                 self.body.append(statement)
             else:
                 let, after = self.let(statement)
@@ -133,24 +156,24 @@ class _Narrower:
         after: list[Statement] = []
         match statement:
             case Load(address=address) | Store(address=address) | Atomic(address=address) if (
-                address.narrow
+                address.narrow and statement not in self.wide
             ):
                 statement = with_operands(statement, self.addressed(statement, address))
             case If(results, condition, then, otherwise, at):
-                new, after = self.replacements(results)
+                new, after = self.replacements(results, statement)
                 statement = If(
                     new, condition, self.region(then, new), self.region(otherwise, new), at
                 )
             case Block(results, label, region, at):
-                self.results[label], after = self.replacements(results)
+                self.results[label], after = self.replacements(results, statement)
                 statement = Block(
                     self.results[label], label, self.region(region, self.results[label]), at
                 )
             case Jump(label, values, at):
                 statement = Jump(label, self.matched(values, self.results[label]), at)
             case Loop(carried, initial, region):
-                new, first = self.replacements(carried)
-                if isinstance(statement, For):
+                new, first = self.replacements(carried, statement)
+                if isinstance(statement, For) and statement not in self.wide:
                     fits, stop = _fits(self.ranges.arguments[statement][0]), statement.stop
                     counter = new[carried.index(statement.counter)]
                     statement = replace(
@@ -168,7 +191,7 @@ class _Narrower:
     def let(self, let: Let) -> tuple[Let, list[Statement]]:
         operation, arguments, source = let.operation, let.arguments, let.arguments[-1].type
         known = self.ranges.arguments[let]
-        (result,), widening = self.replacements((let.result,))
+        (result,), widening = self.replacements((let.result,), let)
         if operation == "convert":
             if (source, result.type) == (INT64, UINT64) and _fits(known[0]):
                 self.extended.add(result)

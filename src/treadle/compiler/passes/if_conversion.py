@@ -74,7 +74,8 @@ def _converted(branch: If) -> list[Statement]:
     for arm, excuse in ((branch.then, untaken), (branch.otherwise, branch.condition)):
         for statement in arm.body:
             if isinstance(statement, Check):
-                passes = add_let(body, statement.at, "or", excuse, statement.condition)
+                # LLVM branches on each operand in turn, and only the first is predictable.
+                passes = add_let(body, statement.at, "or", statement.condition, excuse)
                 statement = replace(statement, condition=passes)
             body.append(statement)
     pairs = zip(branch.then.yields or (), branch.otherwise.yields or (), strict=True)

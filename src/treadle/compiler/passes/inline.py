@@ -6,7 +6,7 @@ parameters (lambda lifting).
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from treadle.compiler.ir.functions import callees, make_function
@@ -46,14 +46,18 @@ _SMALL_KERNEL = 4000
 _GROWTH, _GROWTH_IN_LOOPS, _HUGE_KERNEL, _SHARE = 400, 12_000, 16_000, 4
 
 
-def inline(kernel: Kernel, sites: Sites) -> Kernel:
-    """The first pass. `sites` gives the lines that the failures of library code are reported at."""
+def inline(kernel: Kernel, sites: Sites, bodies: Mapping[Function, Region] | None = None) -> Kernel:
+    """The first pass. `sites` gives the lines that the failures of library code are reported at.
+
+    Some functions may be given other, short `bodies`.
+    """
+    bodies = bodies or {}
     functions = callees(kernel.region)
     if not functions:
         return kernel
-    inliner = _Inliner(_left_out_of_line(kernel.region, functions), sites)
+    inliner = _Inliner(_left_out_of_line(kernel.region, functions) - bodies.keys(), sites)
     for function in functions:
-        inliner.prepare(function)
+        inliner.prepare(function, bodies.get(function, function.region))
     return kernel._replace(region=inliner.region(kernel.region))
 
 
@@ -93,8 +97,8 @@ class _Inliner:
         self.placed: set[Function] = set()
         self.lifted: dict[Function, tuple[Function, tuple[Value, ...]]] = {}
 
-    def prepare(self, function: Function) -> None:
-        body = self.bodies[function] = self.region(function.region)
+    def prepare(self, function: Function, region: Region) -> None:
+        body = self.bodies[function] = self.region(region)
         if function in self.left:
             used = free_values(body)
             parameters = tuple(Value(value.type) for value in used)

@@ -1,7 +1,7 @@
 """Scalar promotion: keeps in a register an element that a loop updates, as in `c[i, j] += ...`.
 
 The loop loads it once, carries it, and stores it on the way out. Should the loop raise instead, the
-outputs are unspecified anyway.
+outputs are unspecified anyway. If other loads may see the element, its stores stay where they are.
 """
 
 from collections.abc import Sequence
@@ -47,8 +47,9 @@ def promote_scalars(kernel: Kernel) -> Kernel:
         for load in () if isinstance(loop, ItemLoop) else _candidates(loop, kernel.is_host):
             if load.address.sharing.startswith(HEAP) and may_raise(walk(loop.region)):
                 continue  # A container goes back to Python even then.
-            if _is_alone(load, loop, aliases):
-                loop, changed = _promoted(loop, load, ahead), True
+            others = _rivals(load, loop, aliases)
+            if all(isinstance(each, Load) for each in others):
+                loop, changed = _promoted(loop, load, ahead, bool(others)), True
         return [*ahead, loop]
 
     region = rewrite_loops(kernel.region, rewrite)
@@ -81,14 +82,14 @@ def _uses(statement: Statement, load: Load) -> bool:
     return [value.type for value in values] == [load.results[0].type]
 
 
-def _is_alone(load: Load, loop: Loop, aliases: Aliases) -> bool:
-    """Whether nothing in the loop may meet the element, but for plain accesses at its top level."""
+def _rivals(load: Load, loop: Loop, aliases: Aliases) -> list[Statement]:
+    """What in the loop may meet the element, but for plain accesses at its top level."""
     plain = {statement for statement in loop.region.body if _uses(statement, load)}
     others = (s for s in walk(loop.region) if s not in plain)
-    return load in plain and not any(aliases.may_meet(other, load) for other in others)
+    return [other for other in others if aliases.may_meet(other, load)] if load in plain else [loop]
 
 
-def _promoted(loop: Loop, load: Load, ahead: list[Statement]) -> Loop:
+def _promoted(loop: Loop, load: Load, ahead: list[Statement], is_seen: bool) -> Loop:
     first, carried = (Value(load.results[0].type) for _ in range(2))
     ahead.append(Load((first,), load.address, load.at))
     own = {statement.label for statement in walk(loop.region) if isinstance(statement, Block)}
@@ -96,8 +97,10 @@ def _promoted(loop: Loop, load: Load, ahead: list[Statement]) -> Loop:
     latest: Operand = carried
     for statement in loop.region.body:
         if not _uses(statement, load):
-            body += _storing(statement, Store(load.address, latest, load.at), own)
+            store = Store(load.address, latest, load.at)
+            body += [statement] if is_seen else _storing(statement, store, own)
         elif isinstance(statement, Store):
+            body += [statement] * is_seen
             latest = statement.value
         elif isinstance(statement, Load):
             body.append(Let(statement.results[0], "convert", (latest,), statement.at))
