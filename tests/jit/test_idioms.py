@@ -88,3 +88,16 @@ def test_every_call_prints(capsys):
     for n in range(6):
         show(np.arange(6.0), n)
     assert capsys.readouterr().out == "".join(f"{n} {n}.0\n" for n in range(6))
+
+
+def test_routines_that_need_no_temporary(agrees):
+    def arrange(x, counts, out):
+        chosen = np.select([x < k / 7 for k in (1, 2, 3, 4, 5, 6)], [x, -x, 2 * x, x * x, 1, 0], -1)
+        np.concatenate((x[3:] * 2, x[:3]), out=out)
+        np.concatenate((out[5:], x[:5]), out=out)
+        np.place(x, counts > 4, out[:7])
+        return chosen, np.repeat(x, counts), np.repeat(x.reshape(-1, 2), counts[::2], axis=0)
+
+    rng, compiled = np.random.default_rng(0), tr.jit(arrange)
+    for n, spare in ((8, 0), (700, 0), (8, 1)):
+        agrees(compiled, rng.random(n), rng.integers(0, 9, n).astype("u1"), np.zeros(n + spare))

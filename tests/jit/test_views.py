@@ -97,3 +97,12 @@ def test_products_and_scans_go_straight_to_out(agrees):
     for size, shift in (9, 0), (130, 0), (130, 2), (130, 1):
         found = agrees(into, *RNG.random((2, size, size)), shift)
         assert isinstance(found, ValueError) == (shift == 1)
+
+
+def test_a_read_only_view_stays_so_when_it_is_returned(place):
+    views = tr.jit(lambda a: (np.broadcast_to(a, a.shape), np.diagonal(a + 1), a[1:]))
+    whole, diagonal, plain = views(tr.to(np.eye(3), place))
+    plain[...] = 2
+    for view in (whole, diagonal):
+        with pytest.raises(ValueError, match="read-only"):
+            view[...] = 0

@@ -13,9 +13,11 @@ import numpy as np
 
 from treadle.compiler.generators import FUNCTIONS, Word
 from treadle.runtime.native import pieces
+from treadle.runtime.requests import data_address
 from treadle.runtime.transfer import to
 
 _BINOMIAL_WORDS = 32  # It has 17.
+_SPARE = int(Word.SPARE)
 _CONTENTS = pieces.python_function(
     "PyCapsule_GetPointer", ctypes.c_uint64, ctypes.py_object, ctypes.c_char_p
 )
@@ -110,28 +112,35 @@ def _python_offset() -> int:
 def handle(owner: Any) -> np.ndarray[Any, Any]:
     """For a generator, or one of its methods. None stands for that of `np.random.rand`."""
     generator = _NUMPYS if owner is None else getattr(owner, "__self__", owner)
-    is_shared, blank = generator is _NUMPYS or generator is _PYTHONS, _blank()
-    made: Any = blank.view(_LockingHandle if is_shared else _Handle).copy()
-    if is_shared:
+    made: Any = _words_for(generator, getattr(generator, "_bit_generator", None)).copy()
+    if type(made) is _LockingHandle:
         _shared.acquire()
         made.lock = _shared
-    made.generator, words, offset = generator, memoryview(made), 0
-    words[Word.OBJECT] = id(generator)
+    made.generator = generator
     if type(generator) is random.Random:
         made.waiting = _WAITING[id(generator)] = _WAITING.get(id(generator)) or _Waiting(generator)
-        words[Word.SPARE] = ctypes.addressof(made.waiting.number)
+        made[_SPARE] = ctypes.addressof(made.waiting.number)
+    else:
+        made[_SPARE] = data_address(made) + made.nbytes - 8 * _BINOMIAL_WORDS
+    return cast(_Handle, made)
+
+
+@functools.lru_cache(maxsize=16)
+def _words_for(generator: Any, bit_generator: Any) -> _Handle:
+    """What all the handles of a generator have in common."""
+    is_shared = generator is _NUMPYS or generator is _PYTHONS
+    words: Any = _blank().view(_LockingHandle if is_shared else _Handle).copy()
+    words[Word.OBJECT], offset = id(generator), 0
+    if type(generator) is random.Random:
         offset, words[Word.IS_NATIVE] = _python_offset(), 1
     elif isinstance(generator, np.random.Generator | np.random.RandomState):
-        address = _CONTENTS(generator._bit_generator.capsule, b"BitGenerator")  # type: ignore[union-attr]
-        words[Word.BIT_GENERATOR] = address
+        words[Word.BIT_GENERATOR] = address = _CONTENTS(bit_generator.capsule, b"BitGenerator")
         words[Word.STATE], _, words[Word.NEXT_UINT32], words[Word.NEXT_DOUBLE] = _words(address, 4)
-        end = ctypes.addressof(ctypes.c_char.from_buffer(words)) + words.nbytes
-        words[Word.SPARE] = end - 8 * _BINOMIAL_WORDS
         offset = _legacy_offset() if isinstance(generator, np.random.RandomState) else 0
     if offset < 0:
         words[Word.IS_NATIVE] = 0
     words[Word.OWN_STATE] = id(generator) + offset
-    return cast(_Handle, made)
+    return cast(_Handle, words)
 
 
 def make(name: str, /, *arguments: Any, **keywords: Any) -> np.ndarray[Any, Any]:

@@ -222,6 +222,11 @@ class Session:
         place = base._memory, self._device, pointer + offset
         return make(*place, dtype, shape, strides, base._writable)
 
+    def read_only_array(self, *leaf: Any) -> Any:
+        view = self.array(*leaf)
+        place = view._memory, self._device, view._pointer
+        return make(*place, view.dtype, view.shape, view.strides, False)
+
     def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """A request's call. NumPy's and SciPy's routines give way to the device's own."""
         package = str(getattr(function, "__module__", "numpy")).partition(".")[0]

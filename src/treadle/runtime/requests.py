@@ -1,8 +1,10 @@
 """Python's side of a `tr.jit` function's requests: it builds results, and calls libraries."""
 
 import builtins
+import ctypes
 import functools
 import json
+import operator
 import struct
 import sys
 import warnings
@@ -22,7 +24,15 @@ Assembler = Callable[[Iterator[Any]], Any]
 
 _FACTORS = ("tuple", LEAF, LEAF), ("dict", ("constant", "out"), LEAF)
 _PRODUCT = Request(("tuple", ("library", "numpy", "matmul"), *_FACTORS), ())
-_WORDS = {(float, "float64"): "d", (int, "int64"): "q", (bool, "int64"): "q"}
+_WORDS: dict[tuple[type, str], str] = {
+    **dict.fromkeys(((float, "float64"), (np.float64, "float64")), "d"),
+    **dict.fromkeys(((int, "int64"), (bool, "int64"), (np.int64, "int64")), "q"),
+}
+
+
+def data_address(array: np.ndarray[Any, Any]) -> int:
+    """It is an ndarray's first field. `array.ctypes` would take microseconds to give it."""
+    return ctypes.c_uint64.from_address(id(array) + object.__basicsize__).value
 
 
 @functools.lru_cache(maxsize=256)
@@ -72,7 +82,8 @@ def assembler_for(template: Template) -> Assembler:
         value = dtype_from(parts[0]) if kind == "dtype" else parts[0]
         return lambda leaves: value
     if kind == "library":
-        return lambda leaves: getattr(sys.modules[parts[0]], parts[1])
+        module, name = parts
+        return lambda leaves: getattr(sys.modules[module], name)
     label: str = parts.pop(0) if kind in ("builtin", "method") else ""
     each = [*map(assembler_for, parts)]
     if kind == "builtin":
@@ -126,18 +137,42 @@ vars(for_solves)["_result_form"] = functools.partial(for_solves, "result_form")
 
 def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:
     """As `ask` in `backends/cpu/host.ll` describes."""
-    servers = [
-        _multiply
-        if request == _PRODUCT
-        else functools.partial(
-            _serve,
-            request,
-            assembler_for(request.given),
-            request.caught and assembler_for(request.caught),
-        )
-        for request in requests
-    ]
+    servers = [*map(_server_of, requests)]
     return lambda leaves: servers[leaves.pop()](leaves)
+
+
+def _server_of(request: Request) -> Callable[[list[Any]], bytes]:
+    if request == _PRODUCT:
+        return _multiply
+    match request:
+        case Request(("tuple", function, ("tuple", *arguments), ("dict", *pairs)), [*_], None):
+            parts = (function, *arguments, *pairs)
+            if all(part[0] in ("leaf", "constant", "library") for part in parts):
+                return _plain_call(request, parts, 1 + len(arguments))
+    classes = request.caught and assembler_for(request.caught)
+    return functools.partial(_serve, request, assembler_for(request.given), classes)
+
+
+def _plain_call(
+    request: Request, parts: Sequence[Template], end: int
+) -> Callable[[list[Any]], bytes]:
+    """The commonest request, in half the time. Its keywords and their values start at `end`."""
+    answers, fixed = request.answers or (), [part for part in parts if part != LEAF]
+    constants: list[Any] = []
+    places = iter(range(len(parts) - len(fixed))), iter(range(-len(fixed), 0))
+    pick = operator.itemgetter(*(next(places[part != LEAF]) for part in parts), 0)
+
+    def serve(leaves: list[Any]) -> bytes:
+        if not constants:  # A library is imported by the time that it is called.
+            constants[:] = [assembler_for(part)(iter(())) for part in fixed]
+        given = pick(leaves + constants)
+        leaves.clear()
+        if end == len(parts):
+            return _answer(answers, given[0](*given[1:end]), given, leaves)
+        keywords = {given[n]: given[n + 1] for n in range(end, len(parts), 2)}
+        return _answer(answers, given[0](*given[1:end], **keywords), given, leaves)
+
+    return serve
 
 
 def _multiply(leaves: list[Any]) -> bytes:
@@ -167,14 +202,29 @@ def _serve(request: Request, assemble: Assembler, classes: Any, leaves: list[Any
         )
     except caught as error:
         return struct.pack("=Q", 1 + [isinstance(error, cls) for cls in caught].index(True))
-    parts = found if isinstance(found, tuple | list) else (found,)
-    words = [bytes(8)] * bool(caught)
-    for part, (dtype, rank) in zip(parts if request.answers else (), request.answers, strict=True):
+    return bytes(8 * bool(caught)) + _answer(request.answers, found, given, leaves, session)
+
+
+def _answer(
+    answers: Sequence[tuple[str, int]],
+    found: Any,
+    given: Sequence[Any],
+    leaves: list[Any],
+    session: Any = None,
+) -> bytes:
+    """The words for a call's results. Those that are arrays go into `leaves`."""
+    parts, words = found if isinstance(found, (tuple, list)) else (found,), []
+    for position, (dtype, rank) in enumerate(answers):
+        part = parts[position]
         if rank < 0 and (format := _WORDS.get((type(part), dtype))):
             words.append(struct.pack(format, part))
             continue
         if session and rank >= 0:
-            words.append(struct.pack(f"={1 + rank}Q", session.adopt(part, dtype), *part.shape))
+            words.append(_layout(rank)(session.adopt(part, dtype), *part.shape))
+            continue
+        if rank > 0 and _is_new(part, dtype) and id(part) not in map(id, (*given, *leaves)):
+            leaves.append(part)
+            words.append(_layout(rank)(data_address(part), *part.shape))
             continue
         part = staging.download(part) if isinstance(part, DeviceArray) else part
         part = np.asarray(part).astype(dtype, casting="safe", copy=False)
@@ -183,8 +233,22 @@ def _serve(request: Request, assemble: Assembler, classes: Any, leaves: list[Any
             words += [piece.tobytes().ljust(8, b"\0") for piece in pieces]
         else:
             leaves.append(part := _apart(part, [*given, *leaves]))
-            words.append(struct.pack(f"={1 + rank}Q", part.ctypes.data, *part.shape))
+            words.append(_layout(rank)(data_address(part), *part.shape))
     return b"".join(words)
+
+
+@functools.cache
+def _layout(rank: int) -> Callable[..., bytes]:
+    return struct.Struct(f"={1 + rank}Q").pack
+
+
+_dtype = functools.cache(np.dtype)
+
+
+def _is_new(array: Any, dtype: str) -> bool:
+    """A quick test that most results pass, and which spares them `_apart`."""
+    is_own = isinstance(array, np.ndarray) and array.base is None
+    return is_own and array.dtype is _dtype(dtype) and array.flags.carray
 
 
 def _apart(array: np.ndarray[Any, Any], others: Sequence[Any]) -> np.ndarray[Any, Any]:

@@ -388,10 +388,14 @@ define internal void @free_capsule(ptr %capsule) nounwind {
   ret void
 }
 
-; leaf: header, the argument that it views or null, pointer, offset, shape, strides
+; leaf: header, the argument that it views or null, pointer, offset, shape, strides. The second has
+; 1 added if the view is read-only.
 define internal ptr @box_array(ptr %state, ptr %leaf, ptr %dtype, i64 %rank) nounwind {
 entry:
-  %argument = call ptr @pointer(ptr %leaf, i64 1)
+  %tagged = call i64 @word(ptr %leaf, i64 1)
+  %untagged = and i64 %tagged, -2
+  %argument = inttoptr i64 %untagged to ptr
+  %is.fixed = trunc i64 %tagged to i1
   %pointer = call ptr @pointer(ptr %leaf, i64 2)
   %is.own = icmp eq ptr %argument, null
   br i1 %is.own, label %own, label %given
@@ -417,7 +421,8 @@ wrap:
   br i1 %no.capsule, label %failed, label %make
 make:
   %base = phi ptr [%argument, %given], [%known, %own], [%capsule, %wrap]
-  %flags = phi i32 [%writable, %given], [1024, %own], [1024, %wrap]
+  %allowed = phi i32 [%writable, %given], [1024, %own], [1024, %wrap]
+  %flags = select i1 %is.fixed, i32 0, i32 %allowed
   %offset = call i64 @word(ptr %leaf, i64 3)
   %first = getelementptr i8, ptr %pointer, i64 %offset
   %shape = getelementptr i64, ptr %leaf, i64 4

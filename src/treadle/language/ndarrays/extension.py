@@ -23,6 +23,8 @@ from treadle.language.ndarrays.basis import (
 from treadle.language.ndarrays.shapes import atleast_1d, broadcast_to
 from treadle.language.values import unroll
 
+_RUNS, _SHORT_RUN = 256, 4
+
 
 def _rolled_in_parts(a: Any, moves: Any) -> Any:
     """SIMD lanes would gather across the place where a row wraps, so each side gets a loop."""
@@ -85,20 +87,42 @@ def _repeated(a: Any, n: int, repeats: Any) -> Any:
     counts = broadcast_to(repeats, a.shape[n])
     if np.any(counts < 0):
         raise ValueError("np.repeat takes no negative count")
-    ends = np.cumsum(counts, dtype=np.int64)
-    total = int(ends[-1]) if len(ends) else 0
     if is_offloaded() or not on_host():
+        ends = np.cumsum(counts, dtype=np.int64)
+        total = int(ends[-1]) if len(ends) else 0
         return a[along(n, np.searchsorted(ends, np.arange(total), "right"))]
-    source = a if a.ndim == 1 else np.arange(len(ends))
-    out = np.empty(total, source.dtype)
+    if a.ndim == 1:
+        return _in_runs(counts, lambda k: a[k], a.dtype)
+    return a[along(n, _in_runs(counts, lambda k: k, np.int64))]
+
+
+def _in_runs(counts: Any, value_of: Any, dtype: Any) -> Any:
+    """Each block of counts is an item. Short runs overshoot, which spares them a branch."""
+    blocks = (len(counts) + _RUNS - 1) // _RUNS
+    ends = np.zeros(blocks + 1, np.int64)
+
+    def measure(i: Any) -> None:
+        ends[i[0] + 1] = np.sum(counts[i[0] * _RUNS : (i[0] + 1) * _RUNS], dtype=np.int64)
+
+    for_each((blocks,), measure, _RUNS, True)
+    for block in range(blocks):
+        ends[block + 1] += ends[block]
+    out = np.empty(ends[blocks], dtype)
 
     def spread(i: Any) -> None:
-        value = source[i]
-        for k in range(ends[i] - int(counts[i]), ends[i]):
-            out[k] = value
+        start, last = ends[i], ends[i[0] + 1]
+        for run in range(i[0] * _RUNS, min((i[0] + 1) * _RUNS, len(counts))):
+            value, end = value_of(run), start + np.int64(counts[run])
+            if start + _SHORT_RUN <= last:
+                for k in unroll(range(_SHORT_RUN)):
+                    out[start + k] = value
+                start += _SHORT_RUN
+            for k in range(start, end):
+                out[k] = value
+            start = end
 
-    for_each(ends.shape, spread, total // max(len(ends), 1), True)
-    return out if a.ndim == 1 else a[along(n, out)]
+    for_each((blocks,), spread, _RUNS + len(out) // max(blocks, 1), True)
+    return out
 
 
 def tile(A: Any, reps: Any) -> Any:  # noqa: N803

@@ -196,6 +196,19 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     return places
 
 
+def argsort_if_unique(a: Any, *, kind: Any = None) -> Any:
+    """Of a line, and whether NumPy's gives the same. It orders equal keys in its own way."""
+    keys, places = a.copy(), np.empty(len(a), np.int64)
+    for k in range(len(a)):
+        places[k] = k
+    _quicksort(keys, places)
+    is_unique = True
+    if kind not in ("stable", "mergesort"):
+        for k in range(1, len(a)):
+            is_unique &= keys[k - 1] < keys[k]
+    return places, is_unique
+
+
 def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     """A sorted array is one of the results that NumPy allows."""
     return sort(a, axis)

@@ -10,6 +10,7 @@ from treadle.language.ndarrays.basis import (
     as_tuple,
     axis_of,
     is_numeric,
+    is_offloaded,
     is_small,
     on_host,
     refuse,
@@ -25,9 +26,18 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions, choices, chosen = tuple(condlist), tuple(choicelist), default
     if len(conditions) != len(choices) or not conditions:
         refuse("`np.select` needs one choice for each condition, and at least one")
-    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        chosen = np.where(condition, choice, chosen)
+    for end in unroll(range(len(conditions), 0, -4)):
+        chosen = _first_of(
+            conditions[max(end - 4, 0) : end], choices[max(end - 4, 0) : end], chosen
+        )
     return chosen
+
+
+def _first_of(conditions: Any, choices: Any, default: Any) -> Any:
+    """One expression, whose parts have no names and so are fused."""
+    if not conditions:
+        return default
+    return np.where(conditions[0], choices[0], _first_of(conditions[1:], choices[1:], default))
 
 
 def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
@@ -311,7 +321,15 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 def place(arr: Any, mask: Any, vals: Any) -> None:
-    put(arr, flatnonzero(mask), vals)
+    if not on_host() or is_offloaded():
+        put(arr, flatnonzero(mask), vals)
+        return
+    chosen, values, k = np.reshape(mask, arr.shape), np.ravel(vals), 0
+    if len(values) == 0 and np.any(chosen):
+        raise ValueError("Cannot insert from an empty array!")
+    for i in np.ndindex(arr.shape):
+        if chosen[i]:
+            arr[i], k = values[k], k + 1 if k + 1 < len(values) else 0
 
 
 def trim_zeros(filt: Any, trim: str = "fb") -> Any:

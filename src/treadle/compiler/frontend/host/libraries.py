@@ -9,9 +9,9 @@ import numpy as np
 
 from treadle.compiler.frontend import accesses, calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import closures, loops, outputs, requests
+from treadle.compiler.frontend.host import closures, outputs, requests, small_routines
 from treadle.compiler.frontend.signatures import descendants
-from treadle.compiler.frontend.static_arrays import elimination, vectors
+from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
@@ -26,9 +26,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     text_of,
 )
-from treadle.compiler.ir.nodes import integer
 from treadle.compiler.requests import closure
-from treadle.language.ndarrays import ordering
 
 # An accelerator has these as parallel regions.
 _ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
@@ -49,13 +47,6 @@ _PACKAGES = tuple(
 )
 # Whether these give real or complex arrays depends on the data.
 _MAY_BE_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm")
-_SOLVERS: dict[Any, Any] = {
-    np.linalg.solve: elimination.solve_each,
-    np.linalg.inv: elimination.invert_each,
-    np.linalg.det: elimination.determinant_of_each,
-}
-_SORTERS: dict[Any, Any] = {np.sort: ordering.sort, np.median: ordering.median}
-_MOST_ROWS = 16
 # Sample arrays have axes of the first length that suits the call, and likewise its unknown ints.
 _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 
@@ -81,39 +72,13 @@ def call(
     keywords: Mapping[str, AbstractValue],
     typed_by: Any = None,
 ) -> AbstractValue:
-    """A request costs microseconds, so the commonest routines are compiled for small arrays."""
     if context.derivative_order and typed_by is None:
         from treadle.compiler.frontend.derivatives import libraries
 
         if found := libraries.by_rule(context, function, arguments, keywords):
             return found
     by_library = functools.partial(_requested, context, function, arguments, keywords, typed_by)
-    arrays = [aval for aval in arguments if isinstance(aval, Array)]
-    if not arrays or arrays[0] is not arguments[0] or not all(a.shape for a in arrays):
-        return by_library()
-    first, let = arrays[0], context.let
-    if (routine := _SOLVERS.get(function.value)) and len(first.shape) > 1 and not keywords:
-        if len(arrays) == len(arguments) == routine.__code__.co_argcount and all(
-            a.dtype.name != "float16" for a in arrays
-        ):
-            is_square = let("eq", *first.shape[-2:])
-            is_few = let(
-                "le", let("max", first.shape[-1], arrays[-1].shape[-1]), integer(_MOST_ROWS)
-            )
-            own = functools.partial(calls.routine, context, routine, *arrays)
-            return flow.choose(context, let("and", is_square, is_few), own, by_library)
-    if function.value in _SORTERS and len(arguments) == 1 and keywords.keys() <= {"axis"}:
-        if first.dtype.kind in "iuf":
-            is_few = let("le", loops.count_of(context, first.shape), integer(ordering.MOST_SORTED))
-            own = functools.partial(
-                calls.call_function,
-                context,
-                StaticObject(_SORTERS[function.value]),
-                arguments,
-                keywords,
-            )
-            return flow.choose(context, is_few, own, by_library)
-    return by_library()
+    return small_routines.call(context, function.value, arguments, keywords, by_library)
 
 
 def sort_in_place(context: Context, array: AbstractValue, axis: Scalar) -> AbstractValue:

@@ -26,6 +26,7 @@ from treadle.compiler.requests import THREADS
 _IN_ALL, _WITH_VECTOR, _FOR_EACH = 1 << 13, 1 << 20, 1 << 9
 _ON_A_DEVICE = 1 << 25  # Its own loop makes so many while a request is served.
 _ON_ALL_THREADS = 1 << 25  # with a vector
+_THIN = 4
 _BLAS_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
@@ -173,6 +174,9 @@ def contract(
         return out if order == [*kept] else striding.copied(context, turned(out, order, kept))
 
     is_large = _is_large(context, (size_of(stack),), (size_of(rows + inner + columns),))
+    # BLAS would gain less on such a thin factor than it costs to rearrange the other.
+    widest = context.let("max", size_of(inner), context.let("min", size_of(rows), size_of(columns)))
+    is_large = context.let("and", is_large, context.let("lt", integer(_THIN), widest))
     shape = (*map(sizes.__getitem__, stack), size_of(rows), size_of(columns))
     found = _either(context, is_large, factors, (shape, a.dtype), (finished, by_loop))
     return memory.packed(context, found.pointer, [sizes[label] for label in kept], a.dtype)

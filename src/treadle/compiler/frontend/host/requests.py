@@ -203,7 +203,8 @@ class Message:
             session, dtype = self.session(), dtype_text(elements.numpy_dtype(array.dtype))
             words = (array.pointer, array.offset, *array.shape, *array.strides)
             numbers = [self._add(Leaf.INT, word) for word in words]
-            return ("method", "array", session, ("dtype", dtype), *numbers)
+            method = "read_only_array" if array.read_only else "array"
+            return ("method", method, session, ("dtype", dtype), *numbers)
         owner: Operand = integer(0)
         header = Leaf.ARRAY.header(3 + 2 * len(array.shape), self.dtype_number(array.dtype))
         chosen: Operand = integer(header)
@@ -212,7 +213,7 @@ class Message:
             given = context.avals[origin]
             assert isinstance(given, Array)
             same = let("eq", array.pointer, given.pointer)
-            if given.type_key() == array.type_key():
+            if given.type_key() == array.type_key() and not array.read_only:
                 whole = same
                 for pair in zip(layout, (given.offset, *given.shape, *given.strides), strict=True):
                     whole = let("and", whole, let("eq", *pair))
@@ -222,6 +223,7 @@ class Message:
             else:
                 same = let("and", same, let("eq", owner, integer(0)))
             owner = let("select", same, self.address_of(origin), owner)
+        owner = let("add", owner, integer(int(array.read_only)))
         self.words += (chosen, owner, array.pointer, *layout)
         return LEAF
 

@@ -111,6 +111,12 @@ def determinant_of_each(a: Any) -> Any:
     return tabulate(a.shape[:-2], lambda i: determinant(work[(*i, ...)]), _result_like(a))
 
 
+def slogdet_if_normal(a: Any) -> Any:
+    """From the determinant, which will do unless it is near the ends of its range."""
+    value = determinant(_working_copy(a))
+    return (np.sign(value), np.log(abs(value))), 1e-150 < abs(value) < 1e150
+
+
 def differentiable_determinant(matrix: Any) -> Any:
     """The same value. Elimination's own derivatives are lost at a pivot of zero, or near one."""
     smooth = _smooth_determinant(matrix.copy())

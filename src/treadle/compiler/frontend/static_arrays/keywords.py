@@ -68,6 +68,12 @@ def call(
 
         outputs.with_out(context, function, arguments, {**keywords, "out": out}, by_temporary)
         return out
+    if isinstance(out, Array) and context.on_host and function is np.concatenate:
+        from treadle.compiler.frontend.static_arrays import reshaping
+
+        rest = {name: aval for name, aval in keywords.items() if name != "out"}
+        if rest.keys() <= {"axis"} and 0 < len(arguments) + len(rest) <= 2:
+            return stored(context, reshaping.joined(context, out, *arguments, **rest), out)
     if out is not None:
         result = run(function, *arguments, without="out")
         return result if is_none(out) else stored(context, result, out)

@@ -13,6 +13,7 @@ from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import (
     arrangement,
     layouts,
+    overlap,
     scratch,
     striding,
     vectors,
@@ -47,6 +48,13 @@ _DISAGREE = "`np.concatenate` needs arrays that agree on every other axis"
 def _concatenate(
     context: Context, arrays: AbstractValue, /, axis: AbstractValue = _ZERO
 ) -> AbstractValue:
+    return joined(context, None, arrays, axis)
+
+
+def joined(
+    context: Context, out: Array | None, arrays: AbstractValue, /, axis: AbstractValue = _ZERO
+) -> AbstractValue:
+    """Host code makes it in `out`, if that suits."""
     if isinstance(arrays, Array) and len(arrays.shape) > 1 and getattr(axis, "known", 1) == 0:
         count, *rest = (_count(context, arrays.shape[:2]), *arrays.shape[2:])
         return vectors.make(context, (count, *rest), _in_order(context, arrays, (count, *rest)))
@@ -59,7 +67,7 @@ def _concatenate(
         context.fail("`np.concatenate` needs arrays with the same number of axes, and at least one")
     first = 0 if is_none(axis) else axis_of(context, grids[0], axis)
     if context.on_host:
-        return _joined_in_place(context, cast(list[Array], grids), first)
+        return _joined_in_place(context, cast(list[Array], grids), first, out)
     order = [first, *(n for n in range(ranks.pop()) if n != first)]
     grids = [arrangement.rearranged(context, grid, [[n] for n in order]) for grid in grids]
     length, *others = vectors.sizes_of(grids[0])
@@ -74,21 +82,21 @@ def _concatenate(
         replace(g, shape=(g.shape[0], *others)) if isinstance(g, Array) and others else g
         for g in grids
     ]
-    joined: Grid
+    whole: Grid
     if sizes.stay_open(context, (length, *others)):
         type, weak = arrangement.common_kind(context, grids)
         parts = [scratch.fused(context, grid) for grid in grids]
-        joined = replace(scratch.allocate(context, (length, *others), type), weak=weak)
+        whole = replace(scratch.allocate(context, (length, *others), type), weak=weak)
         scratch.filled(
-            context, lambda: arrangement.write_in_turn(context, cast(Array, joined), parts)
+            context, lambda: arrangement.write_in_turn(context, cast(Array, whole), parts)
         )
     else:
-        joined = arrangement.concatenate(
+        whole = arrangement.concatenate(
             context, [g for g in grids if vectors.known_shape(context, g)[0]]
         )
     if not first:
-        return joined
-    turned = arrangement.rearranged(context, joined, [[order.index(n)] for n in range(len(order))])
+        return whole
+    turned = arrangement.rearranged(context, whole, [[order.index(n)] for n in range(len(order))])
     return (
         turned.renamed()
         if isinstance(turned, Vector) and turned.items
@@ -96,7 +104,9 @@ def _concatenate(
     )
 
 
-def _joined_in_place(context: Context, arrays: Sequence[Array], axis: int) -> Array:
+def _joined_in_place(
+    context: Context, arrays: Sequence[Array], axis: int, out: Array | None
+) -> Array:
     """Each is computed where it belongs."""
     let, shape = context.let, list(arrays[0].shape)
     for array in arrays[1:]:
@@ -105,9 +115,19 @@ def _joined_in_place(context: Context, arrays: Sequence[Array], axis: int) -> Ar
                 let("add", *pair) if n == axis else vectors.require_equal(context, *pair, _DISAGREE)
             )
     parts = [scratch.fused(context, array) for array in arrays]
-    joined = scratch.allocate(context, shape, arrangement.common_kind(context, arrays)[0])
-    scratch.filled(context, lambda: arrangement.write_in_turn(context, joined, parts, axis))
-    return joined
+    type = arrangement.common_kind(context, arrays)[0]
+    make = functools.partial(scratch.allocate, context, shape, type)
+    if out is None or (out.dtype, len(out.shape)) != (type, len(shape)):
+        made = make()
+        scratch.filled(context, lambda: arrangement.write_in_turn(context, made, parts, axis))
+        return made
+    reads = (scratch.Anywhere(**vars(read)) for part in parts for read in scratch.arrays_in(part))
+    suits = overlap.is_safe(context, out, reads)
+    for pair in zip(shape, out.shape, strict=True):
+        suits = let("and", suits, let("eq", *pair))
+    made = cast(Array, flow.choose(context, suits, lambda: out, make))
+    arrangement.write_in_turn(context, made, parts, axis)
+    return made
 
 
 def _in_order(

@@ -4,43 +4,80 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.groups import private
 from treadle.language.ndarrays.basis import for_each, on_elements
 from treadle.language.ndarrays.ordering import precedes
 from treadle.language.slopes import length, sloped
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
 
-_RUN = 2048  # places, for one item
+_RUN = 128  # places, for one item
+
+
+def _is_beyond(entry: Any, right: bool, value: Any) -> Any:
+    return not precedes(value, entry) if right else precedes(entry, value)
 
 
 def search_sorted(table: Any, right: bool, value: Any) -> int:
+    """Its steps depend on the length alone, so lanes keep together."""
     if isinstance(value, float):  # NumPy makes an array of it, so it is not weak here.
         value = np.float64(value)
-    low, high = 0, len(table)
-    while low < high:
-        middle = (low + high) >> 1
-        entry = table[middle]
-        beyond = not precedes(value, entry) if right else precedes(entry, value)
-        low, high = (middle + 1, high) if beyond else (low, middle)
+    low, count = 0, len(table) + 1
+    while count > 1:
+        half = count >> 1
+        beyond = _is_beyond(table[low + half - 1], right, value)
+        low, count = min(low + half, len(table)) if beyond else low, count - half
     return low
 
 
+def _search_run(table: Any, right: bool, values: Any, found: Any) -> None:
+    """All take each step together, which hides its latency, and only between their extremes."""
+    least, most = values.min(), values.max()
+    low = search_sorted(table, right, least) if least == least else 0
+    count = search_sorted(table, right, most) - low + 1
+    for k in range(len(values)):
+        found[k] = low
+    while count > 1:
+        half = count >> 1
+        for k in range(len(values)):
+            found[k] += half * _is_beyond(table[found[k] + (half - 1)], right, values[k])
+        count -= half
+
+
+def search_all(table: Any, right: bool, at: Any) -> Any:
+    """For a CPU, as the next is."""
+    places = np.ravel(at)
+    out = np.empty(len(places), np.int64)
+
+    def run(i: Any) -> None:
+        own = slice(i[0] * _RUN, (i[0] + 1) * _RUN)
+        _search_run(table, right, places[own], out[own])
+
+    for_each(((len(places) + _RUN - 1) // _RUN,), run, 4 * min(len(places), _RUN), True)
+    return out.reshape(at.shape)
+
+
 def interpolate_all(points: Any, values: Any, left: Any, right: Any, at: Any) -> Any:
-    """For a CPU. Places are often in order, so each search first tries the cell of the last."""
     _require_table(points, values)
     places, last = np.ravel(at), len(points) - 1
     out = np.empty(len(places))
 
     def run(i: Any) -> None:
-        cell = 0
-        for k in range(i[0] * _RUN, min((i[0] + 1) * _RUN, len(places))):
-            x = np.float64(places[k])
-            if not (cell < last and points[cell] <= x < points[cell + 1]):
-                is_next = cell + 1 < last and points[cell + 1] <= x < points[cell + 2]
-                cell = cell + 1 if is_next else max(search_sorted(points, True, x) - 1, 0)
-            out[k] = _in_cell(points, values, left, right, x, cell)
+        own, cells = slice(i[0] * _RUN, (i[0] + 1) * _RUN), private(_RUN, np.int64)
+        given, results = places[own], out[own]
+        _search_run(points, True, given, cells)
+        for k in range(len(given)):
+            x, cell = np.float64(given[k]), cells[k] - 1
+            result = np.float64(np.nan)
+            if 0 <= cell < last:
+                start, first = np.float64(points[cell]), np.float64(values[cell])
+                slope = (values[cell + 1] - first) / (points[cell + 1] - start)
+                result = slope * (x - start) + first
+            if result != result:
+                result = _in_cell(points, values, left, right, x, max(cell, 0))
+            results[k] = result
 
-    for_each(((len(places) + _RUN - 1) // _RUN,), run, min(len(places), _RUN), True)
+    for_each(((len(places) + _RUN - 1) // _RUN,), run, 4 * min(len(places), _RUN), True)
     return out.reshape(at.shape)
 
 

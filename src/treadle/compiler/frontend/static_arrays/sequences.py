@@ -59,6 +59,13 @@ def _for_each(
     return result
 
 
+def _takes_runs(context: Context, places: AbstractValue) -> bool:
+    """Whether a CPU is to look up an array's elements in runs, which are often near each other."""
+    is_real = isinstance(places, Array) and places.shape and places.dtype.kind in "iuf"
+    is_plain = context.on_host and not (context.job.is_offloaded or context.derivative_order)
+    return bool(is_real and is_plain)
+
+
 @handles(np.searchsorted)
 def _search_sorted(
     context: Context,
@@ -71,6 +78,8 @@ def _search_sorted(
     if text_of(side) not in ("left", "right"):
         context.fail('the side of `np.searchsorted` must be "left" or "right"')
     fixed = (_line(context, a, "searchsorted"), literal(text_of(side) == "right"))
+    if _takes_runs(context, v) and vectors.kind_of(fixed[0])[0].kind != "c":
+        return calls.routine(context, routines.search_all, *fixed, v)
     return _for_each(context, routines.search_sorted, fixed, v)
 
 
@@ -87,7 +96,7 @@ def _interpolate(
     tables = (_line(context, xp, "interp"), _line(context, fp, "interp"))
     if not is_none(period):
         return calls.routine(context, routines.periodic, x, *tables, period)
-    if context.on_host and not context.job.is_offloaded and isinstance(x, Array) and x.shape:
+    if _takes_runs(context, x):
         return calls.routine(context, routines.interpolate_all, *tables, left, right, x)
     return _for_each(context, routines.interpolate, (*tables, left, right), x)
 
