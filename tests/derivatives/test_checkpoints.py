@@ -1,6 +1,7 @@
 """Loops whose tapes outgrow their budget, which is here next to nothing."""
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -10,6 +11,11 @@ import treadle as tr
 from treadle.compiler.passes.autodiff import checkpoints
 
 slow = pytest.mark.slow
+
+
+class Tally:
+    def __init__(self):
+        self.total = 0.0
 
 
 @pytest.fixture
@@ -110,9 +116,43 @@ def draws(x, rate):
     return x @ x
 
 
+def keeps_records(x, rate):
+    energies, counts, tally = [], {0: 0.0}, Tally()
+    for t in range(120):
+        x = x + 0.02 * np.sin(rate * x) * (1 + tally.total / 999) + 1e-3 * counts[t % len(counts)]
+        energies.append(x @ x)
+        counts[t % 5], tally.total = energies[t // 2] / 99, tally.total + x[0]
+    energies.reverse()
+    return sum(energy / n for n, energy in enumerate(energies, 1)) + tally.total
+
+
+def keeps_frames(x, rate):
+    frames, pairs, other = [x], [], x * 2
+    for t in range(130):
+        x = x + 0.02 * np.sin(rate * x[::-1] + other)
+        other += 0.01 * x
+        if t % 7 < 2:
+            frames.append(x if t % 2 else other.copy())
+        if t % 11 == 0:
+            pairs.append([np.cos(x), other])
+    frames[3] *= x
+    return sum(frame @ frame / n for n, frame in enumerate(frames, 1)) + sum(
+        a @ b for a, b in pairs
+    )
+
+
+def draws_from_numpy(x, rate):
+    rng, legacy, pythons = np.random.default_rng(1), np.random.RandomState(2), random.Random(3)
+    for _ in range(100):
+        noise = rng.normal(size=len(x)) + legacy.randn() + pythons.gauss(0, 1)
+        noise += rng.dirichlet([1] * 10)
+        x = x + 0.02 * np.sin(rate * x) * noise
+    return x @ x * rng.random()
+
+
 @pytest.mark.parametrize(
     "function",
-    [overwrites, numbers]
+    [overwrites, numbers, keeps_records, keeps_frames, draws_from_numpy]
     + [
         pytest.param(function, marks=slow)
         for function in (rebinds, swaps, nests, waits, grows, carries_a_view, forces, draws)
@@ -121,6 +161,17 @@ def draws(x, rate):
 def test_the_gradient_is_the_same(device, checkpointed, function):
     has_right_gradient(device, function, sample(10), 0.9)
     assert checkpointed
+
+
+def test_a_generator_ends_as_after_one_run(checkpointed):
+    def walk(x, rng):
+        for _ in range(99):
+            x = np.sin(x + rng.random(len(x)))
+        return x.sum()
+
+    ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
+    value, _ = tr.value_and_grad(walk)(x := sample(10), ours)
+    assert checkpointed and np.isclose(value, walk(x, theirs)) and ours.random() == theirs.random()
 
 
 @slow

@@ -181,7 +181,10 @@ HOST_TOPICS = (
             ¦ z.real {+=} np.sin({V}) ¦ z[{j}] = complex({e0}, {e0}) ¦ z = z[k] / (1 + abs(z) ** 2)
             ¦ z *= np.exp(1j * z.imag) ¦ states.append(np.sin({V})) ¦ states.append({v})
             ¦ states[-1] {+=} np.cos({v}) ¦ {v} = states[{counter} % len(states)]
-            ¦ {v} = {helper}""",
+            ¦ {v} = {helper} ¦ log.append({squashed}) ¦ log[{counter} % len(log)] {+=} {squashed}
+            ¦ for {new1} in range(12):;    {v1} = np.sin({v1} + {V});    states.append({v1})
+            ¦ for {new1} in range(12):;    {v1} {+=} np.sin({V});    log.append({v1}[0] * {e0})""",
+        "scalar": "log[-1] ¦ log[len(log) // 2]",
         "view": "z.imag ¦ states[-1]",
         "vector": "abs(z + 0.1) ¦ (z * z).real ¦ states[0]",
     },
@@ -204,6 +207,7 @@ HOST_VARIABLES = {
     "B": (None, "(B * B).sum()"),
     "t": ("0.5", "t"),
     "p": ("x * y", "p @ p"),
+    "log": ("[c * c]", "sum(np.sin(entry + n) for n, entry in enumerate(log))"),
     "q": ("np.array([c, 0.3])", "np.sin(q).sum()"),
     "r": ("y[:2]", "r[0] * r[1]"),
     "z": ("x + 1j * y", "(z * z).imag.sum()"),

@@ -7,6 +7,7 @@ import os
 import random
 import threading
 import weakref
+from copy import deepcopy
 from typing import Any, cast
 
 import numpy as np
@@ -147,6 +148,22 @@ def make(name: str, /, *arguments: Any, **keywords: Any) -> np.ndarray[Any, Any]
     """The handle of a new generator, or of NumPy's bit generator or seed sequence."""
     maker = random.Random if name == "Random" else getattr(np.random, name)
     return handle(maker(*arguments, **keywords))
+
+
+def copy(generator: Any) -> np.ndarray[Any, Any]:
+    """The handle of another in the same state."""
+    if waiting := _WAITING.get(id(generator)):
+        waiting.store()
+    return handle(deepcopy(generator))
+
+
+def assign(generator: Any, source: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = source.bit_generator.state
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(source.get_state(legacy=False))
+    else:
+        ask(generator, "setstate", False, source.getstate())
 
 
 def ask(generator: Any, name: str, is_offloaded: bool, /, *arguments: Any, **keywords: Any) -> Any:

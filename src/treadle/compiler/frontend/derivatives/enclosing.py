@@ -174,6 +174,16 @@ class Enclosure:
         self.own.append(context.buffers[-1])
         return lambda index: accesses.address_of(array, (index,), array.strides)
 
+    def copy_generator(self, handle: Operand) -> Operand:
+        from treadle.compiler.frontend.host import handles
+
+        return handles.copy(self.context, handle)
+
+    def assign_generator(self, handle: Operand, copy: Operand) -> None:
+        from treadle.compiler.frontend.host import handles
+
+        handles.assign(self.context, handle, copy)
+
     def as_kernel(self) -> Kernel:
         context, region = self.context, Region((), ())
         given = (

@@ -1,8 +1,9 @@
 """Random generators in host code. Each is a `Compound` of its class's name and its handle."""
 
+import contextlib
 import random
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -60,6 +61,15 @@ def _requested(
     return Compound(kind, (Scalar(cast(Array, words).pointer),))
 
 
+@contextlib.contextmanager
+def _unseen(context: Context) -> Iterator[None]:
+    """For a request that is not the user's, and so concerns no `except` and no derivative."""
+    handlers, context.handlers = context.handlers, []
+    with context.enclosed(False):
+        yield
+    context.handlers = handlers
+
+
 def make(context: Context, name: str, /, *given: AbstractValue, **named: AbstractValue) -> Compound:
     """`np.random.default_rng(...)` and its like."""
     _require_host(context)
@@ -77,11 +87,26 @@ def handle_of(context: Context, owner: AbstractValue) -> Compound:
     if owner.read not in host.generators:
         is_method = isinstance(owner.value, types.BuiltinMethodType)
         kind = KINDS[type(owner.value.__self__ if is_method else owner.value)]
-        handlers, context.handlers = context.handlers, []
-        with context.appending_to(host.prologue, nests=False), context.enclosed(False):
+        with context.appending_to(host.prologue, nests=False), _unseen(context):
             made = _requested(context, kind, "handle", (NONE if owner.read is None else owner,))
-        host.generators[owner.read], context.handlers = made, handlers
+        host.generators[owner.read] = made
     return host.generators[owner.read]
+
+
+def _at(handle: Operand) -> Compound:
+    """A request takes any kind of generator alike."""
+    return Compound("Generator", (Scalar(handle),))
+
+
+def copy(context: Context, handle: Operand) -> Operand:
+    with _unseen(context):
+        made = _requested(context, "Generator", "copy", (_at(handle),))
+    return cast(Scalar, made.children()[0]).operand
+
+
+def assign(context: Context, handle: Operand, source: Operand) -> None:
+    with _unseen(context):
+        requests.call(context, ROUTINE, (StaticObject("assign"), _at(handle), _at(source)), {}, ())
 
 
 def _peek(context: Context, base: Operand, offset: Operand, type: Type) -> Value:

@@ -6,33 +6,27 @@ Tape `k` may grow to `k` times the size of the state, so memory grows as the roo
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Address,
-    Atomic,
-    Block,
     Effect,
-    Load,
     Operand,
     Region,
-    Statement,
     Value,
     integer,
 )
-from treadle.compiler.ir.traversal import free_values, uses, walk
 from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.copying import cloned, rewritten
 from treadle.compiler.passes.autodiff.handles import NULL, Handles
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings
-from treadle.compiler.passes.autodiff.markers import WRITES, is_opaque
-from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained, written_by
+from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.repeats import Repeat, repeat
+from treadle.compiler.passes.autodiff.reruns import Log, State, prints
 from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
 from treadle.compiler.passes.autodiff.tapes import HeapTape, run_backward
 from treadle.compiler.passes.host_builder import Records, word_of
-from treadle.compiler.requests import NATIVE, REQUEST, ROOM, Contents
+from treadle.compiler.requests import ROOM, Contents
 
 # The bytes that a tape may always have. A CPU runs a loop again about as soon as it could fetch a
 # longer one from beyond its caches. An accelerator gives a share of its free memory.
@@ -41,85 +35,8 @@ _ZERO, _ONE = integer(0), integer(1)
 _DIFFERS = "a loop that is being differentiated gave arrays of other sizes when it ran again"
 
 
-class State(NamedTuple):
-    """The pointers of a loop through which it sees arrays."""
-
-    changed: list[Operand]  # These must be copied.
-    kept: list[Operand]
-
-
-def state_of(
-    block: Block, loop: Repeat, pointers: Pointers, handles: Handles, is_exposed: bool
-) -> State | None:
-    """None unless running it again would give the same, and would change nothing else."""
-    node, inside, used = block.region.body[0], list(walk(loop.body)), set(uses(loop.body))
-    handled = set(handles.of.values())
-    by_items = {t for s in inside if isinstance(s, Block) and is_opaque(s) for t in walk(s.region)}
-
-    def is_changed(pointer: Operand) -> bool:
-        return pointers.is_overwritten(node, pointer) or (
-            is_exposed and pointers.is_outside(pointer)
-        )
-
-    def is_fresh(pointer: Operand) -> bool:
-        makers = (pointers.makers.get(root) for root in pointers.roots(pointer))
-        return all(maker and node in pointers.places[maker].loops for maker in makers)
-
-    for s in (s for s in inside if not handles.is_bookkeeping(s)):
-        if isinstance(s, Effect) and (s.operation in NATIVE or _is_unrepeatable(s)):
-            return None
-        if isinstance(s, Atomic) and s.result in used:
-            return None
-        if is_contained(s) and isinstance(s, Load) and not is_fresh(s.address.pointer):
-            reached = (s.address.pointer, *(each for each in s.results if each.type == POINTER))
-            if any(is_changed(each) for each in reached if not _is_cell(each, handles)):
-                return None
-        for target in written_by(s):
-            is_array = not (is_contained(s) or (isinstance(s, Effect) and s.operation != WRITES))
-            if (handles.is_direct(target) and s not in by_items) or not (
-                is_array or is_fresh(target)
-            ):
-                return None
-    state = State([], [])
-    for pointer in (*loop.carried, *free_values(loop.body)):
-        if pointer.type != POINTER or pointer in (*state.changed, *state.kept):
-            continue
-        if _is_cell(pointer, handles) or handles.is_direct(pointer):
-            continue
-        if handles.is_container(pointer) or pointer in handled:
-            if pointer in loop.carried:
-                return None
-        elif pointer in handles.of or handles.base(pointer) in handles.extents:
-            if is_changed(pointer):
-                state.changed.append(pointer)
-            elif pointer in loop.carried:
-                state.kept.append(pointer)
-        elif is_changed(pointer):
-            return None
-    return state
-
-
-def _prints(statement: Statement) -> bool:
-    if not isinstance(statement, Effect):
-        return False
-    return statement.operation == "print" or (statement.operation, statement.detail) == (
-        REQUEST,
-        "`print`",
-    )
-
-
-def _is_unrepeatable(effect: Effect) -> bool:
-    """A request that has no name keeps a state, as a random generator does."""
-    return effect.operation == REQUEST and not effect.detail
-
-
-def _is_cell(pointer: Operand, handles: Handles) -> bool:
-    owners = (owner for owner, handle in handles.of.items() if handle is pointer)
-    return any(not (handles.is_container(p) or handles.is_direct(p)) for p in owners)
-
-
 class Checkpointed(HeapTape):
-    """A checkpoint has the iteration's number, the loop's variables, and the other copies."""
+    """A checkpoint has the iteration's number, the log's length, the variables, and the copies."""
 
     def __init__(
         self,
@@ -134,10 +51,15 @@ class Checkpointed(HeapTape):
         super().__init__(sweep.builder, saved, around.depth)
         self._around, self._sweep, self._builder = around, sweep, sweep.builder
         self._handles, self._pointers, self._state = handles, pointers, state
-        self._names = (*loop.carried, *(p for p in state.changed if p not in loop.carried))
-        types = (INT64, *(name.type for name in self._names))
+        outside = (p for p in (*state.changed, *state.generators) if p not in loop.carried)
+        self._names, self._log = (
+            (*loop.carried, *outside),
+            Log(around, sweep.builder, state, handles),
+        )
+        types = (INT64, INT64, *(name.type for name in self._names))
         self._points = Records(self._builder, types, f"checkpoints {around.depth}")
         self.points, self.last = Value(POINTER), Value(POINTER)
+        self.defined = self.tape, self.points, self.last, self._log.pointer
 
     def _extent(self, pointer: Operand, given: dict[Operand, Operand]) -> Extent:
         """`given` are the loop's variables, at some time."""
@@ -189,6 +111,7 @@ class Checkpointed(HeapTape):
         place, budget = self._word(meter, 0), builder.load(self._word(meter, 1), INT64)
         self._points.create(self.points)
         self.records.create(self.tape)
+        self._log.create()
         first = self._size(dict(zip(loop.carried, loop.initial, strict=True)))
         start = let("add", builder.load(place, INT64), let("max", budget, first))
         tape, floor, limit = Value(POINTER), Value(INT64), Value(INT64)
@@ -196,7 +119,9 @@ class Checkpointed(HeapTape):
         def save(used: Operand) -> Sequence[Operand]:
             now = dict[Operand, Operand](zip(loop.carried, loop.carried, strict=True))
             size, copied = self._size(now), self._copied(now)
-            words = (loop.number_of(builder, loop.counter), *(copied[name] for name in self._names))
+            copied |= {handle: self._copy_of(handle) for handle in self._state.generators}
+            number = loop.number_of(builder, loop.counter)
+            words = (number, self._log.length(), *(copied[name] for name in self._names))
             count = self._points.append(self.points, words)
             level = let("add", let("select", let("eq", count, _ZERO), used, floor), size)
             builder.store(place, level)
@@ -208,7 +133,8 @@ class Checkpointed(HeapTape):
             found = builder.branch(
                 let("lt", limit, used), lambda: save(used), lambda: (tape, floor, limit)
             )
-            sweep.emit(loop.body.body)
+            code = Region(builder.collected(lambda: sweep.emit(loop.body.body)), ())
+            builder.body += self._log.written_by(code).body
             self.records.append(found[0], self.saved)
             sweep.count(self.bytes)
             return found
@@ -250,7 +176,16 @@ class Checkpointed(HeapTape):
         return repeat(builder, (_ZERO, let("add", count, _ONE)), initial, segment)[1:]
 
     def _point(self, number: Operand) -> dict[Operand, Operand]:
-        return dict(zip(self._names, self._points.read(self.points, number)[1:], strict=True))
+        return dict(zip(self._names, self._points.read(self.points, number)[2:], strict=True))
+
+    def _copy_of(self, generator: Operand) -> Operand:
+        with self._around.host.appending_to(self._builder.body):
+            return self._around.copy_generator(generator)
+
+    def _rewind(self, generators: Sequence[Operand], copies: Sequence[Operand]) -> None:
+        with self._around.host.appending_to(self._builder.body):
+            for pair in zip(generators, copies, strict=True):
+                self._around.assign_generator(*pair)
 
     def _replay(self, loop: Repeat, segment: Operand, span: tuple[Operand, Operand]) -> Value:
         """Make a tape again. Its arrays take over the adjoints of those of the next checkpoint."""
@@ -267,12 +202,19 @@ class Checkpointed(HeapTape):
             self.records.append(tape, self.saved)
 
         code = Region(builder.collected(lambda: sweep.loop(again, body)), loop.results)
-        code = rewritten(code, lambda s: () if _prints(s) else None)
-        outside = {name: given[name] for name in self._names[len(loop.carried) :]}
-        code = cloned(self._around, code, outside)
+        code = rewritten(code, lambda s: () if prints(s) else None)
+        if self._state.logged:
+            cursor = word_of(builder.create(1, Contents.NUMBERS), 0, f"cursor {self._around.depth}")
+            builder.store(cursor, self._points.read(self.points, let("sub", segment, _ONE))[1])
+            code = self._log.read_by(code, cursor)
+        outside = {name: given[name] for name in self._state.changed if name not in loop.carried}
+        code, generators = cloned(self._around, code, outside), self._state.generators
+        present = [*map(self._copy_of, generators)]
+        self._rewind(generators, [given[handle] for handle in generators])
         builder.body += code.body
+        self._rewind(generators, present)
         ends, later = dict(zip(loop.carried, code.yields or (), strict=True)), self._point(segment)
-        cells = [name for name in loop.carried if _is_cell(name, self._handles)]
+        cells = [name for name in loop.carried if self._handles.is_cell(name)]
         word = self._handles.cell_word
         found = [builder.load(word(later[cell], 0), POINTER) for cell in cells]
         for cell in cells:

@@ -159,12 +159,12 @@ class Handles(Threader):
     def sum_records(self, builder: HostBuilder) -> Records:
         return Records(builder, (FLOAT64,), self._sum_kind)
 
-    def is_bookkeeping(self, statement: Statement) -> bool:
-        """Whether it concerns only a cell or the sums."""
-        if isinstance(statement, Load | Store):
-            return statement.address.sharing.endswith((self.cell_kind, self._sum_kind))
-        sums = vars(self).get("all_sums")
-        return isinstance(statement, Effect) and statement.arguments[:1] == (sums,)
+    def concerns_cell(self, s: Statement) -> bool:
+        return isinstance(s, Load | Store) and s.address.sharing.endswith(self.cell_kind)
+
+    def is_cell(self, pointer: Operand) -> bool:
+        owners = (owner for owner, handle in self.of.items() if handle is pointer)
+        return any(not (self.is_container(p) or self.is_direct(p)) for p in owners)
 
     def cell_word(self, cell: Operand, number: int) -> Address:
         """The adjoint's pointer is the first, and the extent follows."""

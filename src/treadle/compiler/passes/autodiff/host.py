@@ -80,6 +80,12 @@ class Surroundings(Protocol):
     ) -> Callable[[Operand], Address]:
         """A new array for each item. It gives the address for an index."""
 
+    def copy_generator(self, handle: Operand) -> Operand:
+        """The handle of a new random generator in the same state."""
+
+    def assign_generator(self, handle: Operand, copy: Operand) -> None:
+        """Give a generator the state of such a copy."""
+
     def as_kernel(self) -> Kernel:
         """One with no statements, and the parameters and buffers so far."""
 

@@ -81,7 +81,7 @@ class _Shadow:
     def pointer(self, is_filled: Operand) -> tuple[Operand, Operand]:
         if self.instead:
             return self.instead, FALSE
-        return self._outer.shadow_to_fill(self.primal, is_filled)
+        return self._outer.memory.shadow_to_fill(self.primal, is_filled)
 
     def is_last_use(self) -> Operand:
         """As for the temporary through which an assignment goes, if its two sides overlap."""
@@ -239,12 +239,12 @@ class _Region:
 
         def reverse() -> Sequence[Operand]:
             adjoints: Adjoints = {}
-            with inner.mirroring(inner.region):
+            with inner.memory.mirroring(inner.region):
                 inner.pull(inner.region, adjoints)
                 builder.at = self._opening.at
                 for number in (each for each in seeds if each in adjoints):
                     term = builder.let("convert", inner.taken(adjoints, number), type=FLOAT64)
-                    place = self._outer.total_for(number)
+                    place = self._outer.memory.total_for(number)
                     builder.body.append(
                         Accumulate(Value(FLOAT64), "add", place, (term,), builder.at)
                     )
@@ -314,7 +314,10 @@ class _Region:
             described.extend(self._make_cache(own.address) for own in caches.values())
             tallies.extend(turns.new_tally(builder) for _ in range(is_counted))
             spans = Spans(builder, self._opening, self._body)
-            made = (*outer.copies(whole), *outer.copies(rerun))  # The two must not share one.
+            made = (
+                *outer.memory.copies(whole),
+                *outer.memory.copies(rerun),
+            )  # The two must not share one.
             return (*made, *(v for p in parts for v in self._copy_part(spans, p)))
 
         ahead = builder.nested(save)
@@ -343,7 +346,7 @@ class _Region:
         given = iter(ahead.yields or ())
         names = {pointer: next(given) for pointer in (*whole, *rerun)}
         if rerun and outer.around.is_kept:
-            names |= zip(rerun, outer.copies(rerun, [names[p] for p in rerun]), strict=True)
+            names |= zip(rerun, outer.memory.copies(rerun, [names[p] for p in rerun]), strict=True)
         for pointer in parts:
             code = moved(code, pointer, next(given), next(given))
         return substituted(code, names)
@@ -383,7 +386,7 @@ class _Region:
         meet = builder.reduce("or", FALSE, *tests)
         extent, real, type = (
             Extent(*views.span(builder, ours)),
-            self._outer.shadow(pointer),
+            self._outer.memory.shadow(pointer),
             element_type(accesses[0]),
         )
         (own,) = builder.branch(meet, lambda: (snapshots.zeros(builder, extent),), lambda: (real,))

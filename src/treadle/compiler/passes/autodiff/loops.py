@@ -26,11 +26,12 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.traversal import defined_in, definitions, free_values, source_of, walk
 from treadle.compiler.ir.types import POINTER
 from treadle.compiler.passes.autodiff import replay
-from treadle.compiler.passes.autodiff.checkpoints import Checkpointed, state_of
+from treadle.compiler.passes.autodiff.checkpoints import Checkpointed
 from treadle.compiler.passes.autodiff.copying import cloned, pruned
 from treadle.compiler.passes.autodiff.markers import DERIVED, RULE, is_opaque
 from treadle.compiler.passes.autodiff.pointers import is_contained
 from treadle.compiler.passes.autodiff.repeats import Repeat, as_repeat
+from treadle.compiler.passes.autodiff.reruns import state_of
 from treadle.compiler.passes.autodiff.reverse_mode import Reversal
 from treadle.compiler.passes.autodiff.sweeps import Backward
 from treadle.compiler.passes.autodiff.tapes import (
@@ -101,7 +102,7 @@ def pull(
         sweep.held.update(r for v in saved if v.type == POINTER for r in reversal.pointers.roots(v))
         if plan := _checkpointed(reversal, block, loop, saved):
             sweep.plans[block] = plan
-            sweep.extra[block] += plan.tape, plan.points, plan.last
+            sweep.extra[block] += plan.defined
             return plan.pull(loop, backward)
         sweep.plans[block] = heap = HeapTape(builder, saved, around.depth)
         sweep.extra[block].append(heap.tape)
@@ -126,7 +127,7 @@ def _checkpointed(
 ) -> Checkpointed | None:
     """A loop within one expression is taken to be short, as is one of numbers within another."""
     inside = list(walk(loop.body))
-    is_inner = any(scope.loop for scope in reversal.scopes)
+    is_inner = any(scope.loop for scope in reversal.memory.scopes)
     if {*reversal.around.outer_modes} - {"forward"} or all(s.at == loop.at for s in inside):
         return None
     if is_inner and not any(isinstance(s, Loop) or is_opaque(s) for s in inside):
@@ -170,7 +171,7 @@ def follows_counter(store: Store, loop: Statement, lets: Mapping[Operand, Let]) 
 def _loops_of_sweep(reversal: Reversal) -> list[Repeat]:
     """Those around the present statement, within the innermost that runs again."""
     found = []
-    for block in (scope.loop for scope in reversed(reversal.scopes) if scope.loop):
+    for block in (scope.loop for scope in reversed(reversal.memory.scopes) if scope.loop):
         if block.region.body[0] is reversal.replayed:
             break
         found.append(cast(Repeat, as_repeat(block)))

@@ -68,9 +68,11 @@ def transpose(
 
     def reverse() -> Sequence[Operand]:
         adjoints: Adjoints = {}
-        with reversal.mirroring(reversal.region):
+        with reversal.memory.mirroring(reversal.region):
             arrays = [each for each in outputs if each.type == POINTER]
-            places = tuple(reversal.shadow(p) if p in reversal.active else NULL for p in arrays)
+            places = tuple(
+                reversal.memory.shadow(p) if p in reversal.active else NULL for p in arrays
+            )
             builder.body.append(Effect((), SEED, places, at))
             numbers = (each for each in outputs if each.type != POINTER)
             for number, cotangent in zip(numbers, cotangents, strict=True):
@@ -80,7 +82,7 @@ def transpose(
             found = [
                 reversal.taken(adjoints, seed)
                 if seed.type != POINTER
-                else reversal.shadow(seed)
+                else reversal.memory.shadow(seed)
                 if seed in reversal.active
                 and seed in reversal.pointers.outer
                 and seed not in inputs.elsewhere
@@ -88,7 +90,7 @@ def transpose(
                 for seed in inputs.seeds
             ]
             for pointer in reversal.pointers.outer:
-                reversal.release(pointer)
+                reversal.memory.release(pointer)
         return found
 
     template = builder.nested(reverse)

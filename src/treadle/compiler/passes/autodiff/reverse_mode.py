@@ -10,13 +10,11 @@ The same pass serves host code and one item. The first runs the second on each p
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     FALSE,
-    TOTAL,
     TRUE,
     Accumulate,
     Address,
@@ -45,10 +43,8 @@ from treadle.compiler.ir.traversal import (
     walk,
 )
 from treadle.compiler.ir.types import FLOAT64, POINTER, UINT32, Type
-from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.activity import between, find_users
 from treadle.compiler.passes.autodiff.adjoints import Adjoint, Adjoints, Transposer
-from treadle.compiler.passes.autodiff.chain_rule import KEEP_IT_INSIDE
 from treadle.compiler.passes.autodiff.handles import NULL, Handles
 from treadle.compiler.passes.autodiff.hazards import Hazards
 from treadle.compiler.passes.autodiff.host import Relocation, Surroundings, refuse
@@ -56,6 +52,7 @@ from treadle.compiler.passes.autodiff.markers import EXCHANGE, EXTENT, RULE, ope
 from treadle.compiler.passes.autodiff.outside import refuse_bits, refuse_what_is_lost
 from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained
 from treadle.compiler.passes.autodiff.repeats import Repeat, as_repeat, repeat
+from treadle.compiler.passes.autodiff.shadows import Memory
 from treadle.compiler.passes.autodiff.structure import is_guard
 from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
 from treadle.compiler.passes.host_builder import HostBuilder
@@ -93,17 +90,6 @@ class _Pending(NamedTuple):
     type: Type
     loop: Statement
     is_certain: bool  # whether it does read it, so that the address is good
-
-
-@dataclass(eq=False, repr=False)
-class Scope:
-    """A region whose mirror is being built, in `body`."""
-
-    defined: set[Operand]
-    body: list[Statement]
-    loop: Block | None  # if it is the body of one
-    shadows: dict[Operand, Operand] = field(default_factory=dict)
-    totals: dict[Operand, Address] = field(default_factory=dict)  # what regions add up for a number
 
 
 class Reversal:
@@ -147,7 +133,9 @@ class Reversal:
         self.sweep = Sweep(
             self.builder, around, setting.instead, self.is_stable, not setting.on_host
         )
-        self.scopes: list[Scope] = []
+        self.memory = Memory(
+            self.host, self.builder, self.handles, self.pointers, self.active, setting.on_host
+        )
         self.lets = definitions(self.region) if setting.on_host else {}
         self.are_apart = setting.are_apart  # Host code's also answers for its own pointers.
 
@@ -164,96 +152,9 @@ class Reversal:
     def is_stable(self, load: Load) -> bool:
         return not (is_contained(load) or self.is_overwritten(load, load.address.pointer))
 
-    @contextlib.contextmanager
-    def mirroring(self, region: Region, loop: Block | None = None) -> Iterator[None]:
-        """While the builder's statements are those of its mirror."""
-        defined: set[Operand] = {value for s in region.body for value in results(s)}
-        defined.update(getattr(loop and loop.region.body[0], "carried", ()))
-        self.scopes.append(Scope(defined, self.builder.body, loop))
-        yield
-        self.scopes.pop()
-
-    @contextlib.contextmanager
-    def _in_scope_of(self, value: Operand) -> Iterator[Scope]:
-        scope = next((s for s in reversed(self.scopes) if value in s.defined), self.scopes[0])
-        body, self.builder.body = self.builder.body, scope.body
-        yield scope
-        self.builder.body = body
-
-    def shadow_to_fill(self, pointer: Operand, is_filled: Operand) -> tuple[Operand, Operand]:
-        """As `shadow`, and whether it is new and has been left unset, which `is_filled` allows."""
-        handles, builder = self.handles, self.builder
-        handle = handles.of.get(pointer)
-        key = handle or handles.base(pointer)
-        if is_filled == FALSE or any(key in scope.shadows for scope in self.scopes):
-            return self.shadow(pointer), FALSE
-        if handle:
-            return self._in_cell(pointer, handle, is_filled)
-        if key not in self.scopes[-1].defined:
-            return self.shadow(pointer), FALSE
-        made = self.scopes[-1].shadows[key] = snapshots.zeros(
-            builder, handles.extents[key], is_filled
-        )
-        return made, is_filled
-
-    def shadow(self, pointer: Operand) -> Operand:
-        """The pointer to an array's adjoint, which is made when it is first asked for."""
-        handles, builder = self.handles, self.builder
-        handle = handles.of.get(pointer)
-        if handle and handles.is_direct(pointer):
-            return handle
-        key = handle or handles.base(pointer)
-        with self._in_scope_of(key) as scope:
-            if key not in scope.shadows:
-                if not (handle or key in handles.extents) or not self.setting.on_host:
-                    refuse(
-                        self.host, builder.at, "a store to an array from outside", KEEP_IT_INSIDE
-                    )
-                scope.shadows[key] = (
-                    self._in_cell(pointer, handle, FALSE)[0]
-                    if handle
-                    else snapshots.zeros(builder, handles.extents[key])
-                )
-        return scope.shadows[key]
-
-    def _in_cell(
-        self, pointer: Operand, cell: Operand, is_filled: Operand
-    ) -> tuple[Operand, Operand]:
-        builder, place = self.builder, self.handles.cell_word(cell, 0)
-
-        def make() -> Sequence[Operand]:
-            extent = self.handles.extent_of(builder, pointer)
-            assert extent is not None
-            builder.store(place, new := snapshots.zeros(builder, extent, is_filled))
-            return (new,)
-
-        known = builder.load(place, POINTER)
-        is_new = builder.let("eq", known, NULL)
-        return builder.branch(is_new, make, lambda: (known,))[0], builder.let(
-            "and", is_new, is_filled
-        )
-
-    def release(self, pointer: Operand) -> None:
-        """Nothing earlier can ask for its adjoint."""
-        handles = self.handles
-        if pointer in self.active and pointer in handles.of and self.setting.on_host:
-            if not handles.is_direct(pointer):
-                self.builder.store(handles.cell_word(handles.of[pointer], 0), NULL)
-
-    def total_for(self, number: Operand) -> Address:
-        """Where regions add up their shares of the adjoint of one of the host's numbers."""
-        with self._in_scope_of(number) as scope:
-            if number not in scope.totals:
-                word = self.builder.allocate(integer(8))
-                place = scope.totals[number] = Address(
-                    word, (integer(0),), (integer(8),), True, True
-                )
-                self.builder.store(place, constant(FLOAT64, 0))
-        return scope.totals[number]._replace(sharing=TOTAL)
-
     def take(self, adjoints: Adjoints, value: Operand) -> Adjoint | None:
         """The whole adjoint of a value of the present scope."""
-        if place := self.scopes[-1].totals.pop(value, None):
+        if place := self.memory.scopes[-1].totals.pop(value, None):
             total = self.builder.let("convert", self.builder.load(place, FLOAT64), type=value.type)
             self.transposer.add(adjoints, value, Adjoint(total))
         return adjoints.pop(value, None)
@@ -291,7 +192,7 @@ class Reversal:
                     not isinstance(self.pointers.makers.get(pointer), Load)
                     or pointer in self.pointers.foreign
                 ):
-                    self.release(pointer)
+                    self.memory.release(pointer)
             case Effect((result,), operation) if operation == EXCHANGE and result in self.active:
                 self._exchange(s, self.taken(adjoints, result), adjoints)
             case If():
@@ -312,7 +213,7 @@ class Reversal:
             ]
         if moved := self.setting.elsewhere.get(handles.base(address.pointer)):
             return moved(self.builder, address)
-        return address._replace(pointer=self.shadow(address.pointer), sharing="owned")
+        return address._replace(pointer=self.memory.shadow(address.pointer), sharing="owned")
 
     def _accumulate(self, access: Load | _Pending, term: Operand) -> None:
         builder, place = self.builder, self._place(access)
@@ -328,8 +229,8 @@ class Reversal:
     def _load(self, load: Load, adjoint: Adjoint, adjoints: Adjoints) -> None:
         """Within a loop that leaves the element alone, its adjoint is summed in a variable."""
         parts, target, is_certain = operands(load), None, True
-        for number in reversed(range(len(self.scopes))) if not is_contained(load) else ():
-            scope = self.scopes[number]
+        for number in reversed(range(len(self.memory.scopes))) if not is_contained(load) else ():
+            scope = self.memory.scopes[number]
             node = scope.loop and scope.loop.region.body[0]
             if not scope.defined.isdisjoint(parts):
                 break
@@ -397,7 +298,7 @@ class Reversal:
         if rule.detail != str(self.around.depth) or self.active.isdisjoint(block.results):
             return
         given = [
-            (self.shadow(each) if each in self.active else NULL)
+            (self.memory.shadow(each) if each in self.active else NULL)
             if each.type == POINTER
             else (constant(each.type, 0) if n < len(rule.arguments) else self.taken(adjoints, each))
             for n, each in enumerate((*rule.arguments, *block.results))
@@ -423,7 +324,7 @@ class Reversal:
         changed = [p for p in read if self.is_overwritten(rule.region.body[-1], p)]
         if not changed:
             return {}
-        ahead = self.builder.nested(functools.partial(self.copies, changed))
+        ahead = self.builder.nested(functools.partial(self.memory.copies, changed))
         self.sweep.primals[rule] = (*ahead.body, *self.sweep.plain(Region((rule,), ()), False).body)
         self.sweep.extra[rule] += [each for each in ahead.yields or () if isinstance(each, Value)]
         return dict(zip(changed, ahead.yields or (), strict=True))
@@ -436,21 +337,6 @@ class Reversal:
             or pointer not in self.pointers.own
         )
 
-    def copies(self, changed: Sequence[Operand], names: Sequence[Operand] = ()) -> list[Operand]:
-        """Of some of host code's arrays, or of the earlier copies that have those `names`."""
-        arrays = []
-        for pointer, name in zip(changed, names or changed, strict=True):
-            is_array = self.setting.on_host and not self.handles.is_direct(pointer)
-            if not (extent := self.handles.extent_of(self.builder, pointer) if is_array else None):
-                remedy = "Work on a copy of it."
-                refuse(
-                    self.host, self.builder.at, "a use of memory that is overwritten later", remedy
-                )
-            arrays.append(
-                snapshots.Original(name, extent, snapshots.unit_of(self.pointers, pointer), pointer)
-            )
-        return snapshots.copies(self.builder, self.pointers, arrays)
-
     def _branch(self, branch: If, adjoints: Adjoints) -> None:
         builder, transposer = self.builder, self.transposer
         incoming = [self.take(adjoints, result) for result in branch.results]
@@ -458,7 +344,7 @@ class Reversal:
 
         def mirror(arm: Region) -> Sequence[Operand]:
             own: Adjoints = {}
-            with self.mirroring(arm):
+            with self.memory.mirroring(arm):
                 for value, adjoint in zip(arm.yields or (), incoming, strict=False):
                     if adjoint:
                         transposer.give(own, value, adjoint)
@@ -495,7 +381,7 @@ class Reversal:
 
         def mirror() -> Sequence[Operand]:
             own: Adjoints = {}
-            with self.mirroring(loop.body, block):
+            with self.memory.mirroring(loop.body, block):
                 for n, variable in zip(numbers, variables, strict=True):
                     transposer.give(own, loop.yields[n], Adjoint(variable))
                 self.pull(loop.body, own)
