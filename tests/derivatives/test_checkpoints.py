@@ -152,7 +152,7 @@ def draws_from_numpy(x, rate):
 
 @pytest.mark.parametrize(
     "function",
-    [overwrites, numbers, keeps_records, keeps_frames, draws_from_numpy]
+    [overwrites, numbers, keeps_records, keeps_frames]
     + [
         pytest.param(function, marks=slow)
         for function in (rebinds, swaps, nests, waits, grows, carries_a_view, forces, draws)
@@ -160,6 +160,11 @@ def draws_from_numpy(x, rate):
 )
 def test_the_gradient_is_the_same(device, checkpointed, function):
     has_right_gradient(device, function, sample(10), 0.9)
+    assert checkpointed
+
+
+def test_numpys_generators_are_rewound(place, checkpointed):
+    has_right_gradient(place, draws_from_numpy, sample(10), 0.9)
     assert checkpointed
 
 

@@ -228,10 +228,10 @@ class HostPipeline:
                 self._sites += 1
             words = (session.value, *map(integer, head), *effect.arguments)
             new = replace(effect, operation=OFFLOAD, arguments=words)
-            if action is Offload.PIN:  # The host's collector takes the block over.
+            if action is Offload.PIN:  # The host's collector takes it over, if it is not the host's.
                 given = Value(INT64), Value(INT64)
                 taken = Effect((), HOLD, (*effect.arguments, *given), effect.at)
-                return [replace(new, results=given), taken]
+                return [effect, replace(new, results=given), taken]
             collects = pins and action in (Offload.ALLOCATE, Offload.COLLECT)
             return [*[Effect((), COLLECT, effect.arguments, effect.at)] * collects, new]
 
