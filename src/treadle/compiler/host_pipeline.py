@@ -228,7 +228,7 @@ class HostPipeline:
                 self._sites += 1
             words = (session.value, *map(integer, head), *effect.arguments)
             new = replace(effect, operation=OFFLOAD, arguments=words)
-            if action is Offload.PIN:  # The host's collector takes it over, if it is not the host's.
+            if action is Offload.PIN:  # The host's collector takes over a block of either memory.
                 given = Value(INT64), Value(INT64)
                 taken = Effect((), HOLD, (*effect.arguments, *given), effect.at)
                 return [effect, replace(new, results=given), taken]
