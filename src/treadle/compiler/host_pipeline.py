@@ -152,7 +152,8 @@ class HostPipeline:
         def number(slot: Slot) -> int | None:
             return int(slot.number(values, ())) if occasion and slot.read >= 0 else None
 
-        call = Call(are_apart, number, self._legalised, self._backend.SIMD, self._job.is_offloaded)
+        device = self._backend.SIMD, self._job.is_offloaded, not self._job.target.lacks("float64")
+        call = Call(are_apart, number, self._legalised, *device)
         host = resolve_launches(host, call, lowered.sites, requests)
         code = lowered.host._replace(requests=tuple(requests))
         self._lowered = lowered._replace(host=code, apart=tuple(sorted(apart)))

@@ -149,11 +149,15 @@ def sums(x, z, large):
     return x.sum(), x.reshape(-1, 4).mean(axis=0), x @ x, z.sum(), large.sum()
 
 
-def test_sums_of_float32_are_accurate_without_float64(apple, monkeypatch):
-    costs = []
-    monkeypatch.setattr(
-        software, "_warn", lambda kernel: costs.extend(software._costs(kernel.region))
-    )
+@pytest.fixture
+def costs(monkeypatch):
+    """The float64 operations of the kernels that are compiled."""
+    found = []
+    monkeypatch.setattr(software, "_warn", lambda k: found.extend(software._costs(k.region)))
+    return found
+
+
+def test_sums_of_float32_are_accurate_without_float64(apple, costs):
     x = np.full(1 << 22, 0.1, np.float32)
     z, large = x[:5000] * np.complex64(1 + 3j), x[:5000].copy()
     large[77] = np.inf
@@ -163,14 +167,53 @@ def test_sums_of_float32_are_accurate_without_float64(apple, monkeypatch):
     assert not costs
 
 
+@tr.jit
+def totals(x, rows):
+    total, least, bins, long = 0.5, np.float32(9), np.zeros(3, np.float32), np.zeros(1, np.float32)
+    for i in tr.prange(len(x)):
+        total += x[i]
+        least = min(least, x[i])
+        bins[i % 3] += x[i]
+    for i in tr.prange(len(rows)):
+        for number in rows[i]:
+            long[0] += number
+    return total, least, bins, long
+
+
+def test_totals_of_float32_are_accurate_without_float64(apple, costs):
+    x = np.full(3 << 18, 0.1, np.float32)
+    total, least, bins, long = tr.to(totals(*tr.to((x, x.reshape(3, -1)), apple)), "cpu")
+    exact = x.sum(dtype=float)
+    np.testing.assert_allclose([total - 0.5, *(3 * bins), *long], exact, 2e-6)
+    assert least == x[0] and not costs
+
+
+def test_the_totals_of_many_groups_meet(apple):
+    @tr.kernel
+    def summarise(sums, most, x):
+        i, j = tr.index()
+        sums[0] += x[i, j]
+        sums[1] -= 1
+        most[0] = max(most[0], int(x[i, j]) << 33)
+
+    for shape in ((700, 300), (3, 100), (257, 256)):
+        x = np.random.default_rng(0).integers(0, 2**20, shape).astype(float)
+        given = tr.to((np.zeros(2), np.zeros(1, int), x), apple)
+        for _ in range(2):
+            summarise.over(shape)(*given)
+        sums, most, _ = tr.to(given, "cpu")
+        assert [*sums, *most] == [2 * x.sum(), -2 * x.size, int(x.max()) << 33]
+
+
 def loss(w, x):
     return (np.tanh(x @ w) ** 2).mean() + 3 * (w * w).sum()
 
 
-def test_sums_of_float32_have_their_gradients_without_float64(apple):
+def test_sums_of_float32_have_their_gradients_without_float64(apple, costs):
     random = np.random.default_rng(0)
     w, x = random.random(50, np.float32) / 50, random.random((70, 50), np.float32)
     value, gradient = tr.to(tr.value_and_grad(loss)(*tr.to((w, x), apple)), "cpu")
     y = np.tanh(x @ w.astype(float))
     np.testing.assert_allclose(value, loss(w.astype(float), x), 1e-6)
     np.testing.assert_allclose(gradient, (2 * y * (1 - y * y)) @ x / len(x) + 6 * w, 1e-5)
+    assert not costs

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 
 from treadle.backends.opencl.expressions import Expressions, bits_of
-from treadle.backends.opencl.manifest import FIRST_LOCK, LOCKS
+from treadle.backends.opencl.manifest import FIRST_LOCK, FIRST_MEETING, LOCKS, MEETINGS
 from treadle.compiler.ir.types import UINT8, UINT32, Type
 
 _INSTRUCTIONS = {"swap": "xchg", "cas": "cmpxchg"}
@@ -29,8 +29,6 @@ for (;;) {{
 # on a value that the compiler cannot foresee. Only atomics touch the element, and the release
 # depends on what they return, since fences order nothing between groups.
 _LOCKED = """\
-volatile global uint *lock = status + {lock};
-{type} old = 0;
 uint state;
 do {{
     state = atomic_cmpxchg(lock, 0u, 1u);
@@ -39,8 +37,31 @@ do {{
 {work}
         state = atomic_and(lock, replies & ~1u) + 1u;
     }}
-}} while (state != 2u);
-return old;"""
+}} while (state != 2u);"""
+
+# All of a launch's groups would queue for one element's lock. So they first combine their totals at
+# one of many places, and only the last to come to each goes on. A place holds a total, how many
+# have come, and a lock.
+_MEETING = f"""static bool {{name}}(global uint *status, uint number, {{type}} *own)
+{{{{
+    ulong groups = (ulong)get_num_groups(2) * get_num_groups(1) * get_num_groups(0);
+    ulong row = (ulong)get_group_id(2) * get_num_groups(1) + get_group_id(1);
+    uint chosen = (row * get_num_groups(0) + get_group_id(0)) % {MEETINGS};
+    uint expected = (groups - chosen + {MEETINGS - 1}) / {MEETINGS}, come = 1;
+    volatile global uint *words = status + {FIRST_MEETING} + 4 * (number * {MEETINGS} + chosen);
+    volatile global uint *lock = words + 3;
+    if (expected == 1)
+        return true;
+{{locked}}
+    return come == expected;
+}}}}"""
+_AT_A_MEETING = """\
+come += atomic_or(words + 2, 0u);
+ulong bits = (ulong)atomic_or(words + 1, 0u) << 32 | atomic_or(words, 0u);
+{type} old = {old}, mine = *own;
+*own = come > 1 ? {combined} : mine;
+replies ^= atomic_xchg(words, (uint){bits}) ^ atomic_xchg(words + 1, (uint)({bits} >> 32));
+replies ^= atomic_xchg(words + 2, come == expected ? 0u : come);"""
 
 # An item takes the sum out, adds to it, and puts it back. Whatever it finds there then becomes its
 # next term. Unlike a failed compare-and-swap, each round thus makes progress for someone.
@@ -100,6 +121,21 @@ class Atomics:
             sum=c.bits(c.apply("add", type, "held", "own"), type),
         )
         return f"add_by_exchange_{type}({place}, {term})"
+
+    def meeting(self, operation: str, type: Type, is_unseen: bool) -> str | None:
+        """The function by which groups combine their totals, if those would each take a lock."""
+        if type.size <= self._widest or (is_unseen and type.is_integer):
+            return None
+        c, name = self._c, f"meet_{operation}_{type}"
+        work = _AT_A_MEETING.format(
+            type=c.type(type),
+            old=c.from_bits("bits", type),
+            combined=self.combined(operation, type, ["old"], ["mine"])[0],
+            bits=c.bits("(*own)", type),
+        )
+        locked = textwrap.indent(_locked(work), "    ")
+        c.functions[name] = _MEETING.format(name=name, type=c.type(type), locked=locked)
+        return name
 
     def update(
         self, operation: str, type: Type, space: str, aligned: bool, place: str, *given: str
@@ -179,10 +215,13 @@ class Atomics:
         if space == "private":
             return "\n".join((*lines, "return old0;"))
         key = "(uint)((size_t)place >> 3)" + " + 67u * (uint)get_group_id(0)" * (space == "local")
-        work = textwrap.indent("\n".join((*lines, "old = old0;")), " " * 8)
-        return _LOCKED.format(
-            lock=f"{FIRST_LOCK} + ({key}) % {LOCKS}", type=c.type(type), work=work
-        )
+        lock = f"volatile global uint *lock = status + {FIRST_LOCK} + ({key}) % {LOCKS};"
+        work = _locked("\n".join((*lines, "old = old0;")))
+        return f"{lock}\n{c.type(type)} old = 0;\n{work}\nreturn old;"
+
+
+def _locked(work: str) -> str:
+    return _LOCKED.format(work=textwrap.indent(work, " " * 8))
 
 
 def _prefix(type: Type) -> str:

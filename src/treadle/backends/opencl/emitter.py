@@ -60,10 +60,7 @@ class Emitter(Writer):
             case Store():
                 self.store(s)
             case Atomic() if s in self.partials:
-                total = self.partials[s]
-                term = self.c.converted(self.name(s.arguments[0]), s.result.type, total.type)
-                given = s.operation, total.type, [self.name(total)], [f"({term})"]
-                self.assign(total, *self.module.atomics.combined(*given))
+                self._accumulate(s, self.partials[s])
             case Atomic():
                 self.atomic(s, s in self.module.unseen)
             case Effect():
@@ -86,6 +83,15 @@ class Emitter(Writer):
                 self.line(self.leaving(end))
             case Call():
                 self.call(s)
+
+    def _accumulate(self, atomic: Atomic, total: Value) -> None:
+        own, term, type = self.name(total), self.name(atomic.arguments[0]), atomic.result.type
+        if type is not total.type and self.c.is_soft(total.type):
+            return self.assign(total, f"add_compensated({own}, {term})")
+        given = [own], [f"({self.c.converted(term, type, total.type)})"]
+        return self.assign(
+            total, *self.module.atomics.combined(atomic.operation, total.type, *given)
+        )
 
     def fail(self, words: Sequence[str]) -> None:
         """All checks share one report, which keeps atomics out of loops, and the code short."""

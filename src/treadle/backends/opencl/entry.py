@@ -10,7 +10,7 @@ from treadle.backends.gpu.threads import Layout
 from treadle.backends.opencl.convergence import ConvergingEmitter, may_diverge
 from treadle.backends.opencl.description import Limits
 from treadle.backends.opencl.emitter import LOCAL_BARRIER, Emitter
-from treadle.backends.opencl.manifest import OFFSET_MASK
+from treadle.backends.opencl.manifest import MOST_GATHERED, OFFSET_MASK
 from treadle.backends.opencl.module import Module
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.loops import with_depths
@@ -29,8 +29,8 @@ from treadle.compiler.ir.types import FLOAT32, FLOAT64, POINTER, TYPES, UINT32
 from treadle.compiler.job import GPU_WORDS, SUMMING, Geometry
 from treadle.errors import CompileError
 
-# A group combines its items' totals at so many addresses at most, first in so many of its threads.
-_MOST_GATHERED, _GATHERERS = 32, 16
+# A group combines its items' totals first in so many of its threads.
+_GATHERERS = 16
 
 _SUMMING = f"""
 
@@ -216,13 +216,15 @@ class Entry:
             return
         counts = Counter(uses(kernel.region))
         counts.subtract(atomic.address.pointer for atomic in depths)
-        for atomic in at_one_address(kernel, [*depths])[:_MOST_GATHERED]:
+        for atomic in at_one_address(kernel, [*depths])[:MOST_GATHERED]:
             pointer, type = atomic.address.pointer, atomic.result.type
             is_global = self.module.pointers.spaces.get(pointer) == "global"
             if is_global and not counts[pointer] and len(atomic.arguments) == 1:
                 is_long = (type, atomic.operation) == (FLOAT32, "add") and depths[atomic]
                 out.partials[atomic] = total = Value(FLOAT64 if is_long else type)
-                out.assign(total, out.name(*identity(atomic.operation, total.type)))
+                nothing = out.name(*identity(atomic.operation, total.type))
+                is_pair = is_long and out.c.is_soft(FLOAT64)
+                out.assign(total, "as_ulong((float2)(-0.0f))" if is_pair else nothing)
         if out.partials:
             out.line(f"SHARED ulong gathered[{self._layout.threads}];")
 
@@ -232,11 +234,14 @@ class Entry:
         if self._out.partials:
             out.line("uint place = get_local_id(1) * get_local_size(0) + thread;")
             out.line("uint threads = get_local_size(1) * get_local_size(0);")
-        for atomic, partial in self._out.partials.items():
+        for number, (atomic, partial) in enumerate(self._out.partials.items()):
             type, total = atomic.result.type, Value(atomic.result.type)
             own, other = out.name(total), c.from_bits("gathered[n]", type)
             (combined,) = self.module.atomics.combined(atomic.operation, type, [own], [other])
-            out.assign(total, c.converted(out.name(partial), partial.type, type))
+            if partial.type is not type and c.is_soft(partial.type):
+                out.assign(total, f"compensated_sum({out.name(partial)})")
+            else:
+                out.assign(total, c.converted(out.name(partial), partial.type, type))
             for step, end in ((_GATHERERS, "threads"), (1, f"min(threads, {_GATHERERS}u)")):
                 out.line(f"if (place < {end}) gathered[place] = {c.bits(own, type)};")
                 out.line(LOCAL_BARRIER)
@@ -245,12 +250,16 @@ class Entry:
             out.line(LOCAL_BARRIER)
             # Unless some item has come to the statement, its address may be out of bounds.
             nothing = c.bits(out.name(*identity(atomic.operation, type)), type)
-            with out.braces(f"if (place == 0 && {c.bits(own, type)} != {nothing})"):
+            is_unseen = atomic in self.module.unseen
+            tests = ["place == 0", f"{c.bits(own, type)} != {nothing}"]
+            if meeting := self.module.atomics.meeting(atomic.operation, type, is_unseen):
+                tests.insert(1, f"{meeting}(status, {number}, &{own})")
+            with out.braces(f"if ({' && '.join(tests)})"):
                 last = replace(atomic, arguments=(total,))
                 *lets, update = duplicate(Region((*self._behind(last), last), ())).body
                 out.region(Region(lets, None), ())
                 assert isinstance(update, Atomic)
-                out.atomic(update, atomic in self.module.unseen)
+                out.atomic(update, is_unseen)
         return out.lines
 
     def _behind(self, atomic: Atomic) -> list[Let]:

@@ -18,7 +18,9 @@ OFFSET_MASK = (1 << OFFSET_BITS) - 1
 CLAIM = 2 * RECORD_WORDS
 FLAGS = CLAIM + 1
 FIRST_LOCK, LOCKS = FLAGS + FAILURE_FLAGS, 4096
-STATUS_BYTES = 4 * (FIRST_LOCK + LOCKS)
+# Then come the places where groups meet, of 4 words each: so many for each of a kernel's totals.
+FIRST_MEETING, MEETINGS, MOST_GATHERED = FIRST_LOCK + LOCKS, 256, 32
+STATUS_BYTES = 4 * (FIRST_MEETING + 4 * MEETINGS * MOST_GATHERED)
 
 
 class Manifest(NamedTuple):

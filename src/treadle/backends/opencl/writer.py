@@ -8,6 +8,7 @@ from treadle.backends.opencl.expressions import bits_of, pattern_of
 from treadle.backends.opencl.module import Module
 from treadle.capture.arrays import WIDEST_ACCESS
 from treadle.compiler.ir.nodes import (
+    TOTAL,
     Accumulate,
     Address,
     Atomic,
@@ -19,7 +20,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import split_offset
-from treadle.compiler.ir.types import INT32, Type
+from treadle.compiler.ir.types import FLOAT32, INT32, Type
 
 # An offset into a narrow array is further than this from the ends of 32 bits.
 _SPLIT_BYTES = 1 << 20
@@ -201,7 +202,9 @@ class Writer:
         given, is_used = [*map(self.name, atomic.arguments)], not isinstance(atomic, Accumulate)
         for space, place in self._places(address, type, [atomic.result] * is_used):
             call = None
-            if is_unseen and space == "global":
+            if (address.sharing, type, atomic.operation) == (TOTAL, FLOAT32, "add"):
+                call = f"add_to_pair((volatile global any_uint *)({place}), {given[0]})"
+            elif is_unseen and space == "global":
                 call = module.atomics.addition(type, place, *given)
             how = atomic.operation, type, space, address.aligned
             call = call or module.atomics.update(*how, place, *given)

@@ -16,6 +16,7 @@ from treadle.compiler.ir.nodes import (
     Value,
     integer,
 )
+from treadle.compiler.ir.totals import total_parts
 from treadle.compiler.ir.types import BOOL, INT64, POINTER, Type
 from treadle.compiler.requests import (
     ALLOCATE,
@@ -48,6 +49,10 @@ class HostBuilder(Builder):
 
     def store(self, address: Address, value: Operand) -> None:
         self.body.append(Store(address, value, self.at))
+
+    def total(self, word: Address, type: Type) -> Operand:
+        """The sum in one of the words of `ir/totals.py`."""
+        return self.reduce("add", *(self.load(part, type) for part in total_parts(word, type)))
 
     def name(self, name: Value, operand: Operand) -> None:
         """Define a value that has been made beforehand."""

@@ -47,6 +47,20 @@ static bool mul_fits(long a, long b)
     return mul_hi(a, b) == (long)((ulong)a * (ulong)b) >> 63;
 }
 
+// An item's own long sum, without float64: a total, and what rounding has taken from it.
+static ulong add_compensated(ulong state, float term)
+{
+    float2 pair = as_float2(state);
+    float sum = pair.x + term, part = sum - pair.x;
+    float lost = pair.y + ((pair.x - (sum - part)) + (term - part)), high = sum + lost;
+    return as_ulong(isfinite(high) ? (float2)(high, lost - (high - sum)) : (float2)(sum, 0.0f));
+}
+
+static float compensated_sum(ulong state)
+{
+    return as_float2(state).x + as_float2(state).y;
+}
+
 // Adds to the upper float of a pair, and gives what rounding lost. It works by exchanges.
 static float add_to_upper(volatile global any_uint *pair, float term, float *size)
 {

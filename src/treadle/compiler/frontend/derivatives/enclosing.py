@@ -54,6 +54,7 @@ class Enclosure:
         self.context, self.mode, self.is_kept = context, mode, is_kept
         self.host: Host = context
         self.is_offloaded, self.growing = context.job.is_offloaded, context.open_arrays.joined
+        self.has_float64 = not context.job.target.lacks("float64")
         self.depth, self.outer_modes = context.derivative_order + 1, context.derivative_modes
         self.own, self.born = context.buffers[:0], next(serial_numbers)
         # The arrays that it is differentiated by, each with the one that it may be a copy of.

@@ -9,7 +9,17 @@ from treadle.compiler.frontend.open_arrays import Expression
 from treadle.compiler.frontend.static_arrays import layouts, scratch
 from treadle.compiler.frontend.static_arrays.layouts import Order
 from treadle.compiler.frontend.values import Array, literal
-from treadle.compiler.ir.nodes import Constant, Effect, Operand, Value, integer
+from treadle.compiler.ir.nodes import (
+    Address,
+    Constant,
+    Effect,
+    Load,
+    Operand,
+    Store,
+    Value,
+    integer,
+)
+from treadle.compiler.ir.totals import total_parts
 from treadle.compiler.ir.types import FLOAT64, INT64, POINTER, Type
 from treadle.compiler.requests import ALLOCATE, CREATE
 
@@ -69,3 +79,17 @@ def allocate(
     size = let("select", fits, functools.reduce(multiply, factors), integer(_TOO_MANY))
     (pointer,) = call_runtime(context, ALLOCATE, (size, Constant(INT64, int(zeroed))), (POINTER,))
     return packed(context, pointer, sizes, type, order)
+
+
+def store_total(context: Context, word: Address, first: Operand) -> None:
+    """Start one of the words of `ir/totals.py`. Adding -0.0 changes nothing."""
+    own, *rest = total_parts(word, first.type)
+    context.body.append(Store(own, first, context.at))
+    context.body += (Store(part, Constant(first.type, -0.0), context.at) for part in rest)
+
+
+def load_total(context: Context, word: Address, type: Type) -> Operand:
+    loads = [Load((Value(type),), part, context.at) for part in total_parts(word, type)]
+    context.body += loads
+    first, *rest = (load.results[0] for load in loads)
+    return context.let("add", first, *rest) if rest else first

@@ -31,14 +31,13 @@ from treadle.compiler.ir.nodes import (
     CheckKind,
     Constant,
     Let,
-    Load,
     Operand,
-    Store,
     Value,
     integer,
 )
 from treadle.compiler.ir.operations import constant, identity
 from treadle.compiler.ir.promotion import PYTHON_INT, Kind
+from treadle.compiler.ir.totals import total_type
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
 
 # An operator's symbol or a function that combines a term with the variable, and that term.
@@ -121,10 +120,10 @@ def _updates(context: Context, nodes: Sequence[ast.AST], name: str) -> dict[ast.
     return found
 
 
-def _wide(type: Type) -> Type:
-    return {"c": elements.COMPLEX128, "f": FLOAT64}.get(
-        type.kind, type if type == UINT64 else INT64
-    )
+def _wide(context: Context, type: Type) -> Type:
+    if type.is_float:
+        return total_type(type, not context.job.target.lacks("float64"))
+    return elements.COMPLEX128 if type.kind == "c" else type if type == UINT64 else INT64
 
 
 def _parts(number: AbstractValue) -> list[Operand]:
@@ -151,7 +150,7 @@ class _Total:
     def _wanted(self) -> tuple[Type, bool]:
         """The wide type, and whether the total is a Python int, which must not wrap."""
         may_overflow = self._atomic == "mul" or (self._atomic == "add" and not self._counts)
-        return _wide(self._kind[0]), self._kind == PYTHON_INT and may_overflow
+        return _wide(self._context, self._kind[0]), self._kind == PYTHON_INT and may_overflow
 
     def settle(self) -> bool:
         """Whether the body was lowered with the right type. If not, it will be next time."""
@@ -242,11 +241,10 @@ class _Total:
     def store_initial(self) -> None:
         context, first = self._context, literal(0) if self._flag else self._initial
         for place, part in self._words(elements.cast_explicitly(context, first, self._form)):
-            context.emit(Store(place, part, context.at))
+            memory.store_total(context, place, part)
 
     def _load(self, n: int, type: Type) -> Operand:
-        self._context.emit(load := Load((Value(type),), self._word(n), self._context.at))
-        return load.results[0]
+        return memory.load_total(self._context, self._word(n), type)
 
     def result(self) -> AbstractValue:
         context, (type, is_exact), let = self._context, self._form, self._context.let

@@ -32,10 +32,8 @@ from treadle.compiler.ir.nodes import (
     Address,
     Constant,
     Let,
-    Load,
     Operand,
     Statement,
-    Store,
     Value,
     integer,
 )
@@ -59,7 +57,6 @@ EMPTY = "zero-size array to reduction operation which has no identity"
 _SHORT_BITS, _LONG_BITS = 10, 14
 # Host code adds up to so many terms itself. More go to chunks, of which there are at most so many.
 _FEW, _CHUNK_BITS, _MOST_CHUNKS = 32, 13, 256
-_WIDER = {FLOAT32: FLOAT64, elements.COMPLEX64: elements.COMPLEX128}
 
 
 class Fold:
@@ -90,7 +87,8 @@ class Fold:
     @property
     def wide(self) -> "Fold":
         """That for partial results."""
-        type = _WIDER.get(self.type, self.type) if self.operation == "add" else self.type
+        wider = {FLOAT32: FLOAT64, elements.COMPLEX64: elements.COMPLEX128}
+        type = wider.get(self.type, self.type) if self.operation == "add" else self.type
         if type != self.type and self.context.job.target.lacks("float64"):
             from treadle.compiler.frontend.static_arrays.compensation import CompensatedSum
 
@@ -305,7 +303,6 @@ def _folded(
         return dtypes.as_type(context, way.in_order(sizes, item), wide.type)
 
     if way.has_plain_adjoint:
-        wide = Fold(context, "add", _WIDER.get(way.type, way.type))  # Items cannot compensate it.
         return flow.choose(context, is_few, few, lambda: _as_total(wide, sizes, item))
     if context.job.is_offloaded:
         from treadle.compiler.frontend.host import split_reductions
@@ -321,20 +318,21 @@ def _folded(
 
 def _as_total(way: Fold, sizes: Sequence[Operand], item: Item) -> Number:
     """A sum with an item for each term, as its adjoint then has too."""
-    context, count = way.context, 1 + (way.type.kind == "c")
+    context, type = way.context, elements.part_type(way.type)
+    count = 1 + (way.type.kind == "c")
     pointer = memory.allocate(context, (integer(count),), FLOAT64).pointer
     words = [Address(pointer, (integer(n),), (integer(8),), True, True) for n in range(count)]
-    context.body += (Store(word, constant(FLOAT64, 0), context.at) for word in words)
+    for word in words:
+        memory.store_total(context, word, constant(type, 0))
 
     def add(index: Index) -> None:
         term = dtypes.as_type(context, item(index), way.type)
         for word, part in zip(words, term.children() if count > 1 else (term,), strict=True):
             place, given = word._replace(sharing=TOTAL), (cast(Scalar, part).operand,)
-            context.body.append(Accumulate(Value(FLOAT64), "add", place, given, context.at))
+            context.body.append(Accumulate(Value(type), "add", place, given, context.at))
 
     loops.for_each(context, sizes, add, "restricted")
-    context.body += (loads := [Load((Value(FLOAT64),), word, context.at) for word in words])
-    parts = [Scalar(load.results[0]) for load in loads]
+    parts = [Scalar(memory.load_total(context, word, type)) for word in words]
     return Complex(*parts) if count > 1 else parts[0]
 
 

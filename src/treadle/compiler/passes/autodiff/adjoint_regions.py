@@ -113,7 +113,8 @@ class _Launches:
             if around.is_offloaded:
                 code = substituted(code, {pointer: (array := self._names[pointer])})
                 extents = adjoined.opening.arguments[1:]
-                code, add_back = Shadows(builder, True).with_sums(code, array, ends, extents)
+                shadows = Shadows(builder, True, around.has_float64)
+                code, add_back = shadows.with_sums(code, array, ends, extents)
                 afterwards.append(add_back)
             else:
                 spans.append(Effect((), SPAN, (pointer, *ends), builder.at))

@@ -55,6 +55,7 @@ class Surroundings(Protocol):
 
     host: Host
     is_offloaded: bool
+    has_float64: bool
     depth: int  # that of this derivative, where the outermost has 1
     outer_modes: tuple[str, ...]  # of the derivatives around it
     is_kept: bool  # whether a reverse sweep may run again, or after other code

@@ -24,6 +24,7 @@ from treadle.compiler.ir.nodes import (
     Value,
     integer,
 )
+from treadle.compiler.ir.totals import total_type
 from treadle.compiler.ir.traversal import (
     definitions,
     free_values,
@@ -33,7 +34,7 @@ from treadle.compiler.ir.traversal import (
     substituted,
     walk,
 )
-from treadle.compiler.ir.types import FLOAT64, INT64, POINTER
+from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.autodiff import snapshots, turns
 from treadle.compiler.passes.autodiff.adjoint_regions import emit_adjoint
@@ -243,11 +244,10 @@ class _Region:
                 inner.pull(inner.region, adjoints)
                 builder.at = self._opening.at
                 for number in (each for each in seeds if each in adjoints):
-                    term = builder.let("convert", inner.taken(adjoints, number), type=FLOAT64)
-                    place = self._outer.memory.total_for(number)
-                    builder.body.append(
-                        Accumulate(Value(FLOAT64), "add", place, (term,), builder.at)
-                    )
+                    type = total_type(number.type, inner.around.has_float64)
+                    term = builder.let("convert", inner.taken(adjoints, number), type=type)
+                    place = self._outer.memory.total_for(number, type)
+                    builder.body.append(Accumulate(Value(type), "add", place, (term,), builder.at))
             return ()
 
         backward, inner.sweep.is_rerun = builder.nested(reverse), True

@@ -32,6 +32,7 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.totals import total_type
 from treadle.compiler.ir.traversal import (
     definitions,
     free_values,
@@ -155,7 +156,8 @@ class Reversal:
     def take(self, adjoints: Adjoints, value: Operand) -> Adjoint | None:
         """The whole adjoint of a value of the present scope."""
         if place := self.memory.scopes[-1].totals.pop(value, None):
-            total = self.builder.let("convert", self.builder.load(place, FLOAT64), type=value.type)
+            total = self.builder.total(place, total_type(value.type, self.around.has_float64))
+            total = self.builder.let("convert", total, type=value.type)
             self.transposer.add(adjoints, value, Adjoint(total))
         return adjoints.pop(value, None)
 

@@ -18,8 +18,9 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.totals import total_parts
 from treadle.compiler.ir.traversal import results
-from treadle.compiler.ir.types import FLOAT64, POINTER
+from treadle.compiler.ir.types import POINTER, Type
 from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.chain_rule import KEEP_IT_INSIDE
 from treadle.compiler.passes.autodiff.handles import NULL, Handles
@@ -131,7 +132,7 @@ class Memory:
             if not handles.is_direct(pointer):
                 self._builder.store(handles.cell_word(handles.of[pointer], 0), NULL)
 
-    def total_for(self, number: Operand) -> Address:
+    def total_for(self, number: Operand, type: Type) -> Address:
         """Where regions add up their shares of the adjoint of one of the host's numbers."""
         with self._in_scope_of(number) as scope:
             if number not in scope.totals:
@@ -139,7 +140,8 @@ class Memory:
                 place = scope.totals[number] = Address(
                     word, (integer(0),), (integer(8),), True, True
                 )
-                self._builder.store(place, constant(FLOAT64, 0))
+                for part in total_parts(place, type):
+                    self._builder.store(part, constant(type, 0))
         return scope.totals[number]._replace(sharing=TOTAL)
 
     def copies(self, changed: Sequence[Operand], names: Sequence[Operand] = ()) -> list[Operand]:

@@ -75,6 +75,7 @@ class Call(NamedTuple):
     legalised: Callable[[Kernel], Kernel]
     simd: bool
     is_offloaded: bool
+    has_float64: bool
 
 
 def resolve_launches(host: Kernel, call: Call, sites: Sites, requests: list[Request]) -> Kernel:
@@ -92,7 +93,7 @@ class _Host:
         self.vetting, self.buffers = Vetting(host, self.builder, requests), [*host.buffers]
         asked = (s for s in walk(host.region) if isinstance(s, Effect) and s.operation == REQUEST)
         self.answers = {s.results[0] for s in asked if s.results}  # such as a count of threads
-        self.shadows = Shadows(self.builder, call.is_offloaded)
+        self.shadows = Shadows(self.builder, call.is_offloaded, call.has_float64)
         integers = (p for p in host.parameters if p.slot.part == "value" and p.value.type == INT64)
         self.numbers: dict[Operand, int | None] = {p.value: call.number(p.slot) for p in integers}
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from treadle.compiler.ir.nodes import (
+    TOTAL,
     Accumulate,
     Address,
     Atomic,
@@ -22,8 +23,9 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.totals import total_type
 from treadle.compiler.ir.traversal import has_loops, uses, walk, with_regions
-from treadle.compiler.ir.types import FLOAT32, FLOAT64, UINT8, Type
+from treadle.compiler.ir.types import FLOAT32, UINT8, Type
 from treadle.compiler.job import CLAIM_BYTES, CLAIMING_GROUPS
 from treadle.compiler.passes.host_builder import HostBuilder, element_at
 from treadle.compiler.passes.races.views import View, span
@@ -56,8 +58,9 @@ def only_uses(region: Region, pointer: Operand, kinds: Callable[[object], bool])
 
 
 class Shadows:
-    def __init__(self, builder: HostBuilder, is_offloaded: bool) -> None:
+    def __init__(self, builder: HostBuilder, is_offloaded: bool, has_float64: bool) -> None:
         self._builder, self._is_offloaded = builder, is_offloaded
+        self._sum_type = total_type(FLOAT32, has_float64)
 
     def zeros(self, words: Operand) -> Value:
         pointer = self._builder.allocate(
@@ -108,7 +111,7 @@ class Shadows:
         ends: tuple[Operand, Operand],
         extents: Sequence[Operand],
     ) -> tuple[Region, Callable[[], object]]:
-        """Where many float32 terms meet in an element, an accelerator adds them in float64.
+        """Where many float32 terms meet in an element, an accelerator adds them more exactly.
 
         It gives the new region, and what is to emit the addition of the sums to the array.
         """
@@ -129,8 +132,9 @@ class Shadows:
         def add(narrow: Atomic) -> tuple[()]:
             strides = tuple(let("mul", stride, integer(2)) for stride in narrow.address.strides)
             place = shifted(narrow.address._replace(strides=strides), sums, shift)
-            term = let("convert", *narrow.arguments, type=FLOAT64)
-            builder.body.append(Accumulate(Value(FLOAT64), "add", place, (term,), narrow.at))
+            place = place._replace(sharing=TOTAL) if self._sum_type is FLOAT32 else place
+            term = let("convert", *narrow.arguments, type=self._sum_type)
+            builder.body.append(Accumulate(Value(term.type), "add", place, (term,), narrow.at))
             return ()
 
         def keep(narrow: Atomic) -> tuple[()]:
@@ -150,7 +154,7 @@ class Shadows:
             return builder.nested(build)
 
         def total(index: Value) -> Operand:
-            return self._builder.load(element_at(sums, integer(0), index, 8), FLOAT64)
+            return self._builder.total(element_at(sums, integer(0), index, 8), self._sum_type)
 
         add_back = functools.partial(self.add_back, pointer, low, count, FLOAT32, total)
         return rewrite(body), lambda: builder.branch(is_crowded, add_back)
