@@ -205,6 +205,58 @@ def test_the_method_of_lines_with_a_sparse_matrix(method):
     both(lambda t, y: 5 * laplacian @ y - y**3, (0, 2), y0, method, t_eval=[2], **TIGHT)
 
 
+def with_boundary_values(t, u):
+    u[0], u[-1] = 1, u[-2]
+    return np.r_[0, 50 * np.diff(u, 2), 0]
+
+
+def drained(t, y):
+    y[y < 0] = 0
+    return [-1 if t < 1.5 else 1]
+
+
+def normalised(t, psi):
+    psi /= np.linalg.norm(psi)
+    return -np.array([1, 2]) * psi
+
+
+@pytest.mark.parametrize(
+    ("fun", "y0", "method"),
+    [
+        (drained, [1.0], "RK45"),
+        pytest.param(with_boundary_values, [0.0] * 20, "RK45", marks=pytest.mark.slow),
+        pytest.param(with_boundary_values, [0.0] * 6, "Radau", marks=pytest.mark.slow),
+        pytest.param(normalised, [1j, 2], "RK45", marks=pytest.mark.slow),
+    ],
+)
+def test_what_the_right_side_does_to_the_state_stays(fun, y0, method):
+    ours, theirs = (
+        each.solve_ivp(fun, (0, 2), np.array(y0), method, max_step=1e-3)
+        for each in (ode, integrate)
+    )
+    np.testing.assert_allclose(ours.y[:, [0, -1]], theirs.y[:, [0, -1]], atol=2e-3)
+
+
+def test_a_state_that_serves_as_room_to_work_in():
+    def decay(t, y):
+        y *= -2
+        return y
+
+    assert ode.solve_ivp(decay, (0, 1), [1], **TIGHT).y[0, -1] == pytest.approx(math.exp(-2))
+
+
+@pytest.mark.slow
+def test_the_counts_stay_within_the_bounds_of_scipys_own_tests():
+    def rational(t, y):
+        return [y[1] / t, y[1] * (y[0] + 2 * y[1] - 1) / (t * (y[0] - 1))]
+
+    for method, most in (("DOP853", 49), ("Radau", 39), ("BDF", 39)):
+        for end in (9, 1):
+            sol = ode.solve_ivp(rational, (5, end), [1 / 3, 2 / 9], method, dense_output=True)
+            assert sol.nfev <= most and sol.njev < 3 and sol.nlu < 10
+    assert ode.solve_ivp(spring, (0, 1), [1, 0], "BDF", jac=[[0, 1], [-1, 0]]).njev == 0
+
+
 @pytest.mark.slow
 def test_one_solution_drives_the_next():
     first = ode.solve_ivp(spring, (0, 3), [1, 0], dense_output=True, **TIGHT)

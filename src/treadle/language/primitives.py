@@ -13,3 +13,11 @@ def operation(name: str, *operands: Any, to: Any = None) -> Any:
 @intrinsic
 def linear_index() -> Any:
     """This item's row-major position in its group, and the number of items in the group."""
+
+
+@intrinsic
+def will_change(holder: Any, *fields: str) -> None:
+    """A hint that the next loop changes these fields, or the vectors in them.
+
+    Otherwise the loop is compiled again for each such thing that it turns out to change.
+    """

@@ -7,18 +7,32 @@ gives nothing for what is no table, and else for each axis a piece's number, the
 edge, and the coordinate.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.language.intrinsic import intrinsic
 
 
+class Outline(NamedTuple):
+    """What is known of a function at compile time."""
+
+    has_switches: bool
+    is_guarded: bool  # whether the state decides which of them are reached
+    is_steep: bool  # whether its slope by the state may be unbounded
+    tables: Any  # each table and axis that is a switch
+    has_regimes: bool  # whether it compares the state with anything, so that this slope may jump
+    copies: int  # how many of it are worth compiling
+    changes_state: bool  # whether it changes in place what it is `lent`
+
+
+def lent(function: Any, t: Any, y: Any, *args: Any) -> Any:
+    """A call whose changes to `y` an outline reports."""
+    return function(t, y, *args)
+
+
 @intrinsic
 def outline(function: Any, arguments: Any, by_state: bool, tables: Any) -> Any:
-    """What is known at compile time. The function does not run.
+    """The fields of an `Outline`. The function does not run.
 
-    It is whether there are switches; whether the state decides which of them are reached; whether
-    the function's slope by the state may be unbounded; each table and axis that is a switch; and
-    whether it compares the state with anything, so that this slope may jump.
     Without `by_state`, switches that depend on the state are left out. With it, there are said to
     be none unless one of them depends on the state or on `p`.
     """

@@ -75,7 +75,10 @@ class Fixed:
     def initial(self) -> Any:
         return self.clock(0), self.clock(0)
 
-    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
+    def expect_changes(self) -> None:
+        """Say which fields the next loop changes."""
+
+    def restart(self, memory: Any, clock: Any, stop: Any, velocity: Any) -> Any:
         """The memory is where the steps began, and how many there have been."""
         too_short = self.dt < np.finfo(self.clock).eps * max(abs(clock), abs(stop))
         too_short = too_short and not (self.may_be_endless and stop == math.inf)
@@ -118,6 +121,7 @@ class Adaptive:
     def __init__(self, system: Any, error_power: int) -> None:
         model = system.model
         self.real, self.stepping = model.real, model.stepping
+        self.first_power = error_power
         self.power: Any = error_power
         self.clock = model.clock
         self.rtol = _tolerance(model.stepping.rtol, model.size)
@@ -144,24 +148,30 @@ class Adaptive:
         """The share of the tolerance that rounding may take."""
         return 4 * np.finfo(self.real).eps / self.least_rtol()
 
-    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
-        """`motion` is the state, its velocity, and its curvature as a function of a step."""
-        h = memory[0]
-        if self.stepping.dt is None:
-            if h == 0:
-                h = self.clock(self._first_step(self.real(stop - clock), *motion))
-        return (h, np.float32(0)), RUNNING
+    def expect_changes(self) -> None:
+        """Say which fields the next loop changes."""
 
-    def _first_step(self, length: Any, y: Any, velocity: Any, curvature: Any) -> Any:
+    def restart(self, memory: Any, clock: Any, stop: Any, velocity: Any) -> Any:
+        return (memory[0], np.float32(0)), RUNNING
+
+    def needs_first_step(self, memory: Any) -> Any:
+        return memory[0] == 0
+
+    def _log_size(self, x: Any, y: Any) -> Any:
+        return log2(np.float32(self.mean_square(x, y, y))) / 2
+
+    def trial(self, length: Any, y: Any, velocity: Any) -> Any:
         """As in Hairer, Norsett and Wanner, Solving ODEs I, section II.4, but in logarithms."""
-        size = log2(np.float32(self.mean_square(y, y, y))) / 2
-        speed = log2(np.float32(self.mean_square(velocity, y, y))) / 2
+        size, speed = self._log_size(y, y), self._log_size(velocity, y)
         usable = -16 < size < math.inf and -16 < speed < math.inf
-        trial = min(self.real(0.01 * exp2(size - speed)) if usable else self.real(1e-6), length)
-        bend = log2(np.float32(self.mean_square(curvature(trial), y, y))) / 2
+        return min(self.real(0.01 * exp2(size - speed)) if usable else self.real(1e-6), length)
+
+    def with_first_step(self, trial: Any, y: Any, velocity: Any, curvature: Any) -> Any:
+        """The memory, given the curvature over a `trial` step."""
+        speed, bend = self._log_size(velocity, y), self._log_size(curvature, y)
         fastest = bend if bend > speed else speed
-        h = min(100 * trial, self.real(exp2((math.log2(0.01) - fastest) / self.power)))
-        return h if h > 0 else trial
+        h = min(100 * trial, self.real(exp2((math.log2(0.01) - fastest) / self.first_power)))
+        return self.clock(h if h > 0 else trial), np.float32(0)
 
     def shortest(self, clock: Any) -> Any:
         limits = np.finfo(self.real)

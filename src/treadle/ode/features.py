@@ -20,7 +20,7 @@ from treadle.ode.checks import is_array, on_host
 from treadle.ode.model import Inputs, Model
 from treadle.ode.problem import Problem
 from treadle.ode.rows import parameters
-from treadle.ode.switching import Switches
+from treadle.ode.switching import outlines
 from treadle.ode.system import System
 from treadle.ode.tables import samples_of
 from treadle.runtime.devices import zeros
@@ -41,19 +41,17 @@ _FOUND: dict[tuple[float, bytes], Any] = {}
 _REMEMBERED = 16
 
 
-def tables_read(system: Any) -> Any:
-    """Each table and axis whose stops a solve needs."""
-    model = system.model
-    sensitive = model.by_p + model.by_y0 > 0
-    found = Switches(system, True).outline()[3] if sensitive else ()
-    if sensitive or model.stepping.rtol is not None:
-        found += Switches(system, False).outline()[3]
-    return found
+def tables_read(model: Model, timed: Any, by_state: Any) -> Any:
+    """Each table and axis whose stops a solve needs, given the `outlines`."""
+    if by_state is not None:
+        return by_state.tables + timed.tables
+    return () if model.stepping.rtol is None else timed.tables
 
 
 def _all_samples(model: Model, inputs: Inputs) -> Any:
     system = System(model, parameters(model, inputs, 0), 0)
-    tables = tuple(samples_of(table, axis) for table, axis in tables_read(system))
+    read = tables_read(model, *outlines(system))
+    tables = tuple(samples_of(table, axis) for table, axis in read)
     varied = () if model.variation is None else parts_at((model, system.p), model.variation.places)
     for samples in tables:
         samples.varies = is_among(samples.values, varied)

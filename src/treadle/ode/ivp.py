@@ -15,6 +15,7 @@ import numpy as np
 from treadle.capture.adapters import adapt
 from treadle.driver.result_types import maker_of
 from treadle.errors import CompileError
+from treadle.language.switches import lent
 from treadle.ode import checks, ivp_options, methods, repeats
 from treadle.ode.batches import allocated, integrated
 from treadle.ode.events import Event
@@ -81,14 +82,30 @@ adapt(OdeResult, lambda result: types.SimpleNamespace(**result))  # for `first.s
 
 
 class _Rate(NamedTuple):
-    fun: Any
+    function: Any
     columns: Any  # None, unless it takes a column for each state
 
+    def given(self, y: Any) -> Any:
+        return y.copy() if self.columns is None else y.copy()[:, None]
+
     def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
-        rate = self.fun(t, y.copy() if self.columns is None else y.copy()[:, None], *args)
+        rate = lent(self.function, t, self.given(y), *args)
         if rate is None:
             raise TypeError("fun returns None: it must return the derivatives")
         return np.zeros_like(y) + rate if is_number(rate) else np.array(rate).ravel()
+
+    def leaving(self) -> Any:
+        """The function that gives the state as this one leaves it."""
+        return _Leaving(self)
+
+
+class _Leaving(NamedTuple):
+    rate: _Rate
+
+    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
+        state = self.rate.given(y)
+        self.rate.function(t, state, *args)
+        return state.ravel()
 
 
 class _Condition(NamedTuple):
@@ -144,7 +161,10 @@ def solve_ivp(
         checks.require_function(fun, "fun")
         settings = ivp_options.settings(name, options, t0, t1, len(start))
         try:
-            return _solved(call, name, settings, dense_output, watched)
+            result = _solved(call, name, settings, dense_output, watched)
+            if "jac" in options and not (options["jac"] is None or callable(options["jac"])):
+                result["njev"] = 0  # SciPy counts none where the Jacobian is said to be constant.
+            return result
         except CompileError as error:
             from importlib.util import find_spec
 
@@ -165,7 +185,7 @@ def solve_ivp(
 
 
 def _outline(call: _Call, watched: list[Event] | None) -> object:
-    parts = call.rate.fun, *call.args, *(event.condition for event in watched or ())
+    parts = call.rate.function, *call.args, *(event.condition for event in watched or ())
     return call.y0.dtype, *map(maker_of, parts)
 
 
@@ -191,7 +211,6 @@ def _solved(
         states, saves, last = states.view(complex), saves.view(complex), last.view(complex)
     if has_steps:
         ts = log.times[:count].copy()
-        ts[0], states[0] = t0, y0
     t = results.t[0]
     if t_eval is None:
         times, y, last = ts, states.T, states[-1].copy()
@@ -239,7 +258,7 @@ def _logged(
     call: _Call, method: str, settings: Settings, events: Any, layout: tuple[int, int, bool]
 ) -> tuple[Results, Log]:
     """Solve, and again if the steps or the events did not fit."""
-    maker = maker_of(call.rate.fun)
+    maker = maker_of(call.rate.function)
     steps, occurrences = _ROOM.get(maker, (0, _OCCURRENCES))
     while True:
         log = _SPARE.pop(layout, None)

@@ -2,11 +2,13 @@
 
 import functools
 import inspect
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from treadle.driver.kernel import Kernel, options_from
+from treadle.driver.result_types import maker_of
 from treadle.ode import methods
 from treadle.ode.model import Model
 
@@ -28,13 +30,26 @@ def sharing_loops(
 ) -> Kernel[...]:
     """A kernel with the option `shares_loops`."""
     longest_list = 1 << model.size.bit_length() if model.size > MANY_STATES else 0
-    return _variant(function, fma, True, longest_list, threads)
+    return _variant(function, maker(model.f), fma, True, longest_list, threads)
 
 
-@functools.cache
+def maker(f: Any) -> object:
+    """`maker_of` the user's right side, which may be within the solver's wrappers."""
+    while type(f) is not FunctionType and type(f).__module__.startswith("treadle.ode."):
+        f = f.function
+    return maker_of(f)
+
+
+@functools.lru_cache(maxsize=512)
 def _variant(
-    function: Any, fma: bool | None, shares: bool, longest_list: int = 0, threads: int = 0
+    function: Any,
+    model: object,
+    fma: bool | None,
+    shares: bool,
+    longest_list: int = 0,
+    threads: int = 0,
 ) -> Kernel[...]:
+    """Each model has its own, since a kernel keeps only a few stubs."""
     options = options_from(True, False, fma, None, (_WARP, _WARPS) if threads == _WARP else None)
     options = options._replace(shares_loops=shares, longest_list=longest_list)
     return Kernel(inspect.unwrap(function), options)
@@ -71,6 +86,6 @@ def launcher(kernel: Kernel[...], problem: Any, model: Model, is_gpu: bool) -> A
         return over(
             sharing_loops(kernel, model, problem.fma, threads), problem.trajectories, threads
         )
-    return _variant(kernel, problem.fma, False).over(
+    return _variant(kernel, maker(model.f), problem.fma, False).over(
         problem.trajectories, _GPU_GROUP if is_gpu else None
     )

@@ -21,6 +21,7 @@ _SPRINT, _LONG_SPRINT = 16, 8
 _FORESIGHT = 64
 # A step that meets a switch within this share of its length has not yet been spoilt by it there.
 _UNSPOILT = 1 / 50
+_ROUNDING = 1e-14
 
 
 class Parts(NamedTuple):
@@ -33,9 +34,8 @@ class Parts(NamedTuple):
     finder: Any
     timer: Any  # the switches in time, at which steps end
     jumps: Any  # the switches at which sensitivities jump
-    is_guarded: Any  # whether the state decides which of the timer's switches are reached
+    outline: Any  # of the right side, with the timer's switches
     sign: Any
-    has_regimes: Any  # whether the Jacobian may jump as the state moves
 
 
 class Progress(NamedTuple):
@@ -98,21 +98,51 @@ def _way(parts: Parts, start: Any, stop: Any) -> Way:
     return Way(stop, last, last if parts.timer is None else start)
 
 
+def expect_changes(parts: Parts) -> None:
+    """Ahead of a loop of steps."""
+    parts.system.expect_changes()
+    parts.control.expect_changes()
+
+
+def as_left(parts: Parts, t: Any, y: Any) -> Any:
+    """The state as the right side leaves it, if that clips it or sets its boundary values in place.
+
+    A change that would go on at each call only uses the state as room to work in.
+    """
+    if not parts.outline.changes_state:
+        return y
+    system, once, twice = parts.system, y, y
+    for _ in range(2):
+        once, twice = twice, system.act(system.model.f.leaving(), t, twice)
+    return once if np.abs(twice - once).max() <= _ROUNDING * np.abs(once).max() else y
+
+
+def _first_rate(parts: Parts, now: Progress, y: Any, start: Any, way: Way) -> Any:
+    """With the controller's memory, for which a first step is chosen from a second rate nearby."""
+    system, control, real = parts.system, parts.control, parts.system.model.real
+    rate, point, h, is_second = np.zeros_like(y), y, real(0), False
+    while True:  # In a loop, the right side is compiled once.
+        # The sum may round to past the stop.
+        ahead = system.rate(parts.sign * (min(start + h, way.last) if is_second else start), point)
+        _spend(parts, 1)
+        if not (control.adapts and system.model.stepping.dt is None):
+            return ahead, now.memory
+        velocity = system.velocity(rate if is_second else ahead)
+        if is_second:
+            curvature = (system.velocity(ahead) - velocity) * (1 / h)
+            return rate, control.with_first_step(h, y, velocity, curvature)
+        if not control.needs_first_step(now.memory):
+            return ahead, now.memory
+        h = control.trial(real(way.stop - now.clock), y, velocity)
+        rate, point, is_second = ahead, y + real(parts.sign) * h * velocity, True
+
+
 def _begin(parts: Parts, now: Progress, y: Any, start: Any, way: Way, finish: Any) -> Any:
     """The state, its rate, the status, the controller's memory and the finder's watch."""
     system, control, sign, watch = parts.system, parts.control, parts.sign, now.watch
     y = consistent(system, control, sign * start, y)
-    rate = system.rate(sign * start, y)
-    velocity = system.velocity(rate)
-    _spend(parts, 1)
-
-    def curvature(h: Any) -> Any:
-        later = min(start + h, way.last)  # The sum may round to past the stop.
-        ahead = system.rate(sign * later, y + system.model.real(sign) * h * velocity)
-        _spend(parts, 1)
-        return (system.velocity(ahead) - velocity) * (1 / h)
-
-    memory, status = control.restart(now.memory, now.clock, way.stop, (y, velocity, curvature))
+    rate, memory = _first_rate(parts, now, y, start, way)
+    memory, status = control.restart(memory, now.clock, way.stop, system.velocity(rate))
     if not (is_finite(y) and is_finite(rate)):
         status = NOT_FINITE
     if parts.finder is not None:
@@ -132,6 +162,7 @@ def follow(parts: Parts, now: Progress, y: Any, start: Any, stop: Any, finish: A
         y = now.y  # It is the last finite state.
     # A variable that the loop assigns would take a register for each lane, even if it is constant.
     shortened: Any = whole if _has_switches(parts) else None
+    expect_changes(parts)
     while status == RUNNING:
         if _can_sprint(parts, y):
             save = math.inf if saver is None else cursor[1]
@@ -219,10 +250,10 @@ def _spend(parts: Parts, *work: Any) -> None:
 def _look_ahead(parts: Parts, way: Way, start: Any, state: Any, plan: Any, stride: Any) -> Any:
     """Ends the leg at a switch in time, if the step would meet one."""
     stop, last, clear = way
-    clear = start if parts.is_guarded else clear
+    clear = start if parts.outline.is_guarded else clear
     if clear < min(plan.end, last):
         # Items that run together then look at the same time, and seldom.
-        needed = plan.end if parts.is_guarded else plan.end + _FORESIGHT * plan.h
+        needed = plan.end if parts.outline.is_guarded else plan.end + _FORESIGHT * plan.h
         clear, beyond, stride = parts.timer.first(
             lambda clock: (parts.sign * clock, state), (clear, needed, last), stride, plan.h
         )
@@ -250,14 +281,20 @@ def _attempt(
     start, end, limit = (sign * each for each in clocks)
     interval = Interval(start, end, system.model.real(sign * plan.h), number, limit)
     step = method.step(method.tableau, system, interval, y, rate, control)
-    if control.adapts and step.damp is not None and (is_dense or step.is_rough):
+    if (
+        control.adapts
+        and step.damp is not None
+        and ((is_dense and step.may_stray) or step.is_rough)
+    ):
         curve = _curve(parts, clock, plan, interval, y, step)
         step = step.revised(dense_error(system, interval, step, curve), 2)
-    if control.adapts and parts.has_regimes and method.is_stiff:
+    if control.adapts and parts.outline.has_regimes and method.is_stiff:
         curve = _curve(parts, clock, plan, interval, y, step)
         damp = control.damp if method.is_multistep else step.damp
         error = release_error(system, interval, step, curve, damp, control.shortest(clock))
         step = step.revised(error, 1)
+    if parts.outline.changes_state:
+        step = Step(as_left(parts, end, step.y), *step[1:])
     return interval, step
 
 
@@ -271,7 +308,11 @@ def _curve(parts: Parts, clock: Any, plan: Any, interval: Interval, y: Any, step
 def _can_sprint(parts: Parts, y: Any) -> Any:
     """Whether a step is so cheap that the tests around it count. A sprint compiles it again."""
     tableau = parts.method.tableau
-    cheap = isinstance(tableau, Explicit) and len(tableau.a) <= 6 and y.size <= 8
+    cheap = (
+        isinstance(tableau, Explicit)
+        and len(tableau.a) <= min(6, parts.system.copies)
+        and y.size <= 8
+    )
     return (
         cheap
         and parts.system.model.variation is None

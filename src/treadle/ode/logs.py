@@ -8,7 +8,7 @@ from treadle.ode.states import is_number
 
 
 class Log(NamedTuple):
-    """Row `n` is for the end of step `n`, from 1. Steps that find no room are only counted."""
+    """Row `n` is for the end of step `n`, or the start. Steps without room are only counted."""
 
     work: Any  # evaluations of the right side, Jacobians and factorisations
     times: Any

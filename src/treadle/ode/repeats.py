@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from treadle.driver.result_types import maker_of
 from treadle.ode import timetables
 from treadle.ode.batches import FLAGS, allocated, counted, prepared
 from treadle.ode.checks import on_host
 from treadle.ode.ensembles import LAUNCHED_STATES
+from treadle.ode.launching import maker
 from treadle.ode.model import TABLES, Inputs, Model, Results
 from treadle.ode.problem import Problem
 from treadle.runtime.array import Array
@@ -109,7 +109,7 @@ def key_of(
     # A span decides the clock's precision in float32, and the allowance of fixed steps.
     span = tuple(t_span) if width != 8 or settings[0] is not None else None
     sizes = len(start), width, len(args), None if t_eval is None else len(t_eval)
-    return (maker_of(f), kind, span, sizes, settings, type(settings[1])), start
+    return (maker(f), type(f), kind, span, sizes, settings, type(settings[1])), start
 
 
 def learn(key: object, problem: Problem, home: Placement) -> None:

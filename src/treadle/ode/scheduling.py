@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.driver.result_types import maker_of
 from treadle.driver.statistics import stats
 from treadle.ode.batches import Finished, Gathering, bytes_each, settled, solve_batch
 from treadle.ode.checks import is_array
-from treadle.ode.launching import MANY_STATES, group_size
+from treadle.ode.launching import MANY_STATES, group_size, maker
 from treadle.ode.problem import Problem
 from treadle.runtime.devices import find_device, host
 from treadle.tensor.placement import HOST, Placement
@@ -190,7 +189,7 @@ _SPARE_STREAMS: dict[str, list[Any]] = {}
 def _history(problem: Problem, *circumstances: object) -> History:
     model = problem.model
     numbers = [x for x in (*model.stepping, *problem.inputs[:2]) if not is_array(x)]
-    key = maker_of(getattr(model.f, "function", model.f)), problem.trajectories, bytes_each(problem)
+    key = maker(model.f), problem.trajectories, bytes_each(problem)
     if len(_HISTORIES) >= _REMEMBERED:
         _HISTORIES.clear()
     return _HISTORIES.setdefault((*key, *numbers, *circumstances), History())

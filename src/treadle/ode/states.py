@@ -112,6 +112,9 @@ class ToState(NamedTuple):
     def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
         return self.form.packed(self.function(t, self.form.unpacked(y), p, *args))
 
+    def leaving(self) -> Any:
+        return ToState(self.function.leaving(), self.form)
+
 
 class ToNoise(NamedTuple):
     """The same for noise. The two parts of a complex number share their Wiener process."""

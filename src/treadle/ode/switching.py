@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.language.switches import outline, switches
+from treadle.language.switches import Outline, outline, switches
 from treadle.ode import sampling
 from treadle.ode.tables import pieces
 
@@ -25,6 +25,13 @@ class Reading(NamedTuple):
     margins: Any
     noise: Any
     smooth: Any
+
+
+def outlines(system: Any) -> Any:
+    """That in time alone, and that by the state, which only sensitivities need."""
+    is_sensitive = system.model.by_p + system.model.by_y0 > 0
+    by_state = Switches(system, True).outline() if is_sensitive else None
+    return Switches(system, False).outline(), by_state
 
 
 class Switches:
@@ -47,7 +54,7 @@ class Switches:
     def outline(self) -> Any:
         model = self.system.model
         point = model.clock(0), np.zeros(model.size, model.real), self.system.p
-        return outline(self._visit, point, self.by_state, self._tables)
+        return Outline(*outline(self._visit, point, self.by_state, self._tables))
 
     def _rate(self, t: Any, y: Any, p: Any) -> Any:
         return tuple(self.system.derivatives(t, y, p))

@@ -25,10 +25,12 @@ class System:
     """The user's functions with their parameters bound. `number` counts over all batches.
 
     `is_steep` says that a stiff method is used, and the right side's slope may be unbounded.
+    `copies` of the right side are worth compiling.
     """
 
     def __init__(self, model: Model, p: Any, number: Any, is_steep: bool = False) -> None:
         self.model, self.p, self.number, self.is_steep = model, p, number, is_steep
+        self.copies: Any = 1
 
     def _call(self, function: Any, t: Any, y: Any, p: Any) -> Any:
         """A time that is wider than the state is a Python float, so that it widens nothing."""
@@ -165,7 +167,10 @@ class System:
         """The result of a trajectory that an event ends."""
         return y
 
-    # The systems of `adjoints/` follow a trajectory through these four.
+    # The systems of `adjoints/` follow a trajectory through these.
+
+    def expect_changes(self) -> None:
+        """Say which fields the next loop changes."""
 
     def entered(self, now: Any, end: Any) -> Any:
         """The progress with which the steps begin."""

@@ -12,7 +12,16 @@ from treadle.ode import methods
 from treadle.ode.constraints import consistent
 from treadle.ode.control import Fixed
 from treadle.ode.features import tables_read
-from treadle.ode.legs import Parts, Progress, Trail, follow, has_stops, just_after
+from treadle.ode.legs import (
+    Parts,
+    Progress,
+    Trail,
+    as_left,
+    expect_changes,
+    follow,
+    has_stops,
+    just_after,
+)
 from treadle.ode.linear import is_finite
 from treadle.ode.model import (
     DONE,
@@ -28,7 +37,7 @@ from treadle.ode.roots import Finder
 from treadle.ode.rows import own_model, parameters
 from treadle.ode.saving import Saver, Timetable, store
 from treadle.ode.sensitivities import Sensitive
-from treadle.ode.switching import Switches
+from treadle.ode.switching import Switches, outlines
 from treadle.ode.system import System
 
 
@@ -45,16 +54,19 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     if model.noise is not None and t1 < t0:
         raise ValueError("a stochastic equation cannot be solved backward in time")
     plain = System(model, parameters(model, inputs, row), first + row)
-    if model.table_stops is None and (tables := len(tables_read(plain))):
+    known = outlines(plain)
+    if model.table_stops is None and (tables := len(tables_read(model, *known))):
         failures[TABLES] = tables
         return
-    parts = parts_of(plain, results, row, sign)
+    parts = parts_of(plain, known, results, row, sign)
     system, _, control, saver, finder = parts[:5]
 
     own = isinstance(inputs.y0, np.ndarray) and inputs.y0.ndim == 2
     y0 = system.start(vector(inputs.y0[row] if own else inputs.y0, model.size).astype(model.real))
     begin = just_after(parts, sign * t0, sign * t1)
-    y = consistent(system, control, sign * begin, y0)
+    y = consistent(system, control, sign * begin, as_left(parts, sign * begin, y0))
+    if model.log is not None:
+        model.log.step(0, t0, y)
     cursor = None if saver is None else saver.begin(sign * t0, y)
     watch = None if finder is None else finder.initial()
     trail = None if parts.jumps is None else Trail(begin, system.state(y), clock(0), clock(0))
@@ -91,23 +103,23 @@ def _has_an_end(model: Model, t0: Any, t1: Any) -> Any:
     return is_finite(t1 - t0) or (terminal and is_finite(t0) and t1 == t1)
 
 
-def parts_of(plain: System, results: Results, row: Any, sign: Any) -> Parts:
-    model = plain.model
+def parts_of(plain: System, known: Any, results: Results, row: Any, sign: Any) -> Parts:
+    """`known` has its `outlines`."""
+    model, (timed, by_state) = plain.model, known
     method, sensitive = methods.named(model.stepping.method), model.by_p + model.by_y0 > 0
-    timed, is_guarded, is_steep, _, has_regimes = Switches(plain, False).outline()
-    is_steep = is_steep and method.is_stiff
     kind = Sensitive if sensitive else System
     kind = kind if model.variation is None else model.variation.kind
-    system = kind(model, plain.p, plain.number, is_steep)
+    system = kind(model, plain.p, plain.number, timed.is_steep and method.is_stiff)
+    system.copies = timed.copies // 3 if sensitive else timed.copies
     is_fixed = model.stepping.rtol is None
     control = Fixed(model) if is_fixed else method.controller(system, method.error_power)
     saver = None if model.saves is None else Saver(model, results, row, sign)
     finder = Finder(system, results.events, row, sign) if len(model.roots) else None
-    timer = Switches(system, False) if timed and (control.adapts or sensitive) else None
-    jumps = Switches(system, True) if sensitive and Switches(system, True).outline()[0] else None
-    parts = Parts(
-        system, method, control, saver, finder, timer, jumps, is_guarded, sign, has_regimes
+    timer = (
+        Switches(system, False) if timed.has_switches and (control.adapts or sensitive) else None
     )
+    jumps = Switches(system, True) if sensitive and by_state.has_switches else None
+    parts = Parts(system, method, control, saver, finder, timer, jumps, timed, sign)
     return parts if model.variation is None else model.variation.adapted(parts)
 
 
@@ -115,6 +127,7 @@ def _legs(parts: Parts, now: Progress, end: Any) -> Progress:
     system, model, sign = parts.system, parts.system.model, parts.sign
     tables = tuple(Timetable(timed.times, sign) for timed in model.timed)
     positions = tuple(table.first_from(now.clock) for table in tables)
+    expect_changes(parts)
     while now.status == RUNNING:
         y, stop = now.y, end
         moved: tuple[Any, ...] = ()

@@ -207,6 +207,7 @@ class Context:
         self.changes: list[frozenset[int]] = []  # the identities of each change so far
         self.locations_compared = 0  # Code that does so suits only the objects that it was given.
         self.changed_parts: dict[ast.stmt, set[tuple[Any, ...]]] = {}  # see `flow.Changes`
+        self.expected_changes: list[tuple[Mutable, int | None]] = []  # see `will_change`
         self.powers: list[Power] = []  # of ints, whose exponents may be negative
         self.on_stop: list[Callable[[], NoReturn]] = []  # what `raise StopIteration` does
         self.handlers: list[Handler] = []  # of the open `try` statements, innermost first

@@ -108,9 +108,10 @@ def call(context: Context, frame: Frame, general: Sequence[Value] = ()) -> Abstr
 
 
 def _effects(context: Context) -> tuple[int, ...]:
-    """Each call needs its own memory, jumps to its caller, tests for aliases, and powers."""
+    """Each call needs its own memory, jumps to its caller, tests for aliases, powers and hints."""
     memory = len(context.buffers), len(context.lifetime_starts), getattr(context.host, "calls", 0)
-    return *memory, len(context.edges), context.locations_compared, len(context.powers)
+    notes = len(context.powers), len(context.expected_changes)
+    return *memory, len(context.edges), context.locations_compared, *notes
 
 
 def _is_own(frame: Frame, signature: Signature, result: AbstractValue) -> bool:

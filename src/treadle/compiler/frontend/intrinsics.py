@@ -3,12 +3,20 @@
 import functools
 from typing import cast
 
-from treadle.compiler.frontend import arithmetic, builtins, elements, iteration
+from treadle.compiler.frontend import arithmetic, builtins, elements, heap, iteration, joins
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.groups import coordinates
 from treadle.compiler.frontend.promotion import convert, kind_of
 from treadle.compiler.frontend.registry import handles
-from treadle.compiler.frontend.values import AbstractValue, Compound, Scalar, text_of
+from treadle.compiler.frontend.values import (
+    NONE,
+    AbstractValue,
+    Compound,
+    Record,
+    Scalar,
+    Vector,
+    text_of,
+)
 from treadle.compiler.ir.nodes import Operand
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
 from treadle.language import items, primitives, values
@@ -42,6 +50,18 @@ def _index(context: Context) -> AbstractValue:
         start, step = (cast(Scalar, part).operand for part in parts)
         indices[axis] = context.let("add", context.let("mul", indices[axis], step), start)
     return coordinates(tuple(indices))
+
+
+@handles(primitives.will_change)
+def _will_change(context: Context, holder: AbstractValue, *fields: AbstractValue) -> AbstractValue:
+    record = heap.current(context, holder)
+    assert isinstance(record, Record)
+    for name in map(text_of, fields):
+        assert name is not None
+        field, position = record.fields[name], sorted(record.fields).index(name)
+        vectors = [x for _, x in joins.objects_in(field, ()) if isinstance(x, Vector) and x.items]
+        context.expected_changes += [(x.first, None) for x in vectors] or [(record.first, position)]
+    return NONE
 
 
 @handles(primitives.operation)

@@ -200,6 +200,10 @@ class LoopHead:
             positions -= set() if isinstance(aval, Vector) and aval.items else {None}
             if positions and aval.first not in self.initial:
                 self._enter(aval.first, positions)
+        expected, context.expected_changes = context.expected_changes, []
+        for first in dict(expected):
+            positions = {position for each, position in expected if each is first}
+            (self._vary if first in self.initial else self._enter)(first, positions)
         self._settle([self.initial])
 
     def _unassigned_objects(self) -> list[tuple[Any, Mutable]]:

@@ -33,6 +33,7 @@ from treadle.ode.model import EVENT, Inputs, Model, Results
 from treadle.ode.roots import Arrival
 from treadle.ode.rows import own_model, parameters
 from treadle.ode.steppers.stages import Interval
+from treadle.ode.switching import outlines
 from treadle.ode.system import System
 from treadle.ode.trajectory import parts_of
 
@@ -56,7 +57,7 @@ def sweep(model: Model, inputs: Inputs, given: Sweep, first: int) -> None:
     t0, t1 = (clock(t[row] if isinstance(t, np.ndarray) else t) for t in (inputs.t0, inputs.t1))
     sign = clock(-1 if t1 < t0 else 1)
     plain = System(model, parameters(model, inputs, row), first + row)
-    parts = parts_of(plain, given.cotangents, row, sign)
+    parts = parts_of(plain, outlines(plain), given.cotangents, row, sign)
     system, ledger = parts.system, model.variation.tape.ledger[row]
     if model.variation.tape.is_whole and parts.jumps is not None:
         raise ValueError(

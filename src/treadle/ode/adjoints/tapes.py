@@ -10,6 +10,7 @@ import numpy as np
 
 from treadle.language.derivatives import jvp
 from treadle.language.items import Const
+from treadle.language.primitives import will_change
 from treadle.language.values import unroll
 from treadle.ode import methods
 from treadle.ode.adjoints.variations import Directed, Varied
@@ -87,8 +88,8 @@ def _loaded(row: Any, at: Any, like: Any) -> Any:
 class _Resuming(Fixed):
     """Rounding must not build up over the checkpoints, and add a step."""
 
-    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
-        fresh, status = super().restart(memory, clock, stop, motion)
+    def restart(self, memory: Any, clock: Any, stop: Any, velocity: Any) -> Any:
+        fresh, status = super().restart(memory, clock, stop, velocity)
         return memory if memory[0] + memory[1] * self.dt == clock else fresh, status
 
 
@@ -143,10 +144,13 @@ class Taping(Varied):
             return parts if is_whole else parts._replace(control=_Guarding(self, power))
         if parts.jumps is None and not model.variation.tape.is_whole:  # A tangent would do nothing.
             plain = Taping(model, self.given, self.number, self.is_steep)
-            parts = parts._replace(system=plain)
+            plain.copies, parts = 3 * self.copies, parts._replace(system=plain)
             if parts.finder is not None:
                 parts.finder.system = plain
         return parts._replace(control=_Resuming(model))
+
+    def expect_changes(self) -> None:
+        will_change(self, "count", "extra", "position")
 
     def _write(self, entry: Any, clocks: Any, marks: Any, y: Any) -> None:
         """What does not fit is only counted, and the launch is then repeated with more room."""

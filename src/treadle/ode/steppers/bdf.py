@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.primitives import will_change
 from treadle.ode.control import Adaptive, Plan, exp2, log2
 from treadle.ode.linear import elements
 from treadle.ode.steppers.newton import CONVERGED, FAILED, GOING, Newton, by_rows
@@ -35,12 +36,16 @@ class History(Adaptive):
         self.order = self.wait = self.failures = np.int32(1)
         self.power = np.float32(error_power)
 
-    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
-        self.power = np.float32(2)
-        h = self.clock(0) if self.stepping.dt is None else memory[0]
-        memory, status = super().restart((h, memory[1]), clock, stop, motion)
-        self.begin(memory[0], motion[1])
-        return memory, status
+    def expect_changes(self) -> None:
+        will_change(self, "move", "differences", "h", "ago", "order", "wait", "failures", "power")
+        self.newton.expect_changes()
+
+    def needs_first_step(self, memory: Any) -> Any:
+        return True
+
+    def restart(self, memory: Any, clock: Any, stop: Any, velocity: Any) -> Any:
+        self.begin(memory[0], velocity)
+        return super().restart(memory, clock, stop, velocity)
 
     def begin(self, h: Any, velocity: Any) -> None:
         """All earlier points lie at the start, where they give only its velocity."""
@@ -140,9 +145,11 @@ def step(tableau: Any, system: Any, interval: Interval, y: Any, rate: Any, contr
     # What a constraint is left with is never damped, and the differences would magnify it.
     goal = _NEWTON_GOAL if system.model.constraints is None else _NEWTON_GOAL / 10
     goal = max(control.real(goal), control.rounding())
+    newton.expect_changes()
     while True:
         rest, change, before = np.zeros_like(y), np.empty_like(y), np.empty_like(y)
         outcome, done = GOING, 0
+        newton.expect_changes()
         while True:
             state = y + (guess + rest)
             rate, rates = system.rate(interval.end, state), rates + 1

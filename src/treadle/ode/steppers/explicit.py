@@ -10,6 +10,8 @@ from treadle.ode.tableaus import Explicit
 
 # With more numbers than this in its stages, a loop over them compiles much sooner.
 _WRITTEN_OUT = 400
+# An error of this share of the tolerance stays within it, however dense output magnifies it.
+_NEGLIGIBLE = 1e-5
 
 
 def step(
@@ -17,7 +19,7 @@ def step(
 ) -> Step:
     count = len(tableau.a)
     stages: Any = (rate,)
-    if y.size * count > _WRITTEN_OUT:
+    if y.size * count > _WRITTEN_OUT or count > system.copies:
         stages = np.empty((len(tableau.c) + 1, *y.shape), y.dtype)
         stages[0] = rate
         state = _in_a_loop(tableau, system, interval, y, stages, range(count))
@@ -35,9 +37,11 @@ def step(
         error = error * (math.sqrt(fine / (fine + 0.01 * coarse)) if 0 < fine < math.inf else 1)
     if len(tableau.error) <= count:
         error = error + 0 * last  # No step could leave a state whose rate is NaN.
+    if not len(tableau.extra):
+        return Step(state, last, error, stages, None, False, work)
     # Near the limit of stability, the stages that only dense output has magnify its error.
-    damp = (lambda defect: interval.h / 5 * defect) if len(tableau.extra) else None
-    return Step(state, last, error, stages, damp, False, work)
+    may_stray = not control.mean_square(error, y, state) < _NEGLIGIBLE**2
+    return Step(state, last, error, stages, lambda x: interval.h / 5 * x, False, work, may_stray)
 
 
 def _in_a_loop(
@@ -48,7 +52,8 @@ def _in_a_loop(
     for n in rows:
         total = np.zeros_like(y)
         for k in range(n + 1):
-            if weight := real(tableau.square[n * len(stages) + k]):
+            weight = real(tableau.square[n * len(stages) + k])
+            if weight:
                 total += weight * stages[k]
         state = y + interval.h * total
         stages[n + 1] = system.rate(interval.at(real(tableau.c[n])), state)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.primitives import will_change
 from treadle.ode.control import Adaptive, Plan
 from treadle.ode.steppers import bdf, explicit
 from treadle.ode.steppers.stages import Interval, Step, weighted
@@ -26,19 +27,25 @@ class Detector(bdf.History):
 
     def __init__(self, system: Any, error_power: int) -> None:
         super().__init__(system, error_power)
-        real, self.explicit_power = self.real, error_power
+        real = self.real
         self.stages = np.zeros((7, *self.move.shape), real)
         self.is_stiff, self.count = False, np.int32(0)
         self.evidence, self.needed = real(0), real(_EVIDENCE)
         self.reach = self.radius = real(0)  # that of the last explicit step, and the Jacobian's
 
-    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
+    def expect_changes(self) -> None:
+        will_change(self, "stages", "is_stiff", "count", "evidence", "needed", "reach", "radius")
+        super().expect_changes()
+
+    def needs_first_step(self, memory: Any) -> Any:
+        return self.is_stiff or memory[0] == 0
+
+    def restart(self, memory: Any, clock: Any, stop: Any, velocity: Any) -> Any:
         """A leg may be too short for BDF to get going, so each begins with explicit steps."""
-        h = self.clock(0) if self.is_stiff and self.stepping.dt is None else memory[0]
         self.count = np.int32(0)
         self.evidence = self.needed / 2 if self.is_stiff else self.evidence
-        self.is_stiff, self.power = False, np.float32(self.explicit_power)
-        return Adaptive.restart(self, (h, memory[1]), clock, stop, motion)
+        self.is_stiff, self.power = False, np.float32(self.first_power)
+        return Adaptive.restart(self, memory, clock, stop, velocity)
 
     def damp(self, defect: Any) -> Any:
         return super().damp(defect) if self.is_stiff else defect * math.inf
@@ -57,7 +64,7 @@ class Detector(bdf.History):
             if self.count > _SETTLING and memory[0] * self.radius < enough:
                 self.needed = 2 * self.needed if self.count < _BRIEF else self.real(_EVIDENCE)
                 self.is_stiff, self.evidence, self.count = False, self.real(0), np.int32(0)
-                self.power = np.float32(self.explicit_power)
+                self.power = np.float32(self.first_power)
             return memory
         gain = 1 if self.reach > _UNSTABLE else _STRAIN if self.reach > _STRAINED else _EASE
         self.evidence = max(self.evidence + gain, self.real(0))

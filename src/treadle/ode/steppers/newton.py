@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.primitives import will_change
+
 GOING, CONVERGED, FAILED = range(3)
 _OLDEST = 50  # steps, for a Jacobian
 # The ratio of changes at which it diverges, and the share of a residual that a change must remove.
@@ -23,6 +25,11 @@ class Newton:
         self.age, self.is_rough = np.int32(_OLDEST), False
         self.shift = real(0)  # of the factors
         self.contraction = self.size = real(1)
+
+    def expect_changes(self) -> None:
+        will_change(self, "matrix", "factors", "pair", "age", "shift", "contraction", "size")
+        if self.system.is_steep:
+            will_change(self, "is_rough")
 
     def expire(self) -> None:
         self.age = np.int32(_OLDEST)

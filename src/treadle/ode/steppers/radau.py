@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.primitives import will_change
 from treadle.ode.control import Adaptive, Plan
 from treadle.ode.linear import is_finite
 from treadle.ode.steppers.newton import CONVERGED, FAILED, GOING, Newton, by_rows
@@ -33,10 +34,14 @@ class Collocator(Adaptive):
         self.newton, self.h = Newton(system, True), self.real(math.inf)
         self.moves, self.is_slow = np.zeros((3, *state.shape), self.real), False
 
-    def restart(self, memory: Any, clock: Any, stop: Any, motion: Any) -> Any:
+    def expect_changes(self) -> None:
+        will_change(self, "h", "moves", "is_slow")
+        self.newton.expect_changes()
+
+    def restart(self, memory: Any, clock: Any, stop: Any, velocity: Any) -> Any:
         self.h = self.real(math.inf)
         self.newton.restart()
-        return super().restart(memory, clock, stop, motion)
+        return super().restart(memory, clock, stop, velocity)
 
     def judge(self, memory: Any, clock: Any, plan: Plan, y: Any, step: Any) -> Any:
         (h, error), stands, status = super().judge(memory, clock, plan, y, step)
@@ -101,10 +106,12 @@ def step(
     shift, pair = tableau.shifts[0] / h, tableau.shifts[1] * (1 / h)
     # The estimate is of order three, so the true error is far below the tolerance.
     goal = max(min(math.sqrt(control.least_rtol()), 0.03), control.rounding())
+    newton.expect_changes()
     while True:
         work = newton.prepare(control, (interval.start, y, rate), shift, _SLACK, pair)
         jacobians, factorisations = jacobians + work[0], factorisations + work[1]
         moves, done = control.guess(tableau, h), 0
+        will_change(newton, "contraction", "size")
         while True:
             residuals, rates = _residuals(tableau, system, interval, y, moves), rates + 3
             changes = _correct(tableau, newton, residuals, moves)
@@ -128,7 +135,9 @@ def step(
     # No step could leave a state whose rate is NaN.
     error = solve(defect) * (math.nan if outcome == FAILED else 1.0) + 0 * last
     work = rates, jacobians, factorisations
-    return Step(y + moves[2], last, error, moves, solve, newton.is_rough, work)
+    # Where no state is stiff, the estimate is as large as the error of dense output.
+    is_damped = system.model.mass is not None or (2 * np.abs(error * shift) < np.abs(defect)).any()
+    return Step(y + moves[2], last, error, moves, solve, newton.is_rough, work, is_damped)
 
 
 def _fixed_step(

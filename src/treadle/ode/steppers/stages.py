@@ -39,11 +39,12 @@ class Step(NamedTuple):
     damp: Any = None
     is_rough: Any = False  # whether the Jacobian was inexact, which the estimate assumes it is not
     work: Any = (0, 0, 0)  # its evaluations of the right side, Jacobians and factorisations
+    may_stray: Any = True  # unless it is plain, despite `damp`, that its dense output is accurate
 
     def revised(self, error: Any, rates: int) -> "Step":
         """With another estimate, which took so many more evaluations."""
         work = self.work[0] + rates, *self.work[1:]
-        return Step(self.y, self.rate, error, self.stages, self.damp, self.is_rough, work)
+        return Step(self.y, self.rate, error, self.stages, self.damp, self.is_rough, work, False)
 
 
 class Curve(NamedTuple):

@@ -31,13 +31,15 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import constant
-from treadle.compiler.ir.traversal import definitions, walk
+from treadle.compiler.ir.traversal import definitions, walk, work
 from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, Type
 from treadle.compiler.passes.autodiff.activity import FROZEN
 from treadle.language import switches
 
 # Further switches share these reports, as the turns of a loop do.
 _REPORTS = 32
+# The operations that all copies of a function may have. One trajectory is soon solved regardless.
+_WORK, _WORK_ALONE = 12_000, 1200
 
 
 def _traced(
@@ -46,11 +48,11 @@ def _traced(
     arguments: AbstractValue,
     by_state: AbstractValue,
     tables: AbstractValue,
-) -> tuple[AbstractValue | None, sites.Trace, sites.Sites]:
+) -> tuple[Tracer, sites.Trace, sites.Sites]:
     assert isinstance(by_state, Scalar) and by_state.known is not None
     tracer = Tracer(context, tables, bool(by_state.known))
     trace = tracer.run(function, arguments.children())
-    return tracer.result, trace, sites.find_sites(trace, tracer.by_state)
+    return tracer, trace, sites.find_sites(trace, tracer.by_state)
 
 
 @handles(switches.outline)
@@ -61,14 +63,16 @@ def _outline(
     by_state: AbstractValue,
     tables: AbstractValue,
 ) -> AbstractValue:
-    _, trace, found = _traced(context, function, arguments, by_state, tables)
+    tracer, trace, found = _traced(context, function, arguments, by_state, tables)
     read = {}
     for place, (table, axis, *_) in trace.lookups.items():
         if place in found.switches:
             key = tuple(map(_identity, table.children() or (table,)))
             read[key, axis] = Tuple((table, literal(axis)))
     facts = found.matters, found.is_guarded, found.is_steep
-    return Tuple((*map(literal, facts), Tuple(tuple(read.values())), literal(found.has_regimes)))
+    allowed = _WORK_ALONE if context.job.options.shares_loops else _WORK
+    more = found.has_regimes, allowed // max(work(walk(trace.region)), 1), tracer.changes_state
+    return Tuple((*map(literal, facts), Tuple(tuple(read.values())), *map(literal, more)))
 
 
 def _identity(aval: AbstractValue) -> object:
@@ -87,7 +91,8 @@ def _switches(
     by_state: AbstractValue,
     tables: AbstractValue,
 ) -> AbstractValue:
-    result, trace, found = _traced(context, function, arguments, by_state, tables)
+    tracer, trace, found = _traced(context, function, arguments, by_state, tables)
+    result = tracer.result
     returned = [n.operand for n in (result.children() if result else ()) if isinstance(n, Scalar)]
     reporter, at = _Reporter(context, trace, found, returned), context.at
     region = reporter.whole()

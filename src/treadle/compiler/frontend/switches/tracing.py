@@ -32,6 +32,7 @@ from treadle.compiler.ir.nodes import (
     serial_numbers,
 )
 from treadle.compiler.ir.traversal import with_regions
+from treadle.language.switches import lent
 
 _FINE_DIGITS = 4
 
@@ -78,6 +79,7 @@ class Tracer:
         self.context, self.tables, self.born = context, tables, next(serial_numbers)
         self.trace = Trace(Region((), None), [], [], [], {}, [], [])
         self.result: AbstractValue | None = None
+        self.changes_state = False
 
     def run(self, function: AbstractValue, arguments: Sequence[AbstractValue]) -> Trace:
         context, trace = self.context, self.trace
@@ -120,6 +122,12 @@ class Tracer:
     ) -> AbstractValue | None:
         """Compile a call if it reads a table, or if its switches do not count."""
         context, table, coordinates = self.context, None, arguments
+        if isinstance(callee, StaticObject) and callee.value is lent:
+            before, state = len(context.changes), arguments[2]
+            result = calls.call(context, arguments[0], arguments[1:])
+            own = state.identities if isinstance(state, Vector) else frozenset()
+            self.changes_state |= any(own & each for each in context.changes[before:])
+            return result
         if _is_smooth(callee) or _rounds_finely(callee, (*arguments, *named.values())):
             with self.unwatched(), _spanning(self.trace.muted):
                 return calls.call(context, callee, arguments, named)
