@@ -9,7 +9,7 @@ from treadle.compiler.frontend.host import loops, memory
 from treadle.compiler.frontend.static_arrays import dtypes, layouts, overlap, scratch, vectors
 from treadle.compiler.frontend.static_arrays.vectors import Index
 from treadle.compiler.frontend.values import AbstractValue, Array
-from treadle.compiler.ir.nodes import TRUE, Operand
+from treadle.compiler.ir.nodes import FALSE, TRUE, Operand
 
 
 def store(
@@ -53,6 +53,8 @@ def assign(context: Context, target: Array, source: AbstractValue) -> None:
         return write(context, target, source)
     order = layouts.order_of(target)
     make = functools.partial(memory.allocate, context, target.shape, target.dtype, order=order)
+    if context.is_reversed and any(read.pointer is target.pointer for read in reads):
+        safe = FALSE  # The adjoints are quicker for knowing that there is a copy.
     first = flow.choose(context, safe, lambda: target, make)
     assert isinstance(first, Array)
     write(context, first, source)
