@@ -143,3 +143,16 @@ def test_a_long_loop_that_ends_by_what_it_stores(device):
     gradient = tr.to(tr.grad(swung, 2)(*tr.to((x.copy(), v.copy()), device), 1.5), "cpu")
     above, below = (swung(x.copy(), v.copy(), 1.5 + change) for change in (step, -step))
     np.testing.assert_allclose(gradient, (above - below) / (2 * step), rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_long_float32_sums_for_many_weights(place):
+    def total(w, x):
+        out = np.zeros_like(x)
+        for i in tr.prange(len(x)):
+            for j in range(len(w)):
+                out[i] += w[j] * x[i]
+        return out.sum()
+
+    given = tr.to((np.ones(1100, np.float32), np.full(2**20, 0.1, np.float32)), place)
+    np.testing.assert_allclose(tr.to(tr.grad(total)(*given), "cpu"), 0.1 * 2**20, rtol=3e-5)

@@ -9,6 +9,8 @@ import pytest
 
 from treadle.backends.cuda import driver, toolkits
 from treadle.cli import doctor, probes
+from treadle.runtime.native import toolchain
+from treadle.runtime.native.processors import host_target
 
 
 def install_driver(monkeypatch, version, *capabilities):
@@ -70,3 +72,26 @@ def test_the_doctor_would_remove_all_that_the_cuda_extra_takes_from_cuda_13():
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     needs = project["optional-dependencies"]["cuda"]
     assert {n.partition(">")[0] for n in needs if ">=13" in n} <= {*doctor._CUDA_13_PACKAGES}
+
+
+_NOT_TO_BE_COPIED = """
+declare void @work(i32) noduplicate
+define void @run(i32 %count) {
+entry:
+  br label %turn
+turn:
+  %done = phi i32 [0, %entry], [%next, %turn]
+  call void @work(i32 %done)
+  %next = add i32 %done, 1
+  %more = icmp slt i32 %next, %count
+  br i1 %more, label %turn, label %end, !llvm.loop !0
+end:
+  ret void
+}
+!0 = distinct !{!0, !{!"llvm.loop.unroll.count", i32 4}}
+"""
+
+
+def test_a_loop_that_cannot_be_unrolled_prints_nothing(capfd):
+    assembly = toolchain.generate(host_target(), _NOT_TO_BE_COPIED, None, True)
+    assert b"work" in assembly and capfd.readouterr().err == ""

@@ -118,10 +118,18 @@ def generate(
             for function in module.functions if libraries else ():
                 if function.name.startswith("__nv_") and not function.is_declaration:
                     function.linkage = "internal"
+            if passes is None and "llvm.loop.unroll" in text:
+                _take_hints_silently()
             run_passes(module, machine, passes)
             return bytes(
                 machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
             )
+
+
+@functools.cache
+def _take_hints_silently() -> None:
+    """LLVM would print a warning for each loop that it cannot unroll."""
+    binding().set_option("treadle", "-opt-disable=transform-warning")
 
 
 def run_passes(module: Any, machine: Any, passes: Sequence[str] | None) -> None:

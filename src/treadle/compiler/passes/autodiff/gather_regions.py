@@ -12,7 +12,7 @@ from typing import cast
 from treadle.compiler.ir.nodes import Address, Atomic, Effect, Operand, Region, Value, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.traversal import duplicate, has_loops, walk
-from treadle.compiler.ir.types import INT64
+from treadle.compiler.ir.types import FLOAT64, INT64
 from treadle.compiler.passes.autodiff.gathers import Gather, Gathers, Source, plus
 from treadle.compiler.passes.autodiff.host import Surroundings
 from treadle.compiler.passes.autodiff.repeats import repeat
@@ -26,6 +26,8 @@ _ZERO, _ONE = integer(0), integer(1)
 _LOOPS_WORK = 1024  # what the loops of an item are taken to make
 # The items that keep a CPU and an accelerator busy, and the limits on the pieces of a sum.
 _ENOUGH_ITEMS, _MOST_PIECES, _LEAST_TERMS = (1 << 10, 1 << 18), 1024, 64
+# A float32 sum loses digits beyond so many terms. It is split if its pieces need no more words.
+_NARROW_TERMS, _PARTIALS = 1 << 10, 1 << 22
 
 Span = tuple[Operand, Operand]
 
@@ -94,7 +96,13 @@ class GatherRegion:
             limits.append(let("min", lengths[0], worthwhile))
         elements = let("max", builder.reduce("mul", *self._counts), _ONE)
         wanted = let("udiv", integer(_ENOUGH_ITEMS[self._around.is_offloaded]), elements)
-        most = builder.reduce("min", wanted, integer(_MOST_PIECES), builder.reduce("max", *limits))
+        limit = builder.reduce("max", *limits)
+        if any(s.result.type != FLOAT64 for s in self._scatters):
+            short = let("udiv", limit, integer(_NARROW_TERMS // _LEAST_TERMS))
+            wanted = let(
+                "max", wanted, let("min", short, let("udiv", integer(_PARTIALS), elements))
+            )
+        most = builder.reduce("min", wanted, integer(_MOST_PIECES), limit)
         return let("max", most, _ONE)
 
     def _launch(self, extents: Sequence[Operand], item: Callable[[list[Value]], object]) -> None:
@@ -183,10 +191,11 @@ class GatherRegion:
 
             def inside() -> Sequence[Operand]:
                 if left:
-                    return repeat(builder, span, first, turn)
-                own = duplicate(terms, known)
-                builder.body += own.body
-                found = own.yields or ()
+                    found: Sequence[Operand] = repeat(builder, span, zeros, turn)
+                else:
+                    own = duplicate(terms, known)
+                    builder.body += own.body
+                    found = own.yields or ()
                 return [*map(functools.partial(plus, builder), totals, found)] if totals else found
 
             span = self._span(left[0]) if left else (_ZERO, _ONE)
