@@ -31,7 +31,6 @@ _OF_SCIPY = {
     "BivariateSpline": (SCIPY_SPLINES, "from_bivariate"),
 }
 
-_PYTHON_FUNCTION = operator.attrgetter("py_func")  # of what `numba.njit` gives
 _CACHED, _WRAPPED = type(functools.cache(id)), operator.attrgetter("__wrapped__")
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
 # These have buffers, but are single values.
@@ -86,7 +85,14 @@ def converted(value: Any) -> Any:
 
 def _viewer(value: Any) -> Callable[[Any], Any] | None:
     cls = type(value)
-    if cls in _PLAIN or issubclass(cls, DeviceArray | type):
+    if cls in _PLAIN:
+        return None
+    if cls.__module__.startswith("numba."):
+        from treadle.capture import numba_objects
+
+        if of_numba := numba_objects.conversion_for(cls):
+            return of_numba
+    if issubclass(cls, DeviceArray | type):
         return None
     if issubclass(cls, getattr(sys.modules.get("torch"), "Tensor", ())):
         of_tensor: Callable[[Any], Any] = FOREIGN_ARRAYS.load().viewer(cls)
@@ -95,11 +101,6 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return lambda instance: refused
     if issubclass(cls, np.ndarray | np.generic):
         return None
-    if issubclass(cls, getattr(sys.modules.get("numba.core.dispatcher"), "Dispatcher", ())):
-        return _PYTHON_FUNCTION
-    numbas = sys.modules.get("numba.core.types")
-    if issubclass(cls, (getattr(numbas, "Number", ()), getattr(numbas, "Boolean", ()))):
-        return _as_numpys
     if torch_modules.is_module(cls):
         return torch_modules.as_plain
     if cls is _CACHED:
@@ -120,11 +121,6 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return None
     viewer: Callable[[Any], Any] = FOREIGN_ARRAYS.load().viewer(cls)
     return viewer
-
-
-def _as_numpys(number_type: Any) -> Any:
-    """`numba.int32` and its kin are dtypes and conversions, as NumPy's are."""
-    return np.dtype(number_type.name).type
 
 
 def _viewed(value: Any) -> Any:

@@ -43,6 +43,7 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     TaggedUnion,
     Tuple,
+    literal,
 )
 from treadle.language.intrinsic import Jitted
 
@@ -217,10 +218,13 @@ def _of_numba(
         from treadle.compiler.frontend.host import libraries
 
         return libraries.call(context, callee, arguments, {})
-    if name == "literal_unroll" and len(arguments) == 1:  # A loop over a tuple always is.
+    if name in ("literal_unroll", "literally") and len(arguments) == 1:  # Nothing needs telling.
         return arguments[0]
-    if type(callee.value).__name__ == "DUFunc":
-        name = "vectorize"
+    if name == "pndindex":
+        return call(context, StaticObject(np.ndindex), arguments)
+    if name == "get_thread_id" and context.host:  # What it picks is then safe to change.
+        context.prefer_order()
+        return literal(0)
     if name != "prange":
         context.fail(f"Numba's `{name}` cannot be called in a kernel", remedies.for_numba(name))
     return iteration.make_parallel_range(context, *arguments)

@@ -22,13 +22,15 @@ _FOR_NUMBA = {
     **{"threadIdx": "tr.local_index()", "blockIdx": "tr.group_index()"},
     **{"blockDim": "tr.group_size()", "gridDim": "tr.extent()", "atomic": "array[index] += x"},
     **{"shared": "tr.shared(shape, dtype)", "local": "tr.private(shape, dtype)"},
-    **{"pndindex": "for i in tr.prange(n)", "get_thread_id": "total[k] += x"},
+    "get_thread_id": "total[k] += x",
     "vectorize": "np.vectorize",
 }
 _BY_PACKAGE = {
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
     "itertools": _LOOPS,
     "numpy.ma": "In place of a masked array, use `np.where` or a subscript with a mask.",
+    "scipy.integrate": "For a differential equation, call `treadle.ode.solve`.",
+    "scipy.interpolate": "Build it outside and pass it in, or use `np.interp` or `treadle.interp`.",
     "scipy.stats": "Of its distributions a kernel has `norm`, with `pdf`, `cdf` and `ppf`.",
     "treadle.driver": "Move the shared code to a plain function, which both kernels can call.",
 }
