@@ -413,7 +413,7 @@ def test_what_sympy_prints_is_a_right_side(device):
         (lambda a: a[0][a[0, : int(a[0, 0])] > 0].sum(), IndexError, "mask does not match"),
         (lambda a: a.reshape(2, -1)[0, 0], ValueError, "cannot reshape"),
         (lambda a: np.flip(a, 2)[0, 0], tr.CompileError, "no axis 2"),
-        (lambda a: np.pad(a, 1, "linear_ramp")[0, 0], tr.CompileError, "no mode"),
+        (lambda a: np.pad(a, 1, "empty")[0, 0], tr.CompileError, "no mode"),
         (lambda a: np.einsum("ij,j->k", a, a[0])[0], tr.CompileError, "no operand has"),
         (lambda a: np.sort(a, order="x")[0, 0], tr.CompileError, "no parameter `order`"),
         (lambda a: np.linalg.svd(a[0])[1][0], tr.CompileError, "one matrix"),

@@ -110,7 +110,7 @@ def call(
 
                 if own := driving.handler_for(context, function, arguments):
                     return _built_in(context, f"`{value.__name__}`", own, arguments, keywords)
-            if context.on_host and _only_reads(value):
+            if context.on_host and (_only_reads(value) or getattr(value, "__module__", "") == "time"):
                 from treadle.compiler.frontend.host import libraries
 
                 if (

@@ -279,9 +279,13 @@ class Context:
     def prefer_order(self) -> None:
         """Within a `prange`, start again with that as a serial loop of host code."""
         if self.host and self.host.parallel_loop and not self.on_host:
-            self.host.inference.in_order.add(self.host.parallel_loop)
-            self.host.inference.abandon()
-            raise MustBeInMemory(set())
+            self.run_in_order(self.host.parallel_loop)
+
+    def run_in_order(self, loop: ast.For) -> NoReturn:
+        assert self.host is not None
+        self.host.inference.in_order.add(loop)
+        self.host.inference.abandon()
+        raise MustBeInMemory(set())
 
     def locate(self, node: ast.expr | ast.stmt) -> None:
         """Make `node` the place that new statements and errors come from."""

@@ -410,9 +410,20 @@ def identical(context: Context, left: AbstractValue, right: AbstractValue) -> Ab
         return Scalar(context.let("eq", left.pointer, right.pointer))
     if isinstance(left, Mutable) and isinstance(right, Mutable):
         return Scalar(heap.identical(context, left, right))
+    if isinstance(left, Array) and isinstance(right, Array) and context.follows_numpy:
+        return Scalar(_are_one_view(context, left, right))
     if type(left) is type(right) or {type(left), type(right)} == {Closure, Partial}:
         context.fail(f"`is` cannot compare {left.describe()} in a kernel", "Use `==`.")
     return literal(False)
+
+
+def _are_one_view(context: Context, left: Array, right: Array) -> Operand:
+    """An array has no identity here but its place and its layout."""
+    if left.type_key() != right.type_key():
+        return FALSE
+    ours, theirs = ((a.pointer, a.offset, *a.shape, *a.strides) for a in (left, right))
+    same = map(functools.partial(context.let, "eq"), ours, theirs)
+    return functools.reduce(functools.partial(context.let, "and"), same)
 
 
 def contains(context: Context, container: AbstractValue, item: AbstractValue) -> AbstractValue:

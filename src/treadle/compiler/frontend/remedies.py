@@ -29,8 +29,6 @@ _BY_PACKAGE = {
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
     "itertools": _LOOPS,
     "numpy.ma": "In place of a masked array, use `np.where` or a subscript with a mask.",
-    "scipy.integrate": "For a differential equation, call `treadle.ode.solve`.",
-    "scipy.interpolate": "Build it outside and pass it in, or use `np.interp` or `treadle.interp`.",
     "scipy.stats": "Of its distributions a kernel has `norm`, with `pdf`, `cdf` and `ppf`.",
     "treadle.driver": "Move the shared code to a plain function, which both kernels can call.",
 }

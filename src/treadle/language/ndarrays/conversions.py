@@ -26,6 +26,15 @@ def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
     return array
 
 
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Any:
+    if not on_host():
+        refuse("`np.frombuffer` is for the serial code of a `tr.jit` function")
+    rest, size = buffer.reshape(-1).view(np.uint8)[offset:], np.dtype(dtype).itemsize
+    if offset < 0 or offset > buffer.nbytes or count * size > len(rest):
+        raise ValueError("buffer is smaller than requested size")
+    return (rest if count < 0 else rest[: count * size]).view(dtype)
+
+
 def isfortran(a: Any) -> Any:
     return a.flags.f_contiguous and not a.flags.c_contiguous
 

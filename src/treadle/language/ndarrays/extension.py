@@ -199,8 +199,27 @@ def _with_statistics(a: Any, widths: Any, statistic: Any) -> Any:
     return a
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def _with_ramps(a: Any, widths: Any, ends: Any) -> Any:
+    for n in unroll(range(a.ndim)):
+        before, after = [
+            np.moveaxis(np.linspace(end, np.take(a, edge, n), width, False, dtype=a.dtype), 0, n)
+            for end, edge, width in zip(ends[n], (0, -1), widths[n], strict=True)
+        ]
+        a = np.concatenate((before, a, np.flip(after, n)), axis=n)
+    return a
+
+
+def pad(
+    array: Any,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+) -> Any:
     a = np.asarray(array)
+    if mode == "linear_ramp":
+        return _with_ramps(a, *[_for_each_axis(each, a.ndim) for each in (pad_width, end_values)])
     statistics = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
     if mode in statistics:
         return _with_statistics(a, _for_each_axis(pad_width, a.ndim), statistics[mode])

@@ -159,6 +159,15 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     )
 
 
+def array_equiv(a1: Any, a2: Any) -> Any:
+    pairs = zip(np.shape(a1)[::-1], np.shape(a2)[::-1], strict=False)
+    return all(m == n or m == 1 or n == 1 for m, n in pairs) and np.all(np.equal(a1, a2))
+
+
+def mask_indices(n: int, mask_func: Any, k: Any = 0) -> Any:
+    return nonzero(mask_func(np.ones((n, n), np.int64), k) != 0)
+
+
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges = np.asarray(bins)
     if len(edges) > 1 and edges[0] > edges[-1]:

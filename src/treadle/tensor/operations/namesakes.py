@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -21,9 +22,13 @@ class LackingError(Exception):
 def _package(function: Routine) -> Any:
     import cupy
 
-    match str(getattr(function, "__module__", "numpy")).split("."):
+    special = sys.modules.get("scipy.special")
+    is_special = getattr(special, function.__name__, None) is function
+    match ("scipy.special" if is_special else getattr(function, "__module__", "numpy")).split("."):
         case ["numpy", "linalg" | "fft" as name, *_]:
             return getattr(cupy, name)
+        case ["numpy", "polynomial", *_] | ["numpy", "lib", "scimath" | "_scimath_impl"]:
+            return None  # The namesakes in `cupy` mean something else.
         case ["numpy", *_]:
             return cupy
         case ["scipy", "linalg", *_] if function.__name__ in _AS_IN_NUMPY:
@@ -36,6 +41,8 @@ def _package(function: Routine) -> Any:
             from cupyx.scipy import ndimage as package
         case ["scipy", "signal", *_]:
             from cupyx.scipy import signal as package
+        case ["scipy", "special", *_]:
+            from cupyx.scipy import special as package
         case _:
             return None
     return package

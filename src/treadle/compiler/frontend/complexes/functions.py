@@ -26,7 +26,7 @@ from treadle.compiler.ir.types import FLOAT32, FLOAT64
 
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _IN_BOTH = (*_CIRCULAR, "exp", "log", "log10", "sqrt", "isnan", "isinf", "isfinite")
-_NUMPY_ONLY = ("exp2", "expm1", "log2", "log1p", "square", "reciprocal", "sign")
+_NUMPY_ONLY = ("exp2", "expm1", "log2", "log1p", "square", "reciprocal", "sign", "sinc")
 # The routine that each NumPy function uses for a complex argument.
 NUMPY_ROUTINES: dict[Any, str] = {
     **{getattr(np, name): name for name in (*_IN_BOTH, *_NUMPY_ONLY)},

@@ -72,6 +72,13 @@ def reciprocal(x: Any, y: Any) -> Any:
     return divide(type(x)(1), type(x)(0), x, y)
 
 
+def sinc(x: Any, y: Any) -> Any:
+    if x == 0 and y == 0:
+        return 1, 0
+    angle = x * math.pi, y * math.pi
+    return divide(*sin(*angle), *angle)
+
+
 def sign(x: Any, y: Any) -> Any:
     if math.isinf(x) != math.isinf(y):
         return (copysign(1, x), 0) if math.isinf(x) else (0, copysign(1, y))

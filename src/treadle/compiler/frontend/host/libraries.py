@@ -1,13 +1,14 @@
 """Heavy routines, which host code leaves to the library that does them best."""
 
 import functools
+import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import accesses, calls, elements, flow, operators
+from treadle.compiler.frontend import accesses, calls, elements, flow, operators, registry
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import closures, outputs, requests, small_routines
 from treadle.compiler.frontend.signatures import descendants
@@ -32,7 +33,10 @@ from treadle.compiler.requests import closure
 _ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
     nanquantile percentile nanpercentile cov corrcoef"""
 _NAMES = {
-    np: f"{_ON_EVERY_DEVICE} polyfit polymul polydiv roots sort_complex kaiser i0",
+    np: f"""{_ON_EVERY_DEVICE} polyfit polymul polydiv roots sort_complex kaiser i0 real_if_close
+        unique_all unique_counts unique_inverse shares_memory may_share_memory""",
+    np.emath: "sqrt log log2 log10 logn power arccos arcsin arctanh",
+    time: "time perf_counter process_time monotonic",
     np.linalg: """cholesky qr eig eigvals eigh eigvalsh svd svdvals solve inv det slogdet lstsq pinv
         matrix_rank cond matrix_power tensorsolve tensorinv""",
     np.fft: "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft",
@@ -45,8 +49,10 @@ _IN_REGIONS = {id(getattr(np, name)) for name in _ON_EVERY_DEVICE.split()}
 _PACKAGES = tuple(
     f"scipy.{name}" for name in ("linalg", "fft", "signal", "ndimage", "spatial.distance")
 )
-# Whether these give real or complex arrays depends on the data.
-_MAY_BE_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm")
+# So are those of these that are not compiled.
+_REMAINDERS = ("numpy.polynomial", "scipy.special", "scipy.stats._stats_py", "scipy.stats._entropy")
+# Whether these give real or complex arrays depends on the data, as it does for `np.emath`.
+_MAY_BE_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm", "real_if_close")
 # Sample arrays have axes of the first length that suits the call, and likewise its unknown ints.
 _LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
 
@@ -57,6 +63,8 @@ def is_routine(context: Context, function: object, given: Iterable[AbstractValue
     if id(function) in _ROUTINES:
         is_seen = context.derivative_order and function not in (np.sort, np.argsort, np.lexsort)
         return not (id(function) in _IN_REGIONS and (context.job.is_offloaded or is_seen))
+    if registry.package_of(function).startswith(_REMAINDERS):
+        return registry.handler_for(function) is None
     module = str(getattr(function, "__module__", ""))
     return (
         module.startswith(_PACKAGES)
@@ -105,11 +113,12 @@ def _requested(
         positional = avals[: len(arguments)]
         named = dict(zip(keywords, avals[len(arguments) :], strict=True))
         sample = _tried(context, typed_by or function.value, positional, named)
-        if function.value is np.roots:  # The sample's need not be real.
+        name, of_emath = function.value.__name__, _is_of_emath(function.value)
+        if name.endswith("roots") or of_emath:  # The sample's need not be real.
             sample = sample if _is_complex(positional) else sample.real
         parts = sample if isinstance(sample, tuple | list) else (sample,)
         answers = [_answer(context, function.value, part) for part in parts]
-        varies = typed_by is None and function.value.__name__ in _MAY_BE_COMPLEX
+        varies = typed_by is None and (name.endswith(_MAY_BE_COMPLEX) or of_emath)
         widened = [n for n, (kind, _) in enumerate(answers) if varies and kind.is_float]
         for n in widened:
             answers[n] = elements.complex_kind((answers[n][0], False))[0], answers[n][1]
@@ -144,6 +153,10 @@ def _requested(
             f"`{function.value.__name__}` runs in its library, which cannot call compiled functions"
         )
     return requests.for_each_form(context, Tuple((*arguments, *keywords.values())), run)
+
+
+def _is_of_emath(function: Any) -> bool:
+    return getattr(np.emath, function.__name__, None) is function
 
 
 def _is_complex(avals: Sequence[AbstractValue]) -> bool:

@@ -16,7 +16,7 @@ from treadle.compiler.frontend.context import Context, Variables
 from treadle.compiler.frontend.definite_assignment import read_while_unset
 from treadle.compiler.frontend.host import regions
 from treadle.compiler.frontend.host.state import Host, Items
-from treadle.compiler.frontend.host.totals import Totals
+from treadle.compiler.frontend.host.totals import Totals, rebinds_an_array
 from treadle.compiler.frontend.iteration import ParallelRange
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.values import (
@@ -66,7 +66,10 @@ def run(context: Context, loop: ast.For, span: ParallelRange, done: Label) -> No
     private = _private(before, nest)
     counters = set(scopes.assigned_names(each.target for each in nest))
     defined = {n for n in private - counters if _is_defined(before.get(n))}
-    totals = Totals(context, body, defined, defined & read_while_unset(body, counters, True))
+    carried = defined & read_while_unset(body, counters, True)
+    if any(rebinds_an_array(context, body, name) for name in sorted(carried)):
+        context.run_in_order(loop)
+    totals = Totals(context, body, defined, carried)
 
     def item() -> None:
         frame.variables = before | dict.fromkeys(private & before.keys(), UNSET) | totals.start()

@@ -319,6 +319,14 @@ class Totals:
         return {name: total.result() for name, total in self._totals.items()}
 
 
+def rebinds_an_array(context: Context, body: Sequence[ast.stmt], name: str) -> bool:
+    """Whether it is a reduction such as `total = total + row`, each step of which is a new array."""
+    updates = _updates(context, body, name)
+    uses = sum(_is(node, name) for statement in body for node in ast.walk(statement))
+    is_only = uses == sum(1 + update.reads for update in updates.values())
+    return is_only and isinstance(scopes.look_up(context, name), Array)
+
+
 def _reduction(
     context: Context, body: Sequence[ast.stmt], name: str, is_carried: bool
 ) -> dict[ast.stmt, _Update]:

@@ -74,14 +74,14 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         indices tri vander geomspace trace diagflat broadcast_arrays
         apply_along_axis fromiter atleast_3d rollaxis broadcast_shapes""",
     (np, conversions): """
-        asarray_chkfinite require isfortran iterable apply_over_axes broadcast nditer""",
+        asarray_chkfinite frombuffer require isfortran iterable apply_over_axes broadcast nditer""",
     (np, extension): "roll tile repeat pad kron resize",
     (np, joining): """
         append insert delete split array_split hsplit vsplit stack vstack hstack column_stack
         block dstack dsplit unstack""",
     (np, selection): """
         select piecewise choose take take_along_axis ix_ flatnonzero nonzero unravel_index isin
-        array_equal digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
+        array_equal array_equiv mask_indices digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
         tril_indices isposinf isneginf
         put_along_axis place trim_zeros iscomplex isreal
         isscalar copyto putmask put diag_indices_from triu_indices_from tril_indices_from""",
