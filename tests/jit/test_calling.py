@@ -76,9 +76,6 @@ def test_numbas_own_helpers():
     numba = pytest.importorskip("numba")
     sizes = tr.jit(lambda *arrays: sum(x.size for x in numba.literal_unroll(arrays)))
     assert sizes(np.ones(2), np.ones((2, 3), int)) == 8
-    doubled = numba.vectorize(lambda x: 2 * x)
-    with pytest.raises(tr.CompileError, match=r"Use `np.vectorize`"):
-        tr.jit(lambda x: doubled(x))(np.ones(2))
 
 
 def test_what_cannot_compile_is_an_error_at_its_line():

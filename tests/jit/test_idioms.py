@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.special
+import scipy.stats
 from agreeing import assert_same
 
 import treadle as tr
@@ -101,3 +103,33 @@ def test_routines_that_need_no_temporary(agrees):
     rng, compiled = np.random.default_rng(0), tr.jit(arrange)
     for n, spare in ((8, 0), (700, 0), (8, 1)):
         agrees(compiled, rng.random(n), rng.integers(0, 9, n).astype("u1"), np.zeros(n + spare))
+
+
+def test_the_identity_of_arrays(agrees):
+    def doubled(x, out):
+        if out is not x:
+            out[:] = x
+        out *= 2
+        return out
+
+    def run(x, y):
+        for _ in range(len(x)):
+            x, y = y, x
+        same = [x is y, x is x + 0, doubled(x, x) is x, doubled(x, y) is x, x[1:] is x, x[None] is x]
+        return same, np.pad(x[None], ((1, 0), (2, 3)), "linear_ramp", end_values=(1, -1))
+
+    agrees(run, np.arange(3.0), np.ones(3))
+
+
+def test_routines_that_are_left_to_their_libraries(agrees_on_cpu):
+    @tr.jit
+    def run(x, raw):
+        roots = np.emath.sqrt(x), np.emath.log(x[:1]), np.polynomial.polynomial.polyroots(x[:3])
+        fitted = np.polynomial.chebyshev.chebfit(x, x * x, 2), np.real_if_close(x + 1e-20j)
+        shared = np.shares_memory(x[::2], x[1::2]), np.may_share_memory(x[::2], x[1::2])
+        others = scipy.special.jv(2, x), scipy.stats.rankdata(x), np.unique_counts(x > 0).counts
+        own = np.sinc(x * 1j + x[0]), np.array_equiv(x, x[None]), np.mask_indices(3, np.triu, 1)
+        return roots, fitted, shared, others, own, np.frombuffer(raw, np.int16, 2, 2)
+
+    for x in ([2.0, 9, 1, 4], [-2.0, 0, -1, 4]):
+        agrees_on_cpu(run, np.array(x), bytes(range(8)))

@@ -30,12 +30,15 @@ SHORT = 16
 _NUMBERS = {bool: "bool", int: "int", float: "float", complex: "complex"}
 _NUMBERS |= {dtype.type: name for dtype, name in ELEMENT_TYPES.items()}
 _DEEPEST, _MOST_OPTIONS = 8, 8
+# So many strings are compiled in, and so is a dict of up to so many, whose keys may be names.
+_FEW_STRINGS, _NAMES = 64, 1024
 
 
 class Description(NamedTuple):
     option: tuple[Any, ...]
     named: Sequence[Any]  # the classes and factories, by their numbers
     arrays: Sequence[Any]  # which are on one device
+    has_text: bool = False
 
 
 class _IrregularError(Exception):
@@ -70,7 +73,7 @@ class _Describer:
     def __init__(self) -> None:
         self.named: list[Any] = []
         self.arrays: list[Any] = []
-        self.is_varied = False
+        self.is_varied = self.has_text = False
 
     def _number_of(self, named: Any) -> int:
         self.named += [named] * all(named is not each for each in self.named)
@@ -93,6 +96,9 @@ class _Describer:
             return [("number", _NUMBERS[cls])]
         if cls is types.NoneType:
             return [("none",)]
+        if cls is str and len(items) > _FEW_STRINGS:
+            self.has_text = True
+            return [("text",)]
         if cls is np.ndarray or issubclass(cls, DeviceArray):
             self.arrays += items
             return sorted({*map(_of_array, items)})
@@ -158,9 +164,10 @@ def describe(container: Any) -> Description | None:
     except _IrregularError:
         return None
     is_record = describer.is_varied and type(container) in (list, dict) and len(container) <= SHORT
+    is_record |= describer.has_text and type(container) is dict and len(container) <= _NAMES
     is_scattered = len({getattr(array, "_device", None) for array in describer.arrays}) > 1
     return (
         None
         if is_record or is_scattered
-        else Description(option, describer.named, describer.arrays)
+        else Description(option, describer.named, describer.arrays, describer.has_text)
     )

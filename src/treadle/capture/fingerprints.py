@@ -130,7 +130,7 @@ def number_type(value: object) -> str | None:
 def fingerprint(value: Any, constant: bool | None) -> Fingerprint:
     """Describe `value`. A number's own value is included only if it is to be `constant`.
 
-    If that is None, nor is the length of a container whose items are alike.
+    If that is None, nor is a string, or the length of a container whose items are alike.
     """
     if isinstance(value, ARRAYS):
         if (unusable := refusal(value)) is None:
@@ -147,6 +147,8 @@ def fingerprint(value: Any, constant: bool | None) -> Fingerprint:
         return _record("function", code_digest(value.__code__))
     if value is MISSING:
         return _record("missing")
+    if constant is None and type(value) is str:
+        return _record("text")
     if value is None or value is Ellipsis or isinstance(value, _LITERALS):
         return ValueFingerprint("literal", repr(value))
     if isinstance(value, tuple):

@@ -69,7 +69,7 @@ def _snapshot_class(declared: Any) -> Any:
     members = {name: method.py_func for name, method in declared.jit_methods.items()}
     members |= {n: staticmethod(each.py_func) for n, each in declared.jit_static_methods.items()}
     members |= {name: property(each["get"].py_func) for name, each in declared.jit_props.items()}
-    return type(declared.class_name, (numba_objects.Snapshot,), members)
+    return type(declared.classname, (numba_objects.Snapshot,), members)
 
 
 def _snapshot(instance: Any) -> Any:

@@ -79,13 +79,13 @@ def path_of(reads: Sequence[Read], position: int) -> Path:
 
 
 def changed_numbers(reads: Sequence[Read], roots: Sequence[Any]) -> set[Path]:
-    """The paths of compiled-in numbers that now have another value of the same type."""
+    """The paths of compiled-in numbers and strings that now have another value of the same type."""
     return {
         path_of(reads, position)
         for position, (old, new) in enumerate(zip(reads, refresh(reads, roots), strict=False))
-        if old.found.kind == new.found.kind == "constant"
-        and old.found.name == new.found.name
-        and old != new
+        if old.found.kind == new.found.kind and old != new
+        if (old.found.kind == "constant" and old.found.name == new.found.name)
+        or (old.found.kind == "literal" and old.parent < 0)
     }
 
 

@@ -203,7 +203,7 @@ def lower_job(
         def attempt(job: Job, unrolls: bool) -> tuple[Lowered, Recorder]:
             return lower_job(job, backend, roots, names, {*changing}, assuming, unrolls)
 
-        return with_what_is_needed(attempt, job, roots[1:])
+        return with_what_is_needed(attempt, job, roots[1:], changing)
     while True:
         recorder = Recorder(roots, changing)
         try:

@@ -99,8 +99,8 @@ def _spread(array: Any, shape: Any) -> Any:
 
 
 def _core(array: Any, index: Any, is_boxed: bool) -> Any:
-    if np.ndim(array) == 0 and not is_boxed:
-        return array
+    if not isinstance(array, np.ndarray):
+        return np.full(1, array) if is_boxed else array
     return array[(*index, None)] if is_boxed else array[index]
 
 

@@ -114,6 +114,20 @@ def change_in_place(array: Any, method: str, /, *arguments: Any, **keywords: Any
     getattr(array, method)(*arguments, **keywords)
 
 
+def codes_of(text: str, method: str = "__str__", /, *arguments: Any) -> np.ndarray[Any, Any]:
+    """The code points of what a string's method gives."""
+    made = getattr(text, method)(*arguments)
+    return np.frombuffer(made.encode("utf-32-le", "surrogatepass"), np.uint32).copy()
+
+
+def text_from(codes: np.ndarray[Any, Any]) -> str:
+    return codes.tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def test_text(method: str, text: str) -> Any:
+    return getattr(text, method)()
+
+
 def warn(message: str, category: type[Warning] | None) -> None:
     import traceback
 

@@ -25,6 +25,7 @@ from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
+    Characters,
     Complex,
     Compound,
     Dict,
@@ -175,6 +176,10 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
             from treadle.compiler.frontend import strings
 
             return strings.attribute(text, name)
+        case Characters():
+            from treadle.compiler.frontend.host import characters
+
+            return characters.attribute(owner, name)
         case StaticObject(type() as own) if (own, name) in _CLASS_METHODS:
             from treadle.compiler.frontend import iteration_routines
 
@@ -402,7 +407,7 @@ def converted(context: Context, aval: AbstractValue, name: str) -> AbstractValue
 
 def special_method(context: Context, instance: AbstractValue, name: str) -> AbstractValue | None:
     """A method such as `__call__` or `__add__`, if the instance's class defines it in Python."""
-    if isinstance(instance, Reference) and not instance.cls:
+    if isinstance(instance, Characters) or (isinstance(instance, Reference) and not instance.cls):
         return find(context, instance, name)
     cls = class_of(context, instance)
     member = cls and static_objects.follow(context, cls, "member", name)

@@ -29,6 +29,7 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Characters,
     Closure,
     Complex,
     Compound,
@@ -76,9 +77,26 @@ def _pow(
 def _ord(context: Context, character: AbstractValue, /) -> AbstractValue:
     if isinstance(character, TaggedUnion):
         return flow.for_each_alternative(context, character, functools.partial(_ord, context))
+    if isinstance(character, Characters):
+        from treadle.language.text import code_of
+
+        return calls.routine(context, code_of, character)
     if len(text := text_of(character) or "") != 1:
         context.fail(f"`ord` needs one character, not {character.describe()}")
     return literal(ord(text))
+
+
+@handles(chr)
+def _chr(context: Context, code: AbstractValue, /) -> AbstractValue:
+    from treadle.compiler.frontend import strings
+    from treadle.language.text import character
+
+    if operators.whole_number(context, code, "a code").known is None and strings.may_vary(context):
+        return calls.routine(context, character, code)
+    number = operators.known_integer(context, code, "a code")
+    if not 0 <= number < 0x110000:
+        context.fail("`chr` needs a code in `range(0x110000)`")
+    return StaticObject(chr(number))
 
 
 @handles(callable)
@@ -332,6 +350,8 @@ def _class_of(context: Context, aval: AbstractValue) -> StaticObject:
             return methods.class_of(aval)
         case Dict():
             return StaticObject(dict)
+        case Characters():
+            return StaticObject(str)
         case Compound("range" | "slice" as kind):
             return StaticObject(range if kind == "range" else slice)
         case iteration.Iterator() | Compound(

@@ -117,15 +117,10 @@ def call(
                     libraries.is_routine(context, value, (*arguments, *keywords.values()))
                     and "out" not in keywords
                 ):
-                    return libraries.call(context, function, arguments, keywords)
-            known = registry.handler_for(value)
-            if known is not None:
-                _record_wrapped(context, function)
-                if _only_reads(value) and (
-                    found := _of_numpy(context, function, arguments, keywords)
-                ):
-                    return found
-                return _built_in(context, f"`{value.__name__}`", known, arguments, keywords)
+                    compiled = functools.partial(_by_handler, context, function, arguments, keywords)
+                    return libraries.call_either(context, function, arguments, keywords, compiled)
+            if registry.handler_for(value):
+                return _by_handler(context, function, arguments, keywords)
             if isinstance(value, types.FunctionType) and value.__module__ != "random":
                 if value.__module__ == "treadle.driver.kernel" and not context.host:
                     context.fail("a kernel cannot launch a kernel", remedies.for_callee(value))
@@ -144,6 +139,20 @@ def call(
         name = getattr(callee.value, "__name__", type(callee.value).__name__)
         context.fail(f"`{name}` cannot be called in a kernel", remedies.for_callee(callee.value))
     context.fail(f"{callee.describe()} cannot be called")
+
+
+def _by_handler(
+    context: Context,
+    function: StaticObject,
+    arguments: Sequence[AbstractValue],
+    keywords: Mapping[str, AbstractValue],
+) -> AbstractValue:
+    value, handler = function.value, registry.handler_for(function.value)
+    assert handler is not None
+    _record_wrapped(context, function)
+    if _only_reads(value) and (found := _of_numpy(context, function, arguments, keywords)):
+        return found
+    return _built_in(context, f"`{value.__name__}`", handler, arguments, keywords)
 
 
 def _record_wrapped(context: Context, function: AbstractValue | None) -> None:

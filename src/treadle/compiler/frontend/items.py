@@ -12,6 +12,7 @@ from treadle.compiler.frontend import (
     subscripts,
 )
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import text_of
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
@@ -53,7 +54,7 @@ def get(
         if part := flow.for_each_form(context, key, lambda one: get(context, owner, one, name)):
             return part
     match owner:
-        case TaggedUnion() if owner.holds_mutable:
+        case TaggedUnion(_, options) if owner.holds_mutable or any(map(text_of, options)):
             return flow.for_each_alternative(context, owner, lambda o: get(context, o, key, name))
         case Vector():
             from treadle.compiler.frontend.static_arrays import views

@@ -21,6 +21,7 @@ from treadle.compiler.frontend.promotion import convert, require_fit
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
+    Characters,
     Compound,
     Dict,
     Fields,
@@ -159,7 +160,7 @@ def take(context: Context, iterable: AbstractValue) -> AbstractValue:
     if (text := text_of(iterable)) is not None:
         from treadle.compiler.frontend import strings
 
-        return strings.characters(context, text)
+        return strings.iterated(context, text)
     if isinstance(iterable, Reference) and iterable.kind in SEQUENCES:
         return iterable
     if isinstance(iterable, Record | Reference | StaticObject):
@@ -250,7 +251,7 @@ def length(context: Context, iterable: AbstractValue) -> Operand:
             return length(context, take(context, iterable))
         case Compound("values" | "items", (owner,)):
             return length(context, owner)
-        case Array(shape=shape) if shape:
+        case Array(shape=shape) | Characters(Array(shape=shape)) if shape:
             return shape[0]
         case Compound("range") as span:
             return range_length(context, *_bounds(context, span))
@@ -300,6 +301,10 @@ def item(context: Context, iterable: AbstractValue, position: Operand) -> Abstra
             return item(context, inner, position)
         case Array():
             return accesses.row(context, iterable, position)
+        case Characters():
+            from treadle.compiler.frontend.host import characters
+
+            return characters.item(context, iterable, position)
         case Compound("range"):
             start, _, step = _bounds(context, iterable)
             return Scalar(context.let("add", start, context.let("mul", position, step)), True)

@@ -14,6 +14,7 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Characters,
     Complex,
     List,
     Reference,
@@ -110,7 +111,9 @@ def shown(context: Context, aval: AbstractValue, style: str = AS_STR) -> Message
     return ["(", *inner[1:], ",)" if len(aval.items) == 1 else ")"]
 
 
-handles(str)(lambda context, aval, /: as_text(shown(context, aval)))
+@handles(str)
+def _to_text(context: Context, aval: AbstractValue, /) -> AbstractValue:
+    return aval if isinstance(aval, Characters) else as_text(shown(context, aval))
 
 
 def within_limit(context: Context, message: Message) -> Message:

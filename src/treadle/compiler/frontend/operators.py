@@ -26,6 +26,7 @@ from treadle.compiler.frontend.promotion import as_variant, convert
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
+    Characters,
     Closure,
     Complex,
     Compound,
@@ -212,6 +213,11 @@ def binary(
     if isinstance(left, Vector | Array) or isinstance(right, Vector | Array):
         left, right = for_numpy(context, left), for_numpy(context, right)
     result: AbstractValue | None
+    if symbol == "+" and context.loops and TaggedUnion in (type(left), type(right)):
+        from treadle.compiler.frontend import strings
+
+        if result := strings.joined_in_a_loop(context, left, right):
+            return result
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         result = arithmetic.binary(context, symbol, left, right)
     elif isinstance(left, TaggedUnion):
@@ -341,6 +347,10 @@ def _built_in(
     ]
     if symbol == "+" and all(are_text):
         return messages.as_text(messages.shown(context, left) + messages.shown(context, right))
+    if symbol == "*" and text_of(left) is not None and isinstance(right, Scalar):
+        from treadle.compiler.frontend import strings
+
+        return strings.repeated(context, text_of(left) or "", right)
     if symbol == "%" and (template := text_of(left)) is not None:
         from treadle.compiler.frontend import strings
 
@@ -435,6 +445,12 @@ def contains(context: Context, container: AbstractValue, item: AbstractValue) ->
         return flow.for_each_alternative(context, container, lambda o: contains(context, o, item))
     if (text := text_of(container)) is not None and (part := text_of(item)) is not None:
         return literal(part in text)
+    if text is not None and isinstance(item, TaggedUnion):
+        return flow.for_each_alternative(context, item, lambda o: contains(context, container, o))
+    if text is not None and isinstance(item, Characters):
+        from treadle.language.text import Methods
+
+        return calls.routine(context, Methods.__contains__, container, item)
     if isinstance(container, Dict):
         from treadle.compiler.frontend import dicts
 

@@ -10,6 +10,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
+    Characters,
     Complex,
     Compound,
     Dict,
@@ -35,6 +36,7 @@ FEW_ITEMS = 4  # For a run-time index into so many, branches are as quick as a t
 # Any other value may hide state: a closure its frame, and an iterator its progress.
 _PLAIN = {
     Array,
+    Characters,
     TaggedUnion,
     Complex,
     Compound,

@@ -83,6 +83,7 @@ def follow(
             is_constant = (
                 None if binding == "launch" or changes or _is_no_table(value) else is_constant
             )
+            is_constant = False if type(value) is str else is_constant
         read = context.recorder.read(start.read, step, key, is_constant, binding == "const")
         aval = value_of(context, read, binding, depth)
     return None if isinstance(aval, StaticObject) and aval.value is MISSING else aval
@@ -179,6 +180,10 @@ def _from_fingerprint(
         return _number(context, value, found, read)
     if isinstance(found, ArrayFingerprint) and read is not None:
         return _array(context, value, found, read)
+    if kind == "text":
+        from treadle.compiler.frontend.host import characters
+
+        return characters.given(context, StaticObject(str, read))
     if kind == "container" and read is not None:
         from treadle.compiler.frontend.containers import arguments
 

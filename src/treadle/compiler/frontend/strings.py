@@ -1,4 +1,4 @@
-"""Strings, which are known at compile time, and so are worked on then."""
+"""Strings that are known at compile time, and so are worked on then."""
 
 import functools
 import itertools
@@ -6,37 +6,95 @@ import re
 import string
 from typing import Any
 
-from treadle.compiler.frontend import builtins, messages, operators, subscripts
+from treadle.compiler.frontend import builtins, calls, messages, operators, subscripts
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.static_objects import TUPLE_LIMIT
 from treadle.compiler.frontend.values import (
     AbstractValue,
+    Characters,
     Compound,
     List,
     Method,
+    Scalar,
     StaticObject,
     Tuple,
     literal,
+    options_of,
     text_of,
 )
 from treadle.compiler.job import AS_STR
 
 _CONVERSION = re.compile(r"(%[%sr]|%[+ ]?\d*(?:[di]|(?:\.\d+)?[eEfgG]))")
+_FEW_FORMS = 4
 _METHODS = (
     *("count", "endswith", "find", "index", "lower", "replace", "split", "startswith", "strip"),
-    "upper",
+    *("upper", "join", "lstrip", "rstrip", "isalpha", "isdigit", "isupper", "islower", "isspace"),
 )
 
 
-def characters(context: Context, text: str, path: str = "") -> Tuple:
+def may_vary(context: Context) -> bool:
+    """Whether strings can be made at run time here."""
+    if context.host is None or context.job.is_offloaded:
+        return False
+    from treadle.compiler.frontend.host import characters  # noqa: F401  It has handlers.
+
+    return True
+
+
+def _at_run_time(context: Context, text: str) -> AbstractValue:
+    from treadle.compiler.frontend.host import characters
+
+    return characters.given(context, StaticObject(str.__str__(text)))
+
+
+def iterated(context: Context, text: str) -> AbstractValue:
+    is_long = len(text) > TUPLE_LIMIT and may_vary(context)
+    return _at_run_time(context, text) if is_long else _characters(context, text)
+
+
+def repeated(context: Context, text: str, count: Scalar) -> AbstractValue:
+    known = operators.whole_number(context, count, "a count").known
+    if (known is None or known * len(text) > TUPLE_LIMIT) and may_vary(context):
+        return operators.binary(context, "*", _at_run_time(context, text), count)
+    times = operators.known_integer(context, count, "the count that repeats a string")
+    if times * len(text) > TUPLE_LIMIT:
+        context.fail(f"a string can be repeated to at most {TUPLE_LIMIT} characters")
+    return StaticObject(text * times)
+
+
+def joined_in_a_loop(
+    context: Context, left: AbstractValue, right: AbstractValue
+) -> AbstractValue | None:
+    """`left + right` at run time, if they are strings that would otherwise take ever more forms."""
+    options = (*options_of(left), *options_of(right))
+    are_strings = all(text_of(o) is not None or isinstance(o, Characters) for o in options)
+    if not (are_strings and len(options) > _FEW_FORMS and may_vary(context)):
+        return None
+    from treadle.language.text import Methods
+
+    return calls.routine(context, Methods.__add__, left, right)
+
+
+def _is_known(aval: AbstractValue) -> bool:
+    if isinstance(aval, Scalar):
+        return aval.known is not None
+    is_plain = isinstance(aval, StaticObject | Tuple) or getattr(aval, "kind", "") == "slice"
+    return is_plain and all(map(_is_known, aval.children()))
+
+
+def _characters(context: Context, text: str, path: str = "") -> Tuple:
     return operators.make_tuple(context, [StaticObject(each, path=path) for each in text[:4096]])
 
 
 def item(context: Context, owner: StaticObject, key: AbstractValue) -> AbstractValue:
     """`owner[key]`."""
     text = str.__str__(owner.value)
-    if isinstance(key, Compound) and key.kind == "slice":
+    is_slice = isinstance(key, Compound) and key.kind == "slice"
+    if (not _is_known(key) if is_slice else len(text) > TUPLE_LIMIT) and may_vary(context):
+        return subscripts.get(context, _at_run_time(context, text), key)
+    if isinstance(key, Compound) and is_slice:
         return StaticObject(text[subscripts.known_slice(context, key, owner)])
-    return subscripts.get(context, characters(context, text, owner.path), key)
+    return subscripts.get(context, _characters(context, text, owner.path), key)
 
 
 def _as_python(context: Context, aval: AbstractValue) -> Any:
@@ -84,6 +142,12 @@ def attribute(text: str, name: str) -> AbstractValue | None:
     """`text.name`, or None if a kernel has no such method."""
 
     def method(context: Context, /, *avals: AbstractValue) -> AbstractValue:
+        if not all(map(_is_known, avals)) and may_vary(context):
+            from treadle.compiler.frontend.host import characters
+
+            own = _at_run_time(context, text) if name == "split" else StaticObject(text)
+            if found := characters.attribute(own, name):
+                return calls.call(context, found, avals)
         given = _as_python(context, Tuple(avals))
         try:
             result = getattr(text, name)(*given)

@@ -456,6 +456,22 @@ class Array(AbstractValue):
 
 
 @dataclass(eq=False, repr=False)
+class Characters(AbstractValue):
+    """A string that is known only at run time: see `host/characters.py`."""
+
+    codes: Array
+
+    def children(self) -> Sequence[AbstractValue]:
+        return (self.codes,)
+
+    def with_children(self, children: Sequence[AbstractValue]) -> AbstractValue:
+        return Characters(cast(Array, children[0]))
+
+    def describe(self) -> str:
+        return "a string from run time"
+
+
+@dataclass(eq=False, repr=False)
 class Compound(AbstractValue):
     """A range, a slice, or an iterator such as `zip`: a builtin's name and its arguments."""
 

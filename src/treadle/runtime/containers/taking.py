@@ -36,6 +36,7 @@ from treadle.runtime.containers.giving import (
     key_of,
 )
 from treadle.runtime.native import pieces
+from treadle.runtime.requests import codes_of, text_from
 
 _HEADER = struct.Struct("=5q")  # up to its count
 _native = functools.cache(ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_uint64] * 6))
@@ -170,6 +171,13 @@ class Copier(Giver):
                 column_of(chosen, first)[:] = tag
                 self._put(rest[tag], [*itertools.compress(values, tags == tag)], chosen)
                 rows[tags == tag] = chosen
+        elif kind == "call" and self._fixed[first] is text_from:
+            sizes = np.fromiter(map(len, values), np.int64, len(rows))
+            codes = codes_of("".join(values) + " ")
+            words = (self._lent(codes)[1], 4 * (np.cumsum(sizes) - sizes), sizes, 4)
+            for word, numbers in zip(rest[0][2:], words, strict=True):
+                if type(word) is int:
+                    column_of(rows, word)[:] = numbers
         elif kind != "fixed":
             tuples = [(v.start, v.stop, v.step) for v in values] if kind == "call" else values
             for part, column in zip(rest, zip(*tuples, strict=True), strict=True):
@@ -196,6 +204,8 @@ class Copier(Giver):
             return value is self._fixed[first] or (
                 type(value) is str and value == self._fixed[first]
             )
+        if self._fixed[first] is text_from:
+            return type(value) is str
         return type(value) is self._fixed[first] and (kind == "call" or len(value) == len(rest))
 
     def _finish(self, others: Sequence[Any]) -> None:

@@ -204,7 +204,7 @@ class Guards:
             type(value) in (bool, int, str) or isinstance(value, np.dtype)
         ):
             code.expect_equal(register, value)
-        elif kind not in ("number", "object"):
+        elif kind not in ("number", "object", "text"):
             matches = functools.partial(_has_fingerprint, read.constant, read.found)
             code.expect_object(code.apply(matches, register), True)
 

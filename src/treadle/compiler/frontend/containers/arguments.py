@@ -126,9 +126,9 @@ def opened(context: Context, read: int, binding: Binding, depth: int) -> Abstrac
     """A container that capture has described by its items."""
     recorder, given = context.recorder, given_of(context)
     description = recorder.reads[read].found.detail  # type: ignore[union-attr]
-    arrays = cast(containers.Description, containers.describe(recorder.values[read])).arrays
+    *_, arrays, has_text = cast(containers.Description, containers.describe(recorder.values[read]))
     are_hosts = any(isinstance(array, np.ndarray) for array in arrays[:1])
-    if read in forms.inference_of(context).closed or (are_hosts and context.job.is_offloaded):
+    if read in forms.inference_of(context).closed or ((are_hosts or has_text) and context.job.is_offloaded):
         parent, step, key, *_ = recorder.reads[read]
         again = recorder.read(parent, step, key, False, pinned=True)
         return static_objects.value_of(context, again, binding, depth)
@@ -167,6 +167,10 @@ def _sample(context: Context, whole: StaticObject, option: Any, site: Any) -> Ab
         assert type is not None
         parts = [Scalar(Value(elements.part_type(type)), weak) for _ in range(2)]
         return Complex(*parts) if type.kind == "c" else parts[0]
+    if kind == "text":
+        from treadle.compiler.frontend.host import characters
+
+        return characters.unknown()
     if kind == "array":
         name, rank, is_packed, _ = rest
         type = elements.type_of(np.dtype(name))

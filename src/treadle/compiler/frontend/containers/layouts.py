@@ -13,6 +13,7 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Characters,
     Complex,
     Compound,
     DeferredError,
@@ -141,6 +142,8 @@ class Layouts:
             case Compound("range" | "slice" as kind, parts):
                 cls = StaticObject(range if kind == "range" else slice)
                 return ("call", self.fixed(cls), *each(parts))
+            case Characters(codes):
+                return ("call", self.fixed(requests.Named("text_from")), *each((codes,)))
             case TaggedUnion(tag, options):
                 return ("choice", offsets[tag.operand], *each(options))
             case Reference():

@@ -6,7 +6,6 @@ Most are written in the kernel language, on the few primitives here.
 import collections
 import functools
 import types
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
+    Characters,
     Complex,
     Compound,
     List,
@@ -33,6 +33,7 @@ from treadle.compiler.ir.nodes import FALSE, CheckKind, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import FLOAT64, INT64, UINT64
 from treadle.compiler.requests import REHASH, SEQUENCES, Header
+from treadle.language.text import hashed
 
 _CLASSES: dict[str, tuple[type, type]] = {
     "list": (list, sequence_routines.List),
@@ -129,7 +130,9 @@ def _word_of(context: Context, key: AbstractValue) -> Operand:
             return _word_of(context, each)
         case StaticObject(value) if isinstance(value, str | None) or hasattr(value, "_name_"):
             text = value if isinstance(value, str) else getattr(value, "_name_", "")
-            return constant(UINT64, zlib.crc32(text.encode(errors="replace")))
+            return constant(UINT64, hashed(map(ord, text)))
+        case Characters(codes):
+            return _word_of(context, calls.routine(context, hashed, codes))
     context.fail(
         f"{key.describe()} cannot be the key of a dict, or be in a set",
         "Use numbers, strings, members of an enum, or tuples of them.",

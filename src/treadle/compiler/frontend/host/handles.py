@@ -62,7 +62,7 @@ def _requested(
 
 
 @contextlib.contextmanager
-def _unseen(context: Context) -> Iterator[None]:
+def unseen(context: Context) -> Iterator[None]:
     """For a request that is not the user's, and so concerns no `except` and no derivative."""
     handlers, context.handlers = context.handlers, []
     with context.enclosed(False):
@@ -87,7 +87,7 @@ def handle_of(context: Context, owner: AbstractValue) -> Compound:
     if owner.read not in host.generators:
         is_method = isinstance(owner.value, types.BuiltinMethodType)
         kind = KINDS[type(owner.value.__self__ if is_method else owner.value)]
-        with context.appending_to(host.prologue, nests=False), _unseen(context):
+        with context.appending_to(host.prologue, nests=False), unseen(context):
             made = _requested(context, kind, "handle", (NONE if owner.read is None else owner,))
         host.generators[owner.read] = made
     return host.generators[owner.read]
@@ -99,13 +99,13 @@ def _at(handle: Operand) -> Compound:
 
 
 def copy(context: Context, handle: Operand) -> Operand:
-    with _unseen(context):
+    with unseen(context):
         made = _requested(context, "Generator", "copy", (_at(handle),))
     return cast(Scalar, made.children()[0]).operand
 
 
 def assign(context: Context, handle: Operand, source: Operand) -> None:
-    with _unseen(context):
+    with unseen(context):
         requests.call(context, ROUTINE, (StaticObject("assign"), _at(handle), _at(source)), {}, ())
 
 

@@ -3,7 +3,7 @@
 import functools
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from treadle.compiler.frontend.values import (
     text_of,
 )
 from treadle.compiler.requests import closure
+from treadle.errors import CompileError
 
 # An accelerator has these as parallel regions.
 _ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
@@ -49,7 +50,7 @@ _IN_REGIONS = {id(getattr(np, name)) for name in _ON_EVERY_DEVICE.split()}
 _PACKAGES = tuple(
     f"scipy.{name}" for name in ("linalg", "fft", "signal", "ndimage", "spatial.distance")
 )
-# So are those of these that are not compiled.
+# So are the calls of these that cannot be compiled.
 _REMAINDERS = ("numpy.polynomial", "scipy.special", "scipy.stats._stats_py", "scipy.stats._entropy")
 # Whether these give real or complex arrays depends on the data, as it does for `np.emath`.
 _MAY_BE_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm", "real_if_close")
@@ -64,13 +65,34 @@ def is_routine(context: Context, function: object, given: Iterable[AbstractValue
         is_seen = context.derivative_order and function not in (np.sort, np.argsort, np.lexsort)
         return not (id(function) in _IN_REGIONS and (context.job.is_offloaded or is_seen))
     if registry.package_of(function).startswith(_REMAINDERS):
-        return registry.handler_for(function) is None
+        return True
     module = str(getattr(function, "__module__", ""))
     return (
         module.startswith(_PACKAGES)
         and not isinstance(function, type)
         and getattr(function, "__name__", "") != "norm"
     )
+
+
+def call_either(
+    context: Context,
+    function: StaticObject,
+    arguments: Sequence[AbstractValue],
+    keywords: Mapping[str, AbstractValue],
+    compiled: Callable[[], AbstractValue],
+) -> AbstractValue:
+    """As `call`, unless the routine is a light one whose `compiled` version takes the arguments."""
+    is_light = registry.package_of(function.value).startswith(_REMAINDERS)
+    if is_light and registry.handler_for(function.value):
+        undo, length = context.checkpoint(), len(context.body)
+        try:
+            return compiled()
+        except CompileError:
+            if context.derivative_order:
+                raise
+            undo()
+            del context.body[length:]
+    return call(context, function, arguments, keywords)
 
 
 def call(

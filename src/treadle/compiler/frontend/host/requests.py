@@ -18,6 +18,7 @@ from treadle.compiler.frontend.values import (
     UNSET,
     AbstractValue,
     Array,
+    Characters,
     Closure,
     Complex,
     Compound,
@@ -90,6 +91,8 @@ class Message:
                 return ("list" if isinstance(aval, List) else "tuple", *map(self.template, items))
             case messages.Text(parts) if AS_REAL_PART not in (p[-1] for p in parts):
                 return ("method", "join", ("constant", ""), ("tuple", *map(self._text, parts)))
+            case Characters(codes):
+                return ("method", "__call__", *map(self.template, (Named("text_from"), codes)))
             case Reference():
                 return self._container(aval)
             case Dict(items):
