@@ -115,7 +115,14 @@ def test_the_identity_of_arrays(agrees):
     def run(x, y):
         for _ in range(len(x)):
             x, y = y, x
-        same = [x is y, x is x + 0, doubled(x, x) is x, doubled(x, y) is x, x[1:] is x, x[None] is x]
+        same = [
+            x is y,
+            x is x + 0,
+            doubled(x, x) is x,
+            doubled(x, y) is x,
+            x[1:] is x,
+            x[None] is x,
+        ]
         return same, np.pad(x[None], ((1, 0), (2, 3)), "linear_ramp", end_values=(1, -1))
 
     agrees(run, np.arange(3.0), np.ones(3))

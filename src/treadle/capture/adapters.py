@@ -87,7 +87,7 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
     cls = type(value)
     if cls in _PLAIN:
         return None
-    if cls.__module__.startswith("numba."):
+    if str(cls.__module__).startswith("numba."):
         from treadle.capture import numba_objects
 
         if of_numba := numba_objects.conversion_for(cls):

@@ -1,5 +1,6 @@
 """What the compiler and the launcher need to know about an array, on any device."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Iterable
@@ -79,10 +80,10 @@ def is_writable(array: AnyArray) -> bool:
 
 def address_of(array: AnyArray) -> int:
     """The address of the element whose indices are all zero."""
-    if isinstance(array, DeviceArray):
+    if not isinstance(array, np.ndarray):
         return array._pointer
-    address: int = array.ctypes.data
-    return address
+    # It is an ndarray's first field. `array.ctypes` would take microseconds to give it.
+    return ctypes.c_uint64.from_address(id(array) + object.__basicsize__).value
 
 
 def bounds_of(array: AnyArray) -> tuple[int, int]:

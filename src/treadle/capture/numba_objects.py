@@ -93,5 +93,5 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def conversion_for(cls: type) -> Callable[[Any], Any] | None:
-    ours = (base for base in cls.__mro__ if base.__module__.startswith(("numba.", "_box")))
+    ours = (base for base in cls.__mro__ if str(base.__module__).startswith(("numba.", "_box")))
     return next((_CONVERSIONS[b.__name__] for b in ours if b.__name__ in _CONVERSIONS), None)

@@ -12,6 +12,12 @@ _CALLERS_SHOWN = 5
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _TREADLE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
+_BEFOREHAND = "Work that out before the launch, and pass the arrays or numbers."
+_INSTEAD: dict[tuple[str, ...], str] = {
+    ("scipy", "integrate"): "For a differential equation, use `treadle.ode`.",
+    ("scipy", "interpolate"): "Build it beforehand and pass it in, or use `treadle.interp`.",
+}
+
 
 def compile_error(
     cause: str, at: Position, remedy: str = "", code: ErrorCode = ErrorCode.UNSUPPORTED
@@ -27,9 +33,10 @@ def compile_error(
         within = entered.file.rpartition("-packages" + os.sep)[2].removeprefix(_STANDARD)
         package = within.partition(os.sep)[0]
         cause += f" (within `{entered.function}` of {package.removesuffix('.py')})"
+        advice = _INSTEAD.get(tuple(within.split(os.sep)[:2]), _BEFOREHAND)
         remedy = (
             f"Your call at {_place(chain[0])} goes into an installed package, which may not be "
-            "written for kernels. Work that out before the launch, and pass the arrays or numbers."
+            f"written for kernels. {advice}"
         )
     chain = [position for position in chain if not is_hidden(position.file, position.function)]
     lines = [cause, f"  {_place(chain[0], 'File ')}", *_excerpt(chain[0])] if chain else [cause]

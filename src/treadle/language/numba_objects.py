@@ -34,7 +34,7 @@ class Vectorized:
     def __call__(self, *arguments: Any, out: Any = None) -> Any:
         given = arguments[: self.count]
         target = arguments[self.count] if len(arguments) > self.count else out
-        types = _loop_for(self.loops, given) if self.loops else None
+        types: Any = _loop_for(self.loops, given) if self.loops else None
 
         def typed(*numbers: Any) -> Any:
             return types[-1](self.function(*[types[n](x) for n, x in enumerate(numbers)]))
@@ -113,7 +113,9 @@ class _Window:
     def __getitem__(self, key: Any) -> Any:
         pairs = zip(key if isinstance(key, tuple) else (key,), self._centre, strict=True)
         return self._array[
-            tuple(slice(k.start + c, k.stop + c) if isinstance(k, slice) else k + c for k, c in pairs)
+            tuple(
+                slice(k.start + c, k.stop + c) if isinstance(k, slice) else k + c for k, c in pairs
+            )
         ]
 
 
@@ -139,7 +141,9 @@ class Stencil:
         def element(i: Any) -> Any:
             centre = tuple(k + start for k, start in zip(as_tuple(i), starts, strict=True))
             pairs = zip(arguments, self.is_relative, strict=False)
-            return self.function(*[_Window(a, centre) if np.ndim(a) and on else a for a, on in pairs])
+            return self.function(
+                *[_Window(a, centre) if np.ndim(a) and on else a for a, on in pairs]
+            )
 
         inner = tabulate(sizes, element)
         whole = np.zeros(shape, inner.dtype) if out is None else out

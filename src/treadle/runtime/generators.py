@@ -12,9 +12,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from treadle.capture.arrays import address_of
 from treadle.compiler.generators import FUNCTIONS, Word
 from treadle.runtime.native import pieces
-from treadle.runtime.requests import data_address
 from treadle.runtime.transfer import to
 
 _BINOMIAL_WORDS = 32  # It has 17.
@@ -122,7 +122,7 @@ def handle(owner: Any) -> np.ndarray[Any, Any]:
         made.waiting = _WAITING[id(generator)] = _WAITING.get(id(generator)) or _Waiting(generator)
         made[_SPARE] = ctypes.addressof(made.waiting.number)
     else:
-        made[_SPARE] = data_address(made) + made.nbytes - 8 * _BINOMIAL_WORDS
+        made[_SPARE] = address_of(made) + made.nbytes - 8 * _BINOMIAL_WORDS
     return cast(_Handle, made)
 
 

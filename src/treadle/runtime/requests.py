@@ -1,7 +1,6 @@
 """Python's side of a `tr.jit` function's requests: it builds results, and calls libraries."""
 
 import builtins
-import ctypes
 import functools
 import json
 import operator
@@ -13,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.arrays import DeviceArray
+from treadle.capture.arrays import DeviceArray, address_of
 from treadle.compiler.requests import LEAF, Request, Template
 from treadle.compiler.requests import closure as closure
 from treadle.hooks import COMPILED_FORMULAS, SOLVES
 from treadle.runtime import staging
+from treadle.runtime.text import answer_of as answer_of
+from treadle.runtime.text import codes_of as codes_of
+from treadle.runtime.text import text_from as text_from
 
 # Makes the value that a template stands for, from its leaves.
 Assembler = Callable[[Iterator[Any]], Any]
@@ -28,11 +30,6 @@ _WORDS: dict[tuple[type, str], str] = {
     **dict.fromkeys(((float, "float64"), (np.float64, "float64")), "d"),
     **dict.fromkeys(((int, "int64"), (bool, "int64"), (np.int64, "int64")), "q"),
 }
-
-
-def data_address(array: np.ndarray[Any, Any]) -> int:
-    """It is an ndarray's first field. `array.ctypes` would take microseconds to give it."""
-    return ctypes.c_uint64.from_address(id(array) + object.__basicsize__).value
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,20 +109,6 @@ def for_formulas(name: str, /, *arguments: Any, **keywords: Any) -> Any:
 
 def change_in_place(array: Any, method: str, /, *arguments: Any, **keywords: Any) -> None:
     getattr(array, method)(*arguments, **keywords)
-
-
-def codes_of(text: str, method: str = "__str__", /, *arguments: Any) -> np.ndarray[Any, Any]:
-    """The code points of what a string's method gives."""
-    made = getattr(text, method)(*arguments)
-    return np.frombuffer(made.encode("utf-32-le", "surrogatepass"), np.uint32).copy()
-
-
-def text_from(codes: np.ndarray[Any, Any]) -> str:
-    return codes.tobytes().decode("utf-32-le", "surrogatepass")
-
-
-def test_text(method: str, text: str) -> Any:
-    return getattr(text, method)()
 
 
 def warn(message: str, category: type[Warning] | None) -> None:
@@ -238,7 +221,7 @@ def _answer(
             continue
         if rank > 0 and _is_new(part, dtype) and id(part) not in map(id, (*given, *leaves)):
             leaves.append(part)
-            words.append(_layout(rank)(data_address(part), *part.shape))
+            words.append(_layout(rank)(address_of(part), *part.shape))
             continue
         part = staging.download(part) if isinstance(part, DeviceArray) else part
         part = np.asarray(part).astype(dtype, casting="safe", copy=False)
@@ -247,7 +230,7 @@ def _answer(
             words += [piece.tobytes().ljust(8, b"\0") for piece in pieces]
         else:
             leaves.append(part := _apart(part, [*given, *leaves]))
-            words.append(_layout(rank)(data_address(part), *part.shape))
+            words.append(_layout(rank)(address_of(part), *part.shape))
     return b"".join(words)
 
 

@@ -136,9 +136,9 @@ def an_assignment_to_a_global(x):
     COUNTER = 1
 
 
-@fault("`frombuffer`")
+@fault("`fromfile`")
 def a_whole_array_function(x):
-    np.frombuffer(x)  # here
+    np.fromfile(x)  # here
 
 
 @fault("argument")

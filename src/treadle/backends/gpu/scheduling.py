@@ -128,6 +128,9 @@ def _rows_to_try(kernel: Kernel, axis: int, typical: Mapping[Operand, int]) -> t
     if not loops and any(_is_contiguous_along(row, access) for access in accesses):
         return (_TRANSPOSED_ROWS,)
     rows = analyse_dependence(kernel.region, row)
+    ends = (end for loop in loops if isinstance(loop, For) for end in (loop.start, loop.stop))
+    if any(rows.lane_stride(end) != 0 for end in ends):
+        return ()
     places: dict[Operand, set[Operand]] = {}
     for load, depth in with_depths(kernel.region):
         if isinstance(load, Load):

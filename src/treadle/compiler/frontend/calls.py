@@ -110,14 +110,18 @@ def call(
 
                 if own := driving.handler_for(context, function, arguments):
                     return _built_in(context, f"`{value.__name__}`", own, arguments, keywords)
-            if context.on_host and (_only_reads(value) or getattr(value, "__module__", "") == "time"):
+            if context.on_host and (
+                _only_reads(value) or getattr(value, "__module__", "") == "time"
+            ):
                 from treadle.compiler.frontend.host import libraries
 
                 if (
                     libraries.is_routine(context, value, (*arguments, *keywords.values()))
                     and "out" not in keywords
                 ):
-                    compiled = functools.partial(_by_handler, context, function, arguments, keywords)
+                    compiled = functools.partial(
+                        _by_handler, context, function, arguments, keywords
+                    )
                     return libraries.call_either(context, function, arguments, keywords, compiled)
             if registry.handler_for(value):
                 return _by_handler(context, function, arguments, keywords)

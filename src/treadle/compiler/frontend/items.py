@@ -12,7 +12,6 @@ from treadle.compiler.frontend import (
     subscripts,
 )
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import text_of
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
@@ -28,6 +27,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     Vector,
     rebuilt,
+    text_of,
 )
 
 

@@ -347,6 +347,8 @@ def _built_in(
     ]
     if symbol == "+" and all(are_text):
         return messages.as_text(messages.shown(context, left) + messages.shown(context, right))
+    if symbol in ("<", "<=", ">", ">=") and None not in (texts := (text_of(left), text_of(right))):
+        return literal(getattr(operator, METHODS[symbol])(*texts))
     if symbol == "*" and text_of(left) is not None and isinstance(right, Scalar):
         from treadle.compiler.frontend import strings
 

@@ -34,15 +34,6 @@ _CLASSES = {kind: cls for cls, kind in KINDS.items()}
 _layouts = functools.lru_cache(256)(lambda fields: [Layout(*each) for each in fields])
 
 
-def data_of(array: Any) -> int:
-    """As `address_of`, but quicker. NumPy keeps it straight after the object's header."""
-    return (
-        WORDS[(id(array) + object.__basicsize__) // 8]
-        if type(array) is np.ndarray
-        else address_of(array)
-    )
-
-
 def _object_at(address: int) -> Any:
     return ctypes.cast(address, ctypes.py_object).value
 
@@ -209,7 +200,7 @@ class Giver:
         if key not in known and self._session:
             known[key] = self._session.array(dtype, *words)
         elif key not in known:
-            bases = [array for array in self._given if data_of(array) == words[0]]
+            bases = [array for array in self._given if address_of(array) == words[0]]
             whole = [array for array in bases if key_of(array) == key]
             owner = id(max(bases, key=lambda array: array.size)) if bases else 0
             leaf = np.array((0, owner, *words), np.int64).tobytes()
@@ -223,7 +214,7 @@ def key_of(array: Any) -> tuple[Any, ...]:
     shape, strides = array.shape, array.strides
     if shape and (shape[-1] <= 1 or not array.size):
         strides = (*strides[:-1], array.dtype.itemsize)
-    return (array.dtype, data_of(array), 0, *shape, *strides)
+    return (array.dtype, address_of(array), 0, *shape, *strides)
 
 
 def _set_entry(owner: Any, key: Any, value: Any) -> None:

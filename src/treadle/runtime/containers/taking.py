@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.capture.adapters import adapted
-from treadle.capture.arrays import ARRAYS
+from treadle.capture.arrays import ARRAYS, address_of
 from treadle.capture.containers import KINDS, fields_of, kind_of
 from treadle.capture.fingerprints import number_type
 from treadle.compiler.requests import (
@@ -32,11 +32,10 @@ from treadle.runtime.containers.giving import (
     Rows,
     buffers_in,
     column_of,
-    data_of,
     key_of,
 )
 from treadle.runtime.native import pieces
-from treadle.runtime.requests import codes_of, text_from
+from treadle.runtime.text import codes_of, text_from
 
 _HEADER = struct.Struct("=5q")  # up to its count
 _native = functools.cache(ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_uint64] * 6))
@@ -73,14 +72,14 @@ class Copier(Giver):
         for number in tables:
             found = [p for taken in self._taken if taken.number == number for p in taken.pointers]
             items = np.array([0] * BUFFER_WORDS + found, np.int64)
-            items[:2] = data_of(items) + 8 * BUFFER_WORDS, len(found)
+            items[:2] = address_of(items) + 8 * BUFFER_WORDS, len(found)
             self._kept.append(items)
-            pointers.append(data_of(items))
+            pointers.append(address_of(items))
         return struct.pack(f"={len(pointers)}Q", *pointers)
 
     def _hold(self, array: Any, contents: Contents) -> int:
         """Have the heap know an array's memory as a block, to the end of the call."""
-        address, hold = data_of(array), _native(WORDS[self._state // 8 + HOLD])
+        address, hold = address_of(array), _native(WORDS[self._state // 8 + HOLD])
         if not hold(self._state, address, array.nbytes, 0, id(array), contents + Contents.LASTS):
             raise MemoryError
         _keep(array)
@@ -134,7 +133,7 @@ class Copier(Giver):
             if template and columns[part]:
                 rows = np.zeros((len(items), size), np.uint8)
                 self._put(template, columns[part], rows)
-                first, data = BUFFER_WORDS * (part + buffers_in(layout) // 3), data_of(rows)
+                first, data = BUFFER_WORDS * (part + buffers_in(layout) // 3), address_of(rows)
                 for start, length in zip(range(first, len(words), step), lengths, strict=True):
                     _HEADER.pack_into(words, 8 * start, data, length, length, 0, size * is_traced)
                     data += size * length
@@ -175,9 +174,9 @@ class Copier(Giver):
             sizes = np.fromiter(map(len, values), np.int64, len(rows))
             codes = codes_of("".join(values) + " ")
             words = (self._lent(codes)[1], 4 * (np.cumsum(sizes) - sizes), sizes, 4)
-            for word, numbers in zip(rest[0][2:], words, strict=True):
+            for word, given in zip(rest[0][2:], words, strict=True):
                 if type(word) is int:
-                    column_of(rows, word)[:] = numbers
+                    column_of(rows, word)[:] = given
         elif kind != "fixed":
             tuples = [(v.start, v.stop, v.step) for v in values] if kind == "call" else values
             for part, column in zip(rest, zip(*tuples, strict=True), strict=True):

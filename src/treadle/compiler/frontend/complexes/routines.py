@@ -75,8 +75,9 @@ def reciprocal(x: Any, y: Any) -> Any:
 def sinc(x: Any, y: Any) -> Any:
     if x == 0 and y == 0:
         return 1, 0
-    angle = x * math.pi, y * math.pi
-    return divide(*sin(*angle), *angle)
+    x, y = x * math.pi, y * math.pi
+    real, imag = sin(x, y)
+    return divide(real, imag, x, y)
 
 
 def sign(x: Any, y: Any) -> Any:

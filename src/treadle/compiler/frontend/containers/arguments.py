@@ -128,7 +128,9 @@ def opened(context: Context, read: int, binding: Binding, depth: int) -> Abstrac
     description = recorder.reads[read].found.detail  # type: ignore[union-attr]
     *_, arrays, has_text = cast(containers.Description, containers.describe(recorder.values[read]))
     are_hosts = any(isinstance(array, np.ndarray) for array in arrays[:1])
-    if read in forms.inference_of(context).closed or ((are_hosts or has_text) and context.job.is_offloaded):
+    if read in forms.inference_of(context).closed or (
+        (are_hosts or has_text) and context.job.is_offloaded
+    ):
         parent, step, key, *_ = recorder.reads[read]
         again = recorder.read(parent, step, key, False, pinned=True)
         return static_objects.value_of(context, again, binding, depth)

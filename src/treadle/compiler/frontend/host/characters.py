@@ -28,7 +28,17 @@ from treadle.language import text
 
 _SHORT = 64  # characters
 # These follow Unicode's tables, or are rare in loops, and so are left to Python.
-_MAKERS = ["upper", "lower", "swapcase", "capitalize", "title", "strip", "lstrip", "rstrip", "replace"]
+_MAKERS = [
+    "upper",
+    "lower",
+    "swapcase",
+    "capitalize",
+    "title",
+    "strip",
+    "lstrip",
+    "rstrip",
+    "replace",
+]
 _TESTS = ["isalpha", "isdigit", "isalnum", "isspace", "isupper", "islower"]
 
 
@@ -83,7 +93,7 @@ def _by_python(context: Context, name: StaticObject, /, *avals: AbstractValue) -
         given = (name, *all_given.children())
         if name.value in _MAKERS:
             return _from_python(context, given[1:2] + given[:1] + given[2:])
-        return requests.call(context, requests.Named("test_text"), given, {}, [(BOOL, -1)])[0]
+        return requests.call(context, requests.Named("answer_of"), given, {}, [(BOOL, -1)])[0]
 
     context.prefer_order()
     return requests.for_each_form(context, Tuple(avals), ask)

@@ -88,7 +88,8 @@ def multiply(
     matrix = a if ranks[1] == 1 else b if ranks[0] == 1 else None
     if matrix is not None:
         is_plain = len(matrix.shape) == 2 and integer(a.dtype.size) in matrix.strides
-        if not is_plain or context.derivative_order or scratch.fused(context, matrix) is not matrix:
+        is_own = context.job.is_offloaded or context.derivative_order
+        if not is_plain or is_own or scratch.fused(context, matrix) is not matrix:
             return by_loop()
     if a.dtype.name not in _BLAS_TYPES:
         return by_loop()
@@ -108,7 +109,7 @@ def multiply(
         )
         return memory.packed(context, found.pointer, sizes, a.dtype)
     is_large = _is_large(context, stack, each, _IN_ALL if matrix is None else _WITH_VECTOR)
-    if matrix is not None and not context.job.is_offloaded:
+    if matrix is not None:
         (threads,) = memory.call_runtime(context, THREADS, (), (INT64,))
         is_large = context.let("and", is_large, context.let("eq", threads, integer(1)))
         is_large = context.let("or", is_large, _is_large(context, stack, each, _ON_ALL_THREADS))

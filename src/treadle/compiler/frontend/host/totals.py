@@ -320,7 +320,7 @@ class Totals:
 
 
 def rebinds_an_array(context: Context, body: Sequence[ast.stmt], name: str) -> bool:
-    """Whether it is a reduction such as `total = total + row`, each step of which is a new array."""
+    """Whether it is a reduction such as `total = total + row`, whose steps make new arrays."""
     updates = _updates(context, body, name)
     uses = sum(_is(node, name) for statement in body for node in ast.walk(statement))
     is_only = uses == sum(1 + update.reads for update in updates.values())

@@ -81,7 +81,8 @@ _NAMESAKES: dict[tuple[ModuleType, ModuleType], str] = {
         block dstack dsplit unstack""",
     (np, selection): """
         select piecewise choose take take_along_axis ix_ flatnonzero nonzero unravel_index isin
-        array_equal array_equiv mask_indices digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
+        array_equal array_equiv mask_indices
+        digitize argwhere compress extract ravel_multi_index diag_indices triu_indices
         tril_indices isposinf isneginf
         put_along_axis place trim_zeros iscomplex isreal
         isscalar copyto putmask put diag_indices_from triu_indices_from tril_indices_from""",

@@ -182,8 +182,8 @@ class _Finder:
             check, deciders = taker.statement, taker.deciders
             if isinstance(check, Check) and check.kind is CheckKind.OVERFLOW:
                 let = flow.lets.get(check.condition)
-                if let and let.operation == "or" and let.arguments[0] not in reached:
-                    found[check] = let.arguments[0]
+                if let and let.operation == "or" and let.arguments[1] not in reached:
+                    found[check] = let.arguments[1]
                 elif _loaded(load).type in (UINT32, UINT64) and deciders != load.deciders:
                     found[check] = FALSE
         return {check: found[check] for check in found if not reached.isdisjoint(operands(check))}
