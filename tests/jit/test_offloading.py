@@ -210,6 +210,7 @@ def test_options_that_cupy_lacks(monkeypatch):
         (np.linalg.pinv, (a,), {"hermitian": True, "rtol": 0.01}),
         (np.linalg.matrix_rank, (), {"A": a, "rtol": 0.01}),
         (np.linalg.svd, (a, True, False, True), {}),
+        (np.linalg.svdvals, (a,), {}),
     ]:
         found = namesakes.call(function, arguments, keywords)
         np.testing.assert_allclose(found, function(*arguments, **keywords), atol=1e-12)

@@ -368,6 +368,31 @@ def test_a_list_may_hold_one_array_many_times(agrees_on_cpu):
     agrees_on_cpu(smooth, 3000)
 
 
+def test_two_lists_may_share_an_array(agrees_on_cpu):
+    def follow(ours, theirs, step):
+        for i in prange(1000):
+            ours[-1][i + step] = theirs[-1][i] + 1
+
+    def in_step(ours, theirs):
+        for i in prange(1000):
+            ours[-1][i] = theirs[-1][i] + 1
+
+    def made(k):
+        x, y = np.zeros((2, 1001))
+        follow([x for _ in range(k)], [x for _ in range(k)], 1)
+        in_step([y[n:] for n in range(k)], [y[1 - n :] for n in range(k)])
+        rows = [np.zeros(k) for _ in range(k + 9)]
+        later = rows[1:]
+        for i in prange(len(later)):
+            later[i][:] = rows[i] + 1
+        return x, y, rows
+
+    agrees_on_cpu(made, 2)
+    x = np.zeros(1001)
+    tr.jit(in_step)([x[1:]] * 20, [x] * 20)
+    np.testing.assert_array_equal(x, np.arange(1001))
+
+
 def shifted(rows, x):
     for i in prange(1, len(x)):
         x[i] = rows[1][i - 1] + 1

@@ -150,7 +150,8 @@ def _of_array(array: Any) -> tuple[Any, ...]:
     ):
         raise _IrregularError
     is_packed = array.strides[-1:] == (dtype.itemsize,) or shape[-1:] <= (1,) or 0 in shape
-    return ("array", ELEMENT_TYPES[dtype], len(shape), is_packed, is_hosts)
+    is_view = is_hosts and isinstance(array.base, np.ndarray)
+    return ("array", ELEMENT_TYPES[dtype], len(shape), is_packed, is_view, is_hosts)
 
 
 def describe(container: Any) -> Description | None:

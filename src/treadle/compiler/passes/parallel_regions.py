@@ -32,18 +32,20 @@ from treadle.compiler.ir.traversal import (
     free_values,
     joined_operands,
     reachable,
+    substituted,
     users_of,
     uses,
     walk,
     with_regions,
 )
 from treadle.compiler.ir.types import INT64, POINTER
-from treadle.compiler.job import Slot
+from treadle.compiler.job import Failure, Slot
 from treadle.compiler.passes.addresses import Aliases
 from treadle.compiler.passes.dce import eliminate_dead_statements
 from treadle.compiler.passes.intervals import Interval
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.requests import (
+    ALLOCATE,
     GROUP,
     IN_ORDER,
     ITEMS,
@@ -55,6 +57,7 @@ from treadle.compiler.requests import (
 )
 
 MOST_ITEMS = 1 << 56
+_NO_ROOM = Failure("MemoryError", ("no room for the arrays of a parallel loop",), 0, 0)
 
 
 class Outlined(NamedTuple):
@@ -111,7 +114,7 @@ def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
     def expanded(block: Block, opening: Effect) -> Sequence[Statement]:
         body = Region(block.region.body[1:], block.region.yields)
         if IN_ORDER in str(opening.detail).split() or not outliner.can_outline(opening, body):
-            return [as_nest(opening, body)]
+            return _in_order(host, opening, body)
         free, (indices, group) = set(free_values(body)), inputs_of(opening)
         buffers = tuple(b for b in host.buffers if b.pointer in free)
         body = Region((*(s for s in own_lets if s.result in free), *body.body), body.yields)
@@ -134,6 +137,17 @@ def outline_regions(host: Kernel) -> tuple[Kernel, list[Outlined]]:
         return Region(body, region.yields)
 
     return host._replace(region=rewrite(host.region)), found
+
+
+def _in_order(host: Kernel, opening: Effect, body: Region) -> list[Statement]:
+    """The items share one copy of each scratch array, which the host allocates."""
+    free, ahead, renaming = set(free_values(body)), list[Statement](), dict[Operand, Operand]()
+    for buffer in host.buffers:
+        if buffer.capacity and buffer.pointer in free:
+            size = add_let(ahead, buffer.at, "mul", buffer.capacity, integer(buffer.element.size))
+            renaming[buffer.pointer] = pointer = Value(POINTER)
+            ahead.append(Effect((pointer,), ALLOCATE, (size, integer(0)), buffer.at, _NO_ROOM))
+    return [*ahead, as_nest(opening, substituted(body, renaming))]
 
 
 def _is_own(host: Kernel, let: Let) -> bool:

@@ -66,10 +66,16 @@ def _as_rcond(own: Routine, rtol: Any, a: Any) -> Any:
 
 
 def _relative_rank(own: Routine, rtol: Any, a: Any) -> Any:
-    values = np.linalg.svd(a, compute_uv=False)
+    values = _singular_values(a)
     return (values > rtol * values.max(axis=-1, keepdims=True)).sum(axis=-1)
 
 
+def _singular_values(a: Any) -> Any:
+    return np.linalg.svd(a, compute_uv=False)
+
+
+# How to do without a whole routine. NumPy's functions hand CuPy's arrays to CuPy's.
+_ROUTINES: dict[Routine, Routine] = {np.linalg.svdvals: _singular_values}
 # How to do without an option: given the routine, the option's value and the other arguments.
 _SUBSTITUTES: dict[tuple[Routine, str], Routine] = {
     (np.linalg.cholesky, "upper"): _upper,
@@ -95,7 +101,7 @@ def _parameters(function: Routine) -> Mapping[str, inspect.Parameter] | None:
 def call(function: Routine, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Required arguments go by position, since their names differ, and options by name."""
     name = function.__name__
-    own = getattr(_package(function), name, None)
+    own = getattr(_package(function), name, None) or _ROUTINES.get(function)
     if own is None:
         raise LackingError(f"`{name}`")
     ours, theirs = _parameters(function), _parameters(own)

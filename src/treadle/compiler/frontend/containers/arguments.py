@@ -174,14 +174,15 @@ def _sample(context: Context, whole: StaticObject, option: Any, site: Any) -> Ab
 
         return characters.unknown()
     if kind == "array":
-        name, rank, is_packed, _ = rest
+        name, rank, is_packed, is_view, _ = rest
         type = elements.type_of(np.dtype(name))
         assert type is not None
         shape, strides = ([Value(INT64) for _ in range(rank)] for _ in range(2))
         steps: tuple[Operand, ...]
         steps = (*strides[:-1], integer(type.size)) if is_packed and rank else tuple(strides)
+        offset = Value(INT64) if is_view else integer(0)  # Races then take two to be shifted.
         return Array(
-            type, Value(POINTER), integer(0), tuple(shape), steps, True, False, frozenset()
+            type, Value(POINTER), offset, tuple(shape), steps, True, False, frozenset()
         )
     if kind == "tuple":
         item = forms.Item(forms.inference_of(context))

@@ -1,14 +1,16 @@
 """Arrays that a region takes out of a list or an object. Host code has no view of them to watch.
 
-Two are taken to be the same only if the same fields and lists may lead to them.
+Any two of one type may be the same array, or views of one.
 """
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
-from treadle.compiler.ir.nodes import Constant, Operand, Store
+from treadle.compiler.ir.nodes import Address, Operand, Store, Value, integer
 from treadle.compiler.ir.traversal import results
 from treadle.compiler.ir.types import POINTER
+from treadle.compiler.passes.addresses import element_type
 from treadle.compiler.passes.polynomials import Polynomial
 from treadle.compiler.passes.races.accesses import Access, Flow
 from treadle.compiler.passes.races.subscripts import Subscripts
@@ -49,6 +51,9 @@ def may_race(flow: Flow) -> bool:
     def are_own(first: _Path, second: _Path) -> bool:
         """Whether, for each index of the region, both have a subscript that it alone moves."""
         fixed = set[Operand]()
+        ours, theirs = first[-1].address, second[-1].address
+        if _offsets(ours) != _offsets(theirs):
+            return False
         for here, there in zip(expanded(first[-1]), expanded(second[-1]), strict=False):
             moving = [v for term in here.terms if flow.varying & {*term} for v in term]
             fixed.update(moving if here == there and len(moving) == 1 else ())
@@ -66,12 +71,15 @@ def may_race(flow: Flow) -> bool:
     return any(_may_meet(s, other) and not are_own(s, other) for s in stores for other in paths)
 
 
+def _offsets(address: Address) -> set[Operand]:
+    """Those by which a view may be shifted along its array."""
+    terms = zip(address.indices, address.strides, strict=True)
+    return {index for index, stride in terms if stride == integer(1) and isinstance(index, Value)}
+
+
 def _may_meet(first: _Path, second: _Path) -> bool:
-    if len(first) != len(second) or first[0].arrays.isdisjoint(second[0].arrays):
+    """The other must reach an element too, and not a container's own words."""
+    ours, theirs = first[-1], second[-1]
+    if theirs.address.sharing.startswith(HEAP):
         return False
-    for ours, theirs in zip(first[:-1], second[:-1], strict=True):
-        here, there = ((*a.address.indices, *a.address.strides) for a in (ours, theirs))
-        is_fixed = all(isinstance(each, Constant) for each in (*here, *there))
-        if is_fixed and ours.address.strides == theirs.address.strides and here != there:
-            return False
-    return True
+    return len({element_type(cast(Store, each.statement)) for each in (ours, theirs)}) == 1
