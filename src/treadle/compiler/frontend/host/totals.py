@@ -38,7 +38,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import constant, identity
 from treadle.compiler.ir.promotion import PYTHON_INT, Kind
 from treadle.compiler.ir.totals import total_type
-from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, UINT64, Type
+from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT64, UINT64, Type
 
 # An operator's symbol or a function that combines a term with the variable, and that term.
 _Terms: TypeAlias = list[tuple[object, ast.expr]]
@@ -120,9 +120,10 @@ def _updates(context: Context, nodes: Sequence[ast.AST], name: str) -> dict[ast.
     return found
 
 
-def _wide(context: Context, type: Type) -> Type:
+def _wide(context: Context, type: Type, weak: object) -> Type:
     if type.is_float:
-        return total_type(type, not context.job.target.lacks("float64"))
+        may_narrow = weak is True and context.job.options.fastmath
+        return total_type(FLOAT32 if may_narrow else type, not context.job.target.lacks("float64"))
     return elements.COMPLEX128 if type.kind == "c" else type if type == UINT64 else INT64
 
 
@@ -150,7 +151,7 @@ class _Total:
     def _wanted(self) -> tuple[Type, bool]:
         """The wide type, and whether the total is a Python int, which must not wrap."""
         may_overflow = self._atomic == "mul" or (self._atomic == "add" and not self._counts)
-        return _wide(self._context, self._kind[0]), self._kind == PYTHON_INT and may_overflow
+        return _wide(self._context, *self._kind), self._kind == PYTHON_INT and may_overflow
 
     def settle(self) -> bool:
         """Whether the body was lowered with the right type. If not, it will be next time."""
