@@ -184,7 +184,7 @@ def test_totals_of_float32_are_accurate_without_float64(apple, costs):
     x = np.full(3 << 18, 0.1, np.float32)
     total, least, bins, long = tr.to(totals(*tr.to((x, x.reshape(3, -1)), apple)), "cpu")
     exact = x.sum(dtype=float)
-    np.testing.assert_allclose([total - 0.5, *(3 * bins), *long], exact, 2e-6)
+    np.testing.assert_allclose([total - 0.5, *(3 * bins), *long], exact, 2e-7)
     assert least == x[0] and not costs
 
 

@@ -5,7 +5,7 @@ import linecache
 
 import numpy as np
 import pytest
-from hardware import ASKED_TARGET
+from hardware import ASKED
 from projects import Project
 
 import treadle as tr
@@ -39,7 +39,7 @@ def test_a_new_process_compiles_nothing(tmp_path, device):
 def test_formulas_run_from_a_bundle_built_without_a_gpu(tmp_path, device):
     project = Project(tmp_path, device)
     project.write("main.py", PROGRAM)
-    targets = ("--target", "cpu", "--target", "cuda:sm_90", *ASKED_TARGET)
+    targets = ("--target", "cpu", "--target", "cuda:sm_90,opencl:apple" if ASKED else "cuda:sm_90")
     hidden = {"CUDA_VISIBLE_DEVICES": "", "TREADLE_CACHE_DIR": str(tmp_path / "other")}
     project.treadle("precompile", "main.py", *targets, "-o", "app.bundle", **hidden)
     *answers, compiled, _, hits = project.run(

@@ -34,12 +34,12 @@ def iterations_at_once(loop: Loop) -> int:
     return _UNROLL_COUNT if plain and short and not checked else 0
 
 
-def iterations_to_unroll(loop: Loop, size: int = _UNROLLED_SIZE) -> int:
+def iterations_to_unroll(loop: Loop) -> int:
     """Constant subscripts let neighbouring loads merge, and private arrays live in registers."""
     match loop:
         case For(step=Constant(value=1), trip_count=int(count)):
             statements = list(walk(loop.region))
-            if count * len(statements) <= size:
+            if count * len(statements) <= _UNROLLED_SIZE:
                 return 0 if any(isinstance(s, Loop) for s in statements) else count
     return 0
 

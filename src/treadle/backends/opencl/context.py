@@ -74,15 +74,13 @@ class Context:
             self.commands, into, buffer, byte_count=size, src_offset=start, dst_offset=at
         )
 
-    def _start_reading(self, host: HostArray, address: int) -> Any:
-        buffer, start = locate(address)
-        return driver.api().enqueue_copy(
-            self.commands, _as_bytes(host), buffer, src_offset=start, is_blocking=False
-        )
-
     def _read(self, host: HostArray, address: int) -> None:
-        """Some drivers tell of a failure only to those who wait for its event."""
-        self._start_reading(host, address).wait()
+        """It blocks, since NVIDIA's driver leaves any other read to a thread that is slow to wake.
+
+        Some drivers tell of a failure only to those who then wait for its event.
+        """
+        buffer, start = locate(address)
+        driver.api().enqueue_copy(self.commands, _as_bytes(host), buffer, src_offset=start).wait()
 
     def fill(self, array: DeviceArray, element: HostArray) -> None:
         content, start = element.tobytes(), array._pointer
@@ -117,11 +115,8 @@ class Context:
                 self._read(host, bounds_of(array)[0])
 
     def fetch(self, host: HostArray, array: DeviceArray, wait: bool) -> None:
-        with self.using([array], f"a copy from {self.name}"):
-            pending = self._start_reading(host, bounds_of(array)[0]) if host.size else None
-            self.settle()
-            if pending is not None:
-                pending.wait()
+        self.peek(host, array)
+        self.settle()
 
     def settle(self) -> None:
         """Wait for the queue, show what has been printed, and raise a failed kernel's exception."""

@@ -68,11 +68,6 @@ class ConvergingEmitter(Emitter):
                 found = True
         return found
 
-    def fail(self, words: Sequence[str]) -> None:
-        """It reports at once, since others may be waiting for it at the barriers ahead."""
-        self.line(self.module.report(words))
-        self.line(self.leaving("finished"))
-
     def leaving(self, label: str) -> str:
         if label not in self._resumptions or not self._skipping:
             return super().leaving(label)

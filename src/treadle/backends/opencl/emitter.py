@@ -32,8 +32,6 @@ BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 LOCAL_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 # The iterations of a spin loop between two looks for a failure.
 _PATIENCE = 64
-# Some drivers unroll little unless they are told to.
-_UNROLLED_SIZE = 1500
 
 
 class Emitter(Writer):
@@ -42,7 +40,6 @@ class Emitter(Writer):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self.partials: dict[Atomic, Value] = {}  # those that an item accumulates by itself
-        self._reported = 0  # the words of the longest failure record
         self._blocks: dict[Label, tuple[str, Sequence[Value]]] = {}
 
     def region(self, region: Region, outputs: Sequence[Value]) -> None:
@@ -67,7 +64,8 @@ class Emitter(Writer):
                 self.effect(s)
             case Check():
                 with self.braces(f"if (__builtin_expect(!{self.name(s.condition)}, 0))"):
-                    self.fail(self._record(s.failure, s.payload))
+                    self.line(self.module.report(self._record(s.failure, s.payload)))
+                    self.line(self.leaving("finished"))
             case If():
                 self.branch(s)
             case Block():
@@ -93,11 +91,6 @@ class Emitter(Writer):
             total, *self.module.atomics.combined(atomic.operation, total.type, *given)
         )
 
-    def fail(self, words: Sequence[str]) -> None:
-        """All checks share one report, which keeps atomics out of loops, and the code short."""
-        self._reported = max(self._reported, len(words))
-        self.line("".join(f"word{n} = {word}; " for n, word in enumerate(words)) + "goto failed;")
-
     def leaving(self, label: str) -> str:
         return f"goto {label};"
 
@@ -122,7 +115,7 @@ class Emitter(Writer):
 
     def loop(self, loop: Loop) -> None:
         self.assign_all(loop.carried, loop.initial)
-        count = iterations_to_unroll(loop, _UNROLLED_SIZE) or iterations_at_once(loop)
+        count = iterations_to_unroll(loop) or iterations_at_once(loop)
         if count and loop.region.yields and loop.at is not NOWHERE:
             self.line(f"#pragma unroll {count}")
         with self.braces("LOOP"):
@@ -143,10 +136,6 @@ class Emitter(Writer):
 
     def whole(self, ending: Sequence[str], inputs: int = 0) -> str:
         """The function's body. The first `inputs` lines define its inputs."""
-        if words := [f"word{n}" for n in range(self._reported)]:
-            self.first_lines.append(f"    ulong {', '.join(f'{word} = 0' for word in words)};")
-            self.line("goto finished;")
-            self.line(f"failed: {self.module.report(words)}")
         self.line("finished:;")
         lines = (*self.lines[:inputs], *self.first_lines, *self.lines[inputs:], *ending)
         return "\n".join(("{", *lines, "}"))

@@ -15,6 +15,7 @@ from treadle.backends.opencl.module import Module
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.loops import with_depths
 from treadle.compiler.ir.nodes import (
+    TOTAL,
     Accumulate,
     Atomic,
     Effect,
@@ -220,7 +221,8 @@ class Entry:
             pointer, type = atomic.address.pointer, atomic.result.type
             is_global = self.module.pointers.spaces.get(pointer) == "global"
             if is_global and not counts[pointer] and len(atomic.arguments) == 1:
-                is_long = (type, atomic.operation) == (FLOAT32, "add") and depths[atomic]
+                is_long = depths[atomic] or atomic.address.sharing == TOTAL
+                is_long = is_long and (type, atomic.operation) == (FLOAT32, "add")
                 out.partials[atomic] = total = Value(FLOAT64 if is_long else type)
                 nothing = out.name(*identity(atomic.operation, total.type))
                 is_pair = is_long and out.c.is_soft(FLOAT64)
@@ -237,17 +239,14 @@ class Entry:
         for number, (atomic, partial) in enumerate(self._out.partials.items()):
             type, total = atomic.result.type, Value(atomic.result.type)
             own, other = out.name(total), c.from_bits("gathered[n]", type)
-            (combined,) = self.module.atomics.combined(atomic.operation, type, [own], [other])
             if partial.type is not type and c.is_soft(partial.type):
-                out.assign(total, f"compensated_sum({out.name(partial)})")
+                pair = out.name(partial)
+                _gather(out, pair, pair, f"add_compensated({pair}, compensated_sum(gathered[n]))")
+                out.assign(total, f"compensated_sum({pair})")
             else:
                 out.assign(total, c.converted(out.name(partial), partial.type, type))
-            for step, end in ((_GATHERERS, "threads"), (1, f"min(threads, {_GATHERERS}u)")):
-                out.line(f"if (place < {end}) gathered[place] = {c.bits(own, type)};")
-                out.line(LOCAL_BARRIER)
-                out.line(f"for (uint n = place + {step}; place < {step} && n < {end}; n += {step})")
-                out.line(f"    {own} = {combined};")
-            out.line(LOCAL_BARRIER)
+                (combined,) = self.module.atomics.combined(atomic.operation, type, [own], [other])
+                _gather(out, own, c.bits(own, type), combined)
             # Unless some item has come to the statement, its address may be out of bounds.
             nothing = c.bits(out.name(*identity(atomic.operation, type)), type)
             is_unseen = atomic in self.module.unseen
@@ -268,3 +267,13 @@ class Entry:
         for let in reversed(lets.values()):
             needed.update(let.arguments if let.result in needed else ())
         return [let for let in lets.values() if let.result in needed]
+
+
+def _gather(out: Emitter, own: str, bits: str, combined: str) -> None:
+    """Leave a group's total in its first thread's `own`. `combined` takes in `gathered[n]`."""
+    for step, end in ((_GATHERERS, "threads"), (1, f"min(threads, {_GATHERERS}u)")):
+        out.line(f"if (place < {end}) gathered[place] = {bits};")
+        out.line(LOCAL_BARRIER)
+        out.line(f"for (uint n = place + {step}; place < {step} && n < {end}; n += {step})")
+        out.line(f"    {own} = {combined};")
+    out.line(LOCAL_BARRIER)

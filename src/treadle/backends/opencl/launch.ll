@@ -112,11 +112,11 @@ refuse:
   ret i32 1
 }
 
-define internal i32 @read(ptr %device, ptr %buffer, i32 %blocks, i64 %offset, i64 %bytes,
-                          ptr %into) alwaysinline {
+; It blocks, as in context.py.
+define internal i32 @read(ptr %device, ptr %buffer, i64 %offset, i64 %bytes, ptr %into) {
   %reader = call ptr @pointer(ptr %device, i64 2)
   %queue = call ptr @pointer(ptr %device, i64 4)
-  %status = call i32 %reader(ptr %queue, ptr %buffer, i32 %blocks, i64 %offset, i64 %bytes,
+  %status = call i32 %reader(ptr %queue, ptr %buffer, i32 1, i64 %offset, i64 %bytes,
                              ptr %into, i32 0, ptr null, ptr null)
   ret i32 %status
 }
@@ -126,7 +126,7 @@ define i32 @fetch(ptr %into, i64 %address, i64 %bytes, ptr %device) nounwind {
   %buffer = load ptr, ptr %at
   %mask = load i64, ptr @offset_mask
   %offset = and i64 %address, %mask
-  %status = call i32 @read(ptr %device, ptr %buffer, i32 0, i64 %offset, i64 %bytes, ptr %into)
+  %status = call i32 @read(ptr %device, ptr %buffer, i64 %offset, i64 %bytes, ptr %into)
   ret i32 %status
 }
 
@@ -134,6 +134,6 @@ define i32 @fetch(ptr %into, i64 %address, i64 %bytes, ptr %device) nounwind {
 define i32 @wait(ptr %device) nounwind {
   %buffer = call ptr @pointer(ptr %device, i64 6)
   %word = getelementptr i64, ptr %device, i64 7
-  %status = call i32 @read(ptr %device, ptr %buffer, i32 1, i64 0, i64 8, ptr %word)
+  %status = call i32 @read(ptr %device, ptr %buffer, i64 0, i64 8, ptr %word)
   ret i32 %status
 }

@@ -81,7 +81,7 @@ static void add_to_pair(volatile global any_uint *pair, float term)
     float size = 0.0f, lost = add_to_upper(pair, term, &size);
     while (lost != 0.0f) {
         float low = as_float(atomic_xchg(pair + 1, 0u)) + lost;
-        if (fabs(low) > size * 0x1p-10f)
+        if (fabs(low) > size * 0x1p-20f)
             lost = add_to_upper(pair, low, &size);
         else
             lost = as_float(atomic_xchg(pair + 1, as_uint(low)));

@@ -15,6 +15,7 @@ import numpy as np
 from treadle.compiler.frontend import calls, elements, expressions, flow, operators, scopes
 from treadle.compiler.frontend.context import Context, Variables
 from treadle.compiler.frontend.host import memory
+from treadle.compiler.frontend.static_arrays.compensation import CompensatedSum
 from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
@@ -161,8 +162,16 @@ class _Total:
     def _operation(self, type: Type) -> str:
         return self._atomic if type.kind in "fc" else _ON_INTEGERS.get(self._atomic, self._atomic)
 
-    def start(self) -> Number:
+    @property
+    def _compensated(self) -> CompensatedSum | None:
+        """How an item keeps its own sum, if that is not of the widest type."""
+        is_narrow = (self._form[0], self._atomic) == (FLOAT32, "add")
+        return CompensatedSum(self._context, "add", FLOAT32) if is_narrow else None
+
+    def start(self) -> AbstractValue:
         type, is_exact = self._form
+        if self._compensated:
+            return self._compensated.start
         if type.kind == "c":
             return _number([constant(FLOAT64, n) for n in (self._atomic == "mul", 0)])
         return _number(identity(self._operation(type), type), is_exact)
@@ -204,6 +213,9 @@ class _Total:
                 context, str(how), old, elements.cast(context, term, PYTHON_INT)
             )
         wide = elements.cast_explicitly(context, term, (type, False))
+        if self._compensated:
+            signed = Scalar(context.let("neg", *_parts(wide))) if how == "-" else wide
+            return self._compensated.step(old, signed)
         if how == "/" or (type.kind == "c" and how == "*"):
             return operators.binary(context, str(how), old, wide)
         operation = "sub" if how == "-" else _ON_INTEGERS.get(self._atomic, self._atomic)
@@ -229,6 +241,7 @@ class _Total:
 
     def accumulate(self) -> None:
         context, own = self._context, self._context.frame.variables[self._name]
+        own = self._compensated.result(own) if self._compensated else own
         if isinstance(own, Complex) and self._atomic == "mul":
             place = self._place._replace(sharing="owned")
             context.body.append(

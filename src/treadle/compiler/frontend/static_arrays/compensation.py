@@ -33,10 +33,12 @@ class CompensatedSum(Fold):
         self.context.emit(let := Let(Value(FLOAT32), operation, given, self.context.at, "exact"))
         return let.result
 
-    def _without_derivative(self, error: Operand) -> Operand:
-        """The derivative is then that of a plain sum."""
+    def _as_correction(self, error: Operand) -> Operand:
+        """An infinite sum has none, and a derivative is that of the plain sum."""
         stopped = calls.call(self.context, StaticObject(stop_gradient), (Scalar(error),))
-        return cast(Scalar, stopped).operand
+        let, error = self.context.let, cast(Scalar, stopped).operand
+        is_finite = let("lt", let("abs", error), Constant(FLOAT32, math.inf))
+        return let("select", is_finite, error, _ZERO)
 
     def step(self, state: AbstractValue, term: AbstractValue) -> AbstractValue:
         number, exact = dtypes.as_type(self.context, term, self.type), self._exact
@@ -45,14 +47,13 @@ class CompensatedSum(Fold):
             new = exact("add", old, part.operand)
             added = exact("sub", new, old)
             errors = exact("sub", old, exact("sub", new, added)), exact("sub", part.operand, added)
-            found += new, exact("add", lost, self._without_derivative(exact("add", *errors)))
+            lost = self._as_correction(exact("add", lost, exact("add", *errors)))
+            high = exact("add", new, lost)  # Or `lost` would grow, and lose digits itself.
+            found += high, self._as_correction(exact("sub", lost, exact("sub", high, new)))
         return Tuple(tuple(map(Scalar, found)))
 
     def result(self, state: AbstractValue) -> Number:
-        let, parts = self.context.let, []
-        for total, lost in _pairs(state):
-            is_finite = let("lt", let("abs", lost), Constant(FLOAT32, math.inf))
-            parts.append(Scalar(self._exact("add", total, let("select", is_finite, lost, _ZERO))))
+        parts = [Scalar(total) for total, _ in _pairs(state)]
         return Complex(*parts) if len(parts) > 1 else parts[0]
 
 
