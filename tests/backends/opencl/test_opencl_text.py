@@ -137,6 +137,16 @@ def test_a_clamp_that_nvidias_assembler_gets_wrong_is_hidden_from_it():
         .address_size 64
         .entry f() { .reg .b32 %r<5>;
         min.s32 %r2, %r1, 3; max.s32 %r3, %r2, 0; max.s32 %r4, %r1, 0; ret; }"""
-    corrected = nvidia.corrected(ptx)
+    corrected = nvidia.corrected(ptx, False)
     assert re.findall(rb"max.s32 (%r.)", corrected) == [b"%r4"]
     assemble(corrected.decode())
+
+
+def test_a_kernel_that_walks_rows_gets_hints_for_nvidias_assembler():
+    ptx = b""".version 7.8\n.target sm_90, texmode_independent\n.address_size 64
+        .entry f(\n.param .u64 row\n)\n.reqntid 64, 1, 1\n{ .reg .f32 %f<4>; .reg .b64 %rd;
+        ld.param.u64 %rd, [row];\n\tld.global.v4.f32 {%f0, %f1, %f2, %f3}, [%rd]; ret; }"""
+    assert nvidia.corrected(ptx, False) == ptx
+    hinted = nvidia.corrected(ptx, True).decode()
+    assert "L2::256B" in hinted and "nounroll" in hinted
+    assemble(hinted)

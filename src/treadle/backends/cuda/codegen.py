@@ -13,6 +13,7 @@ from treadle.backends.cuda import libdevice, ptx
 from treadle.backends.cuda.emitter import GpuEmitter
 from treadle.backends.gpu.clamps import with_hidden_clamps
 from treadle.backends.gpu.passes import own_passes as own_passes
+from treadle.backends.gpu.prefetching import with_prefetching
 from treadle.backends.gpu.threads import choices as choices
 from treadle.backends.gpu.threads import entry_name, lay_out, row_walking
 from treadle.backends.gpu.threads import schedule as schedule
@@ -244,5 +245,5 @@ def generate(job: Job, llvm: str, assembly: bool) -> bytes:
     generated = toolchain.generate(job.target, llvm, passes, True, libraries)
     generated = ptx.with_reductions(ptx.with_explicit_truncations(with_hidden_clamps(generated)))
     if _WALKS_ROWS in llvm and job.target.capability >= 80:
-        generated = ptx.with_prefetching(generated)
+        generated = with_prefetching(generated)
     return ptx.with_room_for_parameters(generated)

@@ -12,8 +12,6 @@ _ATOMIC = re.compile(
     rb"^\tatom((?:\.relaxed|\.gpu)*\.global\.(?:add|min|max|and|or|xor)\.[\w.]+) \t(%\w+), ", re.M
 )
 
-_WIDE_LOAD = re.compile(rb"^(\tld\.global(?:\.nc)?)(\.v4\.[bfu]32|\.v2\.[bfu]64)", re.M)
-
 _BOUND = re.compile(rb"^\.maxntid (\d+)\n(?!\.minnctapersm)", re.M)
 # In a cubin, this introduces a function's number and its count of registers.
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(....)", re.S)
@@ -57,11 +55,6 @@ def with_reductions(ptx: bytes) -> bytes:
     """
     mentions = Counter(re.findall(rb"%\w+", ptx)) if _ATOMIC.search(ptx) else {}
     return _ATOMIC.sub(lambda m: m[0] if mentions[m[2]] > 1 else b"\tred%s \t" % m[1], ptx)
-
-
-def with_prefetching(ptx: bytes) -> bytes:
-    """Let each 16-byte load that misses bring 256 bytes into the L2 cache. It needs `sm_80`."""
-    return _WIDE_LOAD.sub(rb"\1.L2::256B\2", ptx)
 
 
 def with_room_for_parameters(ptx: bytes) -> bytes:

@@ -99,8 +99,8 @@ class OpenclDevice(Context, Accelerator):
         binary = program.get_info(facts.BINARIES)[
             program.get_info(facts.DEVICES).index(self.hardware)
         ]
-        corrected, manifest = nvidia.corrected(binary), manifest._replace(is_binary=True)
-        code = manifest.before(corrected) if binary else generated
+        corrected = nvidia.corrected(binary, manifest.walks_rows)
+        code = manifest._replace(is_binary=True).before(corrected) if binary else generated
         if corrected == binary:
             self._built[code] = program
         return code

@@ -138,7 +138,7 @@ class Emitter(Writer):
         """The function's body. The first `inputs` lines define its inputs."""
         self.line("finished:;")
         lines = (*self.lines[:inputs], *self.first_lines, *self.lines[inputs:], *ending)
-        return "\n".join(("{", *lines, "}"))
+        return "\n".join(("{", *self.declarations, *lines, "}"))
 
     def effect(self, effect: Effect) -> None:
         if effect.operation == "barrier":

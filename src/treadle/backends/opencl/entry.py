@@ -259,7 +259,7 @@ class Entry:
                 out.region(Region(lets, None), ())
                 assert isinstance(update, Atomic)
                 out.atomic(update, is_unseen)
-        return out.lines
+        return [*out.declarations, *out.lines]
 
     def _behind(self, atomic: Atomic) -> list[Let]:
         """The operations that compute its operands, in order."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from treadle.backends.opencl.expressions import bits_of, pattern_of
@@ -43,6 +44,7 @@ class Writer:
         self.first_lines: list[str] = []  # which go between the inputs and the first statement
         self._inputs: set[Operand] = set()
         self._declared: set[Operand] = set()
+        self._variables = defaultdict[str, list[str]](list)  # by type
         self._depth = 1
 
     def line(self, text: str) -> None:
@@ -67,9 +69,15 @@ class Writer:
                 self.assign(value, "0")
 
     def assign(self, value: Operand, text: str) -> None:
-        type = "" if value in self._declared else self.c.type(value.type) + " "
-        self._declared.add(value)
-        self.line(f"{type}{self.name(value)} = {text};")
+        if value not in self._declared:
+            self._declared.add(value)
+            self._variables[self.c.type(value.type)].append(self.name(value))
+        self.line(f"{self.name(value)} = {text};")
+
+    @property
+    def declarations(self) -> list[str]:
+        """They go first. A jump out of a variable's scope would pass through a switch in clang."""
+        return [f"    {type} {', '.join(names)};" for type, names in self._variables.items()]
 
     def assign_all(self, values: Sequence[Value], given: Sequence[Operand]) -> None:
         """All at once, as a loop's variables may swap."""
@@ -176,7 +184,8 @@ class Writer:
             if len(part) > 1:
                 vector, wide = self.module.fresh("vector"), f"{held}{len(part)}"
                 moved = _moved(held, type.size, len(part))
-                self.line(f"{wide} {vector} = as_{wide}(*({space} any_{moved} *)({at}));")
+                self._variables[wide].append(vector)
+                self.line(f"{vector} = as_{wide}(*({space} any_{moved} *)({at}));")
                 for lane, position in enumerate(part):
                     self.assign(results[position], f"{vector}.s{lane:x}")
             elif address.aligned or type.size == 1:

@@ -181,9 +181,7 @@ def _sample(context: Context, whole: StaticObject, option: Any, site: Any) -> Ab
         steps: tuple[Operand, ...]
         steps = (*strides[:-1], integer(type.size)) if is_packed and rank else tuple(strides)
         offset = Value(INT64) if is_view else integer(0)  # Races then take two to be shifted.
-        return Array(
-            type, Value(POINTER), offset, tuple(shape), steps, True, False, frozenset()
-        )
+        return Array(type, Value(POINTER), offset, tuple(shape), steps, True, False, frozenset())
     if kind == "tuple":
         item = forms.Item(forms.inference_of(context))
         columns = [[*each(options, n)] for n, options in enumerate(rest[1:])]
