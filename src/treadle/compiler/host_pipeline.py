@@ -48,6 +48,7 @@ from treadle.compiler.requests import (
     ALONE,
     BOUNDS,
     COLLECT,
+    GATHER,
     HOLD,
     LAUNCH,
     OFFLOAD,
@@ -74,7 +75,7 @@ def _typical(parameter: Parameter, is_stencil: bool) -> int | None:
 def _sums_few(kernel: Kernel, region: Outlined, typical: Mapping[Operand, int]) -> bool:
     """Whether a gather's rows are too short for a vector, so that its sums should fill one."""
     is_short = typical.get(kernel.extents[-1], _FEW) < _FEW // 2
-    return STENCIL in region.traits and is_short and has_loops(walk(kernel.region))
+    return GATHER in region.traits and is_short and has_loops(walk(kernel.region))
 
 
 def _with_effects(kernel: Kernel, change: Callable[[Effect], Sequence[Effect]]) -> Kernel:

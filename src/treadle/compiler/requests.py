@@ -92,6 +92,7 @@ IN_ORDER = "ordered"  # Its items may race unseen, so they run one after another
 VIEW, SPAN = "view", "span"
 # The trait of a region whose integers are small offsets, or sizes near those of its range.
 STENCIL = "stencil"
+GATHER = "gather"  # That of one whose items each sum what is due to an element of an adjoint.
 # That of one whose items are few and long, so that the lanes go along their loops.
 ALONE = "alone"
 

@@ -176,6 +176,9 @@ def identity(atomic: str, type: Type) -> tuple[Constant, ...]:
     return (constant(type, numbers[atomic]),)
 
 
+_REFLEXIVE = {"eq": True, "le": True, "ne": False, "lt": False}
+
+
 def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | None:
     """An existing operand or a constant that equals the operation's result, if there is one."""
     first, last = arguments[0], arguments[-1]
@@ -184,6 +187,8 @@ def fold(operation: str, arguments: Sequence[Operand], type: Type) -> Operand | 
     if operation == "lookup":
         known = isinstance(first, Constant)
         return arguments[1 + int(first.value) % (len(arguments) - 1)] if known else None  # type: ignore[union-attr]
+    if first is last and operation in _REFLEXIVE and first.type.is_integer:
+        return Constant(BOOL, _REFLEXIVE[operation])
     if isinstance(first, Value) and isinstance(last, Value):
         return last if operation == "select" and arguments[1] is last else None
     numbers = [a.value for a in arguments if isinstance(a, Constant)]

@@ -29,7 +29,7 @@ from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.races.shadows import Shadows, moved
-from treadle.compiler.requests import ALONE, SPAN
+from treadle.compiler.requests import ALONE, SPAN, STENCIL
 
 _ZERO = integer(0)
 
@@ -120,7 +120,7 @@ class _Launches:
                 spans.append(Effect((), SPAN, (pointer, *ends), builder.at))
         inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
         names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))
-        detail = " ".join((str(adjoined.opening.detail), *traits, *["restricted"] * is_restricted))
+        detail = " ".join((str(adjoined.opening.detail), STENCIL, *traits, *["restricted"] * is_restricted))
         body = cloned(around, Region((*spans, *code.body), ()), names)
         builder.region(replace(adjoined.opening, results=inputs, detail=detail), body)
         for add_back in afterwards:

@@ -20,7 +20,7 @@ from treadle.compiler.passes.autodiff.subscripts import Axis, Layout, stride_of
 from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
-from treadle.compiler.requests import ITEMS, STENCIL
+from treadle.compiler.requests import GATHER, ITEMS, STENCIL
 
 _ZERO, _ONE = integer(0), integer(1)
 _LOOPS_WORK = 1024  # what the loops of an item are taken to make
@@ -109,7 +109,7 @@ class GatherRegion:
         builder, indices = self._builder, [Value(INT64) for _ in extents]
         code = Region(builder.collected(lambda: (item(indices), None)[1]), ())
         body = unguarded_first(self._around, code)
-        cost, traits = _LOOPS_WORK if has_loops(walk(body)) else 1, f"restricted {STENCIL}"
+        cost, traits = _LOOPS_WORK if has_loops(walk(body)) else 1, f"restricted {STENCIL} {GATHER}"
         builder.region(
             Effect((*indices,), ITEMS, (integer(cost), *extents), builder.at, traits), body
         )

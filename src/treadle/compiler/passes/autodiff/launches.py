@@ -129,7 +129,6 @@ class _Region:
         self._pointers = Pointers(self._body, {b.pointer for b in around.own}, self._apart)
         accesses = (s for s in self._pointers.places if isinstance(s, Load | Store | Atomic))
         self._accesses = [s for s in accesses if self._pointers.is_outside(s.address.pointer)]
-        self._ahead: list[Statement] = []  # what the forward sweep runs before the region
         self._caches: dict[Load, Load] = {}  # for a load, what reads its saved value
         self._copied: list[Operand] = []
         self._rerun: list[Operand] = []  # the arrays in copies of which the items store again

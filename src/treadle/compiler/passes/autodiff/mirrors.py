@@ -3,10 +3,9 @@
 Where the container has a float or a pointer, the mirror has that one's companion.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from treadle.compiler.ir.nodes import Effect, Load, Operand, Statement, Store, Value, integer
+from treadle.compiler.ir.nodes import Effect, Operand, Statement, Store, Value, integer
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.autodiff.pointers import is_header
 from treadle.compiler.passes.host_builder import HostBuilder
@@ -39,9 +38,3 @@ def repeat_change(builder: HostBuilder, change: Statement, mirror: Operand) -> N
         step = builder.let("sub", value, builder.load(change.address, INT64))
         value = builder.let("add", builder.load(place, INT64), step)
     builder.store(place, value)
-
-
-def in_mirror(access: Load | Store, mirror_of: Callable[[Operand], Operand]) -> Load | Store:
-    return replace(
-        access, address=access.address._replace(pointer=mirror_of(access.address.pointer))
-    )
