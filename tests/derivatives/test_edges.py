@@ -39,7 +39,7 @@ def round_trip(x):
         (lambda: tr.jvp(np.sin, X, X), "a tuple of arguments"),
         (lambda: tr.vjp(np.sin, X)[1](1.0), "a float cannot be the cotangent"),
         (lambda: tr.grad(tr.custom_vjp(lambda x: x))(1.0), "no rule for reverse mode"),
-        (lambda: tr.grad(lambda x: linalg.toeplitz(x).sum())(X), "differentiate `toeplitz`"),
+        (lambda: tr.grad(lambda x: linalg.hankel(x).sum())(X), "differentiate `hankel`"),
         (lambda: tr.grad(clears_bits)(X), "the bits of an array"),
         (lambda: tr.jvp(clears_bits, (X,), (X,)), "the bits of an array"),
         (lambda: tr.grad(round_trip)(X), "the bits of an array"),

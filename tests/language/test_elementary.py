@@ -163,3 +163,24 @@ def test_a_whole_power_that_the_type_can_hold_is_exact(run, dtype):
     assert run(powers, np.zeros((7, 8), dtype), bases, exponents)[0].tolist() == expected
     halves = run(powers, np.zeros((2, 8), dtype), np.array([2, -4], dtype), -exponents)[0]
     assert halves.tolist() == [[base**-n for n in range(8)] for base in (2.0, -4.0)]
+
+
+_EXPONENTS = (0.5, -0.5, 1.5, -1.5, 2.5, -3.5, -2, -3, 5, 6, 7.0, -12, 31.5, 32)
+
+
+@both_types
+def test_powers_with_constant_exponents(run, dtype):
+    @tr.kernel
+    def powers(out, x):
+        i = tr.index()
+        for row, exponent in tr.unroll(enumerate(_EXPONENTS)):
+            out[row, i] = x[i] ** exponent
+
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    spread = 2.0 ** (random.uniform(-1, 1, 200) * random.choice([2, 30, info.maxexp], 200))
+    x = np.concatenate([accuracy.special_values(dtype), spread, -spread[:20]]).astype(dtype)
+    out, _ = run(powers.over(len(x)), np.empty((len(_EXPONENTS), len(x)), dtype), x)
+    for exponent, found in zip(_EXPONENTS, out, strict=True):
+        errors = accuracy.errors("pow", (x, np.full_like(x, exponent)), found)
+        is_tiny = abs(found) < info.smallest_normal / info.eps  # The low parts underflow there.
+        assert errors[~is_tiny].max() < 0.51 and errors.max() < 3, (exponent, x[errors.argmax()])

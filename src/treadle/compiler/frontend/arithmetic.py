@@ -1,9 +1,11 @@
 """Python's operators on real numbers."""
 
 import contextlib
+import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from treadle.compiler.frontend import calls, elements, flow, integers, operators, powers, routines
 from treadle.compiler.frontend.context import Context
@@ -23,6 +25,7 @@ from treadle.compiler.ir.promotion import (
 )
 from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, TYPES, UINT32, UINT64
 
+_MOST_FACTORS = 32  # in a power that is computed by squaring
 _PLAIN = {"+": "add", "-": "sub", "*": "mul"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
 # Each comparison as an IR operation, whether its operands swap, and its meaning on constants.
@@ -138,6 +141,8 @@ def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Sca
     override = context.overrides.get(f"{name}_{kind[0].name}")
     if override is None or override is context.frame.function.value:  # It has given up.
         return apply(context, name, kind, *converted)
+    if name == "pow" and (power := _by_squaring(context, Scalar(converted[0].operand), known[1])):
+        return cast(context, elements.real(context, power, name), kind)
     aval = calls.routine(context, override, *(Scalar(number.operand) for number in converted))
     result = elements.real(context, aval, name)
     if context.host and not context.job.is_offloaded and name != "tanh":  # That one is quicker.
@@ -150,6 +155,24 @@ def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Sca
         ):
             context.host.twins[call.function] = Let(call.results[0], name, given, context.at)
     return cast(context, result, kind)
+
+
+def _by_squaring(context: Context, base: Scalar, exponent: Any) -> AbstractValue | None:
+    """A power whose exponent is a small constant: a whole number, or a half."""
+    if exponent is None or not 0 < abs(exponent) <= _MOST_FACTORS or (2 * exponent) % 1:
+        return None
+    from treadle.language.elementary import constant_power as steps
+
+    step, is_half = functools.partial(calls.routine, context), bool(exponent % 1)
+    if exponent == 0.5:
+        return step(steps.square_root, base)
+    starts = (steps.root, steps.reciprocal_root) if is_half else (steps.itself, steps.reciprocal)
+    power = factor = step(starts[exponent < 0], base)
+    for digit in f"{int(abs(exponent) * (1 + is_half)):b}"[1:]:
+        power = step(steps.product, power, power)
+        power = step(steps.product, power, factor) if digit == "1" else power
+    result = step(steps.rounded, power)
+    return step(steps.unless_negative, base, result) if is_half else result
 
 
 def unary(context: Context, symbol: str, number: Scalar) -> AbstractValue | None:

@@ -159,7 +159,12 @@ class _Simplifier:
         result, operation, type = let.result, let.operation, let.result.type
         arguments = replaced(let.arguments, self.new)
         first, last = arguments[0], arguments[-1]
-        if operation in _REWRITTEN or first.__class__ is Constant or last.__class__ is Constant or (first is last and len(arguments) == 2):
+        if (
+            operation in _REWRITTEN
+            or first.__class__ is Constant
+            or last.__class__ is Constant
+            or (first is last and len(arguments) == 2)
+        ):
             operation, arguments = self.canonical(operation, arguments, type)
             if (folded := fold(operation, arguments, type)) is not None:
                 self.new[result] = folded

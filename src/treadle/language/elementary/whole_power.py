@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.language.elementary.constant_power import product
 from treadle.language.elementary.formats import fma
 from treadle.language.primitives import operation
 
@@ -29,11 +30,6 @@ def _wide_power(x: Any, n: int) -> tuple[Any, Any]:
     zero = x - x
     power, square = (zero + 1, zero), (x, zero)
     while n:
-        power = _product(power, square) if n & 1 else power
-        square, n = _product(square, square), n >> 1
+        power = product(power, square) if n & 1 else power
+        square, n = product(square, square), n >> 1
     return power
-
-
-def _product(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
-    high = a[0] * b[0]
-    return high, fma(a[0], b[1], fma(a[1], b[0], fma(a[0], b[0], -high)))

@@ -120,7 +120,9 @@ class _Launches:
                 spans.append(Effect((), SPAN, (pointer, *ends), builder.at))
         inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
         names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))
-        detail = " ".join((str(adjoined.opening.detail), STENCIL, *traits, *["restricted"] * is_restricted))
+        detail = " ".join(
+            (str(adjoined.opening.detail), STENCIL, *traits, *["restricted"] * is_restricted)
+        )
         body = cloned(around, Region((*spans, *code.body), ()), names)
         builder.region(replace(adjoined.opening, results=inputs, detail=detail), body)
         for add_back in afterwards:
