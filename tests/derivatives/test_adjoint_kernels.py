@@ -156,3 +156,18 @@ def test_long_float32_sums_for_many_weights(place):
 
     given = tr.to((np.ones(1100, np.float32), np.full(2**20, 0.1, np.float32)), place)
     np.testing.assert_allclose(tr.to(tr.grad(total)(*given), "cpu"), 0.1 * 2**20, rtol=3e-5)
+
+
+def each_pair_once(x, charge):
+    energy = 0.0
+    for i in tr.prange(len(x)):
+        for j in range(i):
+            energy += charge[i] * charge[j] / np.linalg.norm(x[i] - x[j])
+        for j in range(i + 2, len(x) - 1):
+            energy += math.sin(x[i, 0] * x[j + 1, 1])
+    return energy
+
+
+def test_triangular_loops(place):
+    for count in (70, 2, 3):
+        has_right_gradient(place, each_pair_once, RANDOM.random((count, 3)), RANDOM.random(count))

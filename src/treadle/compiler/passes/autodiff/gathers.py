@@ -29,7 +29,7 @@ from treadle.compiler.ir.traversal import regions, results, uses, walk
 from treadle.compiler.passes.autodiff.copying import pruned, rewritten
 from treadle.compiler.passes.autodiff.host import Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
-from treadle.compiler.passes.autodiff.repeats import as_repeat
+from treadle.compiler.passes.autodiff.repeats import Repeat, as_repeat
 from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subscripts
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
@@ -83,12 +83,25 @@ class Gathers:
         self._code, self._pointers, self._spans = code, pointers, subscripts.spans
 
     def span(self, variable: Value) -> tuple[Operand, Operand] | None:
-        """The range of an index or of a counter, if that is the same for all items."""
+        """The range of an index, or of a counter over all items. Those must use about half of it."""
         loop, spans = self._spans.loops.get(variable), self._spans
         if loop is None:
             return _ZERO, spans.extents[variable]
-        is_even = loop.step == _ONE and spans.is_uniform(loop.start) and spans.is_uniform(loop.stop)
-        return (spans.hosted(loop.start), spans.hosted(loop.stop)) if is_even else None
+        moving = self._moving_ends(variable)
+        if (
+            loop.step != _ONE
+            or len(moving) > 1
+            or any(self.subscripts.exactly(e) is None for e in moving)
+        ):
+            return None
+        start, stop = spans.range_of(loop.start), spans.range_of(loop.stop)
+        return start and stop and (start[0], stop[1])
+
+    def _moving_ends(self, counter: Value) -> list[Operand]:
+        """Those of its loop that differ between items, as in a sum over each pair once."""
+        loop = self._spans.loops.get(counter)
+        ends = (loop.start, loop.stop) if loop else ()
+        return [end for end in ends if not self._spans.is_uniform(end)]
 
     def source_of(self, layout: Layout, scatter: Atomic) -> Source | None:
         """None if it must stay a scatter, or if many items would only be summed in one."""
@@ -168,11 +181,24 @@ class Gathers:
             )
             return dict(names.items())
 
+        def once(loop: Repeat, own: Sequence[Atomic]) -> dict[Atomic, Operand]:
+            """Its variables and results are then undefined."""
+            if not self._moving_ends(loop.counter):
+                return run(loop.body)
+            let, stop = builder.let, cast(Operand, loop.stop)
+            is_made = let("and", let("le", loop.start, loop.counter), let("lt", loop.counter, stop))
+            found = builder.branch(
+                is_made,
+                lambda: [*map(run(loop.body).__getitem__, own)],
+                lambda: [zeros[s] for s in own],
+            )
+            return dict(zip(own, found, strict=True))
+
         def through_loop(block: Statement, own: Sequence[Atomic]) -> dict[Atomic, Operand]:
             loop = as_repeat(block)
             assert loop is not None
             if loop.counter in given and loop.leaves is None:
-                return run(loop.body)  # Its variables and results are now undefined.
+                return once(loop, own)
             summing.add(loop.counter)
             more = [
                 (Value(zero.type), Value(zero.type), zero) for zero in map(zeros.__getitem__, own)
@@ -199,7 +225,8 @@ class Gathers:
     def _entry_tests(self, counters: Collection[Value]) -> dict[tuple[object, ...], Operand]:
         """How the tests come out that decide whether some loops run at all, if they do."""
         found: dict[tuple[object, ...], Operand] = {}
-        for loop in filter(None, map(self._spans.loops.get, counters)):
+        even = (counter for counter in counters if not self._moving_ends(counter))
+        for loop in filter(None, map(self._spans.loops.get, even)):
             ends, length = [(loop.start, loop.stop)], self._spans.lets.get(loop.stop)
             if length and length.operation == "sub" and loop.start == _ZERO:
                 ends.append((length.arguments[1], length.arguments[0]))

@@ -51,8 +51,17 @@ def in_one_pass(
     first = dict(zip(loop.carried, loop.initial, strict=True))
     initial = (*backward.initial, *(first[value] for value in state))
     whole = Backward((*backward.variables, *state), initial, backward.region)
-    span = integer(0), loop.trips(builder)
-    found = run_backward(builder, loop, whole, span, initial, ((), lambda _: ()), True)
+    if loop.step == 1 and loop.leaves is None and loop.stop is not None:
+        # With the same range, its subscripts are as plain as the original's.
+        found: Sequence[Operand] = repeat(
+            builder,
+            (loop.start, loop.stop),
+            initial,
+            lambda counter, values: whole.run(builder, values, {loop.counter: counter}),
+        )
+    else:
+        span = integer(0), loop.trips(builder)
+        found = run_backward(builder, loop, whole, span, initial, ((), lambda _: ()), True)
     return found[: len(backward.variables)]
 
 

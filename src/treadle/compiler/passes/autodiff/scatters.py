@@ -25,7 +25,7 @@ from treadle.compiler.ir.nodes import (
     integer,
 )
 from treadle.compiler.ir.operations import COSTLY
-from treadle.compiler.ir.traversal import joined_operands, walk, work
+from treadle.compiler.ir.traversal import has_loops, joined_operands, walk, work
 from treadle.compiler.passes.autodiff.copying import pruned
 from treadle.compiler.passes.autodiff.gather_regions import add_plainly
 from treadle.compiler.passes.autodiff.gathers import Gather, Gathers, Part, Source, Target
@@ -198,9 +198,13 @@ class Plan:
         """A costly term for an item's own element stays with what else the item computes."""
         builder = HostBuilder(self._around.host.sites)
         every = [s for _, scatters, _ in parts for s in scatters]
-        if len(every) < count or any(
-            self.gathers.is_as_guessed(builder, layout, s) != TRUE for s in every
-        ):
+        if len(every) < count:  # Beside other atomics, one more after a loop costs next to nothing.
+            return [
+                p
+                for p in parts
+                if not (self._subscripts.are_own(layout, p[1]) and has_loops(walk(p[2])))
+            ]
+        if any(self.gathers.is_as_guessed(builder, layout, s) != TRUE for s in every):
             return parts
         own = [part for part in parts if self._subscripts.are_own(layout, part[1])]
         costliest = max(own, key=lambda part: work(walk(part[2])), default=None)

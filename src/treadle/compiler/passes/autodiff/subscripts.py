@@ -116,15 +116,19 @@ class Subscripts:
 
     def _rises(self, form: Polynomial) -> bool:
         """Whether it sums indices and rising counters. No run would last until that overflows."""
-
-        def is_natural(value: Value) -> bool:
-            loop = self.spans.loops.get(value)
-            if not (loop and isinstance(loop.start, Constant) and loop.step == _ONE):
-                return value in self.indices
-            return 0 <= loop.start.value < _SMALL
-
+        for monomial, factor in form.terms.items():
+            loop = self.spans.loops.get(monomial[0]) if len(monomial) == 1 else None
+            if loop and loop.step == _ONE and 0 < factor < _SMALL:
+                start = self.exactly(loop.start)
+                gain = Polynomial.of(loop.counter) - (start or ZERO)
+                return start is not None and self._rises(form - gain * factor)
         terms = form.terms.items()
-        return all(0 <= n < _SMALL and len(m) < 2 and all(map(is_natural, m)) for m, n in terms)
+        return all(0 <= n < _SMALL and len(m) < 2 and {*m} <= {*self.indices} for m, n in terms)
+
+    def exactly(self, value: Operand) -> Polynomial | None:
+        """In terms of the items' indices and the loops' counters, if it is never otherwise."""
+        guess = self.guessed(self._form(value))
+        return guess.form if guess and guess.is_exact else None
 
     def is_unwrapped(self, let: Let) -> bool:
         """Whether it is an index that never counts from the end."""
