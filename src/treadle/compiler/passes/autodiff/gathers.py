@@ -83,7 +83,7 @@ class Gathers:
         self._code, self._pointers, self._spans = code, pointers, subscripts.spans
 
     def span(self, variable: Value) -> tuple[Operand, Operand] | None:
-        """The range of an index, or of a counter over all items. Those must use about half of it."""
+        """The range of an index, or of a counter over all items, which must use about half."""
         loop, spans = self._spans.loops.get(variable), self._spans
         if loop is None:
             return _ZERO, spans.extents[variable]
