@@ -233,8 +233,12 @@ class _Total:
         """An exact total has an estimate beside it, which shows an overflow."""
         parts = _parts(number)
         if self._form[1]:
-            parts.append(self._context.let("convert", parts[0], type=FLOAT64))
+            parts.append(self._context.let("convert", parts[0], type=self._estimate_type))
         return ((self._word(n), part) for n, part in enumerate(parts))
+
+    @property
+    def _estimate_type(self) -> Type:
+        return _wide(self._context, FLOAT32, False)
 
     def _word(self, n: int) -> Address:
         return self._place._replace(indices=(integer(int(_known(self._place.indices[0])) + n),))
@@ -266,8 +270,9 @@ class _Total:
             [self._load(n, elements.part_type(type)) for n in range(1 + (type.kind == "c"))]
         )
         if is_exact:
-            error = let("sub", self._load(1, FLOAT64), let("convert", *_parts(total), type=FLOAT64))
-            fits = let("not", let("le", Constant(FLOAT64, math.ldexp(1, 62)), let("abs", error)))
+            real = self._estimate_type
+            error = let("sub", self._load(1, real), let("convert", *_parts(total), type=real))
+            fits = let("not", let("le", Constant(real, math.ldexp(1, 62)), let("abs", error)))
             message = f"`{self._name}` does not fit in 64 bits: compute in floats"
             context.check(fits, "OverflowError", message, kind=CheckKind.OVERFLOW)
         if self._flag is None:
