@@ -69,6 +69,17 @@ def _transcendental(a: Any, b: Any) -> Any:
 
 
 @_trial
+def memory(device: str) -> Pairs:
+    """The driver's own fills and copies, at odd offsets."""
+    for dtype in (np.uint8, np.int16, np.float32, np.int64, np.complex128):
+        found, expected = tr.zeros(_ITEMS, dtype, device=device), np.zeros(_ITEMS, dtype)
+        for array in (found, expected):
+            array[3:1000] = 7 + 1j if dtype is np.complex128 else 7
+            array[2001:3000] = array[:999]
+        yield tr.to(found, "cpu"), expected
+
+
+@_trial
 def integers(device: str) -> Pairs:
     for dtype in (np.int8, np.uint16, np.int32, np.int64):
         yield _mapped(device, _on_integers, dtype)

@@ -10,6 +10,7 @@ from projects import Project
 import treadle as tr
 from treadle import ode
 from treadle.backends.opencl.device import OpenclDevice
+from treadle.backends.opencl.manifest import Manifest
 from treadle.cli import self_test
 
 pytestmark = pytest.mark.filterwarnings("ignore:this .* computes in float64")
@@ -65,6 +66,23 @@ def test_pyopencls_arrays_are_used_in_place_and_in_order(opencl, settled):
         add(y, tr.to(host, opencl.name))
     add(x, tr.to(-48 * host, total.device))
     assert not x.get().any()
+
+
+def test_a_binary_that_the_driver_no_longer_takes_is_built_again(opencl, monkeypatch):
+    def stale(name, geometry, interface, code):
+        manifest, content = Manifest.split(code)
+        assert manifest.binary_bytes
+        old = bytes(manifest.binary_bytes) + content[manifest.binary_bytes :]
+        return load(name, geometry, interface, manifest.before(old))
+
+    @tr.kernel
+    def number(x):
+        x[tr.index()] = 3 * tr.index()
+
+    load, x = opencl.load, tr.zeros(4, int, device=opencl.name)
+    monkeypatch.setattr(opencl, "load", stale)
+    number(x)
+    assert tr.to(x, "cpu").tolist() == [0, 3, 6, 9]
 
 
 def test_threads_share_a_kernel(opencl):

@@ -3,13 +3,13 @@
 Any foreign array makes Treadle import this, so it leaves the rest to be imported on demand.
 """
 
+import contextlib
 import importlib.util
 import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from typing import Any, NoReturn
 
@@ -73,11 +73,11 @@ class OpenclDevice(Context, Accelerator):
             target
         )
 
-    def _build(self, manifest: Manifest, code: bytes) -> Any:
+    def _build(self, manifest: Manifest, code: bytes, is_binary: bool = False) -> Any:
         """PyOpenCL's public class would add a cache of its own, and warn of each driver's log."""
         cl, program = driver.api(), None
         try:
-            given = ([self.hardware], [code]) if manifest.is_binary else (code.decode(),)
+            given = ([self.hardware], [code]) if is_binary else (code.decode(),)
             program = cl._cl._Program(self.context, *given)
             options = self._options + nvidia.options(self.hardware.extensions, manifest.walks_rows)
             program._build(options=" ".join(options).encode(), devices=[self.hardware])
@@ -92,7 +92,7 @@ class OpenclDevice(Context, Accelerator):
             ) from None
 
     def assemble(self, generated: bytes) -> bytes:
-        """The driver's binary, if it gives one."""
+        """With the driver's binary, if it gives one."""
         manifest, source = Manifest.split(generated)
         program = self._build(manifest, source)
         facts = driver.api().program_info
@@ -100,7 +100,7 @@ class OpenclDevice(Context, Accelerator):
             program.get_info(facts.DEVICES).index(self.hardware)
         ]
         corrected = nvidia.corrected(binary, manifest.walks_rows)
-        code = manifest._replace(is_binary=True).before(corrected) if binary else generated
+        code = manifest._replace(binary_bytes=len(corrected)).before(corrected + source)
         if corrected == binary:
             self._built[code] = program
         return code
@@ -108,15 +108,23 @@ class OpenclDevice(Context, Accelerator):
     def load(self, name: str, geometry: Geometry, interface: Interface, code: bytes) -> Program:
         from treadle.backends.opencl.program import OpenclProgram
 
-        if code not in self._built and not Manifest.split(code)[0].is_binary:
-            code = self.assemble(code)
-        manifest, content = Manifest.split(code)
-        built = self._built.pop(code, None) or self._build(manifest, content)
+        (manifest, content), built = Manifest.split(code), None
+        if manifest.binary_bytes or code in self._built:
+            # An update of macOS may make a binary stale, and leave the driver's version as it was.
+            with contextlib.suppress(DeviceError):
+                built = self._program(code)
+        text = content[manifest.binary_bytes :]
+        built = built or self._program(self.assemble(manifest.before(text)))
         return OpenclProgram(self, name, geometry, interface, manifest, built)
+
+    def _program(self, assembled: bytes) -> Any:
+        manifest, content = Manifest.split(assembled)
+        binary = content[: manifest.binary_bytes]
+        return self._built.pop(assembled, None) or self._build(manifest, binary, is_binary=True)
 
     def queue_for(
         self, function: Program, arrays: Sequence[Any], written: Sequence[Any], values: list[Any]
-    ) -> AbstractContextManager[Queue]:
+    ) -> contextlib.AbstractContextManager[Queue]:
         from treadle.backends.opencl.queue import open_queue
 
         return open_queue(self, function, arrays, values)

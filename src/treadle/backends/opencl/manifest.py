@@ -24,14 +24,14 @@ STATUS_BYTES = 4 * (FIRST_MEETING + 4 * MEETINGS * MOST_GATHERED)
 
 
 class Manifest(NamedTuple):
-    """It is the first line of a kernel's code, be that text or a driver's binary."""
+    """It is the first line of a kernel's code."""
 
     buffers: list[int]  # the positions of the words that point into the further arguments
     in_memory: bool  # whether the words are too many for an argument, and so are in a buffer
     steps: list[list[Any]]  # for `precomputing.py`
     outputs: list[int]  # the steps whose results are words
     walks_rows: bool  # whether a thread has many loads in flight, and room for the registers
-    is_binary: bool = False
+    binary_bytes: int = 0  # of the driver's binary, which comes before the text
 
     def before(self, code: bytes) -> bytes:
         return b"// " + json.dumps(self, separators=(",", ":")).encode() + b"\n" + code
