@@ -11,7 +11,7 @@ from scipy.linalg import expm
 import treadle as tr
 from treadle import ode
 from treadle.interp import Interpolator
-from treadle.ode.adjoints import reels
+from treadle.ode.adjoints import leaves, reels
 
 slow = pytest.mark.slow
 TIMES = np.array([1.0, 0.0, 0.31, 0.3])
@@ -490,3 +490,21 @@ def test_an_infinite_slope_that_the_loss_does_not_use():
         return ode.solve(lambda t, y, p: (-y[0], 0.0, np.sqrt(y[1])), (0, 1), [y0, 0, 0]).y[0]
 
     assert tr.grad(loss)(2.0) == pytest.approx(np.exp(-1), rel=1e-5)
+
+
+@slow
+def test_sums_that_go_straight_to_memory(place, monkeypatch):
+    """As they do on a GPU. The root's slope is infinite at the start, and needs the guards."""
+    monkeypatch.setattr(leaves, "_has_quick_atomics", lambda place: True)
+    starts = np.random.default_rng(0).uniform(0.5, 1, (3, 5))
+
+    def mixing(t, y, p, rates):
+        return np.sin(rates @ y) + np.where(t < 0, np.sqrt(0 * rates[0]), 0)
+
+    def loss(rates):
+        return np.sum(ode.solve(mixing, (0, 1), starts, args=(rates,), rtol=1e-9).y ** 2)
+
+    def exact(rates):
+        return sum(np.sum(by_scipy(mixing, 1, y0, None, rates) ** 2) for y0 in starts)
+
+    check(loss, exact, np.random.default_rng(1).normal(size=(5, 5)), place=place)

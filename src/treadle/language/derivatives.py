@@ -192,7 +192,10 @@ def beside(primal: Any, other: Any, is_shared: bool = False) -> Any:
 
 @intrinsic
 def without_guards(function: Callable[[], Any]) -> Any:
-    """`function()`, whose pullbacks are quicker, and may give NaN where zero meets infinity."""
+    """`function()`, whose pullbacks are quicker, and may give NaN where zero meets infinity.
+
+    The products in its derivatives fuse with sums.
+    """
 
 
 @intrinsic

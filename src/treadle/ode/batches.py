@@ -10,7 +10,7 @@ import numpy as np
 from treadle.driver.kernel import always_compiled, kernel
 from treadle.language.items import index
 from treadle.ode import summaries
-from treadle.ode.checks import on_host
+from treadle.ode.checks import moved, on_host
 from treadle.ode.features import table_stops
 from treadle.ode.launching import launcher
 from treadle.ode.model import (
@@ -145,20 +145,20 @@ def settled(problem: Problem, device: str, everything: bool) -> Problem:
     if device == HOST.device:
         return problem
 
-    def moved(value: Any) -> Any:
+    def placed(value: Any) -> Any:
         return to(value, device) if isinstance(value, np.ndarray) else value
 
     def with_settings_moved(shared: Problem) -> Problem:
         model, inputs = shared.model, shared.inputs
         model = model._replace(
-            stepping=Stepping(*map(moved, model.stepping)),
-            saves=model.saves and Saves(*map(moved, model.saves)),
-            timed=tuple(Timed(*map(moved, timed)) for timed in model.timed),
+            stepping=Stepping(*map(placed, model.stepping)),
+            saves=model.saves and Saves(*map(placed, model.saves)),
+            timed=tuple(Timed(*map(placed, timed)) for timed in model.timed),
             mass=model.mass if model.mass is None else to(model.mass, device),
             constraints=None if model.constraints is None else to(model.constraints, device),
         )
-        t_eval = shared.t_eval if shared.output is None else moved(shared.t_eval)
-        inputs = inputs._replace(y0=moved(inputs.y0))
+        t_eval = shared.t_eval if shared.output is None else placed(shared.t_eval)
+        inputs = inputs._replace(y0=placed(inputs.y0))
         return shared._replace(model=model, inputs=inputs, t_eval=t_eval)
 
     model = problem.model
@@ -169,13 +169,7 @@ def settled(problem: Problem, device: str, everything: bool) -> Problem:
 
 
 def _with_rows_at(problem: Problem, placement: Placement) -> Problem:
-    device = placement.device
-    return problem.with_rows(
-        [
-            x if getattr(x, "device", HOST.device) == device else to(x, device)
-            for x in problem.rows()
-        ]
-    )
+    return problem.with_rows([moved(x, placement.device) for x in problem.rows()])
 
 
 def prepared(problem: Problem, placement: Placement) -> Any:

@@ -11,7 +11,6 @@ import numpy as np
 
 from treadle.ode import timetables
 from treadle.ode.batches import FLAGS, allocated, counted, prepared
-from treadle.ode.checks import on_host
 from treadle.ode.ensembles import LAUNCHED_STATES
 from treadle.ode.launching import maker
 from treadle.ode.model import TABLES, Inputs, Model, Results
@@ -40,6 +39,13 @@ class Repeat:
         self.rest = model[Model._fields.index("log") + 1 :]
         self.spare_flags: list[Any] = []
 
+    def _flags(self) -> tuple[Any, Any]:
+        """With their place on the host, where a copy into pinned memory takes 30 µs less."""
+        flags = self.home.zeros(*FLAGS)
+        if isinstance(flags, np.ndarray):
+            return flags, flags
+        return flags, flags._device.pinned_like(np.empty(*FLAGS))
+
     def __call__(
         self, f: Any, t0: Any, t1: Any, y0: Any, p: Any, args: Any, t_eval: Any, log: Any = None
     ) -> tuple[Results, list[int]] | None:
@@ -56,13 +62,17 @@ class Repeat:
         *arrays, last = map(self.make, self.shapes, self.dtypes)
         results = _new(Results, (*arrays, None, None, last, ()))
         try:
-            flags = self.spare_flags.pop()
+            flags, seen = self.spare_flags.pop()
         except IndexError:
-            flags = self.home.zeros(*FLAGS)
+            flags, seen = self._flags()
         self.launch(model, inputs, results, flags, 0)
-        found = (flags if self.home is HOST else on_host(flags)).tolist()
+        if seen is not flags:
+            flags._device.fetch(seen, flags, True)
+        found = seen.tolist()
+        if found != _NO_FLAGS:
+            flags[...] = 0
+        self.spare_flags.append((flags, seen))
         if found == _NO_FLAGS:
-            self.spare_flags.append(flags)
             return results, []
         return None if found[TABLES] else (results, counted(found, results)[:TABLES])
 

@@ -87,10 +87,10 @@ class Queue:
     """The trajectories that no lane has taken yet. Times are in seconds from the start."""
 
     def __init__(
-        self, count: int, lanes: Sequence[Lane], speeds: Mapping[Placement, float] | None = None
+        self, count: int, lanes: Sequence[Lane], paces: Mapping[Placement, Pace] | None = None
     ) -> None:
         self.count, self.lanes, self.taken, self.is_typical = count, lanes, 0, True
-        self.paces = {x.placement: Pace((speeds or {}).get(x.placement, 0)) for x in lanes}
+        self.paces = {x.placement: (paces or {}).get(x.placement) or Pace() for x in lanes}
         self.gpus = [pace for place, pace in self.paces.items() if place.is_gpu]
         self.helpers = [self.paces[x.placement] for x in lanes if self.helps_gpu(x)]
 
@@ -126,7 +126,7 @@ class Queue:
             share = pace.speed * (left - pace.wait(now))
             twins = sum(other.placement == lane.placement for other in self.lanes)
             # A CPU's speed may be only a guess, so it starts small.
-            grown = _GROWTH * lane.size or (0 if helps else math.inf)
+            grown = _GROWTH * lane.size or (0 if helps and not pace.done else math.inf)
             size = max(min(min(pace.speed * _SECONDS, share / 2) / twins, grown), size)
             if helps and size > 0.8 * share:
                 return range(0)  # It might end after the GPUs.
@@ -170,9 +170,13 @@ class History:
         """With the lanes that are worth using, and their speeds."""
         if self.speeds and not self._cpu_pays():
             return Queue(count, [lane for lane in lanes if lane.placement.is_gpu])
-        guess = _GUESSED_SHARE * sum(self.speeds.values())
-        guesses = {lane.placement: guess for lane in lanes if not lane.placement.is_gpu}
-        return Queue(count, lanes, guesses | self.speeds)
+        paces = {place: Pace(speed) for place, speed in self.speeds.items()}
+        for place in (lane.placement for lane in lanes if not lane.placement.is_gpu):
+            # A known speed counts as a measurement, which one short batch does not overturn.
+            known = self.speeds.get(place, 0)
+            guess = _GUESSED_SHARE * sum(self.speeds.values())
+            paces[place] = Pace(known, known * _SECONDS, _SECONDS) if known else Pace(guess)
+        return Queue(count, lanes, paces)
 
     def note(self, queue: Queue, seconds: float) -> None:
         if queue.is_typical:
@@ -268,9 +272,8 @@ def solve_here(
     lane = queue.lanes[0]
     is_shared = queue.paces[lane.placement].speed > 0 or queue.count > min(lane.least, lane.most)
     if len(queue.lanes) > 1 and is_shared:
-        # Each of a GPU's lanes keeps a core busy, which the CPU's kernels must not compete for.
-        feeders = sum(lane.placement.is_gpu for lane in queue.lanes)
-        with host().sparing(feeders) if queue.helpers else contextlib.nullcontext():
+        # A GPU's lanes sleep while it works, but the CPU's kernels must not hold up their copies.
+        with host().sparing(len(queue.gpus)) if queue.helpers else contextlib.nullcontext():
             _in_threads(queue, take, run, finish)
     else:
         finish(run(lane, take(lane)))  # Even an empty one, which gives the shapes.

@@ -66,7 +66,10 @@ class MemorySpace(ABC):
         return nullcontext()
 
     def new_queue(self) -> AbstractContextManager[object]:
-        """A block, to enter any number of times, whose work may overlap that of others."""
+        """A block, to enter any number of times, whose work may overlap that of others.
+
+        A thread that waits for that work leaves its core to others.
+        """
         return nullcontext()
 
     def is_capturing(self) -> bool:

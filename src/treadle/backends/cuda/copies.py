@@ -57,6 +57,8 @@ def send(array: DeviceArray, host: np.ndarray[Any, Any], wait: bool) -> None:
 def fetch(host: np.ndarray[Any, Any], array: DeviceArray, wait: bool) -> None:
     """The reverse of `send`."""
     stream = _for_host_copy(array, wait)
+    if wait and stream._sleeps:  # The copy itself would spin, and hold up other threads' calls.
+        stream._sleep_until_done()
     with using(stream, [array], ()):
         if host.size:
             place = (host.ctypes.data, bounds_of(array)[0])

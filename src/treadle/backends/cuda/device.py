@@ -125,7 +125,9 @@ class Gpu(Context, Accelerator):
         return streams.choose(self.ordinal, chosen)
 
     def new_queue(self) -> streams.Stream:
-        return streams.Stream(self.name)
+        stream = streams.Stream(self.name)
+        stream._sleeps = True
+        return stream
 
     def is_capturing(self) -> bool:
         return streams.choose(self.ordinal)._is_capturing()

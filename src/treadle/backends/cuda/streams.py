@@ -12,7 +12,7 @@ from treadle.backends.cuda import driver
 from treadle.backends.cuda.context import Context, gpu, gpu_count, when_dropped
 from treadle.runtime.devices import find_device
 
-_WITHOUT_TIMING = 2
+_BLOCKING_SYNC, _WITHOUT_TIMING = 1, 2
 _NOT_READY = 600
 # The handles up to this one name default streams. The per-thread one keeps in step with the
 # legacy one by itself, so that serves for all.
@@ -80,6 +80,7 @@ class Stream:
         # call that was given it, and later work follows `_mark` in its place.
         self._is_lent, self._capture = is_lent, 0
         self._pytorch: object = None
+        self._sleeps = False  # whether a download waits for its earlier work without spinning
         self._alone = (self,)
         _known[place.ordinal, handle] = self
 
@@ -134,6 +135,15 @@ class Stream:
             return self._gpu.synchronize()
         self._gpu.call("cuStreamSynchronize", self._handle)
         return self._gpu.poll()
+
+    def _sleep_until_done(self) -> None:
+        if not self.done():
+            event = self._gpu.call("cuEventCreate", _BLOCKING_SYNC | _WITHOUT_TIMING)
+            try:
+                self._gpu.call("cuEventRecord", event, self._handle)
+                self._gpu.call("cuEventSynchronize", event)
+            finally:
+                driver.api().cuEventDestroy(event)
 
     def _is_capturing(self) -> bool:
         return bool(self._handle and self._gpu.call("cuStreamIsCapturing", self._handle))

@@ -192,6 +192,7 @@ class Context:
         self.linear_index = Value(INT64)
         self.group: Group | None = None  # set once the kernel turns out to use its groups
         self.whole_groups = False
+        self.fuses_tangents = False  # see `without_guards`
         self.has_unchecked = False  # whether it has a `with tr.unchecked()`
         self.buffers: list[Buffer] = []
         self.private_offsets: dict[int, Let] = {}  # by element size; they open the kernel

@@ -1,4 +1,7 @@
-"""Stack colouring: static arrays whose live ranges do not overlap share one private buffer."""
+"""Stack colouring: static arrays whose live ranges do not overlap share one private buffer.
+
+Stores to those that nothing reads go first, since that no longer shows once they share.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -8,10 +11,12 @@ from treadle.compiler.ir.nodes import (
     Block,
     Buffer,
     Call,
+    For,
     If,
     Jump,
     Kernel,
     Label,
+    Let,
     Load,
     Loop,
     Operand,
@@ -19,7 +24,8 @@ from treadle.compiler.ir.nodes import (
     Statement,
     Store,
 )
-from treadle.compiler.ir.traversal import substitute, with_regions
+from treadle.compiler.ir.traversal import substitute, walk, with_regions
+from treadle.compiler.passes.dce import Liveness
 
 _Live: TypeAlias = frozenset[Operand]
 
@@ -28,6 +34,7 @@ def colour_stack(
     kernel: Kernel, lifetime_starts: Mapping[Statement, Operand], vectors: Collection[Operand]
 ) -> Kernel:
     """`lifetime_starts` are markers, each saying that a buffer's old contents are dead."""
+    kernel = kernel._replace(region=_without_dead_stores(kernel.region, vectors, lifetime_starts))
     conflicts = _BufferLiveness(lifetime_starts, vectors).conflicts_in(kernel.region)
     groups: list[list[Buffer]] = []
     for buffer in sorted(kernel.buffers, key=lambda each: -each.size):
@@ -56,6 +63,49 @@ def colour_stack(
     kept = {group[0].pointer for group in groups}
     buffers = (b for b in kernel.buffers if b.pointer in kept or b.pointer not in vectors)
     return kernel._replace(buffers=tuple(buffers), region=rewrite(kernel.region))
+
+
+class _Reads(Liveness):
+    """A store to one of these buffers is live only if the buffer is."""
+
+    def __init__(self, region: Region, buffers: Collection[Operand]) -> None:
+        self.buffers, self.stores = buffers, set[Statement]()
+        super().__init__(region)
+
+    def anchor(self, statement: Statement, owner: Statement | None) -> None:
+        if isinstance(statement, Store) and statement.address.pointer in self.buffers:
+            self.stores.add(statement)
+            self.needs[statement.address.pointer].append(statement)
+        else:
+            super().anchor(statement, owner)
+
+
+def _without_dead_stores(
+    region: Region, buffers: Collection[Operand], markers: Collection[Statement]
+) -> Region:
+    """Most are copies at joins, of variables that are not used again."""
+    reads = _Reads(region, buffers)
+    dead = {store for store in reads.stores if store not in reads.live}
+
+    def is_dead(statement: Statement) -> bool:
+        """Such a store, or a nest of counted loops that has no other effect."""
+        if not isinstance(statement, Block) or statement.results:
+            return statement in dead
+        inside = [*walk(Region((statement,), None))]
+        labels = {s.label for s in inside if isinstance(s, Block)}
+        return not dead.isdisjoint(inside) and all(
+            s in dead
+            or (isinstance(s, Let | Load | If | Block | For) and s not in markers)
+            or (isinstance(s, Jump) and s.label in labels)
+            for s in inside
+        )
+
+    def rewrite(region: Region) -> Region:
+        return Region(
+            [with_regions(s, rewrite) for s in region.body if not is_dead(s)], region.yields
+        )
+
+    return rewrite(region) if dead else region
 
 
 class _BufferLiveness:

@@ -22,6 +22,7 @@ from treadle.ode.names import at
 from treadle.ode.problem import Problem
 from treadle.runtime.layouts import packed_strides
 from treadle.runtime.transfer import to
+from treadle.tensor import costs
 from treadle.tensor.placement import Placement
 
 Path = tuple[Any, ...]
@@ -201,7 +202,7 @@ class Leaves:
         dtype = _dtype(value if like is None else like)
         if not getattr(value, "ndim", 0) or value.dtype != dtype:
             value = np.array(_on_host(value), dtype, ndmin=1)
-        value = to(value, self.place.device)
+        value = checks.moved(value, self.place.device)
         return value if value.strides == packed_strides(dtype, value.shape) else value.copy()
 
     def varying(self) -> Varying:
@@ -232,7 +233,9 @@ class Leaves:
             return Leaf(None, None, False, False, False, ())
         most = max(_COPIED_NUMBERS, _COPIED_IN_ALL // max(self.problem.trajectories, 1))
         shape = value.shape if 0 < value.size <= _FIXED_NUMBERS else ()
-        return Leaf(None, value, False, value.size > most, True, shape)
+        # A GPU's thread would wait for each load of a private sum, and never waits for an atomic.
+        is_sent = _has_quick_atomics(self.place) and _IN_REGISTERS < value.size <= most
+        return Leaf(None, value, False, value.size > most, True, shape, is_sent)
 
     def directions(self, tangents: Mapping[int, Any]) -> Directions:
         leaves, form = (
@@ -286,6 +289,10 @@ class Leaves:
         return to(
             (gradient if dtype.kind == "c" else gradient.real).astype(dtype), self.place.device
         )
+
+
+def _has_quick_atomics(place: Placement) -> bool:
+    return place.costs is costs.GPU
 
 
 def _dtype(value: Any) -> Any:

@@ -207,7 +207,7 @@ def _gradients(
             task = Sweep(weights, adjoints[rows], own, is_guarded, doubtful, True, True)
             reel.reverse(part, task, rows.stop == count)
     reel.put_back()
-    if on_host(doubtful)[0]:
+    if on_host(doubtful)[0] or not (is_guarded or sums.are_finite()):
         return None
     lost = np.isnan(on_host(adjoints)).reshape(count, -1).any(axis=1).sum() if reel.fails else 0
     return Gradients(sums.finished(), adjoints[:, 0] if is_whole else adjoints, int(lost))
@@ -245,6 +245,11 @@ class _Sums:
         ]
         self.bytes_each = sum(self.totals[n].nbytes for n in self._summed)
 
+    def are_finite(self) -> bool:
+        """Of those that the sweep has not looked at."""
+        found = zip(self.totals, self._leaves, strict=True)
+        return all(np.isfinite(on_host(total)).all() for total, leaf in found if leaf.is_sent)
+
     def finished(self) -> list[Any]:
         """What has been added in memory is the pair of real adjoints, and not their conjugate."""
         for total, leaf in zip(self.totals, self._leaves, strict=True):
@@ -259,7 +264,11 @@ class _Sums:
             _rows(x, rows, leaf.is_own) for x, leaf in zip(self.totals, self._leaves, strict=True)
         ]
         for n in self._summed:
-            own[n] = self._place.zeros((rows.stop - rows.start, *own[n].shape), own[n].dtype)
+            count, (shape, dtype) = rows.stop - rows.start, (own[n].shape, own[n].dtype)
+            if self._leaves[n].is_sent:  # Neighbouring threads' sums lie side by side.
+                own[n] = self._place.zeros((*shape, count), dtype).transpose(-1, *range(len(shape)))
+            else:
+                own[n] = self._place.zeros((count, *shape), dtype)
         yield tuple(own)
         for n in self._summed:
             self.totals[n] += summed(own[n])

@@ -16,7 +16,10 @@ class Products:
         self.is_guarded = is_guarded
         self.system, self.gradients, self.leaves = system, gradients, system.model.variation.leaves
         found = zip(self.leaves, system.p, gradients, strict=True)
-        self.sums = tuple(whole if leaf.is_large else _zeros(leaf, x) for leaf, x, whole in found)
+        self.sums = tuple(
+            whole if leaf.is_large else whole[system.row] if leaf.is_sent else _zeros(leaf, x)
+            for leaf, x, whole in found
+        )
 
     def pulled(
         self, function: Any, y: Any, cotangent: Any, p: Any = None, is_rare: bool = False
@@ -26,7 +29,9 @@ class Products:
         own = system.p if p is None else tuple(map(_in_memory, self.leaves, p))
         found = zip(self.leaves, own, self.sums, strict=True)
         given = tuple(
-            beside(x, total, leaf.is_large and not leaf.is_own) if leaf.in_memory else x
+            beside(x, total, leaf.is_sent or (leaf.is_large and not leaf.is_own))
+            if leaf.in_memory
+            else x
             for leaf, x, total in found
         )
 
@@ -43,7 +48,7 @@ class Products:
         """Of the sums that are the trajectory's own."""
         found = True
         for leaf, total in zip(self.leaves, self.sums, strict=True):
-            found = found and (leaf.is_large or is_finite(total))
+            found = found and (leaf.is_large or leaf.is_sent or is_finite(total))
         return found
 
     def finish(self, spoilt: Any) -> None:
@@ -51,11 +56,11 @@ class Products:
         system = self.system
         found = zip(self.leaves, system.p, self.sums, self.gradients, strict=True)
         for leaf, value, total, whole in found:
-            if not leaf.is_large:
+            if not (leaf.is_large or leaf.is_sent):
                 is_number = leaf.is_own and not np.ndim(value)
                 whole[system.row] += (total[0] if is_number else total) + spoilt
             elif spoilt != 0:
-                whole[system.row if leaf.is_own else ...] = spoilt
+                whole[system.row if leaf.is_own or leaf.is_sent else ...] = spoilt
 
 
 def _in_memory(leaf: Any, value: Any) -> Any:

@@ -71,9 +71,9 @@ class Reel:
         )
         self._entry = sum(math.prod(own) * dtype.itemsize for own, dtype in self._columns)
         self._width = 3 * model.size + 8 * len(model.roots) + 32  # of a checkpoint
-        self._others = (
-            3 * bytes_each(problem._replace(t_eval=None, columns=())) + 16 * self._width + sums
-        )
+        few = problem.trajectories == 1
+        results = 0 if few else bytes_each(problem._replace(t_eval=None, columns=()))
+        self._others = 3 * results + 16 * self._width + sums
         self._budget = GPU_BYTES if place.is_gpu else THREAD_BYTES * host().threads
         self._busy = _GPU_ITEMS if place.is_gpu else _ITEMS_PER_THREAD * host().threads
         self._slack, self._longest = 8 + 2 * len(model.roots), 0

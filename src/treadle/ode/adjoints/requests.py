@@ -3,7 +3,6 @@
 A call comes as the JSON of a template, as in `compiler/requests.py`, and the leaves that fill it.
 """
 
-import dataclasses
 import functools
 import json
 from collections.abc import Iterator, Sequence
@@ -33,19 +32,20 @@ def _arguments(template: str, leaves: Sequence[Any]) -> dict[str, Any]:
 
 
 def _flattened(value: Any) -> Iterator[Any]:
-    if dataclasses.is_dataclass(value) or isinstance(value, dict):
+    if isinstance(value, dict) or hasattr(value, "__dataclass_fields__"):
         value = [*(value if isinstance(value, dict) else vars(value)).values()]
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         for item in value:
-            yield from _flattened(item)
-    elif value is not None:
+            if item is not None:
+                yield from _flattened(item)
+    else:
         yield value
 
 
 def _parts(solution: Solution) -> tuple[list[Any], list[Any]]:
     """Its numbers and arrays: those with derivatives, and the rest."""
-    counts: Any = tuple(event.count for event in solution.events)
-    rest = dataclasses.replace(solution, y=None, t=None, y_last=None, events=counts)
+    counts = [event.count for event in solution.events]
+    rest = vars(solution) | {"y": None, "t": None, "y_last": None, "events": counts}
     return [x for x in floats_of(solution) if x is not None], [*_flattened(rest)]
 
 
@@ -69,7 +69,8 @@ def solution(template: str, leaves: Sequence[Any], forms: str) -> list[Any]:
     return found
 
 
-def _derived(floats: int, results: int, orders: Sequence[Any]) -> Multilinear:
+@functools.lru_cache(maxsize=256)
+def _derived(floats: int, results: int, orders: tuple[Any, ...]) -> Multilinear:
     form = Multilinear.of_results(floats, range(results))
     for is_reverse, varies in orders:
         still = {n for n, flag in enumerate(varies) if not flag}

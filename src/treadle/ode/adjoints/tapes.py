@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.language.derivatives import jvp
+from treadle.language.derivatives import jvp, without_guards
 from treadle.language.items import Const
 from treadle.language.primitives import will_change
 from treadle.language.values import unroll
@@ -224,6 +224,12 @@ class Taping(Varied):
 
 
 class DirectedTaping(Taping, Directed):
+    def rate(self, t: Any, y: Any) -> Any:
+        """The last bits of a tangent that only guards the steps do not matter."""
+        if self.model.variation.tape.is_whole:
+            return super().rate(t, y)
+        return without_guards(lambda: self._pushed(self.tolerant, t, y))
+
     def _met(self, read: Any, point: Any, size: Any, crossed: Any, before: Any, jump: Any) -> None:
         moved = (*point, self._moved(size, 1))
         (_, _, margins), (_, _, closing) = jvp(read, moved, (1, before, None))

@@ -29,6 +29,7 @@ class Leaf(NamedTuple):
     is_large: Const  # whether it is too large for a trajectory to have a copy, or to pick its row
     in_memory: Const  # whether a trajectory's is, and so is differentiated by where it lies
     shape: Const  # of a trajectory's, if that is compiled in
+    is_sent: Const = False  # whether a trajectory's terms go straight to its row of the gradients
 
 
 class Variation(NamedTuple):

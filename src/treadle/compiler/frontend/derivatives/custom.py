@@ -407,8 +407,11 @@ def with_rules(
 
 @handles(derivatives.without_guards)
 def _without_guards(context: Context, function: AbstractValue) -> AbstractValue:
-    start = len(context.body)
-    with context.in_place():
-        result = calls.call(context, function, ())
+    start, before, context.fuses_tangents = len(context.body), context.fuses_tangents, True
+    try:
+        with context.in_place():
+            result = calls.call(context, function, ())
+    finally:
+        context.fuses_tangents = before
     context.body[start:] = unguarded(Region(context.body[start:], ())).body
     return result

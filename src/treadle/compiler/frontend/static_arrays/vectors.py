@@ -245,7 +245,7 @@ def make(
         found = compute(())
         return scratch.as_element(context, found) if isinstance(found, Number) else found
     shape = known_sizes(context, sizes)
-    fuses = context.is_in_users_code or context.job.options.shares_loops
+    fuses = context.is_in_users_code or context.job.options.shares_loops is not None  # a solver
     if math.prod(shape) <= REGISTER_LIMIT or operands is None or not fuses:
         return build(context, shape, compute)
     return scratch.computed_vector(context, shape, compute, operands, in_step)

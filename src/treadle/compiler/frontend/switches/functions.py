@@ -35,11 +35,13 @@ from treadle.compiler.ir.traversal import definitions, walk, work
 from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, Type
 from treadle.compiler.passes.autodiff.activity import FROZEN
 from treadle.language import switches
+from treadle.registry import HOST
 
 # Further switches share these reports, as the turns of a loop do.
 _REPORTS = 32
 # The operations that all copies of a function may have. One trajectory is soon solved regardless.
-_WORK, _WORK_ALONE = 12_000, 1200
+# A GPU's kernel is slow once it is so large that it is cut into functions.
+_WORK, _WORK_ON_GPU, _WORK_ALONE = 12_000, 4000, 1200
 
 
 def _traced(
@@ -70,7 +72,8 @@ def _outline(
             key = tuple(map(_identity, table.children() or (table,)))
             read[key, axis] = Tuple((table, literal(axis)))
     facts = found.matters, found.is_guarded, found.is_steep
-    allowed = _WORK_ALONE if context.job.options.shares_loops else _WORK
+    allowed = _WORK if context.job.target.device == HOST else _WORK_ON_GPU
+    allowed = _WORK_ALONE if context.job.options.shares_loops else allowed
     more = found.has_regimes, allowed // max(work(walk(trace.region)), 1), tracer.changes_state
     return Tuple((*map(literal, facts), Tuple(tuple(read.values())), *map(literal, more)))
 

@@ -64,6 +64,8 @@ class ChainRule:
         """Emit the tangents of a statement that has just been emitted."""
         # The slopes of weights cancel, as in a flat table, so they count as a user's.
         self._rounding = let.rounding.replace("library", "written")
+        if self.host.fuses_tangents:
+            self._rounding = self._rounding.replace("written", "fuse")
         self.tangents[let.result] = {}
         if let.operation in ("convert", "select", "min", "max"):
             self._choose(let, directions)

@@ -22,6 +22,7 @@ class Host(Protocol):
     vector_memory: set[Operand]
     lifetime_starts: dict[Statement, Operand]
     on_host: bool
+    fuses_tangents: bool
 
     @property
     def sites(self) -> Sites: ...
