@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import marshal
 import os
 import sys
 import time
@@ -24,7 +25,7 @@ def content_hash() -> str | None:
     """
     parts = []
     try:
-        for name in _files():
+        for name in _listed():
             descriptor = os.open(_PACKAGE + name, _READING)
             try:
                 status = os.fstat(descriptor)
@@ -47,14 +48,14 @@ def stamp() -> str | None:
     after a change since or just before the import, when another could fall within the same tick.
     """
     try:
-        found = [(name, os.stat(_PACKAGE + name)) for name in _files()]
+        found = [(name, os.stat(_PACKAGE + name)) for name in _listed()]
     except OSError:
         return None
     latest = max((status.st_ctime_ns for _, status in found), default=0)
     if os.name == "nt" or latest % _SECOND == 0 or latest > _IMPORTED_AT - _SECOND:
         return None
     facts = [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found]
-    return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(marshal.dumps(facts, 0), digest_size=12).hexdigest()
 
 
 def replaced() -> bool:
@@ -66,7 +67,7 @@ def replaced() -> bool:
 def _replaced_by_now(imported_modules: int) -> bool:
     """New sources matter only once they are imported, so the answer holds until an import."""
     try:
-        return any(_is_newer(os.stat(_PACKAGE + name)) for name in _files())
+        return any(_is_newer(os.stat(_PACKAGE + name)) for name in _listed())
     except OSError:
         return True
 
@@ -74,6 +75,12 @@ def _replaced_by_now(imported_modules: int) -> bool:
 def _is_newer(status: os.stat_result) -> bool:
     """A time in the future comes from another machine's clock, not from an edit."""
     return _IMPORTED_AT <= status.st_mtime_ns <= time.time_ns()
+
+
+@functools.cache
+def _listed() -> tuple[str, ...]:
+    """A file that is added later matters only if one of these changes to import it."""
+    return tuple(_files())
 
 
 def _files(folder: str = "") -> Iterator[str]:
