@@ -171,3 +171,13 @@ def each_pair_once(x, charge):
 def test_triangular_loops(place):
     for count in (70, 2, 3):
         has_right_gradient(place, each_pair_once, RANDOM.random((count, 3)), RANDOM.random(count))
+
+
+def test_rows_that_lie_far_apart(place):
+    def orthogonalised(a):
+        for i in range(len(a)):
+            for j in range(i + 1):
+                a[i] -= 0.01 * (a[i] @ a[j]) * a[j]
+        return np.sum(a**3)
+
+    has_right_gradient(place, orthogonalised, RANDOM.random((6, 40)))

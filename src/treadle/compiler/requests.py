@@ -88,7 +88,8 @@ USERS, KERNEL, WHOLE_GROUPS = "users", "kernel", "whole"
 GROUP, REGISTERS, BOUNDS = "group", "max_registers", "launch_bounds"  # These have numbers.
 IN_ORDER = "ordered"  # Its items may race unseen, so they run one after another.
 # These follow it. The first describes an array that a user's region may reach, by its pointer, item
-# size, offset, shape and strides. The second bounds the offsets of one that it accumulates in.
+# size, offset, shape and strides. The second bounds the offsets of one that it accumulates in,
+# and has a `detail` if no other call can reach that.
 VIEW, SPAN = "view", "span"
 # The trait of a region whose integers are small offsets, or sizes near those of its range.
 STENCIL = "stencil"

@@ -368,6 +368,7 @@ class Footprint(NamedTuple):
     item_size: int
     summed: Type | None
     operation: str
+    is_exclusive: bool = False  # whether no other launch can be running on it
 
 
 class Group(NamedTuple):

@@ -200,7 +200,11 @@ class PrivateCopies:
                 w.slot("i64"),
                 cache,
             )
-            w.store(total.copy, "null")
+            first = Register("ptr", "null")
+            if array.is_exclusive and cache is None:  # A launch of one thread needs no copy.
+                is_alone = w.compare("icmp eq", Register("ptr", "%next"), "null")
+                first = w.select(is_alone, w.cast("inttoptr", start, "ptr"), first)
+            w.store(total.copy, first)
             w.store(total.credit, w.select(refused, Register("i64", str(_NEVER)), credit))
             self._copies[array.pointer] = total
 
@@ -286,6 +290,9 @@ class PrivateCopies:
         """Add each copy to its array, and free it."""
         w = self._writer
         for total in self._copies.values():
-            w.call("void", f"finish.{total.name}", w.load(total.copy), total.low, total.bytes)
+            copy = w.load(total.copy)
+            is_array = w.compare("icmp eq", copy, w.cast("inttoptr", total.low, "ptr"))
+            copy = w.select(is_array, Register("ptr", "null"), copy)
+            w.call("void", f"finish.{total.name}", copy, total.low, total.bytes)
         if self._cache is not None:
             w.call("void", "flush", self._cache)

@@ -273,7 +273,9 @@ def as_kernel(
         tuple(b._replace(capacity=cast(Value, renaming.get(b.capacity))) for b in outlined.buffers),  # type: ignore[arg-type]
         Region([s for s in region.body if s not in spans], region.yields),
         tuple(
-            Footprint(cast(Value, s.arguments[0]), ends, s.arguments[1:], 0, None, "")
+            Footprint(
+                cast(Value, s.arguments[0]), ends, s.arguments[1:], 0, None, "", bool(s.detail)
+            )
             for s in spans
         ),
         restricted="restricted" in outlined.traits,

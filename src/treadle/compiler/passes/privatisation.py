@@ -52,7 +52,7 @@ def privatise_reductions(
     reductions = _reductions(kernel)
     if not offered:  # Host code launches it, and has said where those lie that overlap no other.
         known = (each for each in kernel.footprints if each.pointer in reductions)
-        found = (Footprint(*each[:4], *reductions[each.pointer]) for each in known)
+        found = (Footprint(*each[:4], *reductions[each.pointer], *each[6:]) for each in known)
         return kernel._replace(footprints=tuple(found))
     arrays = {p.slot.read: p.value for p in kernel.parameters if p.slot.part == "pointer"}
     if reductions.keys().isdisjoint(arrays.values()):

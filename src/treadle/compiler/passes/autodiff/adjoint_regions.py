@@ -117,7 +117,7 @@ class _Launches:
                 code, add_back = shadows.with_sums(code, array, ends, extents)
                 afterwards.append(add_back)
             else:
-                spans.append(Effect((), SPAN, (pointer, *ends), builder.at))
+                spans.append(Effect((), SPAN, (pointer, *ends), builder.at, "exclusive"))
         inputs = tuple(Value(INT64) for _ in adjoined.opening.results)
         names = self._names | dict(zip(adjoined.opening.results, inputs, strict=True))
         detail = " ".join(

@@ -7,7 +7,7 @@ store, and others may become gathers. Host code must test what that needs.
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from treadle.compiler.ir.nodes import (
@@ -33,7 +33,7 @@ from treadle.compiler.passes.autodiff.host import Extent, Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.spans import Spans
 from treadle.compiler.passes.autodiff.structure import structured
-from treadle.compiler.passes.autodiff.subscripts import Access, Box, Layout, Subscripts
+from treadle.compiler.passes.autodiff.subscripts import Access, Axis, Box, Layout, Subscripts
 from treadle.compiler.passes.autodiff.updates import is_beside
 from treadle.compiler.passes.autodiff.versions import STRETCHED, never_wrapped
 from treadle.compiler.passes.host_builder import HostBuilder
@@ -136,7 +136,6 @@ class Plan:
             self.fills[pointer] = self._covers(
                 pointer,
                 layout,
-                box,
                 builder.reduce(
                     "mul", integer(len(scatters)), *self._adjoined.opening.arguments[1:]
                 ),
@@ -152,8 +151,8 @@ class Plan:
             )
         )
 
-    def _covers(self, pointer: Operand, layout: Layout, box: Box, count: Operand) -> Operand:
-        """Whether so many different elements of a box are all that the array has."""
+    def _covers(self, pointer: Operand, layout: Layout, count: Operand) -> Operand:
+        """Whether so many different elements are all that the array has."""
         let, (low, high) = self._builder.let, self._adjoined.shadows[pointer].extent()
         return let("eq", let("mul", count, integer(layout.size)), let("sub", high, low))
 
@@ -226,6 +225,10 @@ class Plan:
             let("le", high, end),
         )
         axes = gather.parts[0][0].axes
+        if len(gather.parts) > 1:  # Those of two distant rows would have all the rows between.
+            own = (subscripts.box(layout, each, True) or box for _, each, _ in gather.parts)
+            reached = self._builder.reduce("add", *(self._volume(each, axes) for each in own))
+            self._tests.append(let("le", self._volume(box, axes), let("add", reached, reached)))
         forms = {
             tuple(layout.subscripts[s].get(a) for a in layout.axes if a not in axes)
             for s in scatters
@@ -237,13 +240,14 @@ class Plan:
             and not self._is_read(pointer)
             and _differ([*forms])
         ):
-            counts = (subscripts.count(box[axis]) for axis in axes)
-            self.fills[pointer] = self._covers(
-                pointer, layout, box, self._builder.reduce("mul", integer(len(forms)), *counts)
-            )
+            count = let("mul", integer(len(forms)), self._volume(box, axes))
+            self.fills[pointer] = self._covers(pointer, layout, count)
         self.gathered.append(gather)
         for scatter in scatters:
             self.instead[scatter] = functools.partial(self._at_edges, layout, scatter)
+
+    def _volume(self, box: Box, axes: Iterable[Axis]) -> Operand:
+        return self._builder.reduce("mul", *(self._subscripts.count(box[axis]) for axis in axes))
 
     def count_gathers(self, pointer: Operand) -> int:
         return sum(each.pointer is pointer for gather in self.gathered for each in gather.targets)
