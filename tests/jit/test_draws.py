@@ -166,7 +166,15 @@ def treadles_in_parallel(rng, x):
         x[i] = own.random()
 
 
-@pytest.mark.parametrize("function", [in_parallel, global_in_parallel, treadles_in_parallel])
-def test_a_parallel_loop_cannot_share_a_generator(function):
+@pytest.mark.parametrize("function", [in_parallel, global_in_parallel])
+def test_a_parallel_loop_that_draws_from_numpy_runs_in_order(function):
+    found, wanted = X.copy(), X.copy()
+    for each, x in ((tr.jit(function), found), (function, wanted)):
+        np.random.seed(0)
+        each(np.random.default_rng(0), x)
+    np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_parallel_loop_cannot_share_one_of_treadles_generators():
     with pytest.raises(tr.CompileError, match=r"tr.random.Generator\(seed, i\)"):
-        tr.jit(function)(np.random.default_rng(0), X.copy())
+        tr.jit(treadles_in_parallel)(np.random.default_rng(0), X.copy())

@@ -140,3 +140,15 @@ def test_routines_that_are_left_to_their_libraries(agrees_on_cpu):
 
     for x in ([2.0, 9, 1, 4], [-2.0, 0, -1, 4]):
         agrees_on_cpu(run, np.array(x), bytes(range(8)))
+
+
+def test_periodic_stencils(agrees):
+    @tr.jit
+    def diffuse(u, row):
+        for _ in range(2):
+            u += np.roll(u, 1, 0) + np.roll(u, (2, -3), (0, 1)) * np.roll(row, 4) - np.roll(u, 1, -1)
+        return np.sum(u * np.roll(u, -1, 1)), np.roll(np.roll(u, 1, 1), -2, 1)
+
+    rng = np.random.default_rng(0)
+    for shape, length in (((5, 70), 70), ((3, 2), 2), ((2, 40), 1), ((2, 0), 0)):
+        agrees(diffuse, rng.random(shape), rng.random(length))

@@ -162,9 +162,14 @@ def expected_numbers(
         for p in (given if occasion else ())
         if p.value.type.is_integer
     }
+    lets, first_turns = definitions(host.region), dict[Operand, Constant]()
+    for loop in (s for s in walk(host.region) if isinstance(s, For)):
+        # It has one turn unless a last axis is broadcast: see `frontend/host/loops.py`.
+        if (stop := lets.get(loop.stop)) and stop.arguments[1:2] == (integer(1),):
+            first_turns |= {loop.counter: integer(0)} if stop.operation == "select" else {}
     if all(number.value <= 2 * SHORT_AXIS for number in known.values()):
-        return {}
-    lets = definitions(host.region)
+        return first_turns
+    known |= first_turns
     steps = (
         (v, lets.get(each)) for v, given in joined_operands(host.region).items() for each in given
     )

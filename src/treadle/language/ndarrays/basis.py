@@ -55,6 +55,11 @@ def read_only(a: Any) -> Any:
 
 
 @intrinsic
+def periodic(a: Any) -> Any:
+    """Among what a `tabulate` reads, an array whose last subscript wraps at its ends."""
+
+
+@intrinsic
 def sort_by_library(a: Any, axis: int) -> None:
     """NumPy's `a.sort(axis)`, in host code on a CPU."""
 

@@ -15,6 +15,7 @@ from treadle.language.ndarrays.basis import (
     is_small,
     on_elements,
     on_host,
+    periodic,
     refuse,
     tabulate,
     with_axis,
@@ -23,7 +24,7 @@ from treadle.language.ndarrays.basis import (
 from treadle.language.ndarrays.shapes import atleast_1d, broadcast_to
 from treadle.language.values import unroll
 
-_RUNS, _SHORT_RUN = 256, 4
+_RUNS, _SHORT_RUN, _NEAR = 256, 4, 4
 
 
 def _rolled_in_parts(a: Any, moves: Any) -> Any:
@@ -44,22 +45,26 @@ def _rolled_in_parts(a: Any, moves: Any) -> Any:
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
-    if axis is None:
-        return (
-            roll(a, shift, 0)
-            if a.ndim == 1
-            else roll(with_axis(a, None)[0], shift, 0).reshape(a.shape)
-        )
+    if axis is None and a.ndim != 1:
+        return roll(with_axis(a, None)[0], shift, 0).reshape(a.shape)
     axes, shifts, moves = axes_of(a.ndim, axis), as_tuple(shift), (0,) * a.ndim
     if len(axes) != len(shifts) and min(len(axes), len(shifts)) != 1:
         refuse("`np.roll` needs one shift for each axis")
     for k in unroll(range(max(len(axes), len(shifts)))):
         n = axes[k % len(axes)]
         moves = with_item(moves, n, moves[n] + int(shifts[k % len(shifts)] | 0))
-    moves = tuple(move % max(size, 1) for move, size in zip(moves, a.shape, strict=True))
-    if on_host() and not is_offloaded() and a.ndim - 1 in axes:
+    near = moves[-1]
+    moves = tuple(move % max(size, 1) if move else 0 for move, size in zip(moves, a.shape, strict=True))
+    # As in a periodic stencil, whose loop gets an interior without the wraps.
+    is_near = on_host() and a.ndim - 1 in axes and is_small(abs(near), _NEAR)
+    if on_host() and not (is_offloaded() or is_near) and a.ndim - 1 in axes:
         return _rolled_in_parts(a, moves)
-    return tabulate(a.shape, lambda i: a[tuple(k - move for k, move in zip(i, moves))], a, (a,))  # noqa: B905
+
+    def element(i: Any) -> Any:
+        place = tuple(k - move for k, move in zip(i, moves))  # noqa: B905
+        return a[(*place[:-1], (i[-1] - near) % max(a.shape[-1], 1)) if is_near else place]
+
+    return tabulate(a.shape, element, a, (periodic(a) if is_near else a,))
 
 
 def _blocks(outer: Any, inner: Any, element: Any, like: Any) -> Any:

@@ -44,11 +44,12 @@ ROUTINE = requests.Named("for_generators")
 
 def _require_host(context: Context) -> None:
     if not context.on_host:
+        context.prefer_order()
         context.fail(
-            "the iterations of a parallel loop cannot draw from NumPy's or Python's generators, "
+            "the items of a kernel cannot draw from NumPy's or Python's generators, "
             "whose numbers come in one order",
             "Give each its own, as in `rng = tr.random.Generator(seed, i)`. Or draw an array "
-            "before the loop, or use `range`.",
+            "beforehand.",
         )
 
 

@@ -15,15 +15,16 @@ from treadle.compiler.ir.nodes import (
     Effect,
     Label,
     Let,
+    Load,
     Operand,
     Region,
     Statement,
     Value,
     integer,
 )
-from treadle.compiler.ir.traversal import has_loops, walk
+from treadle.compiler.ir.traversal import definitions, has_loops, walk
 from treadle.compiler.ir.types import INT64
-from treadle.compiler.requests import ITEMS
+from treadle.compiler.requests import ITEMS, STENCIL
 
 # What a region's items have no part in: no array that they write overlaps another, nor is it read.
 APART = "restricted idempotent"
@@ -55,6 +56,7 @@ def for_each(
         given = dict(zip(axes, (*places[:-1], last), strict=True))
         step(tuple(given.get(axis, integer(0)) for axis in range(len(sizes))))
         yields = ()
+    traits += f" {STENCIL}" * _wraps(body)
     extents = (*(sizes[axis] for axis in axes[:-1]), length)
     opening = Effect(places, ITEMS, (_iterations(context, body, start), *extents), at, traits)
     region = Block((), Label(), Region((opening, *body), yields), at)
@@ -71,6 +73,16 @@ def for_each(
         return Region((_as(start, counter, context), region), ())
 
     context.emit(counted_loop((integer(0), turns, 1), (), turn, at))
+
+
+def _wraps(body: Sequence[Statement]) -> bool:
+    """Whether a remainder is a subscript."""
+    region = Region(body, ())
+    lets = definitions(region)
+    indices = (index for s in walk(region) if isinstance(s, Load) for index in s.address.indices)
+    wrapped = (lets.get(index) for index in indices)
+    found = (lets.get(w.arguments[0]) if w and w.operation == "normalise_index" else w for w in wrapped)
+    return any(let and let.operation == "mod" for let in found)
 
 
 def _as(value: Value, operand: Operand, context: Context) -> Let:

@@ -56,7 +56,7 @@ def _finished(context: Context, aval: AbstractValue) -> AbstractValue:
         return aval
     sizes = vectors.sizes_of(aval)
     leaves = {
-        leaf: scratch.fused(context, leaf) if vectors.sizes_of(leaf) == sizes else leaf
+        leaf: scratch.fused(context, leaf, True) if vectors.sizes_of(leaf) == sizes else leaf
         for leaf in _leaves(aval)
     }
 

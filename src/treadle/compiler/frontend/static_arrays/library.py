@@ -24,6 +24,7 @@ from treadle.compiler.frontend.static_arrays import (
     gathering,
     keywords,
     reductions,
+    scratch,
     striding,
     vectors,
 )
@@ -315,6 +316,7 @@ handles(basis.on_elements)(
     lambda context, ufunc, *avals: vectors.apply(context, ufunc.value, *avals)
 )
 handles(basis.stretched)(striding.broadcast_to)
+handles(basis.periodic)(lambda context, a: scratch.Periodic(**vars(a)))
 handles(basis.read_only)(striding.read_only)
 
 

@@ -63,6 +63,10 @@ class Anywhere(Array):
     """A view of which an expression may read any element, for each of its own."""
 
 
+class Periodic(Anywhere):
+    """One whose last subscript wraps. On a CPU, only a loop over elements gets an interior."""
+
+
 def allocate(context: Context, sizes: Sequence[Operand], type: Type, order: Order = ()) -> Array:
     """A new array of sizes that are not negative, with unspecified contents.
 
@@ -288,7 +292,7 @@ def _fill(context: Context, array: Array, element: Callable[[Index], AbstractVal
 
 def _reads(operands: Iterable[AbstractValue], in_step: bool) -> tuple[Array, ...]:
     arrays = (each for operand in operands for each in arrays_in(operand))
-    return tuple(each if in_step else Anywhere(**vars(each)) for each in arrays)
+    return tuple(each if in_step or type(each) is Periodic else Anywhere(**vars(each)) for each in arrays)
 
 
 def arrays_in(aval: AbstractValue) -> Sequence[Array]:
@@ -347,12 +351,17 @@ def is_named(context: Context, aval: AbstractValue) -> bool:
     )
 
 
-def fused(context: Context, aval: AbstractValue) -> AbstractValue:
-    """An operand for a loop that is about to read each of its elements once."""
+def fused(context: Context, aval: AbstractValue, is_map: bool = False) -> AbstractValue:
+    """An operand for a loop that is about to read each of its elements once.
+
+    One that `is_map` has an item for each.
+    """
     expression = context.open_arrays.expressions.get(aval)
     if expression is None or expression.mask or not recent(context, aval):
         return aval
     if expression.work > (_CHEAP if is_named(context, aval) else _FUSED):
+        return aval
+    if not (is_map or context.job.is_offloaded) and Periodic in map(type, expression.reads):
         return aval
     assert isinstance(aval, Vector | Array)
     return Fused(**vars(replace(arrays_in(aval)[0], weak=aval.weak)), expression=expression)

@@ -420,7 +420,7 @@ def elementwise(
             return selected
     grids = [_stretchable(context, g, [*map(sizes_of, grids)]) for g in grids]
     sizes = broadcast(context, grids)
-    grids = [scratch.fused(context, g) if _is_read_once(g, sizes) else g for g in grids]
+    grids = [scratch.fused(context, g, True) if _is_read_once(g, sizes) else g for g in grids]
     order = layouts.common_order(grids, len(sizes))
     grids = [stretched(context, grid, sizes) for grid in grids]
 
