@@ -13,15 +13,18 @@ import treadle as tr
 FUNCTIONS = {
     **{
         name: (getattr(math, name), getattr(np, name), getattr(mp, name))
-        for name in "exp expm1 log log10 log1p sin cos tan asin acos atan atan2 tanh".split()
+        for name in """exp expm1 log log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh
+            asinh acosh atanh""".split()
     },
+    "cbrt": (math.cbrt, np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x))),
+    "hypot": (math.hypot, np.hypot, mp.hypot),
     "exp2": (math.exp2, np.exp2, lambda x: 2**x),
     "log2": (math.log2, np.log2, lambda x: mp.log(x, 2)),
     "pow": (math.pow, np.power, mp.power),
     "erf": (math.erf, scipy.special.erf, mp.erf),
     "erfc": (math.erfc, scipy.special.erfc, lambda x: mp.erfc(min(max(x, -40), 40))),
 }
-BINARY = ("atan2", "pow")
+BINARY = ("atan2", "pow", "hypot")
 
 
 @tr.kernel
@@ -70,6 +73,8 @@ def _unary_arguments(name, dtype, count, random):
     joints = [*ends, *ends / math.log(2), 0.5, 1, 2, 4, 6, 0.5**0.5, 2**0.5, math.log(2) / 2]
     joints += [math.pi / 4, *2.0 ** np.array([17, 45, 49, 75, 101]), info.smallest_normal]
     spans = {"exp": -ends[0], "expm1": ends[2], "exp2": -ends[0] / math.log(2)}
+    spans |= dict.fromkeys(("sinh", "cosh"), ends[2] + 1)
+    joints += [ends[2] + math.log(2), 2.0**28]
     span = spans.get(name, math.sqrt(-ends[0]))
     sizes = [
         _any_floats(dtype, count, random),

@@ -146,7 +146,9 @@ def test_periodic_stencils(agrees):
     @tr.jit
     def diffuse(u, row):
         for _ in range(2):
-            u += np.roll(u, 1, 0) + np.roll(u, (2, -3), (0, 1)) * np.roll(row, 4) - np.roll(u, 1, -1)
+            u += (
+                np.roll(u, 1, 0) + np.roll(u, (2, -3), (0, 1)) * np.roll(row, 4) - np.roll(u, 1, -1)
+            )
         return np.sum(u * np.roll(u, -1, 1)), np.roll(np.roll(u, 1, 1), -2, 1)
 
     rng = np.random.default_rng(0)

@@ -39,7 +39,8 @@ def contract(kernel: Kernel) -> Kernel:
             let.operation == "add" and first in squares and last in squares
         ):
             squares.add(let.result)
-    accumulators = _accumulators(kernel.region, lets)
+    # In serial code each term would wait for a whole multiply-add, and not just for an addition.
+    accumulators = set() if kernel.is_host else _accumulators(kernel.region, lets)
 
     def fuses(total: Let, product: Operand, other: Operand) -> bool:
         return is_product(product) and (

@@ -20,11 +20,8 @@ def library_bodies(host: Region, twins: Mapping[Function, Let]) -> dict[Function
 
     @functools.cache
     def used(function: Function) -> frozenset[str]:
-        return (
-            frozenset({twins[function].operation})
-            if function in twins
-            else used_in(function.region)
-        )
+        own = [twins[function].operation] if function in twins else []
+        return used_in(function.region).union(own)
 
     def used_in(region: Region) -> frozenset[str]:
         calls = (s for s in walk(region) if isinstance(s, Call))

@@ -10,6 +10,8 @@ _FAMILIES = {
     "power": ("pow",),
     "trigonometric": ("sin", "cos", "tan"),
     "inverse_trigonometric": ("asin", "acos", "atan", "atan2"),
+    "hyperbolic": ("sinh", "cosh", "asinh", "acosh", "atanh"),
+    "roots": ("cbrt", "hypot"),
     "error_function": ("erf", "erfc"),
 }
 _PLACES = {
@@ -33,6 +35,10 @@ def _family(name: str) -> ModuleType:
             import treadle.language.elementary.trigonometric as module
         case "inverse_trigonometric":
             import treadle.language.elementary.inverse_trigonometric as module
+        case "hyperbolic":
+            import treadle.language.elementary.hyperbolic as module
+        case "roots":
+            import treadle.language.elementary.roots as module
         case "error_function":
             import treadle.language.elementary.error_function as module
     return module

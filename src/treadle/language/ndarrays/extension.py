@@ -54,7 +54,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         n = axes[k % len(axes)]
         moves = with_item(moves, n, moves[n] + int(shifts[k % len(shifts)] | 0))
     near = moves[-1]
-    moves = tuple(move % max(size, 1) if move else 0 for move, size in zip(moves, a.shape, strict=True))
+    moves = tuple(
+        move % max(size, 1) if move else 0 for move, size in zip(moves, a.shape, strict=True)
+    )
     # As in a periodic stencil, whose loop gets an interior without the wraps.
     is_near = on_host() and a.ndim - 1 in axes and is_small(abs(near), _NEAR)
     if on_host() and not (is_offloaded() or is_near) and a.ndim - 1 in axes:

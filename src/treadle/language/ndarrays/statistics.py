@@ -63,9 +63,11 @@ def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     array = as_inexact(a)
-    distance = np.where(array != array, 0, array - nanmean(array, axis, keepdims=axis is not None))
+    keeps = axis is not None
+    count = _count(array, axis, keeps)
+    distance = np.where(array != array, 0, array - nansum(array, axis, keepdims=keeps) / count)
     squares = np.sum((distance * np.conj(distance)).real, axis, keepdims=keepdims)
-    freedom = _count(array, axis, keepdims) - ddof
+    freedom = (np.reshape(count, squares.shape) if np.ndim(squares) else np.sum(count)) - ddof
     return np.where(freedom > 0, squares / freedom, math.nan)
 
 

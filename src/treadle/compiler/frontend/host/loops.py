@@ -81,7 +81,9 @@ def _wraps(body: Sequence[Statement]) -> bool:
     lets = definitions(region)
     indices = (index for s in walk(region) if isinstance(s, Load) for index in s.address.indices)
     wrapped = (lets.get(index) for index in indices)
-    found = (lets.get(w.arguments[0]) if w and w.operation == "normalise_index" else w for w in wrapped)
+    found = (
+        lets.get(w.arguments[0]) if w and w.operation == "normalise_index" else w for w in wrapped
+    )
     return any(let and let.operation == "mod" for let in found)
 
 

@@ -98,7 +98,9 @@ def fitted(
     if (spare := len(own) - len(sizes)) > 0:
         value = vectors.without_first_axes(context, value, spare)
     is_whole = len(own) == len(sizes) and own.count(_ONE) == tuple(sizes).count(_ONE)
-    return stretched(context, scratch.fused(context, value, True) if is_whole and fuses else value, sizes)
+    return stretched(
+        context, scratch.fused(context, value, True) if is_whole and fuses else value, sizes
+    )
 
 
 def stretched(context: Context, grid: AbstractValue, sizes: Shape) -> AbstractValue:

@@ -292,7 +292,9 @@ def _fill(context: Context, array: Array, element: Callable[[Index], AbstractVal
 
 def _reads(operands: Iterable[AbstractValue], in_step: bool) -> tuple[Array, ...]:
     arrays = (each for operand in operands for each in arrays_in(operand))
-    return tuple(each if in_step or type(each) is Periodic else Anywhere(**vars(each)) for each in arrays)
+    return tuple(
+        each if in_step or type(each) is Periodic else Anywhere(**vars(each)) for each in arrays
+    )
 
 
 def arrays_in(aval: AbstractValue) -> Sequence[Array]:
