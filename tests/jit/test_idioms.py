@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.special
 import scipy.stats
 from agreeing import assert_same
@@ -154,3 +155,21 @@ def test_periodic_stencils(agrees):
     rng = np.random.default_rng(0)
     for shape, length in (((5, 70), 70), ((3, 2), 2), ((2, 40), 1), ((2, 0), 0)):
         agrees(diffuse, rng.random(shape), rng.random(length))
+
+
+def test_rarer_forms(agrees):
+    def run(x):
+        edges = np.array([0.0, -1, np.inf, 1e-320]) * x[1]
+        steps = np.spacing(edges), np.spacing(x.astype(np.float32)), np.logaddexp2(x, x[1])
+        between = np.interp(x, [0, 0.5, 1], [1j, 2, 3 + 1j], right=4j), np.interp(0.1, x, x * 1j)
+        return [each * 1e300 for each in steps[:1]], steps, between, np.ones(np.array(x.shape) + 2)
+
+    agrees(run, np.arange(4) / 2)
+
+
+def test_a_library_may_give_a_dict(agrees_on_cpu):
+    def peaks(x):
+        places, found = scipy.signal.find_peaks(x, height=0.5, prominence=0.1)
+        return scipy.signal.find_peaks(x), x[places] - found["peak_heights"], found
+
+    agrees_on_cpu(peaks, np.random.default_rng(0).random(40))

@@ -54,6 +54,15 @@ def test_factors_of_matrices(agrees_on_cpu, dtype):
         assert isinstance(agrees_on_cpu(compiled, bad[None].astype(dtype)), np.linalg.LinAlgError)
 
 
+def test_partitions(agrees_on_cpu):
+    @tr.jit
+    def nearest(rows, k):
+        return [(np.partition(v, k)[k], np.sort(np.argpartition(v, k)[:k])) for v in rows]
+
+    for length, k in ((9, 3), (9, -9), (9, 9), (200, 5)):
+        agrees_on_cpu(nearest, RNG.random((2, length)), k)
+
+
 def test_a_chaotic_recurrence_has_pythons_own_bits():
     @tr.jit(fma=False)
     def orbit(x, n):

@@ -108,6 +108,14 @@ def numbers_of(name: str, traits: Iterable[str]) -> tuple[int, ...]:
     return tuple(int(number) for text in found for number in text.split("x"))
 
 
+def flattened(result: Any) -> list[Any]:
+    """The parts of a call's result, each of which is one of a request's answers."""
+    if isinstance(result, (tuple, list, dict)):
+        items = result.values() if isinstance(result, dict) else result
+        return [part for item in items for part in flattened(item)]
+    return [result]
+
+
 def closure(outer: types.FunctionType, path: tuple[int, ...], *values: Any) -> types.FunctionType:
     """The function whose code some positions among constants lead to, with these free variables."""
     code = outer.__code__

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from treadle.capture.arrays import DeviceArray, address_of
-from treadle.compiler.requests import LEAF, Request, Template
+from treadle.compiler.requests import LEAF, Request, Template, flattened
 from treadle.compiler.requests import closure as closure
 from treadle.hooks import COMPILED_FORMULAS, SOLVES
 from treadle.runtime import staging
@@ -210,7 +210,7 @@ def _answer(
     session: Any = None,
 ) -> bytes:
     """The words for a call's results. Those that are arrays go into `leaves`."""
-    parts, words = found if isinstance(found, (tuple, list)) else (found,), []
+    parts, words = flattened(found) if answers else [], []
     for position, (dtype, rank) in enumerate(answers):
         part = parts[position]
         if rank < 0 and (format := _WORDS.get((type(part), dtype))):

@@ -93,6 +93,8 @@ _ROUTINES: dict[str, dict[Any, Any]] = {
         np.signbit: routines.signbit,
         np.sinc: routines.sinc,
         np.logaddexp: routines.logaddexp,
+        np.logaddexp2: routines.logaddexp2,
+        np.spacing: routines.spacing,
         np.heaviside: routines.heaviside,
         np.float_power: routines.float_power,
     },
@@ -207,8 +209,8 @@ def _function(
                 if function in functions.NUMPY_ROUTINES and len(avals) == 1:
                     return functions.from_numpy(context, function, avals[0])
             if not mixed and _is_half(avals):
-                if function is np.nextafter:
-                    context.fail("`np.nextafter` does not take float16 in a kernel")
+                if function in (np.nextafter, np.spacing):
+                    context.fail(f"`np.{function.__name__}` does not take float16 in a kernel")
                 numbers = _common_kind(context, function, avals)[1]
                 wide = (arithmetic.widened(context, number) for number in numbers)
                 return _as_half(context, handler(context, *wide))

@@ -234,6 +234,17 @@ def logaddexp(x: Any, y: Any, /) -> Any:
     return maximum(x, y) + math.log1p(math.exp(-abs(x - y)))
 
 
+def logaddexp2(x: Any, y: Any, /) -> Any:
+    if x == y:
+        return x + 1
+    return maximum(x, y) + math.log1p(math.exp2(-abs(x - y))) * (1 / math.log(2.0))
+
+
+def spacing(x: Any, /) -> Any:
+    beyond = operation("nextafter", x, _like(x, -math.inf if x < 0 else math.inf))
+    return beyond - x
+
+
 def heaviside(x: Any, at_zero: Any, /) -> Any:
     return at_zero if x == 0 else x if x != x else 1.0 if x > 0 else 0.0
 

@@ -209,6 +209,22 @@ def argsort_if_unique(a: Any, *, kind: Any = None) -> Any:
     return places, is_unique
 
 
+def _require_rank(a: Any, kth: Any) -> None:
+    if not np.all(np.greater_equal(kth, -len(a)) & np.less(kth, len(a))):
+        raise ValueError("kth is out of bounds")
+
+
+def partition_of_line(a: Any, kth: Any) -> Any:
+    """NumPy too sorts a short one."""
+    _require_rank(a, kth)
+    return sort(a)
+
+
+def argpartition_if_unique(a: Any, kth: Any) -> Any:
+    _require_rank(a, kth)
+    return argsort_if_unique(a)
+
+
 def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
     """A sorted array is one of the results that NumPy allows."""
     return sort(a, axis)

@@ -21,15 +21,16 @@ from treadle.language.ndarrays.basis import (
 )
 from treadle.language.values import unroll
 
+_NESTED = 12  # calls, well within the limit on their depth
+
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions, choices, chosen = tuple(condlist), tuple(choicelist), default
     if len(conditions) != len(choices) or not conditions:
         refuse("`np.select` needs one choice for each condition, and at least one")
-    for end in unroll(range(len(conditions), 0, -4)):
-        chosen = _first_of(
-            conditions[max(end - 4, 0) : end], choices[max(end - 4, 0) : end], chosen
-        )
+    for end in unroll(range(len(conditions), 0, -_NESTED)):
+        part = slice(max(end - _NESTED, 0), end)
+        chosen = _first_of(conditions[part], choices[part], chosen)
     return chosen
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray
+from treadle.compiler.requests import flattened
 from treadle.errors import DeviceError
 from treadle.runtime.devices import Accelerator
 from treadle.tensor.blas import Matrices
@@ -47,7 +48,7 @@ def call(
             found = namesakes.call(function, lent(tuple(arguments)), named)
         except namesakes.LackingError as lack:
             raise _missing(device, str(lack)) from None
-        return [*map(adapted, found)] if isinstance(found, tuple | list) else adapted(found)
+        return [*map(adapted, flattened(found))]
 
 
 def _missing(device: Accelerator, routine: str) -> DeviceError:

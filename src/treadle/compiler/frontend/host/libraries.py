@@ -3,7 +3,7 @@
 import functools
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from treadle.compiler.frontend.values import (
     Array,
     Closure,
     Complex,
+    Dict,
     List,
     Method,
     Partial,
@@ -27,7 +28,7 @@ from treadle.compiler.frontend.values import (
     Tuple,
     text_of,
 )
-from treadle.compiler.requests import closure
+from treadle.compiler.requests import closure, flattened
 from treadle.errors import CompileError
 
 # An accelerator has these as parallel regions.
@@ -138,7 +139,7 @@ def _requested(
         name, of_emath = function.value.__name__, _is_of_emath(function.value)
         if name.endswith("roots") or of_emath:  # The sample's need not be real.
             sample = sample if _is_complex(positional) else sample.real
-        parts = sample if isinstance(sample, tuple | list) else (sample,)
+        parts = flattened(sample)
         answers = [_answer(context, function.value, part) for part in parts]
         varies = typed_by is None and (name.endswith(_MAY_BE_COMPLEX) or of_emath)
         widened = [n for n, (kind, _) in enumerate(answers) if varies and kind.is_float]
@@ -151,10 +152,7 @@ def _requested(
         ]
 
         def result(avals: Sequence[AbstractValue]) -> AbstractValue:
-            if not isinstance(sample, tuple | list):
-                return avals[0]
-            cls = StaticObject(type(sample)) if hasattr(sample, "_fields") else None
-            return List(tuple(avals)) if isinstance(sample, list) else Tuple(tuple(avals), cls)
+            return _shaped(sample, iter(avals))
 
         def as_real() -> AbstractValue:
             real = functools.partial(calls.routine, context, _real_part)
@@ -175,6 +173,17 @@ def _requested(
             f"`{function.value.__name__}` runs in its library, which cannot call compiled functions"
         )
     return requests.for_each_form(context, Tuple((*arguments, *keywords.values())), run)
+
+
+def _shaped(sample: Any, parts: Iterator[AbstractValue]) -> AbstractValue:
+    """The inverse of `flattened`."""
+    if isinstance(sample, dict):
+        return Dict({key: _shaped(value, parts) for key, value in sample.items()})
+    if not isinstance(sample, tuple | list):
+        return next(parts)
+    items = tuple(_shaped(each, parts) for each in sample)
+    cls = StaticObject(type(sample)) if hasattr(sample, "_fields") else None
+    return List(items) if isinstance(sample, list) else Tuple(items, cls)
 
 
 def _is_of_emath(function: Any) -> bool:

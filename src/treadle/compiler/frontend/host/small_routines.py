@@ -48,6 +48,8 @@ _IN_LOOPS: dict[Any, _Own] = {
     np.unique: _Own(
         ordering.unique, 256, "iuf", _LINE, "return_index return_inverse return_counts"
     ),
+    np.partition: _Own(ordering.partition_of_line, 64, "iuf", _LINE, "kth"),
+    np.argpartition: _Own(ordering.argpartition_if_unique, 64, "iuf", _LINE, "kth", False, True),
     np.nanmedian: _Own(ordering.nanmedian, _SORTED, "f", options="axis"),
     **{
         getattr(np, name): _Own(getattr(ordering, name), _SORTED, "iuf", options="q axis")

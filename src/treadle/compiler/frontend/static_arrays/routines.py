@@ -93,6 +93,16 @@ def periodic(x: Any, points: Any, values: Any, period: Any) -> Any:
     )
 
 
+def of_complex_values(x: Any, points: Any, values: Any, left: Any, right: Any, period: Any) -> Any:
+    def of_parts(part: Any) -> Any:
+        ends = [None if end is None else part(end) for end in (left, right)]
+        return np.interp(x, points, part(values), ends[0], ends[1], period)
+
+    return np.vectorize(lambda *parts: np.complex128(complex(*parts)))(
+        of_parts(np.real), of_parts(np.imag)
+    )
+
+
 def _require_table(points: Any, values: Any) -> None:
     if len(points) != len(values) or len(points) == 0:
         raise ValueError("np.interp needs as many values as points, and at least one")

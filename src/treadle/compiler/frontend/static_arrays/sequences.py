@@ -94,6 +94,8 @@ def _interpolate(
     period: AbstractValue = NONE,
 ) -> AbstractValue:
     tables = (_line(context, xp, "interp"), _line(context, fp, "interp"))
+    if vectors.kind_of(tables[1])[0].kind == "c":
+        return calls.routine(context, routines.of_complex_values, x, *tables, left, right, period)
     if not is_none(period):
         return calls.routine(context, routines.periodic, x, *tables, period)
     if _takes_runs(context, x):

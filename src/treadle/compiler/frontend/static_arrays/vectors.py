@@ -99,6 +99,10 @@ def shape_from(context: Context, aval: AbstractValue) -> tuple[int, ...]:
 def sizes_from(context: Context, aval: AbstractValue) -> tuple[Operand, ...]:
     """The same, for sizes that may be known only at run time."""
     sizes = []
+    if isinstance(aval, Array | Vector) and len(aval.shape) == 1:
+        from treadle.compiler.frontend import iteration
+
+        aval = Tuple(iteration.unpack(context, aval))
     for item in aval.items if isinstance(aval, Tuple) else (aval,):
         size = convert(
             context, operators.whole_number(context, item, "the size of an array"), INT64
