@@ -181,3 +181,20 @@ def test_rows_that_lie_far_apart(place):
         return np.sum(a**3)
 
     has_right_gradient(place, orthogonalised, RANDOM.random((6, 40)))
+
+
+@tr.kernel
+def dense(out, x, weights):
+    i, j = tr.index()
+    total = 0.0
+    for k in range(len(weights)):
+        total += x[i, k] * weights[k, j]
+    out[i, j] *= math.tanh(total / 9) if total > 4 else 0.1 * total
+
+
+def test_an_activation_after_a_sum(place):
+    def layer(out, x, weights):
+        dense.over(out.shape)(out, x, weights)
+        return np.sum(out**2)
+
+    has_right_gradient(place, layer, *map(RANDOM.random, ((30, 7), (30, 19), (19, 7))))

@@ -24,8 +24,10 @@ from treadle.compiler.passes.autodiff import snapshots
 from treadle.compiler.passes.autodiff.copying import cloned, pruned, rewritten
 from treadle.compiler.passes.autodiff.gather_regions import GatherRegion
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings
+from treadle.compiler.passes.autodiff.prologues import without_prologue
 from treadle.compiler.passes.autodiff.scatters import Adjoined, Plan
 from treadle.compiler.passes.autodiff.spans import Spans
+from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.versions import unguarded_first
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.races.shadows import Shadows, moved
@@ -35,7 +37,9 @@ _ZERO = integer(0)
 
 
 def emit_adjoint(around: Surroundings, builder: HostBuilder, adjoined: Adjoined) -> None:
-    _Launches(around, builder, adjoined).emit()
+    pinned = {buffer.capacity for buffer in around.own if buffer.capacity}
+    adjoined = adjoined._replace(code=pruned(around, structured(adjoined.code, pinned)))
+    _Launches(around, builder, without_prologue(around, builder, adjoined)).emit()
 
 
 class _Launches:
@@ -103,7 +107,7 @@ class _Launches:
         if not any(isinstance(s, Store | Atomic) for s in walk(code)):
             return ()
         code, used = unguarded_first(around, code), set(uses(code))
-        may_meet = any(map(used.issuperset, plan.meeting)) or not used.isdisjoint(plan.taken)
+        may_meet = any(map(used.issuperset, adjoined.meeting)) or not used.isdisjoint(plan.taken)
         is_restricted = adjoined.is_simple and not may_meet
         summed = {s.address.pointer for s in walk(code) if isinstance(s, Accumulate)}
         spans, afterwards = [], []

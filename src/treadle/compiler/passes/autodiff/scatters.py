@@ -26,13 +26,11 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.operations import COSTLY
 from treadle.compiler.ir.traversal import has_loops, joined_operands, walk, work
-from treadle.compiler.passes.autodiff.copying import pruned
 from treadle.compiler.passes.autodiff.gather_regions import add_plainly
 from treadle.compiler.passes.autodiff.gathers import Gather, Gathers, Part, Source, Target
 from treadle.compiler.passes.autodiff.host import Extent, Surroundings
 from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.autodiff.spans import Spans
-from treadle.compiler.passes.autodiff.structure import structured
 from treadle.compiler.passes.autodiff.subscripts import Access, Axis, Box, Layout, Subscripts
 from treadle.compiler.passes.autodiff.updates import is_beside
 from treadle.compiler.passes.autodiff.versions import STRETCHED, never_wrapped
@@ -65,22 +63,30 @@ class Adjoined(NamedTuple):
     is_simple: bool  # whether no other arrays that it writes can be
     host_lets: Mapping[Operand, Let]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no groups, and broadcasts nothing."""
+        return inputs_of(self.opening)[1] is None and STRETCHED not in str(self.opening.detail)
+
+    def may_meet(self, first: Operand, second: Operand) -> bool:
+        return (first, second) in self.meeting or (second, first) in self.meeting
+
+    def pointers(self, around: Surroundings) -> Pointers:
+        own = {buffer.pointer for buffer in around.own}
+        return Pointers(self.code, own, lambda *pair: not self.may_meet(*pair))
+
 
 class Plan:
-    """It appends to the host's code, ahead of the region."""
+    """Needs `structured` code. It appends to the host's, ahead of the region."""
 
     def __init__(self, around: Surroundings, builder: HostBuilder, adjoined: Adjoined) -> None:
         self._around, self._builder, self._adjoined = around, builder, adjoined
-        opening, pinned = adjoined.opening, {b.capacity for b in around.own if b.capacity}
-        self.code = code = pruned(around, structured(adjoined.code, pinned))
-        self.meeting = {*adjoined.meeting, *(pair[::-1] for pair in adjoined.meeting)}
-        own = {buffer.pointer for buffer in around.own}
-        self.pointers = Pointers(code, own, lambda *pair: pair not in self.meeting)
+        opening, code = adjoined.opening, adjoined.code
+        self.code, self.pointers = code, adjoined.pointers(around)
         self._spans = Spans(builder, opening, code)
-        indices, group = inputs_of(opening)
         self._subscripts = Subscripts(
             self._spans,
-            indices,
+            inputs_of(opening)[0],
             adjoined.host_lets,
             joined_operands(code),
             never_wrapped(around, opening, code),
@@ -96,14 +102,13 @@ class Plan:
         self.taken: list[Operand] = []  # whose cotangents are read from a copy, if they must be
         self.fills: dict[Operand, Operand] = {}  # whether every element is stored to, just once
         self.is_new: dict[Operand, Operand] = defaultdict(lambda: FALSE)
-        is_plain = group is None and STRETCHED not in str(opening.detail)
-        for pointer in adjoined.shadows if is_plain else ():
+        for pointer in adjoined.shadows if adjoined.is_plain else ():
             self._plan(pointer)
         self._merge_gathers()
         self.holds = builder.reduce("and", TRUE, *self._tests)
 
     def rivals(self, pointer: Operand) -> list[Operand]:
-        return [p for p in self.accesses if p is pointer or (p, pointer) in self.meeting]
+        return [p for p in self.accesses if p is pointer or self._adjoined.may_meet(p, pointer)]
 
     def _plan(self, pointer: Operand) -> None:
         scatters = [s for s in self.accesses[pointer] if isinstance(s, Accumulate)]
@@ -279,19 +284,6 @@ class Plan:
     def _is_read(self, pointer: Operand) -> bool:
         return any(not isinstance(s, Accumulate) for s in self.accesses[pointer])
 
-    def _is_as_at_start(self, load: Statement) -> bool:
-        """Whether its item cannot have changed the element."""
-        assert isinstance(load, Load)
-        places, here = self.pointers.places, self.pointers.places[load]
-        for write, _ in self.pointers.writes_to(load.address.pointer):
-            there = places[write]
-            is_apart = isinstance(write, Store) and is_beside(write, load)
-            if {*here.loops} & {*there.loops} or (
-                there.time < here.time and not (is_apart or here.excludes(there))
-            ):
-                return False
-        return True
-
     def _reads_safely(self, terms: Region) -> bool:
         """Whether all that it loads is as it was when the region began."""
         loaded = {s.address.pointer for s in walk(terms) if isinstance(s, Load)}
@@ -299,13 +291,28 @@ class Plan:
             s for s in self.pointers.places if isinstance(s, Load) and s.address.pointer in loaded
         )
         swaps = (s for s in self.pointers.places if type(s) is Atomic)
-        return all(map(self._is_as_at_start, loads)) and not any(swaps)
+        return all(is_as_at_start(self.pointers, s) for s in loads) and not any(swaps)
 
     def _may_take(self, rivals: Sequence[Operand]) -> bool:
         reads = (
             s for p in rivals for s in self.accesses[p] if not isinstance(s, Accumulate | Store)
         )
-        return all(isinstance(s, Load) and self._is_as_at_start(s) for s in reads)
+        return all(is_as_at_start(self.pointers, s) for s in reads)
+
+
+def is_as_at_start(pointers: Pointers, load: Statement) -> bool:
+    """Whether it is a load, of an element that its item cannot have changed."""
+    if not isinstance(load, Load):
+        return False
+    places, here = pointers.places, pointers.places[load]
+    for write, _ in pointers.writes_to(load.address.pointer):
+        there = places[write]
+        is_apart = isinstance(write, Store) and is_beside(write, load)
+        if {*here.loops} & {*there.loops} or (
+            there.time < here.time and not (is_apart or here.excludes(there))
+        ):
+            return False
+    return True
 
 
 def _differ(forms: Sequence[tuple[Polynomial | None, ...]]) -> bool:
