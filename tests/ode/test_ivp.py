@@ -5,8 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import integrate, sparse
+from scipy import integrate, interpolate, optimize, sparse
 
+import treadle as tr
 from treadle import ode
 from treadle.ode import ivp
 
@@ -168,6 +169,12 @@ def on_a_grid(t, y, rows, columns):
     return dydt
 
 
+KNOTS = np.linspace(-3, 3, 13)
+FLOW = interpolate.RegularGridInterpolator((KNOTS, KNOTS), np.sin(np.add.outer(KNOTS, 2 * KNOTS)))
+CURVE = interpolate.CubicSpline(KNOTS, np.cos(KNOTS))
+CURVES = interpolate.interp1d(KNOTS, [KNOTS**2, np.sin(KNOTS)])
+
+
 def clipped(t, y):
     y = np.maximum(y, 0)
     a, b, *_ = y
@@ -183,6 +190,14 @@ def clipped(t, y):
         (on_a_grid, np.arange(24), {"args": (4, 6)}),
         (clipped, (1, 0, 0), {}),
         (lambda t, y: math.cos(t), [0], {}),
+        (lambda t, y: -max(y, 0.5), [1], {}),
+        (lambda t, y: [FLOW([t, y[0]])[0], FLOW([y, -y])[1]], [1, 0], {}),
+        (lambda t, y: CURVE.derivative()(t) - CURVE(y) + CURVES(y)[1], [1, 0], {}),
+        (
+            lambda t, y: [-optimize.brentq(lambda x: x**3 + x - y[0] - t, -9, 9)],
+            [1],
+            {"method": "BDF"},
+        ),
         (lambda t, y: 1, [0, 5], {}),
         (lambda t, y: [-2 * y], [1], {"events": lambda t, y: y[0] - 0.5}),
         (lambda t, y, a: a @ y, [1, 0], {"args": [np.array([[0, 1], [-3, 0]])]}),
@@ -278,6 +293,26 @@ def test_what_cannot_be_compiled_is_left_to_scipy_with_a_warning():
         with pytest.warns(ode.FallbackWarning, match=reason):
             sol, theirs = both(noting, (0, 1), [1], method)
     assert len(seen) > 2 * sol.nfev == 2 * theirs.nfev
+
+
+@pytest.mark.slow
+def test_what_is_too_large_or_too_hard_is_left_to_scipy():
+    with pytest.warns(ode.FallbackWarning, match="65,536"):
+        both(lambda t, y: -y, (0, 1e-3), np.ones(70_000), "LSODA", lband=0, uband=0)
+    with pytest.warns(RuntimeWarning) as caught:
+        both(lambda t, y: 0 * optimize.fsolve(lambda x: x * x + y, 3.0), (0, 1), [1])
+    assert caught[0].category is ode.FallbackWarning
+    both(lambda t, y: np.roll(y, 1) - y, (0, 1), np.arange(70_000) % 7, t_eval=[1], **TIGHT)
+
+
+@pytest.mark.slow
+def test_a_gradient():
+    def loss(rate):
+        return ode.solve_ivp(lambda t, y, k: -k * y, (0, 1), [1], t_eval=[1], args=(rate,)).y[0, -1]
+
+    assert tr.grad(loss)(0.5) == pytest.approx(-math.exp(-0.5), rel=1e-3)
+    with pytest.raises(tr.CompileError, match="needs `t_eval`"):
+        tr.jit(lambda x: ode.solve_ivp(spring, (0, 1), [x, 0]).y)(1.0)
 
 
 @pytest.mark.parametrize(

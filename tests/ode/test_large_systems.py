@@ -208,6 +208,26 @@ def test_what_is_too_large_is_refused():
     with pytest.raises(ValueError, match="dense Jacobian of at most 4,096 states"):
         ode.solve(lambda t, y, p: y.mean() - y, (0, 1), np.ones(5000), method="BDF")
     with pytest.raises(ValueError, match="at most 65,536 states"):
-        ode.solve(lambda t, y, p: -y, (0, 1), np.ones(70_000))
+        ode.solve(lambda t, y, p: -y, (0, 1), np.ones(70_000), method="BDF")
     with pytest.raises(ValueError, match="over 4,096 states must be diagonal"):
         ode.solve(linear, (0, 1), np.ones(5000), None, (0,), "BDF", mass=sparse.eye(5000, k=1))
+
+
+@pytest.mark.slow
+def test_a_full_jacobian_that_needs_pivoting(place):
+    """Its last panel of columns is not whole."""
+    rates = np.random.default_rng(0).normal(size=(107, 107))
+    rates = 30 * (rates - rates.T) - np.eye(107)
+    options = {"method": "rosenbrock23", "dt": 1.0, "device": place}
+    sol = ode.solve(lambda t, y, p, a: a @ y, (0, 1), np.ones(107), args=(rates,), **options)
+    share = 1 - 0.5**0.5
+    inverse = np.linalg.inv(np.eye(107) - share * rates)
+    expected = inverse @ inverse @ (1 + (1 - 2 * share) * rates.sum(axis=1))
+    np.testing.assert_allclose(sol.y, expected, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_an_explicit_method_takes_more_states_than_a_stiff_one(place):
+    y0 = np.cos(np.arange(70_000) * (np.pi / 2))
+    sol = ode.solve(lambda t, y, p: np.roll(y, 2), (0, 1), y0, rtol=1e-8, device=place)
+    np.testing.assert_allclose(sol.y, y0 / np.e, atol=1e-7)

@@ -6,6 +6,7 @@ from scipy.linalg import expm, solve_continuous_are
 
 import treadle as tr
 from treadle import ode
+from treadle.ode import posing
 
 X, Z = np.array([[0, 1], [1, 0]], complex), np.array([[1, 0], [0, -1]], complex)
 LOWER = np.array([[0, 1], [0, 0]], complex)
@@ -164,3 +165,48 @@ def test_a_large_stiff_density_matrix(place):
     sol = ode.solve(cavity, (0, 3), np.diag(np.arange(12) == 0), p, method="BDF", device=place)
     exact = -0.3j / rates * (1 - np.exp(-3 * rates))
     np.testing.assert_allclose(np.einsum("nij,ji->n", sol.y, a), exact, atol=1e-5)
+
+
+DRIFT = np.array([[-1.0, 2.0, 0.0], [0.0, -0.5, 0.0], [0.0, 0.0, -0.2]])
+COVARIANCE = np.array([[2.0, 0.5, 0.0], [0.5, 1.0, 0.1], [0.0, 0.1, 3.0]])
+
+
+def halved(t, y, p):
+    half = DRIFT @ y
+    return half + half.T
+
+
+def is_one_matrix(f):
+    return posing.posed(f, (0, 1), COVARIANCE).model.form is not None
+
+
+def test_a_lyapunov_equation_is_not_taken_for_a_sweep():
+    sol = ode.solve(lambda t, y, p: DRIFT @ y + y @ DRIFT.T, (0, 1), COVARIANCE, rtol=1e-9)
+    np.testing.assert_allclose(sol.y, expm(DRIFT) @ COVARIANCE @ expm(DRIFT).T, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_a_square_start_is_taken_for():
+    gain = np.diag([1.0, 0, 2])
+    for f in (
+        halved,
+        lambda t, y, p: DRIFT.T @ y + y @ DRIFT - y @ gain @ y,
+        lambda t, y, p: t * (np.dot(DRIFT, y) + np.dot(y, DRIFT.T)),
+        lambda t, y, p: DRIFT @ y @ DRIFT.T - y,
+        lambda t, y, p: COVARIANCE @ y - y @ COVARIANCE,
+    ):
+        assert is_one_matrix(f)
+    for f in (
+        lambda t, y, p: DRIFT @ y,
+        lambda t, y, p: y @ DRIFT - y**3,
+        lambda t, y, p: y * (1 - y.sum()) + DRIFT @ y / np.linalg.norm(y),
+        lambda t, y, p: (y[1], y[2], -y[0] / np.linalg.norm(y[:2])),
+    ):
+        assert not is_one_matrix(f)
+    for f in (
+        lambda t, y, p: DRIFT @ y + y @ COVARIANCE,
+        lambda t, y, p: y - y @ y,
+        lambda t, y, p: -(y @ COVARIANCE @ y) * y,
+    ):
+        with pytest.warns(UserWarning, match=r"state_shape=\(3, 3\)"):
+            assert not is_one_matrix(f)

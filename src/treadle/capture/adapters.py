@@ -109,6 +109,10 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         if issubclass(cls, getattr(sys.modules.get("scipy.interpolate"), name, ())):
             convert: Callable[[Any], Any] = getattr(home.load(), function)
             return convert
+    if cls is np.poly1d or str(cls.__module__).startswith("numpy.polynomial."):
+        from treadle.language import polynomial_objects
+
+        return polynomial_objects.from_numpy if cls in polynomial_objects.CLASSES else None
     sparse = sys.modules.get("scipy.sparse")
     if issubclass(cls, (getattr(sparse, "spmatrix", ()), getattr(sparse, "sparray", ()))):
         from treadle.language.sparse_matrices import from_scipy

@@ -245,7 +245,7 @@ def _exactly(number: Any) -> str:
 def _is_numpy_function(value: object) -> bool:
     if type(value).__name__ == "cython_function_or_method":
         return str(value.__module__).startswith("numpy.random")
-    return type(value) is type(np.dot)
+    return type(value) is type(np.dot) or type(value).__module__ == "uarray"  # as `scipy.fft.fft`
 
 
 def _class_name(cls: type) -> str:

@@ -86,6 +86,7 @@ class Options(NamedTuple):
     # False keeps a CPU's lanes across items, and None leaves that to its cost model.
     shares_loops: bool | None = None
     longest_list: int = 0  # if that is more than usual. Long lists are then built by loops.
+    follows_scipy: bool = False  # whether its interpolators give the shapes that SciPy's do
 
 
 class Geometry(NamedTuple):

@@ -67,6 +67,9 @@ class Interpolant:
             )
         return coordinates
 
+    def _in_kernel(self, coordinates: tuple[Any, ...]) -> Any:
+        return self._at(self._point(coordinates), ())
+
     def _derivative(self, point: tuple[Any, ...], component: tuple[int, ...], order: int) -> Any:
         if order == 0:
             return self._at(point, component)
@@ -95,7 +98,7 @@ def in_kernels(method: Any) -> Callable[[_Function], _Function]:
 
 @in_kernels(Interpolant.__call__)
 def _value(self: Interpolant, *coordinates: Any) -> Any:
-    return self._at(self._point(coordinates), ())
+    return self._in_kernel(coordinates)
 
 
 @in_kernels(Interpolant.gradient)

@@ -8,7 +8,7 @@ import copy
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from treadle.interp.evaluation import Interpolant, in_kernels, nan_at, spread
 from treadle.interp.knots import Listed
 from treadle.interp.tables import Table
 from treadle.language.items import Const, unchecked
+from treadle.language.ndarrays.basis import refuse
+from treadle.language.primitives import follows_scipy
 from treadle.language.values import unroll, vector
 
 _ERROR, _EXTEND = End("error"), End("extend")
@@ -58,7 +60,7 @@ class Curve(_InDoublePrecision):
     """A function of one variable. A subclass gives `_of_order(x, nu, component)`."""
 
     # Where the axes of the points go among those of a value.
-    _axis: int
+    _axis: Const
     _nu: Const = 0
 
     def __call__(self, x: Any, nu: int = 0) -> Any:
@@ -75,6 +77,10 @@ class Curve(_InDoublePrecision):
             *range(rank + self._axis, result.ndim),
         )
         return result.permute(order) if hasattr(result, "permute") else result.transpose(order)
+
+    def derivative(self, nu: int = 1, *, n: int | None = None) -> Any:
+        """The function that gives the derivative of this order."""
+        return _Derivative(self, nu if n is None else n)
 
     def _at(self, point: tuple[Any, ...], component: tuple[int, ...]) -> Any:
         return self._checked(point[0], self._nu, component)
@@ -93,7 +99,23 @@ class Curve(_InDoublePrecision):
 
 @in_kernels(Curve.__call__)
 def _value(self: Curve, x: Any, nu: int = 0) -> Any:
+    if isinstance(x, (np.ndarray, list, tuple)) and np.ndim(x):
+        values = np.array([self._checked(each, nu, ()) for each in np.ravel(x)])
+        values = values.reshape(*np.shape(x), *self._value_shape)
+        if len(self._value_shape) == 0 or not self._axis:
+            return values
+        if np.ndim(x) > 1:
+            refuse("in a kernel, an interpolator along a later axis takes a line of points at most")
+        return np.moveaxis(values, 0, self._axis)
     return self._checked(x, nu, ())
+
+
+class _Derivative(NamedTuple):
+    curve: Curve
+    order: Const
+
+    def __call__(self, x: Any, nu: int = 0) -> Any:
+        return self.curve(x, self.order + nu)
 
 
 class Grid(ScipyTable):
@@ -119,6 +141,16 @@ class Grid(ScipyTable):
         if len(coordinates) == 1 and isinstance(coordinates[0], np.ndarray):
             return tuple(vector(coordinates[0], self._ndim))
         return super()._point(coordinates)
+
+    def _in_kernel(self, coordinates: tuple[Any, ...]) -> Any:
+        """SciPy takes a list or an array for points in rows, even if it is just one."""
+        if len(coordinates) == 1 and isinstance(coordinates[0], (list, np.ndarray)):
+            points = np.asarray(coordinates[0])
+            if points.ndim > 1 or follows_scipy():
+                rows = points.reshape(-1, self._ndim)
+                values = np.array([self._at(self._point((row,)), ()) for row in rows])
+                return values.reshape(*(points.shape[:-1] or (-1,)), *self._value_shape)
+        return super()._in_kernel(coordinates)
 
     def _outside(self, point: Any, limits: Any, component: tuple[int, ...], shape: Any) -> Any:
         if self._axes[0].below.rule == "error":  # SciPy counts NaN as out of bounds.

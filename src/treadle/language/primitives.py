@@ -16,6 +16,11 @@ def linear_index() -> Any:
 
 
 @intrinsic
+def follows_scipy() -> Any:
+    """The kernel's option of this name."""
+
+
+@intrinsic
 def will_change(holder: Any, *fields: str) -> None:
     """A hint that the next loop changes these fields, or the vectors in them.
 

@@ -44,6 +44,10 @@ def whole(value: Any, name: str, least: int, greatest: int = GREATEST_COUNT) -> 
     return number
 
 
+class TooLargeError(ValueError):
+    """A system has too many states for its method."""
+
+
 def is_array(value: Any) -> bool:
     return isinstance(value, ARRAYS)
 

@@ -17,6 +17,7 @@ from treadle.language.items import extent, index
 from treadle.language.parts import is_among, parts_at
 from treadle.language.values import bitcast, unroll
 from treadle.ode.checks import is_array, on_host
+from treadle.ode.launching import in_dialect
 from treadle.ode.model import Inputs, Model
 from treadle.ode.problem import Problem
 from treadle.ode.rows import parameters
@@ -165,14 +166,14 @@ def table_stops(problem: Problem, tables: int, placement: Placement) -> Any:
     measures = to(np.full((tables, 3), -math.inf), device)
     digests = zeros(tables, np.uint64, device=device)
     items = _GPU_ITEMS if placement.is_gpu else _CPU_ITEMS
-    _measure.over(items)(measures, digests, model, problem.inputs)
+    in_dialect(_measure, model).over(items)(measures, digests, model, problem.inputs)
     key = rtol, on_host(digests).tobytes()
     stops = _FOUND.get(key)
     if stops is None or placement.records:
         lengths = on_host(measures)[:, 0].astype(np.int64)
         found = placement.scratch((2 * int(lengths.sum()) + 1, 2), np.dtype(float))
         count = zeros(1, np.int32, device=device)
-        search = _search.over((tables, 2 << int(lengths.max()).bit_length()))
+        search = in_dialect(_search, model).over((tables, 2 << int(lengths.max()).bit_length()))
         search(found, count, measures, rtol, model, problem.inputs)
         intervals = on_host(found[: int(on_host(count)[0]) + 1])[:-1]
         if len(_FOUND) >= _REMEMBERED:

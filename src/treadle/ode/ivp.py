@@ -15,6 +15,8 @@ import numpy as np
 from treadle.capture.adapters import adapt
 from treadle.driver.result_types import maker_of
 from treadle.errors import CompileError
+from treadle.language.ndarrays.basis import refuse
+from treadle.language.overloads import overload
 from treadle.language.switches import lent
 from treadle.ode import checks, ivp_options, methods, repeats
 from treadle.ode.batches import allocated, integrated
@@ -23,7 +25,9 @@ from treadle.ode.ivp_options import Settings
 from treadle.ode.logs import Log, OdeSolution
 from treadle.ode.model import DONE, EVENT, NOT_FINITE, STEP_UNDERFLOW, TOO_MANY_STEPS, Results
 from treadle.ode.posing import posed
+from treadle.ode.solvers import solve
 from treadle.ode.states import is_number
+from treadle.registry import KINDS
 from treadle.tensor.placement import HOST, Placement
 
 _MESSAGES = {
@@ -92,7 +96,7 @@ class _Rate(NamedTuple):
         rate = lent(self.function, t, self.given(y), *args)
         if rate is None:
             raise TypeError("fun returns None: it must return the derivatives")
-        return np.zeros_like(y) + rate if is_number(rate) else np.array(rate).ravel()
+        return np.zeros_like(y) + rate if is_number(rate) else np.ravel(np.array(rate))
 
     def leaving(self) -> Any:
         """The function that gives the state as this one leaves it."""
@@ -119,6 +123,15 @@ class _Condition(NamedTuple):
         if len(numbers) != 1:
             raise ValueError("an event's function must return one number")
         return float(numbers[0])
+
+
+class _Saves(NamedTuple):
+    """The result in compiled code."""
+
+    t: Any
+    y: Any
+    success: Any
+    y_last: Any
 
 
 class _Call(NamedTuple):
@@ -165,7 +178,8 @@ def solve_ivp(
             if "jac" in options and not (options["jac"] is None or callable(options["jac"])):
                 result["njev"] = 0  # SciPy counts none where the Jacobian is said to be constant.
             return result
-        except CompileError as error:
+        # A routine such as `fsolve` raises the last where SciPy's own might do better.
+        except (CompileError, checks.TooLargeError, NotImplementedError) as error:
             from importlib.util import find_spec
 
             if find_spec("scipy") is None:
@@ -182,6 +196,44 @@ def solve_ivp(
     # With `t_eval`, the last state that SciPy gives is the last save.
     t, y = (theirs.t[-1], theirs.y[:, -1]) if len(theirs.t) else (t0, start)
     return OdeResult(theirs, t_last=t, y_last=y)
+
+
+def _in_a_function(
+    fun: Any,
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: Any = False,
+    events: Any = None,
+    vectorized: Any = False,
+    args: Any = None,
+    *,
+    rtol: Any = 1e-3,
+    atol: Any = 1e-6,
+    first_step: Any = None,
+    max_step: Any = None,
+    jac: Any = None,
+    jac_sparsity: Any = None,
+) -> Any:
+    """What `tr.jit` and `tr.grad` call. What a failed solve does not reach is NaN."""
+    if t_eval is None or dense_output or events is not None:
+        refuse(
+            "in compiled code, `solve_ivp` needs `t_eval`, and has no events or dense output. "
+            "`ode.solve` has events there."
+        )
+    rate: Any = _Rate(fun, "columns" if vectorized else None)
+    extra = () if args is None else tuple(args)
+    times, start = np.array(t_eval), np.array(y0) * np.float64(1)
+    span = t_span[0], t_span[1]
+    sol: Any = solve(
+        rate, span, start, None, extra, method, rtol, atol, first_step, times, max_step=max_step
+    )
+    return _Saves(times, sol.y.T, sol.success, sol.y_last)
+
+
+for _kind in KINDS:
+    overload(solve_ivp, target=_kind)(_in_a_function)
 
 
 def _outline(call: _Call, watched: list[Event] | None) -> object:
@@ -300,7 +352,7 @@ def _integrated(
     tables: dict[Placement, Any] = {}
     integrated(logged, results, HOST, tables)
     if key and not tables:
-        repeats.learn(key, problem, HOST)
+        repeats.learn(key, logged, HOST)
     return results
 
 

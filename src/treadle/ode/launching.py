@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from treadle.driver.kernel import Kernel, options_from
+from treadle.driver.kernel import Kernel, always_compiled, options_from
 from treadle.driver.result_types import maker_of
 from treadle.ode import methods
 from treadle.ode.model import Model
 
-MOST_STATES = 1 << 16
+MOST_STATES, MOST_STIFF = 1 << 22, 1 << 16
 # The most states with a dense Jacobian, and the most that are dense whatever their pattern is.
 MOST_DENSE, ALWAYS_DENSE = 4096, 32
 # Beyond so many states, or bytes of private memory, trajectories do not run side by side.
@@ -30,7 +30,8 @@ def sharing_loops(
 ) -> Kernel[...]:
     """A kernel with the option `shares_loops`."""
     longest_list = 1 << model.size.bit_length() if model.size > MANY_STATES else 0
-    return _variant(function, maker(model.f), fma, True, longest_list, threads)
+    is_ivp = model.log is not None
+    return _variant(function, maker(model.f), fma, True, longest_list, threads, is_ivp)
 
 
 def maker(f: Any) -> object:
@@ -45,14 +46,22 @@ def _variant(
     function: Any,
     model: object,
     fma: bool | None,
-    shares: bool,
+    shares: bool | None,
     longest_list: int = 0,
     threads: int = 0,
+    is_ivp: bool = False,
 ) -> Kernel[...]:
     """Each model has its own, since a kernel keeps only a few stubs."""
     options = options_from(True, False, fma, None, (_WARP, _WARPS) if threads == _WARP else None)
-    options = options._replace(shares_loops=shares, longest_list=longest_list)
+    options = options._replace(shares_loops=shares, longest_list=longest_list, follows_scipy=is_ivp)
     return Kernel(inspect.unwrap(function), options)
+
+
+def in_dialect(kernel: Kernel[...], model: Model) -> Kernel[...]:
+    """A kernel that reads the user's functions as the solver's does."""
+    if model.log is None:
+        return kernel
+    return always_compiled(_variant(kernel, maker(model.f), None, None, 0, 0, True))
 
 
 def over(kernel: Kernel[...], count: int, threads: int) -> Any:

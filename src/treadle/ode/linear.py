@@ -14,8 +14,8 @@ from treadle.ode.model import Model
 
 # Rows longer than this have their sums taken in any order.
 _LONG = 32
-# Longer ones than this are never in lanes side by side, so a test for zero costs them nothing.
-_SKIPPING = 100
+# Longer ones than this are never in lanes side by side, and take several columns' updates at once.
+_BLOCKED, _PANEL = 100, 6
 
 
 def indices(size: int, *bounds: Any) -> Any:
@@ -119,20 +119,45 @@ def _eliminate(a: Any, rows: Any, shift: Any) -> None:
     if shift is not None:
         for k in indices(n):
             a[k, k] += shift
-    for k in indices(n):
-        # Swapping as the search goes keeps every index the same for all items.
-        for row in indices(n, k + 1, n):
-            if magnitude(a[row, k]) > magnitude(a[k, k]):
-                rows[k], rows[row] = rows[row], rows[k]
-                for column in _independent(n, 0):
-                    a[k, column], a[row, column] = a[row, column], a[k, column]
-        a[k, k] = 1 / a[k, k]
-        for row in indices(n, k + 1, n):
-            factor = a[row, k] * a[k, k]
-            a[row, k] = factor
-            if n <= _SKIPPING or factor != 0:
-                for column in _independent(n, k + 1):
-                    a[row, column] -= factor * a[k, column]
+    if n <= _BLOCKED:
+        for k in indices(n):
+            _pivot(a, rows, k, n)
+        return
+    for first in range(0, n, _PANEL):
+        last = min(first + _PANEL, n)
+        for k in range(first, last):
+            _pivot(a, rows, k, last)
+        for row in range(first + 1, n if last < n else 0):
+            # A row of the panel takes multiples of only those above it.
+            factors = [a[row, first + k] * (first + k < row) for k in range(_PANEL)]
+            if np.any(np.array(factors) != 0):
+                for column in prange(last, n):
+                    total = a[row, column]
+                    for k, factor in enumerate(factors):
+                        total -= factor * a[first + k, column]
+                    a[row, column] = total
+
+
+def _pivot(a: Any, rows: Any, k: Any, end: Any) -> None:
+    """One step of the elimination, which updates the columns up to `end`."""
+    n = len(a)
+    # Swapping as the search goes keeps every index the same for all items.
+    for row in indices(n, k + 1, n):
+        if magnitude(a[row, k]) > magnitude(a[k, k]):
+            rows[k], rows[row] = rows[row], rows[k]
+            for column in _independent(n, 0):
+                a[k, column], a[row, column] = a[row, column], a[k, column]
+    a[k, k] = 1 / a[k, k]
+    if n > _BLOCKED:
+        for row in prange(k + 1, n):
+            factor = a[row, k] = a[row, k] * a[k, k]
+            for column in range(k + 1, end):
+                a[row, column] -= factor * a[k, column]
+        return
+    for row in indices(n, k + 1, n):
+        factor = a[row, k] = a[row, k] * a[k, k]
+        for column in _independent(n, k + 1):
+            a[row, column] -= factor * a[k, column]
 
 
 class Dense:

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.ode import checks, methods, names
 from treadle.ode.ensembles import Ensemble
-from treadle.ode.launching import MANY_STATES, MOST_DENSE, MOST_STATES
+from treadle.ode.launching import MANY_STATES, MOST_DENSE, MOST_STATES, MOST_STIFF
 from treadle.ode.linear import Diagonal
 from treadle.ode.model import Inputs, Model, Stepping
 
@@ -112,8 +112,10 @@ def _stepping(
     dt = None if dt is None else checks.positive(dt, "dt", clock)
     unbounded = max_step is None or (isinstance(max_step, float) and max_step == math.inf)
     max_step = None if unbounded else checks.positive(max_step, "max_step", clock)
-    if given.size > MOST_STATES:
-        raise ValueError(f"a system has at most {MOST_STATES:,} states, not {given.size:,}")
+    if given.size > (most := MOST_STIFF if method.is_stiff else MOST_STATES):
+        raise checks.TooLargeError(
+            f'"{method.name}" takes at most {most:,} states, not {given.size:,}'
+        )
     if dt is not None and rtol is None and atol is None:
         if method.is_multistep:
             raise ValueError(f'"{method.name}" cannot take fixed steps: give rtol too, or no dt')

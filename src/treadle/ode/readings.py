@@ -1,7 +1,8 @@
 """Finds how `y0` and `p` are meant, where their shapes alone do not say.
 
 A 2-D `y0` is a row for each trajectory, and an array in a named `p` is shared, if the user's
-functions work with that. Otherwise they are one matrix, and a column.
+functions work with that. Otherwise they are one matrix, and a column. `squares.py` has the
+exception.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from treadle.driver.result_types import maker_of
 from treadle.ode import checks, names
 from treadle.ode.ensembles import Reading
 from treadle.ode.trials import Outcome, Trial
+from treadle.runtime.requests import warn
 
 _REMEMBERED = 256
 _FOUND: dict[object, Any] = {}
@@ -80,6 +82,25 @@ def chosen(leaves: list[names.Leaf], wanted: Any, role: str) -> list[names.Leaf]
 
 def reading_of(trial: Trial, state_shape: Any, sweep: Any, rows: set[int]) -> Reading:
     """`rows` has the numbers of trajectories that other inputs give."""
+    reading, shape = _first_that_works(trial, state_shape, sweep, rows), trial.y0.shape
+    is_real = trial.y0.dtype.kind != "c" and not reading.is_complex
+    is_square = len(shape) == 2 and shape[0] == shape[1] > 1
+    if not (is_square and is_real and reading.axes == 1 and state_shape is None):
+        return reading
+    verdict = trial.verdict_on_square(reading.columns)
+    if verdict == "matrix":
+        return _first_that_works(trial, shape, sweep, rows)
+    if verdict == "unclear" or (verdict == "unknown" and trial.takes_real(shape)):
+        text = (
+            f"y0 of shape {shape} is taken as a vector for each of {shape[0]} trajectories, but f "
+            f"may be meant for one matrix. Pass state_shape={shape} for that, or else "
+            f"state_shape={shape[1:]}."
+        )
+        warn(text, UserWarning)
+    return reading
+
+
+def _first_that_works(trial: Trial, state_shape: Any, sweep: Any, rows: set[int]) -> Reading:
     y0, p, maker = trial.y0, trial.p, maker_of(trial.functions.f)
     options, usual = [], Reading(_axes(y0, state_shape)[0])
     for axes in _axes(y0, state_shape):
@@ -94,7 +115,7 @@ def reading_of(trial: Trial, state_shape: Any, sweep: Any, rows: set[int]) -> Re
     if options == [usual] and not (is_real and maker in WIDENING):
         return usual
     if is_real and options[0].axes == 1 and not any(option.columns for option in options):
-        if trial.takes_real_rows():
+        if trial.takes_real(y0.shape[-1:]):
             return usual
     key = trial.key(), tuple(options), usual
     outcomes = _remembered(key, lambda: _outcomes(trial, options, usual))

@@ -33,7 +33,7 @@ class Repeat:
         self.home, self.make, self.launch = home, home.allocator(), prepared(problem, home)
         rooms = allocated(problem, problem.trajectories, lambda shape, dtype: (shape, dtype))
         self.shapes, self.dtypes = zip(*rooms.arrays(), strict=True)
-        model = problem.model._replace(f=None, args=(), saves=None)
+        model = problem.model._replace(f=None, args=(), saves=None, log=None)
         self.problem = problem._replace(model=model, inputs=Inputs(None, None, None, None))
         self.parts = model[2:6], model[7 : Model._fields.index("log")]
         self.rest = model[Model._fields.index("log") + 1 :]

@@ -13,7 +13,7 @@ from treadle.driver.kernel import always_compiled
 from treadle.language.items import index
 from treadle.language.sparsity import MASK_BITS, dependences
 from treadle.ode import methods
-from treadle.ode.checks import is_array, on_host
+from treadle.ode.checks import TooLargeError, is_array, on_host
 from treadle.ode.launching import ALWAYS_DENSE, MOST_DENSE, group_size, over, sharing_loops
 from treadle.ode.model import Inputs, Model
 from treadle.ode.patterns import Sparsity, analysed
@@ -72,7 +72,7 @@ def _sparsity(model: Model, inputs: Inputs, placement: Placement) -> Sparsity | 
         else:
             found = _FOUND.get(key)
     if found is None and size > MOST_DENSE:
-        raise ValueError(
+        raise TooLargeError(
             f'"{model.stepping.method}" takes a dense Jacobian of at most {MOST_DENSE:,} states, '
             f"and that of these {size:,} would have over {most:,} entries once factored. A sum "
             "over all states makes it so, as does a subscript that depends on t, y or a swept p. "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.interp import bases
-from treadle.interp.from_scipy import Pieces
+from treadle.interp.from_scipy import Grid, Pieces
 from treadle.interp.knots import Even, Listed
 from treadle.interp.tables import Table
 from treadle.language.values import unroll
@@ -22,6 +22,8 @@ def pieces(stops: Any, every_jump: bool, table: Any, coordinates: Any) -> Any:
     """The `tables` of `language/switches.py`. `stops` is None until they have been found."""
     if isinstance(table, tuple):
         point = coordinates
+    elif isinstance(table, (Pieces, Table)) and _has_several_points(table, coordinates[0]):
+        return ()
     elif isinstance(table, Pieces):
         point = (_wrapped(table, np.float64(coordinates[0])),)
     elif isinstance(table, Table) and not (every_jump and _has_steps(table)):
@@ -29,6 +31,12 @@ def pieces(stops: Any, every_jump: bool, table: Any, coordinates: Any) -> Any:
     else:
         return ()
     return tuple(_piece(stops, np.float64(x)) for x in point)
+
+
+def _has_several_points(table: Any, first: Any) -> Any:
+    if not isinstance(first, (list, np.ndarray)):
+        return False
+    return np.asarray(first).ndim > isinstance(table, Grid)
 
 
 def _wrapped(table: Pieces, x: Any) -> Any:

@@ -15,7 +15,7 @@ from treadle.capture.arrays import ARRAYS
 from treadle.capture.objects import children_of, reachable
 from treadle.driver.result_types import maker_of, result_type
 from treadle.errors import CompileError
-from treadle.ode import checks, names
+from treadle.ode import checks, names, squares
 from treadle.ode.ensembles import Reading, span
 from treadle.ode.states import Form, complex_type, is_number
 from treadle.runtime.devices import find_device
@@ -86,17 +86,27 @@ class Trial:
         parts = reachable((self.functions, self.p), lambda item: _inside(adapted(item)))
         return self.y0.shape, self.y0.dtype, *(_outline(adapted(part)) for part in parts)
 
-    def takes_real_rows(self) -> bool:
-        """Whether the front end alone shows that `f` turns a real row into one."""
-        (f, args, *_), size = self.functions, self.y0.shape[-1]
+    def takes_real(self, shape: tuple[int, ...]) -> bool:
+        """Whether the front end alone shows that `f` turns a real state of this shape into one."""
+        f, args, *_ = self.functions
         device = find_device(placement_of((f, self.p, args)).device)
         try:
-            given = f, Form((size,), False, np.float64), self.p, args
+            given = f, Form(shape, False, np.float64), self.p, args
             found = result_type(_rate, given, device=device)
         except CompileError:
             return False
         is_real = isinstance(found, np.dtype) and found.base.kind != "c"
-        return is_real and (found.shape or (1,)) in ((size,), (size, 1))
+        return is_real and (found.shape or (1,)) in (shape, (*shape, 1))
+
+    def verdict_on_square(self, columns: tuple[names.Path, ...]) -> squares.Verdict:
+        """For a real, square `y0` whose rows the functions take."""
+        t0, _, p = self._start(Reading(1, False, columns), ())
+        (f, args, *_), p = to((self.functions, p), "cpu")
+        end = span(self.t_span)[1]
+        end = end if type(end) is float else float(checks.on_host(_first(end)))
+        # A coefficient may well be zero at the start.
+        t = t0 + 0.382 * (end - t0 if math.isfinite(end) else 1)
+        return squares.verdict(lambda y: f(t, y, p, *args), len(self.y0))
 
     def _start(self, reading: Reading, floats: Iterable[names.Path]) -> tuple[Any, Any, Any]:
         """The first trajectory's time, state and parameters, on the host."""

@@ -15,6 +15,7 @@ from treadle.compiler.frontend.values import (
     Record,
     Scalar,
     Vector,
+    literal,
     text_of,
 )
 from treadle.compiler.ir.nodes import Operand
@@ -24,6 +25,7 @@ from treadle.language import items, primitives, values
 handles(items.unchecked)(lambda context: Compound("unchecked", ()))
 handles(items.owned)(lambda context: Compound("owned", ()))
 handles(items.racy)(lambda context: Compound("racy", ()))
+handles(primitives.follows_scipy)(lambda context: literal(context.job.options.follows_scipy))
 handles(items.prange)(iteration.make_parallel_range)
 handles(values.unroll)(lambda context, iterable: iteration.unrolled(context, iterable))
 

@@ -20,6 +20,8 @@ HANDLERS: dict[int, tuple[object, Handler]] = {}
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.dot))
 _PACKAGES = ("numpy.fft", "numpy.polynomial", "scipy.integrate", "scipy.linalg")
+_SUBPACKAGES = "fft interpolate ndimage optimize signal spatial.distance"
+_OF_SCIPY = tuple(f"scipy.{name}" for name in _SUBPACKAGES.split())
 _OF_NUMPY = (np.errstate, np.vectorize, np.ndarray, np.broadcast, np.nditer)
 _STANDARD = (map, filter, np.ndindex, np.ndenumerate, deque, attrgetter, itemgetter)
 
@@ -107,6 +109,11 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.static_arrays.packages as module
 
             yield from module.register(package)
+            yield from module.register_routines(package)
+        case _ if package.startswith(_OF_SCIPY):
+            import treadle.compiler.frontend.static_arrays.packages as module
+
+            yield from module.register_routines(package)
         case "scipy.special":
             import treadle.compiler.frontend.special_functions as module
 
@@ -155,6 +162,8 @@ def package_of(function: object) -> str:
         return "numpy"
     if isinstance(function, type):
         return "itertools" if function.__module__ == "itertools" or function in _STANDARD else ""
+    if type(function).__module__ == "uarray":  # as those of `scipy.fft` are
+        return function.__module__
     if not isinstance(function, (np.ufunc, *_FUNCTIONS)):
         return ""
     special = sys.modules.get("scipy.special")

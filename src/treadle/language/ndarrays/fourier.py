@@ -11,31 +11,57 @@ from treadle.language.ndarrays.basis import (
     axes_of,
     on_lines,
     refuse,
+    steps,
     tabulate,
     with_axis,
     with_item,
 )
 
 
-def _transform_line(line: Any, spare: Any, roots: Any) -> None:
+def _transform_line(line: Any, room: Any) -> None:
     """Stockham's algorithm, with a pass for each prime factor of the length."""
     n, done, radix = len(line), 1, 2
+    old, new = n, 2 * n
     with unchecked():
+        for k in steps(n, 16, n):
+            room[old + k] = line[k]
         while done < n:
             while n // done % radix:
                 radix += 1
             rest = n // (done * radix)
-            for k in range(done * radix):
-                first = k % done * rest * radix
+            for k in range(done if radix == 2 else 0):
+                root, first = room[k * rest], old + 2 * k * rest
                 for j in range(rest):
-                    total, turn = line[first + j], 0
+                    even, odd = room[first + j], root * room[first + rest + j]
+                    room[new + k * rest + j] = even + odd
+                    room[new + (k + done) * rest + j] = even - odd
+            for k in range(0 if radix == 2 else done * radix):
+                first = old + k % done * rest * radix
+                for j in range(rest):
+                    total, turn = room[first + j], 0
                     for r in range(1, radix):
                         turn += k * rest - (n if turn + k * rest >= n else 0)
-                        total += roots[turn] * line[first + r * rest + j]
-                    spare[k * rest + j] = total
-            for k in range(n):
-                line[k] = spare[k]
-            done *= radix
+                        total += room[turn] * room[first + r * rest + j]
+                    room[new + k * rest + j] = total
+            old, new, done = new, old, done * radix
+        for k in steps(n, 16, n):
+            line[k] = room[old + k]
+
+
+def _room(size: Any, sign: int) -> Any:
+    """The roots of unity, and then two lines. It is kept out of registers, to be indexed.
+
+    Each root is a product of one for each bit of its number.
+    """
+    room, done = np.ones(3 * size + 16, complex), 1
+    with unchecked():
+        while done < size:
+            angle = sign * math.tau * done / size
+            root = complex(math.cos(angle), math.sin(angle))
+            for k in range(min(done, size - done)):
+                room[done + k] = root * room[k]
+            done *= 2
+    return room
 
 
 def _transform(a: Any, n: Any, axis: Any, norm: Any, sign: int) -> Any:
@@ -50,8 +76,8 @@ def _transform(a: Any, n: Any, axis: Any, norm: Any, sign: int) -> Any:
         with_item(array.shape, place, size),
         lambda i: np.complex128(array[i] if i[place] < array.shape[place] else 0) * scale,
     )
-    roots, spare = np.exp(sign * 2j * math.pi / size * np.arange(size)), np.empty(size, complex)
-    on_lines(lambda line: _transform_line(line, spare, roots), place, work)
+    room = _room(size, sign)
+    on_lines(lambda line: _transform_line(line, room), place, work)
     is_single = array.dtype in (np.float16, np.float32, np.complex64)
     return work.astype(np.complex64) if is_single else work
 

@@ -172,8 +172,20 @@ def solve(a: Any, b: Any, *, assume_a: Any = None, check_finite: bool = True) ->
     return np.linalg.solve(a, b)
 
 
-def solve_triangular(a: Any, b: Any, *, lower: bool = False, check_finite: bool = True) -> Any:
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    check_finite: bool = True,
+) -> Any:
     matrix = working_copy(a, True)
+    if trans not in (0, "N"):
+        matrix, lower = matrix.T.copy() if trans in (1, "T") else adjoint(matrix), not lower
+    if unit_diagonal:
+        np.fill_diagonal(matrix, 1)
     x, n = np.asarray(b) * np.ones_like(matrix, shape=1), len(matrix)
     if len(x) != n or np.any(np.diag(matrix) == 0):
         raise np.linalg.LinAlgError("the matrix is singular, or does not fit the right side")

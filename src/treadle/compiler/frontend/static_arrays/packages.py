@@ -10,9 +10,9 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.registry import handles
+from treadle.compiler.frontend.registry import HANDLERS, handles
 from treadle.compiler.frontend.static_arrays import library, vectors
-from treadle.compiler.frontend.values import AbstractValue, StaticObject, Tuple, literal
+from treadle.compiler.frontend.values import AbstractValue, StaticObject, Tuple, is_none, literal
 from treadle.compiler.ir.types import FLOAT64
 from treadle.language.ndarrays import fourier, matrices, polynomials, statistics
 
@@ -55,3 +55,25 @@ def register(package: str) -> Iterator[ModuleType]:
         if name in _QUADRATURES or name in handlers:
             handles(function)(handlers.get(name) or functools.partial(_quadrature, function))
     yield module
+
+
+def _of_scipy(
+    routine: Callable[..., Any], context: Context, /, *avals: AbstractValue, **named: AbstractValue
+) -> AbstractValue:
+    found = library.call(routine, context, *avals, **named)
+    if is_none(found):
+        context.fail("in a kernel, this function of SciPy does not take such arguments")
+    return found
+
+
+def register_routines(package: str) -> Iterator[ModuleType]:
+    """Likewise for those of `scipy_routines.py` that have no meaning yet."""
+    if package.startswith("scipy."):
+        from treadle.language.ndarrays.scipy_routines import ROUTINES
+
+        module = sys.modules[package.partition("._")[0]]
+        for name, function in vars(module).items():
+            routine = ROUTINES.get(f"scipy.{package.split('.')[1]}.{name}")
+            if routine and id(function) not in HANDLERS:
+                handles(function)(functools.partial(_of_scipy, routine))
+        yield module

@@ -59,7 +59,9 @@ def _is_smooth(callee: AbstractValue) -> bool:
     """Whether it branches only to choose a method. Those with a steep edge must show it."""
     function = callee.value if isinstance(callee, StaticObject) else None
     is_steep = getattr(function, "__name__", "") in ("norm", "xlogy", "xlog1py", "entr", "rel_entr")
-    return registry.package_of(function) in ("numpy.linalg", "scipy.special") and not is_steep
+    package = registry.package_of(function)
+    iterates = package.startswith(("scipy.optimize", "scipy.integrate._quadpack"))
+    return iterates or (package in ("numpy.linalg", "scipy.special") and not is_steep)
 
 
 def _rounds_finely(callee: AbstractValue, arguments: Sequence[AbstractValue]) -> bool:
