@@ -306,6 +306,29 @@ def test_what_is_too_large_or_too_hard_is_left_to_scipy():
 
 
 @pytest.mark.slow
+def test_data_in_pandas_and_in_long_lists():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"day": np.arange(4.0), "rain": [0, 2, 1, 5], "site": "a"})
+    rates, times = pandas.Series({"loss": 0.3, "area": 2.0}), np.linspace(0, 3, 1500).tolist()
+
+    def basin(t, y, p):
+        rain = np.interp(t, table["day"], table.rain) + table.loc[int(t), "rain"]
+        return rain * table.day.iloc[1] - p["loss"] / p.area * y + np.interp(t, times, times)
+
+    for loss in (0.3, 0.9):
+        rates["loss"], table["rain"], times[1] = loss, table["rain"] + 1, loss / 500
+        both(basin, (0, 2.5), [1], args=(rates,), t_eval=[2.5], **TIGHT)
+
+    def noting(t, y):
+        times[0] = t
+        return -y
+
+    for fun in (noting, lambda t, y: table.rain.std() - y):
+        with pytest.warns(ode.FallbackWarning):
+            both(fun, (0, 1), [1])
+
+
+@pytest.mark.slow
 def test_a_gradient():
     def loss(rate):
         return ode.solve_ivp(lambda t, y, k: -k * y, (0, 1), [1], t_eval=[1], args=(rate,)).y[0, -1]

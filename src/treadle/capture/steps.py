@@ -91,6 +91,12 @@ def _entry(entries: dict[Any, Any], name: Any) -> Any:
     return next((value for key, value in entries.items() if entry_name(key) == name), MISSING)
 
 
+def _unlabelled(value: Any, _: None) -> Any:
+    from treadle.language.unlabelled import unlabelled
+
+    return MISSING if (found := unlabelled(value)) is None else found
+
+
 def _described(container: Any) -> containers.Description:
     return containers.describe(container) or containers.Description((), (), ())
 
@@ -223,6 +229,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "size": lambda array, axis: array.shape[axis],
     "unit stride": lambda array, axis: array.strides[axis] == array.dtype.itemsize,
     "longer than": lambda array, key: array.shape[key[0]] > key[1],  # an axis, and a length
+    "unlabelled": _unlabelled,
     "keyword names": lambda partial, _: " ".join(partial.keywords),
     "keyword": lambda partial, name: partial.keywords[name],
     **RELATIONS,

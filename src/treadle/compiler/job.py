@@ -86,7 +86,9 @@ class Options(NamedTuple):
     # False keeps a CPU's lanes across items, and None leaves that to its cost model.
     shares_loops: bool | None = None
     longest_list: int = 0  # if that is more than usual. Long lists are then built by loops.
-    follows_scipy: bool = False  # whether its interpolators give the shapes that SciPy's do
+    # For code that was written for SciPy. Its interpolators give SciPy's shapes, and it can read
+    # pandas's objects and long lists.
+    follows_scipy: bool = False
 
 
 class Geometry(NamedTuple):

@@ -15,6 +15,7 @@ _COMMON = frozenset({"rtol", "atol", "first_step", "max_step"})
 _STIFF = _COMMON | {"jac", "jac_sparsity"}
 _OPTIONS = {"lsoda": _COMMON | {"jac", "lband", "uband", "min_step"}}
 _OF_SCIPY = {name.lower(): name for name in ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")}
+_NAMES = {name: method_named(name, methods.ORDINARY).name for name in _OF_SCIPY.values()}
 _EPS = float(np.finfo(float).eps)
 # An infinite tolerance turns error control off, and so does this one.
 _GREATEST_TOLERANCE = 1e37
@@ -28,8 +29,13 @@ class Settings(NamedTuple):
     max_step: float
 
 
+_DEFAULTS = Settings(None, checks.GREATEST_COUNT, 1e-3, 1e-6, math.inf)
+
+
 def method_name(method: Any) -> str:
     """Empty for a class of the user's own."""
+    if type(method) is str and method in _NAMES:
+        return _NAMES[method]
     if isinstance(method, type) and hasattr(method, "dense_output"):
         is_scipys = method.__module__.startswith("scipy.")
         return method_name(method.__name__) if is_scipys else ""
@@ -91,9 +97,14 @@ def events(given: Any) -> list[Event]:
 
 
 def settings(method: str, options: dict[str, Any], t0: float, t1: float, size: int) -> Settings:
+    if not options:
+        return _DEFAULTS
     if not _COMMON.issuperset(options):
         _check_the_rest(method, options, size)
-    rtol, atol = _tolerance(options.get("rtol", 1e-3)), _tolerance(options.get("atol", 1e-6))
+    rtol, atol = (
+        _tolerance(options.get("rtol", _DEFAULTS.rtol)),
+        _tolerance(options.get("atol", _DEFAULTS.atol)),
+    )
     if rtol < 100 * _EPS if type(rtol) is float else (rtol < 100 * _EPS).any():
         text = f"At least one element of `rtol` is too small, and is raised to {100 * _EPS:.3g}."
         warnings.warn(text, stacklevel=3)

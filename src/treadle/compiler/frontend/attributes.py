@@ -74,6 +74,7 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
 
 # The methods that `dataclass` writes.
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
+_OF_SERIES = ("values", "iloc", "to_numpy", "std", "var")
 _CLASS_METHODS = ((dict, "fromkeys"), (itertools.chain, "from_iterable"))
 # Methods of numbers, and the functions that do the same.
 _ALSO_OF_ARRAYS = ("all", "any", "astype", "clip", "round", "sum", "mean", "min", "max")
@@ -128,6 +129,11 @@ def has_attribute(context: Context, owner: AbstractValue, name: str) -> Abstract
     return literal(find(context, operators.usable(context, owner), name) is not None)
 
 
+def _has_series(context: Context) -> bool:
+    """Whether some arrays may stand for those of pandas, as in `language/unlabelled.py`."""
+    return any(read.step == "unlabelled" for read in context.recorder.reads)
+
+
 def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | None:
     """`owner.name`, or None if there is no such attribute."""
     if context.host and isinstance(owner, StaticObject | Compound | Partial):
@@ -140,6 +146,10 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
             name == "__getitem__"
         ):
             return Partial(Method(items.get), (owner,), {})
+        case Array() | Vector() if name in _OF_SERIES and _has_series(context):
+            if name in ("std", "var"):
+                context.fail(f"pandas and NumPy mean different things by `{name}`")
+            return Partial(StaticObject(np.asarray), (owner,), {}) if name == "to_numpy" else owner
         case Array() if name in _ARRAY_ATTRIBUTES:
             return _ARRAY_ATTRIBUTES[name](context, owner)
         case Array(dtype) | Fields(dtype) if dtype.kind == "V":

@@ -172,6 +172,12 @@ def value_of(context: Context, read: int, binding: Binding, depth: int = 0) -> A
     return context.avals[read]
 
 
+def _unlabelled(context: Context, given: StaticObject) -> AbstractValue | None:
+    if given.read is None or not context.job.options.follows_scipy:
+        return None
+    return follow(context, given, "unlabelled", None, "launch")
+
+
 def _from_fingerprint(
     context: Context, value: Any, found: Fingerprint, read: int | None, binding: Binding, depth: int
 ) -> AbstractValue:
@@ -192,6 +198,8 @@ def _from_fingerprint(
         if (substituted := context.substitute(StaticObject(value, read))) is not None:
             return substituted
     if kind in ("array", "refused"):
+        if kind == "refused" and (plain := _unlabelled(context, StaticObject(value, read))):
+            return plain
         what, remedy = ("an array", "") if isinstance(found, ArrayFingerprint) else found[1:3]
         refused = _refused(context, read, what, remedy)
         if isinstance(value, (*ARRAYS, Unusable)) or refusal_of(type(value)) is not None:
@@ -280,6 +288,8 @@ def _container(
 ) -> AbstractValue:
     value = whole.value
     if len(value) > TUPLE_LIMIT:
+        if plain := _unlabelled(context, whole):
+            return plain
         what = f"a {type(value).__name__} of more than {TUPLE_LIMIT} items"
         return _refused(context, whole.read, what, "Convert it with `np.asarray(...)`.")
     if isinstance(value, tuple):
