@@ -48,8 +48,13 @@ def simd_of(target: Target) -> Simd:
     )
 
 
-def vector_form(kernel: Kernel, whole_groups: bool) -> tuple[Kernel, Uniformity, int]:
-    """The kernel as it is emitted, how its values vary, and the number of lanes."""
+def vector_form(
+    kernel: Kernel, whole_groups: bool, is_hot: bool = False
+) -> tuple[Kernel, Uniformity, int]:
+    """The kernel as it is emitted, how its values vary, and the number of lanes.
+
+    One that `is_hot`, as a solver's is, would lose more by calls than it takes to compile whole.
+    """
     width = kernel.mapping.width
     if kernel.group is not None:
         from treadle.compiler.passes.barrier_fission import split_at_barriers
@@ -58,7 +63,7 @@ def vector_form(kernel: Kernel, whole_groups: bool) -> tuple[Kernel, Uniformity,
             simplify(verified(split_at_barriers(kernel, width, whole_groups)))
         )
         kernel = verified(looped._replace(parameters=kernel.parameters))
-    kernel = verified(outline(kernel, True))
+    kernel = verified(outline(kernel, True, room=3 if is_hot and width <= 4 else 1))
     return kernel, analyse_uniformity(kernel) if width > 1 else Uniformity({}, set(), {}), width
 
 
@@ -70,7 +75,7 @@ def emit_entry(
 ) -> tuple[CpuEmitter, Emitted]:
     """The body of an entry point, in the emitter that `make` gives. There is no text yet."""
     simd, cost, group = simd_of(job.target), cost_of(kernel), kernel.group
-    kernel, uniformity, width = vector_form(kernel, whole_groups)
+    kernel, uniformity, width = vector_form(kernel, whole_groups, job.options.shares_loops is False)
     if group is not None:
         cost *= -(-math.prod(group.shape) // width)
     tile = group.shape if group else tile_of(kernel)

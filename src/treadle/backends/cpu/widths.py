@@ -16,7 +16,8 @@ from treadle.compiler.ir.nodes import (
     Store,
     Value,
 )
-from treadle.compiler.ir.traversal import walk, work
+from treadle.compiler.ir.traversal import regions, walk, work
+from treadle.compiler.ir.types import FLOAT64
 from treadle.compiler.llvm.vector_memory import LINE_BYTES, Simd
 from treadle.compiler.passes.addresses import element_size
 from treadle.compiler.passes.axes import last_extents
@@ -29,6 +30,8 @@ from treadle.language.groups import SUBGROUP_SIZE
 # registers. That matters unless there is this much other work for each gather.
 _LOADED_LANES, _WORK_PER_GATHER = 8, 32
 _FEW_ITEMS, _LONG_CHAIN = 8, 16
+# So many operations in a row have work enough to overlap, and two registers for each would spill.
+_LONG_RUN = 600
 _DIVISIONS = ("floordiv", "mod", "udiv", "urem")
 _HIDING = 16  # lanes that hide the latency of float32 well enough, where more have a price
 # The most work for which narrow elements get a longer vector, and the longest that they get.
@@ -87,6 +90,8 @@ def default_width(kernel: Kernel, simd: Simd, is_across: bool = False) -> int:
         width = max(width, min(_filling(region, uniformity, simd), _NARROW_LANES))
     if any(isinstance(s, Store) and element_size(s) == 8 for s in tiled):
         width = min(width, _FEW_ITEMS)  # Tiles of more rows overflow the registers and the cache.
+    if is_across and not simd.mask_registers and _is_mostly_one_run(region):
+        width = min(width, simd.register_bits // 64)
     if most < width:
         width = 1 << (most - 1 if simd.mask_registers else most // 2).bit_length()
     if kernel.group is not None:
@@ -95,6 +100,22 @@ def default_width(kernel: Kernel, simd: Simd, is_across: bool = False) -> int:
         fitting = 1 << (row - 1).bit_length() if row == total else row & -row
         width = min(width, max(fitting, 4)) if fitting >= 4 or row == total else width
     return width
+
+
+def _is_mostly_one_run(region: Region) -> bool:
+    total = sum(isinstance(s, Let) and s.result.type == FLOAT64 for s in walk(region))
+    return _longest_run(region) > max(_LONG_RUN, total // 3)
+
+
+def _longest_run(region: Region) -> int:
+    """The most operations in float64 that follow each other with no loop or branch between."""
+    longest = run = 0
+    for statement in region.body:
+        if inner := regions(statement):
+            longest, run = max(longest, *map(_longest_run, inner)), 0
+        elif isinstance(statement, Let) and statement.result.type == FLOAT64:
+            longest = max(longest, run := run + 1)
+    return longest
 
 
 def _gathers(region: Region, uniformity: Uniformity) -> list[Load | Store]:

@@ -26,12 +26,13 @@ _HUGE_KERNEL, _PIECE = 4000, 800
 _LOOP = 10
 
 
-def outline(kernel: Kernel, simd: bool, pinned: Collection[Loop] = ()) -> Kernel:
+def outline(kernel: Kernel, simd: bool, pinned: Collection[Loop] = (), room: int = 1) -> Kernel:
     """The last pass: no other expects a call to touch memory. Pieces share the kernel's values.
 
     The `pinned` loops stay in the kernel's own function, though parts of their bodies may not.
+    With more `room`, a kernel stays whole up to so many times the usual size.
     """
-    if _size(walk(kernel.region)) <= _HUGE_KERNEL * (1 if simd else 1.5):
+    if _size(walk(kernel.region)) <= room * _HUGE_KERNEL * (1 if simd else 1.5):
         return kernel
     counts = Counter(uses(kernel.region))
 
