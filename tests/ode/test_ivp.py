@@ -169,6 +169,19 @@ def on_a_grid(t, y, rows, columns):
     return dydt
 
 
+class Rod:
+    """It has its own room for its results."""
+
+    def __init__(self):
+        self.flux, self.rates = np.zeros(41), np.zeros(40)
+
+    def __call__(self, t, u):
+        u[0] = 1
+        self.flux[1:-1] = -500 * np.diff(u)
+        self.rates[1:] = -np.diff(self.flux)[1:]
+        return self.rates.copy()
+
+
 KNOTS = np.linspace(-3, 3, 13)
 FLOW = interpolate.RegularGridInterpolator((KNOTS, KNOTS), np.sin(np.add.outer(KNOTS, 2 * KNOTS)))
 CURVE = interpolate.CubicSpline(KNOTS, np.cos(KNOTS))
@@ -186,6 +199,7 @@ def clipped(t, y):
     ("fun", "y0", "options"),
     [
         (Chain(), [0, 0, 1], {}),
+        (Rod(), np.eye(40)[0], {"method": "BDF"}),
         (two_bodies, [1, 0, 0, 1.2], {}),
         (on_a_grid, np.arange(24), {"args": (4, 6)}),
         (clipped, (1, 0, 0), {}),

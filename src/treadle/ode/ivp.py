@@ -15,18 +15,16 @@ import numpy as np
 from treadle.capture.adapters import adapt
 from treadle.driver.result_types import maker_of
 from treadle.errors import CompileError
-from treadle.language.ndarrays.basis import refuse
 from treadle.language.overloads import overload
-from treadle.language.switches import lent
 from treadle.ode import checks, ivp_options, methods, repeats
 from treadle.ode.batches import allocated, integrated
 from treadle.ode.events import Event
+from treadle.ode.ivp_functions import Condition, Differenced, Rate, in_a_function
 from treadle.ode.ivp_options import Settings
+from treadle.ode.launching import maker
 from treadle.ode.logs import Log, OdeSolution
 from treadle.ode.model import DONE, EVENT, NOT_FINITE, STEP_UNDERFLOW, TOO_MANY_STEPS, Results
 from treadle.ode.posing import posed
-from treadle.ode.solvers import solve
-from treadle.ode.states import is_number
 from treadle.registry import KINDS
 from treadle.tensor.placement import HOST, Placement
 
@@ -47,6 +45,8 @@ _REMEMBERED = 256
 # By the maker of a right side: the room that its last solve lacked, and why it does not compile.
 _ROOM: dict[object, tuple[int, int]] = {}
 _REFUSED: dict[object, tuple[float, str]] = {}
+_INEXACT: dict[object, bool] = {}  # those that cannot be differentiated
+_MOST_DIFFERENCED = 300
 # Small logs are used again, since the system takes longer to map one than a small solve takes.
 _SPARE: dict[tuple[int, int, bool], Log] = {}
 _SPARE_LOGS = 16
@@ -85,57 +85,8 @@ class OdeResult(dict[str, Any]):
 adapt(OdeResult, lambda result: types.SimpleNamespace(**result))  # for `first.sol(t)` in a kernel
 
 
-class _Rate(NamedTuple):
-    function: Any
-    columns: Any  # None, unless it takes a column for each state
-
-    def given(self, y: Any) -> Any:
-        return y.copy() if self.columns is None else y.copy()[:, None]
-
-    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
-        rate = lent(self.function, t, self.given(y), *args)
-        if rate is None:
-            raise TypeError("fun returns None: it must return the derivatives")
-        return np.zeros_like(y) + rate if is_number(rate) else np.ravel(np.array(rate))
-
-    def leaving(self) -> Any:
-        """The function that gives the state as this one leaves it."""
-        return _Leaving(self)
-
-
-class _Leaving(NamedTuple):
-    rate: _Rate
-
-    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
-        state = self.rate.given(y)
-        self.rate.function(t, state, *args)
-        return state.ravel()
-
-
-class _Condition(NamedTuple):
-    event: Any
-
-    def __call__(self, t: Any, y: Any, p: Any, *args: Any) -> Any:
-        value = self.event(t, y.copy(), *args)
-        if isinstance(value, (int, float, np.number, np.bool_)):
-            return float(value)
-        numbers = np.array(value).ravel()
-        if len(numbers) != 1:
-            raise ValueError("an event's function must return one number")
-        return float(numbers[0])
-
-
-class _Saves(NamedTuple):
-    """The result in compiled code."""
-
-    t: Any
-    y: Any
-    success: Any
-    y_last: Any
-
-
 class _Call(NamedTuple):
-    rate: _Rate
+    rate: Any
     t0: float
     t1: float
     y0: Any
@@ -164,7 +115,7 @@ def solve_ivp(
     extra = ivp_options.extra(args)
     times = None if t_eval is None else ivp_options.times(t_eval, t0, t1)
     watched = None if events is None else ivp_options.events(events)
-    call = _Call(_Rate(fun, "columns" if vectorized else None), t0, t1, start, extra, times)
+    call = _Call(Rate(fun, "columns" if vectorized else None), t0, t1, start, extra, times)
     until, reason, began = 0.0, "", time.monotonic()
     if not name:
         until, reason = math.inf, "its method is a class of your own"
@@ -174,7 +125,7 @@ def solve_ivp(
         checks.require_function(fun, "fun")
         settings = ivp_options.settings(name, options, t0, t1, len(start))
         try:
-            result = _solved(call, name, settings, dense_output, watched)
+            result = _solved_somehow(call, name, settings, dense_output, watched)
             if "jac" in options and not (options["jac"] is None or callable(options["jac"])):
                 result["njev"] = 0  # SciPy counts none where the Jacobian is said to be constant.
             return result
@@ -198,42 +149,8 @@ def solve_ivp(
     return OdeResult(theirs, t_last=t, y_last=y)
 
 
-def _in_a_function(
-    fun: Any,
-    t_span: Any,
-    y0: Any,
-    method: Any = "RK45",
-    t_eval: Any = None,
-    dense_output: Any = False,
-    events: Any = None,
-    vectorized: Any = False,
-    args: Any = None,
-    *,
-    rtol: Any = 1e-3,
-    atol: Any = 1e-6,
-    first_step: Any = None,
-    max_step: Any = None,
-    jac: Any = None,
-    jac_sparsity: Any = None,
-) -> Any:
-    """What `tr.jit` and `tr.grad` call. What a failed solve does not reach is NaN."""
-    if t_eval is None or dense_output or events is not None:
-        refuse(
-            "in compiled code, `solve_ivp` needs `t_eval`, and has no events or dense output. "
-            "`ode.solve` has events there."
-        )
-    rate: Any = _Rate(fun, "columns" if vectorized else None)
-    extra = () if args is None else tuple(args)
-    times, start = np.array(t_eval), np.array(y0) * np.float64(1)
-    span = t_span[0], t_span[1]
-    sol: Any = solve(
-        rate, span, start, None, extra, method, rtol, atol, first_step, times, max_step=max_step
-    )
-    return _Saves(times, sol.y.T, sol.success, sol.y_last)
-
-
 for _kind in KINDS:
-    overload(solve_ivp, target=_kind)(_in_a_function)
+    overload(solve_ivp, target=_kind)(in_a_function)
 
 
 def _outline(call: _Call, watched: list[Event] | None) -> object:
@@ -245,6 +162,21 @@ def _remember(table: dict[object, Any], key: object, value: Any) -> None:
     if len(table) >= _REMEMBERED:
         table.clear()
     table[key] = value
+
+
+def _solved_somehow(call: _Call, method: str, *rest: Any) -> OdeResult:
+    """Newton's method can do without an exact Jacobian, but only that shows its sparsity."""
+    made = maker(call.rate) if _INEXACT else None
+    iterates = method in ("bdf", "radau", "lsoda") and len(call.y0) <= _MOST_DIFFERENCED
+    if not (iterates and made in _INEXACT):
+        try:
+            return _solved(call, method, *rest)
+        except CompileError:
+            if not iterates:
+                raise
+    result = _solved(call._replace(rate=Differenced(call.rate)), method, *rest)
+    _remember(_INEXACT, maker(call.rate), True)
+    return result
 
 
 def _solved(
@@ -310,8 +242,8 @@ def _logged(
     call: _Call, method: str, settings: Settings, events: Any, layout: tuple[int, int, bool]
 ) -> tuple[Results, Log]:
     """Solve, and again if the steps or the events did not fit."""
-    maker = maker_of(call.rate.function)
-    steps, occurrences = _ROOM.get(maker, (0, _OCCURRENCES))
+    made = maker(call.rate)
+    steps, occurrences = _ROOM.get(made, (0, _OCCURRENCES))
     while True:
         log = _SPARE.pop(layout, None)
         if log is None or (layout[2] and len(log.times) < steps):
@@ -323,7 +255,7 @@ def _logged(
         if needed <= len(log.times) and met <= occurrences:
             return results, log
         steps, occurrences = max(steps, 2 * needed), max(occurrences, 2 * met)
-        _remember(_ROOM, maker, (steps, occurrences))
+        _remember(_ROOM, made, (steps, occurrences))
 
 
 def _new_log(steps: int, size: int, degree: int, has_steps: bool) -> Log:
@@ -364,7 +296,7 @@ def _at_the_start(call: _Call, watched: list[Event]) -> tuple[list[bool], list[E
     rate, t0, t1, y0, args, _ = call
     fired, events, stops = [], [], False
     for event in watched:
-        condition: Any = _Condition(event.condition)
+        condition: Any = Condition(event.condition)
         happens = condition(t0, y0, None, *args) == 0
         if happens and event.direction and t0 != t1:
             h = math.copysign(min(1e-6 + 8 * math.ulp(t0), abs(t1 - t0) / 1024), t1 - t0)
