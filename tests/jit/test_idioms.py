@@ -173,3 +173,56 @@ def test_a_library_may_give_a_dict(agrees_on_cpu):
         return scipy.signal.find_peaks(x), x[places] - found["peak_heights"], found
 
     agrees_on_cpu(peaks, np.random.default_rng(0).random(40))
+
+
+def test_rarer_options(agrees):
+    def run(x, tall, right):
+        np.round(x, 1, x)
+        x.clip(0.2, None, x)
+        np.fill_diagonal(tall, x, wrap=True)
+        angles = (x * 1000).astype(np.int64)
+        whole = np.unwrap(angles, period=360), np.unwrap(angles, period=5), np.int8((x[0], 2.5))
+        places = np.digitize(x, [0.2, 0.5], right), np.arange(1, len(x), None), np.tri(-1)
+        return whole, places, np.atleast_2d(x, 1.0), np.finfo(x[0]).eps, np.nan_to_num(1j * right)
+
+    agrees(run, np.random.default_rng(0).random(6), np.zeros((7, 2)), True)
+
+
+def test_a_result_with_many_choices_of_type(agrees):
+    def run(x):
+        a = b = c = d = e = f = g = h = i = j = k = m = None
+        first = second = 0
+        for n in range(len(x)):
+            first, second = first + x, second + x * n
+            if n > 1:
+                a, b, c, d, e, f = x, x[1:], x * 2, n, 1.5, "f"
+            if n > 9:
+                g, h, i, j, k, m = x, x[1:], x * 2, n, 1.5, "m"
+        return a, b, c, d, e, f, g, h, i, j, k, m, np.stack((first, second))
+
+    for size in (1, 3, 11):
+        agrees(run, np.arange(size))
+
+
+def test_one_record_is_a_view():
+    def run(record):
+        record["kind"] += 2
+        return record["x"] * record["mass"]
+
+    records = np.ones(2, FIELDS)
+    assert_same(tr.jit(run)(records[1]), np.ones(2))
+    assert records["kind"].tolist() == [1, 3]
+
+
+def test_a_set_gives_small_ints_in_order(agrees_on_cpu):
+    def run(labels):
+        left = set(range(40, 0, -1))
+        left -= set(range(3, 37))
+        return list(set(labels)), list(left), sorted(set(labels * 1000 - 1))
+
+    agrees_on_cpu(run, np.array([5, 0, 3, 5, 1]))
+
+
+def test_a_long_list_is_printed(capsys):
+    tr.jit(lambda n: print([n * k for k in tr.unroll(range(40))]))(3)
+    assert capsys.readouterr().out == f"{list(range(0, 120, 3))}\n"

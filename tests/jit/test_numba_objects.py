@@ -105,3 +105,20 @@ def test_parallel_loops_that_run_in_order(place):
         return total, out
 
     assert_same(on(place, run, X), (X.sum(0), 2 * X[:, ::-1] + 1))
+
+
+def test_lesser_names():
+    from numba.cpython.unsafe.tuple import tuple_setitem
+    from numba.np.extensions import cross2d
+    from numba.np.unsafe.ndarray import to_fixed_tuple
+
+    def run(x, shape):
+        numba.set_num_threads(1)
+        found = numba.typed.List()
+        with numba.objmode(y="complex128[:]"):
+            y = np.fft.fft(x[0])
+        found.append(cross2d(x[:, :2], x[0, 2:4]))
+        return y, found[0], tuple_setitem(to_fixed_tuple(shape, 2), 0, shape[1])
+
+    wanted = np.fft.fft(X[0]), X[:, 0] * X[0, 3] - X[:, 1] * X[0, 2], (np.int64(5), np.int64(5))
+    assert_same(tr.jit(run)(X, np.array([4, 5])), wanted)

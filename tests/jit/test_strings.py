@@ -94,3 +94,27 @@ def test_errors_and_a_long_global(agrees_on_cpu):
     compiled = tr.jit(lambda s, k: (s[k], s.index(DNA[k : k + 2]), PAIRS[s[-1]]))
     for given in [(DNA, 7), (DNA, 1500), ("A" * 9, 1), (DNA + "?", -5)]:
         agrees_on_cpu(compiled, *given)
+
+
+def test_numbers_become_text_and_back(agrees_on_cpu, capsys):
+    def run(n, line):
+        names = {f"k{i}:{i / 4:.2f}": hex(n - i) for i in range(len(line))}
+        turned = int(format(n, "08b")[:0:-1], 2), bin(n).count("1"), str(n) == str(n)[::-1]
+        read = [float(word) for word in line.split()], int(line[:3]), [c for c in str(n)]
+        print(f"{line[1:]} and {n}", n)
+        return names, turned, read
+
+    for n in (0, -37, 1221, 2**62):
+        agrees_on_cpu(run, n, "-12  1e3\n")
+    lines = capsys.readouterr().out.split(" 0 0\n")
+    assert lines[0] == lines[1] == "12  1e3\n and"
+    with pytest.raises(ValueError, match="invalid literal"):
+        tr.jit(run)(1, "1.5")
+
+
+def test_a_short_list_is_sorted_and_returned(agrees_on_cpu):
+    def run(names, scores):
+        ranked = [names[n] for n in np.argsort(scores)]
+        return ranked, sorted(names, key=len, reverse=True), sorted(zip(scores, names, strict=True))
+
+    agrees_on_cpu(run, ["bo", "a", "Cat", "al", "dog", "e"], np.array([3, 1, 1, 0, 5, 1]))

@@ -99,6 +99,8 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         return of_tensor
     if (refused := refusal_of(cls)) is not None:
         return lambda instance: refused
+    if issubclass(cls, np.void) and value.dtype.names:
+        return np.asarray  # a view with no axes
     if issubclass(cls, np.ndarray | np.generic):
         return None
     if torch_modules.is_module(cls):

@@ -179,8 +179,6 @@ def fingerprint(value: Any, constant: bool | None) -> Fingerprint:
             return _record("refused", *reason)
     if (converted := needs_converting(value)) is not None:
         return _record("refused", converted.what, converted.remedy)
-    if isinstance(value, np.void):
-        return _record("refused", "a single record", "Pass its array and its index, or `.item()`.")
     if isinstance(value, np.generic):
         return _record(
             "refused", f"a {type(value).__name__}", "Convert it to a bool, an int or a float."

@@ -73,7 +73,10 @@ def _field(instance: Any, name: str) -> Any:
     """What an instance or a module holds itself, in a slot or in its dictionary."""
     if type(instance) is types.ModuleType:
         if name not in vars(instance):  # A package may import its parts on first use.
-            hasattr(instance, name)
+            found = getattr(instance, name, MISSING)
+            if instance.__name__ != "numba.typed" or found is MISSING:
+                return found
+            vars(instance)[name] = found  # Numba does not keep it, and a stub looks only there.
         return _resolved(vars(instance), name)
     slot = first_member(type(instance).__mro__, name)
     try:

@@ -8,6 +8,23 @@ from treadle.language.items import Const
 from treadle.language.ndarrays.basis import as_tuple, refuse, tabulate
 from treadle.language.values import unroll
 
+pndindex = np.ndindex
+
+
+def cross2d(a: Any, b: Any, /) -> Any:
+    x, y = np.asarray(a), np.asarray(b)
+    if x.shape[-1] != 2 or y.shape[-1] != 2:
+        raise ValueError("cross2d needs 2 elements")
+    return x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
+
+
+def to_fixed_tuple(array: Any, length: int, /) -> Any:
+    return tuple(array[n] for n in unroll(range(length)))
+
+
+def tuple_setitem(items: Any, index: int, value: Any, /) -> Any:
+    return tuple(value if n == index else items[n] for n in unroll(range(len(items))))
+
 
 def _takes(cls: Any, given: Any) -> Any:
     """As a ufunc chooses its loop. A Python number takes any type of its kind or a higher one."""

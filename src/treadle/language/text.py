@@ -6,7 +6,7 @@ import numpy as np
 
 from treadle.language.intrinsic import intrinsic
 from treadle.language.items import unchecked
-from treadle.language.ndarrays.basis import refuse, steps
+from treadle.language.ndarrays.basis import steps
 
 
 @intrinsic
@@ -17,6 +17,16 @@ def codes(text: Any) -> Any:
 @intrinsic
 def of_codes(array: Any) -> Any:
     """The array must never change."""
+
+
+@intrinsic
+def number_in(text: Any, *base: Any) -> Any:
+    """By Python: an int if it has a base, or else a float."""
+
+
+@intrinsic
+def single_spaced(text: Any) -> Any:
+    """By Python: its words, with a space between each two."""
 
 
 def _matches(text: Any, part: Any, start: Any) -> Any:
@@ -68,6 +78,31 @@ def code_of(text: Any) -> int:
     if len(text) != 1:
         raise TypeError("ord() expected a character")
     return int(codes(text)[0])
+
+
+def digits(number: Any, base: int, width: int, prefix: str) -> Any:
+    """After the sign and the prefix come zeros, up to the width."""
+    sign, out = int(number < 0), np.empty(max(width, 67), np.uint32)
+    rest = np.uint64(-(number + 1)) + np.uint64(1) if sign else np.uint64(number)
+    start = len(out)
+    while rest or len(out) - start < max(width - sign - len(prefix), 1):
+        digit, rest, start = int(rest % np.uint64(base)), rest // np.uint64(base), start - 1
+        out[start] = digit + (ord("0") if digit < 10 else ord("a") - 10)
+    start -= sign + len(prefix)
+    out[start] = ord("-") if sign else out[start]
+    if prefix:
+        _write(out, start + sign, prefix)
+    return of_codes(out[start:])
+
+
+def integer_in(text: Any, base: Any) -> Any:
+    """Plain digits that cannot overflow are read here."""
+    total, is_plain = np.int64(0), len(text) > 0 and 2 <= base <= 10
+    for code in codes(text):
+        digit = np.int64(code) - ord("0")
+        is_plain = is_plain and 0 <= digit < base and total < 2**59
+        total = total * base + digit if is_plain else total
+    return int(total) if is_plain else number_in(text, base)
 
 
 class Methods:
@@ -155,7 +190,8 @@ class Methods:
 
     def split(self: Any, sep: Any = None) -> Any:
         if sep is None:
-            refuse("`split` of a string from run time needs a separator")
+            spaced = single_spaced(self)
+            return [word for word in Methods.split(spaced, " ") if len(word)]
         if len(sep) == 0:
             raise ValueError("empty separator")
         parts, start = [], 0

@@ -19,6 +19,7 @@ from treadle.hooks import COMPILED_FORMULAS, SOLVES
 from treadle.runtime import staging
 from treadle.runtime.text import answer_of as answer_of
 from treadle.runtime.text import codes_of as codes_of
+from treadle.runtime.text import number_in as number_in
 from treadle.runtime.text import text_from as text_from
 
 # Makes the value that a template stands for, from its leaves.

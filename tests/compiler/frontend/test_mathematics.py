@@ -22,7 +22,7 @@ OF_ONE_FLOAT = [
     *functions(math, "erf erfc gamma lgamma"),
     *functions(np, f"{TRANSCENDENTAL} {CLASSIFYING} arcsin arccos arctan arcsinh arccosh arctanh"),
     *functions(np, "rad2deg deg2rad signbit sinc rint round floor ceil trunc sign square"),
-    *functions(np, "negative positive absolute logical_not reciprocal"),
+    *functions(np, "negative positive absolute logical_not reciprocal spacing"),
 ]
 SHARED = """add subtract multiply divide floor_divide remainder fmod less less_equal greater
     greater_equal equal not_equal minimum maximum fmin fmax logical_and logical_or logical_xor"""
@@ -30,6 +30,7 @@ OF_TWO_FLOATS = [
     *functions(math, "atan2 pow hypot fmod remainder nextafter copysign isclose"),
     *functions(np, f"{SHARED} arctan2 power hypot nextafter copysign logaddexp heaviside"),
     np.float_power,
+    np.logaddexp2,
 ]
 OF_ONE_INTEGER = [
     *functions(math, "floor ceil trunc isqrt factorial sqrt log fabs isnan isfinite"),

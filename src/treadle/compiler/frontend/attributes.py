@@ -15,6 +15,7 @@ from treadle.compiler.frontend import (
     elements,
     flow,
     items,
+    messages,
     operators,
     refinement,
     remedies,
@@ -73,6 +74,8 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
 
 
 # The methods that `dataclass` writes.
+# `+` is not among them, since a sum of f-strings is another, which a kernel can print.
+_OF_STRINGS = ("__len__", "__getitem__", "__eq__", "__contains__", "__reversed__", "__lt__")
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 _OF_SERIES = ("values", "iloc", "to_numpy", "std", "var")
 _CLASS_METHODS = ((dict, "fromkeys"), (itertools.chain, "from_iterable"))
@@ -186,6 +189,14 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
             from treadle.compiler.frontend import strings
 
             return strings.attribute(text, name)
+        case messages.Text():
+            from treadle.compiler.frontend import strings
+
+            return (
+                None
+                if (made := strings.made(context, owner)) is owner
+                else find(context, made, name)
+            )
         case Characters():
             from treadle.compiler.frontend.host import characters
 
@@ -417,6 +428,8 @@ def converted(context: Context, aval: AbstractValue, name: str) -> AbstractValue
 
 def special_method(context: Context, instance: AbstractValue, name: str) -> AbstractValue | None:
     """A method such as `__call__` or `__add__`, if the instance's class defines it in Python."""
+    if isinstance(instance, messages.Text) and name in _OF_STRINGS:
+        return find(context, instance, name)
     if isinstance(instance, Characters) or (isinstance(instance, Reference) and not instance.cls):
         return find(context, instance, name)
     cls = class_of(context, instance)

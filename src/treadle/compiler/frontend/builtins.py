@@ -16,6 +16,7 @@ from treadle.compiler.frontend import (
     flow,
     instances,
     iteration,
+    messages,
     operators,
     routines,
     static_objects,
@@ -197,6 +198,8 @@ def _scalar_type(type: Type) -> None:
     def make(context: Context, x: AbstractValue = _ZERO, /) -> AbstractValue:
         if isinstance(x, Vector | Array):
             return calls.call(context, StaticObject(np.astype), (x, StaticObject(type.name)))
+        if isinstance(x, Tuple | Stack | Reference):
+            return calls.call(context, StaticObject(np.array), (x, StaticObject(type.name)))
         role = f"the argument of `np.{type.name}`"
         return elements.cast_explicitly(context, x, (type, False), role)
 
@@ -228,19 +231,23 @@ for _type in TYPES.values():
 
 
 @handles(int)
-def to_int(context: Context, x: AbstractValue = _ZERO, /) -> AbstractValue:
+def to_int(
+    context: Context, x: AbstractValue = _ZERO, /, base: AbstractValue | None = None
+) -> AbstractValue:
+    if base or isinstance(x, Characters | messages.Text) or text_of(x) is not None:
+        from treadle.compiler.frontend import strings
+
+        return strings.number_in(context, x, base or literal(10))
     x = attributes.converted(context, x, "__int__")
     return cast(context, elements.real(context, x, "the argument of `int`"), PYTHON_INT)
 
 
 @handles(float)
 def _to_float(context: Context, x: AbstractValue = _ZERO, /) -> AbstractValue:
-    text = text_of(x)
-    if text is not None:
-        try:
-            return literal(float(text))
-        except ValueError as error:
-            context.fail(str(error))
+    if isinstance(x, Characters | messages.Text) or text_of(x) is not None:
+        from treadle.compiler.frontend import strings
+
+        return strings.number_in(context, x)
     x = attributes.converted(context, x, "__float__")
     return cast(context, elements.real(context, x, "the argument of `float`"), PYTHON_FLOAT)
 
@@ -350,7 +357,7 @@ def _class_of(context: Context, aval: AbstractValue) -> StaticObject:
             return methods.class_of(aval)
         case Dict():
             return StaticObject(dict)
-        case Characters():
+        case Characters() | messages.Text():
             return StaticObject(str)
         case Compound("range" | "slice" as kind):
             return StaticObject(range if kind == "range" else slice)
@@ -407,6 +414,8 @@ def dtype_of(context: Context, aval: AbstractValue) -> Type:
 def _describes_dtype(cls: Any) -> None:
     @handles(cls)
     def make(context: Context, dtype: AbstractValue, /) -> AbstractValue:
+        if isinstance(dtype, Scalar) and cls is not np.dtype:
+            dtype = StaticObject(dtype.type.name)
         try:
             return StaticObject(cls(elements.numpy_dtype(dtype_of(context, dtype))))
         except ValueError as error:

@@ -105,6 +105,10 @@ def call(
 
                 if found := arrays.call(context, function, arguments, keywords):
                     return found
+            if len(arguments) > 1 and len(arguments) > (out := _place_of_out(value)) > 0:
+                named = dict(zip(_parameters(value)[out:], arguments[out:], strict=False))
+                if len(named) == len(arguments) - out:
+                    return call(context, function, arguments[:out], {**named, **keywords})
             if (context.host or context.follows_numpy) and callable(value):
                 from treadle.compiler.frontend.host import driving
 
@@ -143,6 +147,17 @@ def call(
         name = getattr(callee.value, "__name__", type(callee.value).__name__)
         context.fail(f"`{name}` cannot be called in a kernel", remedies.for_callee(callee.value))
     context.fail(f"{callee.describe()} cannot be called")
+
+
+def _parameters(function: Any) -> tuple[str, ...]:
+    """The positional ones of a function that NumPy has written in Python."""
+    code = getattr(getattr(function, "_implementation", None), "__code__", None)
+    return code.co_varnames[: code.co_argcount] if code else ()
+
+
+def _place_of_out(function: object) -> int:
+    names = _parameters(function) if type(function) is type(np.sum) else ()
+    return names.index("out") if "out" in names else 0
 
 
 def _by_handler(
@@ -233,8 +248,14 @@ def _of_numba(
         return libraries.call(context, callee, arguments, {})
     if name in ("literal_unroll", "literally") and len(arguments) == 1:  # Nothing needs telling.
         return arguments[0]
-    if name == "pndindex":
-        return call(context, StaticObject(np.ndindex), arguments)
+    if name in ("_ObjModeContextType", "_ParallelChunksize"):
+        return Compound("idle", ())
+    if name in ("set_parallel_chunksize", "set_num_threads"):  # Neither changes a result.
+        return literal(0)
+    if name in ("pndindex", "cross2d", "to_fixed_tuple", "tuple_setitem"):
+        from treadle.language import numba_objects
+
+        return call(context, StaticObject(getattr(numba_objects, name)), arguments)
     if name == "get_thread_id" and context.host:  # What it picks is then safe to change.
         context.prefer_order()
         return literal(0)

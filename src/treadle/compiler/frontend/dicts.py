@@ -14,6 +14,7 @@ from treadle.compiler.frontend import (
     heap,
     iteration,
     list_routines,
+    messages,
     operators,
     refinement,
     subscripts,
@@ -50,7 +51,7 @@ def _key(context: Context, aval: AbstractValue) -> Any:
     if isinstance(aval, Tuple) and not isinstance(aval, List):
         parts = tuple(_key(context, item) for item in aval.items)
         return _VARIES if any(part is _VARIES for part in parts) else parts
-    if not isinstance(operators.usable(context, aval), TaggedUnion | Characters):
+    if not isinstance(operators.usable(context, aval), TaggedUnion | Characters | messages.Text):
         context.fail(
             f"{aval.describe()} cannot be the key of a dict in a kernel",
             "Use strings, numbers, members of an enum, or tuples of them.",

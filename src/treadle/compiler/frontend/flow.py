@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Scalar,
     TaggedUnion,
     Tuple,
     Vector,
@@ -139,17 +140,18 @@ def for_each_alternative(
     """Apply an operation to whichever option a choice holds at run time."""
 
     def checked(option: AbstractValue) -> AbstractValue:
-        """A test that the front end cannot follow may have ruled None out."""
+        """What the front end cannot follow may have ruled out None, or the 0 that starts a sum."""
         try:
             return use(option)
         except CompileError as error:
-            if not is_none(option) or context.at != at:  # The fault is not this operation's.
+            is_start = is_none(option) or (has_array and isinstance(option, Scalar))
+            if not is_start or context.at != at:  # The fault is not this operation's.
                 _prefer_arrays(context)
                 raise
             context.check(FALSE, "TypeError", str(error).partition("\n")[0])
             raise Unreachable from None
 
-    at = context.at
+    at, has_array = context.at, any(isinstance(option, Array) for option in choice.options)
     return switch(context, choice.tag.operand, choice.options, checked)
 
 

@@ -12,6 +12,7 @@ from treadle.compiler.frontend import (
     flow,
     generators,
     heap,
+    messages,
     operators,
     sizes,
     static_objects,
@@ -161,6 +162,10 @@ def take(context: Context, iterable: AbstractValue) -> AbstractValue:
         from treadle.compiler.frontend import strings
 
         return strings.iterated(context, text)
+    if isinstance(iterable, messages.Text):
+        from treadle.compiler.frontend import strings
+
+        return strings.made(context, iterable)
     if isinstance(iterable, Reference) and iterable.kind in SEQUENCES:
         return iterable
     if isinstance(iterable, Record | Reference | StaticObject):

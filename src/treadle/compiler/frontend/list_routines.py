@@ -5,6 +5,8 @@ They assign to items only to put them in another order, which `lists.put` counts
 
 from typing import Any
 
+from treadle.language.values import unroll
+
 ROUNDING = "written"
 
 
@@ -149,6 +151,14 @@ def sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
             items[k] = items[k - 1]
             k -= 1
         items[k] = item
+
+
+def sort_objects(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
+    """Each swap of two objects would choose among them all, so their positions are sorted."""
+    keys = [item if key is None else key(item) for item in items]
+    order = list(range(len(items)))
+    sort(order, key=lambda k: keys[k], reverse=reverse)
+    items[:] = [items[order[k]] for k in unroll(range(len(items)))]
 
 
 def sorted_copy(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:

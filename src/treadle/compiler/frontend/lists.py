@@ -15,6 +15,7 @@ from treadle.compiler.frontend import (
 )
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
@@ -232,6 +233,9 @@ def attribute(context: Context, owner: AbstractValue, name: str) -> AbstractValu
     """`owner.name`, or None if a list has no such method."""
     if isinstance(owner, List) and name in {*_METHODS, *_ROUTINES} - {"copy", "count", "index"}:
         heap.writable(context, owner)
+    if name == "sort" and isinstance(owner, List):
+        if any(isinstance(part, StaticObject) for part in descendants(owner)):
+            return Partial(StaticObject(list_routines.sort_objects), (owner,), {})
     if name in _ROUTINES:
         return Partial(StaticObject(getattr(list_routines, name)), (owner,), {})
     return Partial(Method(_METHODS[name]), (owner,), {}) if name in _METHODS else None

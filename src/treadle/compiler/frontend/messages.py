@@ -1,7 +1,8 @@
 """Text that may show run-time numbers: f-strings, `print`, and the messages of exceptions."""
 
 import ast
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
@@ -29,6 +30,7 @@ from treadle.compiler.ir.nodes import Effect, Operand
 from treadle.compiler.job import AS_REAL_PART, AS_STR, PAYLOAD_SLOTS
 
 Message: TypeAlias = list[str | tuple[Operand, str]]
+_PLAIN = StaticObject("")
 
 
 @dataclass(eq=False, repr=False)
@@ -54,6 +56,7 @@ class Text(AbstractValue):
 def formatted(context: Context, node: ast.JoinedStr) -> AbstractValue:
     """The value of an f-string. It is a plain string if it shows nothing from run time."""
     message: Message = []
+    start: AbstractValue | None = None  # what comes before, up to a string from run time
     for piece in node.values:
         style = ""
         if isinstance(piece, ast.FormattedValue):
@@ -64,8 +67,16 @@ def formatted(context: Context, node: ast.JoinedStr) -> AbstractValue:
                     context.fail("a format must be known at compile time")
                 style = given
             piece = piece.value
-        message.extend(shown(context, expressions.evaluate(context, piece), style))
-    return as_text(message)
+        aval = expressions.evaluate(context, piece)
+        if isinstance(aval, Characters) and not style and context.on_host:
+            start, message = _joined(context, start, as_text(message), aval), []
+        else:
+            message.extend(shown(context, aval, style))
+    return _joined(context, start, as_text(message))
+
+
+def _joined(context: Context, *parts: AbstractValue | None) -> AbstractValue:
+    return functools.reduce(functools.partial(operators.binary, context, "+"), filter(None, parts))
 
 
 def as_text(message: Message) -> AbstractValue:
@@ -116,6 +127,25 @@ def _to_text(context: Context, aval: AbstractValue, /) -> AbstractValue:
     return aval if isinstance(aval, Characters) else as_text(shown(context, aval))
 
 
+@handles(format)
+def _format(
+    context: Context, aval: AbstractValue, style: AbstractValue = _PLAIN, /
+) -> AbstractValue:
+    if (known := text_of(style)) is None:
+        context.fail("a format must be known at compile time")
+    return as_text(shown(context, aval, known))
+
+
+def _in_base(function: Callable[[int], str], style: str) -> None:
+    @handles(function)
+    def handler(context: Context, aval: AbstractValue, /) -> AbstractValue:
+        return _format(context, operators.whole_number(context, aval, "this"), StaticObject(style))
+
+
+for _function, _style in ((bin, "#b"), (oct, "#o"), (hex, "#x")):
+    _in_base(_function, _style)
+
+
 def within_limit(context: Context, message: Message) -> Message:
     if sum(isinstance(part, tuple) for part in message) > PAYLOAD_SLOTS:
         context.fail(f"one message can show at most {PAYLOAD_SLOTS} run-time numbers")
@@ -134,9 +164,29 @@ def _print(
         from treadle.compiler.frontend.containers import printing
 
         return calls.routine(context, printing.print_all, Tuple(avals), sep, end)
+    if context.on_host and any(isinstance(aval, Characters) for aval in avals):
+        from treadle.compiler.frontend.host import requests
+
+        def ask(given: AbstractValue) -> AbstractValue:
+            requests.call(context, StaticObject(print), given.children(), {"sep": sep, "end": end})
+            return NONE
+
+        return requests.for_each_form(context, Tuple(avals), ask)
     between = [" "] if is_none(sep) else shown(context, sep)
     message = [part for aval in avals for part in (*between, *shown(context, aval))]
     message = [*message[len(between) :], *(["\n"] if is_none(end) else shown(context, end))]
-    line, payload = context.failure("print", *within_limit(context, message))
-    context.emit(Effect((), "print", payload, context.at, line))
+    for piece in _pieces(message) if context.on_host else (message,):
+        line, payload = context.failure("print", *within_limit(context, piece))
+        context.emit(Effect((), "print", payload, context.at, line))
     return NONE
+
+
+def _pieces(message: Message) -> list[Message]:
+    """Each is within the limit, and the parts of a complex number stay together."""
+    pieces: list[Message] = [[]]
+    for part in message:
+        numbers = [each for each in pieces[-1] if isinstance(each, tuple)]
+        if len(numbers) >= PAYLOAD_SLOTS - 1 and numbers[-1][1] != AS_REAL_PART:
+            pieces.append([])
+        pieces[-1].append(part)
+    return pieces

@@ -19,6 +19,7 @@ from treadle.compiler.frontend import (
     iteration,
     raising,
     refinement,
+    remedies,
     scopes,
     unrolling,
 )
@@ -259,7 +260,7 @@ def _with(context: Context, node: ast.With) -> None:
         for item in node.items:
             manager = expressions.evaluate(context, item.context_expr)
             kind = manager.kind if isinstance(manager, Compound) and not item.optional_vars else ""
-            if kind == "errstate":  # A kernel gives none of NumPy's warnings.
+            if kind == "idle" or remedies.is_numbas(type(getattr(manager, "value", None))):
                 continue
             if kind not in ("unchecked", "owned", "racy"):
                 context.fail(

@@ -6,8 +6,8 @@ import re
 import string
 from typing import Any
 
-from treadle.compiler.frontend import builtins, calls, messages, operators, subscripts
-from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend import builtins, calls, flow, messages, operators, subscripts
+from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.static_objects import TUPLE_LIMIT
 from treadle.compiler.frontend.values import (
     AbstractValue,
@@ -17,11 +17,13 @@ from treadle.compiler.frontend.values import (
     Method,
     Scalar,
     StaticObject,
+    TaggedUnion,
     Tuple,
     literal,
     options_of,
     text_of,
 )
+from treadle.compiler.ir.nodes import FALSE
 from treadle.compiler.job import AS_STR
 
 _CONVERSION = re.compile(r"(%[%sr]|%[+ ]?\d*(?:[di]|(?:\.\d+)?[eEfgG]))")
@@ -45,6 +47,33 @@ def _at_run_time(context: Context, text: str) -> AbstractValue:
     from treadle.compiler.frontend.host import characters
 
     return characters.given(context, StaticObject(str.__str__(text)))
+
+
+def made(context: Context, aval: AbstractValue) -> AbstractValue:
+    """An f-string as a string from run time, where that can be. Anything else stays as it is."""
+    if not (isinstance(aval, messages.Text) and may_vary(context)):
+        return aval
+    from treadle.compiler.frontend.host import characters
+
+    return characters.written(context, aval)
+
+
+def number_in(context: Context, aval: AbstractValue, *base: AbstractValue) -> AbstractValue:
+    """`int(aval, base)`, or without one `float(aval)`."""
+    if isinstance(aval, TaggedUnion):
+        return flow.for_each_alternative(context, aval, lambda o: number_in(context, o, *base))
+    if (known := text_of(aval)) is not None and all(map(_is_known, base)):
+        try:
+            return literal(int(known, _as_python(context, *base)) if base else float(known))
+        except ValueError as error:
+            context.check(FALSE, "ValueError", str(error))
+            raise Unreachable from None
+    if not may_vary(context):
+        context.fail("this string must be known at compile time")
+    from treadle.language import text
+
+    routine = StaticObject(text.integer_in if base else text.number_in)
+    return calls.call(context, routine, (aval, *base))
 
 
 def iterated(context: Context, text: str) -> AbstractValue:

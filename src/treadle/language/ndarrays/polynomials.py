@@ -44,7 +44,7 @@ def _series(x: Any, c: Any, following: Any) -> Any:
 
 
 def polyval(x: Any, c: Any) -> Any:
-    return np.polyval(np.atleast_1d(c)[::-1], x)
+    return np.polyval(as_inexact(np.atleast_1d(c))[::-1], x)
 
 
 def chebval(x: Any, c: Any) -> Any:

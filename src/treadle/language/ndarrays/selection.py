@@ -343,8 +343,8 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 def trim_zeros(filt: Any, trim: str = "fb") -> Any:
-    a = np.asarray(filt)
-    if a.ndim != 1 or trim not in ("f", "b", "fb"):
+    a, trim = np.asarray(filt), trim.lower()
+    if a.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
         refuse('here `np.trim_zeros` takes one axis, and "f", "b" or "fb"')
     kept = flatnonzero(a)
     if len(kept) == 0:

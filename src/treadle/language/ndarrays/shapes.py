@@ -79,16 +79,25 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     return a[tuple(0 if n in dropped else slice(None) for n in unroll(range(a.ndim)))]
 
 
-def atleast_1d(a: Any, /) -> Any:
-    return np.asarray(a) if np.ndim(a) else np.full(1, a)
+def _at_least(rank: int, arrays: Any) -> Any:
+    def widened(given: Any) -> Any:
+        a = np.asarray(given) if np.ndim(given) else np.full(1, given)
+        a = a[None] if a.ndim == 1 < rank else a
+        return a[..., None] if a.ndim == 2 < rank else a
+
+    return widened(arrays[0]) if len(arrays) == 1 else tuple(widened(a) for a in arrays)
 
 
-def atleast_2d(a: Any, /) -> Any:
-    return np.asarray(a) if np.ndim(a) > 1 else atleast_1d(a)[None]
+def atleast_1d(*arrays: Any) -> Any:
+    return _at_least(1, arrays)
 
 
-def atleast_3d(a: Any, /) -> Any:
-    return np.asarray(a) if np.ndim(a) > 2 else atleast_2d(a)[..., None]
+def atleast_2d(*arrays: Any) -> Any:
+    return _at_least(2, arrays)
+
+
+def atleast_3d(*arrays: Any) -> Any:
+    return _at_least(3, arrays)
 
 
 def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
@@ -189,7 +198,11 @@ def diag(v: Any, k: Any = 0) -> Any:
     )
 
 
-def fill_diagonal(a: Any, val: Any) -> None:
+def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+    if wrap and a.ndim == 2:
+        places = np.arange(0, a.size, a.shape[1] + 1)
+        a.flat[places] = np.resize(np.ravel(val), len(places))
+        return
     values = with_axis(val, None)[0].copy()
     if on_host():
 
@@ -229,7 +242,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
 
 
 def tri(N: int, M: Any = None, k: int = 0, dtype: Any = float) -> Any:  # noqa: N803
-    return tril(np.ones((N, N if M is None else M), dtype), k)
+    return tril(np.ones((max(N, 0), max(N if M is None else M, 0)), dtype), k)
 
 
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N803

@@ -397,11 +397,12 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Any:
-    angles, n = with_axis(as_inexact(p), axis)
-    jumps, half = diff(angles, 1, n), period / 2
+    is_whole = np.issubdtype(np.result_type(np.asarray(p), period), np.integer)
+    angles, n = with_axis(p if is_whole else as_inexact(p), axis)
+    jumps, half = diff(angles, 1, n), period // 2 if is_whole else period / 2
     folded = (jumps + half) % period - half
-    folded = np.where((folded == -half) & (jumps > 0), half, folded)
-    mends = np.where(abs(jumps) < (half if discont is None else discont), 0, folded - jumps)
+    folded = np.where((folded == -period / 2) & (jumps > 0), half, folded)
+    mends = np.where(abs(jumps) < (period / 2 if discont is None else discont), 0, folded - jumps)
     result = angles.copy()
     result[along(n, slice(1, None))] += cumsum(mends, n)
     return result

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from treadle.compiler.frontend import calls, flow, messages, operators, promotion
+from treadle.compiler.frontend import calls, flow, messages, operators, promotion, strings
 from treadle.compiler.frontend.containers import buffers, sequence_routines, table_routines
 from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.values import (
@@ -131,6 +131,8 @@ def _word_of(context: Context, key: AbstractValue) -> Operand:
         case StaticObject(value) if isinstance(value, str | None) or hasattr(value, "_name_"):
             text = value if isinstance(value, str) else getattr(value, "_name_", "")
             return constant(UINT64, hashed(map(ord, text)))
+        case messages.Text() if (made := strings.made(context, key)) is not key:
+            return _word_of(context, made)
         case Characters(codes):
             return _word_of(context, calls.routine(context, hashed, codes))
     context.fail(

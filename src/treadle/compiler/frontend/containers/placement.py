@@ -3,7 +3,7 @@
 import itertools
 from typing import NoReturn, cast
 
-from treadle.compiler.frontend import calls, heap, instances
+from treadle.compiler.frontend import calls, heap, instances, messages, strings
 from treadle.compiler.frontend.containers import (
     arguments,
     buffers,
@@ -117,11 +117,15 @@ def storable(context: Context, aval: AbstractValue) -> AbstractValue:
     def converted(aval: AbstractValue) -> AbstractValue:
         if isinstance(aval, List | Dict | Record):
             return moved(context, aval)
+        if isinstance(aval, messages.Text):
+            return strings.made(context, aval)
         if isinstance(aval, TaggedUnion) and aval.holds_mutable:
             for option in aval.options:
                 converted(option)
             raise MustBeInMemory(set())
-        if isinstance(aval, StaticObject) or not aval.holds_mutable or isinstance(aval, Mutable):
+        if isinstance(aval, StaticObject | Mutable) or not (
+            aval.holds_mutable or type(aval) is Tuple
+        ):
             return aval
         return rebuilt(aval, [*map(converted, aval.children())])
 

@@ -88,8 +88,12 @@ def _live(table: Any, backwards: bool) -> Iterator[int]:
         entry = end - 1 - turn if backwards else turn
         if entry < len(entries) and entries.at(entry)[0] >= 0:
             yield entry
-            if len(table) != count:
-                raise RuntimeError("a dict or a set changed size during iteration")
+            _keep_size(table, count)
+
+
+def _keep_size(table: Any, count: int) -> None:
+    if len(table) != count:
+        raise RuntimeError("a dict or a set changed size during iteration")
 
 
 def index_all(tables: Any) -> None:
@@ -247,7 +251,7 @@ def _as_set(table: Any, items: Any) -> Any:
 
 
 def _gaining(table: Any, items: Any) -> Any:
-    for item in items:
+    for item in _Table.__iter__(items) if isinstance(items, (set, frozenset)) else items:
         Set.add(table, item)
     return table
 
@@ -258,11 +262,11 @@ def _blank(table: Any) -> Any:
 
 def _selected(table: Any, other: Any, wanted: bool) -> Any:
     others = _as_set(table, other)
-    return _gaining(_blank(table), (item for item in table if (item in others) == wanted))
+    return _gaining(_blank(table), (k for k in _Table.__iter__(table) if (k in others) == wanted))
 
 
 def _is_within(first: Any, second: Any) -> bool:
-    return len(first) <= len(second) and all(item in second for item in first)
+    return len(first) <= len(second) and all(item in second for item in _Table.__iter__(first))
 
 
 class Keys(_Table):
@@ -299,9 +303,32 @@ class Keys(_Table):
         return not any(item in self for item in other)
 
 
+def _bound_of_disorder(table: Any) -> Any:
+    """A bound on the keys, if they are small ints that are not in ascending order. Otherwise 0."""
+    greatest, is_ordered = np.int64(-1), True
+    for code, key in table.entries:
+        if not isinstance(key, (int, np.integer)):
+            return np.int64(0)
+        if code >= 0:
+            if not 0 <= key < max(2 * len(table.slots), 8):
+                return np.int64(0)
+            is_ordered = is_ordered and bool(key > greatest)
+            greatest = max(greatest, np.int64(key))
+    return np.int64(0) if is_ordered else greatest + 1
+
+
 class FrozenSet(Keys):
     issubset, issuperset, symmetric_difference = Keys.__le__, Keys.__ge__, Keys.__xor__
     __reversed__ = None  # type: ignore[assignment]
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        """Programs lean on CPython's giving small ints in ascending order."""
+        entries, count, bound = self.entries, len(self), _bound_of_disorder(self)
+        for turn in range(bound or len(entries)):
+            entry = _entry_of(self, turn) if bound else turn
+            if 0 <= entry < len(entries) and entries.at(entry)[0] >= 0:
+                yield entries.at(entry)[1]
+                _keep_size(self, count)
 
     def copy(self: Any, /) -> Any:
         return _gaining(_blank(self), self)

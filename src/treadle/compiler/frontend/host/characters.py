@@ -1,11 +1,12 @@
 """Strings that host code on a CPU knows only at run time. `language/text.py` has their methods."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from treadle.compiler.frontend import calls, flow
+from treadle.compiler.frontend import calls, flow, messages
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.host import requests
 from treadle.compiler.frontend.host.handles import unseen
@@ -16,6 +17,7 @@ from treadle.compiler.frontend.values import (
     Characters,
     Method,
     Partial,
+    Scalar,
     StaticObject,
     TaggedUnion,
     Tuple,
@@ -23,10 +25,12 @@ from treadle.compiler.frontend.values import (
     text_of,
 )
 from treadle.compiler.ir.nodes import Operand, Value, integer
-from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32
+from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, POINTER, UINT32, UINT64
+from treadle.compiler.job import AS_STR
 from treadle.language import text
 
 _SHORT = 64  # characters
+_OF_INTEGERS, _BASES = re.compile(r"(#)?(0\d+)?([bodx]?)"), {"b": 2, "o": 8, "x": 16}
 # These follow Unicode's tables, or are rare in loops, and so are left to Python.
 _MAKERS = [
     "upper",
@@ -55,6 +59,36 @@ def given(context: Context, source: StaticObject) -> Characters:
         with context.appending_to(host.prologue, nests=False), unseen(context):
             host.strings[key] = _from_python(context, (source,))
     return host.strings[key]
+
+
+def written(context: Context, message: messages.Text) -> AbstractValue:
+    """Integers are written here, and whatever else by Python."""
+
+    def piece(part: str | tuple[Operand, str]) -> AbstractValue:
+        if isinstance(part, str):
+            return StaticObject(part)
+        found = _OF_INTEGERS.fullmatch(part[1].replace(AS_STR, ""))
+        if found and part[0].type.is_integer and part[0].type != UINT64:
+            prefix = StaticObject("0" + found[3] if found[1] and found[3] in _BASES else "")
+            given = literal(_BASES.get(found[3], 10)), literal(int(found[2] or 0)), prefix
+            return calls.routine(context, text.digits, Scalar(part[0]), *given)
+        context.prefer_order()
+        return _from_python(context, (messages.Text([part]),))
+
+    pieces = (piece(part) for part in message.message if part)
+    return functools.reduce(functools.partial(calls.routine, context, text.Methods.__add__), pieces)
+
+
+def number(context: Context, string: AbstractValue, *base: AbstractValue) -> AbstractValue:
+    """`int(string, base)`, or without one `float(string)`."""
+    context.prefer_order()
+    results = [(INT64 if base else FLOAT64, -1)]
+    (found,) = requests.call(context, requests.Named("number_in"), (string, *base), {}, results)
+    return replace(cast(Scalar, found), weak=True)
+
+
+handles(text.number_in)(number)
+handles(text.single_spaced)(lambda context, s: _from_python(context, (s, StaticObject("words"))))
 
 
 def unknown() -> Characters:
@@ -112,6 +146,8 @@ def _codes(context: Context, aval: AbstractValue) -> AbstractValue:
 def _as_array(context: Context, aval: AbstractValue) -> Array:
     if (known := text_of(aval)) is not None:
         aval = given(context, StaticObject(str.__str__(known)))
+    if isinstance(aval, messages.Text):
+        aval = written(context, aval)
     if not isinstance(aval, Characters):
         context.fail(f"this needs a string, not {aval.describe()}")
     return aval.codes

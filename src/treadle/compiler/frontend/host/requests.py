@@ -31,6 +31,7 @@ from treadle.compiler.frontend.values import (
     StaticObject,
     TaggedUnion,
     Tuple,
+    options_of,
     rebuilt,
 )
 from treadle.compiler.generators import Word
@@ -39,6 +40,9 @@ from treadle.compiler.ir.types import BOOL, INT64, POINTER, UINT32, UINT64, Type
 from treadle.compiler.job import AS_REAL_PART, AS_STR, SESSION, Slot
 from treadle.compiler.passes.autodiff.markers import WRITES
 from treadle.compiler.requests import COLLECT, LEAF, REQUEST, Action, Leaf, Request, Template
+
+# With more choices of type than this, a result has too many forms to give each its own path.
+_FEW_CHOICES = 2
 
 
 def dtype_text(dtype: np.dtype[Any]) -> str:
@@ -67,10 +71,11 @@ class Named(AbstractValue):
 class Message:
     """The words of one request's leaves."""
 
-    def __init__(self, context: Context, ends_lists: bool = False) -> None:
+    def __init__(self, context: Context, ends_lists: bool = False, chooses: bool = False) -> None:
         assert context.host is not None
         self._context, self._host = context, context.host
         self.words: list[Operand] = []
+        self._chooses = chooses  # as in `for_each_form`
         self.ends_lists = (
             ends_lists  # whether its lists are never used again, as a result's are not
         )
@@ -79,6 +84,11 @@ class Message:
         """Add a value's leaves. It must have one form: see `for_each_form`."""
         context = self._context
         match aval := operators.usable(context, heap.current(context, aval)):
+            case TaggedUnion(tag, options):
+                return self._choice(tag.operand, options)
+            case Scalar(variant=variant) if variant and self._chooses:
+                both = promotion.plain(aval), promotion.as_variant(context, variant)
+                return self._choice(context.let("convert", variant.where, type=INT64), both)
             case Scalar() | Complex():
                 return self._number(aval)
             case Array():
@@ -117,6 +127,19 @@ class Message:
             f"{aval.describe()} cannot be handed to Python",
             "Return numbers, arrays, or tuples, lists, dicts and objects of those.",
         )
+
+    def _choice(self, tag: Operand, options: Sequence[AbstractValue]) -> Template:
+        """Python picks one of them. The words of an array that is not picked are sent as an int."""
+        context, templates = self._context, []
+        for number, option in enumerate(options):
+            start = len(self.words)
+            templates.append(self.template(option))
+            if isinstance(option, Array):
+                idle = integer(Leaf.INT.header(len(self.words) - start - 1))
+                taken = context.let("eq", context.let("convert", tag, type=INT64), integer(number))
+                self.words[start] = context.let("select", taken, self.words[start], idle)
+        number_leaf = self._add(Leaf.INT, context.let("convert", tag, type=INT64))
+        return ("method", "__getitem__", ("tuple", *templates), number_leaf)
 
     def _text(self, part: str | tuple[Operand, str]) -> Template:
         if isinstance(part, str):
@@ -258,12 +281,17 @@ class Message:
 
 
 def for_each_form(
-    context: Context, aval: AbstractValue, use: Callable[[AbstractValue], AbstractValue]
+    context: Context,
+    aval: AbstractValue,
+    use: Callable[[AbstractValue], AbstractValue],
+    chooses: bool = False,
 ) -> AbstractValue:
-    """`use` a value, on one path for each type that its parts may have."""
+    """`use` a value, on one path for each type that its parts may have.
+
+    If the message `chooses`, the simple choices are left to it.
+    """
     aval = heap.current(context, aval)
-    choices = (p for p in descendants(aval) if isinstance(p, TaggedUnion) or _has_variant(p))
-    choice = next(choices, None)
+    choice = next((p for p in _choices(aval) if not (chooses and _is_simple(context, p))), None)
     if choice is None:
         return use(aval)
 
@@ -276,7 +304,7 @@ def for_each_form(
 
     def go_on(option: AbstractValue) -> AbstractValue:
         new = settled(aval, option)
-        return for_each_form(context, _detached(new), use)
+        return for_each_form(context, _detached(new), use, chooses)
 
     if isinstance(choice, TaggedUnion):
         return flow.switch(context, choice.tag.operand, choice.options, go_on)
@@ -290,8 +318,15 @@ def for_each_form(
     )
 
 
-def _has_variant(aval: AbstractValue) -> bool:
-    return isinstance(aval, Scalar) and aval.variant is not None
+def _choices(aval: AbstractValue) -> list[AbstractValue]:
+    parts = descendants(aval)
+    return [p for p in parts if isinstance(p, TaggedUnion) or (isinstance(p, Scalar) and p.variant)]
+
+
+def _is_simple(context: Context, choice: AbstractValue) -> bool:
+    """Whether its options can all be sent, whichever is the one."""
+    kinds = (Scalar, Complex, StaticObject) + (Array,) * (not context.job.is_offloaded)
+    return all(isinstance(option, kinds) for option in options_of(choice))
 
 
 def _detached(aval: AbstractValue) -> AbstractValue:
@@ -306,7 +341,7 @@ def give_back(context: Context, result: AbstractValue) -> NoReturn:
     assert host is not None
 
     def send(result: AbstractValue) -> AbstractValue:
-        message = Message(context, ends_lists=True)
+        message = Message(context, ends_lists=True, chooses=chooses)
         template, action = message.template(result), Action.RETURN
         if template == LEAF:
             action = Action.RETURN_LEAF
@@ -327,7 +362,9 @@ def give_back(context: Context, result: AbstractValue) -> NoReturn:
         found = given.get(getattr(aval, "first", aval))
         return found or rebuilt(aval, [*map(as_given, aval.children())])
 
-    for_each_form(context, _detached(as_given(heap.current(context, result))), send)
+    result = _detached(as_given(heap.current(context, result)))
+    chooses = len(_choices(result)) > _FEW_CHOICES
+    for_each_form(context, result, send, chooses)
     raise Unreachable
 
 

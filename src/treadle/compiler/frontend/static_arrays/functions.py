@@ -256,9 +256,10 @@ def _arange(
     step: AbstractValue | None = None,
 ) -> AbstractValue:
     bounds = (*bounds, *(bound for bound in (start, stop) if bound))
-    if len(bounds) == 4:
-        bounds, dtype = bounds[:3], bounds[-1]
-    if step:
+    if len(bounds) in (3, 4):
+        bounds, step, dtype = bounds[:2], bounds[2], (*bounds, dtype)[3]
+    bounds = tuple(bound for bound in bounds if not is_none(bound))
+    if step and not is_none(step):
         bounds = (*[_ZERO] * (len(bounds) == 1), *bounds, step)
     if 0 < len(bounds) < 4 and any(isinstance(n, Scalar) and n.type.is_float for n in bounds):
         from treadle.compiler.frontend.static_arrays import library

@@ -212,7 +212,7 @@ def vectorized(context: Context, instance: StaticObject) -> AbstractValue:
 def _errstate(context: Context, **actions: AbstractValue) -> AbstractValue:
     if any(text_of(action) not in ("ignore", "warn") for action in actions.values()):
         context.fail('in a kernel, `np.errstate` can only "ignore" or "warn"')
-    return Compound("errstate", ())
+    return Compound("idle", ())  # A kernel gives none of NumPy's warnings.
 
 
 @handles(np.issubdtype)

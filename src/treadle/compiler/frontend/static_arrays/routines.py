@@ -178,8 +178,12 @@ def is_close(rtol: Any, atol: Any, equal_nan: Any, a: Any, b: Any) -> Any:
 
 def nan_to_number(nan: Any, positive: Any, negative: Any, x: Any) -> Any:
     if isinstance(x, (complex, np.complexfloating)):
-        real = nan_to_number(nan, positive, negative, x.real)
-        return type(x)(real, nan_to_number(nan, positive, negative, x.imag))
+        real = _finite(nan, positive, negative, x.real)
+        return type(x)(real, _finite(nan, positive, negative, x.imag))
+    return _finite(nan, positive, negative, x)
+
+
+def _finite(nan: Any, positive: Any, negative: Any, x: Any) -> Any:
     if not isinstance(x, (float, np.floating)):
         return x
     most = np.finfo(type(x)).max

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler.frontend import attributes, calls, elements, operators, subscripts
+from treadle.compiler.frontend import attributes, calls, elements, flow, operators, subscripts
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.registry import handles
 from treadle.compiler.frontend.static_arrays import routines, vectors
@@ -21,6 +21,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Stack,
     StaticObject,
+    TaggedUnion,
     Tuple,
     Vector,
     is_none,
@@ -75,6 +76,8 @@ def _search_sorted(
     sorter: AbstractValue = NONE,
 ) -> AbstractValue:
     a = a if is_none(sorter) else calls.call(context, StaticObject(np.take), (a, sorter))
+    if isinstance(side, TaggedUnion):
+        return flow.for_each_alternative(context, side, lambda o: _search_sorted(context, a, v, o))
     if text_of(side) not in ("left", "right"):
         context.fail('the side of `np.searchsorted` must be "left" or "right"')
     fixed = (_line(context, a, "searchsorted"), literal(text_of(side) == "right"))
