@@ -140,6 +140,12 @@ case(sample(5, 3) + 1j * sample(5, 3))(polar_factor)
 case(sample(3, 5) + 1j * sample(3, 5))(polar_factor)
 
 
+@case(sample(5, 3))
+def full_factors(a):
+    u, s, _ = np.linalg.svd(a)
+    return np.sum(u[:, 0] ** 4) * s[1] + np.linalg.svd(a.T)[2][1, 2] ** 2
+
+
 @case(sample(5, 3) + 1j * sample(5, 3))
 def orthogonalises(a):
     q, r = np.linalg.qr(a)

@@ -204,9 +204,10 @@ def _singular_values_back(_: Any, y: Any, a: Any, g: Any) -> Any:
     return (np.conj(_weighted(u, g, vh)),)
 
 
-def _require_thin(a: Any, full_matrices: Any) -> None:
-    if full_matrices and a.shape[-1] != a.shape[-2]:
-        raise ValueError("the derivative of `svd` needs a square matrix, or `full_matrices=False`")
+def _thin(factors: Any) -> Any:
+    """Without the vectors that only complete a basis, which have no derivative."""
+    count = factors[1].shape[-1]
+    return factors[0][..., :count], factors[1], factors[2][..., :count, :]
 
 
 def _svd_back(
@@ -214,7 +215,11 @@ def _svd_back(
 ) -> Any:
     if not compute_uv:
         return _singular_values_back(routine, y, a, g)
-    _require_thin(a, full_matrices)
+    if g[0][..., y[1].shape[-1] :].any() or g[2][..., y[1].shape[-1] :, :].any():
+        raise ValueError(
+            "the extra vectors of `svd` have no derivative: pass `full_matrices=False`"
+        )
+    y, g = _thin(y), _thin(g)
     u, s, vh, gaps = np.conj(y[0]), y[1][..., None, :], np.conj(y[2]), _gaps(y[1] ** 2)
     p, q = _adjoint(u) @ g[0], g[2] @ _adjoint(vh)
     left, right = _times(gaps, p - _adjoint(p)), _times(gaps, _adjoint(q) - q)
@@ -233,7 +238,7 @@ def _svd(
 ) -> Any:
     if not compute_uv:
         return _singular_values(routine, y, a, da)
-    _require_thin(a, full_matrices)
+    by_u, by_vh, y = np.full_like(y[0], np.nan), np.full_like(y[2], np.nan), _thin(y)
     u, s, v = y[0], y[1][..., None, :], _adjoint(y[2])
     inner, gaps = _adjoint(u) @ da @ v, _gaps(y[1] ** 2)
     phase = np.tril(np.triu(inner - _adjoint(inner))) / (2 * s)
@@ -243,7 +248,8 @@ def _svd(
         du = du + (da @ v - u @ inner) / s
     if a.shape[-1] > a.shape[-2]:
         dv = dv + (_adjoint(da) @ u - v @ _adjoint(inner)) / s
-    return du, _diagonal(inner).real, _adjoint(dv)
+    by_u[..., : s.shape[-1]], by_vh[..., : s.shape[-1], :] = du, _adjoint(dv)
+    return by_u, _diagonal(inner).real, by_vh
 
 
 def _require_reduced(a: Any, mode: Any) -> None:
