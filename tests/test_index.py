@@ -23,7 +23,9 @@ NEWER = {"cumulative_sum", "cumulative_prod", "unstack", "softplus"}
 # These are subscripted, and not called.
 SUBSCRIPTED = (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)
 MODULES = """numpy numpy.linalg numpy.fft numpy.lib.stride_tricks scipy.special scipy.linalg
-    scipy.integrate builtins itertools heapq bisect functools copy dataclasses""".split()
+    scipy.integrate scipy.fft scipy.fftpack scipy.signal scipy.ndimage scipy.optimize
+    scipy.interpolate scipy.spatial.distance builtins itertools heapq bisect functools copy
+    dataclasses""".split()
 
 
 def section(start, end):

@@ -92,9 +92,9 @@ def solve(
     keep a Jacobian for up to 50 steps. "BDF" starts again at order 1 after each stop and action.
 
     Shapes. A 3-D `y0` is a matrix for each trajectory. A 2-D one is a vector for each, unless only
-    the whole works with `f`, or it is a density matrix; `state_shape` settles it. Tolerances may
-    have the state's shape, and `mass` acts on its elements in C order. A `tr.jit` function settles
-    this, and which fields of `p` sweep, when it is compiled.
+    the whole works with `f`, it is a density matrix, or `f` is of Lyapunov's or Riccati's kind.
+    `state_shape` settles it. A `tr.jit` function settles this, and which fields of `p` sweep, when
+    it is compiled. Tolerances may have the state's shape, and `mass` acts on it in C order.
 
     Sensitivities have the same tolerances as the states. Those by a complex number are along the
     real axis; see also `Solution.dy_dy0_imag`. A trajectory fails where they do not exist.
