@@ -11,7 +11,17 @@ from treadle.capture.fingerprints import fingerprint
 from treadle.capture.reads import Recorder
 from treadle.compiler.frontend.entry import lower
 from treadle.compiler.ir.functions import make_function, rewrite_callees
-from treadle.compiler.ir.nodes import Call, Check, Function, Kernel, Let, Region, Statement, Store
+from treadle.compiler.ir.nodes import (
+    Call,
+    Check,
+    Constant,
+    Function,
+    Kernel,
+    Let,
+    Region,
+    Statement,
+    Store,
+)
 from treadle.compiler.ir.operations import LIBRARY_FUNCTIONS
 from treadle.compiler.ir.traversal import with_regions
 from treadle.compiler.ir.types import FLOAT64
@@ -35,6 +45,9 @@ def with_routines(kernel: Kernel, target: Target) -> Kernel:
 def _calling(region: Region, target: Target) -> Region:
     def called(s: Statement) -> Statement:
         if isinstance(s, Let) and s.result.type is FLOAT64:
+            base, exponent = s.arguments[0], s.arguments[-1]
+            if s.operation == "pow" and isinstance(exponent, Constant) and not exponent.value % 0.5:
+                return Call((s.result,), _routine("pow", target, exponent.value), (base,), s.at)
             if s.operation in LIBRARY_FUNCTIONS and s.operation not in _IN_C:
                 return Call((s.result,), _routine(s.operation, target), s.arguments, s.at)
         return with_regions(s, lambda inner: _calling(inner, target))
@@ -47,18 +60,25 @@ def _unchecked(region: Region) -> Region:
     return Region(body, region.yields)
 
 
-def _apply(out: Any, function: Callable[..., Any], numbers: Any) -> None:
-    out[()] = function(*numbers)
+def _apply(out: Any, function: Callable[..., Any], numbers: Any, exponent: Any) -> None:
+    out[()] = function(*numbers) if exponent is None else numbers[0] ** exponent
 
 
 @functools.cache
-def _routine(name: str, target: Target) -> Function:
-    """It is lowered as a kernel that stores the result. No argument makes it raise."""
+def _routine(name: str, target: Target, exponent: float | None = None) -> Function:
+    """It is lowered as a kernel that stores the result. No argument makes it raise.
+
+    Given a power's `exponent`, the front end takes roots and squares, as for other devices.
+    """
     function = OVERRIDES.get(f"{name}_float64") or getattr(mathematics, name)
-    roots = (_apply, np.zeros(()), function, tuple(np.ones(LIBRARY_FUNCTIONS[name])))
-    first, *signature = (fingerprint(root, False) for root in roots)
-    job = Job(first, (*signature,), (False,) * 3, Geometry(1, True, None), target, Options())
-    lowered = lower(job, Recorder(roots, set()), ["_apply", "out", "function", "numbers"], {})
+    count = LIBRARY_FUNCTIONS[name] - (exponent is not None)
+    roots = _apply, np.zeros(()), function, tuple(np.ones(count)), exponent
+    constants = False, False, False, True
+    first, *signature = map(fingerprint, roots, (False, *constants))
+    job = Job(first, (*signature,), constants, Geometry(1, True, None), target, Options())
+    names = ["_apply", "out", "function", "numbers", "exponent"]
+    overrides = {} if exponent is None else {"pow_float64": function}
+    lowered = lower(job, Recorder(roots, set()), names, overrides)
     kernel = simplify(legalise_integers(lowered.kernel, lowered.sites))
     *body, store = eliminate_dead_statements(
         kernel._replace(region=_unchecked(kernel.region))
