@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from hardware import ASKED_TARGET
 from projects import Project
 
 import treadle as tr
@@ -189,7 +190,7 @@ def test_the_cache_and_a_bundle_hold_it(tmp_path, device):
     project.write("main.py", SCRIPT)
     assert project.run().startswith(f"{PRINTED} ")
     assert project.run().removeprefix(PRINTED).split()[::2] == ["0", "0"]
-    targets = ["--target", "cpu", "--target", "cuda:sm_90"]
+    targets = ["--target", "cpu", "--target", "cuda:sm_90", *ASKED_TARGET]
     project.treadle("precompile", "main.py", *targets, "-o", "code.bundle")
     empty = str(tmp_path / "empty")
     found = project.run(

@@ -9,6 +9,7 @@ from projects import Project
 
 import treadle as tr
 from treadle import ode
+from treadle.backends.opencl import context
 from treadle.backends.opencl.device import OpenclDevice
 from treadle.backends.opencl.manifest import Manifest
 from treadle.cli import self_test
@@ -83,6 +84,14 @@ def test_a_binary_that_the_driver_no_longer_takes_is_built_again(opencl, monkeyp
     monkeypatch.setattr(opencl, "load", stale)
     number(x)
     assert tr.to(x, "cpu").tolist() == [0, 3, 6, 9]
+
+
+def test_a_fill_beyond_the_drivers_reach_is_made_of_copies(opencl, monkeypatch):
+    monkeypatch.setattr(context, "_FILL_REACH", 1000)
+    monkeypatch.setattr(context, "_BLOCK_BYTES", 256)
+    x = tr.zeros(999, np.int16, device=opencl.name)
+    x[1:-2] = 300
+    assert tr.to(x, "cpu").tolist() == [0, *[300] * 996, 0, 0]
 
 
 def test_threads_share_a_kernel(opencl):

@@ -148,5 +148,5 @@ def test_a_kernel_that_walks_rows_gets_hints_for_nvidias_assembler():
         ld.param.u64 %rd, [row];\n\tld.global.v4.f32 {%f0, %f1, %f2, %f3}, [%rd]; ret; }"""
     assert nvidia.corrected(ptx, False) == ptx
     hinted = nvidia.corrected(ptx, True).decode()
-    assert "L2::256B" in hinted and "nounroll" in hinted
+    assert "L2::256B" in hinted
     assemble(hinted)

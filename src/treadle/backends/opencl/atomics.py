@@ -14,7 +14,6 @@ from treadle.compiler.ir.types import UINT8, UINT32, Type
 _INSTRUCTIONS = {"swap": "xchg", "cas": "cmpxchg"}
 
 _SPREAD = 33  # words between neighbours' locks, which then lie in different cache lines
-_LONGEST_PAUSE = 1024  # turns of an idle loop
 
 _RETRIED = """\
 volatile {space} any_{word} *word = (volatile {space} any_{word} *)(place - {excess});
@@ -30,14 +29,10 @@ for (;;) {{
 
 # Items that run in step must not spin apart from the lock's holder. So the loop has one way out,
 # on a value that the compiler cannot foresee. Only atomics touch the element, and the release
-# depends on what they return, since fences order nothing between groups. Those who wait back
-# off, or their attempts would hold up the holder's own atomics.
+# depends on what they return, since fences order nothing between groups.
 _LOCKED = """\
-uint state, patience = 0;
+uint state;
 do {{
-    for (volatile uint turn = 0; turn < patience; turn++)
-        ;
-    patience = min(2 * patience + 1, {longest}u);
     state = atomic_cmpxchg(lock, 0u, 1u);
     if (state == 0u) {{
         uint replies = 0u;
@@ -230,7 +225,7 @@ class Atomics:
 
 
 def _locked(work: str) -> str:
-    return _LOCKED.format(longest=_LONGEST_PAUSE, work=textwrap.indent(work, " " * 8))
+    return _LOCKED.format(work=textwrap.indent(work, " " * 8))
 
 
 def _prefix(type: Type) -> str:

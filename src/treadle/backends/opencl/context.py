@@ -19,8 +19,8 @@ from treadle.runtime.memory import HostArray
 from treadle.runtime.staging import span_of
 
 _RECORD_BYTES = 8 * RECORD_WORDS
-# Some drivers count the bytes of a fill in 32 bits.
-_LONGEST_FILL = 1 << 30
+# NVIDIA's driver writes out of bounds if a fill reaches past 2 GB. Copies of a block go there.
+_FILL_REACH, _BLOCK_BYTES = (1 << 31) - 1, 1 << 26
 
 
 class Context:
@@ -64,9 +64,13 @@ class Context:
 
     def _repeat(self, pattern: bytes, address: int, size: int) -> None:
         (buffer, start), unit = locate(address), np.frombuffer(pattern, np.uint8)
-        for first in range(0, size, _LONGEST_FILL):
-            length = min(size - first, _LONGEST_FILL)
-            driver.api().enqueue_fill_buffer(self.commands, buffer, unit, start + first, length)
+        if size and start + size > _FILL_REACH:
+            block = self.pool.allocate(length := min(size, _BLOCK_BYTES))
+            self._repeat(pattern, block.address, length)
+            for first in range(0, size, length):
+                self._copy(address + first, block.address, min(size - first, length))
+        elif size:
+            driver.api().enqueue_fill_buffer(self.commands, buffer, unit, start, size)
 
     def _copy(self, destination: int, source: int, size: int) -> None:
         (into, at), (buffer, start) = locate(destination), locate(source)

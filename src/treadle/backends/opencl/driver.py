@@ -60,6 +60,18 @@ def errors(what: str) -> Iterator[None]:
         raise DeviceError(f"OpenCL failed in {what}: {error}") from None
 
 
+def kernel_of(program: Any, name: str) -> Any:
+    """PyOpenCL caches each kernel's wrapper on disk, and fails where it cannot."""
+    import sqlite3
+
+    cl = api()
+    try:
+        return cl.Kernel(program, name)
+    except (OSError, sqlite3.Error):
+        cl._PYOPENCL_NO_CACHE = True
+        return cl.Kernel(program, name)
+
+
 @functools.cache
 def hardware() -> list[Any]:
     """The devices that can run kernels: separate GPUs first, then built-in ones, then the rest."""

@@ -115,7 +115,7 @@ class Expressions:
         if operation == "select":
             return f"{first} ? {given[1]} : {last}"
         if operation in VOTES:
-            return f"all_nearby({first})" if operation == "whole_vector" else first
+            return first
         if type.is_float:
             return self._on_floats(operation, type, given)
         if operation in _COMPARISONS:

@@ -7,18 +7,15 @@ from treadle.backends.gpu.prefetching import with_prefetching
 
 # Left to itself, the assembler spares registers by waiting for each load in turn.
 _ROOMY = "-cl-nv-maxrregcount=128"
-_TARGET, _ENTRY = re.compile(rb"\n\.target sm_(\d+)"), re.compile(rb"\.entry \w+\([^)]*\)\n")
+_TARGET = re.compile(rb"\n\.target sm_(\d+)")
 
 
 def options(extensions: str, walks_rows: bool) -> list[str]:
-    return ["-DIS_NVIDIA", *[_ROOMY] * walks_rows] * ("cl_nv_compiler_options" in extensions)
+    return [_ROOMY] * (walks_rows and "cl_nv_compiler_options" in extensions)
 
 
 def corrected(binary: bytes, walks_rows: bool) -> bytes:
-    """Given room for registers, the assembler would also spend them on unrolling rare loops."""
     if not (target := _TARGET.search(binary[:1024])):
         return binary
     ptx = with_hidden_clamps(binary)
-    if walks_rows and int(target[1]) >= 80:
-        return _ENTRY.sub(rb'\g<0>.pragma "nounroll";\n', with_prefetching(ptx))
-    return ptx
+    return with_prefetching(ptx) if walks_rows and int(target[1]) >= 80 else ptx

@@ -47,7 +47,7 @@ class OpenclProgram(GridProgram):
     ) -> None:
         cl, hardware = driver.api(), device.commands.device
         with driver.errors(f"the loading of `{name}`"):
-            self._kernel = cl.Kernel(built, interface.entry)
+            self._kernel = driver.kernel_of(built, interface.entry)
             query = cl.kernel_work_group_info.WORK_GROUP_SIZE
             most = self._kernel.get_work_group_info(query, hardware)
         if geometry.group is None and most < interface.lanes:  # It needs many registers.
@@ -73,7 +73,7 @@ class OpenclProgram(GridProgram):
     def _plan(self) -> tuple[Any, Any]:
         """For `launch.ll`, with a kernel of its own. It may be used from several threads."""
         kernel, buffers = (
-            driver.api().Kernel(self._built, self.interface.entry),
+            driver.kernel_of(self._built, self.interface.entry),
             self._manifest.buffers,
         )
         words = (kernel.int_ptr, 0, self.layout.size, self._many, len(buffers), *buffers)
@@ -167,7 +167,7 @@ class OpenclProgram(GridProgram):
 
     @functools.cached_property
     def _summing(self) -> Any:
-        return driver.api().Kernel(self._built, SUMMING)
+        return driver.kernel_of(self._built, SUMMING)
 
     def _add_sums(self, array: DeviceArray, sums: DeviceArray) -> None:
         (buffer, offset), (count,) = locate(bounds_of(array)[0]), sums.shape

@@ -18,19 +18,6 @@ static long float32_to_long(float x)
     return fabs(x) < 0x1p31f ? (long)convert_int(x) : f64_to_long(f64_from_float(x));
 }
 
-// A test for quicker code may also fail because a neighbour's does. Then a warp runs only one copy.
-static bool all_nearby(bool holds)
-{
-#ifdef IS_NVIDIA
-    uint vote;
-    asm volatile("{ .reg .pred p; .reg .b32 m; activemask.b32 m; setp.ne.u32 p, %1, 0;"
-                 " vote.sync.all.pred p, p, m; selp.u32 %0, 1, 0, p; }" : "=r"(vote) : "r"((uint)holds));
-    return vote;
-#else
-    return holds;
-#endif
-}
-
 static bool add_fits(long a, long b)
 {
     long sum = (long)((ulong)a + (ulong)b);
