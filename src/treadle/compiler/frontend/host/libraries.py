@@ -136,7 +136,7 @@ def _requested(
         positional = avals[: len(arguments)]
         named = dict(zip(keywords, avals[len(arguments) :], strict=True))
         sample = _tried(context, typed_by or function.value, positional, named)
-        name, of_emath = function.value.__name__, _is_of_emath(function.value)
+        name, of_emath = getattr(function.value, "__name__", ""), _is_of_emath(function.value)
         if name.endswith("roots") or of_emath:  # The sample's need not be real.
             sample = sample if _is_complex(positional) else sample.real
         parts = flattened(sample)
@@ -187,7 +187,7 @@ def _shaped(sample: Any, parts: Iterator[AbstractValue]) -> AbstractValue:
 
 
 def _is_of_emath(function: Any) -> bool:
-    return getattr(np.emath, function.__name__, None) is function
+    return getattr(np.emath, getattr(function, "__name__", ""), None) is function
 
 
 def _is_complex(avals: Sequence[AbstractValue]) -> bool:
