@@ -226,3 +226,49 @@ def test_a_set_gives_small_ints_in_order(agrees_on_cpu):
 def test_a_long_list_is_printed(capsys):
     tr.jit(lambda n: print([n * k for k in tr.unroll(range(40))]))(3)
     assert capsys.readouterr().out == f"{list(range(0, 120, 3))}\n"
+
+
+def test_a_time_loop_swaps_its_arrays(agrees_on_cpu):
+    def run(u, v, merges, share):
+        for step in range(4):
+            for i in range(1, int(np.ceil(share * len(u))) - 1):
+                v[i] = u[i - 1] - 2 * u[i + 1]
+            u, v = (v, v) if step == merges else (v, u)
+        return u
+
+    def swaps(rows, turns):
+        old, now, new = rows[0].copy(), rows[1].copy(), rows[2].copy()
+        for first, second in turns:
+            for i in range(1, len(now)):
+                new[i] = now[i - 1] + old[i]
+            old, now, new = now, new, old
+            for i in range(1, len(now)):
+                rows[first][i] = rows[second][i - 1] + 1
+        return now
+
+    whole = np.arange(160) % 7
+    for merges in (1, 9):
+        agrees_on_cpu(run, whole[:80], whole[80:], merges, 0.9)
+    for shift in (0, 1, 3, 40):
+        ours, theirs, turns = whole.copy(), whole.copy(), np.array([[0, 1], [1, 0], [2, 2]])
+        found = tr.jit(swaps)([ours[:70], ours[shift : shift + 70], ours[90:]], turns)
+        wanted = swaps([theirs[:70], theirs[shift : shift + 70], theirs[90:]], turns)
+        assert_same((found, ours), (wanted, theirs))
+
+
+def test_a_helper_that_numba_runs_in_order():
+    numba = pytest.importorskip("numba")
+
+    @numba.njit
+    def spaced(x, gap):
+        out, place = np.zeros(3), 0
+        for i in numba.prange(3):
+            out[i] = x[place]
+            place += gap
+        return out
+
+    def run(x, scale):
+        scale = np.asarray(scale)
+        return spaced(x, 2) * scale[..., None], scale.shape
+
+    assert_same(tr.jit(run)(np.arange(6.0), 2.0), (np.array([0.0, 4, 8]), ()))

@@ -69,6 +69,9 @@ def multiply(operands: Sequence[tuple[DeviceArray, Any]]) -> bool:
     with _lock, using(stream, arrays[1:], arrays[:1]):
         handle = _handle(ordinal)
         _call("cublasSetStream_v2", handle, ctypes.c_void_p(stream.handle))
-        name = f"cublas{_LETTERS[dtype.char]}gemmStridedBatched"
-        _call(name, handle, *turned, *sizes, one, *right, *left, zero, *result, count)
+        name, head = f"cublas{_LETTERS[dtype.char]}gemm", (handle, *turned, *sizes, one)
+        if count == 1:  # This routine has more kernels to choose from, for thin products.
+            _call(f"{name}_v2", *head, *right[:2], *left[:2], zero, *result[:2])
+        else:
+            _call(f"{name}StridedBatched", *head, *right, *left, zero, *result, count)
     return True

@@ -257,6 +257,8 @@ def _of_number(number: Number, name: str) -> AbstractValue | None:
         return Partial(StaticObject(_NUMBER_METHODS[name]), (number,), {})
     if number.weak:
         return None
+    if name in ("reshape", "ravel", "flatten"):
+        return Partial(StaticObject(np.reshape if name == "reshape" else np.ravel), (number,), {})
     facts = {
         "itemsize": literal(type.size),
         "ndim": literal(0),

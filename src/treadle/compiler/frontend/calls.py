@@ -114,15 +114,13 @@ def call(
 
                 if own := driving.handler_for(context, function, arguments):
                     return _built_in(context, f"`{value.__name__}`", own, arguments, keywords)
-            if context.on_host and (
-                _only_reads(value) or getattr(value, "__module__", "") == "time"
-            ):
+            if context.host and (_only_reads(value) or getattr(value, "__module__", "") == "time"):
                 from treadle.compiler.frontend.host import libraries
 
-                if (
-                    libraries.is_routine(context, value, (*arguments, *keywords.values()))
-                    and "out" not in keywords
-                ):
+                is_routine = libraries.is_routine(context, value, (*arguments, *keywords.values()))
+                if is_routine and not registry.handler_for(value):
+                    context.prefer_order()
+                if is_routine and context.on_host and "out" not in keywords:
                     compiled = functools.partial(
                         _by_handler, context, function, arguments, keywords
                     )

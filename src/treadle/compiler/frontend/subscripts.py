@@ -95,6 +95,8 @@ def get(
     method = attributes.special_method(context, owner, "__getitem__")
     if method is not None:
         return calls.call(context, method, (key,))
+    if context.on_host and isinstance(owner, Scalar) and not owner.weak and _adds_axes(key):
+        return get(context, calls.call(context, StaticObject(np.array), (owner,)), key, name)
     if not isinstance(owner, Tuple):
         context.fail(
             f"{owner.describe()} cannot be subscripted",
@@ -388,6 +390,11 @@ def known_slice(context: Context, key: Compound, owner: AbstractValue) -> slice:
     if step == 0:
         context.fail("slice step cannot be zero")
     return slice(start, stop, step)
+
+
+def _adds_axes(key: AbstractValue) -> bool:
+    """Whether it has only `None` and `...`, which NumPy's numbers take."""
+    return all(isinstance(k, StaticObject) for k in (key.items if type(key) is Tuple else (key,)))
 
 
 def _from_tuple(context: Context, owner: Tuple, key: AbstractValue) -> AbstractValue:

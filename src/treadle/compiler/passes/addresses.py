@@ -1,22 +1,27 @@
 """Alias analysis: where accesses go, as polynomials, and whether two of them may meet."""
 
+import functools
 from collections.abc import Mapping
+from itertools import product, starmap
 from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Atomic,
+    Block,
     Call,
     Constant,
     Effect,
+    If,
     Kernel,
     Let,
     Load,
+    Loop,
     Operand,
     Statement,
     Store,
 )
-from treadle.compiler.ir.traversal import definitions, walk
-from treadle.compiler.ir.types import INT64, Type
+from treadle.compiler.ir.traversal import definitions, joined_operands, reachable, walk
+from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.passes.polynomials import Polynomial
 from treadle.compiler.requests import HEAP
 
@@ -93,6 +98,7 @@ class Aliases:
         self._on_heap = on_heap(kernel) if kernel.is_host else {}
         self._given = {parameter.value for parameter in kernel.parameters}
         self._restricted, self.are_checked = kernel.restricted, kernel.checked
+        self._region, self._apart = kernel.region, dict[tuple[Operand, Operand], bool]()
         self._locations: dict[Statement, Location] = {}
         self._products: dict[tuple[Operand, Operand], Polynomial] = {}
 
@@ -113,9 +119,46 @@ class Aliases:
         """Whether nothing that is written through one pointer is seen through the other."""
         if self._on_heap.get(first) != self._on_heap.get(second):
             return True
+        if all(p in self._own or p in self._given for p in (first, second)):
+            return self._are_distinct(first, second)
+        if (first, second) not in self._apart:
+            self._apart[first, second] = self._stay_apart(first, second)
+        return self._apart[first, second]
+
+    def _stay_apart(self, first: Operand, second: Operand) -> bool:
+        """By induction for two that one statement joins, as a time loop does its swapped arrays."""
+        pending = [(first, second)]
+        seen = set(pending)
+        for pair in pending:
+            ours, theirs = (self._joins.get(each) for each in pair)
+            if ours and ours is theirs and pair[0] is not pair[1]:
+                new = set(zip(*(self._arriving[each] for each in pair), strict=True)) - seen
+                seen |= new
+                pending += new
+            elif not all(starmap(self._are_distinct, product(*map(self._sources, pair)))):
+                return False
+        return True
+
+    def _sources(self, pointer: Operand) -> set[Operand]:
+        if pointer not in self._joins:
+            return {pointer}
+        return reachable([pointer], self._arriving) - self._arriving.keys()
+
+    def _are_distinct(self, first: Operand, second: Operand) -> bool:
         pair = {first, second}
         known = len(pair) == 2 and all(p in self._own or p in self._given for p in pair)
         return known and (self._restricted or not pair.isdisjoint(self._own))
+
+    @functools.cached_property
+    def _joins(self) -> dict[Operand, Statement]:
+        """The pointers that depend on the path taken, with their statements."""
+        joins = (s for s in walk(self._region) if isinstance(s, If | Block | Loop))
+        found = ((s, s.carried if isinstance(s, Loop) else s.results) for s in joins)
+        return {value: s for s, values in found for value in values if value.type == POINTER}
+
+    @functools.cached_property
+    def _arriving(self) -> dict[Operand, list[Operand]]:
+        return joined_operands(self._region)
 
     def may_touch(self, statement: Statement, pointer: Operand) -> bool:
         """Whether a statement, leaving out its regions, may use an array's elements.

@@ -59,7 +59,8 @@ class Facts(NamedTuple):
             let = self.lets.get(operand) if depth else None
             given = [self.typical_of(a, depth - 1) for a in let.arguments] if let else [None]
             known = [interval for interval in given if interval is not None]
-            self.typical[operand] = evaluate(let, known) if let and None not in given else None
+            found = evaluate(let, known) if let and None not in given else None
+            self.typical[operand] = None if found and found.high - found.low == math.inf else found
         return self.typical[operand]
 
 

@@ -32,6 +32,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.traversal import (
     add_let,
+    defined_in,
     definitions,
     duplicate,
     may_raise,
@@ -53,6 +54,7 @@ from treadle.compiler.passes.partitioning import (
 from treadle.compiler.passes.uniformity import analyse_dependence
 
 _MOST_STATEMENTS, _SHORTEST = 200, 16
+_SIZE, _OFFSET = 64, 4
 _EDGES = ("normalise_index", "min", "max", "mod", "urem", "lt", "le", "eq", "ne")
 
 
@@ -67,8 +69,31 @@ def split_loops(kernel: Kernel, typical: Mapping[Operand, int]) -> Kernel:
     if not edges:
         return kernel
     facts = facts_of(kernel, typical, None)
+    if guesses := _guesses(kernel, facts):
+        known, facts = facts.typical, facts_of(kernel, {**typical, **guesses}, None)
+        for loop in [each for each in edges if isinstance(each, For)]:
+            usual = facts.typical[loop.counter]
+            if not known[loop.counter] and usual and usual.high - usual.low < _SHORTEST // 2:
+                del edges[loop]
     new = {loop: split for loop in edges if (split := _split(loop, edges[loop], facts))}
     return in_interior(kernel, lambda region: with_loops_replaced(region, new))
+
+
+def _guesses(kernel: Kernel, facts: Facts) -> dict[Operand, int]:
+    """Typical numbers for the bounds of loops that come from data or from floats.
+
+    One that a loop computes is taken to be small, as the row of a sparse matrix is.
+    """
+    loops = [loop for loop in loops_in(kernel.region) if isinstance(loop, For)]
+    counters, found = {loop.counter for loop in loops}, dict[Operand, int]()
+    changing = set[Operand]().union(*map(defined_in, loops))
+    for loop in loops:
+        for bound in (loop.start, loop.stop):
+            for value in expanded(bound, facts.lets).variables - counters:
+                if facts.typical_of(value) is None:
+                    is_size = bound is loop.stop and value not in changing
+                    found[value] = max(found.get(value, 0), _SIZE if is_size else _OFFSET)
+    return found
 
 
 def _edges(loop: Loop) -> set[Let]:

@@ -12,6 +12,7 @@ vectorisation, in which each lane runs the inner loop as an item would.
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 from treadle.compiler.ir.loops import (
     NOTHING,
@@ -220,7 +221,7 @@ class VectorLoop:
     def _separate(self, store: Store, other: Load | Store, slope: int, is_earlier: bool) -> bool:
         """Note what must hold for a vector of each to give what the iterations would in turn."""
         ours, theirs = map(self._aliases.location, (store, other))
-        if ours.pointer is not theirs.pointer or ours.size != theirs.size:
+        if ours.size != theirs.size:
             return False
         direction = 1 if slope * self.parts.step > 0 else -1
         ahead = (self._start(theirs) - self._start(ours)) * direction
@@ -238,7 +239,8 @@ class VectorLoop:
         slope, rest = place.variable.divided_by(self.loop.counter)
         start = self.loop.start
         return (
-            rest
+            Polynomial.of(cast(Value, place.pointer))
+            + rest
             + place.offset
             + slope * (int(start.value) if isinstance(start, Constant) else start)
         )
@@ -251,14 +253,18 @@ class VectorLoop:
         def let(operation: str, *arguments: Operand) -> Value:
             return add_let(ahead, at, operation, *arguments)
 
+        def number(value: Value) -> Operand:
+            is_pointer = value.type == POINTER
+            return add_let(ahead, at, "address", value, type=INT64) if is_pointer else value
+
         safe: Operand = TRUE
         length = let("sub", *(loop.stop, loop.start)[::step])
         for distance, size in self._hazards:
-            gap = evaluated(distance - 1, let)
+            gap = evaluated(distance - 1, let, number)
             safe = let("and", safe, let("not", let("in_bounds", gap, integer(size * width - 1))))
         for distance, size in self._obstacles:
             reach = let("add", let("mul", length, integer(size)), integer(size))
-            met = let("in_bounds", evaluated(distance + size - 1, let), reach)
+            met = let("in_bounds", evaluated(distance + size - 1, let, number), reach)
             safe = let("and", safe, let("not", met))
         if masks_cost and self._may_repeat():
             is_long = let("le", integer(width), length)

@@ -1,6 +1,7 @@
 """A loop over `prange` in host code, which is a parallel region with an item for each iteration."""
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from typing import cast
 
@@ -30,6 +31,9 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir.nodes import Label, Operand, Value, integer
 from treadle.compiler.ir.types import INT64
+from treadle.errors import CompileError
+
+_SERIAL_DECORATOR = re.compile(r"(\w+\.)?njit\b|(numba|nb)\.jit\b")
 
 
 def can_run(context: Context, loop: ast.For) -> bool:
@@ -69,7 +73,12 @@ def run(context: Context, loop: ast.For, span: ParallelRange, done: Label) -> No
     carried = defined & read_while_unset(body, counters, True)
     if any(rebinds_an_array(context, body, name) for name in sorted(carried)):
         context.run_in_order(loop)
-    totals = Totals(context, body, defined, carried)
+    try:
+        totals = Totals(context, body, defined, carried)
+    except CompileError:
+        if _is_serial_to_numba(context):
+            context.run_in_order(loop)
+        raise
 
     def item() -> None:
         frame.variables = before | dict.fromkeys(private & before.keys(), UNSET) | totals.start()
@@ -96,6 +105,12 @@ def run(context: Context, loop: ast.For, span: ParallelRange, done: Label) -> No
     regions.emit(context, indices, extents, region, arrays)
     lost = private - (counters - set(scopes.assigned_names(body)))
     frame.variables = before | {name: _undecided(name) for name in lost} | totals.results()
+
+
+def _is_serial_to_numba(context: Context) -> bool:
+    """Whether the function keeps an `@njit` without `parallel`, to which a `prange` is a range."""
+    texts = map(ast.unparse, getattr(context.frame.definition, "decorator_list", ()))
+    return any(_SERIAL_DECORATOR.match(text) and "parallel=True" not in text for text in texts)
 
 
 def _extent(context: Context, span: ParallelRange, done: Label) -> Operand:

@@ -34,6 +34,7 @@ _STAGES = (1 << 16, 1 << 10, 1 << 5)  # their ways, for a single result
 # Along an axis: the items that fill a device, and the most ways of the first stage and the second.
 _ITEMS, _MOST_WAYS, _LAST_WAYS = 1 << 17, 1 << 13, 1 << 6
 _WARP, _LEAST_TERMS = 32, 16
+_MOST_ITEMS, _MANY_TERMS = 1 << 20, 128
 # On a CPU: the terms in all from which it splits, and for each way, and the most partial results.
 _LARGE, _FOR_A_WAY, _MOST_PARTIAL = 1 << 16, 1 << 12, 1 << 17
 _BAND = 16  # rows, which are as many streams as a core can prefetch
@@ -171,7 +172,11 @@ def _dealt_out(
     """The partial results of the next fold, and how many of their ways are left to combine."""
     context, let, last = way.context, way.context.let, integer(_LAST_WAYS)
     terms = loops.count_of(context, own)
-    filling = let("udiv", integer(_ITEMS), let("max", loops.count_of(context, sizes), _ONE))
+    results = let("max", loops.count_of(context, sizes), _ONE)
+    filling = let("udiv", integer(_ITEMS), results)
+    if not is_innermost:  # Each item waits for its loads in turn, so long columns need more.
+        more = let("udiv", integer(_MOST_ITEMS), results), let("udiv", terms, integer(_MANY_TERMS))
+        filling = let("max", filling, let("min", *more))
     wanted = let("min", let("max", filling, integer(_WARP * is_innermost)), integer(_MOST_WAYS))
     ways = let("max", let("min", wanted, let("udiv", terms, integer(_LEAST_TERMS))), _ONE)
     partial = memory.allocate(context, (ways, *sizes), way.wide.type)

@@ -93,7 +93,8 @@ def _astype(context: Context, x: AbstractValue, dtype: AbstractValue) -> Abstrac
 def _asarray(context: Context, a: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
     kind = _kind(context, dtype)
     if isinstance(a, Scalar | Complex) and kind is None:
-        return a
+        is_users = context.follows_numpy and not context.frame.library
+        return elements.cast(context, a, (elements.kind_of(a)[0], False)) if is_users else a
     if isinstance(a, Vector | Array) and kind in (None, vectors.kind_of(a)):
         return a
     result = vectors.duplicate(context, a, kind)
