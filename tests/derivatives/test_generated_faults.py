@@ -244,3 +244,27 @@ def test_two_subscripts_that_are_one_column(device):
         return out @ out
 
     agrees(device, function, lambda a: np.sum((a[:, 2] * np.roll(a[:, 2], 1)) ** 2), sample(9, 3))
+
+
+def test_a_private_array_that_a_branch_rebinds_within_a_loop(device):
+    def f(x, n, m):
+        w, turn = np.full(m, x), 0
+        while True:
+            turn += 1
+            if turn > 3:
+                break
+            for _ in range(n):
+                w = np.sin(w)
+            else:
+                return w @ w
+        return w[1]
+
+    @tr.kernel
+    def slopes(x, n, m):
+        i = tr.index()
+        x[i] = tr.grad(f)(x[i], n, m)
+
+    x = sample(3)
+    wanted = [(f(each + 1e-6, 4, 5) - f(each - 1e-6, 4, 5)) / 2e-6 for each in x]
+    slopes.over(3)(x := tr.to(x, device), 4, 5)
+    assert tr.to(x, "cpu") == pytest.approx(wanted, rel=1e-5)

@@ -99,7 +99,7 @@ def pull(
     span = integer(0), loop.trips(builder)
     read: Reader = lambda _: ()  # noqa: E731
     if saved and reversal.setting.on_host:
-        sweep.held.update(r for v in saved if v.type == POINTER for r in reversal.pointers.roots(v))
+        sweep.held.update(r for v in saved if v.type == POINTER for r in _roots(reversal, v))
         if plan := _checkpointed(reversal, block, loop, saved):
             sweep.plans[block] = plan
             sweep.extra[block] += plan.defined
@@ -188,7 +188,11 @@ def _bound(reversal: Reversal, loops: Sequence[Repeat]) -> int | None:
 
 def _slots(reversal: Reversal, values: Sequence[Value], count: int | Value) -> Slots:
     private = functools.partial(reversal.around.private, count=count, group=reversal.setting.group)
-    return Slots.make(reversal.builder, values, private, reversal.pointers.roots)
+    return Slots.make(reversal.builder, values, private, functools.partial(_roots, reversal))
+
+
+def _roots(reversal: Reversal, saved: Value) -> frozenset[Operand]:
+    return reversal.pointers.roots(reversal.sweep.origin(saved))
 
 
 def _by_replay(

@@ -65,6 +65,7 @@ class Sweep:
         self.primals: dict[Statement, Sequence[Statement]] = {}  # what is to take their places
         self.extra: dict[Statement, list[Value]] = defaultdict(list)  # what they also define
         self._exports: dict[Statement, list[tuple[int, Value, Value]]] = defaultdict(list)
+        self._exported: dict[Operand, Value] = {}  # the values that those results stand for
         self.cursors: dict[Plan, Operand] = {}  # how much is on each private tape
         self.counted: set[Plan] = set()  # the plans that have one
         self.is_rerun = False
@@ -122,8 +123,13 @@ class Sweep:
         whole, saved = self.recovered(regions(branch)[arm], reverse)
         names = {value: Value(value.type) for value in saved}
         self._exports[branch] += ((arm, *pair) for pair in names.items())
+        self._exported |= {name: self.origin(value) for value, name in names.items()}
         self.extra[branch] += names.values()
         return substituted(whole, dict(names.items()))
+
+    def origin(self, value: Value) -> Value:
+        """A saved value as the program names it, within whatever branches."""
+        return self._exported.get(value, value)
 
     def emit(self, statements: Sequence[Statement], dropped: Collection[Statement] = ()) -> None:
         """Append them, with all that they are to save."""

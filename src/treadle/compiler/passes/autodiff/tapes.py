@@ -63,7 +63,7 @@ class Slots(NamedTuple):
     builder: HostBuilder
     values: Sequence[Value]
     places: Sequence[Callable[[Operand], Address]]
-    options: Callable[[Operand], Sequence[Operand]]
+    options: Callable[[Value], Sequence[Operand]]
 
     @classmethod
     def make(
@@ -71,7 +71,7 @@ class Slots(NamedTuple):
         builder: HostBuilder,
         values: Sequence[Value],
         private: Callable[..., Callable[[Operand], Address]],
-        roots: Callable[[Operand], Collection[Operand]],
+        roots: Callable[[Value], Collection[Operand]],
     ) -> "Slots":
         places = [private(INT64 if value.type == POINTER else value.type) for value in values]
         return cls(
