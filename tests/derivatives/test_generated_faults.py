@@ -268,3 +268,35 @@ def test_a_private_array_that_a_branch_rebinds_within_a_loop(device):
     wanted = [(f(each + 1e-6, 4, 5) - f(each - 1e-6, 4, 5)) / 2e-6 for each in x]
     slopes.over(3)(x := tr.to(x, device), 4, 5)
     assert tr.to(x, "cpu") == pytest.approx(wanted, rel=1e-5)
+
+
+def piecewise(x):
+    if x < 0:
+        return x * x
+    elif x >= 0:
+        return math.sin(x)
+
+
+def test_a_function_whose_last_branch_is_an_elif(device):
+    @tr.kernel
+    def tabulate(table, x):
+        i = tr.index()
+        table[0, i], table[1, i] = piecewise(x[i]), math.exp(piecewise(x[i]))
+        table[2, i], table[3, i] = tr.grad(piecewise)(x[i]), tr.jvp(piecewise, (x[i],), (1.0,))[1]
+
+    tabulate.over(2)(table := tr.to(np.zeros((4, 2)), device), tr.to(np.array([-2.0, 1]), device))
+    values, slopes = [4, math.sin(1)], [-4, math.cos(1)]
+    assert tr.to(table, "cpu") == pytest.approx(np.array([values, np.exp(values), slopes, slopes]))
+
+
+def test_the_path_past_the_last_elif_gives_none():
+    @tr.kernel
+    def fill(x):
+        x[tr.index()] = piecewise(x[tr.index()] * math.inf)
+
+    fill.over(2)(x := np.array([0.0, -1]))
+    np.testing.assert_array_equal(x, [np.nan, np.inf])  # NumPy stores None as NaN.
+    assert tr.vjp(piecewise, -2.0)[1](1.0) == (-4,)
+    assert tr.grad(tr.grad(piecewise))(-2.0) == 2
+    with pytest.raises(TypeError, match="returned None"):
+        tr.grad(piecewise)(math.nan)

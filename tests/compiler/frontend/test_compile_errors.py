@@ -196,10 +196,6 @@ def appends_in_a_loop(x):
     x[0] = tuple(items)
 
 
-def stores_what_may_be_none(x):
-    x[0, 0] = 1 if x[0, 1] else None
-
-
 def draws_without_unpacking(x):
     x[0, 0] = np.log(tr.random.Philox(1).uniform())
 
@@ -217,7 +213,6 @@ def draws_without_unpacking(x):
         (lambda x: np.linalg.eig(x), "eigh"),
         (unpacks_too_few, "range is 2-D"),
         (appends_in_a_loop, "tr.unroll"),
-        (stores_what_may_be_none, "is not None"),
     ],
 )
 def test_habits_from_numpy_and_numba_get_a_remedy(function, remedy):

@@ -1,5 +1,6 @@
 """Loads and stores the elements of arrays, at indices that are known to be in bounds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from treadle.compiler.frontend.values import (
     TaggedUnion,
     Tuple,
     Vector,
+    is_none,
+    literal,
 )
 from treadle.compiler.ir.nodes import FALSE, Address, Load, Operand, Store, Value, integer
 from treadle.compiler.ir.promotion import Weak
@@ -94,6 +97,16 @@ def store(context: Context, array: Array, address: Address, value: AbstractValue
         from treadle.compiler.frontend import records
 
         return records.store(context, _record_at(context, array, address), value)
+    if isinstance(value, TaggedUnion) and array.dtype.kind in "fcb":
+        part = literal(False if array.dtype.kind == "b" else math.nan)  # NumPy's for None
+        blank = Complex(part, part) if array.dtype.kind == "c" else part
+
+        def store_option(option: AbstractValue) -> AbstractValue:
+            store(context, array, address, blank if is_none(option) else option)
+            return NONE
+
+        flow.for_each_alternative(context, value, store_option)
+        return None
     if isinstance(value, Complex) and context.follows_numpy and not value.weak:
         value = value.real if array.dtype.kind in "iuf" else value
     number = elements.cast(context, value, (array.dtype, False), "a value stored in an array")

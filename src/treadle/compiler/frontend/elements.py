@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
     DeferredError,
     Number,
     Scalar,
+    TaggedUnion,
     literal,
 )
 from treadle.compiler.ir.promotion import (
@@ -104,7 +105,7 @@ def real(context: Context, aval: AbstractValue, role: str) -> Scalar:
     """The value as a real number."""
     if isinstance(aval, Scalar):
         return aval
-    if (only := unwrapped(context, aval)) is not aval:
+    if (only := _present(context, aval, role)) is not aval:
         return real(context, only, role)
     if isinstance(aval, DeferredError):
         context.fail(aval.cause, aval.remedy, aval.code)
@@ -118,8 +119,16 @@ def real(context: Context, aval: AbstractValue, role: str) -> Scalar:
 
 def number(context: Context, aval: AbstractValue, role: str) -> Number:
     """The value as a real or complex number."""
-    aval = unwrapped(context, aval)
+    aval = _present(context, aval, role)
     return aval if isinstance(aval, Complex) else real(context, aval, role)
+
+
+def _present(context: Context, aval: AbstractValue, role: str) -> AbstractValue:
+    if isinstance(aval, TaggedUnion):
+        from treadle.compiler.frontend import refinement
+
+        aval = refinement.require_not_none(context, aval, f"{role} must be a number, not None")
+    return unwrapped(context, aval)
 
 
 def unwrapped(context: Context, aval: AbstractValue) -> AbstractValue:

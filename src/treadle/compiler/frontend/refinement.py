@@ -103,6 +103,18 @@ def require_set(
     return aval
 
 
+def require_not_none(context: Context, aval: AbstractValue, message: str) -> AbstractValue:
+    """The value, after raising `TypeError` on the paths where it is None.
+
+    Such a path is often never taken, as the one past the last `elif` of a piecewise function.
+    """
+    if not (isinstance(aval, TaggedUnion) and _may_be_none(aval)):
+        return aval
+    none = integer([*map(is_none, aval.options)].index(True))
+    context.check(context.let("ne", aval.tag.operand, none), "TypeError", message)
+    return _without(context, aval, is_none)
+
+
 def _without(
     context: Context, choice: TaggedUnion, is_out: Callable[[AbstractValue], bool]
 ) -> AbstractValue:

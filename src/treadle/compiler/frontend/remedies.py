@@ -6,7 +6,6 @@ from treadle.compiler.frontend.values import (
     AbstractValue,
     Array,
     StaticObject,
-    TaggedUnion,
     Tuple,
     Vector,
     is_none,
@@ -89,8 +88,6 @@ def for_number(aval: AbstractValue) -> str:
     """For something else where a number is needed."""
     if isinstance(aval, Array | Vector):
         return "Index it to get one element."
-    if isinstance(aval, TaggedUnion) and any(map(is_none, aval.options)):
-        return "Test it with `is not None` first, or start from a number such as -1."
     if _is_generator(aval) or any(map(_is_generator, aval.children())):
         return "A Philox returns its next state too: write `x, rng = rng.uniform()`."
     return ""

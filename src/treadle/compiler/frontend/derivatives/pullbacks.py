@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from treadle.compiler.frontend import calls, heap, operators
+from treadle.compiler.frontend import calls, heap, operators, refinement
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.derivatives import leaves, parts, trees
 from treadle.compiler.frontend.derivatives.enclosing import Enclosure
@@ -214,6 +214,7 @@ def _conjugate_element(
 def _split(
     context: Context, result: AbstractValue, has_aux: bool
 ) -> tuple[AbstractValue, AbstractValue]:
+    result = refinement.require_not_none(context, result, "the function returned None")
     if not has_aux:
         return result, NONE
     result = heap.current(context, result)
