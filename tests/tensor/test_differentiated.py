@@ -38,7 +38,7 @@ CASES = {
         "y[i] = reduce(f, A[i,k] * x[k], init=1.0)", A=A, x=x, f=operator.mul
     ),
     "max": lambda A, x, b: tr.reduce(max, A * x, axis=-1, keepdims=True),
-    "prod": lambda A, x, b: tr.reduce(operator.mul, A + x),
+    "prod": lambda A, x, b: tr.reduce(operator.mul, (A + x) / 2),
     "pairs": lambda A, x, b: tr.reduce(then, (A, x), axis=1, init=(1, 0.5))[1],
     "scan": lambda A, x, b: tr.scan(then, (A, x), axis=0)[1],
     "flat scan": lambda A, x, b: tr.scan(np.add, A * x, init=2),
