@@ -93,6 +93,7 @@ def test_every_call_prints(capsys):
     assert capsys.readouterr().out == "".join(f"{n} {n}.0\n" for n in range(6))
 
 
+@pytest.mark.slow
 def test_routines_that_need_no_temporary(agrees):
     def arrange(x, counts, out):
         chosen = np.select([x < k / 7 for k in (1, 2, 3, 4, 5, 6)], [x, -x, 2 * x, x * x, 1, 0], -1)
@@ -143,6 +144,7 @@ def test_routines_that_are_left_to_their_libraries(agrees_on_cpu):
         agrees_on_cpu(run, np.array(x), bytes(range(8)))
 
 
+@pytest.mark.slow
 def test_periodic_stencils(agrees):
     @tr.jit
     def diffuse(u, row):
@@ -157,6 +159,7 @@ def test_periodic_stencils(agrees):
         agrees(diffuse, rng.random(shape), rng.random(length))
 
 
+@pytest.mark.slow
 def test_rarer_forms(agrees):
     def run(x):
         edges = np.array([0.0, -1, np.inf, 1e-320]) * x[1]
@@ -175,6 +178,7 @@ def test_a_library_may_give_a_dict(agrees_on_cpu):
     agrees_on_cpu(peaks, np.random.default_rng(0).random(40))
 
 
+@pytest.mark.slow
 def test_rarer_options(agrees):
     def run(x, tall, right):
         np.round(x, 1, x)
@@ -188,6 +192,7 @@ def test_rarer_options(agrees):
     agrees(run, np.random.default_rng(0).random(6), np.zeros((7, 2)), True)
 
 
+@pytest.mark.slow
 def test_a_result_with_many_choices_of_type(agrees):
     def run(x):
         a = b = c = d = e = f = g = h = i = j = k = m = None
@@ -254,6 +259,43 @@ def test_a_time_loop_swaps_its_arrays(agrees_on_cpu):
         found = tr.jit(swaps)([ours[:70], ours[shift : shift + 70], ours[90:]], turns)
         wanted = swaps([theirs[:70], theirs[shift : shift + 70], theirs[90:]], turns)
         assert_same((found, ours), (wanted, theirs))
+
+
+def test_a_loop_on_views_of_two_types():
+    def run(sources, targets):
+        for source, target in zip(sources, targets, strict=True):
+            for i in range(64):
+                target[i] = source[i] + 1
+            for i in range(63, -1, -1):
+                target[i] += source[2 * i]
+
+    def memory_after(function):
+        rows = np.arange(18 * 600).astype(np.int16).reshape(18, 600)
+        starts = (
+            0,
+            71,
+            72,
+            73,
+            74,
+            135,
+            136,
+            137,
+            138,
+            199,
+            200,
+            201,
+            300,
+            326,
+            327,
+            328,
+            329,
+            400,
+        )
+        sources = [row[start : start + 128] for row, start in zip(rows, starts, strict=True)]
+        function(sources, [row[200:328].view(np.int32) for row in rows])
+        return rows
+
+    assert_same(memory_after(tr.jit(run)), memory_after(run))
 
 
 def test_a_helper_that_numba_runs_in_order():

@@ -26,6 +26,7 @@ def test_vectorize(place):
     assert_same(on(place, run, X, np.zeros_like(X)), wanted)
 
 
+@pytest.mark.slow
 def test_guvectorize():
     @numba.guvectorize(["void(f8[:], i8[:], f8[:], f8[:])"], "(n),()->(n),()")
     def shift(row, by, out, total):
@@ -46,6 +47,7 @@ def test_guvectorize():
         on("cpu", run, X, X[:, 1:].copy())
 
 
+@pytest.mark.slow
 def test_stencil(place):
     @numba.stencil(cval=True)
     def is_peak(x):

@@ -33,8 +33,9 @@ def factors(matrices):
     return found
 
 
-@pytest.mark.parametrize("dtype", ["f8", *(pytest.param(t, marks=pytest.mark.slow) for t in "fi")])
+@pytest.mark.parametrize("dtype", ["f8", "f", "i"])
 @pytest.mark.parametrize("function", [orders, ranks, moments])
+@pytest.mark.slow
 def test_statistics_of_rows(agrees_on_cpu, function, dtype):
     compiled = tr.jit(function)
     for length in (9, 60, 5000):
@@ -54,6 +55,7 @@ def test_factors_of_matrices(agrees_on_cpu, dtype):
         assert isinstance(agrees_on_cpu(compiled, bad[None].astype(dtype)), np.linalg.LinAlgError)
 
 
+@pytest.mark.slow
 def test_partitions(agrees_on_cpu):
     @tr.jit
     def nearest(rows, k):

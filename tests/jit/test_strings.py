@@ -62,6 +62,7 @@ def test_an_option_stays_compiled_in(agrees_on_cpu):
         agrees_on_cpu(compiled, np.arange(3.0), how)
 
 
+@pytest.mark.slow
 def test_keys(agrees_on_cpu):
     compiled = tr.jit(census)
     for text in (DNA, "GATTACA", ""):
@@ -69,6 +70,7 @@ def test_keys(agrees_on_cpu):
 
 
 @pytest.mark.parametrize("function", [edits, pytest.param(searches, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_methods(agrees_on_cpu, compilations, function):
     compiled = tr.jit(function)
     for pair in [(DNA, "TTA"), ("AAAAé", "AA"), ("GAC", "GAC"), ("GA", ""), ("", "T")]:
@@ -76,6 +78,7 @@ def test_methods(agrees_on_cpu, compilations, function):
     assert len(compilations) == 1
 
 
+@pytest.mark.slow
 def test_a_long_list_and_a_string_that_grows(agrees_on_cpu):
     @tr.jit
     def tidy(reads):
@@ -96,6 +99,7 @@ def test_errors_and_a_long_global(agrees_on_cpu):
         agrees_on_cpu(compiled, *given)
 
 
+@pytest.mark.slow
 def test_numbers_become_text_and_back(agrees_on_cpu, capsys):
     def run(n, line):
         names = {f"k{i}:{i / 4:.2f}": hex(n - i) for i in range(len(line))}

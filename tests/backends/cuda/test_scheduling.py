@@ -31,6 +31,7 @@ def compiled(name, target="cuda:sm_90"):
     "name, present, absent",
     [
         ("convolve", "rows=4", "loop|check"),
+        ("box_blur", "rows=4", "check"),
         ("product_256", "rows=4(.|\n)*wide", "check"),
         ("transpose_1024", r"rows=8(.|\n)*(%\d+: float32, ){7}", "loop"),
         ("periodic_diffusion_256", "rows=4", "rem|mod"),

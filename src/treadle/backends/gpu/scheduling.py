@@ -22,8 +22,8 @@ from treadle.compiler.ir.nodes import (
     Store,
     integer,
 )
-from treadle.compiler.ir.traversal import walk, work
-from treadle.compiler.passes.addresses import element_size
+from treadle.compiler.ir.traversal import definitions, walk, work
+from treadle.compiler.passes.addresses import difference, element_size
 from treadle.compiler.passes.axes import block_rows
 from treadle.compiler.passes.bounds_check_elimination import eliminate_bounds_checks
 from treadle.compiler.passes.dce import eliminate_dead_statements
@@ -128,9 +128,11 @@ def _rows_to_try(kernel: Kernel, axis: int, typical: Mapping[Operand, int]) -> t
     if not loops and any(_is_contiguous_along(row, access) for access in accesses):
         return (_TRANSPOSED_ROWS,)
     rows = analyse_dependence(kernel.region, row)
-    ends = (end for loop in loops if isinstance(loop, For) for end in (loop.start, loop.stop))
-    if any(rows.lane_stride(end) != 0 for end in ends):
-        return ()
+    lets = definitions(kernel.region)
+    lengths = (difference(each.stop, each.start, lets) for each in loops if isinstance(each, For))
+    clamps = {value for value, let in lets.items() if let.operation in ("min", "max")}
+    if any(rows.lane_stride(v) != 0 for length in lengths for v in length.variables - clamps):
+        return ()  # The rows' loops differ in length in the interior too, and would run in turn.
     places: dict[Operand, set[Operand]] = {}
     for load, depth in with_depths(kernel.region):
         if isinstance(load, Load):

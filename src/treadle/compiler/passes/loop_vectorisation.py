@@ -12,7 +12,7 @@ vectorisation, in which each lane runs the inner loop as an item would.
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 from treadle.compiler.ir.loops import (
     NOTHING,
@@ -73,6 +73,14 @@ _LARGEST = 600  # statements of a nest, or of a loop that is sliced: each is com
 _LIGHT_ITERATION = 10  # operations, for which the last few are quicker without a mask
 
 
+class _Obstacle(NamedTuple):
+    """What a store must never reach. All are in bytes, along the store's direction."""
+
+    distance: Polynomial  # from where the store starts
+    slopes: tuple[int, int]  # the store's and its own
+    margins: tuple[int, int]  # behind and ahead
+
+
 class VectorLoop:
     """A loop that may be vectorised. `plan` makes one."""
 
@@ -82,8 +90,7 @@ class VectorLoop:
         # Distances in bytes along the loop's direction, each with the bytes of an iteration. None
         # may be within a vector's length and positive.
         self._hazards: set[tuple[Polynomial, int]] = set()
-        # Fixed elements, as distances from where a store starts, which it must never reach.
-        self._obstacles: set[tuple[Polynomial, int]] = set()
+        self._obstacles: set[_Obstacle] = set()
         self._lags = False  # whether an iteration reads what a later one overwrites
         self._retreats = False  # whether a vector in which a check fails is left to the original
         self._inside = list(walk(parts.iteration))
@@ -221,19 +228,23 @@ class VectorLoop:
     def _separate(self, store: Store, other: Load | Store, slope: int, is_earlier: bool) -> bool:
         """Note what must hold for a vector of each to give what the iterations would in turn."""
         ours, theirs = map(self._aliases.location, (store, other))
-        if ours.size != theirs.size:
-            return False
         direction = 1 if slope * self.parts.step > 0 else -1
-        ahead = (self._start(theirs) - self._start(ours)) * direction
-        if self._slope(other) == 0:
-            self._obstacles.add((ahead, abs(slope)))
+        ahead, pace = (self._start(theirs) - self._start(ours)) * direction, self._slope(other)
+        if pace is None or pace * slope < 0:
+            return False
+        if ours.size == theirs.size and pace == 0:
+            self._obstacles.add(_Obstacle(ahead, (abs(slope), 0), (abs(slope) - 1, 0)))
             return True
+        if ours.size != theirs.size or pace != slope:
+            widest = max(ours.size, theirs.size)
+            self._obstacles.add(_Obstacle(ahead, (abs(slope), abs(pace)), (widest, widest)))
+            return ours.pointer is not theirs.pointer
         # What comes first in an iteration must not meet what came second in an earlier one.
         lag = ahead * -1 if is_earlier else ahead
         self._lags |= lag.constant != 0
         if lag.constant is None:
             self._hazards.add((lag, abs(slope)))
-        return self._slope(other) == slope and (lag.constant or 0) <= 0
+        return (lag.constant or 0) <= 0
 
     def _start(self, place: Location) -> Polynomial:
         slope, rest = place.variable.divided_by(self.loop.counter)
@@ -262,9 +273,10 @@ class VectorLoop:
         for distance, size in self._hazards:
             gap = evaluated(distance - 1, let, number)
             safe = let("and", safe, let("not", let("in_bounds", gap, integer(size * width - 1))))
-        for distance, size in self._obstacles:
-            reach = let("add", let("mul", length, integer(size)), integer(size))
-            met = let("in_bounds", evaluated(distance + size - 1, let, number), reach)
+        for distance, slopes, margins in self._obstacles:
+            lead = distance + Polynomial.of(length) * slopes[1] + margins[0]
+            reach = Polynomial.of(length) * sum(slopes) + sum(margins) + 1
+            met = let("in_bounds", evaluated(lead, let, number), evaluated(reach, let))
             safe = let("and", safe, let("not", met))
         if masks_cost and self._may_repeat():
             is_long = let("le", integer(width), length)

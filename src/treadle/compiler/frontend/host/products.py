@@ -134,7 +134,7 @@ def contract(
     ]:
         a, b, ours, theirs = b, a, theirs, ours  # The rows come from the second.
     stack = [n for n in kept if n in ours and n in theirs]
-    rows, columns = ([n for n in kept if n in own and n not in stack] for own in (ours, theirs))
+    rows, columns = ([n for n in kept if n in one and n not in stack] for one in (ours, theirs))
     inner = [n for n in ours if n in theirs and n not in kept]
     counts = [len(stack + own + inner) for own in (rows, columns)]
     if not (
