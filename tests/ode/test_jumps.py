@@ -60,6 +60,9 @@ def test_switches_that_no_event_marks(place):
     sol = ode.solve(switched, (0, 2), np.zeros(7), 0.6, (steps,), **options)
     expected = [-2, 0.5, -2, -6, -3, -5, -1.4]
     np.testing.assert_allclose(sol.dy_dp, expected, rtol=1e-5)
+    for level in np.linspace(0.41, 0.93, 27).tolist():  # The first falls an ulp from the others.
+        sol = ode.solve(switched, (0, 2), np.zeros(7), level, (steps,), **options)
+        np.testing.assert_allclose(sol.dy_dp[:3], expected[:3], rtol=1e-5)
 
 
 def test_a_switch_in_the_state_both_ways_and_by_the_start(place):

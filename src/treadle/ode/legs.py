@@ -266,11 +266,14 @@ def _look_along(parts: Parts, curve: Curve, start: Any, end: Any, trail: Trail) 
     """The trail up to a step's first switch, and the clock past that, or infinity."""
 
     def path(clock: Any) -> Any:
-        return parts.sign * clock, parts.system.state(curve(clock))
+        """It begins at the very state that the last switch was read at, or one could slip by."""
+        return parts.sign * clock, parts.system.state(
+            curve(clock if clock > start else curve.start)
+        )
 
     h = curve.end - curve.start
     seen, beyond, stride = parts.jumps.first(path, (start, end, end), trail.stride, h)
-    return Trail(seen, path(seen if beyond < math.inf else curve.end)[1], stride, h), beyond
+    return Trail(seen, path(seen)[1], stride, h), beyond
 
 
 def _attempt(
