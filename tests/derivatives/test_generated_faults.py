@@ -298,5 +298,6 @@ def test_the_path_past_the_last_elif_gives_none():
     np.testing.assert_array_equal(x, [np.nan, np.inf])  # NumPy stores None as NaN.
     assert tr.vjp(piecewise, -2.0)[1](1.0) == (-4,)
     assert tr.grad(tr.grad(piecewise))(-2.0) == 2
+    assert tr.grad(lambda x: np.array([piecewise(v) for v in x]).sum())(-np.ones(1)) == [-2]
     with pytest.raises(TypeError, match="returned None"):
         tr.grad(piecewise)(math.nan)

@@ -24,6 +24,7 @@ from treadle.compiler.frontend import (
     iteration_routines,
     lists,
     operators,
+    refinement,
     scopes,
     sizes,
     subscripts,
@@ -156,7 +157,7 @@ def _in_scratch(context: Context, generator: Generator, count: Operand) -> Abstr
     if isinstance(row, Vector | Array):
         type, weak = vectors.kind_of(row)
     else:
-        type, weak = elements.kind_of(elements.number(context, row, "an element"))
+        type, weak = elements.kind_as_number(context, row, "an element")
     inner = vectors.sizes_of(row)
     if not all(map(context.is_launched, inner)):
         if context.has_heap and not all(isinstance(size, Constant) for size in inner):
@@ -165,6 +166,7 @@ def _in_scratch(context: Context, generator: Generator, count: Operand) -> Abstr
     array = replace(scratch.allocate(context, (count, *inner), type), weak=weak)
 
     def put(position: AbstractValue, item: AbstractValue) -> AbstractValue:
+        item = refinement.require_not_none(context, item, "an element must be a number, not None")
         subscripts.put(context, array, position, item)
         return operators.binary(context, "+", position, literal(1))
 

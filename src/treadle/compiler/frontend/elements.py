@@ -123,6 +123,12 @@ def number(context: Context, aval: AbstractValue, role: str) -> Number:
     return aval if isinstance(aval, Complex) else real(context, aval, role)
 
 
+def kind_as_number(context: Context, aval: AbstractValue, role: str) -> Kind:
+    """The kind of `number(...)`. It emits nothing, so the value may be a sample from elsewhere."""
+    with context.appending_to([]):
+        return kind_of(number(context, aval, role))
+
+
 def _present(context: Context, aval: AbstractValue, role: str) -> AbstractValue:
     if isinstance(aval, TaggedUnion):
         from treadle.compiler.frontend import refinement
@@ -174,7 +180,7 @@ def as_python(context: Context, aval: AbstractValue, /) -> Number:
     """`aval.item()`."""
     if isinstance(aval, Scalar) and aval.type.is_float and aval.variant is not None:
         return replace(promotion.cast(context, aval, PYTHON_FLOAT), variant=aval.variant)
-    kind = kind_of(number(context, aval, "an element"))
+    kind = kind_of(aval := number(context, aval, "an element"))
     python = {"b": kind, "f": PYTHON_FLOAT, "c": (COMPLEX128, True)}
     if kind[0].is_integer:
         return promotion.cast(context, real(context, aval, "an element"), PYTHON_INT)

@@ -92,7 +92,7 @@ def _can_be_summed(context: Context, target: Array, source: AbstractValue) -> bo
     kind = (
         vectors.kind_of(cast(Array, source))
         if is_array
-        else elements.kind_of(elements.number(context, source, "a term"))
+        else elements.kind_as_number(context, source, "a term")
     )
     return target.dtype.bits >= 32 and target.aligned and mutation.fits(kind, (target.dtype, False))
 

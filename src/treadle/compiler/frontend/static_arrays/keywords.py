@@ -142,7 +142,7 @@ def stored(context: Context, result: AbstractValue, out: AbstractValue) -> Abstr
     found = (
         vectors.kind_of(result)
         if isinstance(result, Vector | Array)
-        else elements.kind_of(elements.number(context, result, "a result"))
+        else elements.kind_as_number(context, result, "a result")
     )
     if not mutation.fits(found, vectors.kind_of(out)):
         context.fail(f"`out` cannot hold {found[0].name} values, since it is {out.describe()}")

@@ -111,9 +111,9 @@ def _updated(
 
     def each(address: Address, other: AbstractValue) -> AbstractValue:
         new = bools.operate(context, symbol, accesses.load(context, target, address), other)
-        require_fit(elements.kind_of(elements.number(context, new, "an updated element")))
+        require_fit(elements.kind_as_number(context, new, "an updated element"))
         accesses.store(context, target, address, new)
-        found.append(elements.kind_of(elements.number(context, new, "")))
+        found.append(elements.kind_as_number(context, new, ""))
         return new
 
     found: list[Kind] = []

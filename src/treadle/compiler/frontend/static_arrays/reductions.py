@@ -77,7 +77,7 @@ def promoted(context: Context, factors: Sequence[AbstractValue]) -> list[Any]:
 
     numbers = [vectors.kind_of(f) if isinstance(f, Vector | Array) else None for f in factors]
     kinds = [
-        kind or elements.kind_of(elements.number(context, factor, "a factor"))
+        kind or elements.kind_as_number(context, factor, "a factor")
         for kind, factor in zip(numbers, factors, strict=True)
     ]
     kind = (dtypes.result_type(kinds), False)

@@ -128,7 +128,7 @@ def _evenly_spaced(
     kinds = (
         vectors.kind_of(end)
         if isinstance(end, Vector | Array)
-        else elements.kind_of(elements.number(context, end, "an end of `np.linspace`"))
+        else elements.kind_as_number(context, end, "an end of `np.linspace`")
         for end in ends
     )
     type = functools.reduce(elements.common_kind, kinds)[0]

@@ -508,7 +508,7 @@ def apply(context: Context, function: Any, *avals: AbstractValue) -> AbstractVal
         if all(isinstance(n, Scalar) and is_logical(elements.kind_of(n)) for n in avals):
             return bools.operate(context, _LOGICAL[function], *avals)
     result = calls.call(context, StaticObject(function), avals)
-    kinds = [elements.kind_of(elements.number(context, aval, "an element")) for aval in avals]
+    kinds = [elements.kind_as_number(context, aval, "an element") for aval in avals]
     if isinstance(result, Scalar | Complex) and all(weak or t == BOOL for t, weak in kinds):
         type = elements.kind_of(result)[0]
         result = elements.cast(context, result, (type, type.bits >= 64))
