@@ -72,3 +72,43 @@ def test_what_cannot_be_caught_is_refused():
 
     with pytest.raises(tr.CompileError, match=r"(?s)cannot catch.*x\[places\]"):
         gathers(np.ones(3), np.arange(5))
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda a, b: math.log(a) + math.sqrt(b),
+        lambda a, b: math.log(a, b),
+        lambda a, b: math.exp(a) + math.acos(b),
+        lambda a, b: math.gamma(a) + math.sin(b),
+        lambda a, b: math.pow(a, b),
+        lambda a, b: abs(a) ** b,
+        lambda a, b: a / b + b % a,
+    ],
+)
+def test_floats_raise_where_a_handler_waits(operation):
+    @tr.jit
+    def outcome(a, b):
+        try:
+            return float(operation(a, b))
+        except ValueError:
+            return -1001.0
+        except ZeroDivisionError:
+            return -1002.0
+        except OverflowError:
+            return -1003.0
+
+    numbers = (-math.inf, -2.0, -0.5, 0.0, 0.5, 1.0, 800.0, 1e200, math.inf, math.nan)
+    for pair in ((a, b) for a in numbers for b in numbers):
+        assert outcome(*pair) == pytest.approx(outcome.__wrapped__(*pair), nan_ok=True), pair
+
+
+def test_numpys_floats_raise_nothing_for_a_handler():
+    @tr.jit
+    def inverse(x):
+        try:
+            return 1.0 / x[0] + np.log(x[0] + 1)
+        except (ZeroDivisionError, ValueError):
+            return 0.0
+
+    assert inverse(np.zeros(1)) == math.inf

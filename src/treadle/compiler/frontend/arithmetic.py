@@ -50,6 +50,10 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Abstra
     if symbol in _BITWISE and left.type == right.type == BOOL:
         return Scalar(context.let(_BITWISE[symbol], left.operand, right.operand))
     kind = promote(kind_of(left), kind_of(right))
+    if context.handlers and kind == PYTHON_FLOAT and symbol in ("/", "//", "%", "**"):
+        from treadle.compiler.frontend.host import float_errors
+
+        float_errors.before_operator(context, symbol, left, right)
     if symbol == "/":
         return _divide(context, kind, left, right)
     if symbol == "**" and kind[0].is_integer and kind[1]:
@@ -74,7 +78,12 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Abstra
     if symbol in ("//", "%"):
         routine = routines.float_floordiv if symbol == "//" else routines.float_mod
         return calls.routine(context, routine, *(cast(context, n, kind) for n in (left, right)))
-    return _power(context, kind, left, right) if symbol == "**" else None
+    if symbol != "**":
+        return None
+    power = _power(context, kind, left, right)
+    if context.handlers and kind == PYTHON_FLOAT:
+        float_errors.after_power(context, (left, right), power)
+    return power
 
 
 def _variant_matters(symbol: str, number: Scalar, other: Scalar) -> bool:

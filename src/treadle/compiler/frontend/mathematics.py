@@ -215,6 +215,10 @@ def _function(
                 wide = (arithmetic.widened(context, number) for number in numbers)
                 return _as_half(context, handler(context, *wide))
         result = compute(context, *avals, **keywords)
+        if context.handlers and not from_numpy:
+            from treadle.compiler.frontend.host import float_errors
+
+            float_errors.after_function(context, function, avals, result)
         # NumPy keeps narrow integers narrow, and those go on computing as Python ints.
         kinds = [kind_of(aval) for aval in avals if isinstance(aval, Scalar)]
         narrow = any(kind[0] == BOOL or isinstance(computing(kind)[1], Type) for kind in kinds)

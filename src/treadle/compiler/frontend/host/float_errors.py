@@ -1,0 +1,92 @@
+"""Python's exceptions of floats, where an `except` is waiting for them.
+
+Anywhere else the result is an infinity or NaN.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.host import handlers
+from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.values import AbstractValue, Scalar
+from treadle.compiler.ir.nodes import Operand
+from treadle.compiler.ir.operations import constant
+from treadle.compiler.ir.types import FLOAT64
+
+_WITH_POLES = (math.log, math.log2, math.log10, math.log1p, math.atanh)
+_WITH_POLES_UP_TO_ZERO = (math.gamma, math.lgamma)
+# The rest give what IEEE 754 says.
+_RAISING = {
+    *_WITH_POLES,
+    *_WITH_POLES_UP_TO_ZERO,
+    *(math.sqrt, math.sin, math.cos, math.tan, math.asin, math.acos, math.acosh, math.fmod),
+    *(math.exp, math.exp2, math.expm1, math.sinh, math.cosh, math.pow, math.ldexp, math.remainder),
+}
+
+
+def _applies(context: Context) -> bool:
+    return context.on_host and not context.frame.library
+
+
+def _raise_if(context: Context, exception: str, *conditions: Operand) -> None:
+    happens = functools.reduce(functools.partial(context.let, "and"), conditions)
+    handlers.caught(context, context.let("not", happens), exception)
+
+
+def _equals(context: Context, number: Operand, value: float) -> Operand:
+    return context.let("eq", number, constant(FLOAT64, value))
+
+
+def _floats(context: Context, avals: Sequence[AbstractValue]) -> list[Operand]:
+    return [convert(context, aval, FLOAT64) for aval in avals if isinstance(aval, Scalar)]
+
+
+def _overflows(context: Context, given: Sequence[Operand], found: Operand) -> list[Operand]:
+    sizes = [context.let("abs", number) for number in (*given, found)]
+    finite = (context.let("lt", size, constant(FLOAT64, math.inf)) for size in sizes[:-1])
+    return [*finite, _equals(context, sizes[-1], math.inf)]
+
+
+def after_function(
+    context: Context, function: Any, avals: Sequence[AbstractValue], result: AbstractValue
+) -> None:
+    """For a call of one of `math`'s."""
+    if not (_applies(context) and function in _RAISING and isinstance(result, Scalar)):
+        return
+    let, (*given, found) = context.let, _floats(context, (*avals, result))
+    if function is math.log and len(given) == 2:
+        for number in given:
+            _raise_if(context, "ValueError", let("le", number, constant(FLOAT64, 0)))
+        return _raise_if(context, "ZeroDivisionError", _equals(context, given[1], 1))
+    _raise_if(context, "ValueError", let("ne", found, found), *(let("eq", n, n) for n in given))
+    is_infinite = _overflows(context, given, found)
+    if function in (math.pow, *_WITH_POLES_UP_TO_ZERO):
+        is_at_pole = let("eq" if function is math.pow else "le", given[0], constant(FLOAT64, 0))
+        _raise_if(context, "ValueError", is_at_pole, *is_infinite)
+        is_infinite.append(let("not", is_at_pole))
+    return _raise_if(
+        context, "ValueError" if function in _WITH_POLES else "OverflowError", *is_infinite
+    )
+
+
+def before_operator(context: Context, symbol: str, left: Scalar, right: Scalar) -> None:
+    """For a division or a power of Python's own floats."""
+    if not _applies(context):
+        return
+    first, second = _floats(context, (left, right))
+    if symbol == "**":
+        bounds = ((constant(FLOAT64, -math.inf), second), (second, constant(FLOAT64, 0)))
+        is_negative = (context.let("lt", *pair) for pair in bounds)
+        _raise_if(context, "ZeroDivisionError", _equals(context, first, 0), *is_negative)
+    else:
+        _raise_if(context, "ZeroDivisionError", _equals(context, second, 0))
+
+
+def after_power(context: Context, operands: Sequence[Scalar], result: AbstractValue) -> None:
+    if _applies(context) and isinstance(result, Scalar):
+        *given, found = _floats(context, (*operands, result))
+        has_base = context.let("not", _equals(context, given[0], 0))
+        _raise_if(context, "OverflowError", has_base, *_overflows(context, given, found))
