@@ -84,6 +84,7 @@ def test_what_cannot_be_caught_is_refused():
         lambda a, b: math.pow(a, b),
         lambda a, b: abs(a) ** b,
         lambda a, b: a / b + b % a,
+        lambda a, b: abs(1j / complex(min(abs(a), 1), min(abs(b), 1))) if a == a and b == b else 0,
     ],
 )
 def test_floats_raise_where_a_handler_waits(operation):
@@ -112,3 +113,18 @@ def test_numpys_floats_raise_nothing_for_a_handler():
             return 0.0
 
     assert inverse(np.zeros(1)) == math.inf
+
+
+def test_a_sum_that_nothing_was_added_to_is_pythons_zero():
+    @tr.jit
+    def weighted_mean(x, least):
+        total = weight = 0.0
+        for value in x:
+            if value > least:
+                total, weight = total + value**2, weight + value
+        try:
+            return total / (2 * weight)
+        except ZeroDivisionError:
+            return -1.0
+
+    assert [weighted_mean(np.array([1.0, 3]), least) for least in (0, 5)] == [1.25, -1]

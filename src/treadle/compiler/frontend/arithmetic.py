@@ -50,7 +50,10 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Abstra
     if symbol in _BITWISE and left.type == right.type == BOOL:
         return Scalar(context.let(_BITWISE[symbol], left.operand, right.operand))
     kind = promote(kind_of(left), kind_of(right))
-    if context.handlers and kind == PYTHON_FLOAT and symbol in ("/", "//", "%", "**"):
+    is_guarded = (
+        bool(context.handlers) and kind[0] == FLOAT64 and _may_be_pythons(context, left, right)
+    )
+    if is_guarded and symbol in ("/", "//", "%", "**"):
         from treadle.compiler.frontend.host import float_errors
 
         float_errors.before_operator(context, symbol, left, right)
@@ -81,7 +84,7 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Abstra
     if symbol != "**":
         return None
     power = _power(context, kind, left, right)
-    if context.handlers and kind == PYTHON_FLOAT:
+    if is_guarded:
         float_errors.after_power(context, (left, right), power)
     return power
 
@@ -130,7 +133,14 @@ def widened(context: Context, number: Scalar) -> Scalar:
 def apply(context: Context, operation: str, kind: Kind, *numbers: Scalar) -> Scalar:
     """An IR operation on numbers brought to one kind."""
     operands = (convert(context, number, kind[0]) for number in numbers)
-    return Scalar(context.let(operation, *operands), kind[1])
+    result = Scalar(context.let(operation, *operands), kind[1])
+    if context.joined_floats and not kind[1] and _may_be_pythons(context, *numbers):
+        context.joined_floats.add(result.operand)
+    return result
+
+
+def _may_be_pythons(context: Context, *numbers: Scalar) -> bool:
+    return all(number.weak or number.operand in context.joined_floats for number in numbers)
 
 
 def elementary(context: Context, name: str, kind: Kind, *numbers: Scalar) -> Scalar:

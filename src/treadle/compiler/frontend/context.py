@@ -212,6 +212,8 @@ class Context:
         self.powers: list[Power] = []  # of ints, whose exponents may be negative
         self.on_stop: list[Callable[[], NoReturn]] = []  # what `raise StopIteration` does
         self.handlers: list[Handler] = []  # of the open `try` statements, innermost first
+        # NumPy's floats where paths meet, which may be Python's on some, and what they make
+        self.joined_floats: set[Operand] = set()
         self.first_reached: dict[int, StaticObject] = {}  # classes and functions, by `id`
         self.avals: dict[int, AbstractValue] = {}
         self.substitutes: dict[tuple[int, str, Any], AbstractValue] = {}  # see `parts.py`

@@ -28,7 +28,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import Constant, Operand, Value, integer, serial_numbers
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import Kind
-from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64
+from treadle.compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 
 _OPTION_LIMIT = 1024
 
@@ -116,6 +116,8 @@ class Unifier:
             number.literals = Literals()
             for source in sources:
                 _admit(number, source)
+        elif kind == (FLOAT64, False) and self._context.on_host:
+            self._context.joined_floats.add(number.operand)
         self._fresh.update(_operands_of(number))
         self.changed = True
         return number

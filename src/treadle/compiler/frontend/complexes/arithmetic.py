@@ -78,6 +78,10 @@ def binary(context: Context, symbol: str, left: Number, right: Number) -> Abstra
     if symbol == "*":
         return _multiply(context, z, w)
     if symbol == "/":
+        if context.handlers and part[1]:
+            from treadle.compiler.frontend.host import float_errors
+
+            float_errors.before_division(context, w.children())
         return routine(
             context, "divide_by_real" if isinstance(right, Scalar) else "divide", part, z, w
         )

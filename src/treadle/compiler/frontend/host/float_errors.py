@@ -74,15 +74,20 @@ def after_function(
 
 def before_operator(context: Context, symbol: str, left: Scalar, right: Scalar) -> None:
     """For a division or a power of Python's own floats."""
-    if not _applies(context):
-        return
-    first, second = _floats(context, (left, right))
-    if symbol == "**":
+    if symbol != "**":
+        before_division(context, (right,))
+    elif _applies(context):
+        first, second = _floats(context, (left, right))
         bounds = ((constant(FLOAT64, -math.inf), second), (second, constant(FLOAT64, 0)))
         is_negative = (context.let("lt", *pair) for pair in bounds)
         _raise_if(context, "ZeroDivisionError", _equals(context, first, 0), *is_negative)
-    else:
-        _raise_if(context, "ZeroDivisionError", _equals(context, second, 0))
+
+
+def before_division(context: Context, parts: Sequence[AbstractValue]) -> None:
+    """Given the divisor, or its real and imaginary parts."""
+    if _applies(context):
+        are_zero = (_equals(context, part, 0) for part in _floats(context, parts))
+        _raise_if(context, "ZeroDivisionError", *are_zero)
 
 
 def after_power(context: Context, operands: Sequence[Scalar], result: AbstractValue) -> None:
