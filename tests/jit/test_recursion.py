@@ -1,5 +1,7 @@
 """Recursion in host code."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -108,3 +110,19 @@ def test_depth():
     assert depth(100_000) == 100_000
     with pytest.raises(RecursionError, match="1,000,000 calls deep"):
         depth(-1)
+
+
+@functools.cache
+def routes(rows, columns):
+    return 1 if min(rows, columns) == 0 else routes(rows - 1, columns) + routes(rows, columns - 1)
+
+
+def test_a_cached_recursion_remembers():
+    def run(n):
+        @functools.lru_cache(maxsize=None)  # noqa: UP033
+        def fibonacci(k):
+            return k if k < 2 else fibonacci(k - 1) + fibonacci(k - 2)
+
+        return fibonacci(3 * n), [routes(k, k) for k in range(n)]
+
+    assert tr.jit(run)(30) == run(30)

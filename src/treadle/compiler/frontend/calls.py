@@ -350,6 +350,7 @@ def call_function(
     callee: StaticObject | Closure,
     arguments: Sequence[AbstractValue],
     keywords: Mapping[str, AbstractValue],
+    may_remember: bool = True,
 ) -> AbstractValue:
     """Compile a call of a Python function."""
     if context.derivative_order and isinstance(callee, StaticObject) and not keywords:
@@ -361,6 +362,12 @@ def call_function(
     if isinstance(callee, StaticObject):
         callee = static_objects.canonical(context, callee)
     frame = open_frame(context, callee)
+    is_decorated = getattr(frame.definition, "decorator_list", ()) and not frame.library
+    if is_decorated and may_remember and context.on_host and isinstance(callee, StaticObject):
+        from treadle.compiler.frontend.host import memoising
+
+        if not (keywords or context.derivative_order) and memoising.applies(frame, arguments):
+            return memoising.call(context, callee, arguments)
     bound = bind(context, callee, frame.definition, arguments, keywords)
     frame.arguments = {name: heap.current(context, aval) for name, aval in bound.items()}
     if scopes.is_generator(frame.definition):

@@ -167,6 +167,22 @@ def sorted_copy(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any
     return result
 
 
+def cache(function: Any, /) -> Any:
+    table = {}
+
+    def remembered(*arguments: Any) -> Any:
+        if arguments not in table:
+            table[arguments] = function(*arguments)
+        return table[arguments]
+
+    return remembered
+
+
+def lru_cache(maxsize: Any = None) -> Any:
+    """It never forgets."""
+    return cache(maxsize) if callable(maxsize) else cache
+
+
 def item_getter(key: Any, /, *more: Any) -> Any:
     return lambda items: tuple(items[k] for k in (key, *more)) if more else items[key]
 

@@ -47,7 +47,7 @@ def _on_demand(package: str) -> Iterator[types.ModuleType]:
             import treadle.compiler.frontend.standard_library as module
 
             yield module
-        case "itertools" | "_heapq" | "heapq" | "_bisect" | "_functools":
+        case "itertools" | "_heapq" | "heapq" | "_bisect" | "_functools" | "functools":
             import treadle.compiler.frontend.standard_library as module
 
             yield module

@@ -31,6 +31,8 @@ ROUTINES = {
     filter: iteration_routines.filtered,
     map: iteration_routines.mapped,
     sorted: list_routines.sorted_copy,
+    functools.cache: list_routines.cache,
+    functools.lru_cache: list_routines.lru_cache,
     functools.reduce: iteration_routines.reduce,
     operator.attrgetter: list_routines.attribute_getter,
     operator.itemgetter: list_routines.item_getter,

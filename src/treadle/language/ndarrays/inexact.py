@@ -1,26 +1,10 @@
 """NumPy's ufuncs on the floats and complex numbers of arrays, where they differ from scalars'."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 ROUNDING = "exact"  # No option fuses or reorders this arithmetic.
-
-_LARGE, _SCALE = 2.0**500, 2.0**600
-
-
-def length(x: Any, y: Any) -> Any:
-    """`hypot`, to about one unit in the last place, with no branch or library call."""
-    across, up = abs(np.float64(x)), abs(np.float64(y))
-    if x.itemsize < 8:
-        size = np.sqrt(across * across + up * up)
-    else:
-        is_large, is_small = across + up > _LARGE, across + up < 1 / _LARGE
-        scale = 1 / _SCALE if is_large else _SCALE if is_small else 1.0
-        undo = _SCALE if is_large else 1 / _SCALE if is_small else 1.0
-        size = np.sqrt((across * scale) ** 2 + (up * scale) ** 2) * undo
-    return math.inf if (across == math.inf) | (up == math.inf) else size
 
 
 def less(z: Any, w: Any) -> Any:

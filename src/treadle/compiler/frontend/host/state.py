@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from treadle.compiler.frontend.values import Array, Characters, Compound
+from treadle.compiler.frontend.values import AbstractValue, Array, Characters, Compound
 from treadle.compiler.ir.nodes import Function, Label, Let, Operand, Position, Statement, Value
 from treadle.compiler.job import Job
 from treadle.compiler.requests import HostCode, Request
@@ -49,6 +49,7 @@ class Host:
     scratch: dict[Position, ast.For] = field(default_factory=dict)  # the arrays that those make
     generators: dict[int | None, Compound] = field(default_factory=dict)  # by their reads
     prologue: list[Statement] = field(default_factory=list)  # which makes those
+    memos: dict[int, AbstractValue] = field(default_factory=dict)  # see `memoising.py`
     strings: dict[int | str, Characters] = field(default_factory=dict)  # by their reads or texts
     twins: dict[Function, Let] = field(default_factory=dict)  # as in `passes/scalar_math.py`
 

@@ -128,7 +128,9 @@ def _computed(context: Context, ufunc: Any, type: Type, inputs: Sequence[Number]
     if type.is_integer and (routine := getattr(integers, ufunc.__name__, None)):
         return calls.routine(context, routine, *inputs)
     if ufunc is np.hypot or (ufunc is np.absolute and type.kind == "c"):
-        return calls.routine(context, inexact.length, *(inputs[0].children() or inputs))
+        from treadle.language.elementary.roots import hypot
+
+        return calls.routine(context, hypot, *(inputs[0].children() or inputs))
     if type.kind == "c" and ufunc in inexact.OF_COMPLEX:
         return calls.routine(context, inexact.OF_COMPLEX[ufunc], *inputs)
     if ufunc is np.power and type.kind in "fc" and getattr(inputs[1], "known", None) == 0.5:
