@@ -318,3 +318,25 @@ def test_a_test_for_none_tells_what_a_variable_holds(run):
         return found, -99 if best is None else best * 2
 
     assert_as_python(run, search, np.arange(67.0) * 7 % 19 - 4)
+
+
+def test_an_index_that_a_search_may_not_find(run):
+    def find(x, level):
+        for j in range(len(x)):
+            if x[j] > level:
+                return j
+
+    def row(x, level):
+        j = find(x, level)
+        parts = x[:j], x[j:], x[j::-1], x[:j:-2], x[:: find(x, level + 1)]
+        return [part @ part for part in parts] + [x[find(x, 1.5)], sum(range(find(x, 2.5)))]
+
+    @tr.kernel
+    def tabulate(table, x):
+        table[tr.index()] = row(x, 2 * tr.index())
+
+    x = np.arange(5.0)
+    table, _ = run(tabulate.over(3), np.zeros((3, 7)), x)
+    assert table.tolist() == [row(x, level) for level in (0, 2, 4)]
+    with pytest.raises(TypeError, match="must be an integer, not None"):
+        run(tabulate.over(3), table, -x)

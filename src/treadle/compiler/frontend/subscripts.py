@@ -6,7 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from treadle.compiler.frontend import accesses, attributes, calls, flow, iteration, operators, sizes
+from treadle.compiler.frontend import (
+    accesses,
+    attributes,
+    calls,
+    elements,
+    flow,
+    iteration,
+    operators,
+    sizes,
+)
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.open_arrays import Selection, Window
 from treadle.compiler.frontend.promotion import convert
@@ -289,13 +298,24 @@ def _clipped(context: Context, number: Scalar) -> Operand:
 def _slice(context: Context, key: Compound, size: Operand) -> tuple[Operand, Operand, Operand]:
     """A slice's first index, length and step, as `slice.indices` defines them."""
     let = context.let
-    start, stop, step = (
-        None
-        if is_none(part)
-        else _clipped(context, operators.whole_number(context, part, "a slice"))
-        for part in key.arguments
-    )
-    step = step or integer(1)
+
+    def number(part: AbstractValue, if_forward: int, if_backward: int) -> Operand | None:
+        """The other two stand for None, on the paths where it is that."""
+        if isinstance(part, TaggedUnion):
+            is_forward = let("lt", integer(0), step)
+            blank = let("select", is_forward, integer(if_forward), integer(if_backward))
+            found = flow.for_each_alternative(
+                context, part, lambda option: Scalar(number(option, 0, 0) or blank)
+            )
+            return elements.real(context, found, "a slice").operand
+        if is_none(part):
+            return None
+        return _clipped(context, operators.whole_number(context, part, "a slice"))
+
+    step: Operand = integer(1)
+    step = number(key.arguments[2], 1, 1) or step
+    start = number(key.arguments[0], 0, INT64.greatest)
+    stop = number(key.arguments[1], INT64.greatest, INT64.least)
     if start in (None, integer(0)) and stop is None and step == integer(1):
         return integer(0), size, step
     if context.follows_numpy and (place := _only_index(context, size, start, stop, step)):
