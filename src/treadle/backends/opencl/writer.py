@@ -29,12 +29,14 @@ _SPLIT_BYTES = 1 << 20
 _FEW_ENTRIES = 8
 # Compilers limit the nesting of braces, so deeper code does without.
 _DEEPEST = 60
+# Compilers split an access to a longer vector.
+_MOST_LANES = 4
 _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 
 def _moved(held: str, size: int, lanes: int) -> str:
-    """The type in which so many elements move. Compilers split a vector of more than four."""
-    return f"uint{lanes * size // 4}" if lanes > 4 else f"{held}{lanes}"
+    """The type in which so many elements move."""
+    return f"uint{lanes * size // 4}" if lanes > _MOST_LANES else f"{held}{lanes}"
 
 
 class Writer:
@@ -182,12 +184,15 @@ class Writer:
         held = self.c.stored(type)
         for space, at, part in self._moves(address, type, len(results), results):
             if len(part) > 1:
-                vector, wide = self.module.fresh("vector"), f"{held}{len(part)}"
-                moved = _moved(held, type.size, len(part))
-                self._variables[wide].append(vector)
-                self.line(f"{vector} = as_{wide}(*({space} any_{moved} *)({at}));")
+                vector, moved = self.module.fresh("vector"), _moved(held, type.size, len(part))
+                self._variables[moved].append(vector)
+                self.line(f"{vector} = *({space} any_{moved} *)({at});")
                 for lane, position in enumerate(part):
-                    self.assign(results[position], f"{vector}.s{lane:x}")
+                    # A cast of the words to narrow elements would be folded into the load.
+                    word, byte = divmod(lane * type.size, 4)
+                    shifted = self.c.from_bits(f"{vector}.s{word} >> {8 * byte}", type)
+                    is_packed = len(part) > _MOST_LANES
+                    self.assign(results[position], shifted if is_packed else f"{vector}.s{lane}")
             elif address.aligned or type.size == 1:
                 self.assign(results[part[0]], f"*({space} any_{held} *)({at})")
             else:
