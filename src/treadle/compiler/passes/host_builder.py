@@ -70,6 +70,17 @@ class HostBuilder(Builder):
         )
         return pointer
 
+    def new_word(self) -> Address:
+        """Eight bytes with no contents yet, which regions can reach too."""
+        return Address(self.allocate(integer(8)), (integer(0),), (integer(8),), True, True)
+
+    def word_strides(self, extents: Sequence[Operand]) -> tuple[Operand, ...]:
+        """The bytes of a packed table of words, and then the stride of each of its axes."""
+        strides = list[Operand]((integer(8),))
+        for extent in reversed(extents):
+            strides.insert(0, self.let("mul", strides[0], extent))
+        return tuple(strides)
+
     def for_each(self, count: Operand, step: Callable[[Value], object]) -> tuple[()]:
         """A parallel region, of whose arrays none that it writes overlaps another."""
         index = Value(INT64)

@@ -54,18 +54,14 @@ class GatherRegion:
         builder, let, counts = self._builder, self._builder.let, self._counts
         if not any(source.summed for source, *_ in self._gather.parts):
             return self._launch(counts, lambda items: self._add(items, self._terms(items, None)))
-        pieces, strides = self._pieces(), list[Operand]((integer(8),))
-        for count in (*counts[::-1], pieces):
-            strides.insert(0, let("mul", strides[0], count))
-        is_whole, size = (
-            let("eq", pieces, _ONE),
-            let("mul", strides[0], integer(len(self._scatters))),
-        )
+        pieces = self._pieces()
+        strides, is_whole = builder.word_strides((pieces, *counts)), let("eq", pieces, _ONE)
+        size = let("mul", strides[0], integer(len(self._scatters)))
         partials = builder.allocate(let("select", is_whole, integer(8), size))
 
         def places(indices: Sequence[Operand]) -> list[Address]:
             rows = (integer(row) for row in range(len(self._scatters)))
-            return [Address(partials, (r, *indices), (*strides,), True, False) for r in rows]
+            return [Address(partials, (r, *indices), strides, True, False) for r in rows]
 
         def sum_piece(indices: Sequence[Value]) -> None:
             terms = self._terms(indices[1:], (indices[0], pieces))

@@ -52,12 +52,10 @@ def without_prologue(around: Surroundings, builder: HostBuilder, adjoined: Adjoi
     pointers = adjoined.pointers(around)
     if not (first := _slice(around, code, wanted, pointers)):
         return adjoined
-    strides = list[Operand]((integer(8),))
-    for extent in opening.arguments[:0:-1]:
-        strides.insert(0, builder.let("mul", strides[0], extent))
+    strides = builder.word_strides(opening.arguments[1:])
     saved = builder.allocate(builder.let("mul", strides[0], integer(len(wanted))))
     places = [
-        Address(saved, (integer(row), *opening.results), (*strides,), True, False)
+        Address(saved, (integer(row), *opening.results), strides, True, False)
         for row in range(len(wanted))
     ]
     stores = (Store(place, value, opening.at) for place, value in zip(places, wanted, strict=True))

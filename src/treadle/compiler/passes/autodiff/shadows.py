@@ -15,7 +15,6 @@ from treadle.compiler.ir.nodes import (
     Operand,
     Region,
     Statement,
-    integer,
 )
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.totals import total_parts
@@ -136,10 +135,7 @@ class Memory:
         """Where regions add up their shares of the adjoint of one of the host's numbers."""
         with self._in_scope_of(number) as scope:
             if number not in scope.totals:
-                word = self._builder.allocate(integer(8))
-                place = scope.totals[number] = Address(
-                    word, (integer(0),), (integer(8),), True, True
-                )
+                place = scope.totals[number] = self._builder.new_word()
                 for part in total_parts(place, type):
                     self._builder.store(part, constant(type, 0))
         return scope.totals[number]._replace(sharing=TOTAL)

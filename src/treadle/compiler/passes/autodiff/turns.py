@@ -25,7 +25,7 @@ _ZERO = integer(0)
 
 def new_tally(builder: HostBuilder) -> Address:
     """A word for the most that any item makes, in all of its loops."""
-    tally = Address(builder.allocate(integer(8)), (_ZERO,), (integer(8),), True, True)
+    tally = builder.new_word()
     builder.store(tally, _ZERO)
     return tally
 
