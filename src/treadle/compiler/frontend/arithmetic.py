@@ -53,10 +53,10 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Abstra
     is_guarded = (
         bool(context.handlers) and kind[0] == FLOAT64 and _may_be_pythons(context, left, right)
     )
-    if is_guarded and symbol in ("/", "//", "%", "**"):
+    if is_guarded and symbol in ("/", "//", "%"):
         from treadle.compiler.frontend.host import float_errors
 
-        float_errors.before_operator(context, symbol, left, right)
+        float_errors.before_division(context, (right,))
     if symbol == "/":
         return _divide(context, kind, left, right)
     if symbol == "**" and kind[0].is_integer and kind[1]:
@@ -85,6 +85,8 @@ def binary(context: Context, symbol: str, left: Scalar, right: Scalar) -> Abstra
         return None
     power = _power(context, kind, left, right)
     if is_guarded:
+        from treadle.compiler.frontend.host import float_errors
+
         float_errors.after_power(context, (left, right), power)
     return power
 

@@ -72,17 +72,6 @@ def after_function(
     )
 
 
-def before_operator(context: Context, symbol: str, left: Scalar, right: Scalar) -> None:
-    """For a division or a power of Python's own floats."""
-    if symbol != "**":
-        before_division(context, (right,))
-    elif _applies(context):
-        first, second = _floats(context, (left, right))
-        bounds = ((constant(FLOAT64, -math.inf), second), (second, constant(FLOAT64, 0)))
-        is_negative = (context.let("lt", *pair) for pair in bounds)
-        _raise_if(context, "ZeroDivisionError", _equals(context, first, 0), *is_negative)
-
-
 def before_division(context: Context, parts: Sequence[AbstractValue]) -> None:
     """Given the divisor, or its real and imaginary parts."""
     if _applies(context):
@@ -91,7 +80,11 @@ def before_division(context: Context, parts: Sequence[AbstractValue]) -> None:
 
 
 def after_power(context: Context, operands: Sequence[Scalar], result: AbstractValue) -> None:
-    if _applies(context) and isinstance(result, Scalar):
-        *given, found = _floats(context, (*operands, result))
-        has_base = context.let("not", _equals(context, given[0], 0))
-        _raise_if(context, "OverflowError", has_base, *_overflows(context, given, found))
+    if not (_applies(context) and isinstance(result, Scalar)):
+        return
+    let, (base, exponent, found) = context.let, _floats(context, (*operands, result))
+    is_zero, is_negative = _equals(context, base, 0), let("lt", exponent, constant(FLOAT64, 0))
+    is_finite = let("lt", constant(FLOAT64, -math.inf), exponent)
+    _raise_if(context, "ZeroDivisionError", is_zero, is_finite, is_negative)
+    overflows = _overflows(context, (base, exponent), found)
+    _raise_if(context, "OverflowError", let("not", is_zero), *overflows)
