@@ -130,9 +130,10 @@ def fsolve(
                 break
             continue
         slopes = stop_gradient(jacobian(function, x))
-        if not (np.linalg.det(slopes) != 0 or now == 0):
+        is_regular = np.linalg.det(slopes) != 0
+        if not (is_regular or now == 0):
             break
-        step = np.linalg.solve(slopes, residual) if np.linalg.det(slopes) != 0 else 0 * residual
+        step = np.linalg.solve(slopes, residual) if is_regular else 0 * residual
         x, size, halvings = x - step, now, 0
         if is_done:
             return x
