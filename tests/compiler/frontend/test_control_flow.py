@@ -338,5 +338,5 @@ def test_an_index_that_a_search_may_not_find(run):
     x = np.arange(5.0)
     table, _ = run(tabulate.over(3), np.zeros((3, 7)), x)
     assert table.tolist() == [row(x, level) for level in (0, 2, 4)]
-    with pytest.raises(TypeError, match="must be an integer, not None"):
+    with pytest.raises(TypeError, match="'NoneType' object cannot be interpreted as an integer"):
         run(tabulate.over(3), table, -x)
