@@ -24,7 +24,7 @@ def mixed(out, x, where, n, gain):
         plain = x[i] * gain  # 8:
         once = x[n] * 2  # 1:
         wave = math.sin(x[i])  # 8: float64 some values
-        slow = math.cosh(x[i])  # 8: libm cosh
+        slow = math.lgamma(x[i])  # 8: libm lgamma
         wide = np.float64(x[i]) * 0.1  # 8: float64
         ratio = where[i] // n  # 8: integer division
         third = where[i] // 3  # 8:
@@ -91,7 +91,7 @@ def test_listings_and_registers_for_several_targets(project):
 def test_the_text_and_a_kernel_that_is_not_launched(project):
     options = "--kernel mixed --kernel absent --llvm --target cpu:x86-64-v3"
     text = project.treadle("show", "main.py", *options.split(), status=1)
-    assert re.search(r"slow = math.cosh.* 8 lanes, libm cosh lane by lane\n", text)
+    assert re.search(r"slow = math.lgamma.* 8 lanes, libm lgamma lane by lane\n", text)
     assert "vectorised, 8 items at a time" in text and "<8 x float>" in text
     assert "stencil" not in text and "named absent, only mixed, stencil" in project.errors
 
