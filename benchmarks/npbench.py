@@ -7,7 +7,7 @@ should be given one thread too. With more, Numba's time is the better of serial 
 Each program has a process. Those compile side by side, on preset S, and then are timed in turn.
 
 A time is the median of up to seven calls, and a first call has a new process and an empty cache.
-Numba has its default options. For the recorded run of preset M, it had 25 s to compile.
+Numba has its default options. For the recorded run of preset M, it had 70 s to compile.
 """
 
 import argparse
