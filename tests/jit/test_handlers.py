@@ -128,3 +128,29 @@ def test_a_sum_that_nothing_was_added_to_is_pythons_zero():
             return -1.0
 
     assert [weighted_mean(np.array([1.0, 3]), least) for least in (0, 5)] == [1.25, -1]
+
+
+@pytest.mark.parametrize("whole", [int, round, math.floor])
+def test_infinity_overflows_for_a_handler(whole):
+    @tr.jit
+    def outcome(x):
+        try:
+            return whole(x)
+        except OverflowError:
+            return -1
+        except ValueError:
+            return -2
+
+    assert [outcome(x) for x in (math.inf, -math.inf, math.nan, 2.25)] == [-1, -1, -2, 2]
+
+
+def test_a_handler_is_not_skipped_for_the_floats_of_a_whole_array():
+    @tr.jit
+    def total(x):
+        try:
+            return np.vectorize(math.sqrt)(x).sum()
+        except ValueError:
+            return -1.0
+
+    with pytest.raises(tr.CompileError, match="cannot catch"):
+        total(-np.ones(3))

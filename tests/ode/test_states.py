@@ -210,3 +210,11 @@ def test_what_a_square_start_is_taken_for():
     ):
         with pytest.warns(UserWarning, match=r"state_shape=\(3, 3\)"):
             assert not is_one_matrix(f)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_propagator_is_not_silently_transposed():
+    with pytest.warns(UserWarning, match=r"state_shape=\(3, 3\)"):
+        ode.solve(lambda t, y, p: DRIFT @ y, (0, 1), np.eye(3))
+    sol = ode.solve(lambda t, y, p: y @ DRIFT, (0, 1), np.eye(3), rtol=1e-9)
+    np.testing.assert_allclose(sol.y, expm(DRIFT), atol=1e-7)

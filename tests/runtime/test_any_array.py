@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import itertools
 import mmap
 import threading
 import types
@@ -187,3 +188,16 @@ def test_a_launch_inside_jax_jit_says_why_it_cannot_run():
             transform(lambda x: ADD_ONE(np.zeros(3), x))(jax.numpy.ones(3))
         with pytest.raises(ValueError, match=r"read-only.*`tr.jit` function"):
             transform(lambda x: ADD_ONE(x + 1, x))(jax.numpy.ones(3))
+
+
+@pytest.mark.parametrize("make", [bytes, bytearray, lambda items: array.array("d", list(items))])
+def test_sequences_compare_as_in_python(make):
+    @tr.jit
+    def compared(a, b):
+        return a == b, a != b, a < b, a[1:] >= b[:2], bool(a), np.sum(np.frombuffer(a, "u1") + 1)
+
+    words = [make(word) for word in (b"", b"\0", b"ACG", b"ACT", b"GAC", b"ACGT")]
+    for a, b in itertools.product(words, words):
+        assert compared(a, b) == compared.__wrapped__(a, b)
+    with pytest.raises(tr.CompileError, match=r"`\+` does not apply here to `bytes`"):
+        tr.jit(lambda a: a + a)(words[2])

@@ -65,6 +65,14 @@ class Tracked(Unusable):
         self.view = view
 
 
+class SequenceMemory:
+    """The base of an array that views one of Python's sequences, such as `bytes`."""
+
+    def __init__(self, sequence: Any) -> None:
+        self._view = np.asarray(memoryview(sequence))
+        self.__array_interface__ = self._view.__array_interface__
+
+
 def stand_in(shape: Iterable[int], dtype: Any) -> np.ndarray[Any, Any]:
     """An array of zeros that takes no memory."""
     return np.broadcast_to(np.zeros((), dtype), tuple(shape))
@@ -206,6 +214,7 @@ class ArrayFingerprint(NamedTuple):
     alignment: int
     narrow: bool  # whether its offsets fit 32 bits
     device: str  # the kind
+    is_sequence: bool  # whether it views one of Python's, whose operators are not NumPy's
 
 
 def describe_array(array: AnyArray) -> ArrayFingerprint:
@@ -223,6 +232,7 @@ def describe_array(array: AnyArray) -> ArrayFingerprint:
         unit_stride,
         _alignment(array),
         span <= NARROW_LIMIT,
-        array._device.kind if isinstance(array, DeviceArray) else HOST,
+        HOST if isinstance(array, np.ndarray) else array._device.kind,
+        isinstance(array, np.ndarray) and isinstance(array.base, SequenceMemory),
     )
     return tuple.__new__(ArrayFingerprint, fields)  # Its constructor is slow for every launch.

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, is_writable
-from treadle.capture.objects import slots_of
+from treadle.capture.objects import fields_of
 
 Options: TypeAlias = tuple[tuple[Any, ...], ...]
 
@@ -51,10 +51,6 @@ def kind_of(cls: type) -> str | None:
     if typed and cls in (getattr(typed, "List", None), getattr(typed, "Dict", None)):
         return cls.__name__.lower()
     return KINDS.get(cls)
-
-
-def fields_of(instance: object) -> dict[str, Any]:
-    return {**getattr(instance, "__dict__", {}), **slots_of(instance)}
 
 
 def has_only_fields(cls: type) -> bool:

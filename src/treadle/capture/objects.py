@@ -17,6 +17,11 @@ def slots_of(instance: object) -> dict[str, Any]:
     return found
 
 
+def fields_of(instance: object) -> dict[str, Any]:
+    """A proxy's `__getattr__` may answer for a `__dict__` that it does not have."""
+    return {**(vars(instance) if type(instance).__dictoffset__ else {}), **slots_of(instance)}
+
+
 def cells_of(function: types.FunctionType) -> dict[int, Any]:
     found = {}
     for position, cell in enumerate(function.__closure__ or ()):
@@ -39,7 +44,7 @@ def children_of(item: Any) -> Iterable[Any]:
         return (item.__func__, item.__self__)
     if isinstance(item, functools.partial):
         return (item.func, item.args, item.keywords)
-    return (*getattr(item, "__dict__", {}).values(), *slots_of(item).values())
+    return fields_of(item).values()
 
 
 def reachable(root: Any, children: Callable[[Any], Iterable[Any]] = children_of) -> Iterator[Any]:

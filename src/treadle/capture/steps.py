@@ -16,7 +16,7 @@ from treadle.capture import containers
 from treadle.capture.annotations import annotations_of, is_const_annotation
 from treadle.capture.fingerprints import MISSING, entry_name
 from treadle.capture.generated import is_made_by_python
-from treadle.capture.objects import slots_of
+from treadle.capture.objects import fields_of
 from treadle.capture.overrides import refusal_of
 from treadle.language.overloads import overload_of
 
@@ -214,9 +214,7 @@ STEPS: dict[str, Callable[[Any, Any], Any]] = {
     "holds partial": lambda cls, name: isinstance(_member(cls, name), functools.partial),
     "initialised fields": functools.partial(_fields_with, "init"),
     "compared fields": functools.partial(_fields_with, "compare"),
-    "own fields": lambda instance, _: " ".join(
-        getattr(instance, "__dict__", {}) | slots_of(instance)
-    ),
+    "own fields": lambda instance, _: " ".join(fields_of(instance)),
     "default factory": _default_factory,
     "field default": lambda cls, name: _unless_missing(cls.__dataclass_fields__[name].default),
     "is frozen": _is_frozen,

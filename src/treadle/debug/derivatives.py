@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.capture.objects import cells_of, children_of, reachable, slots_of
+from treadle.capture.objects import cells_of, children_of, fields_of, reachable
 from treadle.capture.reads import Recorder
 from treadle.capture.source import NoSourceError, definition_of
 from treadle.compiler.frontend import calls, heap, iteration, registry, static_objects
@@ -229,9 +229,7 @@ class Lowering:
             return whole
         if isinstance(value, types.FunctionType):
             return self.closures.get(id(value)) or self.closure(value)
-        return avals.Record(
-            self.root(type(value)), self.each(getattr(value, "__dict__", {}) | slots_of(value))
-        )
+        return avals.Record(self.root(type(value)), self.each(fields_of(value)))
 
     def each(self, values: dict[str, Any]) -> dict[str, AbstractValue]:
         return {name: self.aval(value) for name, value in values.items()}

@@ -18,7 +18,7 @@ import numpy as np
 from treadle.capture.adapters import converted
 from treadle.capture.arrays import DeviceArray, Unusable
 from treadle.capture.fingerprints import is_versioned
-from treadle.capture.objects import cells_of, slots_of
+from treadle.capture.objects import cells_of, fields_of
 from treadle.capture.placeholders import Holder, Placeholder
 from treadle.driver.kernel import Launch
 from treadle.driver.wrappers import Wrapper
@@ -29,7 +29,9 @@ Path: TypeAlias = tuple[tuple[bool, Any], ...]
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), type, types.ModuleType})
 _CONTAINERS = (list, dict, collections.OrderedDict)
 # No compiled code looks into these packages' objects for arrays that vary.
-_OPAQUE = frozenset({"torch", "jax", "jaxlib", "numpy", "scipy", "cupy", *sys.stdlib_module_names})
+_OPAQUE = frozenset(
+    {"torch", "jax", "jaxlib", "numpy", "scipy", "cupy", "numba", *sys.stdlib_module_names}
+)
 _ARRAY_CLASSES = (("torch", "Tensor"), ("jax", "Array"), ("jax.core", "Tracer"))
 _UNCHANGING = (tuple, np.ndarray, DeviceArray, types.MethodType, functools.partial)
 _OF_FUNCTIONS = ("__defaults__", "__kwdefaults__", "__dict__")
@@ -79,7 +81,7 @@ def parts_of(item: Any) -> dict[Any, Any] | None:
         return None
     if cls.__new__ is not object.__new__ and cls is not types.SimpleNamespace:
         return None  # It may have state that Python does not show.
-    return {**getattr(item, "__dict__", {}), **slots_of(item)}
+    return fields_of(item)
 
 
 def set_parts(item: Any, parts: Mapping[Any, Any]) -> None:

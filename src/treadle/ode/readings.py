@@ -90,6 +90,8 @@ def reading_of(trial: Trial, state_shape: Any, sweep: Any, rows: set[int]) -> Re
     verdict = trial.verdict_on_square(reading.columns)
     if verdict == "matrix":
         return _first_that_works(trial, shape, sweep, rows)
+    if verdict == "one-sided" and np.array_equal(checks.on_host(trial.y0), np.eye(shape[0])):
+        verdict = "unclear"  # It is how the equation of a propagator starts.
     if verdict == "unclear" or (verdict == "unknown" and trial.takes_real(shape)):
         text = (
             f"y0 of shape {shape} is taken as a vector for each of {shape[0]} trajectories, but f "

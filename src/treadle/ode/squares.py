@@ -11,7 +11,7 @@ import numpy as np
 
 _SMALL, _ROUNDING = 1e-3, 1e-9
 
-Verdict = Literal["rows", "matrix", "unclear", "unknown"]
+Verdict = Literal["rows", "matrix", "one-sided", "unclear", "unknown"]
 
 
 class _SubscriptedError(Exception):
@@ -53,7 +53,8 @@ def verdict(f: Callable[[Any], Any], size: int) -> Verdict:
             return "unknown"
         try:
             if not is_two_sided(whole):
-                return "rows"
+                by_rows = np.array([f(row) for row in start.copy()], float)
+                return "rows" if np.allclose(whole(start), by_rows) else "one-sided"
             rate = whole(start + start.T)
             lopsided = min(np.abs(rate - rate.T).max(), np.abs(rate + rate.T).max())
             is_symmetric = lopsided <= _ROUNDING * np.abs(rate).max()

@@ -4,12 +4,12 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from treadle.capture.arrays import ELEMENT_TYPES, Tracked, Unusable, stand_in
+from treadle.capture.arrays import ELEMENT_TYPES, SequenceMemory, Tracked, Unusable, stand_in
 from treadle.capture.overrides import refusal_of
 from treadle.errors import DeviceError
 from treadle.registry import ACCELERATORS, backend
@@ -131,6 +131,8 @@ def _from_interfaces(array: Any) -> Any:
 
 def _on_host(array: Any) -> Any:
     """NumPy is shown only the memory, as it would take `bytes` for a string, or make a copy."""
+    if isinstance(array, Sequence) and not isinstance(array, memoryview):
+        return np.asarray(SequenceMemory(array))
     interface = getattr(array, "__array_interface__", None)
     if interface is not None and interface.get("mask") is not None:
         return MASKED

@@ -36,6 +36,7 @@ from treadle.compiler.passes.spin_loops import find_spin_loops
 from treadle.compiler.pipeline import Emitted
 from treadle.errors import CompileError
 from treadle.language.elementary import whole_power
+from treadle.language.elementary.overrides import OVERRIDES
 from treadle.runtime.native import toolchain
 
 SIMD = False
@@ -79,7 +80,9 @@ done:
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
-    return dict.fromkeys(("pow_float32", "pow_float64"), whole_power.pow)
+    """libdevice's `hypot` overflows if an argument is the greatest float64."""
+    powers = dict.fromkeys(("pow_float32", "pow_float64"), whole_power.pow)
+    return {**powers, "hypot_float64": OVERRIDES["hypot_float64"]}
 
 
 def emit(job: Job, kernel: Kernel, whole_groups: bool, lanes: int) -> Emitted:

@@ -33,6 +33,8 @@ def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:
     """Where there is no float64, `routines.py` supplies all of that type's functions."""
     types = ("float32", "float64")[: 1 + Limits.of(target).float64]
     own = {key: OVERRIDES[key] for key in (f"{name}_{type}" for name in _ROUGH for type in types)}
+    if "float64" in types:  # NVIDIA's overflows at the greatest one.
+        own["hypot_float64"] = OVERRIDES["hypot_float64"]
     return own | {f"pow_{type}": whole_power.pow for type in types}
 
 

@@ -20,6 +20,7 @@ from treadle.compiler.frontend import (
     refinement,
     remedies,
     routines,
+    sequences,
     static_objects,
 )
 from treadle.compiler.frontend.context import Context, Unreachable
@@ -162,7 +163,7 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
         case Array() | Vector():
             from treadle.compiler.frontend.static_arrays import methods
 
-            return methods.attribute(context, owner, name)
+            return methods.attribute(context, sequences.as_array(owner), name)
         case Scalar() | Complex():
             return _of_number(owner, name)
         case List() | Stack():

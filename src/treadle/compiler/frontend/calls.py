@@ -25,6 +25,7 @@ from treadle.compiler.frontend import (
     remedies,
     routines,
     scopes,
+    sequences,
     statements,
     static_objects,
 )
@@ -167,8 +168,10 @@ def _by_handler(
     value, handler = function.value, registry.handler_for(function.value)
     assert handler is not None
     _record_wrapped(context, function)
-    if _only_reads(value) and (found := _of_numpy(context, function, arguments, keywords)):
-        return found
+    if _only_reads(value):
+        arguments = [*map(sequences.as_array, arguments)]
+        if found := _of_numpy(context, function, arguments, keywords):
+            return found
     return _built_in(context, f"`{value.__name__}`", handler, arguments, keywords)
 
 

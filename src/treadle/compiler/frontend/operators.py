@@ -19,6 +19,7 @@ from treadle.compiler.frontend import (
     refinement,
     remedies,
     routines,
+    sequences,
     sizes,
     static_objects,
 )
@@ -135,6 +136,8 @@ def truth(context: Context, aval: AbstractValue) -> Operand:
             return truth(context, each)
         case Compound("range" | "values" | "items"):
             return context.let("lt", integer(0), iteration.length(context, aval))
+        case Array(is_sequence=True):
+            return context.let("lt", integer(0), iteration.length(context, aval))
         case Array() if context.follows_numpy:
             from treadle.compiler.frontend.static_arrays import methods
 
@@ -214,7 +217,9 @@ def binary(
     usable(context, left)
     usable(context, right)
     if isinstance(left, Vector | Array) or isinstance(right, Vector | Array):
-        left, right = for_numpy(context, left), for_numpy(context, right)
+        if sequences.are_operands(context, left, right):
+            return sequences.binary(context, symbol, left, right)
+        left, right = (sequences.as_array(for_numpy(context, side)) for side in (left, right))
     result: AbstractValue | None
     if symbol == "+" and context.loops and TaggedUnion in (type(left), type(right)):
         from treadle.compiler.frontend import strings

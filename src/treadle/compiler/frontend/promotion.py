@@ -117,6 +117,9 @@ def _as_python_int(context: Context, number: Scalar) -> Operand:
     if isinstance(operand, Constant) and math.isfinite(operand.value):
         return integer(int(operand.value))
     _require_number(context, operand)
+    if context.handlers:  # The pass that checks the size comes too late for an `except`.
+        finite = context.let("lt", context.let("abs", operand), constant(operand.type, math.inf))
+        _check_overflow(context, finite, "cannot convert float infinity to integer")
     return context.let("convert", operand, type=INT64, unbounded=context.frame.checks)
 
 

@@ -280,7 +280,9 @@ def _array(context: Context, value: Any, found: ArrayFingerprint, read: int) -> 
         {size: (read, axis) for axis, size in enumerate(shape) if isinstance(size, Value)}
     )
     strides = tuple(map(stride_of, range(rank)))
-    return Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))
+    array = Array(type, pointer, integer(0), shape, strides, aligned, narrow, frozenset({read}))
+    array.is_sequence = found.is_sequence
+    return array
 
 
 def _container(

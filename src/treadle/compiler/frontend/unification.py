@@ -189,6 +189,7 @@ class Unifier:
                 aligned=wider.aligned and aval.aligned,
                 narrow=wider.narrow and aval.narrow,
                 read_only=wider.read_only and aval.read_only,
+                is_sequence=wider.is_sequence or aval.is_sequence,
                 origins=wider.origins | aval.origins,
                 weak=elements.joined_kind((wider.dtype, wider.weak), (aval.dtype, aval.weak))[1],
             )

@@ -428,12 +428,13 @@ class Array(AbstractValue):
     origins: frozenset[int]
     weak: Weak = False  # whether its numbers are, as only those of a computed array can be
     read_only: bool = False  # on every path, as a broadcast view is
+    is_sequence: bool = False  # whether it is `bytes` or the like, on some path
     holds_mutable = False
 
     @property
     def traits(self) -> tuple[object, ...]:
         """What is known of it beyond its type."""
-        return self.aligned, self.narrow, self.origins, self.weak, self.read_only
+        return self.aligned, self.narrow, self.origins, self.weak, self.read_only, self.is_sequence
 
     def type_key(self) -> Hashable:
         return (Array, self.dtype, len(self.shape))

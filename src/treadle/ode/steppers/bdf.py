@@ -16,9 +16,9 @@ from treadle.ode.steppers.newton import CONVERGED, FAILED, GOING, Newton, by_row
 from treadle.ode.steppers.stages import Interval, Step
 
 ORDERS = 5
-_ITERATIONS, _NEWTON_GOAL, _SLACK = 4, 0.15, 0.3
+_ITERATIONS, _NEWTON_GOAL, _SLACK = 4, 0.05, 0.3
 # Steps aim at these shares of the tolerance, at a lower order, the same one and a higher one.
-_LOWER, _SAME, _HIGHER = math.log2(1 / 6), math.log2(1 / 5), math.log2(1 / 8)
+_LOWER, _SAME, _HIGHER = math.log2(1 / 9), math.log2(1 / 7.5), math.log2(1 / 12)
 # A step keeps its length, and so its factors, unless it could change by more than this.
 _SHORTER, _LONGER, _LONGEST = math.log2(0.85), math.log2(1.2), math.log2(10)
 
@@ -143,7 +143,7 @@ def step(tableau: Any, system: Any, interval: Interval, y: Any, rate: Any, contr
     guess, slope, shift, constant = control.predicted(interval.h)
     newton, rates, jacobians, factorisations = control.newton, 0, 0, 0
     # What a constraint is left with is never damped, and the differences would magnify it.
-    goal = _NEWTON_GOAL if system.model.constraints is None else _NEWTON_GOAL / 10
+    goal = _NEWTON_GOAL if system.model.constraints is None else 0.3 * _NEWTON_GOAL
     goal = max(control.real(goal), control.rounding())
     newton.expect_changes()
     while True:

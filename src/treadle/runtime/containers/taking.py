@@ -12,8 +12,9 @@ import numpy as np
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS, address_of
-from treadle.capture.containers import KINDS, fields_of, kind_of
+from treadle.capture.containers import KINDS, kind_of
 from treadle.capture.fingerprints import number_type
+from treadle.capture.objects import fields_of
 from treadle.compiler.requests import (
     BUFFER_WORDS,
     RECORDS,

@@ -28,12 +28,13 @@ _RAISING = {
 
 
 def _applies(context: Context) -> bool:
-    return context.on_host and not context.frame.library
+    return not (context.indices or context.frame.library)
 
 
 def _raise_if(context: Context, exception: str, *conditions: Operand) -> None:
     happens = functools.reduce(functools.partial(context.let, "and"), conditions)
-    handlers.caught(context, context.let("not", happens), exception)
+    if handlers.is_awaited(context, exception):
+        context.check(context.let("not", happens), exception, "a float operation failed")
 
 
 def _equals(context: Context, number: Operand, value: float) -> Operand:

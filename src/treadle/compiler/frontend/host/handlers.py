@@ -35,6 +35,10 @@ def _catches(context: Context, handler: Handler, exception: str | int) -> bool:
     return any(isinstance(answer, Scalar) and answer.known for answer in answers)
 
 
+def is_awaited(context: Context, exception: str) -> bool:
+    return any(_catches(context, handler, exception) for handler in context.handlers)
+
+
 def jump_unless(context: Context, condition: Operand, handler: Handler) -> None:
     if condition == FALSE:
         context.leave(handler.label, handler.frame.variables, handler.frame)
