@@ -10,7 +10,7 @@ import numpy as np
 from treadle.driver.kernel import always_compiled, kernel
 from treadle.language.items import index
 from treadle.ode import summaries
-from treadle.ode.checks import moved, on_host
+from treadle.ode.checks import on_host
 from treadle.ode.features import table_stops
 from treadle.ode.launching import launcher
 from treadle.ode.model import (
@@ -169,7 +169,7 @@ def settled(problem: Problem, device: str, everything: bool) -> Problem:
 
 
 def _with_rows_at(problem: Problem, placement: Placement) -> Problem:
-    return problem.with_rows([moved(x, placement.device) for x in problem.rows()])
+    return problem.with_rows([to(x, placement.device) for x in problem.rows()])
 
 
 def prepared(problem: Problem, placement: Placement) -> Any:

@@ -84,13 +84,6 @@ def real_array(value: Any, name: str) -> Any:
     return array
 
 
-def moved(array: Any, device: str) -> Any:
-    """`tr.to` of an array, which is soon seen to be there already."""
-    return (
-        array if getattr(array, "device", None) == device and is_array(array) else to(array, device)
-    )
-
-
 def on_host(array: Any) -> Any:
     return array if isinstance(array, np.ndarray) else to(array, "cpu")
 

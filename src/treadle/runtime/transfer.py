@@ -56,6 +56,9 @@ def to(obj: Any, device: str) -> Any:
     left as it is. An array that appears twice is moved once, and views that share elements still
     share them. Whatever needs no moving is returned itself. Module globals are not followed.
     """
+    if type(obj) is np.ndarray or isinstance(obj, DeviceArray):
+        if getattr(obj, "device", None) == device:
+            return obj
     mover = Mover(device)
     if isinstance(obj, DeviceArray):
         return mover.move_array(obj) if mover.must_move(obj, False) else obj

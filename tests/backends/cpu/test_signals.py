@@ -27,8 +27,15 @@ def threads(request, monkeypatch):
         monkeypatch.setattr(device, "thread_count", lambda: 1)
 
 
+def press_ctrl_c():
+    if sys.platform == "win32":  # There `os.kill` ends the process.
+        signal.raise_signal(signal.SIGINT)
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
+
+
 @contextlib.contextmanager
-def soon(action=lambda: os.kill(os.getpid(), signal.SIGINT)):
+def soon(action=press_ctrl_c):
     timer = threading.Timer(0.05, action)
     timer.start()
     try:

@@ -14,13 +14,14 @@ from treadle.ode.adjoints.leaves import Leaves
 from treadle.ode.adjoints.multilinear import Multilinear
 from treadle.ode.adjoints.samples import floats_of, posed
 from treadle.ode.batches import allocated, settled
-from treadle.ode.checks import is_array, moved
+from treadle.ode.checks import is_array
 from treadle.ode.model import Occurrences, Results
 from treadle.ode.problem import Problem
 from treadle.ode.solution import FailureWarning
 from treadle.ode.summaries import output_type
 from treadle.runtime.devices import device_of
 from treadle.runtime.requests import warn
+from treadle.runtime.transfer import to
 from treadle.tensor.placement import Placement, placement_of
 
 
@@ -49,7 +50,7 @@ class Call:
         self.leaves = Leaves(problem, arguments, given, wanted, self.place)
         problem = settled(self.leaves.problem, self.place.device, device is not None)
         self.problem = problem.with_rows(
-            [moved(rows, self.place.device) for rows in problem.rows()]
+            [to(rows, self.place.device) for rows in problem.rows()]
         )
         self.varying = self.leaves.varying()
 
@@ -86,7 +87,7 @@ class Call:
         def laid_out(position: int, spec: Any, is_state: bool) -> Any:
             if (array := cotangents.get(position)) is None:
                 return place.zeros(*spec)
-            array = moved(array if is_array(array) else np.array(array), place.device)
+            array = to(array if is_array(array) else np.array(array), place.device)
             array = array[None] if problem.is_single else array
             return passes.conjugated(form, form.flat(array)) if is_state and form else array
 

@@ -202,7 +202,7 @@ class Leaves:
         dtype = _dtype(value if like is None else like)
         if not getattr(value, "ndim", 0) or value.dtype != dtype:
             value = np.array(_on_host(value), dtype, ndmin=1)
-        value = checks.moved(value, self.place.device)
+        value = to(value, self.place.device)
         return value if value.strides == packed_strides(dtype, value.shape) else value.copy()
 
     def varying(self) -> Varying:
