@@ -9,8 +9,8 @@ def _driver(source):
     }
 
 
-def _llvmlite(version, binding):
-    return {"llvmlite/__init__.py": f"__version__ = {version!r}", "llvmlite/binding.py": binding}
+def _llvmlite(version, utils):
+    return {"llvmlite/__init__.py": f"__version__ = {version!r}", "llvmlite/utils.py": utils}
 
 
 DRIVERS = {
@@ -21,6 +21,6 @@ DRIVERS = {
 LLVMLITES = {
     "missing": {"llvmlite.py": "raise ModuleNotFoundError(\"No module named 'llvmlite'\")"},
     "too old": _llvmlite("0.43.0", ""),
-    "damaged": _llvmlite("0.50.0", "raise OSError('Could not load libllvmlite.so')"),
+    "damaged": _llvmlite("0.50.0", "get_library_name = lambda: 'libllvmlite.so'"),
     "crashing": _llvmlite("0.50.0", "import os\nos.kill(os.getpid(), 9)"),
 }

@@ -15,10 +15,10 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="each trial is a
     [
         ("first", 4, ""),
         ("first", 6, "/frontend/"),
-        ("first", 2, "llvmlite"),
+        ("first", 4, "runtime/native"),
         ("first", 2, "__set_name__"),
         ("later", 30, ""),
-        ("later", 20, "llvmlite"),
+        ("later", 20, "runtime/native"),
         ("later", 20, "treadle/runtime/cache"),
         ("later", 20, "treadle/capture"),
         ("cached", 4, "treadle"),

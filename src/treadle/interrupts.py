@@ -1,6 +1,5 @@
 """Keeps Ctrl-C from breaking what cannot simply be started again."""
 
-import contextlib
 import functools
 import gc
 import sys
@@ -11,11 +10,9 @@ from typing import Any, ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 
-_LLVMLITE = "llvmlite.binding.ffi"
-
 
 def interruptible(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
-    """Repair what Ctrl-C breaks in imports and in llvmlite, before it leaves `function`."""
+    """Repair what Ctrl-C breaks in imports, before it leaves `function`."""
 
     @functools.wraps(function)
     def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
@@ -23,7 +20,6 @@ def interruptible(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
         try:
             return function(*args, **kwargs)
         except BaseException as interrupt:  # Python 3.11 wraps one that comes as a class is made.
-            _repair_llvmlite(interrupt)
             _finish(_half_made(interrupt))
             raise
 
@@ -37,16 +33,6 @@ def _frames(interrupt: BaseException) -> Iterator[types.FrameType]:
         entry = entry.tb_next
 
 
-def _repair_llvmlite(interrupt: BaseException) -> None:
-    """It may have freed an object without noting that, or have kept its lock from other threads."""
-    for frame in _frames(interrupt):
-        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (_LLVMLITE, "detach"):
-            frame.f_locals["self"].detach()
-    with contextlib.suppress(KeyError, AttributeError, RuntimeError):  # This thread has no hold.
-        while True:
-            sys.modules[_LLVMLITE].lib._lock._lock.release()
-
-
 def _half_made(interrupt: BaseException) -> list[types.ModuleType]:
     """The compiler's modules whose import it has ended, outermost first."""
     return [
@@ -54,7 +40,7 @@ def _half_made(interrupt: BaseException) -> list[types.ModuleType]:
         for frame in _frames(interrupt)
         if frame.f_code.co_name == "<module>"
         and (name := str(frame.f_globals.get("__name__"))) not in sys.modules
-        and name.partition(".")[0] in ("treadle", "llvmlite")
+        and name.partition(".")[0] == "treadle"
     ]
 
 

@@ -10,7 +10,7 @@ from treadle.compiler.ir.traversal import walk
 from treadle.compiler.job import Target
 from treadle.compiler.llvm.writer import constant_text, repeated, scalar_type, vector_type
 from treadle.runtime.cache import store
-from treadle.runtime.native import toolchain
+from treadle.runtime.native import llvm, toolchain
 
 
 def check_intrinsics(kernel: Kernel, target: Target, width: int) -> set[Effect]:
@@ -47,7 +47,7 @@ def _complaint(effect: Effect, target: Target, lanes: int) -> str:
         type = vector_type(scalar_type(result.type), lanes)
         body = f"%r = call {type} {call}\nstore {type} %r, ptr %out"
     text = f"define void @probe({', '.join(parameters)}) {{\n{body}\nret void\n}}\n"
-    identity = (target, text, toolchain.llvmlite_version())
+    identity = (target, text, llvm.llvmlite_version())
     return store.remember("intrinsics", identity, lambda: _try(target, text)).decode()
 
 
@@ -70,4 +70,4 @@ if __name__ == "__main__":
     try:
         toolchain.generate(Target(*_fields), _text, (), assembly=True)
     except RuntimeError as error:
-        sys.exit(str(error).removeprefix("LLVM IR parsing error\n").rpartition("error: ")[2])
+        sys.exit(str(error).rpartition("error: ")[2])

@@ -22,10 +22,10 @@ _CAPABILITY = (75, 76)  # the driver's attributes for its major and minor parts
 
 
 def llvm() -> dict[str, Any]:
-    from treadle.runtime.native import toolchain
+    from treadle.runtime.native import llvm
 
-    version = toolchain.llvmlite_version()
-    return {"version": version, "llvm": ".".join(map(str, toolchain.binding().llvm_version_info))}
+    version = llvm.llvmlite_version()
+    return {"version": version, "llvm": llvm.version()}
 
 
 def cpu() -> dict[str, Any]:

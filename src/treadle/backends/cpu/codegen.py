@@ -18,9 +18,9 @@ from treadle.runtime.native import toolchain
 SIMD = True
 
 # The IR is already optimised, so LLVM only has to tidy the stack slots and branches away.
-_PASSES = ("sroa", "simplify_cfg", "sinking", "dead_code_elimination")
+_PASSES = ("SROA", "SimplifyCFG", "Sinking", "DCE")
 # For a kernel with loops. Rotated, a `while` takes one branch for each iteration.
-_LOOP_PASSES = (*_PASSES[:2], "loop_rotate", *_PASSES[1:])
+_LOOP_PASSES = (*_PASSES[:2], "LoopRotate", *_PASSES[1:])
 
 
 def overrides(target: Target) -> Mapping[str, Callable[..., Any]]:

@@ -12,7 +12,7 @@ from treadle.compiler.job import Geometry, Interface, Target
 from treadle.runtime import system
 from treadle.runtime.devices import Host
 from treadle.runtime.memory import HostArray, Sizes
-from treadle.runtime.native import toolchain
+from treadle.runtime.native import llvm
 from treadle.runtime.native.processors import host_target, runs_here
 from treadle.runtime.program import Program
 
@@ -35,7 +35,7 @@ class Cpu(Host):
 
     @property
     def tools(self) -> object:
-        return toolchain.llvmlite_version()
+        return llvm.llvmlite_version()
 
     def runs(self, target: Target) -> bool:
         return runs_here(target)

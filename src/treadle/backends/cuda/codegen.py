@@ -44,7 +44,7 @@ SIMD = False
 # LLVM's whole pipeline finds little more than these passes do in a short kernel that only computes
 # and moves numbers, and takes three times as long. An attribute marks such a kernel.
 _PLAIN, _PLAIN_WORK = '"treadle-plain"', 40
-_PLAIN_PASSES = ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")
+_PLAIN_PASSES = ("SROA", "SimplifyCFG", "InstCombine", "SimplifyCFG")
 
 # A kernel whose threads walk along rows is marked too. Left to itself, the assembler would spare
 # registers by waiting for each load, so it is told that two blocks to a multiprocessor will do.

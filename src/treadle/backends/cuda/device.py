@@ -26,7 +26,7 @@ from treadle.runtime import dlpack, layouts
 from treadle.runtime.array import Array, download, make, require_supported
 from treadle.runtime.devices import OPENED, Accelerator, Queue
 from treadle.runtime.memory import HostArray, Sizes
-from treadle.runtime.native import toolchain
+from treadle.runtime.native import llvm
 from treadle.runtime.program import Program
 
 _LOG_BYTES = 4096
@@ -48,7 +48,7 @@ class Gpu(Context, Accelerator):
 
     @property
     def tools(self) -> object:
-        return toolchain.llvmlite_version(), driver.version(), self.capability, platform.machine()
+        return llvm.llvmlite_version(), driver.version(), self.capability, platform.machine()
 
     def runs(self, target: Target) -> bool:
         return target.device == "cuda" and target.capability <= self.capability

@@ -11,7 +11,7 @@ from treadle.backends.cuda.toolkits import install_advice, toolkit_roots
 from treadle.compiler.job import Target
 from treadle.errors import DeviceError
 from treadle.runtime.cache import store
-from treadle.runtime.native import toolchain
+from treadle.runtime.native import llvm, toolchain
 
 
 @functools.cache
@@ -44,28 +44,16 @@ def extract(name: str, target: Target) -> bytes:
         str(path),
         status.st_size,
         status.st_mtime_ns,
-        toolchain.llvmlite_version(),
+        llvm.llvmlite_version(),
     )
-    return store.remember("libdevice", identity, lambda: _extract(name, target, path))
+    return store.remember(
+        "libdevice",
+        identity,
+        lambda: toolchain.extract(target, path.read_bytes(), name, _REFLECTION),
+    )
 
 
-def _extract(name: str, target: Target, path: Path) -> bytes:
-    llvm = toolchain.binding()
-    with toolchain.LOCK, toolchain.new_context() as context:
-        machine = toolchain.new_machine(target)
-        with llvm.parse_bitcode(path.read_bytes(), context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            for item in (*module.functions, *module.global_variables):
-                if item.name != name and not item.is_declaration:
-                    item.linkage = "internal"
-            toolchain.run_passes(module, machine, ("global_dead_code_eliminate",))
-            # libdevice asks the compiler how exact to be. Answer as nvcc does by default.
-            text = str(module) + _REFLECTION
-        with llvm.parse_assembly(text, context) as module:
-            toolchain.run_passes(module, machine, None)
-            return bytes(module.as_bitcode())
-
-
+# libdevice asks the compiler how exact to be. These answer as nvcc does by default.
 _REFLECTION = """
 !llvm.module.flags = !{!90001, !90002}
 !90001 = !{i32 4, !"nvvm-reflect-ftz", i32 0}

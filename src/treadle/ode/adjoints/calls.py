@@ -49,9 +49,7 @@ class Call:
         self.place = placements.of(problem, Placement(home.device), device)[0]
         self.leaves = Leaves(problem, arguments, given, wanted, self.place)
         problem = settled(self.leaves.problem, self.place.device, device is not None)
-        self.problem = problem.with_rows(
-            [to(rows, self.place.device) for rows in problem.rows()]
-        )
+        self.problem = problem.with_rows([to(rows, self.place.device) for rows in problem.rows()])
         self.varying = self.leaves.varying()
 
     def pushed(self, tangents: Mapping[int, Any]) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from treadle.compiler.job import RAISED, RECORD_WORDS, Target
 from treadle.runtime.cache import bundles, store
-from treadle.runtime.native import loader, platforms, toolchain
+from treadle.runtime.native import llvm, loader, platforms, toolchain
 from treadle.runtime.native.processors import host_target, runs_here
 
 _Object = TypeVar("_Object")
@@ -37,7 +37,7 @@ def build(piece: Piece, target: Target) -> bytes:
     constants = {"RAISED": RAISED, "RECORD_WORDS": RECORD_WORDS, "LONG_MASK": long_mask}
     for constant, number in constants.items():
         text = text.replace(constant, str(number))
-    return toolchain.generate(target, text, ("always_inliner",), assembly=False)
+    return toolchain.generate(target, text, ("AlwaysInliner",), assembly=False)
 
 
 def load(piece: Piece, exports: Sequence[str], others: Mapping[str, int] | None = None) -> Any:
@@ -53,7 +53,7 @@ def load(piece: Piece, exports: Sequence[str], others: Mapping[str, int] | None 
         return build(piece, target)
 
     code = bundles.find_piece("runtime", piece.name, runs_here) or store.remember(
-        "runtime", (piece.name, target, toolchain.llvmlite_version()), compile_now
+        "runtime", (piece.name, target, llvm.llvmlite_version()), compile_now
     )
     declared = (line for line in piece.source().splitlines() if line.startswith("declare"))
     names = (line.partition("@")[2].partition("(")[0] for line in declared)

@@ -21,11 +21,9 @@ def object_triple(target: Target) -> str:
     return f"{target.triple}-elf" if is_windows(target) else target.triple
 
 
-def addressing(target: Target) -> dict[str, str]:
-    """The only linker that llvmlite has on Windows may put sections any distance apart."""
-    if is_windows(target):
-        return {"reloc": "static", "codemodel": "large"}
-    return {"reloc": "pic", "codemodel": "small"}
+def addressing(target: Target) -> tuple[str, str]:
+    """The relocation and code models. On Windows, sections may lie any distance apart."""
+    return ("static", "large") if is_windows(target) else ("pic", "small")
 
 
 def stack_probe(target: Target) -> str:

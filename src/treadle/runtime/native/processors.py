@@ -6,7 +6,7 @@ import os
 from treadle.compiler.job import Target
 from treadle.errors import DeviceError
 from treadle.registry import HOST
-from treadle.runtime.native import toolchain
+from treadle.runtime.native.llvm import text_from
 from treadle.runtime.native.platforms import platform_of
 
 # LLVM aborts on a processor that it does not know, so only these names reach it.
@@ -27,7 +27,7 @@ def processor_named(model: str) -> Target | None:
     if model not in PROCESSORS:
         return None
     architecture, processor, features = PROCESSORS[model]
-    target = Target(HOST, toolchain.binding().get_process_triple(), processor, features)
+    target = Target(HOST, text_from("GetProcessTriple"), processor, features)
     if platform_of(target)[0] == architecture:
         return target
     return Target(HOST, f"{architecture}-unknown-linux-gnu", processor, features)
@@ -36,9 +36,9 @@ def processor_named(model: str) -> Target | None:
 @functools.cache
 def host_target() -> Target:
     """This machine's processor, or the lesser one that `TREADLE_CPU` names."""
-    llvm = toolchain.binding()
-    features = llvm.get_host_cpu_features().flatten()
-    host = Target(HOST, llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    features = sorted(text_from("GetHostCPUFeatures").split(","), key=lambda each: each[1:])
+    triple, processor = text_from("GetProcessTriple"), text_from("GetHostCPUName")
+    host = Target(HOST, triple, processor, ",".join(filter(None, features)))
     lesser = os.environ.get("TREADLE_CPU")
     if not lesser:
         return host

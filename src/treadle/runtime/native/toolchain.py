@@ -1,21 +1,21 @@
-"""Starts LLVM on first use, and drives it from IR text to machine code."""
+"""Drives LLVM from IR text to machine code. Each piece of work has a context of its own."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from treadle.compiler.job import Target
-from treadle.errors import CompileError, DeviceError
-from treadle.interrupts import interruptible
+from treadle.errors import CompileError
 from treadle.registry import HOST
 from treadle.runtime.native import platforms
+from treadle.runtime.native.llvm import call, text_from
 
-_SUPPORTED = (0, 50)
+_INTERNAL = 8  # a linkage
 
-# A target machine is not safe to share, and llvmlite's default context is shared by all.
+# A target machine is not safe to share.
 LOCK = threading.RLock()
 
 
@@ -32,68 +32,51 @@ def permit_compiling(what: str, reason: str) -> None:
 
 
 @functools.cache
-def llvmlite_version() -> str:
-    """The installed version, found without loading LLVM."""
-    wanted = f"llvmlite {'.'.join(map(str, _SUPPORTED))}"
-    remedy = f'Run `pip install "{wanted.replace(" ", "==")}.*"`.'
-    try:
-        import llvmlite
-    except ImportError as error:
-        raise DeviceError(
-            f"Treadle needs {wanted}, which cannot be imported: {error}\n{remedy}"
-        ) from None
-    version = str(llvmlite.__version__)
-    if version.split(".")[:2] != [str(part) for part in _SUPPORTED]:
-        raise DeviceError(f"Treadle needs {wanted}, but {version} is installed.\n{remedy}")
-    return version
+def machine_for(target: Target) -> int:
+    models = platforms.addressing(target) if target.device == HOST else ("default", "default")
+    texts = platforms.object_triple(target), target.processor, target.features, *models
+    triple, processor, features, relocations, size = map(str.encode, texts)
+    kind = call("GetTargetFromTriple", triple)
+    machine: int = call(
+        "CreateTargetMachine", kind, triple, processor, features, 2, relocations, size, 0, 0, b""
+    )
+    return machine
 
 
 @functools.cache
-@interruptible
-def binding() -> Any:
-    """`llvmlite.binding`, with every target registered."""
-    version = llvmlite_version()
-    try:
-        import llvmlite.binding as llvm
-    except (ImportError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise DeviceError(
-            f"llvmlite {version} is installed, but cannot load LLVM: {cause}\n"
-            f'Run `pip install --force-reinstall "llvmlite=={version}"`.'
-        ) from error
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
-    return llvm
-
-
-def new_machine(target: Target) -> Any:
-    options = platforms.addressing(target) if target.device == HOST else {}
-    return (
-        binding()
-        .Target.from_triple(platforms.object_triple(target))
-        .create_target_machine(cpu=target.processor, features=target.features, opt=2, **options)
-    )
-
-
-_machine = functools.cache(new_machine)
+def _layout(target: Target) -> str:
+    data = call("CreateTargetMachineData", machine_for(target))
+    text = text_from("CopyStringRepOfTargetData", data)
+    call("DisposeTargetData", data)
+    return text
 
 
 @contextlib.contextmanager
-def new_context() -> Iterator[Any]:
-    """A context never frees its types and constants, so each piece of work has its own."""
-    context = binding().create_context()
+def _owning(kind: str, pointer: int) -> Iterator[int]:
     try:
-        yield context
-    except KeyboardInterrupt:  # A module may still be open, and must not outlive its context.
-        context.detach()
-        raise
+        yield pointer
     finally:
-        context.close()
+        call(f"Dispose{kind}", pointer)
 
 
-@interruptible
+def _in_new_context(work: Callable[[int], bytes]) -> bytes:
+    """Only its end frees a context's types and constants. It frees its modules too."""
+    with LOCK:
+        context = call("ContextCreate")
+        try:
+            return work(context)
+        finally:
+            call("ContextDispose", context)
+
+
+def _hide(module: int, kind: str, is_hidden: Callable[[str], bool]) -> None:
+    """Give internal linkage to some of its "Functions" or "Globals"."""
+    with _owning(f"{kind}Iter", call(f"Module{kind}Iter", module)) as items:
+        while item := call(f"{kind}IterNext", items):
+            if not call("IsDeclaration", item) and is_hidden(call("GetValueName", item).decode()):
+                call("SetLinkage", item, _INTERNAL)
+
+
 def generate(
     target: Target,
     text: str,
@@ -102,49 +85,65 @@ def generate(
     libraries: Sequence[bytes] = (),
 ) -> bytes:
     """Link in bitcode `libraries`, run the named passes (None: LLVM's own O3), and emit code."""
-    llvm = binding()
-    with LOCK, new_context() as context:
-        machine = _machine(target)
+
+    def work(context: int) -> bytes:
         triple, routines = platforms.object_triple(target), platforms.support_routines(target, text)
-        header = f'target triple = "{triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        with llvm.parse_assembly(header + text + routines, context) as module:
-            module.verify()
-            for library in libraries:
-                other = llvm.parse_bitcode(library, context)
-                try:
-                    module.link_in(other)
-                finally:  # LLVM frees it, and llvmlite would again if Ctrl-C came meanwhile.
-                    other.detach()
-            for function in module.functions if libraries else ():
-                if function.name.startswith("__nv_") and not function.is_declaration:
-                    function.linkage = "internal"
-            if passes is None and "llvm.loop.unroll" in text:
-                _take_hints_silently()
-            run_passes(module, machine, passes)
-            return bytes(
-                machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
-            )
+        header = f'target triple = "{triple}"\ntarget datalayout = "{_layout(target)}"\n'
+        module = call("ParseAssembly", context, (header + text + routines).encode())
+        call("VerifyModule", module)
+        for library in libraries:
+            call("LinkModules", module, call("ParseBitcode", context, library, len(library)))
+        if libraries:
+            _hide(module, "Functions", lambda name: name.startswith("__nv_"))
+        if passes is None and "llvm.loop.unroll" in text:
+            _take_hints_silently()
+        _run_passes(module, target, passes)
+        emitted = call("TargetMachineEmitToMemory", machine_for(target), module, not assembly)
+        with _owning("MemoryBuffer", emitted):
+            return ctypes.string_at(call("GetBufferStart", emitted), call("GetBufferSize", emitted))
+
+    return _in_new_context(work)
+
+
+def extract(target: Target, library: bytes, name: str, flags: str) -> bytes:
+    """Optimised bitcode of one of a library's functions. `flags` is IR to add beforehand."""
+
+    def work(context: int) -> bytes:
+        module = call("ParseBitcode", context, library, len(library))
+        call("SetTarget", module, target.triple.encode())
+        call("SetDataLayout", module, _layout(target).encode())
+        for kind in ("Functions", "Globals"):
+            _hide(module, kind, name.__ne__)
+        _run_passes(module, target, ("GlobalDCE",))
+        text = text_from("PrintModuleToString", module) + flags
+        module = call("ParseAssembly", context, text.encode())
+        _run_passes(module, target, None)
+        start, size = ctypes.c_void_p(), ctypes.c_size_t()
+        call("WriteBitcodeToString", module, ctypes.byref(start), ctypes.byref(size))
+        with _owning("String", start.value or 0):
+            return ctypes.string_at(start, size.value)
+
+    return _in_new_context(work)
 
 
 @functools.cache
 def _take_hints_silently() -> None:
     """LLVM would print a warning for each loop that it cannot unroll."""
-    binding().set_option("treadle", "-opt-disable=transform-warning")
+    call("SetCommandLine", b"treadle", b"-opt-disable=transform-warning")
 
 
-def run_passes(module: Any, machine: Any, passes: Sequence[str] | None) -> None:
-    llvm = binding()
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = False
-    with llvm.create_pass_builder(machine, options) as builder:
+def _run_passes(module: int, target: Target, passes: Sequence[str] | None) -> None:
+    with _owning("PipelineTuningOptions", call("CreatePipelineTuningOptions")) as options:
+        call("PTOSetLoopVectorization", options, False)
+        call("PTOSetSLPVectorization", options, False)
+        builder = call("CreatePassBuilder", machine_for(target), options)
+    with _owning("PassBuilder", builder):
         manager = (
-            builder.getModulePassManager()
+            call("buildPerModuleDefaultPipeline", builder, 3)
             if passes is None
-            else llvm.create_new_module_pass_manager()
+            else call("CreateNewModulePassManager")
         )
-        for name in passes or ():
-            getattr(manager, f"add_{name}_pass")()
-        manager.run(module, builder)
-        # llvmlite's own `close` inherits an empty `_dispose`, and would leak the manager.
-        llvm.newpassmanagers.NewPassManager._dispose(manager)
-        manager.detach()
+        with _owning("NewModulePassManger", manager):
+            for name in passes or ():
+                call(f"module_Add{name}Pass", manager)
+            call("RunNewModulePassManager", manager, module, builder)
