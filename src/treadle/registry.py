@@ -2,7 +2,9 @@
 
 import functools
 import importlib
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from treadle.tuples import NamedTuple
 
 HOST = "cpu"
 # In the order in which "auto" tries them.

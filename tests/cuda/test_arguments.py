@@ -2,6 +2,7 @@
 
 import importlib.util
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ TYPES = {
     "float*": "float*",
     "const float* __restrict__": "const float*",
     "volatile unsigned*": "unsigned int*",
-    "const volatile long*": "const long long*",
+    "const volatile long*": "const int*" if sys.platform == "win32" else "const long long*",
     "float (*)[3]": "float*",
     "const float (*)[3]": "const float*",
     "float4*": "float4*",

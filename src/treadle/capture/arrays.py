@@ -4,11 +4,12 @@ import ctypes
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle.registry import HOST
+from treadle.tuples import NamedTuple
 
 # Sizes and byte offsets up to this limit are handled in 32 bits. The gap below 2**31 keeps
 # `index + small constant`, and the lanes past the end of a range, from overflowing.

@@ -11,12 +11,13 @@ import math
 import sys
 import types
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle.capture.arrays import ELEMENT_TYPES, DeviceArray, is_writable
 from treadle.capture.objects import fields_of
+from treadle.tuples import NamedTuple
 
 Options: TypeAlias = tuple[tuple[Any, ...], ...]
 

@@ -9,9 +9,8 @@ import builtins
 import collections
 import enum
 import functools
-import hashlib
 import types
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +24,8 @@ from treadle.capture.arrays import (
     refusal,
 )
 from treadle.capture.code_table import CodeTable
+from treadle.capture.digests import hex_digest
+from treadle.tuples import NamedTuple
 
 
 class ValueFingerprint(NamedTuple):
@@ -101,7 +102,7 @@ def code_digest(code: types.CodeType) -> str:
             code.co_flags & 0x2AC,  # *args, **kwargs, and the kinds of generator
             [(start, line and line - first) for start, _, line in code.co_lines()],
         )
-        digest = hashlib.blake2b(repr(content).encode(), digest_size=16).hexdigest()
+        digest = hex_digest(repr(content).encode())
         _CODE_DIGESTS.keep(code, digest)
     return digest
 

@@ -6,13 +6,13 @@ the tree itself.
 """
 
 import ast
-import copy
-import hashlib
 import linecache
 import sys
 import types
 from collections.abc import Mapping
 from typing import Any
+
+from treadle.capture.digests import hex_digest
 
 # Outside the `treadle` package, whose functions count by name alone.
 _MODULE = "treadle_generated"
@@ -29,7 +29,7 @@ def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> t
     parameters = definition.args
     if definition.decorator_list or parameters.defaults or any(parameters.kw_defaults):
         raise ValueError(f"generated function `{definition.name}` has a decorator or a default")
-    digest = hashlib.blake2b(repr(_structure(definition)).encode(), digest_size=16).hexdigest()
+    digest = hex_digest(repr(_structure(definition)).encode())
     name = f"{_PREFIX}{digest}>"
     lines: list[str] = []
     _lay_out(definition, lines, "")
@@ -48,8 +48,7 @@ def function_from(definition: ast.FunctionDef, bindings: Mapping[str, Any]) -> t
 def _lay_out(statement: ast.stmt, lines: list[str], indent: str) -> None:
     """Give a statement a line to be shown on, which is the place of all its expressions too."""
     blocks = {name: getattr(statement, name) for name in _BLOCKS if hasattr(statement, name)}
-    head = copy.copy(statement)
-    vars(head).update({name: [] for name in blocks}, lineno=0)
+    head = type(statement)(**{**vars(statement), **{name: [] for name in blocks}, "lineno": 0})
     lines.append(f"{indent}{ast.unparse(head)}\n")
     place = {"lineno": len(lines), "end_lineno": len(lines), "col_offset": len(indent)}
     placed = (node for node in (statement, *ast.walk(head)) if node._attributes)

@@ -5,12 +5,13 @@ fingerprints, compiling again would give the same code.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ArrayFingerprint
 from treadle.capture.fingerprints import Fingerprint, fingerprint, fingerprint_from
 from treadle.capture.steps import RELATIONS, STEPS
+from treadle.tuples import NamedTuple
 
 # A read's steps from its root. Unlike its position in a list, this is the same in every
 # compilation of a kernel.

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import types
-from typing import NamedTuple
 
 from treadle.capture import texts
 from treadle.capture.code_table import CodeTable
@@ -19,6 +18,7 @@ from treadle.capture.matching import (
     nested_code,
     parsed,
 )
+from treadle.tuples import NamedTuple
 
 
 class Source(NamedTuple):

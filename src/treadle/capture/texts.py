@@ -5,7 +5,6 @@ Nothing here is trusted: `source.py` proves which text a function came from.
 
 import contextlib
 import functools
-import hashlib
 import linecache
 import os
 import sys
@@ -15,6 +14,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any, TypeAlias
 
 from treadle.capture import notebooks
+from treadle.capture.digests import hex_digest
 from treadle.capture.fingerprints import is_versioned
 from treadle.capture.generated import register_text
 
@@ -138,4 +138,4 @@ def as_bytes(text: Text) -> bytes:
 def digest_of_lines(text: Text, first: int, count: int) -> str:
     """A hash of some lines, whatever their ends."""
     lines = as_bytes(text).splitlines()[first - 1 : first - 1 + count]
-    return hashlib.blake2b(b"\n".join(lines), digest_size=16).hexdigest()
+    return hex_digest(b"\n".join(lines))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.capture.generated import generated_digest
 from treadle.capture.reads import Path, Recorder, name_of, path_of
@@ -28,6 +28,7 @@ from treadle.compiler.passes.specialisation import (
 from treadle.compiler.pipeline import Backend, HostBackend, optimise, run_passes, verified
 from treadle.errors import CompileError
 from treadle.registry import HOST
+from treadle.tuples import NamedTuple
 
 
 class Compiled(NamedTuple):

@@ -1,13 +1,16 @@
 """What is to be compiled, and the interface of the result. Cache hits import only this much."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from treadle.capture.digests import hex_digest
 from treadle.capture.fingerprints import Fingerprint, fingerprint_from
 from treadle.capture.reads import Read
-from treadle.compiler.requests import HostCode
 from treadle.registry import KINDS, Description, description_of
+from treadle.tuples import NamedTuple
+
+if TYPE_CHECKING:
+    from treadle.compiler.requests import HostCode
 
 # How many bytes of host arrays in globals and closures can travel with a GPU launch.
 TABLE_BYTES = 2048
@@ -114,7 +117,7 @@ class Job(NamedTuple):
     @property
     def key(self) -> str:
         """A hash of every field."""
-        return hashlib.blake2b(repr(self).encode(), digest_size=16).hexdigest()
+        return hex_digest(repr(self).encode())
 
     @property
     def is_offloaded(self) -> bool:
@@ -261,7 +264,7 @@ class Interface(NamedTuple):
     sharing: Sharing = Sharing()
     # The items along each axis that a CPU's entry point counts as one, or that a GPU's thread runs.
     tile: tuple[int, ...] = ()
-    host: HostCode | None = None
+    host: "HostCode | None" = None
     # Of a function on an accelerator: its kernels, and at how many places it launches one.
     launched: tuple[tuple[Geometry, "Interface"], ...] = ()
     launch_sites: int = 0
@@ -275,6 +278,12 @@ class Interface(NamedTuple):
             slots=tuple(Slot(*slot) for slot in plain.slots),
             failures=tuple(Failure(*failure) for failure in plain.failures),
             sharing=Sharing.from_fields(plain.sharing),
-            host=plain.host and HostCode.from_fields(plain.host),
+            host=plain.host and _host_code(plain.host),
             launched=tuple((Geometry(*g), cls.from_fields(own)) for g, own in plain.launched),
         )
+
+
+def _host_code(fields: Any) -> "HostCode":
+    from treadle.compiler.requests import HostCode
+
+    return HostCode.from_fields(fields)

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from treadle.capture.reads import Recorder
 from treadle.compiler.ir.nodes import Kernel, Operand, Parameter
@@ -25,6 +25,7 @@ from treadle.compiler.passes.licm import hoist_invariants
 from treadle.compiler.passes.loop_versioning import version_loops
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.strength_reduction import reduce_gather_offsets
+from treadle.tuples import NamedTuple
 
 Pass: TypeAlias = Callable[[Kernel], Kernel]
 

@@ -8,7 +8,9 @@ them, and `runtime/requests.py` does the rest.
 import enum
 import types
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+from treadle.tuples import NamedTuple
 
 # A tuple that starts with its kind. "leaf" takes the next leaf. The others
 # are in `runtime/requests.py`.

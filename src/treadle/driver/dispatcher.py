@@ -6,7 +6,7 @@ import os
 import struct
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import ARRAYS, NARROW_LIMIT, Tracked, Unusable
@@ -31,6 +31,7 @@ from treadle.runtime.native.processors import host_target
 from treadle.runtime.program import Program
 from treadle.runtime.race_checks import Occasion, RaceChecker
 from treadle.runtime.targets import generate, parse_target
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.runtime.stubs.assembler import Stub

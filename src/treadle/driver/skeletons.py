@@ -11,7 +11,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from treadle.capture.objects import cells_of, fields_of
 from treadle.capture.placeholders import Holder, Placeholder
 from treadle.driver.kernel import Launch
 from treadle.driver.wrappers import Wrapper
+from treadle.tuples import NamedTuple
 
 # For each step, whether it is to a field, and the name, key or index.
 Path: TypeAlias = tuple[tuple[bool, Any], ...]

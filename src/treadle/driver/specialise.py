@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle.capture.adapters import adapted
 from treadle.capture.arrays import DeviceArray
@@ -23,6 +23,7 @@ from treadle.runtime.native import toolchain
 from treadle.runtime.program import Program
 from treadle.runtime.race_checks import Occasion
 from treadle.runtime.targets import assembled, backend_for, generate, host_of
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.compiler.compilation import Compiled
@@ -33,6 +34,8 @@ _LOADED_LIMIT = 64
 _HISTORY_LIMIT = 1024
 # A kernel with this many variants gets no more for the sake of short axes.
 _SIZED_LIMIT = 12
+
+_MANY_MODULES = 50
 
 _Result = TypeVar("_Result")
 
@@ -97,7 +100,7 @@ class Request(NamedTuple):
 def through_front_end(work: Callable[[], _Result], name: str) -> _Result:
     """Do work that imports and runs the compiler, for the function of this name."""
     with toolchain.LOCK:
-        collecting = gc.isenabled()
+        collecting, modules = gc.isenabled(), len(sys.modules)
         try:
             gc.disable()  # The compiler makes many objects and few cycles.
             return interruptible(work)()
@@ -107,6 +110,9 @@ def through_front_end(work: Callable[[], _Result], name: str) -> _Result:
             message = f"`{name}` is nested too deeply to compile from this deep a call"
             code = ErrorCode.UNSUPPORTED
         finally:
+            if len(sys.modules) > modules + _MANY_MODULES and not gc.get_freeze_count():
+                gc.freeze()  # What they hold lives on, so it joins the oldest generation unread.
+                gc.unfreeze()
             if collecting:
                 gc.enable()
     raise coded_error(message, code)  # A new exception, so that no compiler frames show.

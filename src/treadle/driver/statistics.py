@@ -1,7 +1,8 @@
 """Counts where this process's kernels came from."""
 
 import collections
-from typing import NamedTuple
+
+from treadle.tuples import NamedTuple
 
 COUNTS: collections.Counter[str] = collections.Counter()
 

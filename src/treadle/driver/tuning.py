@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from treadle.driver import placement
 from treadle.driver.specialise import Request, Specialisations, remember
@@ -14,6 +14,7 @@ from treadle.runtime.duplicates import Duplicates
 from treadle.runtime.native import toolchain
 from treadle.runtime.program import Program
 from treadle.runtime.targets import backend_for
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.compiler.compilation import Compiled

@@ -1,9 +1,11 @@
 """Reads and patches the structures inside DLPack capsules."""
 
 import ctypes
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from treadle.tuples import NamedTuple
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)

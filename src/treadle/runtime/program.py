@@ -4,7 +4,7 @@ import builtins
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from treadle.capture.arrays import address_of
 from treadle.compiler.job import AS_REAL_PART, AS_STR, Failure, Geometry, Interface, Slot
 from treadle.runtime.memory import MemorySpace
 from treadle.runtime.race_checks import RaceChecker
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.runtime.shadows import Shadows

@@ -8,13 +8,14 @@ import bisect
 import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from treadle.capture.arrays import address_of, is_broadcast
 from treadle.capture.reads import Read, name_of
 from treadle.compiler.job import Geometry, Inequality, Interface, Overlap, Sharing, Slot
 from treadle.errors import CompileError, RaceError
 from treadle.runtime.aliasing import is_same_view, share_elements
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.runtime.witness import Findings, MemoryAccess

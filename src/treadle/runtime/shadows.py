@@ -6,13 +6,14 @@ float64, where so many terms meet in an element that float32 would lose them.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from treadle.capture.arrays import address_of, bounds_of, may_overlap
 from treadle.compiler.job import CLAIM_BYTES, CLAIMING_GROUPS, Interface, Slot
 from treadle.runtime.memory import MemorySpace
+from treadle.tuples import NamedTuple
 
 # Sums cost a launch two more steps. They are kept if it has this many items, and this many for each
 # element; or if one element could get a quarter of the ones that float32 can count.

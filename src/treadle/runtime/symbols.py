@@ -1,10 +1,11 @@
 """Symbolic integer arithmetic, with hash-consing so that unknowns can be seen to be equal."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.ir.operations import OPERATIONS
 from treadle.compiler.ir.types import TYPES
+from treadle.tuples import NamedTuple
 
 # Two that look equal may not be, so an address that holds one tells nothing.
 VAGUE = 1

@@ -20,10 +20,11 @@ import math
 import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.job import Sketch, Slot
 from treadle.runtime.symbols import INCOMPARABLE, VAGUE, Symbols, Unknown, in_any_order
+from treadle.tuples import NamedTuple
 
 # How surely an item gets somewhere: always, if the data pass a test, or if they match a key.
 _SURE, _TESTED, _MATCHED = range(3)

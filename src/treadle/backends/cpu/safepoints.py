@@ -7,7 +7,6 @@ one pass along an array of less than 2 GB.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Atomic,
@@ -35,6 +34,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.llvm.writer import Register, Writer
 from treadle.compiler.passes.uniformity import Uniformity
+from treadle.tuples import NamedTuple
 
 # The block in which a kernel leaves a launch that has ended.
 ENDED = "ended"

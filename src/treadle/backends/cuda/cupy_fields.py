@@ -3,9 +3,11 @@
 import ctypes
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from treadle.tuples import NamedTuple
 
 # Numbers that nothing else in the sample is likely to hold. Its memory is never touched.
 _POINTER, _DEVICE, _SHAPE = 0x123456789A00, 12345, (2, 3, 5, 7, 11)

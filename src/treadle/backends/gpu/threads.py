@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from treadle.backends.gpu.blocks import short_axes
 from treadle.compiler.ir.nodes import Constant, Kernel, Load, Operand, Region, Store
 from treadle.compiler.ir.traversal import has_loops, walk, work
 from treadle.compiler.job import Job
 from treadle.compiler.llvm.coarsening import coarsen
+from treadle.tuples import NamedTuple
 
 DEFAULT_THREADS = 256
 _THREADS = (64, 128, 256, 512, 1024)

@@ -1,9 +1,8 @@
 """What an OpenCL device offers, and the names of its targets. It starts nothing."""
 
-from typing import NamedTuple
-
 from treadle.compiler.job import TABLE_BYTES, Target
 from treadle.registry import Description
+from treadle.tuples import NamedTuple
 
 DESCRIPTION = Description(
     target_names='"opencl:generic" or "opencl:apple"',

@@ -6,9 +6,10 @@ those that the host computes. Each further argument is the buffer that one of th
 """
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.job import FAILURE_FLAGS, RECORD_WORDS
+from treadle.tuples import NamedTuple
 
 OFFSET_BITS, MOST_BUFFERS = 40, 1 << 19
 OFFSET_MASK = (1 << OFFSET_BITS) - 1

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from treadle.compiler.frontend import heap
 from treadle.compiler.frontend.context import Context, State
@@ -23,6 +23,7 @@ from treadle.compiler.frontend.values import (
     rebuilt,
 )
 from treadle.compiler.ir.nodes import Operand, Value, integer, serial_numbers
+from treadle.tuples import NamedTuple
 
 # A key of the state, and then positions among the children of its value.
 _Place: TypeAlias = tuple[Any, ...]

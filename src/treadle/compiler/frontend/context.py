@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from treadle.capture.reads import Recorder
 from treadle.capture.source import start_of
@@ -39,6 +39,7 @@ from treadle.compiler.ir.operations import fold, fold_unbounded, result_type
 from treadle.compiler.ir.types import FLOAT16, FLOAT32, INT64, Type
 from treadle.compiler.job import AS_STR, Failure, Job, Slot
 from treadle.errors import ErrorCode
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.functions import Instances

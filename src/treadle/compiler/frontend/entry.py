@@ -1,7 +1,7 @@
 """Runs the front end over a kernel's function and arguments."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from treadle.capture.arrays import NARROW_LIMIT
 from treadle.capture.reads import Recorder
@@ -28,7 +28,10 @@ from treadle.compiler.ir.nodes import Kernel, Position, Region, Value
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import STARTS, STEPS, Job, Sites, Slot
 from treadle.compiler.passes.inline import inline
-from treadle.compiler.requests import HostCode
+from treadle.tuples import NamedTuple
+
+if TYPE_CHECKING:
+    from treadle.compiler.requests import HostCode
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.containers.forms import Inference
@@ -57,7 +60,7 @@ class Lowered(NamedTuple):
     sites: Sites
     reduced_number: tuple[int, int] | None
     apart: tuple[tuple[int, int], ...]  # as in `Sharing`
-    host: HostCode | None = None
+    host: "HostCode | None" = None
 
 
 def lower(

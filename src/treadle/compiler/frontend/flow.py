@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from treadle.compiler.frontend import heap, joins
 from treadle.compiler.frontend.context import Context, Edge, Unreachable
@@ -39,6 +39,7 @@ from treadle.compiler.ir.nodes import (
     serial_numbers,
 )
 from treadle.errors import CompileError
+from treadle.tuples import NamedTuple
 
 # A change of type may move along a chain of variables, by one in each round.
 TYPING_ROUNDS = 40

@@ -8,7 +8,6 @@ import contextlib
 import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.frontend import calls, heap
 from treadle.compiler.frontend.context import Context, Frame, MustBeConstant, Unreachable
@@ -26,6 +25,7 @@ from treadle.compiler.ir.nodes import Call, Constant, Function, Operand, Region,
 from treadle.compiler.ir.traversal import add_let
 from treadle.compiler.ir.types import INT64, POINTER, TYPES
 from treadle.errors import CompileError
+from treadle.tuples import NamedTuple
 
 # What a call that may stay out of line counts against the limit on a kernel's size.
 _CALL_SIZE = 100

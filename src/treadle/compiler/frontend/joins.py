@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.frontend import heap
 from treadle.compiler.frontend.aliases import Aliases
@@ -25,6 +25,7 @@ from treadle.compiler.frontend.values import (
     rebuilt,
 )
 from treadle.compiler.ir.nodes import Operand, Value
+from treadle.tuples import NamedTuple
 
 # Where an expression's value, or a function's result, travels among the variables.
 RESULT = "<result>"

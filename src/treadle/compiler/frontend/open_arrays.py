@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from treadle.compiler.frontend.values import AbstractValue, Array
 from treadle.compiler.ir.nodes import Label, Let, Operand, Statement, Value, integer
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.context import Frame

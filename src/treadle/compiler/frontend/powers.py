@@ -6,7 +6,6 @@ is written with a minus, or if nothing uses it but as a float.
 
 import ast
 import collections
-from typing import NamedTuple
 
 from treadle.compiler.frontend import flow, operators
 from treadle.compiler.frontend.context import Context
@@ -16,6 +15,7 @@ from treadle.compiler.ir.nodes import Check, Let, Operand, Region, Statement, Va
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import PYTHON_FLOAT, promote
 from treadle.compiler.ir.traversal import add_let, uses, walk, with_regions
+from treadle.tuples import NamedTuple
 
 NEGATIVE = "an int to a negative power is used as an int: make the base a float"
 

@@ -6,7 +6,7 @@ import itertools
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.frontend import heap, joins, refinement, static_objects
 from treadle.compiler.frontend.context import Context, Frame
@@ -22,6 +22,7 @@ from treadle.compiler.frontend.values import (
     rebuilt,
 )
 from treadle.errors import ErrorCode
+from treadle.tuples import NamedTuple
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:

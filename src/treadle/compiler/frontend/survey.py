@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from treadle.compiler.frontend.context import Context, Frame
 from treadle.compiler.frontend.scopes import assigned_names
 from treadle.compiler.frontend.values import AbstractValue
 from treadle.errors import CompileError
+from treadle.tuples import NamedTuple
 
 # A file, and the line and column at which a piece of source starts, and then ends.
 Span: TypeAlias = tuple[str, int, int, int, int]

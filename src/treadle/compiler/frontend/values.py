@@ -11,13 +11,14 @@ import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 from treadle.compiler.ir.nodes import FALSE, Constant, Operand, integer, serial_numbers
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.promotion import Kind, Weak
 from treadle.compiler.ir.types import BOOL, FLOAT64, Type
 from treadle.errors import ErrorCode
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.compiler.frontend.containers.forms import Form

@@ -1,7 +1,6 @@
 """Builds counted loops, and takes them apart."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Block,
@@ -19,6 +18,7 @@ from treadle.compiler.ir.nodes import (
     Value,
 )
 from treadle.compiler.ir.traversal import add_let, regions, walk, with_regions
+from treadle.tuples import NamedTuple
 
 NOTHING = Region((), ())
 

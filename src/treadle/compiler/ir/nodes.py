@@ -11,10 +11,11 @@ import functools
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, dataclass_transform
+from typing import Any, TypeAlias, TypeVar, cast, dataclass_transform
 
 from treadle.compiler.ir.types import BOOL, INT64, Type
 from treadle.compiler.job import Failure, Slot
+from treadle.tuples import NamedTuple
 
 _Class = TypeVar("_Class", bound=type)
 

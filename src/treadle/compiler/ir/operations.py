@@ -4,12 +4,13 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from treadle.compiler.ir.nodes import Constant, Operand, Value
 from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Type
+from treadle.tuples import NamedTuple
 
 
 class Operation(NamedTuple):

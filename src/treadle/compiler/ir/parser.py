@@ -5,7 +5,7 @@ Values and labels may have any names. The text has no messages, columns or inlin
 
 import re
 from collections import defaultdict, deque
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from treadle.compiler.ir.functions import make_function
 from treadle.compiler.ir.nodes import (
@@ -44,6 +44,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import OPERATIONS
 from treadle.compiler.ir.types import BOOL, FLOAT64, INT64, TYPES
 from treadle.compiler.job import Failure, Slot
+from treadle.tuples import NamedTuple
 
 _LINE = re.compile(r"( *)(.*?)(?: \{(.*)\})?(?: +# line (\d+))?")
 _DECLARED = re.compile(r"(%\w+): (\w+)")

@@ -1,9 +1,9 @@
 """How emitted functions return several values: a few in registers, and more through memory."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.llvm.writer import Register, Writer
+from treadle.tuples import NamedTuple
 
 # LLVM's instruction selection takes quadratic time in the size of a returned structure.
 _IN_REGISTERS = 4

@@ -1,15 +1,15 @@
 """Puts the entries of a "lookup" in memory."""
 
-import hashlib
 from collections.abc import Sequence
 
+from treadle.capture.digests import hex_digest
 from treadle.compiler.llvm.writer import Register, Writer, repeated, vector_type
 
 
 def table(writer: Writer, entries: Sequence[Register]) -> Register:
     """Constants go in the module. Other entries go on the stack, each as soon as it is known."""
     type, listed = f"[{len(entries)} x {entries[0].type}]", ", ".join(map(str, entries))
-    name = f"table.{hashlib.sha256(listed.encode()).hexdigest()[:24]}"
+    name = f"table.{hex_digest(listed.encode(), 12)}"
     if not any(entry.name.startswith("%") for entry in entries):
         writer.declarations[name] = f"@{name} = private unnamed_addr constant {type} [{listed}]"
         return Register("ptr", f"@{name}")

@@ -9,7 +9,6 @@ holds on to the elements that get the most terms.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import Footprint, Operand
 from treadle.compiler.ir.operations import identity
@@ -17,6 +16,7 @@ from treadle.compiler.ir.types import FLOAT32, FLOAT64, Type
 from treadle.compiler.llvm.atomics import opcode_of
 from treadle.compiler.llvm.vector_memory import LINE_BYTES
 from treadle.compiler.llvm.writer import Register, Writer, constant_text, scalar_type
+from treadle.tuples import NamedTuple
 
 # The largest array of which each thread may hold a copy.
 _COPY_BYTES = 16 << 20

@@ -4,10 +4,9 @@ A switched-off lane may hold any address. It is either masked out, or given the 
 lane that is on; there always is one.
 """
 
-from typing import NamedTuple
-
 from treadle.compiler.llvm.masks import Masks
 from treadle.compiler.llvm.writer import Register, Writer, listed, mangled, vector_type
+from treadle.tuples import NamedTuple
 
 LINE_BYTES = 64  # of the cache
 _ITERATIONS_AHEAD = 4

@@ -3,10 +3,10 @@
 import itertools
 import struct
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import Constant
 from treadle.compiler.ir.types import BOOL, Type
+from treadle.tuples import NamedTuple
 
 
 class Register(NamedTuple):

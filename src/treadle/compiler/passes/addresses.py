@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping
 from itertools import product, starmap
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Atomic,
@@ -24,6 +23,7 @@ from treadle.compiler.ir.traversal import definitions, joined_operands, reachabl
 from treadle.compiler.ir.types import INT64, POINTER, Type
 from treadle.compiler.passes.polynomials import Polynomial
 from treadle.compiler.requests import HEAP
+from treadle.tuples import NamedTuple
 
 _DEPTH, _FULL_DEPTH, _TERMS = 6, 10, 8
 

@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from treadle.capture.arrays import WIDEST_ACCESS
 from treadle.compiler.ir.nodes import Address, Constant, Let, Operand, Parameter
+from treadle.tuples import NamedTuple
 
 
 class _Congruence(NamedTuple):

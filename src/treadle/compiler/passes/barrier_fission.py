@@ -8,7 +8,6 @@ affine, and is otherwise spilled to a buffer.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     NOWHERE,
@@ -50,6 +49,7 @@ from treadle.compiler.ir.traversal import (
 from treadle.compiler.ir.types import INT32, INT64, POINTER, Type
 from treadle.compiler.passes.barriers import is_barrier, shared_flow
 from treadle.compiler.passes.uniformity import analyse_uniformity
+from treadle.tuples import NamedTuple
 
 _REMATERIALISED_DEPTH = 12
 

@@ -8,7 +8,6 @@ The original statements stay as the other arm, so that edges and errors behave e
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     TRUE,
@@ -36,6 +35,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.passes.licm import hoist_invariants
 from treadle.compiler.passes.uniformity import Uniformity, analyse_uniformity
+from treadle.tuples import NamedTuple
 
 _OFFSET_LIMIT = 1 << 16
 _INDEXING = ("normalise_index", "in_bounds")

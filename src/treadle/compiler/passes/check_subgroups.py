@@ -6,7 +6,7 @@ item's position alone. A set of items is a bit mask, with the sample groups one 
 
 import itertools
 import math
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.nodes import (
@@ -31,6 +31,7 @@ from treadle.compiler.ir.operations import fold
 from treadle.compiler.ir.traversal import results, walk
 from treadle.compiler.ir.types import BOOL
 from treadle.language.groups import SUBGROUP_SIZE
+from treadle.tuples import NamedTuple
 
 # Every launch has the first. The others show whether a fault is common to all groups.
 _SAMPLE_GROUPS = (0, 1, 7919)

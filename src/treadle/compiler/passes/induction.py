@@ -5,12 +5,12 @@ conversions, so what is found of them may guide a choice, but proves nothing.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import rewrite_loops
 from treadle.compiler.ir.nodes import Constant, For, Kernel, Let, Loop, Operand, Statement, Value
 from treadle.compiler.ir.traversal import add_let, defined_in, definitions, source_of
 from treadle.compiler.ir.types import INT64
+from treadle.tuples import NamedTuple
 
 
 class Induction(NamedTuple):

@@ -9,7 +9,6 @@ Typical numbers only choose which way a test is expected to go. A wrong guess co
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import take_apart
 from treadle.compiler.ir.nodes import (
@@ -32,6 +31,7 @@ from treadle.compiler.passes.intervals import Interval, anything, evaluate, exac
 from treadle.compiler.passes.polynomials import ZERO, Polynomial
 from treadle.compiler.passes.ranges import Ranges
 from treadle.compiler.passes.uniformity import Uniformity
+from treadle.tuples import NamedTuple
 
 # A value of unknown size is required to be within this, so that no polynomial overflows.
 _LIMIT = 1 << 30

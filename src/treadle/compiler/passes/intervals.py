@@ -4,11 +4,12 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.ir.nodes import Constant, Let, Operand
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import INT64, Type
+from treadle.tuples import NamedTuple
 
 _LIMITS_KEPT = 6
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")

@@ -12,7 +12,7 @@ vectorisation, in which each lane runs the inner loop as an item would.
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.ir.loops import (
     NOTHING,
@@ -65,6 +65,7 @@ from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.passes.recurrence_slicing import Handover, Slices, slice_recurrence
 from treadle.compiler.passes.search_vectorisation import SearchLoop, skip_vectors
 from treadle.compiler.passes.vector_payoff import Payoff, estimate_payoff
+from treadle.tuples import NamedTuple
 
 _ORDERED = ("min", "max")
 _SHORTEST = 8

@@ -11,7 +11,6 @@ raises. A loop without side exits can be unrolled, with the loads of several ite
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     TRUE,
@@ -46,6 +45,7 @@ from treadle.compiler.ir.types import BOOL, INT32, INT64
 from treadle.compiler.passes.induction import find_inductions
 from treadle.compiler.passes.ranges import Ranges, find_ranges
 from treadle.compiler.passes.uniformity import analyse_uniformity
+from treadle.tuples import NamedTuple
 
 # In a longer loop the saving is too small a part to pay for compiling it twice.
 _LOOP_SIZE = 76

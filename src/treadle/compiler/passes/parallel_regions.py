@@ -1,7 +1,7 @@
 """Outlines the parallel regions of host code as kernels, and leaves launches in their places."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.diagnostics import compile_error
 from treadle.compiler.ir.loops import counted_loop
@@ -55,6 +55,7 @@ from treadle.compiler.requests import (
     WHOLE_GROUPS,
     numbers_of,
 )
+from treadle.tuples import NamedTuple
 
 MOST_ITEMS = 1 << 56
 _NO_ROOM = Failure("MemoryError", ("no room for the arrays of a parallel loop",), 0, 0)

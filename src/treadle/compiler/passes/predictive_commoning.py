@@ -6,7 +6,6 @@ That is `x[j - 1]` where `x[j]` was stored, or `x[best]` in a search that keeps 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import rewrite_loops
 from treadle.compiler.ir.nodes import (
@@ -32,6 +31,7 @@ from treadle.compiler.ir.traversal import (
     writes_memory,
 )
 from treadle.compiler.passes.addresses import Aliases
+from treadle.tuples import NamedTuple
 
 
 class _Reuse(NamedTuple):

@@ -6,7 +6,6 @@ items that reach a statement, and say nothing of SIMD lanes that are switched of
 """
 
 import math
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     LANE_LIMIT,
@@ -32,6 +31,7 @@ from treadle.compiler.ir.traversal import results as results_of
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.intervals import Interval, anything, evaluate, exactly
 from treadle.compiler.passes.recurrences import Recurrences
+from treadle.tuples import NamedTuple
 
 # A counter that starts below 2**62 and rises by this much cannot wrap within 2**54 iterations.
 _SAFE_STEP = 256

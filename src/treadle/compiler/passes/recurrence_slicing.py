@@ -5,7 +5,6 @@ The rest can then run for a vector of iterations, and the recurrence for one lan
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import counted_loop
 from treadle.compiler.ir.nodes import (
@@ -35,6 +34,7 @@ from treadle.compiler.ir.traversal import (
 )
 from treadle.compiler.ir.types import INT64, UINT8
 from treadle.compiler.passes.early_returns import without_early_exits
+from treadle.tuples import NamedTuple
 
 
 class Handover(NamedTuple):

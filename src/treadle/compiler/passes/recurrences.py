@@ -6,12 +6,12 @@ ever takes the values of the loop's counter.
 
 import functools
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import loops_in
 from treadle.compiler.ir.nodes import Constant, Let, Loop, Operand, Region, Value
 from treadle.compiler.ir.traversal import joined_operands
 from treadle.compiler.passes.intervals import Interval, anything, exactly
+from treadle.tuples import NamedTuple
 
 _DEPTH = 40
 

@@ -9,7 +9,6 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import (
     Rotated,
@@ -56,6 +55,7 @@ from treadle.compiler.passes.addresses import Aliases, element_size
 from treadle.compiler.passes.partitioning import in_interior, interior_of
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
 from treadle.compiler.passes.uniformity import analyse_uniformity
+from treadle.tuples import NamedTuple
 
 # The iterations in a strip, how far apart its accesses to one row may be, and the most rows. After
 # a short strip, the processor transposes the next while it still waits on this one's arithmetic.

@@ -6,7 +6,6 @@ The original loop then starts at the first vector that has a match, or at the la
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.loops import NOTHING, Rotated, counted_loop, take_apart
 from treadle.compiler.ir.nodes import (
@@ -30,6 +29,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.traversal import add_let, defined_in, duplicate
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.addresses import Aliases, element_size
+from treadle.tuples import NamedTuple
 
 _SHORTEST = 32
 

@@ -6,7 +6,7 @@ analysis of SPMD compilers, with affine values as in Karrenberg and Hack's whole
 vectorisation (2011).
 """
 
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -33,6 +33,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.operations import ACROSS_LANES
 from treadle.compiler.ir.traversal import operands
 from treadle.compiler.requests import NATIVE, RUNTIME_CALLS
+from treadle.tuples import NamedTuple
 
 # With at most 64 lanes, this keeps a vector's span within the room that `reduce_bit_widths` leaves.
 _STRIDE_LIMIT = 1 << 14

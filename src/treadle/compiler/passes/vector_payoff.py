@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import Block, If, Load, Loop, Region, Statement, Store, Value
 from treadle.compiler.ir.traversal import definitions, has_loops, regions, walk, work
 from treadle.compiler.passes.addresses import element_size
 from treadle.compiler.passes.interior import ITERATIONS
 from treadle.compiler.passes.uniformity import Uniformity, analyse_dependence
+from treadle.tuples import NamedTuple
 
 # In simple operations: what a gather must be paid for with, and a load that is shuffled into place.
 _GATHER, _SHUFFLED = 24, 6

@@ -17,9 +17,10 @@ A kernel that mixes Python's reals and complex numbers, or calls a `partial` tha
 means something else from Python 3.14, and so needs a bundle for each side of that version.
 """
 
-import hashlib
 import json
 from typing import Any
+
+from treadle.capture.digests import hex_digest
 
 FORMAT = 1
 
@@ -31,7 +32,7 @@ class UnusableBundleError(Exception):
 
 
 def _checksum(content: bytes) -> bytes:
-    return hashlib.blake2b(content, digest_size=16).hexdigest().encode()
+    return hex_digest(content).encode()
 
 
 def encode(manifest: dict[str, Any], code: bytes) -> bytes:

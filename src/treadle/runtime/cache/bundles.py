@@ -5,7 +5,7 @@ import os
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from treadle.compiler.job import Interface, Job, Target
 from treadle.registry import backend
 from treadle.runtime.cache import store
 from treadle.runtime.cache.kernels import Suits, tuples
+from treadle.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from treadle.runtime.cache.misses import Precedent

@@ -1,7 +1,8 @@
 """How the files of the cache are named, laid out and opened."""
 
-import hashlib
 import os
+
+from treadle.capture.digests import hex_digest
 
 SUFFIX = ".entry"
 # An entry holds a mark, a checksum of the rest, a line for people, and its content.
@@ -19,7 +20,7 @@ _FLAGS = sum(getattr(os, name, 0) for name in ("O_BINARY", "O_NOFOLLOW", "O_NONB
 
 def digest(content: object) -> str:
     """A file name for anything whose `repr` is the same in every process."""
-    return hashlib.blake2b(repr(content).encode(), digest_size=12).hexdigest()
+    return hex_digest(repr(content).encode(), 12)
 
 
 def sealed(group: str) -> str:

@@ -12,7 +12,7 @@ import json
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from treadle.capture import texts
 from treadle.capture.reads import Read, followed, refresh, replay
 from treadle.compiler.job import Interface, Job
 from treadle.runtime.cache import store
+from treadle.tuples import NamedTuple
 
 # Whether code suits the values that its reads have found.
 Suits: TypeAlias = Callable[[Interface, Sequence[Any]], bool]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.capture.arrays import ArrayFingerprint
 from treadle.capture.fingerprints import Fingerprint
@@ -10,6 +10,7 @@ from treadle.capture.reads import Read, followed, name_of
 from treadle.compiler.job import Job
 from treadle.runtime.cache import store
 from treadle.runtime.cache.kernels import tuples
+from treadle.tuples import NamedTuple
 
 _NAMED = 3
 

@@ -1,12 +1,13 @@
 """Identifies this copy of Treadle by its sources, so that any change to them is a new cache."""
 
 import functools
-import hashlib
 import marshal
 import os
 import sys
 import time
 from collections.abc import Iterator
+
+from treadle.capture.digests import hex_digest
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Bytecode counts only outside `__pycache__`, where it stands in for sources that were left out.
@@ -23,7 +24,9 @@ def content_hash() -> str | None:
 
     It is None if they cannot be read, or may not be what this process imported.
     """
-    parts = []
+    import hashlib
+
+    hasher = hashlib.sha256()  # Processors have instructions for it.
     try:
         for name in _listed():
             descriptor = os.open(_PACKAGE + name, _READING)
@@ -34,42 +37,45 @@ def content_hash() -> str | None:
                 os.close(descriptor)
             if _is_newer(status) or len(text) != status.st_size:
                 return None
-            parts += [os.fsencode(name), text.replace(b"\r", b"")]
+            hasher.update(b"%s\0%s\0" % (os.fsencode(name), text.replace(b"\r", b"")))
     except OSError:
         return None
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24] if parts else None
+    return hasher.hexdigest()[:24] if _listed() else None
 
 
-def stamp() -> str | None:
+def stamp(is_fresh: bool = True) -> str | None:
     """A hash that changes whenever a source does, found without opening any.
 
     It rests on each file's change time, which no program can set back. It is None where that
     proves nothing: on Windows, in images and on file systems that keep only whole seconds, and
     after a change since or just before the import, when another could fall within the same tick.
     """
-    try:
-        found = [(name, os.stat(_PACKAGE + name)) for name in _listed()]
-    except OSError:
+    if not (found := _statuses() if is_fresh else _statuses_since_import(len(sys.modules))):
         return None
-    latest = max((status.st_ctime_ns for _, status in found), default=0)
+    latest = max(status.st_ctime_ns for _, status in found)
     if os.name == "nt" or latest % _SECOND == 0 or latest > _IMPORTED_AT - _SECOND:
         return None
     facts = [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found]
-    return hashlib.blake2b(marshal.dumps(facts, 0), digest_size=12).hexdigest()
+    return hex_digest(marshal.dumps(facts, 0), 12)
 
 
 def replaced() -> bool:
     """Whether Treadle was upgraded or edited under this process, which may now run a mixture."""
-    return _replaced_by_now(len(sys.modules))
+    found = _statuses_since_import(len(sys.modules))
+    return found is None or any(_is_newer(status) for _, status in found)
+
+
+def _statuses() -> list[tuple[str, os.stat_result]] | None:
+    try:
+        return [(name, os.stat(_PACKAGE + name)) for name in _listed()]
+    except OSError:
+        return None
 
 
 @functools.lru_cache(maxsize=1)
-def _replaced_by_now(imported_modules: int) -> bool:
+def _statuses_since_import(imported_modules: int) -> list[tuple[str, os.stat_result]] | None:
     """New sources matter only once they are imported, so the answer holds until an import."""
-    try:
-        return any(_is_newer(os.stat(_PACKAGE + name)) for name in _listed())
-    except OSError:
-        return True
+    return _statuses()
 
 
 def _is_newer(status: os.stat_result) -> bool:

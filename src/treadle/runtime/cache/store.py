@@ -8,13 +8,13 @@ are unreliable on shared file systems: any file may vanish at any time, and that
 import contextlib
 import errno
 import functools
-import hashlib
 import os
 import stat
 import sys
 import warnings
 from collections.abc import Callable
 
+from treadle.capture.digests import blake2b
 from treadle.runtime.cache import sources
 from treadle.runtime.cache.files import (
     CHECKSUM_BYTES,
@@ -71,7 +71,7 @@ def _version_notes() -> list[str]:
 
 def _save_version_note(root: str) -> None:
     with contextlib.suppress(OSError, IndexError):  # Mostly there is none to save.
-        version, stamp = _unsaved.pop(), sources.stamp()
+        version, stamp = _unsaved.pop(), sources.stamp(is_fresh=False)
         if stamp:  # So no source has changed since the import, which came before the hashing.
             notes = list(dict.fromkeys([_note(version, stamp), *_version_notes()]))
             with open(os.path.join(root, VERSIONS), "wb", opener=open_private) as file:
@@ -147,7 +147,7 @@ def _give_up(error: OSError) -> None:
 
 def _header(group: str, name: str, rest: bytes) -> bytes:
     """The checksum covers the entry's place too, so a file copied over another is noticed."""
-    hasher = hashlib.blake2b(f"{group}/{name}/".encode(), digest_size=CHECKSUM_BYTES)
+    hasher = blake2b(f"{group}/{name}/".encode(), digest_size=CHECKSUM_BYTES)
     hasher.update(rest)
     return MARK + hasher.digest()
 

@@ -11,7 +11,6 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from treadle.runtime.cache.files import (
     HEADER_BYTES,
@@ -22,6 +21,7 @@ from treadle.runtime.cache.files import (
     sealed,
 )
 from treadle.runtime.cache.trust import objection
+from treadle.tuples import NamedTuple
 
 DEFAULT_LIMIT = 256 << 20
 # One byte is appended to it for each block written, so its length is the count.

@@ -6,7 +6,7 @@ import functools
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from treadle.runtime.containers.giving import (
 )
 from treadle.runtime.native import pieces
 from treadle.runtime.text import codes_of, text_from
+from treadle.tuples import NamedTuple
 
 _HEADER = struct.Struct("=5q")  # up to its count
 _native = functools.cache(ctypes.PYFUNCTYPE(ctypes.c_bool, *[ctypes.c_uint64] * 6))

@@ -4,12 +4,13 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from treadle.compiler.job import RAISED, RECORD_WORDS, Target
 from treadle.runtime.cache import bundles, store
 from treadle.runtime.native import llvm, loader, platforms, toolchain
 from treadle.runtime.native.processors import host_target, runs_here
+from treadle.tuples import NamedTuple
 
 _Object = TypeVar("_Object")
 

@@ -5,7 +5,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from treadle.language.overloads import overload_attribute
 from treadle.runtime.stubs.assembler import ARGUMENTS, FUNCTION, HEADER, ITEMS, LOW_HALF, Assembler
 from treadle.runtime.stubs.tensors import TensorReader
 from treadle.runtime.tensors import note_store, tensor_behind
+from treadle.tuples import NamedTuple
 
 # The fields of an ndarray that NumPy's C API reads directly, and so never moves.
 _DATA, _RANK, _SIZES, _STRIDES, _DTYPE, _FLAGS = (HEADER + 8 * n for n in (0, 1, 2, 3, 5, 6))

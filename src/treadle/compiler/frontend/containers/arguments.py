@@ -8,7 +8,7 @@ also stores them in a *mirror* on the heap, from which Python takes them.
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -57,6 +57,7 @@ from treadle.compiler.requests import (
     Request,
 )
 from treadle.errors import CompileError
+from treadle.tuples import NamedTuple
 
 # Up to this length, an open container is read through capture if the function needs that.
 _CLOSABLE = 64

@@ -4,7 +4,6 @@ import ast
 import builtins
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from treadle.compiler.frontend.values import DeferredError, Scalar, StaticObject
 from treadle.compiler.ir.loops import NOTHING
 from treadle.compiler.ir.nodes import FALSE, Check, If, Label, Operand, Region, Statement
 from treadle.compiler.ir.traversal import walk
+from treadle.tuples import NamedTuple
 
 
 class Handler(NamedTuple):

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.frontend import calls, heap, iteration, operators, statements, static_objects
 from treadle.compiler.frontend.context import Context, Variables
@@ -33,6 +33,7 @@ from treadle.compiler.ir.types import INT64
 from treadle.compiler.job import Geometry
 from treadle.compiler.requests import BOUNDS, GROUP, KERNEL, REGISTERS, WHOLE_GROUPS, numbered_trait
 from treadle.errors import needs_range
+from treadle.tuples import NamedTuple
 
 _GROUP_LIMIT = 1024
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import Operand, integer
 from treadle.compiler.ir.types import FLOAT16
 from treadle.language.ndarrays import factorisations, matrices, ordering, statistics
+from treadle.tuples import NamedTuple
 
 
 class _Own(NamedTuple):

@@ -8,7 +8,7 @@ import ast
 import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -40,6 +40,7 @@ from treadle.compiler.ir.operations import constant, identity
 from treadle.compiler.ir.promotion import PYTHON_INT, Kind
 from treadle.compiler.ir.totals import total_type
 from treadle.compiler.ir.types import BOOL, FLOAT32, FLOAT64, INT64, UINT64, Type
+from treadle.tuples import NamedTuple
 
 # An operator's symbol or a function that combines a term with the variable, and that term.
 _Terms: TypeAlias = list[tuple[object, ast.expr]]

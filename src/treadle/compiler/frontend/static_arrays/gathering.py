@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from treadle.compiler.frontend.values import (
 from treadle.compiler.ir.nodes import Operand
 from treadle.compiler.ir.promotion import is_logical
 from treadle.compiler.ir.types import INT64
+from treadle.tuples import NamedTuple
 
 _WHOLE = Compound("slice", (NONE, NONE, NONE))
 

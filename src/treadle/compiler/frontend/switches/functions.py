@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +35,7 @@ from treadle.compiler.ir.types import FLOAT32, FLOAT64, INT64, Type
 from treadle.compiler.passes.autodiff.activity import FROZEN
 from treadle.language import switches
 from treadle.registry import HOST
+from treadle.tuples import NamedTuple
 
 # Further switches share these reports, as the turns of a loop do.
 _REPORTS = 32

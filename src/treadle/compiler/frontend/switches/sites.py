@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.frontend.values import AbstractValue
 from treadle.compiler.ir.nodes import (
@@ -29,6 +28,7 @@ from treadle.compiler.ir.traversal import (
     users_of,
     walk,
 )
+from treadle.tuples import NamedTuple
 
 ROUNDINGS = ("floor", "ceil", "trunc", "rint", "convert")
 REMAINDERS = ("fmod", "remainder")

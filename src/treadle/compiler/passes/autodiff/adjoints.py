@@ -7,7 +7,7 @@ is therefore *dirty* until a select has cleaned it, which waits until it meets a
 
 import functools
 from collections.abc import Collection, Hashable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import TRUE, Constant, Let, Operand, Value, integer
 from treadle.compiler.ir.operations import constant, fold
@@ -17,6 +17,7 @@ from treadle.compiler.passes.autodiff.hazards import Hazards
 from treadle.compiler.passes.autodiff.host import Host
 from treadle.compiler.passes.autodiff.linearisation import LinearEdge, Linearisation
 from treadle.compiler.passes.host_builder import HostBuilder
+from treadle.tuples import NamedTuple
 
 # The `rounding` of a select that cleans a product.
 GUARD = "guard"

@@ -7,7 +7,7 @@ pairs, the two change places. A subscript that wraps or is clamped stays a scatt
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -33,6 +33,7 @@ from treadle.compiler.passes.autodiff.repeats import Repeat, as_repeat
 from treadle.compiler.passes.autodiff.subscripts import Axis, Box, Layout, Subscripts
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.polynomials import Polynomial, evaluated
+from treadle.tuples import NamedTuple
 
 _ZERO, _ONE = integer(0), integer(1)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import Address, Buffer, Kernel, Operand, Position, Statement, Value
 from treadle.compiler.ir.types import Type
 from treadle.compiler.job import Sites
+from treadle.tuples import NamedTuple
 
 # For an array whose tangent or adjoint has another layout: the address there for one in the array.
 Relocation: TypeAlias = Callable[[Builder, Address], Address]

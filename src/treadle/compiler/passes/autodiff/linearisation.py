@@ -5,7 +5,7 @@ along the same edges.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.ir.nodes import FALSE, Let, Operand
 from treadle.compiler.ir.operations import constant
@@ -13,6 +13,7 @@ from treadle.compiler.ir.types import BOOL, Type
 from treadle.compiler.passes.autodiff import rules
 from treadle.compiler.passes.autodiff.activity import SLOPED, sources
 from treadle.compiler.passes.autodiff.host import Host
+from treadle.tuples import NamedTuple
 
 _SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,), "fma": (None, None, 1), SLOPED: (1, None)}
 

@@ -6,7 +6,7 @@ A *root* is a pointer that is no other's copy: an allocation, a buffer, or one f
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -30,6 +30,7 @@ from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.job import Slot
 from treadle.compiler.passes.autodiff.markers import WRITES
 from treadle.compiler.requests import ALLOCATE, CALL, CREATE, HEAP, MOVE, REHASH, RESERVE
+from treadle.tuples import NamedTuple
 
 _WRITING = (WRITES, CALL, MOVE, REHASH, RESERVE)
 

@@ -1,7 +1,6 @@
 """Reverse mode as the front end uses it: a forward sweep, and a template for the reverse one."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import Effect, Operand, Region, Statement, Value
 from treadle.compiler.ir.types import POINTER
@@ -13,6 +12,7 @@ from treadle.compiler.passes.autodiff.pointers import Pointers, never_equal
 from treadle.compiler.passes.autodiff.reverse_mode import Constructs, Reversal, Setting
 from treadle.compiler.passes.autodiff.small_arrays import with_elements_apart
 from treadle.compiler.passes.autodiff.structure import structured
+from treadle.tuples import NamedTuple
 
 # It marks the place in a template at which cotangents are added to the adjoints that it takes.
 SEED = "seed"

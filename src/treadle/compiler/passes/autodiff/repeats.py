@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.loops import NOTHING
@@ -24,6 +24,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.traversal import add_let
 from treadle.compiler.ir.types import INT64
+from treadle.tuples import NamedTuple
 
 
 class Repeat(NamedTuple):

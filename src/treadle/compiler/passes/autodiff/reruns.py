@@ -6,7 +6,6 @@ makes for a container takes the adjoint of the one that the first has put there.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -34,6 +33,7 @@ from treadle.compiler.passes.autodiff.pointers import Pointers, is_contained, is
 from treadle.compiler.passes.autodiff.repeats import Repeat
 from treadle.compiler.passes.host_builder import HostBuilder, Records
 from treadle.compiler.requests import CALL, NATIVE, PEEK, REQUEST
+from treadle.tuples import NamedTuple
 
 _HANDED = "handed"  # stands for a store of a cell that is left out
 

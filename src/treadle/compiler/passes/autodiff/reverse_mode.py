@@ -11,7 +11,6 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -59,6 +58,7 @@ from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.requests import ALLOCATE, ITEMS
 from treadle.language.groups import SUBGROUP_SIZE
+from treadle.tuples import NamedTuple
 
 
 class Setting(NamedTuple):

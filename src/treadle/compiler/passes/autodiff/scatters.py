@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -38,6 +38,7 @@ from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.passes.parallel_regions import inputs_of
 from treadle.compiler.passes.polynomials import ZERO, Polynomial
 from treadle.compiler.passes.races.shadows import only_uses
+from treadle.tuples import NamedTuple
 
 # Gathers may do so many times the work of the scatters' item, and so much more.
 _MOST_REPEATS, _SPARE_WORK = 6, 400

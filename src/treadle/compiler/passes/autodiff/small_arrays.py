@@ -7,7 +7,6 @@ Its elements cost a word each.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Address,
@@ -32,6 +31,7 @@ from treadle.compiler.passes.autodiff.repeats import Repeat, as_repeat
 from treadle.compiler.passes.autodiff.structure import folded
 from treadle.compiler.passes.host_builder import HostBuilder
 from treadle.compiler.requests import ALLOCATE
+from treadle.tuples import NamedTuple
 
 
 class _Short(NamedTuple):

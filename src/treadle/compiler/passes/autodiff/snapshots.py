@@ -1,7 +1,6 @@
 """New arrays of host code: adjoints that start from zero, and copies of what is overwritten."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import FALSE, Atomic, Load, Operand, Store, Value, integer
 from treadle.compiler.ir.operations import constant
@@ -11,6 +10,7 @@ from treadle.compiler.passes.autodiff.host import Extent
 from treadle.compiler.passes.autodiff.outside import room_for
 from treadle.compiler.passes.autodiff.pointers import Pointers
 from treadle.compiler.passes.host_builder import HostBuilder, element_at
+from treadle.tuples import NamedTuple
 
 _ZERO = integer(0)
 

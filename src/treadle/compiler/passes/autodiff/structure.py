@@ -7,7 +7,7 @@ of its own. Every value keeps a definition under its name, for the front end may
 
 from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from treadle.compiler.ir.loops import NOTHING, leaves_early
 from treadle.compiler.ir.nodes import (
@@ -45,6 +45,7 @@ from treadle.compiler.ir.traversal import (
 from treadle.compiler.ir.types import INT64, POINTER
 from treadle.compiler.passes.autodiff.markers import is_opaque
 from treadle.compiler.passes.autodiff.repeats import Repeat
+from treadle.tuples import NamedTuple
 
 # A loop is unrolled up to so many iterations and statements in all. One with barriers always is,
 # up to the depth of a group's reduction, since a tape would hide that all its items agree.

@@ -7,7 +7,7 @@ code tests that different ones give different elements.
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -26,6 +26,7 @@ from treadle.compiler.passes.addresses import combined, element_size
 from treadle.compiler.passes.autodiff.host import Extent
 from treadle.compiler.passes.autodiff.spans import Range, Spans
 from treadle.compiler.passes.polynomials import ZERO, Monomial, Polynomial, evaluated
+from treadle.tuples import NamedTuple
 
 Access: TypeAlias = Load | Store | Atomic
 Axis: TypeAlias = tuple[int, Monomial]  # its stride, as a positive number times some of the host's

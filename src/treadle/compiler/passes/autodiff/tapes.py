@@ -1,7 +1,7 @@
 """Loops that save a record in each iteration, which their reverse reads from last to first."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.ir.nodes import Address, Operand, Statement, Value, integer
 from treadle.compiler.ir.types import INT64, POINTER
@@ -9,6 +9,7 @@ from treadle.compiler.passes.autodiff.host import Surroundings
 from treadle.compiler.passes.autodiff.repeats import Repeat, repeat
 from treadle.compiler.passes.autodiff.sweeps import Backward, Sweep
 from treadle.compiler.passes.host_builder import HostBuilder, Records
+from treadle.tuples import NamedTuple
 
 _LONGER = "a loop that is being differentiated made more iterations when it ran again"
 Reader = Callable[[Operand], Sequence[Operand]]  # gives the record of an iteration, by its number

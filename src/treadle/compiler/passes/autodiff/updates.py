@@ -7,7 +7,7 @@ has any other shared update runs in order, where an atomic is a load and a store
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import cast
 
 from treadle.compiler.ir.nodes import (
     TOTAL,
@@ -52,6 +52,7 @@ from treadle.compiler.passes.races.shadows import moved, only_uses
 from treadle.compiler.passes.races.views import View, overlap, span
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.requests import ITEMS, KERNEL, USERS, VIEW
+from treadle.tuples import NamedTuple
 
 _BY_ANY_ITEM = ("barrier", "shuffle", "ballot", "print", "ptx", "intrinsic", EXCHANGE, EXTENT)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -38,6 +37,7 @@ from treadle.compiler.passes.integers.demand import (
 )
 from treadle.compiler.passes.integers.magnitudes import DOUBLE, SIGNED, UNSIGNED, Magnitudes
 from treadle.compiler.passes.integers.words import ZERO, Pair, Words
+from treadle.tuples import NamedTuple
 
 _OVERFLOW = (
     "an integer does not fit in 64 bits: compute in floats, or keep its low bits with a mask "

@@ -8,7 +8,6 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     Constant,
@@ -23,6 +22,7 @@ from treadle.compiler.ir.nodes import (
 from treadle.compiler.ir.traversal import definitions, joined_operands, regions, results
 from treadle.compiler.ir.types import INT64, UINT64
 from treadle.compiler.passes.integers.demand import EXACT, mask_of
+from treadle.tuples import NamedTuple
 
 
 class Bounds(NamedTuple):

@@ -1,11 +1,10 @@
 """Arithmetic on integers of two words, written as operations on one."""
 
-from typing import NamedTuple
-
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import TRUE, Operand, integer
 from treadle.compiler.ir.operations import constant
 from treadle.compiler.ir.types import FLOAT64, INT64, UINT64
+from treadle.tuples import NamedTuple
 
 ZERO = integer(0)
 

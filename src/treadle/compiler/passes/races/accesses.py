@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -37,6 +37,7 @@ from treadle.compiler.ir.traversal import (
     walk,
 )
 from treadle.compiler.ir.types import POINTER
+from treadle.tuples import NamedTuple
 
 # A condition, and the truth that it has.
 Fact: TypeAlias = tuple[Operand, bool]

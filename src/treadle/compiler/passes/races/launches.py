@@ -8,7 +8,6 @@ any race that is left, once for each set of numbers in a call.
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -61,6 +60,7 @@ from treadle.compiler.requests import (
     VIEW,
     Request,
 )
+from treadle.tuples import NamedTuple
 
 # What a size is taken to be, in choosing what a proof may assume.
 _SIZE = 1000

@@ -7,13 +7,14 @@ the largest coefficient down, as with the digits of a mixed-radix number. A proo
 
 import math
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import Constant, Operand
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.polynomials import ZERO, Monomial, Polynomial
 from treadle.compiler.passes.races.accesses import Access, Fact, Flow
 from treadle.compiler.passes.races.subscripts import Digit, Subscripts
+from treadle.tuples import NamedTuple
 
 # Each is a polynomial that must not be negative.
 Assumptions: TypeAlias = frozenset[Polynomial]

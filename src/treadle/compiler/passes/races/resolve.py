@@ -10,7 +10,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import Atomic, Constant, Kernel, Load, Operand, Store, Value
@@ -22,6 +22,7 @@ from treadle.compiler.passes.races.ownership import Proof, Prover
 from treadle.compiler.passes.races.rewrite import Plan, rewrite
 from treadle.compiler.passes.races.sketch import sketch
 from treadle.compiler.passes.races.updates import EXTREMES, IGNORING_NAN, Update, find_updates
+from treadle.tuples import NamedTuple
 
 # Past this many sorts of access to an array, they are lumped together, and less may be proved.
 _MOST_CLASSES = 48

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
@@ -26,6 +25,7 @@ from treadle.compiler.ir.types import BOOL, UINT8
 from treadle.compiler.passes.races.accesses import Flow
 from treadle.compiler.passes.races.claims import Claims
 from treadle.compiler.passes.races.updates import Update, keeping_nan
+from treadle.tuples import NamedTuple
 
 
 class Plan(NamedTuple):

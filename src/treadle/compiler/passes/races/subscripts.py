@@ -5,13 +5,14 @@ Some steps rest on *assumptions* about the launch, such as that an offset is not
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from treadle.compiler.ir.nodes import Constant, For, Let, Loop, Operand, Value, integer
 from treadle.compiler.ir.traversal import split_offset
 from treadle.compiler.ir.types import INT64
 from treadle.compiler.passes.polynomials import ZERO, Monomial, Polynomial
 from treadle.compiler.passes.races.accesses import Fact, Flow
+from treadle.tuples import NamedTuple
 
 _Span: TypeAlias = tuple[Polynomial, Polynomial | None]
 Parts: TypeAlias = dict[Monomial, Polynomial]

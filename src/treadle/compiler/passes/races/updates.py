@@ -5,7 +5,6 @@ import itertools
 import operator
 from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
-from typing import NamedTuple
 
 from treadle.compiler.ir.nodes import (
     FALSE,
@@ -23,6 +22,7 @@ from treadle.compiler.ir.traversal import operands
 from treadle.compiler.ir.types import UINT32, UINT64, Type
 from treadle.compiler.passes.races.accesses import Access, Flow
 from treadle.compiler.passes.races.ownership import Prover
+from treadle.tuples import NamedTuple
 
 # Each operation on the old value, as an atomic one, and whether the old value may come second.
 _CHAINS = {

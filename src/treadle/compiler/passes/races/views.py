@@ -1,7 +1,6 @@
 """The arrays that a user's parallel region reaches, and whether two of them can be the same."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from treadle.compiler.ir.builder import Builder
 from treadle.compiler.ir.nodes import (
@@ -17,6 +16,7 @@ from treadle.compiler.ir.nodes import (
 )
 from treadle.compiler.ir.traversal import joined_operands, regions, results
 from treadle.compiler.ir.types import INT64, POINTER
+from treadle.tuples import NamedTuple
 
 
 class View(NamedTuple):
