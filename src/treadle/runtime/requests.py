@@ -6,6 +6,7 @@ import json
 import operator
 import struct
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -133,10 +134,30 @@ def for_solves(name: str, /, *arguments: Any) -> Any:
 vars(for_solves)["_result_form"] = functools.partial(for_solves, "result_form")
 
 
-def server(requests: Sequence[Request]) -> Callable[[list[Any]], bytes]:
-    """As `ask` in `backends/cpu/host.ll` describes."""
-    servers = [*map(_server_of, requests)]
+def server(requests: Sequence[Request], blas_time: Any) -> Callable[[list[Any]], bytes]:
+    """As `ask` in `backends/cpu/host.ll` describes.
+
+    The C integer `blas_time` gets the nanoseconds of each call that may have woken BLAS's threads.
+    """
+
+    def timed(serve: Callable[[list[Any]], bytes], leaves: list[Any]) -> bytes:
+        start = time.perf_counter_ns()
+        answer = serve(leaves)
+        blas_time.value = time.perf_counter_ns() - start
+        return answer
+
+    servers = [
+        functools.partial(timed, _server_of(each)) if _uses_blas(each) else _server_of(each)
+        for each in requests
+    ]
     return lambda leaves: servers[leaves.pop()](leaves)
+
+
+def _uses_blas(request: Request) -> bool:
+    match request.given:
+        case ("tuple", ("library", str(module), _), *_):
+            return request == _PRODUCT or ".linalg" in module
+    return False
 
 
 def _server_of(request: Request) -> Callable[[list[Any]], bytes]:

@@ -301,6 +301,11 @@ define i32 @treadle_collect(ptr %state, ptr %words, i64 %count) nounwind {
   ret i32 0
 }
 
+; BLAS's threads spin after a call, and ours would fight them for the cores, at a cost of several
+; times the call. So the launches after one stay on one thread until their work has used up this,
+; which starts as the call's nanoseconds. A unit of work takes well under one.
+@blas_time = global i64 0
+
 ; Runs a kernel on its own launch data, as `CpuProgram.schedule` would. %cost is that of a unit.
 ; Waiting workers make smaller shares pay than after a call from Python. After eight wide launches,
 ; they are surely waiting, and moving an array between their caches would cost more than its work.
@@ -338,7 +343,12 @@ large:
   %shares = call i64 @llvm.umax.i64(i64 %paying, i64 %fewest)
   %useful = call i64 @llvm.umin.i64(i64 %shares, i64 %units)
   %threads = call i64 @llvm.umin.i64(i64 %useful, i64 %available)
-  %alone = icmp ule i64 %threads, 1
+  %allowance = load atomic i64, ptr @blas_time monotonic, align 8
+  %unused = call i64 @llvm.usub.sat.i64(i64 %allowance, i64 %work)
+  store atomic i64 %unused, ptr @blas_time monotonic, align 8
+  %yields = icmp ne i64 %unused, 0
+  %single = icmp ule i64 %threads, 1
+  %alone = or i1 %single, %yields
   br i1 %alone, label %serial, label %parallel
 serial:
   %brief = icmp ule i64 %units, %longest

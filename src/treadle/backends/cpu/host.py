@@ -66,7 +66,9 @@ def _offloading() -> Any:
 
 @functools.cache
 def library() -> Any:
-    loaded = pieces.load(PIECE, ("run_function", *_CALLS, *_NUMPY, *_FIELDS), _services())
+    loaded = pieces.load(
+        PIECE, ("run_function", "blas_time", *_CALLS, *_NUMPY, *_FIELDS), _services()
+    )
     contents = pieces.python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p
     )
@@ -86,8 +88,9 @@ class CpuFunction(CpuProgram):
     ) -> None:
         super().__init__(cpu, name, geometry, interface, code)
         assert interface.host is not None
+        blas_time = ctypes.c_int64.from_address(library()["blas_time"])
         self._tables = (
-            requests.server(interface.host.requests),
+            requests.server(interface.host.requests, blas_time),
             *map(requests.dtype_from, interface.host.dtypes),
             *map(sys.intern, interface.host.names),
         )
