@@ -96,7 +96,7 @@ def test_another_python_matches_by_text(project):
 
 
 def test_an_older_target_serves_and_a_foreign_one_does_not(project):
-    keep_targets(project, "x86-64", "generic", "sm_75", "apple")
+    keep_targets(project, "x86-64", "generic", "sm_75", "apple", "native")
     assert project.run(**STRICT) == "[4.0, 8.0] 0 0 1"
     keep_targets(project, "generic" if platform.machine() in ("x86_64", "AMD64") else "x86-64")
     project.finish(project.start(**STRICT), 1)

@@ -26,6 +26,8 @@ def apply(out, function, x):
 
 def assert_as_accurate(run, launch, function, x):
     """Beyond NumPy's own error, it allows for the last roundings."""
+    if np.finfo(np.longdouble).eps >= np.finfo(x.dtype).eps:
+        pytest.skip("this platform has no wider float for the reference")
     exact, numpys = function(x.astype(np.result_type(x, np.longdouble))), function(x)
     ours = run(launch, np.zeros(1, numpys.dtype), function, x)[0][0]
     assert abs(ours - exact) <= max(abs(numpys - exact), 2 * np.finfo(x.dtype).eps * abs(exact))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -176,6 +177,8 @@ def test_functions_that_take_floats_apart(run, dtype):
 
     kind = np.finfo(dtype)
     values = np.array([*SPECIAL, 0.1, -1e30, kind.tiny, 3 * kind.smallest_subnormal], dtype)
+    if sys.platform == "win32":  # There NumPy gives the others an exponent of -1.
+        values = values[np.isfinite(values)]
     assert_as_python(run, parts, values)
 
 

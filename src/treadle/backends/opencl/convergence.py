@@ -134,6 +134,9 @@ class ConvergingEmitter(Emitter):
             else:
                 self._voting.add(first)
             self.shared_region(loop.region, loop.carried)
+            # Without it, PoCL 5 has waiting items make the last stores of the others.
+            for line in ("#ifdef IS_CPU", LOCAL_BARRIER, "#endif"):
+                self.line(line)
 
     def _barrier(self, text: str, votes: bool) -> None:
         """A vote is never cleared, since each poll has a number of its own."""
