@@ -1,6 +1,7 @@
-"""Eight threads mix CPU kernels, GPU kernels, PyTorch and garbage collection.
+"""Eight threads mix kernels, functions, gradients, solves, errors, PyTorch and garbage collection.
 
-`python benchmarks/soak.py [seconds]` checks every result, and prints memory use as it goes.
+`python benchmarks/soak.py [seconds]` checks every result, and prints memory use as it goes. It uses
+any NVIDIA GPU too.
 
 A GPU's memory follows the most streams that were ever alive at once: the driver keeps 0.55 MiB for
 each, and reuses it.
@@ -23,6 +24,9 @@ from treadle.backends.cuda.memory import POOLS
 from treadle.cuda import RawKernel
 
 SIZES = (1, 1000, 100_000, 1 << 20)
+HAS_GPU = "cuda:0" in tr.devices()
+DEVICES = ["cpu", "cuda"][: 1 + HAS_GPU]
+STREAMS = [None, *(torch.cuda.Stream() for _ in range(4 * HAS_GPU))]
 TRIPLE = RawKernel(
     """extern "C" __global__ void triple(double* a, const double* b, int size) {
       int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -46,8 +50,8 @@ def on_own_streams(size, value):
     return (tr.to(cycle[1][::-1].copy(), "cpu") == 3 * value).all()
 
 
-def with_pytorch(size, value, streams=[torch.cuda.Stream() for _ in range(4)]):  # noqa: B006, B008
-    with torch.cuda.stream(random.choice([None, *streams])):
+def with_pytorch(size, value):
+    with torch.cuda.stream(random.choice(STREAMS)):
         a = torch.zeros(size, device="cuda", dtype=torch.float64)
         triad(a, a + value, tr.full(size, value, device="cuda"), 2.0)
         return bool((a == 3 * value).all())
@@ -68,10 +72,63 @@ def in_cpp(size, value):
     return bool((a == 3 * value).all())
 
 
+@tr.jit
+def tally(x, shift):
+    """It makes arrays and containers, and with a `shift` it fails while it holds them."""
+    parts, counts = [np.sort(x + k) for k in range(min(len(x), 3))], {}
+    for k in range(100):
+        counts[k % 7] = counts.get(k % 7, 0) + len(parts)
+    return parts[0][np.arange(len(x)) + shift].sum(), len(counts)
+
+
+def energy(x, steps):
+    for _ in range(steps):
+        x = np.roll(x, 1) * 2
+    return np.sum(x * x)
+
+
+ENERGY, SLOPE = tr.jit(energy), tr.grad(energy)
+
+
+def as_a_function(size, value):
+    x = tr.full(size, value, device=random.choice(DEVICES))
+    try:
+        float(tally(x, 1)[0])
+    except IndexError:
+        return tr.to(tally(x, 0), "cpu") == (size * value, 7)
+    return False
+
+
+def differentiated(size, value):
+    slope = SLOPE(tr.full(size, value, device=random.choice(DEVICES)), 5)
+    return (tr.to(slope, "cpu") == 2 * 4**5 * value).all()
+
+
+def under_autograd(size, value):
+    x = torch.full((size,), value, dtype=torch.float64, device=random.choice(DEVICES))
+    ENERGY(x.requires_grad_(), 2).backward()
+    return bool((x.grad == 2 * 4**2 * value).all())
+
+
+def decay(t, y, p):
+    return -p * y
+
+
+def solved(size, value):
+    y0, method = np.full((min(size, 1000), 2), value), random.choice(["tsit5", "BDF"])
+    options = {"method": method, "rtol": 1e-8, "device": random.choice(DEVICES)}
+    y = tr.to(tr.ode.solve(decay, (0, 1), y0, 1.0, **options).y, "cpu")
+    return np.allclose(y, y0 / np.e)
+
+
+JOBS = [on_cpu, as_a_function, differentiated, under_autograd, solved]
+JOBS += [on_own_streams, with_pytorch, lent_to_pytorch, in_cpp] * HAS_GPU
+
+
 def work(until):
     count = 0
     while time.monotonic() < until:
-        job = random.choice([on_cpu, on_own_streams, with_pytorch, lent_to_pytorch, in_cpp])
+        job = random.choice(JOBS)
         if not job(random.choice(SIZES), float(random.randrange(1000))):
             raise AssertionError(f"{job.__name__} gave a wrong result")
         count += 1
@@ -96,7 +153,7 @@ def main(seconds=120):
     with ThreadPoolExecutor(8) as threads:
         for stage in range(1, 7):
             count = sum(threads.map(work, [time.monotonic() + seconds / 6] * 8))
-            with_spare, in_use = gpu_mebibytes()
+            with_spare, in_use = gpu_mebibytes() if HAS_GPU else (0, 0)
             pages = int(Path("/proc/self/statm").read_text().split()[1])
             print(
                 f"{stage * seconds / 6:4.0f} s: {count:,} right results; "

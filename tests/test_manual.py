@@ -31,7 +31,14 @@ def run_as_file(path, script):
     return runpy.run_path(str(path))
 
 
-@pytest.mark.parametrize("page", [*filter(python_in, PAGES)], ids=lambda page: page.name)
+# The examples of each earlier release's manual, which must go on running.
+RELEASED = [
+    pytest.param(page, id=f"{page.parts[-3]}-{page.name}", marks=pytest.mark.slow)
+    for page in sorted(ROOT.glob("tests/released/*/manual/*.md"))
+]
+
+
+@pytest.mark.parametrize("page", [*filter(python_in, PAGES), *RELEASED], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_as_file(tmp_path / f"{page.stem}.py", python_in(page))

@@ -44,3 +44,28 @@ def test_a_bundle_of_the_first_release_is_recognised_once(recwarn):
         assert not tr.load_bundle(FIRST / "app.bundle")
     assert not tr.load_bundle(FIRST / "app.bundle")
     assert not recwarn
+
+
+@tr.kernel
+def double(y, x):
+    y[tr.index()] = 2 * x[tr.index()]
+
+
+def test_the_first_manuals_fragment_on_streams(gpu):
+    n, other = 1 << 20, tr.Stream()
+    x, y = tr.zeros(n, np.float32, device=gpu), tr.zeros(n, np.float32, device=gpu)
+    uploads, host = tr.Stream(), tr.empty(n, np.float32, pinned=True)
+    host[:] = 3
+    with uploads:
+        tr.copy_to(x, host)
+    start = uploads.record()
+    double.over(n, stream=other)(y, x)
+    assert other.record().seconds_since(start) > 0 and (tr.to(y, "cpu") == 6).all()
+
+
+def test_the_first_manuals_fragment_on_pytorch(gpu):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.ones(1000, device=gpu)
+        double(x, x)
+        assert x.sum() == 2000
