@@ -126,7 +126,7 @@ def _true_values(name, arrays):
         return rough, np.nan_to_num((wide - rough) / unit, posinf=0, neginf=0).astype(float)
     # NumPy is right about zeros and infinities, which have no sign or no meaning in mpmath.
     ordinary = np.all([np.isfinite(array) & (array != 0) for array in arrays], axis=0)
-    with mp.workprec(80):
+    with mp.workprec(160):  # A power loses as many bits as its exponent has.
         for k in np.flatnonzero(ordinary & np.isfinite(rough)):
             exact = precise(*(mp.mpf(array[k]) for array in arrays))
             lacking[k] = (exact - rough[k]) / unit[k]

@@ -32,7 +32,7 @@ from treadle.compiler.generators import Word
 from treadle.compiler.ir.nodes import integer
 from treadle.compiler.ir.promotion import PYTHON_FLOAT, PYTHON_INT, Kind
 from treadle.compiler.ir.traversal import add_let
-from treadle.compiler.ir.types import BOOL, INT64
+from treadle.compiler.ir.types import BOOL, INT64, TYPES
 from treadle.language import draws, reparametrised
 
 _Avals: TypeAlias = Sequence[AbstractValue]
@@ -54,6 +54,7 @@ _PARAMETERS = {
     )
     for name in names.split()
 }
+_LONG = TYPES[np.dtype(np.long).name]  # of a `RandomState`'s integers: 32 bits on Windows
 _WHOLE = {
     *("poisson", "zipf", "geometric", "logseries", "choice", "binomial", "negative_binomial"),
     *("integers", "randint", "multinomial", "multivariate_hypergeometric", "hypergeometric"),
@@ -155,6 +156,7 @@ def _distribution(
     size, kind = options.pop("size", NONE), PYTHON_INT if name in _WHOLE else PYTHON_FLOAT
     if name == "integers":
         kind = (INT64, False)
+    is_long = rng.kind == "RandomState" and name in _WHOLE and "dtype" not in options
     if name in _TYPED and "dtype" in options:
         type = builtins.dtype_of(context, options["dtype"])
         is_python = getattr(options["dtype"], "value", None) in (int, bool)
@@ -167,6 +169,8 @@ def _distribution(
         rank = int(name != "choice")
     if not is_none(size):
         rank = (len(size.items) if isinstance(size, Tuple) else 1) + (name in _OF_VECTORS)
+    if is_long and (rank or not is_none(size)):
+        kind = (_LONG, False)
     answer = [(kind[0], rank if rank or not is_none(size) else -1)]
 
     def asked() -> AbstractValue:
@@ -243,7 +247,8 @@ def _choice(context: Context, rng: Compound, given: _Avals, named: _Named) -> Ab
         return asked()
     if is_none(p) and (is_none(size) or not context.job.is_offloaded):
         uniform = draws.Generator.integers if rng.kind == "Generator" else draws.RandomState.randint
-        return _natively(context, uniform, (rng, a), {}, size, PYTHON_INT, asked)
+        kind = (_LONG, False) if rng.kind == "RandomState" and not is_none(size) else PYTHON_INT
+        return _natively(context, uniform, (rng, a), {}, size, kind, asked)
     if is_none(size) and _rank(p) == 1:
         return _natively(context, draws.weighted, (rng, a, p), {}, size, PYTHON_INT, asked)
     return asked()
@@ -262,9 +267,10 @@ def _reordered(context: Context, rng: Compound, name: str, x: AbstractValue) -> 
         return calls.routine(context, draws.shuffle_items, rng, x, literal(True))
 
     def asked() -> AbstractValue:
-        return _ask(context, rng, name, (x,), {}, [(INT64, 1)])[0]
+        return _ask(context, rng, name, (x,), {}, [(type, 1)])[0]
 
-    if context.job.is_offloaded:
+    type = _LONG if rng.kind == "RandomState" else INT64
+    if context.job.is_offloaded or type != INT64:
         return asked()
     native = functools.partial(calls.routine, context, draws.shuffled_range, rng, x)
     return flow.choose(context, is_native, native, asked)
