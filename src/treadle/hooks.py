@@ -29,7 +29,7 @@ SOLVES = Hook()
 # Views of other libraries' arrays.
 FOREIGN_ARRAYS = Hook()
 # What kernels see in place of SciPy's interpolators.
-SCIPY_INTERPOLATORS, SCIPY_SPLINES = Hook(), Hook()
+SCIPY_INTERPOLATORS, SCIPY_SPLINES, SCIPY_BUILDERS = Hook(), Hook(), Hook()
 # Where a call goes whose arrays PyTorch or JAX is following.
 FRAMEWORKS = Hook()
 # Loading it tells `torch.compile` of every entry.

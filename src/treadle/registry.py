@@ -35,6 +35,11 @@ def backend(kind: str, part: Literal["description", "codegen", "device"]) -> Any
     return importlib.import_module(f"treadle.backends.{kind}.{part}")
 
 
+def library_member(module: str, name: str) -> Any:
+    """What compiled code names. If that came from a cache, nothing may have imported it yet."""
+    return getattr(importlib.import_module(module), name)
+
+
 def description_of(kind: str) -> Description:
     description: Description = backend(kind, "description").DESCRIPTION
     return description

@@ -14,6 +14,7 @@ from treadle.hooks import (
     FOREIGN_ARRAYS,
     FRAMEWORKS,
     RESULT_FORMS,
+    SCIPY_BUILDERS,
     SCIPY_INTERPOLATORS,
     SCIPY_SPLINES,
     SOLVES,
@@ -102,6 +103,13 @@ def _scipy_splines() -> ModuleType:
     from treadle.interp import scipy_splines
 
     return scipy_splines
+
+
+@SCIPY_BUILDERS.provide
+def _scipy_builders() -> ModuleType:
+    from treadle.interp import scipy_builders
+
+    return scipy_builders
 
 
 @FRAMEWORKS.provide

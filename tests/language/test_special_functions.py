@@ -202,7 +202,7 @@ def test_the_interpreter_gives_values_and_slopes(kernel, run):
         (lambda x: special.jv(2, x), "constant 0 or 1"),
         (lambda x: special.erf(x * 1j), "must be a real number"),
         (lambda x: special.airy(x), "`airy` cannot be called"),
-        (lambda x: stats.gamma.cdf(x, 2), "a kernel has `norm`"),
+        (lambda x: stats.gamma.ppf(x, 2), "lists the distributions"),
     ],
 )
 def test_what_is_missing_is_refused_at_the_users_line(function, words):

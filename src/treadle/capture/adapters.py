@@ -30,6 +30,7 @@ _OF_SCIPY = {
     "UnivariateSpline": (SCIPY_SPLINES, "from_univariate"),
     "BivariateSpline": (SCIPY_SPLINES, "from_bivariate"),
 }
+_FROZEN = ("rv_continuous_frozen", "rv_discrete_frozen")  # of `scipy.stats`
 
 _CACHED, _WRAPPED = type(functools.cache(id)), operator.attrgetter("__wrapped__")
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
@@ -115,6 +116,10 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
         from treadle.language import polynomial_objects
 
         return polynomial_objects.from_numpy if cls in polynomial_objects.CLASSES else None
+    if cls.__name__ in _FROZEN and cls.__module__.startswith("scipy.stats."):
+        from treadle.language import distributions
+
+        return distributions.from_scipy
     sparse = sys.modules.get("scipy.sparse")
     if issubclass(cls, (getattr(sparse, "spmatrix", ()), getattr(sparse, "sparray", ()))):
         from treadle.language.sparse_matrices import from_scipy

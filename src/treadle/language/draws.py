@@ -5,6 +5,8 @@ the generator itself is asked, and so raises its own errors. Each must take just
 generator's method of that name does. A method's `self` is the generator.
 """
 
+import bisect
+import itertools
 import math
 from typing import Any
 
@@ -369,6 +371,39 @@ def chosen_item(rng: Any, seq: Any) -> Any:
     if len(seq) == 0:
         raise IndexError("Cannot choose from an empty sequence")
     return seq[rng.randrange(len(seq))]
+
+
+def sample(rng: Any, population: Any, k: Any) -> Any:
+    """Python picks from a shrinking pool, or from a large population until the place is new."""
+    n, places = len(population), []
+    if not 0 <= k <= n:
+        raise ValueError("Sample larger than population or is negative")
+    if n <= 21 + (4 ** math.ceil(math.log(k * 3, 4)) if k > 5 else 0):
+        pool = list(range(n))
+        for last in range(n - 1, n - 1 - k, -1):
+            at = rng.randrange(last + 1)
+            places.append(pool[at])
+            pool[at] = pool[last]
+    else:
+        taken = set()
+        while len(places) < k:
+            at = rng.randrange(n)
+            if at not in taken:
+                taken.add(at)
+                places.append(at)
+    return [population[at] for at in places]
+
+
+def choices(rng: Any, population: Any, weights: Any = None, *, k: Any = 1) -> Any:
+    n = len(population)
+    if weights is None:
+        return [population[math.floor(rng.random() * n)] for _ in range(k)]
+    sums = list(itertools.accumulate(weights))
+    if len(sums) != n:
+        raise ValueError("The number of weights does not match the population")
+    if not 0 < sums[-1] < math.inf:
+        raise ValueError("Total of weights must be finite and greater than zero")
+    return [population[min(bisect.bisect(sums, rng.random() * sums[-1]), n - 1)] for _ in range(k)]
 
 
 def weighted(rng: Any, n: Any, p: Any) -> Any:

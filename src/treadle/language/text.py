@@ -143,6 +143,12 @@ class Methods:
         _write(out, _write(out, 0, self), other)
         return of_codes(out)
 
+    def translate(self: Any, table: Any) -> Any:
+        out = np.empty(len(self), np.uint32)
+        for n, code in enumerate(codes(self)):
+            out[n] = table.get(int(code), int(code))
+        return of_codes(out)
+
     def __radd__(self: Any, other: Any) -> Any:
         return Methods.__add__(other, self)
 

@@ -17,6 +17,7 @@ from treadle.capture.arrays import DeviceArray, address_of
 from treadle.compiler.requests import LEAF, Request, Template, flattened
 from treadle.compiler.requests import closure as closure
 from treadle.hooks import COMPILED_FORMULAS, SOLVES
+from treadle.registry import library_member
 from treadle.runtime import staging
 from treadle.runtime.text import answer_of as answer_of
 from treadle.runtime.text import codes_of as codes_of
@@ -82,7 +83,7 @@ def assembler_for(template: Template) -> Assembler:
         return lambda leaves: value
     if kind == "library":
         module, name = parts
-        return lambda leaves: getattr(sys.modules[module], name)
+        return lambda leaves: library_member(module, name)
     label: str = parts.pop(0) if kind in ("builtin", "method") else ""
     each = [*map(assembler_for, parts)]
     if kind == "builtin":
@@ -121,6 +122,12 @@ def warn(message: str, category: type[Warning] | None) -> None:
         n for n, frame in frames if not frame.f_globals.get("__name__", "").startswith("treadle.")
     )
     warnings.warn(message, category, stacklevel=next(outside, 1))
+
+
+def stacked(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A routine's list of tuples, as the rows of an array."""
+    rows = function(*arguments, **keywords)
+    return np.array(rows) if rows else np.empty((0, 0), np.bool_)
 
 
 def partial(function: Any, arguments: Sequence[Any], keywords: Any) -> Any:
@@ -224,6 +231,12 @@ def _serve(request: Request, assemble: Assembler, classes: Any, leaves: list[Any
     return bytes(8 * bool(caught)) + _answer(request.answers, found, given, leaves, session)
 
 
+_OTHER_FORM = (
+    "a library's routine gave a result with {} {}, where the compiled code expects {}. Its form "
+    "depends on the data, so call it outside the `tr.jit` function"
+)
+
+
 def _answer(
     answers: Sequence[tuple[str, int]],
     found: Any,
@@ -233,11 +246,16 @@ def _answer(
 ) -> bytes:
     """The words for a call's results. Those that are arrays go into `leaves`."""
     parts, words = flattened(found) if answers else [], []
+    if len(parts) != len(answers):
+        raise NotImplementedError(_OTHER_FORM.format(len(parts), "parts", len(answers)))
     for position, (dtype, rank) in enumerate(answers):
         part = parts[position]
         if rank < 0 and (format := _WORDS.get((type(part), dtype))):
             words.append(struct.pack(format, part))
             continue
+        shape = getattr(part, "shape", ())
+        if len(shape) != rank and (rank >= 0 or any(size != 1 for size in shape)):
+            raise NotImplementedError(_OTHER_FORM.format(len(shape), "axes", max(rank, 0)))
         if session and rank >= 0:
             words.append(_layout(rank)(session.adopt(part, dtype), *part.shape))
             continue

@@ -208,7 +208,7 @@ def draws_without_unpacking(x):
         (lambda x: GENERATOR.random(), "Generator"),
         (lambda x: tr.random.Philox(1).random(), "`uniform`"),
         (draws_without_unpacking, "x, rng = rng.uniform()"),
-        (lambda x: itertools.groupby(x), "nested `for` loops"),
+        (lambda x: itertools.tee(x), "nested `for` loops"),
         (lambda x: "%-9f" % x[0, 0], "f-string"),  # noqa: UP031
         (lambda x: np.linalg.eig(x), "eigh"),
         (unpacks_too_few, "range is 2-D"),

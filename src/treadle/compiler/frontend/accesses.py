@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.capture.reads import path_of
 from treadle.compiler.frontend import calls, elements, flow, routines
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.open_arrays import BORROWED
@@ -89,9 +88,10 @@ def store(context: Context, array: Array, address: Address, value: AbstractValue
         windows.move_to_memory(context, context.open_arrays.lenders[origin])
     if array.read_only:
         return context.check(FALSE, "ValueError", "assignment destination is read-only")
-    for read in array.origins if context.job.options.follows_scipy else ():
-        if read >= 0 and "unlabelled" in path_of(context.recorder.reads, read)[::2]:
-            context.fail("cannot change a long list, or pandas's data, from outside the kernel")
+    if context.job.options.follows_scipy:
+        from treadle.compiler.frontend import series
+
+        series.require_writable(context, array)
     context.written |= array.origins
     if array.dtype.kind == "V":
         from treadle.compiler.frontend import records

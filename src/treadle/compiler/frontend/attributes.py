@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -78,8 +77,7 @@ _ARRAY_ATTRIBUTES: dict[str, Callable[[Context, Array], AbstractValue]] = {
 # `+` is not among them, since a sum of f-strings is another, which a kernel can print.
 _OF_STRINGS = ("__len__", "__getitem__", "__eq__", "__contains__", "__reversed__", "__lt__")
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
-_OF_SERIES = ("values", "iloc", "to_numpy", "std", "var")
-_CLASS_METHODS = ((dict, "fromkeys"), (itertools.chain, "from_iterable"))
+_CLASS_METHODS = ((dict, "fromkeys"), (str, "maketrans"), (itertools.chain, "from_iterable"))
 # Methods of numbers, and the functions that do the same.
 _ALSO_OF_ARRAYS = ("all", "any", "astype", "clip", "round", "sum", "mean", "min", "max")
 _NUMBER_METHODS: dict[str, Any] = {"view": values.bitcast, "conj": np.conjugate, "copy": np.asarray}
@@ -133,11 +131,6 @@ def has_attribute(context: Context, owner: AbstractValue, name: str) -> Abstract
     return literal(find(context, operators.usable(context, owner), name) is not None)
 
 
-def _has_series(context: Context) -> bool:
-    """Whether some arrays may stand for those of pandas, as in `language/unlabelled.py`."""
-    return any(read.step == "unlabelled" for read in context.recorder.reads)
-
-
 def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | None:
     """`owner.name`, or None if there is no such attribute."""
     if context.host and isinstance(owner, StaticObject | Compound | Partial):
@@ -145,15 +138,16 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
 
         if driven := driving.attribute(owner, name):
             return driven
+    if context.job.options.follows_scipy and isinstance(owner, Array | Vector):
+        from treadle.compiler.frontend import series
+
+        if found := series.attribute(context, owner, name):
+            return found
     match owner:
         case Array() | Vector() | List() | Stack() | Dict() | Tuple(cls=None) if (
             name == "__getitem__"
         ):
             return Partial(Method(items.get), (owner,), {})
-        case Array() | Vector() if name in _OF_SERIES and _has_series(context):
-            if name in ("std", "var"):
-                context.fail(f"pandas and NumPy mean different things by `{name}`")
-            return Partial(StaticObject(np.asarray), (owner,), {}) if name == "to_numpy" else owner
         case Array() if name in _ARRAY_ATTRIBUTES:
             return _ARRAY_ATTRIBUTES[name](context, owner)
         case Array(dtype) | Fields(dtype) if dtype.kind == "V":
@@ -215,11 +209,9 @@ def find(context: Context, owner: AbstractValue, name: str) -> AbstractValue | N
         case StaticObject(np.dtype() | np.finfo() | np.iinfo()):
             return _library_attribute(context, owner, name)
         case StaticObject(value) if _is_distribution(value):
-            if value is not sys.modules["scipy.stats"].norm:
-                return None
-            from treadle.compiler.frontend import normal_distribution
+            from treadle.compiler.frontend import distributions
 
-            return normal_distribution.attribute(name)
+            return distributions.attribute(owner, name, context.host is not None)
         case StaticObject(np.ufunc() as ufunc):
             from treadle.compiler.frontend.static_arrays import library
 
@@ -434,6 +426,8 @@ def special_method(context: Context, instance: AbstractValue, name: str) -> Abst
     if isinstance(instance, messages.Text) and name in _OF_STRINGS:
         return find(context, instance, name)
     if isinstance(instance, Characters) or (isinstance(instance, Reference) and not instance.cls):
+        return find(context, instance, name)
+    if name == "__call__" and _is_distribution(getattr(instance, "value", None)):
         return find(context, instance, name)
     cls = class_of(context, instance)
     member = cls and static_objects.follow(context, cls, "member", name)

@@ -40,6 +40,7 @@ from treadle.compiler.frontend.values import (
     Dict,
     Method,
     Partial,
+    Record,
     Stack,
     StaticObject,
     TaggedUnion,
@@ -101,6 +102,12 @@ def call(
         case Method(handler):
             return _built_in(context, "this method", handler, arguments, keywords)
         case StaticObject(value) as function:
+            if any(map(_stands_for_array, (*arguments, *keywords.values()))) and _only_reads(value):
+                given = [_as_array(context, aval, function) for aval in arguments]
+                named = {
+                    name: _as_array(context, aval, function) for name, aval in keywords.items()
+                }
+                return call(context, function, given, named)
             if context.host and _only_reads(value):
                 from treadle.compiler.frontend.containers import arrays
 
@@ -146,6 +153,24 @@ def call(
         name = getattr(callee.value, "__name__", type(callee.value).__name__)
         context.fail(f"`{name}` cannot be called in a kernel", remedies.for_callee(callee.value))
     context.fail(f"{callee.describe()} cannot be called")
+
+
+def _stands_for_array(aval: AbstractValue) -> bool:
+    """Whether it is an array's `.flat` or a polynomial, or a tuple or a list with one."""
+    if isinstance(aval, Record | StaticObject):
+        cls = aval.cls.value if isinstance(aval, Record) else type(aval.value)
+        return "_treadle_array" in vars(cls)
+    return isinstance(aval, Tuple) and any(map(_stands_for_array, aval.items))
+
+
+def _as_array(context: Context, aval: AbstractValue, function: StaticObject) -> AbstractValue:
+    """As this one of NumPy's functions takes it."""
+    if not _stands_for_array(aval):
+        return aval
+    if isinstance(aval, Tuple):
+        return Tuple(tuple(_as_array(context, item, function) for item in aval.items))
+    method = attributes.attribute(context, aval, "_treadle_array")
+    return call(context, method, (StaticObject(function.value.__name__),))
 
 
 def _parameters(function: Any) -> tuple[str, ...]:

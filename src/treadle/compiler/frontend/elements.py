@@ -134,6 +134,7 @@ def _present(context: Context, aval: AbstractValue, role: str) -> AbstractValue:
         from treadle.compiler.frontend import refinement
 
         aval = refinement.require_not_none(context, aval, f"{role} must be a number, not None")
+        aval = refinement.require_no_container(context, aval, f"{role} must be a number")
     return unwrapped(context, aval)
 
 

@@ -210,7 +210,9 @@ def _constant(context: Context, value: object) -> AbstractValue:
     if isinstance(value, complex):
         return Complex(literal(value.real), literal(value.imag))
     if isinstance(value, bytes):
-        context.fail("a bytes literal cannot be used in a kernel")
+        from treadle.compiler.frontend import sequences
+
+        return sequences.of_bytes(context, value)
     return StaticObject(value)
 
 
@@ -332,6 +334,13 @@ def _call(context: Context, node: ast.Call) -> AbstractValue:
             context.locate(node)
             return calls.call(context, callee, ())
     rest, arguments = node.args, []
+    match node:
+        case ast.Call(_, [ast.Starred(rows)], []) if context.has_heap and (
+            isinstance(callee, StaticObject) and callee.value is zip
+        ):
+            from treadle.compiler.frontend import iterators
+
+            return iterators.transposed(context, evaluate(context, rows))
     with context.holding(callee):
         if node.args and isinstance(node.args[0], ast.ListComp | ast.GeneratorExp):
             from treadle.compiler.frontend import comprehensions

@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
     NONE,
     AbstractValue,
     Array,
+    Reference,
     Scalar,
     TaggedUnion,
     Tuple,
@@ -146,6 +147,7 @@ def for_each_alternative(
             return use(option)
         except CompileError as error:
             is_start = is_none(option) or (has_array and isinstance(option, Scalar))
+            is_start |= is_node and isinstance(option, Scalar | Reference)
             if not is_start or context.at != at:  # The fault is not this operation's.
                 _prefer_arrays(context)
                 raise
@@ -153,6 +155,8 @@ def for_each_alternative(
             raise Unreachable from None
 
     at, has_array = context.at, any(isinstance(option, Array) for option in choice.options)
+    # The values of a tree's dict are numbers and other dicts, which only its keys tell apart.
+    is_node = {Scalar, Reference} <= {*map(type, choice.options)}
     return switch(context, choice.tag.operand, choice.options, checked)
 
 

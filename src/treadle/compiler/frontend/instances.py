@@ -26,6 +26,7 @@ from treadle.compiler.frontend.values import (
     is_none,
 )
 from treadle.errors import ErrorCode
+from treadle.hooks import SCIPY_BUILDERS
 
 
 def construct(
@@ -38,6 +39,9 @@ def construct(
     title = cls.value.__name__
     if cls.value is types.SimpleNamespace and not arguments:
         return Record(cls, dict(keywords))
+    if context.host and cls.value.__module__.startswith("scipy.interpolate."):
+        if builder := SCIPY_BUILDERS.load().BUILDERS.get(cls.value):
+            return calls.call_function(context, StaticObject(builder), arguments, keywords)
     if context.has_heap and cls.value in containers.KINDS:
         from treadle.compiler.frontend.containers import methods
 

@@ -17,7 +17,7 @@ from treadle.compiler.frontend import (
     sizes,
     static_objects,
 )
-from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.context import Context, Unreachable
 from treadle.compiler.frontend.promotion import convert, require_fit
 from treadle.compiler.frontend.values import (
     AbstractValue,
@@ -42,6 +42,7 @@ from treadle.compiler.frontend.values import (
     text_of,
 )
 from treadle.compiler.ir.nodes import (
+    FALSE,
     Constant,
     For,
     ItemLoop,
@@ -377,9 +378,16 @@ def unpack(
     if isinstance(iterable, Tuple):
         return iterable.items
     if isinstance(iterable, TaggedUnion):
-        each = flow.for_each_alternative(
-            context, iterable, lambda o: Tuple(unpack(context, o, count))
-        )
+
+        def of_option(option: AbstractValue) -> AbstractValue:
+            items = unpack(context, option, count)
+            if count is not None and len(items) != count:
+                message = f"expected {count} values to unpack, got {len(items)}"
+                context.check(FALSE, "ValueError", message)
+                raise Unreachable
+            return Tuple(items)
+
+        each = flow.for_each_alternative(context, iterable, of_option)
         if isinstance(each, Tuple):
             return each.items
     if isinstance(iterable, Fields) or accesses.is_record(iterable):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler.frontend.list_routines import slice_bounds
+from treadle.language.values import unroll
 
 ROUNDING = "written"
 
@@ -80,6 +81,46 @@ def _advanced(iterators: Any, following: Any) -> Any:
             return None
         found += item
     return found
+
+
+def _column(rows: Any, position: Any) -> Any:
+    return [row[position] for row in rows]
+
+
+def columns(rows: Any) -> Any:
+    if not rows:
+        return ()
+    if isinstance(rows[0], tuple):  # Its items may differ in type.
+        return tuple([_column(rows, n) for n in unroll(range(len(rows[0])))])
+    return [_column(rows, n) for n in range(min(len(row) for row in rows))]
+
+
+def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
+    pools = tuple(_pool(items) for items in iterables)
+    for n in range(max([0] + [len(pool) for pool in pools])):
+        yield tuple(pool[n] if n < len(pool) else fillvalue for pool in pools)
+
+
+def groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
+    """Each group is a list, which is given once it is complete."""
+    group: list[Any] = []
+    last = None
+    for item in iterable:
+        own = item if key is None else key(item)
+        if last is not None and own != last[0]:
+            yield last[0], group
+            group, last = [], None
+        if last is None:
+            last = (own,)
+        group.append(item)
+    if last is not None:
+        yield last[0], group
+
+
+def maketrans(old: Any, new: Any, /) -> Any:
+    if len(old) != len(new):
+        raise ValueError("the first two maketrans arguments must have equal length")
+    return {ord(a): ord(b) for a, b in zip(old, new)}  # noqa: B905
 
 
 def following_or(iterator: Any, following: Any, default: Any) -> Any:

@@ -67,6 +67,18 @@ def _zip(
     return iteration.Iterator(Compound("zip", iterables))
 
 
+def transposed(context: Context, rows: AbstractValue) -> AbstractValue:
+    """`zip(*rows)`. If their number is known only at run time, the columns are lists."""
+    from treadle.compiler.frontend import iteration_routines, lists
+
+    rows = iteration.take(context, rows)
+    if iteration.is_lazy(rows):
+        rows = lists.collected(context, rows)
+    if iteration.has_known_length(context, rows):
+        return _zip(context, *iteration.unpack(context, rows))
+    return calls.routine(context, iteration_routines.columns, lists.collected(context, rows))
+
+
 def _zip_lazily(context: Context, iterables: tuple[AbstractValue, ...]) -> AbstractValue:
     """The first generator is fused with the loop, and the rest are advanced in step with it."""
     from treadle.compiler.frontend import iteration_routines, resumable

@@ -30,6 +30,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Stack,
     StaticObject,
+    TaggedUnion,
     literal,
 )
 from treadle.compiler.ir.nodes import FALSE, CheckKind, Constant, Operand, integer
@@ -274,6 +275,8 @@ def binary(
 def collected(context: Context, iterable: AbstractValue) -> AbstractValue:
     """`list(iterable)`."""
     iterable = iteration.take(context, iterable)
+    if context.has_heap and isinstance(iterable, TaggedUnion):
+        return calls.routine(context, list_routines.copy, iterable)
     if iteration.has_known_length(context, iterable):
         return List(iteration.unpack(context, iterable))
     if context.has_heap and not iteration.is_lazy(iterable):

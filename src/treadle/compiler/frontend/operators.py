@@ -96,6 +96,7 @@ def whole_number(context: Context, aval: AbstractValue, role: str) -> Scalar:
     """The value as an integer."""
     complaint = f"'NoneType' object cannot be interpreted as an integer, which {role} must be"
     aval = refinement.require_not_none(context, aval, complaint)
+    aval = refinement.require_no_container(context, aval, f"{role} must be an integer")
     aval = elements.unwrapped(context, usable(context, aval))
     if context.host and isinstance(aval, Scalar) and aval.type.is_float and aval.variant:
         context.check(aval.variant.where, "TypeError", f"{role} must be an integer, not a float")

@@ -6,7 +6,7 @@ The types of the parameters and of the result are a fixed point, as those of a l
 import collections
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from treadle.compiler.frontend import accesses, aliases, calls, flow, functions, heap, joins
 from treadle.compiler.frontend.context import (
@@ -49,6 +49,8 @@ from treadle.errors import RECURSION_LIMIT, CompileError
 
 # Stand among the identities that reach an output: for a parameter's, and for another output's.
 _PARAMETER, _ANOTHER = 1 << 62, 1 << 63
+# A tree of tuples doubles in each round. It is given up once it is this late and this large.
+_EARLY, _MOST_PARTS = 6, 2048
 
 
 def call(context: Context, frame: Frame) -> AbstractValue:
@@ -269,8 +271,13 @@ class Recursion:
     def lower(self, context: Context) -> AbstractValue:
         """The outermost call."""
         frame, head, undo = self.frame, self._head, context.checkpoint()
-        for _ in range(flow.TYPING_ROUNDS):
+        for turn in range(flow.TYPING_ROUNDS):
             undo()
+            if (
+                turn > _EARLY
+                and len([*descendants(Tuple((*self._outputs.values(),)))]) > _MOST_PARTS
+            ):
+                self._refuse_types(context)
             self._is_settled, self._unifier.changed = True, False
             body: list[Statement] = []
             start, own, first_buffer = dict(head.phis), self._copied(), len(context.buffers)
@@ -279,16 +286,17 @@ class Recursion:
             with context.appending_to(body), context.holding(*own.values()):
                 parameters = {name: start[name] for name in frame.arguments}
                 result = calls.run(context, frame.restarted(parameters, recursion=self))
+                if context.has_heap:
+                    from treadle.compiler.frontend.containers import placement
+
+                    placement.note_nesting(context, heap.current(context, result))
                 returned = self._returned(context, result, start, own)
             if not self._is_settled:
                 self._forget_outputs(context)
             elif not self._unifier.changed:
                 break
         else:
-            context.fail(
-                f"the types in the recursion of `{frame.name}` keep changing",
-                "Give its parameters and its result one type each.",
-            )
+            self._refuse_types(context)
         self._refuse_memory(context)
         calls_made = (s for s in walk(Region(body, None)) if isinstance(s, Call))
         if outer := next((s.function for s in calls_made if s.function is not self.itself), None):
@@ -315,6 +323,12 @@ class Recursion:
             stack = PrivateFrames(functools.partial(_stack, context))
         context.emit(as_loop(call, self.itself, stack, buffers, context.sites))
         return self._after(context, call, frame)
+
+    def _refuse_types(self, context: Context) -> NoReturn:
+        context.fail(
+            f"the types in the recursion of `{self.frame.name}` keep changing",
+            "Give its parameters and its result one type each.",
+        )
 
     def _has_pointers(self) -> bool:
         return any(value.type == POINTER for value in (*self._head.values(), *self._values()))

@@ -1,6 +1,8 @@
 """Flow-sensitive type refinement: behind a test such as `x is None`, `x` is what the test says."""
 
 import ast
+import functools
+import operator
 from collections.abc import Callable
 from typing import cast
 
@@ -11,6 +13,7 @@ from treadle.compiler.frontend.values import (
     UNSET,
     AbstractValue,
     Record,
+    Reference,
     Scalar,
     TaggedUnion,
     is_none,
@@ -113,6 +116,15 @@ def require_not_none(context: Context, aval: AbstractValue, message: str) -> Abs
     none = integer([*map(is_none, aval.options)].index(True))
     context.check(context.let("ne", aval.tag.operand, none), "TypeError", message)
     return _without(context, aval, is_none)
+
+
+def require_no_container(context: Context, aval: AbstractValue, message: str) -> AbstractValue:
+    """Likewise where it is a list or a dict, as a value from the node of a tree may be."""
+    while isinstance(aval, TaggedUnion) and Reference in (kinds := [*map(type, aval.options)]):
+        out = kinds.index(Reference)
+        context.check(context.let("ne", aval.tag.operand, integer(out)), "TypeError", message)
+        aval = _without(context, aval, functools.partial(operator.is_, aval.options[out]))
+    return aval
 
 
 def _without(

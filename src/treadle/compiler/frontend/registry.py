@@ -22,7 +22,7 @@ _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.dot))
 _PACKAGES = ("numpy.fft", "numpy.polynomial", "scipy.integrate", "scipy.linalg")
 _SUBPACKAGES = "fft interpolate ndimage optimize signal spatial.distance"
 _OF_SCIPY = tuple(f"scipy.{name}" for name in _SUBPACKAGES.split())
-_OF_NUMPY = (np.errstate, np.vectorize, np.ndarray, np.broadcast, np.nditer)
+_OF_NUMPY = (np.errstate, np.vectorize, np.ndarray, np.broadcast, np.nditer, np.poly1d)
 _STANDARD = (map, filter, np.ndindex, np.ndenumerate, deque, attrgetter, itemgetter)
 
 

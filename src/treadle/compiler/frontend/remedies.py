@@ -28,7 +28,7 @@ _BY_PACKAGE = {
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
     "itertools": _LOOPS,
     "numpy.ma": "In place of a masked array, use `np.where` or a subscript with a mask.",
-    "scipy.stats": "Of its distributions a kernel has `norm`, with `pdf`, `cdf` and `ppf`.",
+    "scipy.stats": "docs/api.md lists the distributions. For random numbers, use a generator.",
     "treadle.driver": "Move the shared code to a plain function, which both kernels can call.",
 }
 _BY_NAME = {

@@ -3,13 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
-from treadle.compiler.frontend import calls
+import numpy as np
+
+from treadle.compiler.frontend import calls, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import AbstractValue, Array, Vector
+from treadle.compiler.frontend.values import AbstractValue, Array, StaticObject, Vector, literal
 
 
 def _is_one(aval: AbstractValue) -> bool:
     return isinstance(aval, Array) and aval.is_sequence
+
+
+def of_bytes(context: Context, value: bytes) -> AbstractValue:
+    """A literal."""
+    context.prefer_order()
+    if not context.on_host:
+        context.fail("a bytes literal cannot be used in a kernel")
+    codes = operators.make_tuple(context, [*map(literal, value)])
+    array = calls.call(context, StaticObject(np.array), (codes, StaticObject(np.uint8)))
+    assert isinstance(array, Array)
+    return replace(array, is_sequence=True, read_only=True)
 
 
 def as_array(aval: Any) -> Any:

@@ -19,7 +19,7 @@ from treadle.language import compensation
 _ITERTOOLS = (
     *("accumulate", "chain", "combinations", "combinations_with_replacement", "count"),
     *("islice", "pairwise", "permutations", "product", "repeat", "takewhile"),
-    *("compress", "cycle", "dropwhile", "starmap"),
+    *("compress", "cycle", "dropwhile", "starmap", "groupby", "zip_longest"),
 )
 _HEAPQ = ("heapify", "heappop", "heappush", "heappushpop", "heapreplace", "nlargest", "nsmallest")
 _BISECT = ("bisect_left", "bisect_right", "insort_right")

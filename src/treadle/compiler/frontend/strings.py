@@ -31,6 +31,7 @@ _FEW_FORMS = 4
 _METHODS = (
     *("count", "endswith", "find", "index", "lower", "replace", "split", "startswith", "strip"),
     *("upper", "join", "lstrip", "rstrip", "isalpha", "isdigit", "isupper", "islower", "isspace"),
+    "translate",
 )
 
 

@@ -90,6 +90,11 @@ def refuse(cause: str) -> Any:
 
 
 @intrinsic
+def in_library(function: Any, /, *given: Any, **named: Any) -> Any:
+    """Have Python call one of Treadle's functions as a heavy routine. Only host code can."""
+
+
+@intrinsic
 def rearranged(a: Any, *groups: tuple[int, ...]) -> Any:
     """A view, each of whose axes runs along a group of those of `a` at once."""
 

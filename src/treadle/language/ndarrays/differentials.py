@@ -25,7 +25,7 @@ def _turned(a: Any) -> Any:
     return np.swapaxes(a, -1, -2)
 
 
-def _adjoint(a: Any) -> Any:
+def adjoint(a: Any) -> Any:
     return np.conj(_turned(a))
 
 
@@ -113,26 +113,26 @@ def _log_determinant_back(_: Any, y: Any, a: Any, g: Any) -> Any:
 
 def _hermitian(a: Any, is_upper: Any) -> Any:
     """The matrix that a routine sees, which reads one triangle."""
-    half = _adjoint(np.triu(a, 1)) if is_upper else np.tril(a, -1)
-    return half + _adjoint(half) + np.tril(np.triu(a)).real
+    half = adjoint(np.triu(a, 1)) if is_upper else np.tril(a, -1)
+    return half + adjoint(half) + np.tril(np.triu(a)).real
 
 
 def _hermitian_back(g: Any, is_upper: Any) -> Any:
-    both = g + _adjoint(g)
+    both = g + adjoint(g)
     return (np.triu(both, 1) if is_upper else np.tril(both, -1)) + np.tril(np.triu(g)).real
 
 
 def _cholesky(_: Any, y: Any, a: Any, da: Any, upper: Any = False) -> Any:
-    low = _adjoint(y) if upper else y
-    inner = np.linalg.solve(low, _adjoint(np.linalg.solve(low, _hermitian(da, upper))))
+    low = adjoint(y) if upper else y
+    inner = np.linalg.solve(low, adjoint(np.linalg.solve(low, _hermitian(da, upper))))
     change = low @ (np.tril(inner) - np.tril(np.triu(inner)) / 2)
-    return _adjoint(change) if upper else change
+    return adjoint(change) if upper else change
 
 
 def _cholesky_back(_: Any, y: Any, a: Any, g: Any, upper: Any = False) -> Any:
-    high, given = (np.conj(y), _adjoint(g)) if upper else (_turned(y), g)
+    high, given = (np.conj(y), adjoint(g)) if upper else (_turned(y), g)
     inner, inverse = high @ given, np.linalg.inv(high)
-    whole = inverse @ (np.tril(inner) - np.tril(np.triu(inner)) / 2) @ _adjoint(inverse)
+    whole = inverse @ (np.tril(inner) - np.tril(np.triu(inner)) / 2) @ adjoint(inverse)
     return (_hermitian_back(whole, upper),)
 
 
@@ -168,7 +168,7 @@ def _as_diagonal(values: Any) -> Any:
 
 
 def _eigenpairs(_: Any, y: Any, a: Any, da: Any, UPLO: Any = "L") -> Any:  # noqa: N803
-    inner = _adjoint(y[1]) @ _hermitian(da, UPLO == "U") @ y[1]
+    inner = adjoint(y[1]) @ _hermitian(da, UPLO == "U") @ y[1]
     return _diagonal(inner).real, y[1] @ (_gaps(y[0]) * inner)
 
 
@@ -196,7 +196,7 @@ def _eig_back(_: Any, y: Any, a: Any, g: Any) -> Any:
 
 def _singular_values(_: Any, y: Any, a: Any, da: Any) -> Any:
     u, _, vh = np.linalg.svd(a, full_matrices=False)
-    return (np.conj(u) * (da @ _adjoint(vh))).sum(axis=-2).real
+    return (np.conj(u) * (da @ adjoint(vh))).sum(axis=-2).real
 
 
 def _singular_values_back(_: Any, y: Any, a: Any, g: Any) -> Any:
@@ -221,9 +221,9 @@ def _svd_back(
         )
     y, g = _thin(y), _thin(g)
     u, s, vh, gaps = np.conj(y[0]), y[1][..., None, :], np.conj(y[2]), _gaps(y[1] ** 2)
-    p, q = _adjoint(u) @ g[0], g[2] @ _adjoint(vh)
-    left, right = _times(gaps, p - _adjoint(p)), _times(gaps, _adjoint(q) - q)
-    phase = _times(0.5 / s, np.tril(np.triu(p - _adjoint(p))))
+    p, q = adjoint(u) @ g[0], g[2] @ adjoint(vh)
+    left, right = _times(gaps, p - adjoint(p)), _times(gaps, adjoint(q) - q)
+    phase = _times(0.5 / s, np.tril(np.triu(p - adjoint(p))))
     first = u @ (left * s + _turned(s) * right + phase + _as_diagonal(g[1]))
     if a.shape[-2] > a.shape[-1]:
         first += _times(1 / s, g[0] - u @ p)
@@ -239,16 +239,16 @@ def _svd(
     if not compute_uv:
         return _singular_values(routine, y, a, da)
     by_u, by_vh, y = np.full_like(y[0], np.nan), np.full_like(y[2], np.nan), _thin(y)
-    u, s, v = y[0], y[1][..., None, :], _adjoint(y[2])
-    inner, gaps = _adjoint(u) @ da @ v, _gaps(y[1] ** 2)
-    phase = np.tril(np.triu(inner - _adjoint(inner))) / (2 * s)
-    du = u @ (gaps * (inner * s + _adjoint(inner * s)) + phase)
-    dv = v @ (gaps * (_turned(s) * inner + _adjoint(_turned(s) * inner)))
+    u, s, v = y[0], y[1][..., None, :], adjoint(y[2])
+    inner, gaps = adjoint(u) @ da @ v, _gaps(y[1] ** 2)
+    phase = np.tril(np.triu(inner - adjoint(inner))) / (2 * s)
+    du = u @ (gaps * (inner * s + adjoint(inner * s)) + phase)
+    dv = v @ (gaps * (_turned(s) * inner + adjoint(_turned(s) * inner)))
     if a.shape[-2] > a.shape[-1]:
         du = du + (da @ v - u @ inner) / s
     if a.shape[-1] > a.shape[-2]:
-        dv = dv + (_adjoint(da) @ u - v @ _adjoint(inner)) / s
-    by_u[..., : s.shape[-1]], by_vh[..., : s.shape[-1], :] = du, _adjoint(dv)
+        dv = dv + (adjoint(da) @ u - v @ adjoint(inner)) / s
+    by_u[..., : s.shape[-1]], by_vh[..., : s.shape[-1], :] = du, adjoint(dv)
     return by_u, _diagonal(inner).real, by_vh
 
 
@@ -262,29 +262,29 @@ def _require_reduced(a: Any, mode: Any) -> None:
 def _qr_back(_: Any, y: Any, a: Any, g: Any, mode: Any = "reduced") -> Any:
     _require_reduced(a, mode)
     q, r = np.conj(y[0]), np.conj(y[1])
-    inner = _hermitian(r @ _adjoint(g[1]) - _adjoint(g[0]) @ q, False)
-    return (_adjoint(np.linalg.solve(r, _adjoint(g[0] + q @ inner))),)
+    inner = _hermitian(r @ adjoint(g[1]) - adjoint(g[0]) @ q, False)
+    return (adjoint(np.linalg.solve(r, adjoint(g[0] + q @ inner))),)
 
 
 def _qr(_: Any, y: Any, a: Any, da: Any, mode: Any = "reduced") -> Any:
     _require_reduced(a, mode)
     q, r = y
     scaled = _turned(np.linalg.solve(_turned(r), _turned(da)))
-    inner = _adjoint(q) @ scaled
+    inner = adjoint(q) @ scaled
     below, diagonal = np.tril(inner, -1), np.tril(np.triu(inner))
-    turn = below - _adjoint(below) + diagonal - diagonal.real
+    turn = below - adjoint(below) + diagonal - diagonal.real
     return q @ (turn - inner) + scaled, (inner - turn) @ r
 
 
 def _pseudoinverse(_: Any, y: Any, a: Any, da: Any, *options: Any, **named: Any) -> Any:
     """For a rank that stays as it is."""
-    left, right = y @ _adjoint(y) @ _adjoint(da), _adjoint(da) @ _adjoint(y) @ y
+    left, right = y @ adjoint(y) @ adjoint(da), adjoint(da) @ adjoint(y) @ y
     return -y @ da @ y + left - left @ a @ y + right - y @ a @ right
 
 
 def _pseudoinverse_back(_: Any, y: Any, a: Any, g: Any, *options: Any, **named: Any) -> Any:
     given = _turned(g)
-    left, right = given @ (y @ _adjoint(y)), _adjoint(y) @ (y @ given)
+    left, right = given @ (y @ adjoint(y)), adjoint(y) @ (y @ given)
     return (np.conj(left - a @ (y @ left) + right - right @ (y @ a)) - _turned(y @ given @ y),)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from treadle.language.derivatives import stop_gradient, undifferentiated, varies
-from treadle.language.ndarrays.differentials import Rule, _adjoint, _hermitian, _turned
+from treadle.language.ndarrays.basis import on_host, tabulate
+from treadle.language.ndarrays.differentials import Rule, _hermitian, _turned, adjoint
 
 
 def _triangle(a: Any, lower: Any, unit_diagonal: Any) -> Any:
@@ -28,7 +29,7 @@ def _substitution(
 ) -> Any:  # fmt: skip
     change = _triangle(da, lower, unit_diagonal)
     if not _is_plain(trans):
-        change = _adjoint(change) if _conjugates(trans) else _turned(change)
+        change = adjoint(change) if _conjugates(trans) else _turned(change)
     return linalg.solve_triangular(a, db - change @ x, trans, lower, unit_diagonal, False, False)
 
 
@@ -44,7 +45,7 @@ def _substitution_back(
     def by_a() -> Any:
         whole = -(by_b[:, None] * x if x.ndim == 1 else by_b @ _turned(x))
         if not _is_plain(trans):
-            whole = _adjoint(whole) if _conjugates(trans) else _turned(whole)
+            whole = adjoint(whole) if _conjugates(trans) else _turned(whole)
         return _triangle(whole, lower, unit_diagonal)
 
     return by_a, by_b
@@ -201,7 +202,7 @@ def _blur_back(routine: Any, y: Any, a: Any, g: Any, sigma: Any, **named: Any) -
 def _cholesky(
     a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True
 ) -> Any:
-    return np.linalg.cholesky(a) if lower else _adjoint(np.linalg.cholesky(_adjoint(a)))
+    return np.linalg.cholesky(a) if lower else adjoint(np.linalg.cholesky(adjoint(a)))
 
 
 def _cho_factor(
@@ -252,12 +253,12 @@ def _eigh(
         return None  # SciPy's vectors then have other signs.
     metric = _hermitian(b, not lower)
     inverse = np.linalg.inv(np.linalg.cholesky(metric))
-    reduced = inverse @ own @ _adjoint(inverse)
+    reduced = inverse @ own @ adjoint(inverse)
     if eigvals_only:
         return np.linalg.eigvalsh(reduced)
     values, vectors = np.linalg.eigh(reduced)
     # Each vector takes the sign, or the phase, that SciPy gives it.
-    found, theirs = _adjoint(inverse) @ vectors, undifferentiated(linalg.eigh, own, metric)[1]
+    found, theirs = adjoint(inverse) @ vectors, undifferentiated(linalg.eigh, own, metric)[1]
     overlap = stop_gradient((np.conj(found) * (metric @ theirs)).sum(axis=-2))
     return values, found * np.where(overlap == 0, 1, overlap / np.abs(overlap))
 
@@ -303,7 +304,17 @@ _EDGES: dict[str, Any] = {
 def _slid(padded: Any, weights: Any) -> Any:
     """The correlation, where the weights lie wholly within."""
     shape = tuple([m - n + 1 for m, n in zip(padded.shape, weights.shape, strict=True)])
-    total = np.zeros(shape, np.result_type(padded, weights))
+    dtype = np.result_type(padded, weights)
+
+    def element(start: Any) -> Any:
+        total = dtype.type(0)
+        for at in np.ndindex(weights.shape):
+            total += weights[at] * padded[tuple([i + k for i, k in zip(start, at, strict=True)])]
+        return total
+
+    if not on_host():  # A kernel's windows would have sizes that it cannot compile in.
+        return tabulate(shape, element)
+    total = np.zeros(shape, dtype)
     for at in np.ndindex(weights.shape):
         window = tuple([slice(k, k + n) for k, n in zip(at, shape, strict=True)])
         total += weights[at] * padded[window]
@@ -332,13 +343,26 @@ def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
     return _filtered(input, (offsets == 1) - 2.0 * input.ndim * (offsets == 0), 0, mode, cval)
 
 
-def _convolve_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
+def _extended(x: Any, widths: Any, boundary: Any) -> Any:
+    edge: Any = "wrap" if boundary in ("wrap", "circular") else "symmetric"
+    return np.pad(x, tuple(widths), "constant" if boundary in ("fill", "pad") else edge)
+
+
+def convolve_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
+    x, weights = np.asarray(in1), np.flip(np.asarray(in2))
+    if mode == "valid":
+        if len(weights) > len(x) or weights.shape[1] > x.shape[1]:
+            raise NotImplementedError("in a kernel, the larger array of `convolve2d` comes first")
+        return _slid(x, weights)
+    widths = [(n // 2, (n - 1) // 2) if mode == "same" else (n - 1, n - 1) for n in weights.shape]
+    return _slid(_extended(x, widths, boundary), weights)
+
+
+def _convolve_2d_by_edge(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
+    """The cases that the rule does not cover."""
     if boundary in ("fill", "pad") or mode == "valid":
         return None
-    weights = np.flip(np.asarray(in2))
-    widths = [(n // 2, (n - 1) // 2) if mode == "same" else (n - 1, n - 1) for n in weights.shape]
-    edge: Any = "wrap" if boundary in ("wrap", "circular") else "symmetric"
-    return _slid(np.pad(in1, tuple(widths), edge), weights)
+    return convolve_2d(in1, in2, mode, boundary)
 
 
 def _correlate_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
@@ -348,10 +372,7 @@ def _correlate_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill"
             return np.flip(_slid(weights, np.asarray(in1))).copy()
         return _slid(np.asarray(in1), weights)
     widths = [((n - 1) // 2, n // 2) if mode == "same" else (n - 1, n - 1) for n in weights.shape]
-    edge: Any = "wrap" if boundary in ("wrap", "circular") else "symmetric"
-    return _slid(
-        np.pad(in1, tuple(widths), "constant" if boundary in ("fill", "pad") else edge), weights
-    )
+    return _slid(_extended(in1, widths, boundary), weights)
 
 
 def _recursive_filter(b: Any, a: Any, x: Any, axis: Any = -1) -> Any:
@@ -441,7 +462,7 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "scipy.linalg.block_diag": _block_diagonal,
     "scipy.linalg.svd": _svd,
     "scipy.linalg.svdvals": lambda a: np.linalg.svdvals(a),
-    "scipy.signal.convolve2d": _convolve_2d,
+    "scipy.signal.convolve2d": _convolve_2d_by_edge,
     "scipy.signal.correlate2d": _correlate_2d,
     "scipy.signal.lfilter": _recursive_filter,
     "scipy.ndimage.map_coordinates": _resampled,

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from treadle.language.ndarrays import fourier, scipy_solvers
-from treadle.language.ndarrays.basis import axis_of, known, tabulate, with_item
-from treadle.language.ndarrays.scipy_differentials import EQUIVALENTS
+from treadle.language.ndarrays.basis import axis_of, in_library, known, with_item
+from treadle.language.ndarrays.scipy_differentials import EQUIVALENTS, convolve_2d
 from treadle.language.values import unroll
 
 ROUNDING = "written"
 _CONVOLVE, _CORRELATE = (EQUIVALENTS[f"scipy.ndimage.{name}"] for name in ("convolve", "correlate"))
-_BY_BOUNDARY = EQUIVALENTS["scipy.signal.convolve2d"]
 
 
 def _square(t: Any, duty: Any = 0.5) -> Any:
@@ -51,34 +51,9 @@ def _chirp(t: Any, f0: Any, t1: Any, f1: Any, method: Any = "linear", phi: Any =
     return np.cos(math.tau * turns + math.radians(phi))
 
 
-def _within(x: Any, weights: Any) -> Any:
-    """The convolution, where the weights lie wholly within."""
-    rows, columns = weights.shape
-    if rows > x.shape[0] or columns > x.shape[1]:
-        raise NotImplementedError("in a kernel, the larger array of `convolve2d` comes first")
-
-    def element(at: Any) -> Any:
-        total = np.result_type(x, weights).type(0)
-        for i in range(rows):
-            for j in range(columns):
-                total += weights[i, j] * x[at[0] + rows - 1 - i, at[1] + columns - 1 - j]
-        return total
-
-    return tabulate((x.shape[0] - rows + 1, x.shape[1] - columns + 1), element)
-
-
-def _convolve_2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill") -> Any:
-    if mode == "valid":
-        return _within(np.asarray(in1), np.asarray(in2))
-    if boundary not in ("fill", "pad"):
-        return _BY_BOUNDARY(in1, in2, mode, boundary)
-    widths = [(n // 2, (n - 1) // 2) if mode == "same" else (n - 1, n - 1) for n in np.shape(in2)]
-    return _convolve_2d(np.pad(in1, tuple(widths)), in2, "valid")
-
-
 def _convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Any:
     if np.ndim(in1) != 1:
-        return _convolve_2d(in1, in2, mode) if np.ndim(in1) == 2 else None
+        return convolve_2d(in1, in2, mode) if np.ndim(in1) == 2 else None
     if mode != "same":
         return np.convolve(in1, in2, mode)
     first = (len(in2) - 1) // 2
@@ -171,6 +146,18 @@ def _spline_at(x: Any, tck: Any, der: Any = 0, ext: Any = 0) -> Any:
     return np.float64(0) if is_outside and ext == 1 else values[degree]
 
 
+def scipy_lstsq(*given: Any, **named: Any) -> Any:
+    """Python runs this. The residues have one axis, whatever the data."""
+    x, residues, rank, values = linalg.lstsq(*given, **named)
+    return x, np.atleast_1d(residues), rank, values
+
+
+def lstsq(a: Any, b: Any, *rest: Any, **named: Any) -> Any:
+    """For host code. One right side has a single residue, or else an empty array of them."""
+    x, residues, rank, values = in_library(scipy_lstsq, a, b, *rest, **named)
+    return x, residues[0] if np.ndim(b) == 1 and len(residues) else residues, rank, values
+
+
 _OF_FFT = "fft ifft fft2 ifft2 rfft irfft fftfreq rfftfreq fftshift ifftshift"
 ROUTINES: dict[str, Callable[..., Any]] = {
     **EQUIVALENTS,
@@ -183,13 +170,14 @@ ROUTINES: dict[str, Callable[..., Any]] = {
     "scipy.signal.sawtooth": _sawtooth,
     "scipy.signal.chirp": _chirp,
     "scipy.signal.convolve": _convolve,
-    "scipy.signal.convolve2d": _convolve_2d,
+    "scipy.signal.convolve2d": convolve_2d,
     "scipy.ndimage.convolve1d": _convolve_1d,
     "scipy.ndimage.correlate1d": _correlate_1d,
     "scipy.spatial.squareform": _square_form,
     "scipy.interpolate.splev": _spline_at,
     "scipy.integrate.simpson": _simpson,
     "scipy.integrate.quad": scipy_solvers.quad,
+    "scipy.optimize.bisect": scipy_solvers.bisect,
     "scipy.optimize.brentq": scipy_solvers.brentq,
     "scipy.optimize.newton": scipy_solvers.newton,
     "scipy.optimize.fsolve": scipy_solvers.fsolve,

@@ -78,6 +78,39 @@ def brentq(
     return float(_following(function, best))
 
 
+def bisect(
+    f: Any,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    xtol: Any = 2e-12,
+    rtol: Any = 4 * _EPS,
+    maxiter: Any = 100,
+) -> Any:
+    def function(x: Any) -> Any:
+        value = _one(f(x, *_extra(args)))
+        if math.isnan(value):
+            raise ValueError("The function value is NaN; solver cannot continue.")
+        return value
+
+    start, end = np.float64(a), np.float64(b)
+    first, last, width = function(start), function(end), end - start
+    root = start if first == 0 else end
+    if first != 0 and last != 0:
+        if (first < 0) == (last < 0):
+            raise ValueError("f(a) and f(b) must have different signs")
+        for _ in range(maxiter):
+            width /= 2
+            root = start + width
+            value = function(root)
+            start = root if (value < 0) == (first < 0) else start
+            if value == 0 or abs(width) < xtol + rtol * abs(root):
+                break
+        else:
+            raise RuntimeError("Failed to converge.")
+    return float(_following(function, root))
+
+
 def newton(
     func: Any, x0: Any, fprime: Any = None, args: Any = (), tol: Any = 1.48e-8, maxiter: Any = 50
 ) -> Any:

@@ -288,6 +288,9 @@ class Flat:
     def __init__(self, array: Any) -> None:
         self._array = array
 
+    def _treadle_array(self, function: str) -> Any:
+        return np.ravel(self._array)
+
     def _place(self, k: Any) -> Any:
         if isinstance(k, slice):
             return unravel_index(np.arange(len(self))[k], self._array.shape)

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from treadle.language.ndarrays.differentials import adjoint
+
 Routine: TypeAlias = Callable[..., Any]
 
 # These options only let a routine save time or memory.
@@ -48,17 +50,13 @@ def _package(function: Routine) -> Any:
     return package
 
 
-def _adjoint(a: Any) -> Any:
-    return a.conj().swapaxes(-1, -2)
-
-
 def _upper(own: Routine, upper: bool, a: Any) -> Any:
-    return _adjoint(own(_adjoint(a))).copy(order="C")
+    return adjoint(own(adjoint(a))).copy(order="C")
 
 
 def _hermitian(own: Routine, hermitian: bool, a: Any, **options: Any) -> Any:
     """Only the lower triangle counts."""
-    return own(np.tril(a) + _adjoint(np.tril(a, -1)), **options)
+    return own(np.tril(a) + adjoint(np.tril(a, -1)), **options)
 
 
 def _as_rcond(own: Routine, rtol: Any, a: Any) -> Any:

@@ -74,6 +74,15 @@ def _note_links(context: Context, owner: Record, value: AbstractValue) -> None:
                 raise MustBeInMemory(set())
 
 
+def note_nesting(context: Context, result: AbstractValue) -> None:
+    """So is a list or a dict that a recursion puts within another from the same place."""
+    for outer in descendants(result):
+        if isinstance(outer, List | Dict) and outer.site is not None:
+            inner = (part for child in outer.children() for part in descendants(child))
+            if any(getattr(part, "site", None) == outer.site for part in inner):
+                start_again(context, outer)
+
+
 def _copied(context: Context, aval: Mutable) -> Reference:
     form = forms.inference_of(context).new_form(aval.site or forms.site_of(context, type(aval)))
     if isinstance(aval, Record):

@@ -283,6 +283,8 @@ def _of_python(
         return calls.call(context, StaticObject(draws.chosen_item), (rng, *given), named)
     if name == "shuffle":
         return calls.call(context, StaticObject(draws.shuffle_items), (rng, *given, literal(False)))
+    if name in ("sample", "choices"):
+        return calls.call(context, StaticObject(getattr(draws, name)), (rng, *given), named)
     if name not in _PYTHONS:
         context.fail(f"`random.{name}` cannot be compiled", "Use one of NumPy's generators.")
     kind = PYTHON_INT if name in _WHOLE else PYTHON_FLOAT

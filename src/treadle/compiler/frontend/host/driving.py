@@ -18,6 +18,7 @@ from treadle.compiler.frontend.values import AbstractValue, Compound, Method, Pa
 
 _KERNELS = "treadle.driver.kernel"
 _GENERATORS = ("Generator", "RandomState", "Random")
+_LEVELS = ("debug", "info", "warning", "error", "critical")
 HANDLES = (*_GENERATORS, "seed")  # the kinds of `Compound` that `handles.py` makes
 
 
@@ -50,6 +51,13 @@ def handler_for(
         from treadle.compiler.frontend.host import requests
 
         return requests.warn
+    is_logging = module == "logging" and name.rpartition(".")[2] in _LEVELS
+    is_assertion = module.startswith("numpy.testing.") and name.startswith("assert_")
+    if context.host and (is_logging or (is_assertion and not context.job.is_offloaded)):
+        from treadle.compiler.frontend.host import requests
+
+        context.prefer_order()
+        return functools.partial(requests.for_effect, function) if context.on_host else None
     if context.on_host and module == "treadle.ode.solvers" and name in ("solve", "solve_sde"):
         from treadle.compiler.frontend.host import solves
 

@@ -2,7 +2,6 @@
 
 import functools
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from treadle.compiler.frontend import accesses, calls, elements, flow, operators, registry
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import closures, outputs, requests, small_routines
+from treadle.compiler.frontend.host import outputs, requests, samples, small_routines
 from treadle.compiler.frontend.signatures import descendants
 from treadle.compiler.frontend.static_arrays import vectors
 from treadle.compiler.frontend.values import (
@@ -18,6 +17,7 @@ from treadle.compiler.frontend.values import (
     Array,
     Closure,
     Complex,
+    Compound,
     Dict,
     List,
     Method,
@@ -26,10 +26,12 @@ from treadle.compiler.frontend.values import (
     Stack,
     StaticObject,
     Tuple,
+    literal,
     text_of,
 )
-from treadle.compiler.requests import closure, flattened
+from treadle.compiler.requests import flattened
 from treadle.errors import CompileError
+from treadle.language.values import unroll
 
 # An accelerator has these as parallel regions.
 _ON_EVERY_DEVICE = """sort argsort partition argpartition lexsort unique median nanmedian quantile
@@ -52,11 +54,22 @@ _PACKAGES = tuple(
     f"scipy.{name}" for name in ("linalg", "fft", "signal", "ndimage", "spatial.distance")
 )
 # So are the calls of these that cannot be compiled.
-_REMAINDERS = ("numpy.polynomial", "scipy.special", "scipy.stats._stats_py", "scipy.stats._entropy")
+_OF_SCIPY = """special stats._stats_py stats._entropy stats._morestats stats._mannwhitneyu
+    stats._binned_statistic optimize._lsap optimize._nnls interpolate._fitpack_py
+    interpolate._cubic"""
+_REMAINDERS = ("numpy.polynomial", *(f"scipy.{name}" for name in _OF_SCIPY.split()))
+# These of `scipy.ndimage` may give a list of tuples, whose length depends on the data.
+_BY_LABEL = ("center_of_mass", "maximum_position", "minimum_position")
 # Whether these give real or complex arrays depends on the data, as it does for `np.emath`.
-_MAY_BE_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm", "real_if_close")
-# Sample arrays have axes of the first length that suits the call, and likewise its unknown ints.
-_LENGTHS, _INTEGERS = (4, 2, 3, 64), (1, 2, 0)
+_MAY_BE_COMPLEX = (
+    "fractional_matrix_power",
+    "eig",
+    "eigvals",
+    "roots",
+    "sqrtm",
+    "logm",
+    "real_if_close",
+)
 
 
 def is_routine(context: Context, function: object, given: Iterable[AbstractValue]) -> bool:
@@ -108,6 +121,11 @@ def call(
 
         if found := libraries.by_rule(context, function, arguments, keywords):
             return found
+    if registry.package_of(function.value).startswith("scipy.linalg"):
+        if function.value.__name__ == "lstsq":
+            from treadle.language.ndarrays.scipy_routines import lstsq
+
+            return calls.call_function(context, StaticObject(lstsq), arguments, keywords)
     by_library = functools.partial(_requested, context, function, arguments, keywords, typed_by)
     return small_routines.call(context, function.value, arguments, keywords, by_library)
 
@@ -131,11 +149,17 @@ def _requested(
 
     def run(given: AbstractValue) -> AbstractValue:
         avals = [
-            vectors.operand(context, a) if isinstance(a, Stack) else a for a in given.children()
+            vectors.operand(context, a) if isinstance(a, Stack) or _is_range(a, typed_by) else a
+            for a in given.children()
         ]
         positional = avals[: len(arguments)]
         named = dict(zip(keywords, avals[len(arguments) :], strict=True))
-        sample = _tried(context, typed_by or function.value, positional, named)
+        sample = samples.result_of(context, typed_by or function.value, positional, named)
+        if typed_by is None and _has_row_for_each_label(function.value, sample):
+            answer = _answer(context, function.value, np.array(sample))
+            stacked = requests.Named("stacked"), (function, *positional)
+            (rows,) = requests.call(context, *stacked, named, [answer])
+            return calls.routine(context, _as_tuples, rows, literal(len(sample[0])))
         name, of_emath = getattr(function.value, "__name__", ""), _is_of_emath(function.value)
         if name.endswith("roots") or of_emath:  # The sample's need not be real.
             sample = sample if _is_complex(positional) else sample.real
@@ -146,6 +170,8 @@ def _requested(
         for n in widened:
             answers[n] = elements.complex_kind((answers[n][0], False))[0], answers[n][1]
         found = requests.call(context, function, positional, named, answers)
+        if isinstance(output := named.get("output"), Array) and isinstance(sample, np.ndarray):
+            return output  # A filter of `scipy.ndimage` gives the very array that it has filled.
         found = [
             elements.as_python(context, aval) if type(part) in (int, float) else aval
             for aval, part in zip(found, parts, strict=True)
@@ -173,6 +199,18 @@ def _requested(
             f"`{function.value.__name__}` runs in its library, which cannot call compiled functions"
         )
     return requests.for_each_form(context, Tuple((*arguments, *keywords.values())), run)
+
+
+def _is_range(aval: AbstractValue, typed_by: Any) -> bool:
+    return typed_by is None and isinstance(aval, Compound) and aval.kind == "range"
+
+
+def _has_row_for_each_label(function: Any, sample: Any) -> bool:
+    return isinstance(sample, list) and function.__name__ in _BY_LABEL
+
+
+def _as_tuples(rows: Any, width: int) -> Any:
+    return [tuple([row[n] for n in unroll(range(width))]) for row in rows]
 
 
 def _shaped(sample: Any, parts: Iterator[AbstractValue]) -> AbstractValue:
@@ -211,50 +249,3 @@ def _answer(context: Context, function: Any, part: Any) -> tuple[Any, int]:
     if type is None or type.kind == "V":
         context.fail(f"`{function.__name__}` gives a result that compiled code cannot hold")
     return type, part.ndim if isinstance(part, np.ndarray) else -1
-
-
-def _tried(
-    context: Context,
-    function: Any,
-    arguments: Sequence[AbstractValue],
-    keywords: Mapping[str, AbstractValue],
-) -> Any:
-    given = Tuple((*arguments, *keywords.values()))
-    constants = [p.known for p in descendants(given) if isinstance(p, Scalar) and p.weak is True]
-    longest = sum(abs(n) for n in constants if isinstance(n, int)) + 1
-    rank = max((len(p.shape) for p in descendants(given) if isinstance(p, Array)), default=0)
-    errors = []
-    for length in (*_LENGTHS, *[longest] * (longest**rank <= 1 << 24)):
-        for whole in _INTEGERS:
-            samples = [_sample(context, aval, length, whole) for aval in given.items]
-            named = dict(zip(keywords, samples[len(arguments) :], strict=True))
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    return function(*samples[: len(arguments)], **named)
-            except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-                errors.append(error)
-    context.fail(f"`{function.__name__}` does not take these arguments: {errors[0]}")
-
-
-def _sample(context: Context, aval: AbstractValue, length: int, whole: int) -> Any:
-    """An array increases along each axis, or is a stack of positive definite matrices."""
-    if isinstance(aval, Array):
-        rank, dtype = len(aval.shape), elements.numpy_dtype(aval.dtype)
-        line = np.arange(length) if dtype.kind in "iu" else np.arange(1, length + 1) / (length + 1)
-        pattern: Any = 8 * np.eye(length) + 1 if rank > 1 else line if rank else 1
-        return np.broadcast_to(pattern, (length,) * rank).astype(dtype)
-    if isinstance(aval, Scalar | Complex):
-        type, weak = elements.kind_of(aval)
-        known = getattr(aval, "known", None)
-        number = elements.numpy_dtype(type).type(
-            known if known is not None else whole if type.kind in "biu" else 0.5
-        )
-        return number.item() if weak is True else number
-    if isinstance(aval, Tuple):
-        items = [_sample(context, item, length, whole) for item in aval.items]
-        return items if isinstance(aval, List) else tuple(items)
-    if isinstance(aval, Closure):
-        return closure(*_sample(context, closures.parts_of(context, aval), length, whole))
-    if not isinstance(aval, StaticObject):
-        context.fail(f"{aval.describe()} cannot be passed to this function")
-    return aval.value

@@ -428,12 +428,21 @@ def warn(
     stacklevel: AbstractValue = NONE,
 ) -> AbstractValue:
     """`warnings.warn`. Compiled code has no frames, so it points at the function's caller."""
+    return for_effect(Named("warn"), context, message, category)
+
+
+def for_effect(
+    function: AbstractValue, context: Context, /, *avals: AbstractValue, **named: AbstractValue
+) -> AbstractValue:
+    """Have Python call a function that gives nothing, and changes none of its arguments."""
 
     def send(given: AbstractValue) -> AbstractValue:
-        call(context, Named("warn"), given.children(), {}, stays=True)
+        parts = given.children()
+        keywords = dict(zip(named, parts[len(avals) :], strict=True))
+        call(context, function, parts[: len(avals)], keywords, stays=True)
         return NONE
 
-    return for_each_form(context, Tuple((message, category)), send)
+    return for_each_form(context, Tuple((*avals, *named.values())), send)
 
 
 def _describe(context: Context, function: AbstractValue, changed: Sequence[AbstractValue]) -> None:

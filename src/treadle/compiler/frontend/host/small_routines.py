@@ -8,7 +8,7 @@ import numpy as np
 
 from treadle.compiler.frontend import calls, elements, flow, operators
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.host import loops
+from treadle.compiler.frontend.host import handlers, loops
 from treadle.compiler.frontend.static_arrays import elimination
 from treadle.compiler.frontend.values import (
     AbstractValue,
@@ -72,9 +72,11 @@ def call(
     keywords: Mapping[str, AbstractValue],
     by_library: Callable[[], AbstractValue],
 ) -> AbstractValue:
-    is_repeated = context.loops and not (context.job.is_offloaded or context.derivative_order)
+    is_repeated = context.loops or any(frame.recursion for frame in context.frames)
+    is_repeated = is_repeated and not (context.job.is_offloaded or context.derivative_order)
     own = _ALWAYS.get(function) or (_IN_LOOPS.get(function) if is_repeated else None)
-    if own is None or not _suits(own, arguments, keywords):
+    is_guarded = handlers.is_awaited(context, "LinAlgError")  # Only the library's can be caught.
+    if own is None or is_guarded or not _suits(own, arguments, keywords):
         return by_library()
     found: list[AbstractValue] = []
 

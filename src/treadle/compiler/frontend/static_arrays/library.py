@@ -307,6 +307,29 @@ def _in_parallel(
 
 
 handles(basis.follows_numpy)(lambda context: literal(context.follows_numpy))
+
+
+@handles(basis.in_library)
+def _in_library(
+    context: Context, function: StaticObject, /, *avals: AbstractValue, **named: AbstractValue
+) -> AbstractValue:
+    from treadle.compiler.frontend.host import libraries
+
+    context.prefer_order()
+    if not context.on_host:
+        context.fail("this runs in SciPy, which a kernel cannot call", "Do it before the launch.")
+    return libraries.call(
+        context, function, [operators.for_numpy(context, a) for a in avals], named
+    )
+
+
+@handles(np.poly1d)
+def _poly1d(context: Context, /, *avals: AbstractValue, **named: AbstractValue) -> AbstractValue:
+    from treadle.language.polynomial_objects import Descending
+
+    return calls.call(context, StaticObject(Descending), avals, named)
+
+
 handles(basis.on_host)(lambda context: literal(context.on_host))
 handles(basis.is_offloaded)(lambda context: literal(context.on_host and context.job.is_offloaded))
 handles(basis.in_function_on_cpu)(
