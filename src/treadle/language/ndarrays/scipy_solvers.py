@@ -31,6 +31,16 @@ def _following(function: Any, root: Any) -> Any:
     return root - change if math.isfinite(change) else root
 
 
+def _without_nan(f: Any, args: Any) -> Any:
+    def function(x: Any) -> Any:
+        value = _one(f(x, *_extra(args)))
+        if math.isnan(value):
+            raise ValueError("The function value is NaN; solver cannot continue.")
+        return value
+
+    return function
+
+
 def brentq(
     f: Any,
     a: Any,
@@ -41,16 +51,11 @@ def brentq(
     maxiter: Any = 100,
 ) -> Any:
     """Brent's method (Algorithms for Minimization without Derivatives, 1973, chapter 4)."""
-
-    def function(x: Any) -> Any:
-        return _one(f(x, *_extra(args)))
-
+    function = _without_nan(f, args)
     old, best = np.float64(b), np.float64(a)
     far = at_old = at_far = step = earlier = np.float64(0)
     for n in range(maxiter + 2):
         at_best = function(best)
-        if math.isnan(at_best):
-            raise ValueError("The function value is NaN; solver cannot continue.")
         if at_best == 0:
             break
         if n == 0:
@@ -87,12 +92,7 @@ def bisect(
     rtol: Any = 4 * _EPS,
     maxiter: Any = 100,
 ) -> Any:
-    def function(x: Any) -> Any:
-        value = _one(f(x, *_extra(args)))
-        if math.isnan(value):
-            raise ValueError("The function value is NaN; solver cannot continue.")
-        return value
-
+    function = _without_nan(f, args)
     start, end = np.float64(a), np.float64(b)
     first, last, width = function(start), function(end), end - start
     root = start if first == 0 else end
