@@ -1,4 +1,4 @@
-# Needs only python3 and make, and micromamba for test-pythons and test-opencl. Each target
+# Needs only python3 and make, and micromamba for the tests on other platforms. Each target
 # installs what it uses into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
@@ -17,14 +17,15 @@ QUICK_TESTS := tests/capture tests/runtime/cache tests/driver tests/runtime/stub
 	tests/compiler/frontend/test_objects_and_closures.py tests/compiler/frontend/test_mathematics.py \
 	tests/test_newer_pythons.py tests/test_released.py tests/test_workloads.py
 
-.PHONY: demo test test-all test-pythons test-opencl lint bench
+.PHONY: demo test test-slow test-all test-pythons test-opencl test-windows lint bench
 .NOTPARALLEL:
 
 demo: .venv/extra-demo $(GPU_EXTRA)
 	@$(BIN)/python examples/radon.py $${IMAGE:+-- "$$IMAGE"}
 
 test: SELECTION := -m "not slow"
-test test-all: .venv/extra-cuda .venv/extra-test
+test-slow: SELECTION := -m "slow and not exhaustive"
+test test-slow test-all: .venv/extra-cuda .venv/extra-test
 	@# Many tests start a Python of their own, which is far quicker with bytecode.
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n auto --dist worksteal $(SELECTION) $(TESTS)
@@ -37,7 +38,7 @@ test-pythons: $(PYTHONS:%=.venv/python-%/installed)
 
 # On Intel's driver for x86-64 processors. PyOpenCL is kept apart too, so other tests see neither.
 OPENCL := $(abspath .venv/opencl)
-test-opencl: TESTS ?= tests/backends/opencl tests/language/test_groups.py -m "not slow"
+test-opencl: TESTS ?= tests/backends/opencl tests/language/test_groups.py -m "not exhaustive"
 test-opencl: .venv/opencl/installed
 	TREADLE_TEST_DEVICE=opencl PYTHONPATH=$(OPENCL)/site OCL_ICD_VENDORS=$(OPENCL)/etc/OpenCL/vendors \
 		LD_LIBRARY_PATH=$(OPENCL)/lib:$(OPENCL)/lib/intel-ocl-cpu TREADLE_TEST_TARGETS=host \
@@ -49,6 +50,13 @@ test-opencl: .venv/opencl/installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(OPENCL)/site \
 		pyopencl pytools siphash24 platformdirs typing_extensions
 	@touch $@
+
+# Under Wine, which must be installed. `tools/test_on_windows.sh` can run the whole suite too.
+test-windows: TESTS ?= -m "not slow" tests/test_workloads.py tests/test_released.py \
+	tests/runtime/test_llvm.py tests/runtime/stubs/test_stubs.py tests/backends/cpu/test_pool.py \
+	tests/backends/cpu/test_signals.py tests/jit/test_calling.py tests/jit/test_draws.py
+test-windows:
+	tools/test_on_windows.sh .venv/windows $(TESTS)
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .

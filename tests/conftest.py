@@ -98,6 +98,11 @@ def pytest_runtest_call():
         raise
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("exhaustive"):
+        item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("whole_gpu") and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("needs the GPU to itself: run `pytest -m whole_gpu` without -n")

@@ -20,7 +20,7 @@ class Cases(list):
 
     def add(self, *arguments, quick=False):
         def decorate(function):
-            marks = () if quick else pytest.mark.slow
+            marks = () if quick else pytest.mark.exhaustive
             self.append(pytest.param(function, arguments, id=function.__name__, marks=marks))
             return function
 

@@ -80,6 +80,7 @@ NEIGHBOURS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["neighbour", "treadle"])
 @pytest.mark.parametrize("name", NEIGHBOURS)
 def test_another_compiler_is_used_before_or_after(tmp_path, name, first):

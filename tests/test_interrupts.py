@@ -10,6 +10,7 @@ from projects import Project
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="each trial is a fork")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "count", "within"),
     [

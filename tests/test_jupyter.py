@@ -62,6 +62,7 @@ def notebook(tmp_path, monkeypatch):
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_a_notebook_session(notebook):
     run, restart = notebook
     assert run(HELPER.format(2)) + run(KERNEL) == ""

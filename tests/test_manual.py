@@ -33,7 +33,7 @@ def run_as_file(path, script):
 
 # The examples of each earlier release's manual, which must go on running.
 RELEASED = [
-    pytest.param(page, id=f"{page.parts[-3]}-{page.name}", marks=pytest.mark.slow)
+    pytest.param(page, id=f"{page.parts[-3]}-{page.name}", marks=pytest.mark.exhaustive)
     for page in sorted(ROOT.glob("tests/released/*/manual/*.md"))
 ]
 

@@ -268,6 +268,7 @@ print(tr.stats().compiled)
 """
 
 
+@pytest.mark.slow
 def test_threads_that_start_together(tmp_path):
     project = Project(tmp_path)
     project.write("main.py", THREADS.replace("TURNS", "300"))

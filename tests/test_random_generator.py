@@ -70,6 +70,7 @@ def test_each_method_follows_its_distribution(run, name):
             np.testing.assert_allclose(out[item], expected, rtol=1e-11, atol=1e-14)
 
 
+@pytest.mark.slow
 def test_single_precision_and_choices_follow_their_distributions(run):
     def sample(method):
         return run(draw.over(ITEMS), np.zeros((ITEMS, EACH)), method, ())[0]
@@ -86,6 +87,7 @@ def test_single_precision_and_choices_follow_their_distributions(run):
         assert len(counts) == kinds and stats.chisquare(counts).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_vectors_follow_their_distributions(run):
     @tr.kernel
     def sample(out, cov):
@@ -138,6 +140,7 @@ def vectors_get_a_draw_for_each_element(i):
     return *rng.normal(means), *rng.random(2), rng.uniform(0, i, 20).sum(), *counts[1], *chosen
 
 
+@pytest.mark.slow
 def test_kernels_and_python_agree(run, kernel):
     assert_each_as_python(run, kernel, case)
 

@@ -1,4 +1,4 @@
-"""Compiles plain Python functions into kernels for CPUs (threads and SIMD) and NVIDIA GPUs."""
+"""Compiles plain Python and NumPy code for CPUs (threads and SIMD) and GPUs."""
 
 import importlib as _importlib
 from typing import TYPE_CHECKING
@@ -91,7 +91,7 @@ _LAZY = {
 
 _LIBRARIES = ("cuda", "interp", "ode", "random")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _dynamo.keep_out()
 

@@ -61,6 +61,7 @@ def session(tmp_path, steps, **variables):
     return project.run(IPYTHONDIR=str(tmp_path), **variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpreted", "01")
 def test_each_kind_of_edit(tmp_path, interpreted):
     steps = """
@@ -82,6 +83,7 @@ def test_each_kind_of_edit(tmp_path, interpreted):
     session(tmp_path, steps, TREADLE_INTERPRET=interpreted)
 
 
+@pytest.mark.slow
 def test_libraries_overloads_and_errors(tmp_path):
     steps = """
     solved = "np.isclose(tr.ode.solve(decay, (0, 1), np.ones((1, 1))).y.ravel()[-1], {}, 1e-2)"

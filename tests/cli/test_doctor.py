@@ -20,6 +20,7 @@ def examine(project, status=0, **variables):
     return found["devices"], {check["name"]: check for check in found["checks"]}
 
 
+@pytest.mark.slow
 def test_a_sound_installation_launches_on_every_device(tmp_path):
     project = Project(tmp_path)
     devices, checks = examine(project, TREADLE_THREADS="3")
@@ -31,6 +32,7 @@ def test_a_sound_installation_launches_on_every_device(tmp_path):
     assert checks["cache"]["facts"]["folder"] == str(project.cache) and not project.cache.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -51,6 +53,7 @@ def test_a_broken_llvmlite(tmp_path, fault, words):
     assert "pip install --force-reinstall 'llvmlite==0.50.*'" in checks["llvmlite"]["remedy"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "darwin", reason="has no driver to examine")
 @pytest.mark.parametrize(("fault", "words"), [("too old", "11.4"), ("crashing", "SIGKILL")])
 def test_a_broken_driver_or_cache_does_not_fail_the_cpu(tmp_path, fault, words):
@@ -61,6 +64,7 @@ def test_a_broken_driver_or_cache_does_not_fail_the_cpu(tmp_path, fault, words):
     assert checks["cache"]["status"] == "warning"
 
 
+@pytest.mark.slow
 def test_a_bad_setting_is_named_in_the_text(tmp_path):
     text = Project(tmp_path).treadle("doctor", status=1, TREADLE_THREADS="many")
     assert "TREADLE_THREADS must be" in text and "Kernels do not run on cpu" in text

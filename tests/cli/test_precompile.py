@@ -76,6 +76,7 @@ def keep_targets(project, *processors):
 STRICT = {"TREADLE_BUNDLE": "app.bundle", "TREADLE_NO_COMPILE": "1"}
 
 
+@pytest.mark.slow
 def test_every_target_is_built_and_a_captured_table_both_ways(built):
     targets = [kernel["target"] for kernel in built[1]["kernels"]]
     assert len(targets) == 8 and targets.count("cuda:sm_90") == 2 and "cpu:x86-64-v3" in targets
@@ -109,6 +110,7 @@ def test_a_package_loads_its_own_bundle(project):
     assert project.run(TREADLE_NO_COMPILE="1") == "[4.0, 8.0] 0 0 1"
 
 
+@pytest.mark.slow
 def test_a_change_is_recompiled_or_explained(project):
     project.finish(project.start("f8", **STRICT), 1)
     assert "`function.values` changed from a 1-D float32 array" in project.errors
@@ -152,6 +154,7 @@ def test_a_failed_build_leaves_the_old_bundle(tmp_path, script, words):
     assert "overwrite" in project.errors
 
 
+@pytest.mark.slow
 def test_made_objects_bound_launches_and_changing_numbers_with_a_warm_cache(tmp_path, device):
     project = Project(tmp_path, device)
     project.write(
@@ -182,6 +185,7 @@ def test_made_objects_bound_launches_and_changing_numbers_with_a_warm_cache(tmp_
     assert project.run("0", TREADLE_CACHE_DIR=str(tmp_path / "empty"), **STRICT) == "24.0 0"
 
 
+@pytest.mark.slow
 def test_a_launch_with_a_short_axis_leaves_code_for_other_sizes(tmp_path):
     project = Project(tmp_path, "cpu")
     project.write(

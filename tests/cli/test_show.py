@@ -59,6 +59,7 @@ def project(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_each_line_is_described_whether_compiled_or_cached(project):
     command = ("show", "main.py", "--json", "--target", "cpu:x86-64-v3")
     reports = json.loads(project.treadle(*command))

@@ -127,6 +127,7 @@ def edit(path, number):
     os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["nvrtc", "nvcc"])
 def test_an_edited_or_shadowed_header_is_noticed(folders, backend, capsys, monkeypatch):
     if backend == "nvcc" and not shutil.which("g++"):
@@ -332,6 +333,7 @@ def test_kernels_and_modules_can_be_pickled():
     assert counted(kernel.compile) == (0, 1)
 
 
+@pytest.mark.slow
 def test_nvidias_headers_are_found_and_do_not_count_as_variables():
     code = """#include <cuda/std/limits>
     template <class T> __global__ void most(T* x) { *x = cuda::std::numeric_limits<T>::max(); }"""

@@ -50,6 +50,7 @@ def project(built, tmp_path, device):
     return project
 
 
+@pytest.mark.slow
 def test_a_bundle_serves_with_or_without_the_headers(project):
     expected = "[3, 6, 9] " * (project.device == "cuda") + "0 0 3"
     assert project.run(**STRICT) == expected

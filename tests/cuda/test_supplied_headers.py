@@ -39,6 +39,7 @@ def ptx_of(kernel):
     return kernel._origin._wanted()[0]._units[kernel.name].ptx
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("Z", "f", "dtype"), [("Float", "f", "c8"), ("Double", "", "c16")])
 def test_cucomplex_is_translated(either_headers, Z, f, dtype):
     a, b = 1.5 - 2j, 0.25 + 3j
@@ -69,6 +70,7 @@ def test_cucomplex_is_translated_for_nvcc(either_headers):
     agrees(RawKernel(code, "square", (), "nvcc", True), (1 + 2j,), np.complex64([-3 - 4j]))
 
 
+@pytest.mark.slow
 def test_cupys_complex_header_needs_no_cupy(monkeypatch):
     monkeypatch.setattr(toolkit, "_cupy_headers", lambda: None)
     code = """#include <cupy/complex.cuh>
@@ -81,6 +83,7 @@ def test_cupys_complex_header_needs_no_cupy(monkeypatch):
         RawModule("#include <cupy/carray.cuh>").compile()
 
 
+@pytest.mark.slow
 def test_jitify_supplies_the_standard_library(either_headers):
     x = 2.25
     cases = {
@@ -108,6 +111,7 @@ def test_jitify_supplies_the_standard_library(either_headers):
     agrees(RawKernel(code, "all<double>", jitify=True), (x,), np.array([*cases.values()]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "value"),
     [

@@ -26,6 +26,7 @@ BEHAVIOUR = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", BEHAVIOUR)
 def test_the_tests_of_compiled_kernels_pass(file):
     options = ["-q", "-p", "no:cacheprovider", "-W", "error::RuntimeWarning"]
@@ -35,6 +36,7 @@ def test_the_tests_of_compiled_kernels_pass(file):
     assert done.returncode == 0, done.stdout[-3000:]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_generated_kernels_match_cpython(device):
     verdicts = {seed: check(generate(seed), device) for seed in range(20)}

@@ -40,6 +40,7 @@ def energy(x, charge):
     return np.sum(out * charge)
 
 
+@pytest.mark.slow
 def test_a_pair_that_is_left_out_gives_no_nan(place):
     x, charge = np.arange(9.0) ** 1.5, RANDOM.random(9)
     by_x, by_charge = tr.to(tr.grad(energy, (0, 1))(*tr.to((x, charge), place)), "cpu")
@@ -61,6 +62,7 @@ def smoothed(u):
     return np.sum(np.sin(out))
 
 
+@pytest.mark.slow
 def test_guarded_wrapped_and_clamped_neighbours(place):
     has_right_gradient(place, smoothed, RANDOM.random(37))
 
@@ -134,6 +136,7 @@ def swing(x, v, clock, gravity):
         clock[i] += 1 / (999.5 + 40 * i)
 
 
+@pytest.mark.slow
 def test_a_long_loop_that_ends_by_what_it_stores(device):
     def swung(x, v, gravity):
         swing.over(len(x))(x, v, np.zeros(len(x)), gravity)
@@ -145,7 +148,7 @@ def test_a_long_loop_that_ends_by_what_it_stores(device):
     np.testing.assert_allclose(gradient, (above - below) / (2 * step), rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_long_float32_sums_for_many_weights(place):
     def total(w, x):
         out = np.zeros_like(x)
@@ -168,11 +171,13 @@ def each_pair_once(x, charge):
     return energy
 
 
+@pytest.mark.slow
 def test_triangular_loops(place):
     for count in (70, 2, 3):
         has_right_gradient(place, each_pair_once, RANDOM.random((count, 3)), RANDOM.random(count))
 
 
+@pytest.mark.slow
 def test_rows_that_lie_far_apart(place):
     def orthogonalised(a):
         for i in range(len(a)):
@@ -192,6 +197,7 @@ def dense(out, x, weights):
     out[i, j] *= math.tanh(total / 9) if total > 4 else 0.1 * total
 
 
+@pytest.mark.slow
 def test_an_activation_after_a_sum(place):
     def layer(out, x, weights):
         dense.over(out.shape)(out, x, weights)

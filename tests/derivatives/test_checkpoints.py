@@ -10,7 +10,7 @@ from differences import has_right_gradient, sample
 import treadle as tr
 from treadle.compiler.passes.autodiff import checkpoints
 
-slow = pytest.mark.slow
+slow = pytest.mark.exhaustive
 
 
 class Tally:
@@ -150,6 +150,7 @@ def draws_from_numpy(x, rate):
     return x @ x * rng.random()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [overwrites, numbers, keeps_records, keeps_frames]
@@ -163,6 +164,7 @@ def test_the_gradient_is_the_same(device, checkpointed, function):
     assert checkpointed
 
 
+@pytest.mark.slow
 def test_numpys_generators_are_rewound(place, checkpointed):
     has_right_gradient(place, draws_from_numpy, sample(10), 0.9)
     assert checkpointed

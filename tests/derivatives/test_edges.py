@@ -67,6 +67,7 @@ def test_views_that_keep_the_numbers(device):
     close(tr.to(tr.grad(loss)(tr.to(np.array([1.0, -2.0]), device)), "cpu"), [3, 4])
 
 
+@pytest.mark.slow
 def test_zero_cancels_an_infinite_slope_where_it_is_exact(device):
     def terms(x):
         guarded = np.where(x[0] > 0, x[0] * np.log(x[0]), 0) + np.sqrt(np.maximum(x[1] - 1, 0))
@@ -79,7 +80,7 @@ def test_zero_cancels_an_infinite_slope_where_it_is_exact(device):
     np.testing.assert_array_equal(found, [[0, 0]] * 4 + [[np.nan] * 2, [0, 0], [0, 0.5]])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_values_that_coincide_have_a_gradient_if_their_vectors_are_not_used():
     def spread(a):
         return np.sum(np.linalg.eigh(a)[0] ** 2) + np.linalg.svd(a)[1].sum()
@@ -92,7 +93,7 @@ def doubles(a, b):
     return np.sum(a * b)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_arguments_that_are_one_array_vary_apart_unless_one_is_written(device):
     x = tr.to(X.copy(), device)
     close(tr.to(tr.grad(lambda a, b: np.sum(a * a * b), (0, 1))(x, x), "cpu"), [2 * X**2, X**2])
@@ -101,7 +102,7 @@ def test_arguments_that_are_one_array_vary_apart_unless_one_is_written(device):
 
 
 @pytest.mark.parametrize("argnums", [(0, 1), (1,)])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_columns_of_one_array_may_be_written(device, argnums):
     whole = sample(5, 4)
     given = tr.to(whole.copy(), device)
@@ -130,6 +131,7 @@ def climb(height, x):
         height[i] += 1 + 0.001 * math.sin(height[i] * x[i])
 
 
+@pytest.mark.slow
 def test_a_loop_that_ends_by_what_it_stores(device):
     def final(x):
         height = np.zeros_like(x)

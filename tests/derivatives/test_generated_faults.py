@@ -42,7 +42,7 @@ def damp(out, a):
     out[_CELLS[i]] *= math.cos(a[i])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_shared_updates_of_an_array_that_is_also_an_input(device):
     def function(x):
         deposit.over(9)(x, x[::-1])
@@ -69,7 +69,7 @@ def with_edges(out, a):
         out[i] = a[i - 1] * a[i + 1]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_stencil_with_edges_onto_its_input(device):
     def function(x):
         with_edges(x, x)
@@ -88,7 +88,7 @@ def through_scratch(out, a):
     out[i, 1:] += np.sin(out[i, :-1] * own[1:])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_scratch_arrays_in_a_launch_onto_its_input(device):
     def function(a):
         through_scratch.over(len(a))(a[::-1], a[::-1])
@@ -108,7 +108,7 @@ def mirrored(out, a, b):
     out[i] = a[i] * b[-1 - i]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_inputs_that_are_one_array_lose_no_term(device):
     def function(x, y):
         target = y if len(x) > 5 else x
@@ -132,7 +132,7 @@ def slopes(out, counts, size):
     out[tr.index()] = tr.grad(mixed)(0.3, size, counts[tr.index()])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tape_in_a_loop_whose_length_is_data(device):
     counts, out = np.array([0, 1, 7, 900]), tr.zeros(4, device=device)
     slopes(out, tr.to(counts, device), 5)
@@ -162,6 +162,7 @@ def in_both_modes(out, x, rows):
     out[i, 1], out[i, 2] = tr.jvp(along_itself, (x, v), (1.0, 0 * v))
 
 
+@pytest.mark.slow
 def test_the_adjoint_of_a_large_vector_has_memory_of_its_own(device):
     def plain(x, v):
         return slope(bent, (x, v), (0.0, v), 1e-4)
@@ -179,6 +180,7 @@ def relax_odd(u):
         u[i] = math.sin(u[i] * u[i - 1] + u[i + 1])
 
 
+@pytest.mark.slow
 def test_a_red_black_sweep_in_place(device):
     def function(u):
         relax_odd(u)
@@ -194,7 +196,7 @@ def test_a_red_black_sweep_in_place(device):
 _PARTICLE = np.dtype([("mass", "f8"), ("alive", "?"), ("name", "S3"), ("speed", "f8", 2)])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_whole_records_carry_derivatives(device):
     def function(x):
         old = np.zeros(len(x), _PARTICLE)
@@ -216,7 +218,7 @@ def recurrence(out, a):
         out[i, j] = math.sin(out[i, j - 1] * mean)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_items_that_run_again_read_their_input_as_it_was(device):
     def function(a):
         recurrence.over(len(a))(a, a)
@@ -237,6 +239,7 @@ def last_column(out, a):
     out[i] = a[i, 2] * a[i - 1, -1]
 
 
+@pytest.mark.slow
 def test_two_subscripts_that_are_one_column(device):
     def function(a):
         out = np.empty(len(a))
@@ -246,6 +249,7 @@ def test_two_subscripts_that_are_one_column(device):
     agrees(device, function, lambda a: np.sum((a[:, 2] * np.roll(a[:, 2], 1)) ** 2), sample(9, 3))
 
 
+@pytest.mark.slow
 def test_a_private_array_that_a_branch_rebinds_within_a_loop(device):
     def f(x, n, m):
         w, turn = np.full(m, x), 0

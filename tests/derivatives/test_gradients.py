@@ -265,7 +265,7 @@ def pairs(x):
 
 
 CASES.append(
-    pytest.param(lambda x: pairs(x), (sample(25, 3),), id="prange", marks=pytest.mark.slow)
+    pytest.param(lambda x: pairs(x), (sample(25, 3),), id="prange", marks=pytest.mark.exhaustive)
 )
 
 
@@ -368,12 +368,13 @@ def short_states(p, y, z):
     return loss + np.sum(path**2) + z.sum() + slope[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "arguments"), CASES)
 def test_the_gradient_is_that_of_finite_differences(device, function, arguments):
     has_right_gradient(device, function, *arguments)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("function", "arguments"), CASES)
 def test_forward_mode_agrees(device, function, arguments):
     has_right_gradient(device, function, *arguments, forward=True)

@@ -170,7 +170,7 @@ def test_both_modes_give_finite_differences(device, function, arguments):
     has_right_gradient(device, function, *arguments, forward=True)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_rule_for_reverse_mode_sees_arguments_as_they_were(device):
     has_right_gradient(device, through_roots, sample(20), 3.0)
     with pytest.raises(tr.CompileError, match="no rule for forward mode"):
@@ -194,7 +194,7 @@ def test_a_rule_and_a_stop_replace_the_true_derivative(device):
     np.testing.assert_allclose(tr.to(tr.grad(loss)(tr.to(x, device)), "cpu"), wanted)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_hessian_times_a_vector(device):
     x, v = sample(30), sample(30)
     gradient = tr.grad(evolved)
@@ -227,7 +227,7 @@ def jacobian_by_rows(x, table):
     return rows
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_pullback_outlasts_changes_and_runs_many_times(device):
     x, table = sample(20), sample(20)
     wanted = np.diag(np.cos(x * table) * table**2) + 2 * x * table**2
@@ -235,7 +235,7 @@ def test_a_pullback_outlasts_changes_and_runs_many_times(device):
     np.testing.assert_allclose(tr.to(found, "cpu"), wanted)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_pullback_in_python(device):
     x, table = sample(20), sample(20)
     cotangent, direction = direction_like(model(x.copy(), table)), direction_like((x, table), 1)
@@ -272,6 +272,7 @@ def test_pullbacks_in_a_kernel(kernel, run):
     np.testing.assert_allclose(out, (2 * (1 - y**2) * y)[:, :, None] * weights)
 
 
+@pytest.mark.slow
 def test_an_item_differentiates_by_an_array_without_copying_it(run):
     from treadle.language.derivatives import beside
 

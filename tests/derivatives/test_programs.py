@@ -15,7 +15,7 @@ from scipy.spatial import distance
 
 import treadle as tr
 
-slow = pytest.mark.slow
+slow = pytest.mark.exhaustive
 close = np.testing.assert_allclose
 
 

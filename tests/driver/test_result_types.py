@@ -65,6 +65,7 @@ print(any("frontend" in name for name in sys.modules))
 """
 
 
+@pytest.mark.slow
 def test_the_cache_and_bundles_spare_the_front_end(tmp_path):
     project = Project(tmp_path)
     project.write("main.py", PROGRAM)

@@ -2,7 +2,7 @@ import iterative_ct
 import pytest
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_descent_beats_back_projection_with_few_angles(tmp_path):
     pytest.importorskip("matplotlib")
     picture = tmp_path / "picture.png"

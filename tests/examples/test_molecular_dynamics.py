@@ -6,6 +6,7 @@ import pytest
 import treadle as tr
 
 
+@pytest.mark.slow
 def test_main(device, capsys):
     example.main(device, 8, 50)
     assert "512 atoms" in capsys.readouterr().out

@@ -10,6 +10,7 @@ import qubit
 from scipy.integrate import solve_ivp
 
 
+@pytest.mark.slow
 def test_the_peaks_of_a_periodic_lorenz_orbit(tmp_path, capsys):
     def climb(t, y, rho):
         return lorenz_bifurcation.lorenz(t, y, rho)[2]
@@ -25,6 +26,7 @@ def test_the_peaks_of_a_periodic_lorenz_orbit(tmp_path, capsys):
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_spread_of_the_kinetics(capsys):
     rates, times = kinetics.sampled_rates(4), kinetics.TIMES
     problem = (kinetics.reactions, (0, times[-1]), [1, 0, 0], "LSODA", times)
@@ -34,6 +36,7 @@ def test_the_spread_of_the_kinetics(capsys):
     assert len(capsys.readouterr().out.splitlines()) == len(times)
 
 
+@pytest.mark.slow
 def test_the_dosing_model(capsys):
     def kidneys(t):
         return np.interp(t, dosing.KIDNEY_HOURS, dosing.KIDNEY_FUNCTION)
@@ -49,7 +52,7 @@ def test_the_dosing_model(capsys):
     assert "of 100 patients" in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_qubits_line_is_a_lorentzian(capsys):
     detunings = np.linspace(-3, 3, 7)
     excited, slope = qubit.line(qubit.Drive(detunings, 2.0))
@@ -70,7 +73,7 @@ def test_gillespies_algorithm_gives_the_exact_moments(capsys):
     assert "steady:  50.0" in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_fit_finds_the_truth(tmp_path):
     pytest.importorskip("torch")
     import fit_ode

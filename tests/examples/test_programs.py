@@ -9,6 +9,7 @@ import treadle as tr
 from treadle.random import Generator
 
 
+@pytest.mark.slow
 def test_the_path_tracer_gives_what_its_helpers_do_in_python(device):
     image, scene = path_tracer.picture(9, 2, device), path_tracer.make_scene()
     height, width, _ = image.shape

@@ -50,6 +50,7 @@ def test_measuring_half_of_a_bell_pair_fixes_the_other(make):
     assert seen == {0, 1}
 
 
+@pytest.mark.slow
 def test_the_fourier_transform_is_numpys(device, capsys):
     quantum.main(device, 9)
     assert capsys.readouterr().out.count("of np.fft") == (4 if device == "cuda" else 2)

@@ -12,7 +12,7 @@ from treadle.interp import Interpolator
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax = pytest.importorskip("jax")
-jnp, slow = jax.numpy, pytest.mark.slow
+jnp, slow = jax.numpy, pytest.mark.exhaustive
 
 
 @pytest.fixture

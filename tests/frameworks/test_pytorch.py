@@ -13,7 +13,7 @@ import treadle as tr
 from treadle.interp import Interpolator
 
 torch = pytest.importorskip("torch")
-slow = pytest.mark.slow
+slow = pytest.mark.exhaustive
 
 
 def tensor(device, *shape, seed=0, dtype=torch.float64):
@@ -53,10 +53,12 @@ def by_pytorch(x, rate):
     return x + rate * x.roll(1).sin()
 
 
+@pytest.mark.slow
 def test_a_launch_has_derivatives_of_each_mode_and_order(device):
     check(advanced, tensor(device, 4), tensor(device, seed=1), twice=True)
 
 
+@pytest.mark.slow
 def test_the_transforms_of_torch_func(device):
     x, rate = tensor(device, 4).detach(), tensor(device, seed=1).detach()
     func = torch.func
@@ -79,6 +81,7 @@ def test_batched_gradients_on_another_thread():
     torch.testing.assert_close(torch._remove_batch_dim(found, 2, 3, 0), wanted)
 
 
+@pytest.mark.slow
 def test_two_buffers_may_take_turns(device):
     def ours(x, rate):
         a, b = x.clone(), torch.zeros_like(x)
@@ -139,6 +142,7 @@ class Oscillator:
         return {"energy": np.sum(self.x**2), "size": len(self.x)}
 
 
+@pytest.mark.slow
 def test_a_function_may_change_its_object_and_return_a_structure(device):
     def ours(x, stiffness):
         system = Oscillator(x, stiffness)
@@ -181,6 +185,7 @@ class Network(torch.nn.Module):
         return x
 
 
+@pytest.mark.slow
 def test_a_module_shows_its_parameters(device):
     network = Network().to(device)
     first, second = network.layers
@@ -195,6 +200,7 @@ def weighted(x):
     return GAIN * WEIGHTS * x
 
 
+@pytest.mark.slow
 def test_the_derivative_is_that_of_the_call_as_it_was_made(device, monkeypatch):
     weights, x, table = tensor(device, 3), tensor(device, 3, seed=1), np.array([1.0, 2.0, 3.0])
     monkeypatch.setitem(globals(), "WEIGHTS", weights)
@@ -276,6 +282,7 @@ def test_a_library_has_derivatives_of_each_mode_and_order(device, name):
     check(LIBRARIES[name], tensor(device, 2, 5), tensor(device, 5, seed=1), twice=True)
 
 
+@pytest.mark.slow
 def test_a_list_stands_for_an_array():
     def ours(y):
         return tr.elementwise(lambda a, b: a * b)(Interpolator(y)([0.5, 1.0]), [2.0, 3.0])

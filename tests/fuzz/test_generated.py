@@ -13,8 +13,9 @@ from hypothesis import HealthCheck, Phase, assume, given, seed, settings, strate
 from treadle.backends.cpu import widths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "batch", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))]
+    "batch", [0, 1, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (2, 3))]
 )
 def test_generated_kernels_match_cpython(device, batch):
     # A smaller seed is not a simpler program, so the program's text is what gets shrunk.
@@ -38,12 +39,13 @@ def test_generated_kernels_match_cpython(device, batch):
     matches()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_few_generated_kernels_end_in_an_error():
     statuses = Counter(check(generate(seed), "cpu").status for seed in range(1000, 1040))
     assert statuses["agreed"] >= 34, statuses
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(4))
 def test_items_that_share_memory_match_a_serial_loop(device, batch):
     for program in map(sharing.generate, range(20 * batch, 20 * batch + 20)):
@@ -52,6 +54,7 @@ def test_items_that_share_memory_match_a_serial_loop(device, batch):
             pytest.fail(report(program, verdict), pytrace=False)
 
 
+@pytest.mark.slow
 def test_items_that_share_memory_may_run_in_any_order():
     for program in map(sharing.generate, range(200)):
         forwards, backwards = (serial.make_arguments(program, 0, True) for _ in range(2))
@@ -60,6 +63,7 @@ def test_items_that_share_memory_may_run_in_any_order():
         assert all(np.array_equal(forwards[n], backwards[n]) for n in forwards), program.source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [1, 4, 64])
 def test_other_numbers_of_lanes_match_too(lanes, monkeypatch):
     monkeypatch.setattr(widths, "default_width", nearest_width(lanes))
@@ -68,6 +72,7 @@ def test_other_numbers_of_lanes_match_too(lanes, monkeypatch):
     assert sum(verdict.status == "agreed" for verdict in verdicts) > 4
 
 
+@pytest.mark.slow
 def test_kernels_whose_helpers_stay_out_of_line_match_too(device, monkeypatch):
     for limit in ("_SMALL_KERNEL", "_GROWTH", "_GROWTH_IN_LOOPS"):
         monkeypatch.setattr(f"treadle.compiler.passes.inline.{limit}", -(10**9))
@@ -76,7 +81,7 @@ def test_kernels_whose_helpers_stay_out_of_line_match_too(device, monkeypatch):
     assert sum(verdict.status == "agreed" for verdict in verdicts) > 6
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_kernels_that_are_split_into_functions_match_too(device, monkeypatch):
     monkeypatch.setattr("treadle.compiler.passes.outline._HUGE_KERNEL", 0)
     monkeypatch.setattr("treadle.compiler.passes.outline._PIECE", 10)
@@ -85,6 +90,7 @@ def test_kernels_that_are_split_into_functions_match_too(device, monkeypatch):
     assert sum(verdict.status == "agreed" for verdict in verdicts) > 15
 
 
+@pytest.mark.slow
 def test_generated_programs_with_aliases_and_generators_match_cpython(device):
     shorter = sorted(map(state.generate, range(40)), key=lambda program: len(program.source))[8:12]
     verdicts = {program.seed: state.check(program, device) for program in shorter}
@@ -92,6 +98,7 @@ def test_generated_programs_with_aliases_and_generators_match_cpython(device):
     assert sum(verdict.status == "agreed" for verdict in verdicts.values()) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "number"),
     [*((smooth.items, n) for n in (1, 9, 16)), *((smooth.hosts, n) for n in (0, 2))],

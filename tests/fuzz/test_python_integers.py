@@ -85,6 +85,7 @@ def is_exact(run, seed):
             yield True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(3))
 def test_a_result_is_exact_or_an_overflow(run, batch):
     results = [each for seed in range(30 * batch, 30 * batch + 30) for each in is_exact(run, seed)]

@@ -19,6 +19,7 @@ def applied(text, device, cotangent, **arguments):
     return tr.to((formula(**arguments), formula.vjp(cotangent, **arguments)), "cpu")
 
 
+@pytest.mark.slow
 def test_the_adjoint_of_the_radon_formula_is_back_projection(device, random):
     image, weights = random.random((24, 24)), random.standard_normal((15, 37))
     a, z = np.linspace(0.01, np.pi, 15, endpoint=False), np.arange(-18.0, 19)
@@ -43,7 +44,7 @@ def test_the_adjoint_of_the_radon_formula_is_back_projection(device, random):
         (("nearest", "next"), 0.0),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_adjoint_identity_on_descending_axes(device, random, kind, outside):
     axes = (np.array([3, 2.5, 1, 0.2, 0]), np.linspace(2, 0, 6))
     values, weights = random.random((5, 6)), random.standard_normal(300)
@@ -56,7 +57,7 @@ def test_the_adjoint_identity_on_descending_axes(device, random, kind, outside):
     assert_allclose(gradients["f"].ravel(), matrix @ weights, atol=1e-11)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_spline_gives_gradients_for_the_coordinates_and_the_values(device, random):
     axes, values = (np.array([0, 0.2, 1, 2.5, 3]), np.arange(6.0)), random.random((5, 6))
     weights, y, x = random.uniform(0, 3, (3, 50))
@@ -104,6 +105,7 @@ def test_gradients_for_float16_values_are_gathered_wider(device):
     assert tr.to(found["f"], "cpu").tolist() == [3000, 0]
 
 
+@pytest.mark.slow
 def test_autograd_reaches_the_values_and_the_coordinates(device):
     torch = pytest.importorskip("torch")
     values = torch.tensor([0.0, 2.0, 8.0], device=device, requires_grad=True)

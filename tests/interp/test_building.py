@@ -12,7 +12,7 @@ VALUES, POINTS = np.array([1.0, 0.3, 0.9, 2.0, 2.4, 1.0]), np.linspace(-0.43, 3.
 
 
 def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
+    return pytest.param(*case, marks=pytest.mark.exhaustive)
 
 
 def differences(function, array, step=1e-6):
@@ -24,6 +24,7 @@ def differences(function, array, step=1e-6):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind, boundary, outside, knots",
     [
@@ -54,7 +55,7 @@ def test_gradients_by_values_and_knots(device, kind, boundary, outside, knots):
     np.testing.assert_allclose(by_knots, wanted, 1e-6, 1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_periodic_splines_and_lanczos_which_must_keep_their_form(device):
     def loss(free, ends, points):
         values, knots = np.append(free, free[:1]), np.linspace(ends[0], ends[1], 6)
@@ -67,7 +68,7 @@ def test_periodic_splines_and_lanczos_which_must_keep_their_form(device):
     np.testing.assert_allclose(found[1], differences(lambda x: loss(free, x, POINTS), ends), 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_interpolator_as_the_argument_has_a_gradient_by_what_it_was_made_from(device):
     def loss(image, points):
         return np.sum(image(points, 0.9 * points) ** 2)
@@ -84,7 +85,7 @@ def test_an_interpolator_as_the_argument_has_a_gradient_by_what_it_was_made_from
     assert found.axes[1] is found.slopes is None
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_formula_has_the_gradient_of_a_spline(device):
     formula = tr.formula("s = f(t[i]) ** 2")
 
@@ -96,6 +97,7 @@ def test_a_formula_has_the_gradient_of_a_spline(device):
     np.testing.assert_allclose(found["f"], wanted, 1e-6, 1e-7)
 
 
+@pytest.mark.slow
 def test_a_hole_spoils_only_the_gradients_that_it_touches(device):
     def total(image, y, x):
         return np.sum(Interpolator(image, outside=2.0, boundary="grid-constant")(y, x))

@@ -58,6 +58,7 @@ def test_curves_inside_and_outside(run, random, extrapolate):
             assert_same_curve(run, cls(points, random.random(6), extrapolate=extrapolate), x)
 
 
+@pytest.mark.slow
 def test_curves_of_complex_vectors_and_of_other_degrees(run, random):
     values, x = random.random((2, 6, 3)) + 1j, random.uniform(-1, 5, 9).astype(np.float32)
     curve = CubicSpline(AXES[0], values, axis=1)
@@ -74,6 +75,7 @@ def test_grids_inside_and_outside(run, random, method, fill):
     assert_same_grid(run, grid, np.r_[corners, special, random.uniform(-2, 5, (100, 2))])
 
 
+@pytest.mark.slow
 def test_grids_of_integers_and_vectors_and_with_one_point(run, random):
     points = np.r_[random.uniform(-2, 5, (60, 2)), [[1, 0.5], [np.nan, 0]]]
     for axes, values, fill in [
@@ -116,6 +118,7 @@ def test_what_tr_to_gives_is_called_as_scipys_object_is(device, random):
     assert_allclose(tr.to(moved(curve)(there, 1), "cpu"), curve(points, 1))
 
 
+@pytest.mark.slow
 def test_changes_to_the_object_show_at_the_next_launch(run, random):
     x, curve = random.uniform(-1, 7, 20), CubicSpline(AXES[0], random.random(6))
     grid = RegularGridInterpolator(AXES[:1], random.random(6), bounds_error=False)
@@ -133,6 +136,7 @@ def test_changes_to_the_object_show_at_the_next_launch(run, random):
         assert_same_grid(run, grid, x[:, None])
 
 
+@pytest.mark.slow
 def test_a_launch_copies_nothing(random):
     points, out = random.random((1, 2)), np.zeros(1)
     axis = np.linspace(0, 1, 50_000)

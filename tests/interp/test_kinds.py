@@ -56,6 +56,7 @@ def test_nearest_takes_the_lower_knot_at_a_tie(call):
     assert call(Interpolator([10, 20, 30], kind="nearest"), x).tolist() == [10, 20]
 
 
+@pytest.mark.slow
 def test_splines_and_lines(run, knots, random):
     (points, axis), y = knots, random.random(11)
     x, (ordered, values) = between(points, random), rising(points, y)
@@ -110,6 +111,7 @@ def test_hermite_kinds(run, knots, random):
     assert_agrees(run, Interpolator(y, axis, "hermite", slopes=slopes), theirs, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [None, [0.0, 0.3, 1.7, 3.0]])
 def test_the_fewest_points(call, axis):
     y, x = np.array([1.0, -2.0, 0.5, 4.0]), np.linspace(0, 0.3, 7)
@@ -151,6 +153,7 @@ def test_nearly_even_knots_are_not_taken_for_even_ones(call, random):
         assert_allclose(call(Interpolator(y, points), x), np.interp(x, points, y), 0, 1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 9])
 @pytest.mark.parametrize("boundary", ["not-a-knot", "reflect", "periodic"])
 def test_lanczos_against_its_definition(run, random, boundary, count):
@@ -190,6 +193,7 @@ def test_the_order_of_convergence(call, kind, order):
     assert np.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_kind_and_knots_for_each_axis(call, random):
     axes = (np.sort(random.random(6))[::-1], np.linspace(2, 1, 5), np.sort(random.random(7)))
     values = random.random((6, 5, 7))
@@ -207,6 +211,7 @@ def test_a_kind_and_knots_for_each_axis(call, random):
     assert_allclose(call(own.hessian, *points), expected, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "ndim"), [("linear", 8), ("cubic", 5)])
 def test_many_dimensions(call, random, kind, ndim):
     size, slopes = 2 if kind == "linear" else 4, np.arange(1.0, ndim + 1)
@@ -217,6 +222,7 @@ def test_many_dimensions(call, random, kind, ndim):
         assert_allclose(call(own.gradient, *points), np.repeat(slopes[:, None], 20, 1))
 
 
+@pytest.mark.slow
 def test_an_exact_axis(call, run, random):
     values, x = random.random((3, 4)), random.uniform(0, 3, 6)
     rows = np.array([2, 0, 1, 1, 2, 0])

@@ -121,6 +121,7 @@ def test_blending_is_grid_constant(call, random, order, kind):
     assert_allclose(call(scaled, 1 + points[0] / 2, points[1] / 3), expected, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "lanczos", "previous", "pchip"])
 def test_blending_is_a_grid_with_more_samples(run, random, kind):
     points = np.linspace(1, 2, 6) if kind == "lanczos" else np.cumsum(random.uniform(0.1, 1, 6))
@@ -153,6 +154,7 @@ def test_blending_has_an_adjoint(device, random):
     assert_allclose(tr.to(found, "cpu").ravel(), shares @ weights, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "cubic"])
 def test_an_axis_of_one_point(call, random, kind):
     y, x = random.random(5), np.array([2.0, 3.2, 6])
@@ -198,6 +200,7 @@ def test_uneven_knots_are_found_in_any_order(call, run, random, spacing, dtype):
         assert_allclose(found[0], expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_many_calls_at_single_points():
     y = np.array([[0, 1], [10, 11]], np.float32)
     own = Interpolator(y, ([0, 2.0], None))

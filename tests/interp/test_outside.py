@@ -40,6 +40,7 @@ def expected_for(rule, curve, x):
     return values, curve(near, 1) * (x == near)
 
 
+@pytest.mark.slow
 def test_each_rule_on_each_side(run, knots, random):
     (points, axis), y = knots, random.random(11)
     curve = interpolate.CubicSpline(np.sort(points), y[np.argsort(points)])
@@ -51,6 +52,7 @@ def test_each_rule_on_each_side(run, knots, random):
         assert_allclose(result, np.where(x < points.mean(), below, above), atol=1e-10, err_msg=pair)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "dtype"),
     [("nearest", "f8"), ("linear", "f4"), ("quadratic", "f8"), ("lanczos", "f4"), ("pchip", "f4")],
@@ -68,6 +70,7 @@ def test_nan_infinity_and_huge_coordinates(run, kind, dtype):
     assert_array_equal(found[3, 0, 1:], -7)
 
 
+@pytest.mark.slow
 def test_nan_wins_over_errors_and_fills_and_reaches_every_derivative(call):
     y, x = np.array([np.nan, np.nan, 9, 0.5]), np.array([0.5, 9, np.nan, np.nan])
     for outside in ("error", 0.0):
@@ -116,6 +119,7 @@ def test_linear_extrapolation_in_two_dimensions(call, random):
     assert_allclose(call(own, *points), theirs(points.T), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_last_knot_is_inside_however_it_rounds(call, random, dtype):
     for _ in range(30):

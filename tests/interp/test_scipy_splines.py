@@ -45,6 +45,7 @@ def same(run):
 KINDS = ("linear", "nearest", "nearest-up", "previous", "next", "zero", "slinear", "cubic", 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fill", [(7, np.nan), "extrapolate"])
 def test_each_kind_of_interp1d(same, fill):
     same([interp1d(X[::-1], Y, kind, bounds_error=False, fill_value=fill) for kind in KINDS])
@@ -64,6 +65,7 @@ def test_interp1d_of_awkward_data(same):
     )
 
 
+@pytest.mark.slow
 def test_interp1d_of_vectors(same, random):
     y = random.random((2, 7, 3)) + 1j
     fills = [0.5, (random.random(3), 2), "extrapolate"]
@@ -77,6 +79,7 @@ def test_what_scipy_refuses_raises(run, curve):
         run(values.over(1), np.zeros((1, 1)), (curve,), np.array([4.6]))
 
 
+@pytest.mark.slow
 def test_splines_and_their_derivatives(run, random):
     uniform = np.linspace(-1, 6, 11), random.random(9), 3
     curves = [BSpline(*uniform, extrapolate) for extrapolate in (True, False, "periodic")]
@@ -120,6 +123,7 @@ def test_surfaces(run, random):
     assert_allclose(found, [*[surface.ev(x, y)] * 2, surface.ev(x, y, 1, 2)], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_what_tr_to_gives_is_called_as_scipys_object_is(device, random):
     def moved(given):
         return adapted(tr.to(given, device))
@@ -162,7 +166,7 @@ def test_in_the_interpreter_too(kernel, run):
 FORCING = interpolate.make_interp_spline(X, Y)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_forcing_in_an_ode(device):
     line, smooth = interp1d(X, Y), UnivariateSpline(X, Y, s=1)
 

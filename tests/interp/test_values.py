@@ -59,6 +59,7 @@ def test_bools_and_lists_are_promoted():
     assert Interpolator(np.array([1, 2], ">f8"))(0.5) == 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3,), (2, 2), (40,)])
 def test_values_with_trailing_axes(call, random, shape):
     points, x = np.sort(random.random(6)), random.uniform(-0.2, 1.2, (4, 5))
@@ -71,6 +72,7 @@ def test_values_with_trailing_axes(call, random, shape):
     assert_allclose(call(own.hessian, inside), theirs(inside, 2)[None, None], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("channels", "dtype"), [(3, np.uint8), (3, np.float16), (20, np.uint32)])
 def test_a_colour_image_in_a_kernel(run, random, channels, dtype):
     @tr.kernel
@@ -99,6 +101,7 @@ def test_complex_parts_are_separate_curves_for_pchip(call, random):
     assert call(Interpolator(real + 0j, outside=2j), np.array([-1.0])) == 2j
 
 
+@pytest.mark.slow
 def test_broadcasting_views_and_numbers(device):
     plane = tr.to(Interpolator(np.add.outer([0.0, 10, 20], [0, 1, 2, 3])), device)
     y, x = np.linspace(0, 2, 5)[:, None], np.linspace(0, 3, 14)

@@ -6,11 +6,13 @@ import pytest
 from fuzz import arrays, calls
 
 
+@pytest.mark.slow
 def test_generated_programs(place):
     seeds = range(8) if place == "cpu" else range(8, 9)
     assert sum(arrays.check(arrays.Program(seed), place) for seed in seeds) > 5 * len(seeds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(2))
 def test_calls(place, part):
     step = 16 if place == "cpu" else 80

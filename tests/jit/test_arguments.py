@@ -80,6 +80,7 @@ def edits(numbers, pairs, rows, table, seen, queue, empty, record):
     return numbers
 
 
+@pytest.mark.slow
 def test_containers_change_at_any_length(agrees_on_cpu):
     compiled = tr.jit(edits)
     for n in (2, 3, 3000):

@@ -125,6 +125,7 @@ def test_calls_keep_no_references():
     assert sys.getallocatedblocks() < before[1] + 1000
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
 def test_dead_arrays_are_freed_also_on_an_exception(tmp_path):
     """Each call makes 40 arrays of 40 MB, of which NumPy would hold three."""
@@ -185,6 +186,7 @@ def test_a_tensor_is_changed_in_place_and_never_cut_from_its_graph(device):
         halve(x.requires_grad_())
 
 
+@pytest.mark.slow
 def test_the_cache_and_a_bundle_hold_it(tmp_path, device):
     project = Project(tmp_path, device)
     project.write("main.py", SCRIPT)
@@ -205,6 +207,7 @@ def test_the_interpreter_runs_it_as_python(tmp_path, device):
     assert project.run(TREADLE_INTERPRET="1") == f"{PRINTED} 0 0 0"
 
 
+@pytest.mark.slow
 def test_show_reports_each_line(tmp_path):
     project = Project(tmp_path)
     project.write("main.py", SCRIPT)

@@ -228,6 +228,7 @@ def test_containers(agrees_on_cpu, function, arguments):
     agrees_on_cpu(function, *arguments)
 
 
+@pytest.mark.slow
 def test_lists_and_arrays(agrees):
     agrees(holds_arrays, X[:12], 5)
     agrees(becomes_arrays, KEYS[:40])

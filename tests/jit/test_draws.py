@@ -83,6 +83,7 @@ def pythons(rng, n):
     return total, items, rng.choice((7, 8, 9)), rng.randrange(0, 10**12, 7)
 
 
+@pytest.mark.slow
 def test_distributions(place):
     compare(place, modern, lambda: np.random.default_rng(1), 60)
     compare(place, legacy, lambda: np.random.RandomState(2), 200)

@@ -68,6 +68,7 @@ def test_operations(agrees, function):
     agrees(function, X, M)
 
 
+@pytest.mark.slow
 def test_interpolators(place):
     line = tr.interp.Interpolator(np.sin(np.arange(7.0)), kind="cubic")
     field = tr.interp.Interpolator(RNG.normal(size=(6, 6, 2)).astype(np.float32), (None, None))
@@ -150,6 +151,7 @@ except tr.CompileError as error:
 """
 
 
+@pytest.mark.slow
 def test_its_requests_work_from_the_cache(tmp_path):
     project = Project(tmp_path)
     project.write("main.py", CACHED)

@@ -85,6 +85,7 @@ def test_results_are_the_arguments_views_of_them_or_new():
     assert [each.flags.writeable for each in parts(x)] == [False, False, True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, np.float32, np.float64])
 def test_reductions(agrees, dtype):
     @tr.jit

@@ -14,6 +14,7 @@ import treadle as tr
 FIELDS = [("x", "f4", 2), ("kind", "i1"), ("mass", "f8")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aligned", [False, True])
 def test_arrays_of_records_are_made_and_moved(agrees, aligned):
     dtype = np.dtype(FIELDS, align=aligned)
@@ -93,7 +94,7 @@ def test_every_call_prints(capsys):
     assert capsys.readouterr().out == "".join(f"{n} {n}.0\n" for n in range(6))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_routines_that_need_no_temporary(agrees):
     def arrange(x, counts, out):
         chosen = np.select([x < k / 7 for k in (1, 2, 3, 4, 5, 6)], [x, -x, 2 * x, x * x, 1, 0], -1)
@@ -144,7 +145,7 @@ def test_routines_that_are_left_to_their_libraries(agrees_on_cpu):
         agrees_on_cpu(run, np.array(x), bytes(range(8)))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_periodic_stencils(agrees):
     @tr.jit
     def diffuse(u, row):
@@ -159,7 +160,7 @@ def test_periodic_stencils(agrees):
         agrees(diffuse, rng.random(shape), rng.random(length))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_rarer_forms(agrees):
     def run(x):
         edges = np.array([0.0, -1, np.inf, 1e-320]) * x[1]
@@ -178,7 +179,7 @@ def test_a_library_may_give_a_dict(agrees_on_cpu):
     agrees_on_cpu(peaks, np.random.default_rng(0).random(40))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_rarer_options(agrees):
     def run(x, tall, right):
         np.round(x, 1, x)
@@ -192,7 +193,7 @@ def test_rarer_options(agrees):
     agrees(run, np.random.default_rng(0).random(6), np.zeros((7, 2)), True)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_result_with_many_choices_of_type(agrees):
     def run(x):
         a = b = c = d = e = f = g = h = i = j = k = m = None

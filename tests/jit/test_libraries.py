@@ -164,7 +164,7 @@ _CASES = [
     (flat, IMAGE),
     (runs, X),
     (bases, "GATTACA", b"GATTACCA"),
-    pytest.param((draws, X), marks=pytest.mark.slow),
+    pytest.param((draws, X), marks=pytest.mark.exhaustive),
     (tree_of_dicts, X),
 ]
 
@@ -193,7 +193,7 @@ _FAMILIES = {
 @pytest.mark.parametrize(
     "family",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("expon", "t", "binom")))
+        pytest.param(name, marks=[pytest.mark.exhaustive] * (name not in ("expon", "t", "binom")))
         for name in _FAMILIES
     ],
 )
@@ -246,7 +246,7 @@ def test_a_tree_of_tuples_is_refused():
         tr.jit(lambda x: grown(len(x)))(X)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_cached_code_imports_what_it_names(tmp_path):
     project = Project(tmp_path)
     project.write(

@@ -26,7 +26,7 @@ def test_vectorize(place):
     assert_same(on(place, run, X, np.zeros_like(X)), wanted)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_guvectorize():
     @numba.guvectorize(["void(f8[:], i8[:], f8[:], f8[:])"], "(n),()->(n),()")
     def shift(row, by, out, total):
@@ -47,7 +47,7 @@ def test_guvectorize():
         on("cpu", run, X, X[:, 1:].copy())
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_stencil(place):
     @numba.stencil(cval=True)
     def is_peak(x):
@@ -63,7 +63,7 @@ def test_stencil(place):
     assert_same(on(place, lambda x: (is_peak(x[0]), smear(x, x[1], 5)), X), (peaks, smeared))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_jitclass_and_cfunc():
     @numba.experimental.jitclass([("items", numba.f8[:]), ("count", numba.i8)])
     class Bag:

@@ -48,6 +48,7 @@ def test_floats_stay_on_the_device_through_loops():
         np.testing.assert_allclose(a @ tr.to(x, "cpu"), b)
 
 
+@pytest.mark.slow
 def test_reductions_feed_later_kernels(agrees):
     agrees(conjugate_gradients, *system(300), 6, rtol=1e-9)
 

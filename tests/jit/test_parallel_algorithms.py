@@ -9,6 +9,7 @@ RNG = np.random.default_rng(0)
 SIZES = [0, 1, 31, 33, 1025, 140_001]
 
 
+@pytest.mark.slow
 def test_compaction(agrees):
     @tr.jit
     def select(x, y, limit):
@@ -56,6 +57,7 @@ def test_sorting_is_stable_and_puts_nan_last(agrees):
         agrees(ordered, np.where(RNG.random(shape) < 0.01, np.nan, RNG.integers(0, 9, shape)))
 
 
+@pytest.mark.slow
 def test_few_results_of_many_terms(agrees):
     @tr.jit
     def statistics(x):
@@ -117,6 +119,7 @@ def test_a_change_between_statements_is_not_fused_over(agrees):
     agrees(changed, RNG.random(40))
 
 
+@pytest.mark.slow
 def test_short_lines_are_sorted_without_the_library(agrees_on_cpu):
     @tr.jit
     def medians(rows):

@@ -97,6 +97,7 @@ def test_recursion(agrees_on_cpu, function, arguments):
     agrees_on_cpu(function, *arguments)
 
 
+@pytest.mark.slow
 def test_arrays_are_passed_made_and_returned(agrees):
     agrees(fft, X[:16] + 0j)
 

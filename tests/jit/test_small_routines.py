@@ -35,7 +35,7 @@ def factors(matrices):
 
 @pytest.mark.parametrize("dtype", ["f8", "f", "i"])
 @pytest.mark.parametrize("function", [orders, ranks, moments])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_statistics_of_rows(agrees_on_cpu, function, dtype):
     compiled = tr.jit(function)
     for length in (9, 60, 5000):
@@ -45,7 +45,8 @@ def test_statistics_of_rows(agrees_on_cpu, function, dtype):
         agrees_on_cpu(compiled, rows)
 
 
-@pytest.mark.parametrize("dtype", ["f8", pytest.param("f4", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f8", pytest.param("f4", marks=pytest.mark.exhaustive)])
 def test_factors_of_matrices(agrees_on_cpu, dtype):
     compiled = tr.jit(factors)
     for n in (1, 3, 8, 30):
@@ -55,7 +56,7 @@ def test_factors_of_matrices(agrees_on_cpu, dtype):
         assert isinstance(agrees_on_cpu(compiled, bad[None].astype(dtype)), np.linalg.LinAlgError)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_partitions(agrees_on_cpu):
     @tr.jit
     def nearest(rows, k):

@@ -62,15 +62,15 @@ def test_an_option_stays_compiled_in(agrees_on_cpu):
         agrees_on_cpu(compiled, np.arange(3.0), how)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_keys(agrees_on_cpu):
     compiled = tr.jit(census)
     for text in (DNA, "GATTACA", ""):
         agrees_on_cpu(compiled, text, 3)
 
 
-@pytest.mark.parametrize("function", [edits, pytest.param(searches, marks=pytest.mark.slow)])
-@pytest.mark.slow
+@pytest.mark.parametrize("function", [edits, pytest.param(searches, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
 def test_methods(agrees_on_cpu, compilations, function):
     compiled = tr.jit(function)
     for pair in [(DNA, "TTA"), ("AAAAé", "AA"), ("GAC", "GAC"), ("GA", ""), ("", "T")]:
@@ -78,7 +78,7 @@ def test_methods(agrees_on_cpu, compilations, function):
     assert len(compilations) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_long_list_and_a_string_that_grows(agrees_on_cpu):
     @tr.jit
     def tidy(reads):
@@ -99,7 +99,7 @@ def test_errors_and_a_long_global(agrees_on_cpu):
         agrees_on_cpu(compiled, *given)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_numbers_become_text_and_back(agrees_on_cpu, capsys):
     def run(n, line):
         names = {f"k{i}:{i / 4:.2f}": hex(n - i) for i in range(len(line))}

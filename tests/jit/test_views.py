@@ -69,6 +69,7 @@ def test_argsort_in_a_parallel_loop_is_stable(agrees):
     agrees(orders, m)
 
 
+@pytest.mark.slow
 def test_blocks_and_flat_stores(agrees):
     def filled(m, k, n):
         joined = np.block([[m, k[:6, None]], [k[:n], 0.5]])
@@ -83,6 +84,7 @@ def test_blocks_and_flat_stores(agrees):
     assert isinstance(agrees(compiled, M, k + 100, 6), IndexError)
 
 
+@pytest.mark.slow
 def test_products_and_scans_go_straight_to_out(agrees):
     @tr.jit
     def into(a, b, shift):

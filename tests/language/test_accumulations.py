@@ -338,7 +338,7 @@ def test_views_that_are_chosen_at_run_time(device, order):
     np.testing.assert_array_equal(tr.to(a, "cpu"), np.tile(np.arange(41) % 2 * 2, (41, 1)))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_many_unrolled_updates(run):
     @tr.kernel
     def count(own, every, chosen, keys):

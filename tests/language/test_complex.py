@@ -26,6 +26,7 @@ def assert_same(run, function, *arguments, rtol=1e-13):
     assert_as_python(run, function, *arguments, dtype=complex, rtol=rtol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_operators(run, dtype):
     def compute(i, zs, ws):
@@ -84,6 +85,7 @@ def test_cmath_over_the_whole_plane(run, names, dtype):
                     assert np.signbit(got) == np.signbit(wanted), (function, z, actual, expected)
 
 
+@pytest.mark.slow
 def test_the_rest_of_cmath(run):
     def compute(i, zs):
         z = complex(zs[i])
@@ -96,6 +98,7 @@ def test_the_rest_of_cmath(run):
     assert_same(run, compute, numbers(ITEMS))
 
 
+@pytest.mark.slow
 def test_numpys_functions(run):
     names = "exp2 expm1 log2 log1p square reciprocal sign sqrt arcsin arctanh isnan isfinite"
     functions = tuple(getattr(np, name) for name in names.split())
@@ -163,6 +166,7 @@ def test_the_parts_of_an_array_are_views(run):
     np.testing.assert_array_equal(run(swap, z.copy())[0], z.imag + 1j * z.real)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [2, 5])
 def test_complex_vectors(run, n):
     def compute(i, ms, vs):
@@ -174,6 +178,7 @@ def test_complex_vectors(run, n):
     assert_same(run, compute, numbers(ITEMS, n, n), numbers(ITEMS, n), rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_atomics_and_groups(run, dtype):
     @tr.kernel

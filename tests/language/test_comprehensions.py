@@ -32,6 +32,7 @@ def test_lists_are_built_from_comprehensions(run):
     assert_as_python(run, compute, X)
 
 
+@pytest.mark.slow
 def test_generators_of_any_length_are_reduced(run):
     def compute(i, x):
         return (

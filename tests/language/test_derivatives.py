@@ -75,11 +75,13 @@ def pieces(x):
     return (*rests, *parts, *signs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("f", [circular, hyperbolic, exponential, algebraic, pieces])
 def test_math_functions_have_first_and_second_derivatives(run, f):
     check_two_orders(run, f, np.array([-0.3, 0.0, 0.21, 0.7]))
 
 
+@pytest.mark.slow
 def test_float32_stays_float32(run):
     xs = np.array([-0.3, 0.0, 0.7], np.float32)
     check_two_orders(run, exponential, xs, 2e-5)
@@ -104,11 +106,12 @@ def complex_inverses(z):
 
 
 @pytest.mark.parametrize("f", [complex_growth, complex_circular, complex_inverses])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_complex_functions_on_and_off_the_real_axis(run, f):
     check_two_orders(run, f, np.array([0.5 + 0j, -0.4 + 0.7j]))
 
 
+@pytest.mark.slow
 def test_complex_powers(run):
     @tr.kernel
     def kernel(out, zs):
@@ -244,6 +247,7 @@ def jacobians(out, ys, f, n: tr.Const):
     out[i] = tr.jacobian(f, tr.vector(ys[i], n))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "n"),
     [(lorenz, 3), (diffusion, 6), (diffusion, 40), (spread, 2), (solved, 2), (energy, 17)],

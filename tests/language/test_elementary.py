@@ -144,6 +144,7 @@ def _in_a_new_process(names, **environment):
     return set(done.stdout.split())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
 def test_error_with_avx2():
     assert "power" in _in_a_new_process(NAMES, TREADLE_CPU="x86-64-v3")

@@ -296,6 +296,7 @@ def polymorphism(i):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", case.batches(6), ids=lambda batch: batch[0].__name__)
 def test_as_python(run, kernel, batch):
     assert_each_as_python(run, kernel, batch)

@@ -135,6 +135,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @PRECISIONS
 @pytest.mark.parametrize("family", FAMILIES)
 @COMPILED
@@ -242,12 +243,14 @@ AT_ZERO = [
 ]
 
 
+@pytest.mark.slow
 def test_zero_times_infinity_is_right_or_nan(derivatives):
     found = derivatives([f for f, *_ in AT_ZERO], [0.0])[1, :, 0]
     for n, (got, (_, right, is_found)) in enumerate(zip(found, AT_ZERO, strict=True)):
         assert got == pytest.approx(right) or (not is_found and np.isnan(got)), n
 
 
+@pytest.mark.slow
 def test_a_seed_of_zero_contributes_zero(derivatives):
     functions = [f for f, *_ in AT_ZERO[13:]] + FAMILIES["exponential"] + FAMILIES["hyperbolic"]
     functions += [lambda m, x: x * m.log(x), lambda m, x: m.sin(1 / x), lambda m, x: x / x]
@@ -280,6 +283,7 @@ def in_a_loop(y):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [4, 17])
 def test_exact_zeros_stay_so_in_memory_and_loops(kernel, run, n):
     @kernel
@@ -321,6 +325,7 @@ def test_lengths_at_the_origin(kernel, run):
     assert_array_equal(run(slopes.over(1), np.ones((8, 2)), np.zeros(2))[0], [[0, 3]] * 8)
 
 
+@pytest.mark.slow
 def test_kinks_ties_and_infinite_arguments(derivatives):
     cases = [
         (lambda m, x: abs(x), [1, -1, 1, 1, -1]),
@@ -352,6 +357,7 @@ def test_rests_and_parts_at_their_jumps(derivatives):
     assert (derivatives(functions, [0.0, 1.0, -1.0, 2.0, 1e-300, 1e300])[1] == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
@@ -393,6 +399,7 @@ def test_interp_at_its_knots(kernel, run):
     assert_array_equal(found, right)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "dtype"), [(2, complex), (4, float), (6, float)])
 @COMPILED
 def test_the_determinant_of_a_singular_matrix(kernel, run, n, dtype):

@@ -192,6 +192,7 @@ def test_formulas_and_operations_promote_as_kernels_do(left, right):
         assert formula[0] == operation[0] == function(3, 5)
 
 
+@pytest.mark.slow
 def test_items_exchange_joined_numbers_unchanged(kernel, run):
     @kernel
     def exchange(out, hashes, stamps):

@@ -472,6 +472,7 @@ def unset_on_some_paths(i):
     return odd if i % 2 else -1, total, k if i else -1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", case.batches(), ids=lambda batch: batch[0].__name__)
 def test_as_python(run, kernel, batch):
     assert_each_as_python(run, kernel, batch)

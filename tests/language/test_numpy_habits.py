@@ -18,6 +18,7 @@ def awkward(shape):
     return RANDOM.choice([-2.5, -1, 0, 0.5, 0.5, 1, 3, 7, np.inf, -np.inf, np.nan], shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [3, 20])
 def test_arithmetic_on_rows_is_as_numpy(run, width):
     def compute(i, points, centre, links):
@@ -54,6 +55,7 @@ def test_stores_of_rows_are_as_numpy(run):
     np.testing.assert_array_equal(totals, sums)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [4, 17])
 def test_functions_of_sequences_are_as_numpy(run, width):
     def compute(i, rows, odd, table):

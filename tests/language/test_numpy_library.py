@@ -269,6 +269,7 @@ def samples(n, columns):
     return v, m
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:numpy", "ignore:.*(slice|NaN)")
 @pytest.mark.parametrize(
     ("group", "form"),
@@ -302,6 +303,7 @@ def measuring(i, a, b):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "shape", "dtype", "interpreted"),
     [
@@ -333,6 +335,7 @@ def as_in_scipy(i, a, b):
     )
 
 
+@pytest.mark.slow
 def test_scipys_linear_algebra(run):
     arrays = RANDOM.normal(size=(ITEMS, 3, 3)), RANDOM.normal(size=(ITEMS, 3))
     assert_as_numpy(run, as_in_scipy, *arrays)
@@ -356,7 +359,7 @@ def smooth_results(m):
     return np.concatenate([part.ravel() for part in (*parts, np.linalg.qr(m).R ** 2)])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_factorisations_have_derivatives_even_at_a_diagonal_matrix(run):
     def slopes(out, points, direction):
         i = tr.index()
@@ -378,7 +381,7 @@ def assert_solves_as_scipy(device, f, y0, p, method):
     np.testing.assert_allclose(np.reshape(tr.to(y, "cpu"), (-1, len(y0)))[-1], wanted[:, -1], 1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_stiff_right_side_may_use_them(device):
     def f(t, y, p):
         rate = p * np.diff(np.pad(y, 1), 2) + np.subtract.outer(y, y).mean(0) - np.flip(y)
@@ -391,6 +394,7 @@ def test_a_stiff_right_side_may_use_them(device):
     assert_solves_as_scipy(device, f, np.linspace(0.1, 0.6, 4), 30.0, "rodas5p")
 
 
+@pytest.mark.slow
 def test_what_sympy_prints_is_a_right_side(device):
     import sympy as s
 

@@ -15,7 +15,7 @@ KNOTS = np.linspace(-1, 1, 9)
 CUBIC, QUADRATIC = (interpolate.splrep(KNOTS, np.sin(3 * KNOTS), k=k) for k in (3, 2))
 DESCENDING, FITTED = np.poly1d([1, -2, 3]), np.polynomial.Chebyshev.fit(KNOTS + 3, KNOTS**3, 3)
 FACTORS = linalg.lu_factor(RANDOM.normal(size=(3, 3)))
-slow = pytest.mark.slow
+slow = pytest.mark.exhaustive
 
 
 def waves(i, v, m):
@@ -80,6 +80,7 @@ def integrals(i, v, m):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [

@@ -38,6 +38,7 @@ def compilations(monkeypatch):
     return made
 
 
+@pytest.mark.slow
 def test_expressions_of_slices_are_stored_updated_and_reduced(kernel, run):
     def work(i, out, totals, x, y, lengths):
         n, start = lengths[i], i + 1
@@ -55,6 +56,7 @@ def test_expressions_of_slices_are_stored_updated_and_reduced(kernel, run):
     assert_as_python(kernel, run, work, 5, out, np.zeros((5, 5)), x, y, np.array([0, 1, 7, 20, 24]))
 
 
+@pytest.mark.slow
 def test_a_source_that_overlaps_its_target_is_read_first(kernel, run):
     def work(i, a, m, spans):
         to, source, n = spans[i]
@@ -246,6 +248,7 @@ def test_a_viterbi_decoder_keeps_its_tables_in_scratch_memory(kernel, run):
     assert_as_python(kernel, run, decode, 2, *hidden_model(2, 3, 17))
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_sequences_of_any_length(run, compilations):
     @tr.kernel
     def launch(paths, seen, moves, emits):
@@ -289,6 +292,7 @@ def test_another_process_loads_such_a_kernel_from_the_cache(tmp_path):
     assert [project.run(N=n).split() for n in ("20", "900")] == [["True", "1"], ["True", "0"]]
 
 
+@pytest.mark.slow
 def test_short_rows_cost_a_bounded_number_of_compilations(run, compilations):
     @tr.kernel
     def reverse(out, x):
@@ -316,6 +320,7 @@ def test_arrays_made_in_a_loop_do_not_overwrite_those_still_held(kernel, run):
     assert_as_python(kernel, run, work, 4, np.zeros((4, 4, 19)), x, np.array([0, 1, 4, 7]))
 
 
+@pytest.mark.slow
 def test_a_size_may_be_any_number_that_the_launch_bounds(kernel, run):
     def work(i, out, n, span, counts):
         out[i, 0] = np.ones(n * (n + 1) // 2)[1:].sum()
@@ -511,7 +516,7 @@ MASKS = (
 
 
 @pytest.mark.parametrize("n", [4, 20])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_arithmetic_on_masks_gives_masks(kernel, run, n):
     def work(i, out, x):
         for k, mask in enumerate(MASKS):
@@ -576,6 +581,7 @@ def test_a_variable_may_hold_a_row_or_scratch_in_a_launch_of_many_items(kernel, 
     assert_as_python(kernel, run, work, 19, np.zeros((19, 20)), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 20])
 def test_an_extreme_and_its_position_share_a_search(kernel, run, n):
     def work(i, out, x):
@@ -621,6 +627,7 @@ def test_stores_under_masks_lengthen_an_expression(kernel, run, fixed):
     np.testing.assert_allclose(found, (ahead - behind) / 2e-6, 1e-6, 1e-8)
 
 
+@pytest.mark.slow
 def test_arrays_grow_and_shrink_in_loops(kernel, run):
     def work(i, out, x):
         kept, rows, ordered, rest = np.array([]), np.empty((0, 2)), np.zeros(1), x[i]
@@ -655,6 +662,7 @@ def test_a_list_of_run_time_length_has_a_derivative(run):
     assert run(slopes.over(1), np.zeros(3), np.array([3]))[0].tolist() == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_list_holds_long_rows(kernel, run):
     def work(i, out, x):
         y = x[i].copy()

@@ -20,11 +20,12 @@ def multiply(out, a, b, x, m):
     out[0, :4], out[1], out[2] = products(a, b, x, m)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("one", "other"),
     [
         (sparse.coo_array, sparse.csc_matrix),
-        pytest.param(sparse.dia_matrix, sparse.lil_array, marks=pytest.mark.slow),
+        pytest.param(sparse.dia_matrix, sparse.lil_array, marks=pytest.mark.exhaustive),
     ],
 )
 def test_products_in_several_formats(one, other, device):

@@ -72,6 +72,7 @@ def assert_as_scipy(name, arrays, got):
     assert not wrong.any(), (name, [a[wrong] for a in arrays], got[wrong], wanted[wrong])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_errors_are_small_and_edges_are_scipys(run, family, dtype):
@@ -94,6 +95,7 @@ def test_the_lesser_functions_are_scipys(run):
         assert_as_scipy(name, arrays, out)
 
 
+@pytest.mark.slow
 def test_orders_and_arrays(run):
     def compute(x):
         m = x.reshape(2, 3)
@@ -119,6 +121,7 @@ def test_orders_and_arrays(run):
     np.testing.assert_allclose(run(apply.over(1), np.zeros((7, 6)), x)[0], compute(x), 1e-12, 1e-14)
 
 
+@pytest.mark.slow
 def test_polynomials_counts_and_the_normal_distribution(run):
     names = "eval_chebyt eval_hermite eval_laguerre eval_legendre".split()
     degrees, x = np.arange(24.0), np.linspace(-1.2, 3, 24)
@@ -161,6 +164,7 @@ def two_slopes(function):
     return slope, lambda x: tr.jacobian(slope, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_first_and_second_derivatives(run, family):
     cases = []
@@ -187,6 +191,7 @@ def test_first_and_second_derivatives(run, family):
         np.testing.assert_allclose(out, wanted, 1e-11, 1e-13, err_msg=f"{name} {order}")
 
 
+@pytest.mark.slow
 def test_the_interpreter_gives_values_and_slopes(kernel, run):
     functions = (special.ndtri, special.gammaln, special.k1, lambda x: special.gammaincc(2.5, x))
     x = np.array([0.2, 0.9])

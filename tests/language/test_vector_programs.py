@@ -80,6 +80,7 @@ def assert_agrees(run, folder, seed, n):
     np.testing.assert_array_equal(out, [f(i, x[i]) for i in range(37)], program(seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 17])
 def test_generated_programs(run, tmp_path, n):
     for seed in range(4):

@@ -42,6 +42,7 @@ def error_of(function, *arguments):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", SIZES)
 def test_operators_and_functions_act_on_each_element(run, n):
     def compute(i, v, w):
@@ -58,6 +59,7 @@ def test_operators_and_functions_act_on_each_element(run, n):
     assert_as_numpy(run, compute, rows(n), rows(n))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2, 3), (5, 7)])
 def test_reductions_and_reshaping(run, shape):
     def compute(i, m):
@@ -80,6 +82,7 @@ def test_the_first_nan_is_the_extreme(run):
     assert_as_numpy(run, lambda i, v: (v.max(), v.min(), v.argmax(), v.argmin()), values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 6])
 def test_products_and_norms(run, n):
     def compute(i, m, v):
@@ -97,6 +100,7 @@ def test_products_and_norms(run, n):
     assert_as_numpy(run, compute, rows(n, n), rows(n))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 3, 5, 20])
 def test_linear_systems_pivot(run, n):
     matrices = rows(n, n)
@@ -135,6 +139,7 @@ def test_subscripts_known_only_at_run_time(run, n):
     assert_as_numpy(run, compute, rows(n), rows(2, n))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", SIZES)
 def test_vectors_pass_through_branches_loops_and_calls(run, n):
     def either(v, w):
@@ -160,6 +165,7 @@ def test_vectors_pass_through_branches_loops_and_calls(run, n):
     assert_as_numpy(run, compute, rows(n), rows(n))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", SIZES)
 def test_two_buffers_that_swap_places_can_still_be_changed(run, n):
     def compute(i, v):
@@ -236,6 +242,7 @@ def test_a_runge_kutta_step_fits_in_private_memory(run, n):
     assert_as_numpy(run, integrate(n), rows(n))
 
 
+@pytest.mark.slow
 def test_the_code_for_a_large_vector_does_not_grow_with_it():
     def lines(n):
         @tr.kernel
@@ -400,6 +407,7 @@ CHANGES = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", SIZES)
 def test_a_change_shows_through_every_name(run, n):
     assert_as_numpy(run, lambda i, v: tuple(change(i, v.copy()) for change in CHANGES), rows(n))

@@ -41,6 +41,7 @@ def check(sol):
     assert sol.success.all() and (sol.t == 1).all()
 
 
+@pytest.mark.slow
 def test_batches_change_nothing(place):
     whole, split = solve(device=place), solve(device=place, batch=77)
     check(whole)
@@ -61,6 +62,7 @@ def test_results_lie_where_the_inputs_lay(gpu):
     np.testing.assert_allclose(sol.y.cpu().numpy(), EXACT, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_output_functions(device):
     def summary(t, y, rate):
         return sum(y[n, 0] * t[n] for n in range(len(t))), rate
@@ -229,6 +231,7 @@ print(tr.stats().compiled)
 """
 
 
+@pytest.mark.slow
 def test_a_bundle_built_without_a_gpu_serves_a_solve(tmp_path, place):
     project = Project(tmp_path, "cuda")
     project.write("main.py", BUNDLED)

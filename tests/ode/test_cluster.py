@@ -51,7 +51,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_worker_that_is_killed_loses_no_trajectory(tmp_path):
     pytest.importorskip("distributed")
     project = Project(tmp_path)

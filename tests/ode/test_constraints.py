@@ -25,6 +25,7 @@ def constrained(t, y, which):
     return -x, math.sqrt(z) - x if which == ROOT else z - 2 * x
 
 
+@pytest.mark.slow
 def test_an_inconsistent_start_is_corrected_or_fails(device):
     which = np.array([LINEAR, DIODE, ARCTANGENT, ROOT, ROOT, IMPOSSIBLE])
     y0, times = np.c_[np.ones(6), [50, 5, 30, 0, 1e-200, 0.3]], np.array([0, 1e-7, 1])
@@ -48,6 +49,7 @@ def test_the_correction_keeps_what_the_mass_matrix_holds(place):
     np.testing.assert_allclose(sol.y, [[2, -1], [1 + math.exp(-1), -math.exp(-1)]], rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terminal", [False, True])
 def test_actions_and_switches_are_followed_by_a_correction(place, terminal):
     def switched(t, y, p):
@@ -65,6 +67,7 @@ def test_actions_and_switches_are_followed_by_a_correction(place, terminal):
     np.testing.assert_allclose(sol.y, expected[2] if terminal else expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_action_on_a_constrained_state_runs_once_for_each_root(place):
     def wave(t, y, p):
         return 0.0, y[1] ** 3 + y[1] - math.sin(20 * t)
@@ -77,7 +80,7 @@ def test_an_action_on_a_constrained_state_runs_once_for_each_root(place):
 @pytest.mark.parametrize(
     "place", ["cpu", pytest.param("cuda", marks=pytest.mark.whole_gpu)][: 1 + HAS_CUDA]
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_hundred_states_fit(place):
     def chain(t, y, p):
         return np.arange(100) % 2 * np.sqrt(np.roll(y, 1) + 1) - y

@@ -14,6 +14,7 @@ def prothero_robinson(t, y, stiffness):
     return -stiffness * (y[0] - math.sin(t)) + math.cos(t)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
@@ -22,9 +23,9 @@ def prothero_robinson(t, y, stiffness):
         "rodas5p",
         "kvaerno3",
         "kvaerno5",
-        pytest.param("Radau", marks=pytest.mark.slow),
-        pytest.param("BDF", marks=pytest.mark.slow),
-        pytest.param("LSODA", marks=pytest.mark.slow),
+        pytest.param("Radau", marks=pytest.mark.exhaustive),
+        pytest.param("BDF", marks=pytest.mark.exhaustive),
+        pytest.param("LSODA", marks=pytest.mark.exhaustive),
     ],
 )
 def test_saves_of_a_stiff_problem(place, method):
@@ -35,14 +36,15 @@ def test_saves_of_a_stiff_problem(place, method):
         assert abs(sol.y[..., 0] - np.sin(times)).max() < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
         "rosenbrock23",
         "rodas4",
         "rodas5p",
-        pytest.param("Radau", marks=pytest.mark.slow),
-        pytest.param("BDF", marks=pytest.mark.slow),
+        pytest.param("Radau", marks=pytest.mark.exhaustive),
+        pytest.param("BDF", marks=pytest.mark.exhaustive),
     ],
 )
 def test_saves_and_events_of_a_constraint(place, method):
@@ -57,14 +59,15 @@ def test_saves_and_events_of_a_constraint(place, method):
     assert sol.events[0].count == 64 and abs(sol.events[0].t - roots).max() < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
         "tsit5",
         "vern7",
         "vern9",
-        pytest.param("RK23", marks=pytest.mark.slow),
-        pytest.param("DOP853", marks=pytest.mark.slow),
+        pytest.param("RK23", marks=pytest.mark.exhaustive),
+        pytest.param("DOP853", marks=pytest.mark.exhaustive),
     ],
 )
 def test_saves_of_an_explicit_method_at_its_limit_of_stability(place, method):

@@ -48,6 +48,7 @@ def test_directions_ends_and_limits(place):
     assert times == pytest.approx([1, 2]) and sol.events[0].count == 3
 
 
+@pytest.mark.slow
 def test_a_root_on_a_step_boundary_counts_once(place):
     def first(t, y, p):
         return t - 1
@@ -62,6 +63,7 @@ def test_a_root_on_a_step_boundary_counts_once(place):
     np.testing.assert_allclose(sol.y[:, 0], [1.9, 2, math.nan])
 
 
+@pytest.mark.slow
 def test_an_action_that_passes_through_runs_once(place):
     """Also where the root is the end of the span, or the state moves by a rounding unit a step."""
 
@@ -90,6 +92,7 @@ def bounce(t, y, p):
     return y[0], -p[1] * y[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_bouncing_ball_is_never_below_the_floor(place, dtype):
     # Each row is a floor, and the share of its speed that the ball keeps. The last goes through.
@@ -107,6 +110,7 @@ def test_a_bouncing_ball_is_never_below_the_floor(place, dtype):
     assert bounces.count[3:].tolist() == [3, 1]
 
 
+@pytest.mark.slow
 def test_a_reset_and_doses(device):
     def leak(t, y, current):
         return current - y[0], -y[1]
@@ -123,6 +127,7 @@ def test_a_reset_and_doses(device):
     np.testing.assert_allclose(sol.y[..., 1], [levels] * 3, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_condition_is_not_sampled_past_the_span(place):
     def rate(t, y, p, table):
         return 1.0
@@ -173,6 +178,7 @@ def periodic(t, y, p):
     return turns % 1 - 0.5 - p[3] / 2 if p[0] == 2 else 1.0 if turns % 1 > 0.99 else -1.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", [None, lambda t, y, p: (y[0] + 1, y[1])])
 def test_a_quiet_state_hides_no_periodic_root(place, action):
     rng, count = np.random.default_rng(0), 96
@@ -188,6 +194,7 @@ def test_a_quiet_state_hides_no_periodic_root(place, action):
     np.testing.assert_allclose(sol.y[:, 0], expected * (action is not None))
 
 
+@pytest.mark.slow
 def test_awkward_conditions(place):
     """Two close roots, one just before NaN, a fast wave in one fixed step, and rounding noise."""
 

@@ -13,7 +13,7 @@ from treadle import ode
 from treadle.interp import Interpolator
 from treadle.ode.adjoints import leaves, reels
 
-slow = pytest.mark.slow
+slow = pytest.mark.exhaustive
 TIMES = np.array([1.0, 0.0, 0.31, 0.3])
 RATES = np.array([[-0.5, 2.0], [-1.5, -0.2]])
 
@@ -70,6 +70,7 @@ def saved(method, **options):
     return loss, exact, np.array([1.0, -0.5]), np.array([0.3, 1.0, 2.0]), RATES
 
 
+@pytest.mark.slow
 def test_by_the_start_a_sweep_and_shared_weights(device):
     check(*saved("tsit5", rtol=1e-9), place=device)
 
@@ -110,6 +111,7 @@ def exact_bounces(height, kept, gravity):
     return times[2] + gravity * fall * kept**3 + times[1] + height * kept**4
 
 
+@pytest.mark.slow
 def test_events_with_and_without_actions():
     check(bounces, exact_bounces, 1.3, 0.8, 9.8)
 

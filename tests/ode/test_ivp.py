@@ -12,7 +12,10 @@ from treadle import ode
 from treadle.ode import ivp
 
 STIFF = ["Radau", "BDF", "LSODA"]
-METHODS = ["RK45", *(pytest.param(m, marks=pytest.mark.slow) for m in ["RK23", "DOP853", *STIFF])]
+METHODS = [
+    "RK45",
+    *(pytest.param(m, marks=pytest.mark.exhaustive) for m in ["RK23", "DOP853", *STIFF]),
+]
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 
 pytestmark = pytest.mark.filterwarnings("error::treadle.ode.FallbackWarning")
@@ -49,6 +52,7 @@ def both(*arguments, **options):
     return ours, theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_steps_saves_dense_output_and_counts(method):
     for end in (7, -7):
@@ -79,6 +83,7 @@ def test_the_count_of_evaluations_is_exact():
     assert ode.solve_ivp(counted, (0, 20), [1, 0]).nfev == calls[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_events(method):
     def below(t, y, height):
@@ -100,6 +105,7 @@ def test_events(method):
     assert solve(0.5, terminal=True, t_eval=[3]).t == []
 
 
+@pytest.mark.slow
 def test_more_steps_and_events_than_there_was_room_for(monkeypatch):
     monkeypatch.setattr(ivp, "_FEW_NUMBERS", 1)
     monkeypatch.setattr(ivp, "_STEPS", 5)
@@ -119,6 +125,7 @@ def test_options_of_the_steps(method):
     np.testing.assert_allclose(sol.y, exact(sol.t), atol=5e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_failure_keeps_its_last_finite_state(method):
     for t_eval in (None, [0.5, 1.5]):
@@ -128,6 +135,7 @@ def test_a_failure_keeps_its_last_finite_state(method):
     assert sol.t.tolist() == [0.5] and sol.y[0] == pytest.approx([2], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS[:1] + METHODS[-2:-1])
 def test_complex_states(method):
     def event(t, z):
@@ -194,7 +202,7 @@ def clipped(t, y):
     return -a, a - b * (2 if t > 0.5 else 0), b
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("fun", "y0", "options"),
     [
@@ -226,7 +234,7 @@ def test_right_sides_as_people_write_them(fun, y0, options):
     both(fun, (0, 2), y0, t_eval=[0.7, 2], **options, **TIGHT)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["RK45", "BDF"])
 def test_the_method_of_lines_with_a_sparse_matrix(method):
     laplacian = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(300, 300))
@@ -253,9 +261,9 @@ def normalised(t, psi):
     ("fun", "y0", "method"),
     [
         (drained, [1.0], "RK45"),
-        pytest.param(with_boundary_values, [0.0] * 20, "RK45", marks=pytest.mark.slow),
-        pytest.param(with_boundary_values, [0.0] * 6, "Radau", marks=pytest.mark.slow),
-        pytest.param(normalised, [1j, 2], "RK45", marks=pytest.mark.slow),
+        pytest.param(with_boundary_values, [0.0] * 20, "RK45", marks=pytest.mark.exhaustive),
+        pytest.param(with_boundary_values, [0.0] * 6, "Radau", marks=pytest.mark.exhaustive),
+        pytest.param(normalised, [1j, 2], "RK45", marks=pytest.mark.exhaustive),
     ],
 )
 def test_what_the_right_side_does_to_the_state_stays(fun, y0, method):
@@ -274,7 +282,7 @@ def test_a_state_that_serves_as_room_to_work_in():
     assert ode.solve_ivp(decay, (0, 1), [1], **TIGHT).y[0, -1] == pytest.approx(math.exp(-2))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_counts_stay_within_the_bounds_of_scipys_own_tests():
     def rational(t, y):
         return [y[1] / t, y[1] * (y[0] + 2 * y[1] - 1) / (t * (y[0] - 1))]
@@ -286,7 +294,7 @@ def test_the_counts_stay_within_the_bounds_of_scipys_own_tests():
     assert ode.solve_ivp(spring, (0, 1), [1, 0], "BDF", jac=[[0, 1], [-1, 0]]).njev == 0
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_solution_drives_the_next():
     first = ode.solve_ivp(spring, (0, 3), [1, 0], dense_output=True, **TIGHT)
     for driven in (lambda t, y: first.sol(t)[0], lambda t, y: first.sol(t)[:1]):
@@ -309,7 +317,7 @@ def test_what_cannot_be_compiled_is_left_to_scipy_with_a_warning():
     assert len(seen) > 2 * sol.nfev == 2 * theirs.nfev
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_what_is_too_large_or_too_hard_is_left_to_scipy():
     with pytest.warns(ode.FallbackWarning, match="65,536"):
         both(lambda t, y: -y, (0, 1e-3), np.ones(70_000), "LSODA", lband=0, uband=0)
@@ -319,7 +327,7 @@ def test_what_is_too_large_or_too_hard_is_left_to_scipy():
     both(lambda t, y: np.roll(y, 1) - y, (0, 1), np.arange(70_000) % 7, t_eval=[1], **TIGHT)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_data_in_pandas_and_in_long_lists():
     pandas = pytest.importorskip("pandas")
     table = pandas.DataFrame({"day": np.arange(4.0), "rain": [0, 2, 1, 5], "site": "a"})
@@ -342,7 +350,7 @@ def test_data_in_pandas_and_in_long_lists():
             both(fun, (0, 1), [1])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_gradient():
     def loss(rate):
         return ode.solve_ivp(lambda t, y, k: -k * y, (0, 1), [1], t_eval=[1], args=(rate,)).y[0, -1]

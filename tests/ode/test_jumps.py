@@ -33,6 +33,7 @@ MARKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mark", MARKS)
 def test_an_infusion_that_stops_at_a_parameter(place, mark):
     ends, times = np.array([0.98, 1, 0.3, 1 / 3]), np.array([0.2, 1.5, 2])
@@ -54,6 +55,7 @@ def switched(t, y, a, steps):
     )
 
 
+@pytest.mark.slow
 def test_switches_that_no_event_marks(place):
     steps = Interpolator([0, 2, 5, 5], [-1, 0, 1, 2], "previous")
     options = {"sensitivity": "p", "method": "dopri5", "device": place}
@@ -65,6 +67,7 @@ def test_switches_that_no_event_marks(place):
         np.testing.assert_allclose(sol.dy_dp[:3], expected[:3], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_switch_in_the_state_both_ways_and_by_the_start(place):
     def two_rates(t, y, level):
         return -y[0] if y[0] > level else -3 * y[0]
@@ -87,6 +90,7 @@ class Schedule(NamedTuple):
     on: float
 
 
+@pytest.mark.slow
 def test_switches_that_coincide_each_have_their_own_jump(place):
     def rates(t, y, p):
         return (2.0 if t < p.off else 0.0) + (5.0 if t >= p.on else 0.0) + (7.0 if t < 1 else 0.0)
@@ -95,6 +99,7 @@ def test_switches_that_coincide_each_have_their_own_jump(place):
     np.testing.assert_allclose(sol.dy_dp[0], [2, -5], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_so_do_those_of_one_comparison_in_a_loop(place):
     def rates(t, y, p):
         result = np.ones_like(y)
@@ -108,6 +113,7 @@ def test_so_do_those_of_one_comparison_in_a_loop(place):
     np.testing.assert_allclose(sol.dy_dy0, np.diag([2, 3, 4]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_terminal_event_at_a_jump(device):
     def filling(t, y, p):
         return (p[0] if y[0] < p[1] else 0.0), 1.0
@@ -119,6 +125,7 @@ def test_a_terminal_event_at_a_jump(device):
     np.testing.assert_allclose(sol.dy_dp, [[0, 1], [-3 / 4, 1 / 2]], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_events_that_coincide_where_the_first_moves_the_state_away(place):
     def level(t, y, p):
         return y[0] - p
@@ -129,7 +136,7 @@ def test_events_that_coincide_where_the_first_moves_the_state_away(place):
     np.testing.assert_allclose(sol.dy_dp, [0, 1.5], atol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_tables_that_jump_and_a_dense_one_that_does_not(place):
     knots = np.linspace(-1, 4, 50_001)
 
@@ -143,6 +150,7 @@ def test_tables_that_jump_and_a_dense_one_that_does_not(place):
     assert sol.steps < 60
 
 
+@pytest.mark.slow
 def test_a_state_that_slides_along_a_switch_fails(place):
     def friction(t, y, p):
         return -p if y[0] > 0 else p
@@ -153,6 +161,7 @@ def test_a_state_that_slides_along_a_switch_fails(place):
     assert sol.dy_dp[1] == pytest.approx(-2)
 
 
+@pytest.mark.slow
 def test_a_kink_that_is_left_with_no_speed(place):
     def rates(t, y, p):
         return p * (t - 1), (y[0] if y[0] > 0 else 0.0) + (t - 1)

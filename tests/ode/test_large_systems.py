@@ -9,7 +9,7 @@ from scipy.linalg import expm
 from treadle import ode
 from treadle.ode import launching, sparsity
 
-slow = pytest.mark.slow
+slow = pytest.mark.exhaustive
 
 
 @pytest.fixture
@@ -57,6 +57,7 @@ def check_brusselators(method, device, size=120):
 SLOWER = ("Radau", "LSODA", "rodas5p", "kvaerno5", "DOP853")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["BDF", *(pytest.param(m, marks=slow) for m in SLOWER)])
 def test_a_brusselator(place, method):
     check_brusselators(method, place)
@@ -213,7 +214,7 @@ def test_what_is_too_large_is_refused():
         ode.solve(linear, (0, 1), np.ones(5000), None, (0,), "BDF", mass=sparse.eye(5000, k=1))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_full_jacobian_that_needs_pivoting(place):
     """Its last panel of columns is not whole."""
     rates = np.random.default_rng(0).normal(size=(107, 107))
@@ -226,7 +227,7 @@ def test_a_full_jacobian_that_needs_pivoting(place):
     np.testing.assert_allclose(sol.y, expected, atol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_explicit_method_takes_more_states_than_a_stiff_one(place):
     y0 = np.cos(np.arange(70_000) * (np.pi / 2))
     sol = ode.solve(lambda t, y, p: np.roll(y, 2), (0, 1), y0, rtol=1e-8, device=place)

@@ -22,6 +22,7 @@ def exact_spiral(t):
     return np.stack([np.cos(np.sin(t)), np.sin(np.sin(t))], -1) / np.sqrt(1 + np.c_[t])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "order", "dense_order", "dt"),
     [
@@ -78,6 +79,7 @@ def stiff_references():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "rtol", "error", "steps"),
     [
@@ -86,9 +88,9 @@ def stiff_references():
         ("rodas5p", 1e-10, 1e-7, 10_000),
         ("kvaerno3", 1e-8, 1e-4, 100_000),
         ("kvaerno5", 1e-10, 3e-6, 10_000),
-        pytest.param("Radau", 1e-8, 1e-7, 10_000, marks=pytest.mark.slow),
-        pytest.param("BDF", 1e-10, 3e-6, 10_000, marks=pytest.mark.slow),
-        pytest.param("LSODA", 1e-10, 3e-6, 10_000, marks=pytest.mark.slow),
+        pytest.param("Radau", 1e-8, 1e-7, 10_000, marks=pytest.mark.exhaustive),
+        pytest.param("BDF", 1e-10, 3e-6, 10_000, marks=pytest.mark.exhaustive),
+        pytest.param("LSODA", 1e-10, 3e-6, 10_000, marks=pytest.mark.exhaustive),
     ],
 )
 def test_robertson_and_van_der_pol(place, stiff_references, method, rtol, error, steps):
@@ -119,7 +121,7 @@ def arenstorf(t, y, mu):
         ("dopri5", 4000),
         ("vern7", 900),
         ("vern9", 400),
-        pytest.param("DOP853", 600, marks=pytest.mark.slow),
+        pytest.param("DOP853", 600, marks=pytest.mark.exhaustive),
     ],
 )
 def test_the_arenstorf_orbit_closes(place, method, steps):
@@ -138,13 +140,14 @@ def constrained(t, y, p):
     return y[0] + y[1] + y[2] - 1, -slow, -slow + 2 * (slow - fast)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
         "rosenbrock23",
         "rodas5p",
-        pytest.param("Radau", marks=pytest.mark.slow),
-        pytest.param("BDF", marks=pytest.mark.slow),
+        pytest.param("Radau", marks=pytest.mark.exhaustive),
+        pytest.param("BDF", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_singular_mass_matrix(place, stiff_references, method):
@@ -159,6 +162,7 @@ def chain(t, y, p):
     return np.array([p * (y[i - 1] - 2 * y[i] + y[(i + 1) % n]) - y[i] ** 3 for i in range(n)])
 
 
+@pytest.mark.slow
 def test_a_stiff_system_in_private_memory(place):
     y0 = np.random.default_rng(0).random((3, 6))
     sol = ode.solve(chain, (0, 1), tr.to(y0, place), 1e4, method="rodas4", rtol=1e-8)
@@ -166,6 +170,7 @@ def test_a_stiff_system_in_private_memory(place):
     np.testing.assert_allclose(tr.to(sol.y, "cpu")[2], expected.y[:, -1], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_code_does_not_grow_with_the_number_of_states(place, monkeypatch):
     sizes, compiled = [], specialise._compiled
 

@@ -44,6 +44,7 @@ def solve(f, p, **options):
     return ode.solve(f, (0, 1), [0.0], p, rtol=1e-10, **options)
 
 
+@pytest.mark.slow
 def test_a_dict_of_columns(device):
     p = tr.to({"rate": RATES, "supply": SUPPLIES, "label": "a"}, device)
     sol = tr.to(solve(by_key, p, sensitivity="p", batch=2), "cpu")
@@ -61,6 +62,7 @@ def test_a_dataclass_with_a_shared_int(place):
     np.testing.assert_allclose(sol.dy_dp.rate[:, 0], BY_RATE * 2 / SUPPLIES, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_structured_array_and_a_choice_of_names(place):
     def every_way(t, y, p):
         rate, _ = p
@@ -101,7 +103,7 @@ def test_arrays_that_work_whole_stay_shared():
     np.testing.assert_allclose(sol.dy_dp.rate, np.diag(BY_RATE), rtol=1e-8)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_sweep_names_the_columns():
     sol = ode.solve(by_attribute, (0, 1), np.zeros(3), Pair(RATES, SUPPLIES), sweep="rate")
     np.testing.assert_allclose(sol.y, np.outer(FILLED / RATES, SUPPLIES), rtol=1e-5)
@@ -111,7 +113,7 @@ def test_sweep_names_the_columns():
         solve(by_attribute, Pair(RATES, 1.0), sweep="supply")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_columns_beside_tables_counts_lists_and_nested_names(device):
     def f(t, y, p):
         supply = sum(p["shares"][n] for n in range(p["count"])) * p["tank"].supply
@@ -129,7 +131,7 @@ def test_columns_beside_tables_counts_lists_and_nested_names(device):
     assert sol.dy_dp["count"] is sol.dy_dp["which"] is None
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_named_time_of_a_jump_and_a_complex_column():
     def f(t, z, p):
         return p["drive"] * (t > p["onset"])
@@ -141,7 +143,7 @@ def test_a_named_time_of_a_jump_and_a_complex_column():
     np.testing.assert_allclose(sol.dy_dp["drive"][:, 0], [0.75, 0.5], atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("knots", [12, 101])
 def test_no_step_passes_over_a_pulse_in_a_trajectorys_own_table(knots, place):
     days = np.arange(knots, dtype=float)
@@ -158,7 +160,7 @@ def test_no_step_passes_over_a_pulse_in_a_trajectorys_own_table(knots, place):
 FACTOR = 1.0
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_global_that_turns_complex(monkeypatch):
     def f(t, y, p):
         return FACTOR * p["rate"] + 0 * y

@@ -8,7 +8,7 @@ import pytest
 from treadle import ode
 
 METHODS = ["BDF", "Radau", "LSODA"]
-LATER = [METHODS[0], *(pytest.param(m, marks=pytest.mark.slow) for m in METHODS[1:])]
+LATER = [METHODS[0], *(pytest.param(m, marks=pytest.mark.exhaustive) for m in METHODS[1:])]
 
 
 def released(t, y, stiffness):
@@ -21,9 +21,10 @@ def resting(t, y, stiffness):
     return math.sin(t) - stiffness * max(y[0], 0.0), 0.0, 0.0
 
 
-OTHERS = [pytest.param(m, marks=pytest.mark.slow) for m in ("rosenbrock23", "kvaerno5")]
+OTHERS = [pytest.param(m, marks=pytest.mark.exhaustive) for m in ("rosenbrock23", "kvaerno5")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["rodas5p", *LATER, *OTHERS])
 def test_an_old_jacobian_does_not_hold_a_state_still(place, method):
     options = {"method": method, "rtol": 1e-7, "atol": 1e-7, "device": place}
@@ -39,7 +40,7 @@ def follower(t, y, peak):
     return -peak * math.exp(-((t - 5) ** 2)) * (y[0] - y[1]) + y[2], y[2], -y[1]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_each_trajectory_switches_for_itself(place):
     times, peaks = np.linspace(0, 200, 41), np.array([0, 1e3, 1e9])
     options = {"rtol": 1e-8, "atol": 1e-8, "t_eval": times, "device": place}
@@ -49,6 +50,7 @@ def test_each_trajectory_switches_for_itself(place):
     assert sol.steps[0] < 2500 and sol.steps.max() < sol.steps[0] + 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", LATER)
 def test_doses_backward_spans_and_sensitivities(place, method):
     def decay(t, y, k):

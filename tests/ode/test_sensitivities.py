@@ -21,6 +21,7 @@ def predation(t, y, p):
     return p[0] * y[0] - p[1] * y[0] * y[1], y[0] * y[1] - p[2] * y[1] + math.sin(t)
 
 
+@pytest.mark.slow
 def test_to_swept_parameters_and_start_values(place):
     p, y0, times = np.array([[1.5, 1, 3], [1, 2, 2]]), [1.0, 2.0], [0, 1.3, 4]
     options = {"t_eval": times, "rtol": 1e-11, "atol": 1e-12}
@@ -46,6 +47,7 @@ def robertson(t, y, k):
     return -slow, slow - fast, fast
 
 
+@pytest.mark.slow
 def test_a_stiff_problem_with_shared_parameters(place):
     def reference(k):
         options = {"args": (Rates(*k),), "rtol": 1e-12, "atol": 1e-16}
@@ -58,6 +60,7 @@ def test_a_stiff_problem_with_shared_parameters(place):
     assert sol.steps < 1500 and sol.dy_dy0 is None
 
 
+@pytest.mark.slow
 def test_through_events(place):
     """A ball gets a kick that depends on gravity, bounces, and is stopped at its highest."""
 
@@ -81,8 +84,9 @@ def test_through_events(place):
         np.testing.assert_allclose(sol.dy_dp[row], expected, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "method", ["rodas4", *(pytest.param(m, marks=pytest.mark.slow) for m in ("radau", "bdf"))]
+    "method", ["rodas4", *(pytest.param(m, marks=pytest.mark.exhaustive) for m in ("radau", "bdf"))]
 )
 def test_sensitivities_meet_the_constraints(method):
     def f(t, y, p):

@@ -48,6 +48,7 @@ def expected():
         return np.array([solved(*case) for case in CASES])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "dtype", "error"),
     [
@@ -56,9 +57,9 @@ def expected():
         ("rodas5p", np.float32, 3e-4),
         ("kvaerno3", np.float64, 3e-6),
         ("kvaerno5", np.float32, 3e-4),
-        pytest.param("Radau", np.float64, 3e-6, marks=pytest.mark.slow),
-        pytest.param("BDF", np.float32, 1e-3, marks=pytest.mark.slow),
-        pytest.param("LSODA", np.float64, 3e-5, marks=pytest.mark.slow),
+        pytest.param("Radau", np.float64, 3e-6, marks=pytest.mark.exhaustive),
+        pytest.param("BDF", np.float32, 1e-3, marks=pytest.mark.exhaustive),
+        pytest.param("LSODA", np.float64, 3e-5, marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_start_at_or_near_a_singular_point(place, expected, method, dtype, error):
@@ -87,14 +88,16 @@ def filled(inflow, end=5):
     return solve_ivp(tank, (0, end), [0], args=(inflow,), rtol=1e-12, atol=1e-14).y[0, -1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "method", ["rodas4", "kvaerno3", pytest.param("Radau", marks=pytest.mark.slow)]
+    "method", ["rodas4", "kvaerno3", pytest.param("Radau", marks=pytest.mark.exhaustive)]
 )
 def test_fixed_steps(device, method):
     sol = ode.solve(tank, (0, 5), [[0], [1e-200]], 1.0, method=method, dt=0.01, device=device)
     np.testing.assert_allclose(sol.y, filled(1.0), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_sensitivities_of_an_empty_tank_and_one_that_drains(place):
     options = {"method": "rodas4", "rtol": 1e-8, "sensitivity": "p", "device": place}
     sol = ode.solve(tank, (0, 5), [0], 1.0, **options)

@@ -118,6 +118,7 @@ def pattern_of(monkeypatch, device, f, args):
     return matrix
 
 
+@pytest.mark.slow
 def test_the_pattern_has_every_slope_and_no_other(monkeypatch, place):
     for which in range(9):
         args = which, MATRIX, TAILS, HEADS
@@ -170,7 +171,7 @@ ODDITIES = (
 )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("function", ODDITIES)
 def test_no_slope_is_left_out(monkeypatch, function):
     monkeypatch.setattr(sparsity, "_DENSE_SHARE", 9)

@@ -41,6 +41,7 @@ def by_detuning(function):
     return each(lambda x, t: (function(x + 1e-5, t) - function(x - 1e-5, t)) / 2e-5)
 
 
+@pytest.mark.slow
 def test_a_wave_function_with_its_sensitivities(place):
     options = {"t_eval": TIMES, "sensitivity": ("p", "y0"), **TIGHT}
     sol = ode.solve(schroedinger, (0, 2), [1j, 0], tr.to(DETUNINGS, place), **options)
@@ -52,6 +53,7 @@ def test_a_wave_function_with_its_sensitivities(place):
     np.testing.assert_allclose(sol.dy_dy0_imag, 1j * each(propagator), atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_density_matrix_is_recognised(place):
     sol = ode.solve(lindblad, (0, 2), EXCITED, DETUNINGS, t_eval=TIMES, device=place, **TIGHT)
     np.testing.assert_allclose(sol.y, each(relaxed), atol=1e-8)
@@ -60,6 +62,7 @@ def test_a_density_matrix_is_recognised(place):
     np.testing.assert_allclose(tr.to(sol.y, "cpu"), each(relaxed), atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_real_start_of_a_complex_equation():
     for _ in range(2):
         sol = ode.solve(schroedinger, (0, 2), np.array([1, 0], "f4"), 0.3)
@@ -76,7 +79,7 @@ def test_a_complex_square_that_could_be_either():
         ode.solve(schroedinger, (0, 2), X, 0.3, state_shape=(3,))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_state_shape_settles_it():
     start = np.array([[1, 1j], [0, 1]])
     whole = ode.solve(schroedinger, (0, 2), start, 0.3, state_shape=(2, 2))
@@ -92,6 +95,7 @@ def riccati(t, m, weight):
     return A.T @ m + m @ A - m @ B @ B.T @ m + weight * np.eye(2)
 
 
+@pytest.mark.slow
 def test_riccati_with_a_stiff_method():
     def steady(weight):
         return solve_continuous_are(A, B, weight * np.eye(2), np.eye(1))
@@ -110,7 +114,7 @@ def test_real_rows_stay_trajectories():
     assert sol.t.shape == (2,)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_events_outputs_and_statistics_of_complex_matrices(device):
     def half(t, rho, detuning):
         return rho[1, 1].real - 0.5
@@ -135,7 +139,7 @@ def test_events_outputs_and_statistics_of_complex_matrices(device):
     assert found.mean == pytest.approx(sol.y.mean()) and found.count == 3
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_right_side_that_is_not_holomorphic_with_a_complex_mass():
     rates = np.array([1 + 2j, 3j])
     options = {"method": "rodas5p", "mass": [[2j]], "rtol": 1e-9}
@@ -144,14 +148,14 @@ def test_a_right_side_that_is_not_holomorphic_with_a_complex_mass():
     np.testing.assert_allclose(sol.y[:, 0], exact, rtol=1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_complex_noise_drives_both_parts_alike():
     drift, noise = (lambda t, z, p: -z / 2), (lambda t, z, p: 1j * z)
     sol = ode.solve_sde(drift, noise, (0, 1), [1 + 0j], dt=1e-3, seed=1, trajectories=4000)
     assert abs(abs(sol.y) - 1).max() < 0.1 and abs(sol.y.mean() - np.exp(-0.5)) < 0.04
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_large_stiff_density_matrix(place):
     """A driven cavity stays in a coherent state."""
     a = np.diag(np.sqrt(np.arange(1, 12)), 1).astype(complex)

@@ -65,6 +65,7 @@ def test_a_first_step_far_too_long_backward_time_and_empty_spans(place):
     assert sol.t.tolist() == [1.9, -2, 5] and sol.rejected[0] > 0 and sol.steps[2] == 0
 
 
+@pytest.mark.slow
 def test_fixed_steps_in_float32(device):
     cases = [(UNIT, 0, 0, 1), (UNIT, 0, 1, 0), (UNIT, 0, 0, 0.25), (UNIT, 0, 100, 101)]
     sol = solve(cases, device, np.float32, dt=0.1)
@@ -94,6 +95,7 @@ def test_adaptive_steps_in_float32_and_a_longest_step(place):
     assert 100 <= sol.steps[2] < 150
 
 
+@pytest.mark.slow
 def test_saves(device):
     times = np.array([0, 2, 0.5, 0.5, 1e-9, *np.linspace(0.7, 0.71, 50), 1.5])
     cases = [(DECAY, 1, 0, 2), (DECAY, 1, 2, 0), (DECAY, 1, 0.5, 0.5), (SQUARE, 1, 0, 2)]
@@ -106,6 +108,7 @@ def test_saves(device):
     assert solve(cases[:1], device, rtol=1e-9, t_eval=[]).y.shape == (1, 0, 1)
 
 
+@pytest.mark.slow
 def test_a_jump_at_a_stop_costs_no_accuracy(place):
     def switched(t, y, p):
         return (1.0 if t < 1 else 0.0, 1.0 if t <= 1 else 0.0)
@@ -120,6 +123,7 @@ class Spring(NamedTuple):
     damping: float
 
 
+@pytest.mark.slow
 def test_one_trajectory_with_shared_objects(place):
     knots = np.linspace(0, 4, 9)
     forces = np.cos(knots**2)
@@ -152,12 +156,14 @@ def interpreted(monkeypatch):
     monkeypatch.setattr(batches, "integrate", tr.kernel(batches.integrate.__wrapped__))
 
 
+@pytest.mark.slow
 def test_a_solve_runs_in_the_interpreter(interpreted):
     before = tr.stats().compiled
     sol = ode.solve(several, (0, 0.2), [1.0], DECAY, t_eval=[0.1])
     assert sol.y[0, 0] == pytest.approx(math.exp(-0.1)) and tr.stats().compiled == before
 
 
+@pytest.mark.slow
 def test_the_interpreter_stops_at_tables_and_can_be_debugged(interpreted, monkeypatch):
     def rates(t, y, p, table):
         breakpoint()
@@ -169,7 +175,7 @@ def test_the_interpreter_stops_at_tables_and_can_be_debugged(interpreted, monkey
     assert sol.y[0] == pytest.approx(10) and calls
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_interpreter_follows_jumps_events_and_constraints(interpreted):
     options = {"rtol": 1e-3, "dt": 2.0}
     sol = ode.solve(lambda t, y, p: float(t < p), (0, 2), [0], 0.98, sensitivity="p", **options)

@@ -39,6 +39,7 @@ def reference(name):
     return saves if problem.published is None else np.r_[saves, [problem.published]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method", "asked", "at_saves", "at_end"),
     [
@@ -56,12 +57,12 @@ def reference(name):
         ("ring modulator", "rodas5p", 5, 4.5, 3),
         ("amplifier", "rodas5p", 7, 6, 7),
         ("HIRES", "LSODA", 8, 6, 6.5),
-        pytest.param("Oregonator", "BDF", 8, 5, 6, marks=pytest.mark.slow),
-        pytest.param("E5", "BDF", 8, 4.5, 4.5, marks=pytest.mark.slow),
-        pytest.param("E5", "Radau", 8, 5, 5, marks=pytest.mark.slow),
-        pytest.param("Van der Pol", "LSODA", 8, 5, 6.5, marks=pytest.mark.slow),
-        pytest.param("ring modulator", "Radau", 5, 4.5, 3, marks=pytest.mark.slow),
-        pytest.param("amplifier", "Radau", 7, 6, 7, marks=pytest.mark.slow),
+        pytest.param("Oregonator", "BDF", 8, 5, 6, marks=pytest.mark.exhaustive),
+        pytest.param("E5", "BDF", 8, 4.5, 4.5, marks=pytest.mark.exhaustive),
+        pytest.param("E5", "Radau", 8, 5, 5, marks=pytest.mark.exhaustive),
+        pytest.param("Van der Pol", "LSODA", 8, 5, 6.5, marks=pytest.mark.exhaustive),
+        pytest.param("ring modulator", "Radau", 5, 4.5, 3, marks=pytest.mark.exhaustive),
+        pytest.param("amplifier", "Radau", 7, 6, 7, marks=pytest.mark.exhaustive),
     ],
 )
 def test_digits(place, name, method, asked, at_saves, at_end):

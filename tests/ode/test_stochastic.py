@@ -59,6 +59,7 @@ def test_weak_orders_on_geometric_brownian_motion(place, method, order):
     assert slope(steps, squares) == pytest.approx(order, abs=0.4)
 
 
+@pytest.mark.slow
 def test_platen_where_each_states_noise_is_the_other_state(device):
     """The second moments of one step must be right up to h**2, which takes the Levy areas."""
     functions = lambda t, y, p: (0, 0), lambda t, y, p: (y[1], y[0])
@@ -70,6 +71,7 @@ def test_platen_where_each_states_noise_is_the_other_state(device):
     np.testing.assert_allclose((y.astype(float) ** 2).mean(axis=0), expected, atol=0.004)
 
 
+@pytest.mark.slow
 def test_saves_between_steps_have_the_full_variance_and_events_stop(place):
     events = ode.Event(lambda t, y, p: y[0] - 1, terminal=True)
     options = {"dt": 0.1, "seed": 5, "trajectories": 5000, "t_eval": [0.05, 1], "device": place}

@@ -38,6 +38,7 @@ def pulses(t, y, which):
     return 0.0
 
 
+@pytest.mark.slow
 def test_no_pulse_is_stepped_over(place):
     def rates(t, y, which):
         return pulses(t, y, which), 0.0
@@ -49,6 +50,7 @@ def test_no_pulse_is_stepped_over(place):
     assert sol.steps.max() < 120
 
 
+@pytest.mark.slow
 def test_rounding_noise_and_iterations_are_no_switches(place):
     level = Interpolator(np.full(11, 0.3), np.linspace(0, 7, 11))
 
@@ -83,6 +85,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_pulse_in_each_kind_of_table(place, kind):
     sol = ode.solve(through, (0, 100), [0], args=(TABLES[kind](),), device=place)
@@ -97,7 +100,7 @@ class Weather:
         return self.rain(hours / 24)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_table_is_found_wherever_it_is_kept():
     """The global keeps this on the CPU. Each pulse is at another time."""
     closed, weather = interpolate.PchipInterpolator(DAYS, np.roll(RAIN, 5)), Weather(GLOBAL)
@@ -118,7 +121,7 @@ def test_a_table_is_found_wherever_it_is_kept():
     np.testing.assert_allclose(sol.y, 10, rtol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_table_in_a_condition_and_one_that_also_reads_the_state(device):
     field = Interpolator(np.outer([1, 2, 3], RAIN))
 
@@ -138,6 +141,7 @@ def tabulated(t, y, p, knots, values):
     return np.interp(t, knots, values) - p * y[0]
 
 
+@pytest.mark.slow
 def test_features_of_any_width_in_dense_tables(place):
     rng, knots = np.random.default_rng(1), np.linspace(0, 100, 20_001)
     for background in (0 * knots, 3 + 0.02 * knots, 2 + np.sin(knots / 9)):
@@ -157,6 +161,7 @@ def test_a_table_that_changes_in_place(place):
         assert tr.to(sol.y, "cpu")[0] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_smooth_dense_tables_take_few_more_steps(place):
     plain = ode.solve(lambda t, y, p: math.sin(t) - y[0], (0, 100), [0], device=place)
     even = np.linspace(0, 100, 100_001)

@@ -17,6 +17,7 @@ def driven(t, y, start):
     return math.cos(t - start) + 0 * y[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"dt": 0.05}, {"method": "rodas4"}, {"method": "kvaerno5"}], ids=str
 )
@@ -36,6 +37,7 @@ def test_a_span_and_a_time_for_each_trajectory(place):
     assert sol.t.tolist() == (starts + [1, -2, 0.01]).tolist()
 
 
+@pytest.mark.slow
 def test_stops_that_float32_would_merge_and_sensitivities(place):
     def pulse(t, y, p):
         return p[1] if p[0] <= t < 1e5 + 1e-3 else 0.0
@@ -57,6 +59,7 @@ def fenced(t, y, p):
     return math.cos(40 * t) + 0 * y[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [method.name for method in methods.ORDINARY])
 def test_no_method_calls_f_outside_the_span(place, method):
     """float32 rounds 0.3 upward."""
@@ -67,6 +70,7 @@ def test_no_method_calls_f_outside_the_span(place, method):
         assert sol.y[0] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_kvaerno5_keeps_to_each_side_of_a_stop_and_keeps_its_order(place):
     def sided(t, y, p, late):
         tr.atomic_add(late, 0, int((t > 1) != (y[1] > 0.5)))
@@ -85,6 +89,7 @@ def decay(t, y, rate):
     return -rate * y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"dt": 0.01, "max_steps": 1000}], ids=str)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_an_endless_span(place, dtype, options):
@@ -104,6 +109,7 @@ def test_an_endless_span_needs_a_terminal_event():
         ode.solve(decay, (-math.inf, 0), [1], 1.0, events=ode.Event(driven, terminal=True))
 
 
+@pytest.mark.slow
 def test_first_passage_in_an_endless_span(place):
     functions = lambda t, y, p: 1.0, lambda t, y, p: 0.1
     options = {"dt": 1e-3, "seed": 0, "trajectories": 1000, "device": place}

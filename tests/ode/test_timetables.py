@@ -26,6 +26,7 @@ def level(rate, t, doses, amounts):
     return np.exp(-rate * t) + sum(a * np.exp(-rate * (t - at)) * (t > at) for at, a in given)
 
 
+@pytest.mark.slow
 def test_own_visits_doses_and_amounts(device):
     options = {"events": ode.At(DOSES, dose, AMOUNTS), "t_eval": VISITS, "rtol": 1e-10}
     sol = ode.solve(decay, (0, 4), [1], tr.to(RATES, device), sensitivity="p", batch=2, **options)
@@ -50,7 +51,7 @@ def test_own_stops_backward_and_amounts_with_parts(place):
     assert sol.y.tolist() == [[1, 2], [0, 12]] and sol.steps.tolist() == [5, 4]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_own_saves_with_an_output_and_with_noise(device):
     def at_first_visit(t, y, rate):
         return y[0, 0] / math.exp(-rate * t[0])
@@ -62,7 +63,7 @@ def test_own_saves_with_an_output_and_with_noise(device):
     np.testing.assert_allclose(sol.y[..., 0], np.exp(-RATES[:, None] * VISITS), rtol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_own_doses_keep_their_times_in_float32():
     times = np.array([[1000, 1000.001], [3, 4]])
     on = ode.At(times, lambda t, y, p, amount: (y[0], amount), [1000, 0])
@@ -96,6 +97,7 @@ def test_the_last_finite_state_of_a_failure(batch, place):
     np.testing.assert_allclose([sol.y_last[:, 0], sol.t], [[1, 1, 0.5]] * 2)
 
 
+@pytest.mark.slow
 def test_the_last_finite_state_is_from_before_an_action():
     def spoil(t, y, p):
         return y * math.nan
@@ -106,7 +108,7 @@ def test_the_last_finite_state_is_from_before_an_action():
     np.testing.assert_allclose([sol.y_last[:, 0], sol.t], [[0.25, 0.5]] * 2)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["BDF", "Radau", "LSODA", "DOP853"])
 def test_named_stiff_patients_with_own_doses(method, place):
     def absorbed(t, y, p, amount):

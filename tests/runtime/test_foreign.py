@@ -95,6 +95,7 @@ def test_a_borrowed_temporary_is_held_until_its_kernel_ends(gpu):
     assert [set(result) for result in tr.to((out, later), "cpu")] == [{3}, {-1}]
 
 
+@pytest.mark.slow
 def test_pytorch_tensors(torch, device):
     tensor = torch.tensor(HOST, device=device, requires_grad=True)
     for _ in range(4):
@@ -113,6 +114,7 @@ def test_pytorch_tensors(torch, device):
             double(refused)
 
 
+@pytest.mark.slow
 def test_on_a_pytorch_stream_nothing_needs_synchronising(torch, gpu):
     side = torch.cuda.Stream()
     for launch in [double] * 4 + [double.over(64, stream=tr.Stream())] * 3:
@@ -136,6 +138,7 @@ def test_on_a_cupy_stream_nothing_needs_synchronising(cupy):
         gc.collect()
 
 
+@pytest.mark.slow
 def test_a_pytorch_temporary_from_another_stream(torch, gpu):
     side, out = torch.cuda.Stream(), torch.zeros(4096, device=gpu)
     for _ in range(4):
@@ -149,6 +152,7 @@ def test_a_pytorch_temporary_from_another_stream(torch, gpu):
         assert (out == 3).all() and (later == -1).all()
 
 
+@pytest.mark.slow
 def test_libraries_on_different_streams_in_one_call(torch, cupy, gpu):
     with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
         source, out = torch.zeros(64, device=gpu), cupy.zeros(64)
@@ -159,6 +163,7 @@ def test_libraries_on_different_streams_in_one_call(torch, cupy, gpu):
             assert (out == value).all()
 
 
+@pytest.mark.slow
 def test_an_array_is_lent_without_a_copy_and_outlives_its_name(torch, cupy, gpu):
     for borrow in (torch.from_dlpack, cupy.from_dlpack, cupy.asarray, torch.as_tensor):
         array, stream = tr.zeros((4, 6), device=gpu), tr.Stream()
@@ -184,6 +189,7 @@ def test_jax_arrays_are_read_only(jax, device):
         assert float(jax.numpy.from_dlpack(tr.full(4, 2, np.float32, device=device)).sum()) == 8
 
 
+@pytest.mark.slow
 def test_launches_are_captured_in_a_pytorch_graph(torch, gpu):
     @tr.kernel
     def first_used_in_the_capture(values):
@@ -219,6 +225,7 @@ def test_launches_are_captured_in_a_cupy_graph(cupy):
         assert (array == 32).all()
 
 
+@pytest.mark.slow
 def test_a_side_stream_joins_a_capture_and_leaves_it_again(torch, gpu):
     tensor, side, graph = torch.ones(64, device=gpu), tr.Stream(), torch.cuda.CUDAGraph()
     double.over(64, stream=side)(tensor)

@@ -285,6 +285,7 @@ for size in (3, 3, 3, 3, 4, 5):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "imports", ["import treadle as tr, torch", "import torch._dynamo, treadle as tr"]
 )

@@ -54,8 +54,9 @@ def slope(function, step=1e-6):
     return (np.asarray(ahead) - behind) / (2 * step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in CASES]
+    "name", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n not in QUICK)) for n in CASES]
 )
 def test_both_modes(device, name):
     call = CASES[name]
@@ -75,7 +76,7 @@ def test_both_modes(device, name):
     assert sum(map(np.vdot, gradients, DIRECTIONS)) == pytest.approx(wanted, 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_hessian_vector_product_through_a_formula(device):
     gradient = tr.grad(lambda A, x: np.sum(SOFTMAX(A=A, x=x) ** 2), 1)
     found = tr.jvp(gradient, *tr.to((GIVEN, DIRECTIONS), device))[1]

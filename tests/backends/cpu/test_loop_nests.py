@@ -24,6 +24,7 @@ def test_everyday_kernels(run, name, monkeypatch):
     np.testing.assert_allclose(found[0].astype(float), expected[0].astype(float), 1e-4, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 1000])
 def test_generated_nests_with_a_gpus_passes(device, first):
     for seed in range(first, first + 20):
@@ -31,6 +32,7 @@ def test_generated_nests_with_a_gpus_passes(device, first):
             loop_nests.check_seed(seed, patch, "cuda on cpu" if device == "cpu" else device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seeds", [range(900, 930), range(10**6, 10**6 + 20)], ids=["pixels", "serial"]
 )
@@ -40,6 +42,7 @@ def test_generated_nests_of_one_kind(seeds):
             loop_nests.check_seed(seed, patch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(3))
 def test_generated_nests(batch):
     for seed in (*range(25 * batch, 25 * batch + 25), (285, 565, 54)[batch]):

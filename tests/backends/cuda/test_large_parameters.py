@@ -31,6 +31,7 @@ def arguments(count):
     return np.zeros((2, 2, 2)), tuple(np.random.default_rng(count).random((count, 2, 2, 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "count"), [(total, 96), (weighed, 48)])
 def test_many_arrays_through_python_and_natively(device, settled, kernel, count):
     out, fields = arguments(count)
@@ -66,6 +67,7 @@ def numbers(count):
     return add_up, np.zeros(1), tuple(tuple(terms[n::4]) for n in range(4))
 
 
+@pytest.mark.slow
 def test_the_largest_parameters_assemble_and_more_are_refused():
     kernel, *largest = numbers(4085)
     ptx = kernel.compile_for("cuda:sm_90", *largest).asm

@@ -261,6 +261,7 @@ def test_private_elements_with_several_parts(run, dtype, length):
     np.testing.assert_array_equal(out, [np.roll(row, -i) for i, row in enumerate(x)])
 
 
+@pytest.mark.slow
 def test_only_so_many_loops_of_a_kernel_run_in_strips():
     def passes(out, x, count: tr.Const):
         i = tr.index()

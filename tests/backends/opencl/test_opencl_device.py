@@ -38,7 +38,7 @@ def test_the_self_test_catches_a_driver_that_miscompiles(opencl, monkeypatch):
     assert "int8 results are wrong, such as" in self_test.faults_of(opencl.name)["integers"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_doctor_reports_on_each_device(opencl, tmp_path):
     report = json.loads(Project(tmp_path).treadle("doctor", "--json"))
     checks = {check["name"]: check for check in report["checks"]}
@@ -207,7 +207,7 @@ def test_auto_follows_the_environment_and_a_fork_is_refused(opencl, tmp_path):
     assert project.run(TREADLE_DEVICE=opencl.name).split() == [opencl.name, "True"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_bundle_holds_the_operators_of_arrays_on_auto(opencl, tmp_path):
     project = Project(tmp_path)
     project.write("main.py", 'print(float((tr.full(9, 2, np.float32, device="auto") * 2).sum()))')

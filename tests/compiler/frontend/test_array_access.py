@@ -299,6 +299,7 @@ def test_a_store_to_a_read_only_array_is_refused_before_the_kernel_starts():
     assert not first.any()
 
 
+@pytest.mark.slow
 def test_the_last_byte_of_an_array_past_2_gigabytes(device):
     if device == "opencl" and os.environ.get("TREADLE_OPENCL_PROFILE") == "apple":
         pytest.skip("no array is so large there")

@@ -320,6 +320,7 @@ def test_a_test_for_none_tells_what_a_variable_holds(run):
     assert_as_python(run, search, np.arange(67.0) * 7 % 19 - 4)
 
 
+@pytest.mark.slow
 def test_an_index_that_a_search_may_not_find(run):
     def find(x, level):
         for j in range(len(x)):

@@ -70,6 +70,7 @@ def test_many_calls_share_one_function(run, lowered, helper):
     assert mapped(chain).compile_for("cpu", XS, XS).ir.count(f"call {helper.__name__}.") >= 59
 
 
+@pytest.mark.slow
 def test_many_constants_share_one_too(run, lowered):
     def chain(v):
         for j in tr.unroll(range(100)):
@@ -80,6 +81,7 @@ def test_many_constants_share_one_too(run, lowered):
     assert lowered["wave", "cpu"] < 40
 
 
+@pytest.mark.slow
 def test_constants_that_decide_a_shape_or_a_type_stay_constants(run):
     def sized(v, n):
         return wave(v, 1) * np.ones(n).sum()

@@ -99,6 +99,7 @@ def test_one_factory_wraps_two_functions(project, order):
     assert project.run(*reversed(order)) == "14 -7 compiled 0 hits 2"
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_noticed_rebuilt_and_replaced(project):
     project.write("main.py", REPORT, SEVEN)
     project.run()
@@ -114,6 +115,7 @@ def test_a_damaged_entry_is_noticed_rebuilt_and_replaced(project):
     assert project.run() == "7 compiled 0 hits 1"
 
 
+@pytest.mark.slow
 def test_twenty_runs_with_an_object_argument_add_nothing_after_the_first(project):
     project.write(
         "main.py",
@@ -231,6 +233,7 @@ if sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @posix
 def test_sixteen_processes_fill_one_cache_while_it_is_deleted_and_one_is_killed(tmp_path):
     project = Project(tmp_path)

@@ -35,6 +35,7 @@ def test_place_times_line_ends_and_litter_do_not_count_but_every_byte_does(proje
     assert project.run() != store.own_version()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="has no change times")
 def test_settled_sources_are_not_read_again_until_one_changes(project):
     script = """

@@ -120,6 +120,7 @@ def test_nothing_but_treadles_own_files_is_removed(root, tmp_path, remove):
     assert before - set(tmp_path.rglob("*")) - {root / upkeep.TALLY} == {entry}
 
 
+@pytest.mark.slow
 @posix
 def test_what_is_made_is_private_whatever_the_umask(root):
     before = os.umask(0)

@@ -127,6 +127,7 @@ def test_objects_and_their_classes(value_of):
     assert value_of(slotted.times) == 28
 
 
+@pytest.mark.slow
 def test_tuples_partials_strings_enums_and_identity(value_of):
     Mode = enum.Enum("Mode", "UP DOWN")
     Pair = collections.namedtuple("Pair", "low high")
@@ -275,6 +276,7 @@ def test_an_interrupt_inside_a_guard_is_not_swallowed(settled):
         copy(out, Wrapper())
 
 
+@pytest.mark.slow
 def test_a_stub_keeps_no_array_alive(device, settled):
     out, table = tr.zeros(1, device=device), tr.full(3, 5.0, device=device)
     function = (lambda table: lambda x: table[x])(table)

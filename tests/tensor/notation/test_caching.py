@@ -28,6 +28,7 @@ print(*(tr.to(array, "cpu").max() for array in (total, product, gradient, A)), *
 ANSWERS = ["360000.0", "300.0", "2.0", "2.0"]
 
 
+@pytest.mark.slow
 def test_a_new_process_compiles_nothing(tmp_path, device):
     project = Project(tmp_path, device)
     project.write("main.py", PROGRAM)
@@ -36,6 +37,7 @@ def test_a_new_process_compiles_nothing(tmp_path, device):
     assert project.run(PYTHONHASHSEED="2").split() == [*ANSWERS, "0", compiled, "0"]
 
 
+@pytest.mark.slow
 def test_formulas_run_from_a_bundle_built_without_a_gpu(tmp_path, device):
     project = Project(tmp_path, device)
     project.write("main.py", PROGRAM)

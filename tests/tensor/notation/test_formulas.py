@@ -248,6 +248,7 @@ def test_empty_ranges(compute):
         compute("y[i] = max(A[i,j])", A=nothing)
 
 
+@pytest.mark.slow
 def test_nan_and_ties_are_as_in_numpy(eagerly):
     values = RNG.integers(0, 3, (6, 700)).astype(np.float32)
     values[1, [300, 650]], values[2], values[3] = np.nan, -np.inf, np.inf

@@ -162,6 +162,7 @@ def radon_problem():
     return image, {"angles": np.linspace(0.1, 3, 7), "zs": np.arange(-5.0, 6), "mid": 5.37}
 
 
+@pytest.mark.slow
 def test_the_adjoint_of_radon_is_back_projection(compute):
     def project(image, angles, zs, mid):
         t, s, z = np.meshgrid(angles, zs, zs, indexing="ij")

@@ -192,11 +192,13 @@ def check(calls, seed):
     np.testing.assert_allclose(calls(text, **arguments), right, rtol=1e-9, atol=1e-10, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_formulas(compute, seed):
     check(compute, seed + 1_000_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_formulas_with_the_schedules_of_large_ones(eagerly, seed):
     check(eagerly, seed)

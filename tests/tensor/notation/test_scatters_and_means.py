@@ -62,6 +62,7 @@ def test_linear_scatters_take_extremes_too(eagerly):
     assert found.tolist() == [1, -2, 1, -3, 1]
 
 
+@pytest.mark.slow
 def test_gradients_of_a_scatter(compute):
     b, w, old = np.array([0, 2, 0, 0, 2]), np.array([1.0, 2, 3, 3, 1]), np.array([0.0, 5, 9])
     cotangent = np.array([10.0, 20, 30])
@@ -91,6 +92,7 @@ def test_many_indices_that_cannot_merge(compute):
     assert_allclose(compute(f"y = x[{names}] * x[{names[::-1]}]", x=x), (x * x.T).sum())
 
 
+@pytest.mark.slow
 def test_a_ring_has_more_points_than_its_plan(compute):
     arrays = {f"T{n}": RNG.random((9, 9)) / 4 for n in range(24)}
     text = "s = " + " * ".join(f"T{n}[i{n},i{(n + 1) % 24}]" for n in range(24))

@@ -138,6 +138,7 @@ def test_stencils_are_peeled(planned, boundary, mode):
     assert_allclose(found, ndimage.correlate(x, w, mode=mode))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("boundary", "mode"), [("clamp", "nearest"), ("pad", "constant")])
 def test_the_gradients_of_a_stencil(eagerly, boundary, mode):
     x, w, cotangent = uniform(20, 170), uniform(3, 3), uniform(20, 170)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hardware import DEVICES
 from projects import Project
 
@@ -27,6 +28,7 @@ print(tr.stats().compiled, [name for name in sys.modules if "frontend" in name])
 """
 
 
+@pytest.mark.slow
 def test_a_bundle_has_the_kernels_for_other_sizes(tmp_path, device):
     project = Project(tmp_path, device)
     project.write("main.py", PROGRAM)
@@ -45,6 +47,7 @@ print(int(x[0, 1] + 1), tr.to((np.float32(4) < x).sum(), "cpu"))
 """
 
 
+@pytest.mark.slow
 def test_a_bundle_has_the_operators_of_gpu_arrays(tmp_path):
     project = Project(tmp_path)
     project.write("main.py", OPERATORS)

@@ -55,6 +55,7 @@ def test_the_reference_composes_in_order():
     assert tuple(composed(x, 0)[:, -1]) == functools.reduce(compose, map(as_map, x.tolist()))
 
 
+@pytest.mark.slow
 def test_sums_along_any_axes(call):
     for shape in SHAPES:
         x = RANDOM.integers(-999, 999, shape)
@@ -62,6 +63,7 @@ def test_sums_along_any_axes(call):
             assert_same(call(tr.reduce, operator.add, x, axes, init=5), x.sum(axes) + 5)
 
 
+@pytest.mark.slow
 def test_operands_keep_their_order(call):
     for shape in SHAPES:
         x = RANDOM.integers(0, 999, shape)
@@ -73,6 +75,7 @@ def test_operands_keep_their_order(call):
             assert_same(result, np.array(expected)[:, 0])
 
 
+@pytest.mark.slow
 def test_scans_keep_their_order(call):
     for shape in SHAPES:
         x = RANDOM.integers(0, 999, shape)
@@ -101,7 +104,7 @@ def test_narrow_elements_keep_their_order(call):
     assert_same(result, composed(x, 0)[:, -1])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_scan_carries_every_type_from_part_to_part(call):
     def latest(first, second):
         return second if second[0] else first
@@ -115,6 +118,7 @@ def test_a_scan_carries_every_type_from_part_to_part(call):
         assert_same(result, part[source])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view", [lambda x: x.T, lambda x: x[::-1, 1::2], lambda x: x.transpose(1, 2, 0)[:, :3]]
 )
@@ -230,6 +234,7 @@ def test_extremes_report_nan(call):
     assert_same(call(tr.scan, max, x, 1), np.maximum.accumulate(x, 1))
 
 
+@pytest.mark.slow
 def test_the_function_sees_only_real_values(call):
     def checked(a, b):
         assert a > 0 and b > 0
