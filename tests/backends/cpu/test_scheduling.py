@@ -281,3 +281,15 @@ def test_a_last_vector_that_steps_back_updates_each_element_once(length):
     expected[:, 1:] += x[:, :-1]
     update_rows.over(9)(out, x)
     np.testing.assert_array_equal(out, expected)
+
+
+def test_lanes_stay_across_items_that_all_read_the_same_rows():
+    @tr.kernel(fastmath=True)
+    def potentials(out, x, order):
+        here, total = x[order[tr.index()]], 0.0
+        for j in range(len(x)):
+            total += 1 / np.sqrt((x[j, 0] - here[0]) ** 2 + (x[j, 1] - here[1]) ** 2 + 1)
+        out[tr.index()] = total
+
+    given = np.zeros(1000), np.zeros((1000, 2)), np.zeros(1000, int)
+    assert "within_items" not in potentials.compile_for("cpu:x86-64-v3", *given).ir

@@ -14,6 +14,7 @@ from treadle.compiler.ir.nodes import (
     For,
     Kernel,
     Load,
+    Loop,
     Operand,
     Statement,
     Store,
@@ -166,10 +167,17 @@ def is_quicker_alone(
     }
     single = _split(interleave_private_memory(kernel, 1), typical)
     # Only `kernel` still shows that private memory differs between items, and so which loops do.
-    places = {plan.loop.at for plan in _vector_loops(single) if not takes_turns(plan)}
-    along: dict[Statement, float] = {
-        s: 1.5 / width for s in loops_in(kernel.region) if s.at in places
-    }
+    plans = {plan.loop.at: plan for plan in _vector_loops(single) if not takes_turns(plan)}
+
+    def gains(loop: Loop) -> bool:
+        """It does not if only its own lanes would have to gather."""
+        plan = plans.get(loop.at)
+        if not (isinstance(plan, VectorLoop) and plan.payoff.gathers):
+            return plan is not None
+        accesses = (s for s in walk(loop.region) if isinstance(s, Load | Store))
+        return any(uniformity.byte_stride(s.address) not in (0, element_size(s)) for s in accesses)
+
+    along: dict[Statement, float] = {s: 1.5 / width for s in loops_in(kernel.region) if gains(s)}
     alone = Costs(kernel, uniformity, simd, 1, along).per_item(interior_of(kernel))
     return alone < _MARGIN * together
 
