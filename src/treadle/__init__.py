@@ -19,16 +19,6 @@ from treadle.language.atomics import (
     atomic_swap,
     atomic_xor,
 )
-from treadle.language.derivatives import (
-    custom_jvp,
-    custom_vjp,
-    grad,
-    jacobian,
-    jvp,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-)
 from treadle.language.groups import (
     barrier,
     group_index,
@@ -61,6 +51,16 @@ if TYPE_CHECKING:
     from treadle import random as random
     from treadle.backends.cuda.streams import Event, Stream
     from treadle.driver.jit import jit
+    from treadle.language.derivatives import (
+        custom_jvp,
+        custom_vjp,
+        grad,
+        jacobian,
+        jvp,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
     from treadle.runtime.array import Array
     from treadle.runtime.cache.bundles import load_bundle
     from treadle.runtime.transfer import to
@@ -87,6 +87,8 @@ _LAZY = {
     "reduce": "tensor.operations.reduce",
     "scan": "tensor.operations.scan",
     "to": "runtime.transfer",
+    **dict.fromkeys(("grad", "value_and_grad", "vjp", "jvp", "jacobian"), "language.derivatives"),
+    **dict.fromkeys(("custom_jvp", "custom_vjp", "stop_gradient"), "language.derivatives"),
 }
 
 _LIBRARIES = ("cuda", "interp", "ode", "random")

@@ -210,8 +210,7 @@ def test_distributions_in_a_kernel(family, run):
     x = np.array([-3, 0, 0.25, 0.5, 1, 2, 3, 4, 30, np.nan])
     rests = [(0.0, 1.0), (0.5, 2.0), (0.0, -1.0)] if hasattr(dist, "pdf") else [(0.0,), (1.0,)]
     for own, rest in itertools.product((shapes, tuple(-each for each in shapes)), rests):
-        out = np.zeros((len(x), len(methods)))
-        run(evaluate.over(len(x)), out, x, own, rest)
+        out = run(evaluate.over(len(x)), np.zeros((len(x), len(methods))), x, own, rest)[0]
         with np.errstate(all="ignore"):
             wanted = [getattr(dist, method)(x, *own, *rest) for method in methods]
         np.testing.assert_allclose(out.T, wanted, 1e-11)
