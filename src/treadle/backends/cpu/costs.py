@@ -35,6 +35,7 @@ _FLOAT_LATENCY = 3.5  # of each step of a chain that a loop carries
 _BRANCH, _LOOP_END = 6.0, 14.0
 # For each lane, with all of them on. A mask adds to it where there are no mask registers.
 _GATHER, _SCATTER, _SHUFFLED, _MASKED = 0.9, 1.3, 0.35, 0.7
+_UNFORESEEN = 4.0  # A scatter then branches for each lane, by a mask that keeps changing.
 _VECTOR_BRANCH = 3.0
 # The iterations of a loop that lanes leave together, or each in its own time. The latter runs on
 # for the slowest of them.
@@ -114,6 +115,8 @@ class Costs:
         if step is not None and not is_masked:
             return _SHUFFLED * self._width
         each, extra = (_GATHER, _MASKED / 2) if isinstance(access, Load) else (_SCATTER, _MASKED)
+        if diverges and isinstance(access, Store):
+            extra = _UNFORESEEN
         is_hoisted = isinstance(access, Load) and not any(map(self._varies, access.address.indices))
         is_slow = is_masked and not (self._simd.fast_gather or (is_hoisted and not diverges))
         return (each + extra * is_slow) * self._width
