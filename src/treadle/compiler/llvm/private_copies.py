@@ -170,6 +170,7 @@ class PrivateCopies:
         """Emits the set-up, which must come before any way out of the entry point."""
         w = self._writer = writer
         self._copies: dict[Operand, _Copy] = {}
+        self._exclusive: set[Operand] = set()  # the arrays that may serve as their own copies
         self._cache: Register | None = None
         spans = {array: self._span(array, scalar) for array in arrays}
         for array, (low, high) in spans.items():
@@ -202,6 +203,7 @@ class PrivateCopies:
             )
             first = Register("ptr", "null")
             if array.is_exclusive and cache is None:  # A launch of one thread needs no copy.
+                self._exclusive.add(array.pointer)
                 is_alone = w.compare("icmp eq", Register("ptr", "%next"), "null")
                 first = w.select(is_alone, w.cast("inttoptr", start, "ptr"), first)
             w.store(total.copy, first)
@@ -289,10 +291,11 @@ class PrivateCopies:
     def finish(self) -> None:
         """Add each copy to its array, and free it."""
         w = self._writer
-        for total in self._copies.values():
+        for pointer, total in self._copies.items():
             copy = w.load(total.copy)
-            is_array = w.compare("icmp eq", copy, w.cast("inttoptr", total.low, "ptr"))
-            copy = w.select(is_array, Register("ptr", "null"), copy)
+            if pointer in self._exclusive:
+                is_array = w.compare("icmp eq", copy, w.cast("inttoptr", total.low, "ptr"))
+                copy = w.select(is_array, Register("ptr", "null"), copy)
             w.call("void", f"finish.{total.name}", copy, total.low, total.bytes)
         if self._cache is not None:
             w.call("void", "flush", self._cache)
