@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from treadle.capture import torch_modules
-from treadle.capture.arrays import DeviceArray
+from treadle.capture.arrays import DeviceArray, Unusable
 from treadle.capture.overrides import refusal_of
 from treadle.hooks import FOREIGN_ARRAYS, SCIPY_INTERPOLATORS, SCIPY_SPLINES
 
@@ -31,6 +31,7 @@ _OF_SCIPY = {
     "BivariateSpline": (SCIPY_SPLINES, "from_bivariate"),
 }
 _FROZEN = ("rv_continuous_frozen", "rv_discrete_frozen")  # of `scipy.stats`
+_UNNAMED = Unusable("a distribution that `scipy.stats` does not name", "Write out its formula.")
 
 _CACHED, _WRAPPED = type(functools.cache(id)), operator.attrgetter("__wrapped__")
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
@@ -119,7 +120,7 @@ def _viewer(value: Any) -> Callable[[Any], Any] | None:
     if cls.__name__ in _FROZEN and cls.__module__.startswith("scipy.stats."):
         from treadle.language import distributions
 
-        return distributions.from_scipy
+        return lambda frozen: distributions.from_scipy(frozen) or _UNNAMED
     sparse = sys.modules.get("scipy.sparse")
     if issubclass(cls, (getattr(sparse, "spmatrix", ()), getattr(sparse, "sparray", ()))):
         from treadle.language.sparse_matrices import from_scipy

@@ -9,8 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special, stats
 
-from treadle.capture.arrays import Unusable
-
 _DENSITIES = ("pdf", "logpdf")
 _TAILS = (*_DENSITIES, "cdf", "sf")
 
@@ -325,10 +323,10 @@ def frozen(dist: Any, /, *args: Any, **named: Any) -> Frozen:
 
 
 def from_scipy(given: Any) -> Any:
-    """What kernels see in place of a frozen distribution."""
+    """What kernels see in place of a frozen distribution. None if SciPy does not name its kind."""
     dist = getattr(stats, str(given.dist.name), None)
     if type(dist) is not type(given.dist):
-        return Unusable("a distribution that `scipy.stats` does not name", "Write out its formula.")
+        return None
     names = [*(dist.shapes or "").replace(",", " ").split(), "loc"]  # type: ignore[union-attr]
     names += ["scale"] * hasattr(dist, "pdf")
     values = {"loc": 0, "scale": 1} | dict(zip(names, given.args, strict=False)) | given.kwds
