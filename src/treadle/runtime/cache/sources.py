@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from treadle.capture.digests import hex_digest
+from treadle.capture.digests import blake2b, hex_digest
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Bytecode counts only outside `__pycache__`, where it stands in for sources that were left out.
@@ -24,9 +24,7 @@ def content_hash() -> str | None:
 
     It is None if they cannot be read, or may not be what this process imported.
     """
-    import hashlib
-
-    hasher = hashlib.sha256()  # Processors have instructions for it.
+    hasher = blake2b(digest_size=12)
     try:
         for name in _listed():
             descriptor = os.open(_PACKAGE + name, _READING)
@@ -37,10 +35,11 @@ def content_hash() -> str | None:
                 os.close(descriptor)
             if _is_newer(status) or len(text) != status.st_size:
                 return None
-            hasher.update(b"%s\0%s\0" % (os.fsencode(name), text.replace(b"\r", b"")))
+            hasher.update(b"\0%s\0" % os.fsencode(name))
+            hasher.update(text.replace(b"\r", b"") if b"\r" in text else text)
     except OSError:
         return None
-    return hasher.hexdigest()[:24] if _listed() else None
+    return hasher.hexdigest() if _listed() else None
 
 
 def stamp(is_fresh: bool = True) -> str | None:
