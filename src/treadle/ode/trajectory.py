@@ -78,6 +78,11 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
     if any([root.action is not None for root in model.roots]) and now.status == EVENT:  # noqa: C419
         y = consistent(system, control, sign * now.clock, y)
     status = now.status if is_finite(y) else NOT_FINITE
+    if saver is not None or status > EVENT:
+        last = y  # Only constraints that cannot be met spoil it.
+        if model.constraints is not None and not is_finite(y):
+            last = now.y if is_finite(now.y) else y0
+        results.last[row] = system.state(last)
     if saver is None:
         store(model, results, row, y if status <= EVENT else y * math.nan)
     else:
@@ -86,11 +91,6 @@ def integrate(model: Model, inputs: Inputs, results: Results, failures: Any, fir
         finder.finish(now.watch)
     results.t[row] = sign * now.clock
     results.status[row], results.success[row] = status, status <= EVENT
-    if saver is not None or status > EVENT:
-        last = y  # Only constraints that cannot be met spoil it.
-        if model.constraints is not None and not is_finite(y):
-            last = now.y if is_finite(now.y) else y0
-        results.last[row] = system.state(last)
     results.steps[row], results.rejected[row] = now.steps, now.rejected
     if status > EVENT:
         failures[status] = 1
