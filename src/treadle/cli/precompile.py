@@ -197,7 +197,7 @@ def _build_piece(piece: pieces.Piece, target: Target) -> tuple[list[bytes], str]
 
 
 def _build(tasks: list[_Task]) -> list[str]:
-    """llvmlite runs one call at a time, so each core gets a process."""
+    """A process compiles one thing at a time, so each core gets a process."""
     workers = min(system.usable_cpus(), len(tasks))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as builders:
         results = [future.result() for future in [builders.submit(task.build) for task in tasks]]

@@ -25,7 +25,7 @@ _TYPES: dict[str, Any] = {
 }
 _STARTS = "AllTargetInfos", "AllTargets", "AllTargetMCs", "AllAsmPrinters", "NativeAsmParser"
 _PASSES = "AlwaysInliner", "DCE", "GlobalDCE", "InstCombine", "LoopRotate", "SROA", "SimplifyCFG"
-_DISPOSED = """FunctionsIter GlobalsIter MemoryBuffer Module NewModulePassManger PassBuilder
+_DISPOSED = """FunctionsIter GlobalsIter MemoryBuffer NewModulePassManger PassBuilder
 PipelineTuningOptions String TargetData"""
 # Each function's result, and then its parameters.
 SIGNATURES = {
